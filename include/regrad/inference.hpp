@@ -1,0 +1,47 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "regrad/model.hpp"
+#include "regrad/patterns.hpp"
+#include "regrad/tensor.hpp"
+
+namespace regrad {
+
+struct InferenceOptions {
+  std::optional<int> threads{};  ///< by default, the cores that the process may use
+  std::string device = "cpu";    ///< or "reference": plain loops, no fusion
+  /// Tensors of the model to return beside its outputs.
+  std::vector<std::string> anchors{};
+  Patterns patterns{};
+};
+
+/// Runs a model. Each new set of input shapes is planned once. Calls from several threads take turns.
+class InferenceSession {
+ public:
+  explicit InferenceSession(const Model& model, const InferenceOptions& options = {});
+  InferenceSession(InferenceSession&&) noexcept;
+  InferenceSession& operator=(InferenceSession&&) noexcept;
+  ~InferenceSession();
+
+  /// The outputs and the anchors.
+  Tensors run(const Feed& feed);
+  /// The named outputs or anchors, in that order; no names means all outputs.
+  std::vector<Tensor> run(const std::vector<std::string>& names, const Feed& feed);
+
+  std::vector<TensorInfo> get_inputs() const;
+  std::vector<TensorInfo> get_outputs() const;
+  /// Throws before the first run of a model with dynamic axes, when there is no plan yet.
+  Report report() const;
+  /// What the user should know and has not yet been told. Each warning is returned once.
+  std::vector<std::string> take_warnings();
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace regrad

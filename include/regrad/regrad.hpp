@@ -1,0 +1,20 @@
+#pragma once
+
+#include <string_view>
+
+#include "regrad/data.hpp"
+#include "regrad/error.hpp"
+#include "regrad/inference.hpp"
+#include "regrad/losses.hpp"
+#include "regrad/model.hpp"
+#include "regrad/optimizers.hpp"
+#include "regrad/patterns.hpp"
+#include "regrad/tensor.hpp"
+#include "regrad/training.hpp"
+
+namespace regrad {
+
+/// The library's version, as "major.minor.patch".
+std::string_view version();
+
+}  // namespace regrad

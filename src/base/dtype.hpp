@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+#include "regrad/tensor.hpp"
+
+namespace regrad {
+
+/// The type with ONNX's number `code`, if there is one.
+std::optional<DType> dtypeFromCode(int64_t code);
+/// The width of an element; 0 for strings. Types under 8 bits are stored packed.
+int bitsOf(DType dtype);
+inline int64_t bytesOf(DType dtype, int64_t count = 1) { return (count * bitsOf(dtype) + 7) / 8; }
+
+constexpr bool isFloat(DType t) {
+  return t == DType::float32 || t == DType::float64 || t == DType::float16 || t == DType::bfloat16;
+}
+constexpr bool isSigned(DType t) {
+  return t == DType::int8 || t == DType::int16 || t == DType::int32 || t == DType::int64;
+}
+constexpr bool isUnsigned(DType t) {
+  return t == DType::uint8 || t == DType::uint16 || t == DType::uint32 || t == DType::uint64;
+}
+constexpr bool isInteger(DType t) { return isSigned(t) || isUnsigned(t); }
+/// Whether graphs can hold values of this type.
+constexpr bool isComputable(DType t) { return isFloat(t) || isInteger(t) || t == DType::boolean; }
+
+}  // namespace regrad

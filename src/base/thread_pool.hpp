@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+
+#include "base/function_ref.hpp"
+
+namespace regrad {
+
+/// The cores that this process may use, by its affinity mask and its cgroup's quota.
+int availableCores();
+
+/// Workers that spin briefly between jobs and then sleep. The calling thread is worker 0.
+/// After a fork, the child starts workers of its own. One thread at a time may call `run`.
+class ThreadPool {
+ public:
+  using Task = FunctionRef<void(int64_t task, int worker)>;
+
+  explicit ThreadPool(int threads);
+  ThreadPool(const ThreadPool&) = delete;
+  ThreadPool& operator=(const ThreadPool&) = delete;
+  ~ThreadPool();
+
+  int size() const { return size_; }
+
+  /// Runs tasks 0 to count - 1 and waits for them. Each worker begins on a contiguous share, so
+  /// that successive jobs find their data in the same core's cache, and then helps the others.
+  /// A task must not throw, nor call `run`.
+  void run(int64_t count, Task task);
+
+ private:
+  class Crew;
+  int size_;
+  std::unique_ptr<Crew> crew_;
+};
+
+}  // namespace regrad

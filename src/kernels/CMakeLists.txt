@@ -1,0 +1,1 @@
+regrad_layer(kernels USES base LIBRARIES hwy::hwy)

@@ -1,0 +1,25 @@
+#pragma once
+
+#include "base/kernel.hpp"
+#include "base/window.hpp"
+#include "kernels/matmul.hpp"
+
+// Convolution and its two gradients, on dense float32 tensors with any number of spatial axes.
+
+namespace regrad::kernels {
+
+struct ConvOptions {
+  int threads = 1;
+  /// Allows Winograd's algorithm, which is then used where the shape alone says that it is faster.
+  bool winograd = false;
+};
+
+/// (x, filter) -> y
+Kernel conv(const ConvShape& shape, const ConvOptions& options);
+Prepacked prepackedConv(const ConvShape& shape, const ConvOptions& options);
+/// (dy, filter) -> dx
+Kernel convInputGrad(const ConvShape& shape, const ConvOptions& options);
+/// (x, dy) -> dfilter
+Kernel convFilterGrad(const ConvShape& shape, const ConvOptions& options);
+
+}  // namespace regrad::kernels

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <string>
+
+#include "base/ints.hpp"
+#include "base/kernel.hpp"
+
+namespace regrad::kernels {
+
+/// c[batch..., m, n] = a[batch..., m, k] b[batch..., k, n], in float32.
+/// Each list of strides is in elements, with one entry for each batch axis and then the two of the
+/// matrix. In each matrix one of those two is 1. A batch stride of `a` or `b` may be 0.
+struct MatmulShape {
+  Ints batch;
+  int64_t m = 1;
+  int64_t n = 1;
+  int64_t k = 1;
+  Ints aStrides;
+  Ints bStrides;
+  Ints cStrides;
+};
+
+/// A kernel whose input 1 never changes, and so is packed once ahead of all runs.
+struct Prepacked {
+  Kernel pack;         ///< (operand) -> packed
+  size_t packedBytes;  ///< of memory aligned to kAlignment
+  std::string format;  ///< kernels that give the same text for one operand can share its packing
+  Kernel kernel;       ///< takes the packed memory as input 1
+};
+
+/// (a, b) -> c
+Kernel matmul(const MatmulShape& shape, int threads);
+/// The same bits as `matmul`, for a shape with no batch axes.
+Prepacked prepackedMatmul(const MatmulShape& shape, int threads);
+
+}  // namespace regrad::kernels

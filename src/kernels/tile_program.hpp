@@ -1,0 +1,42 @@
+#pragma once
+
+#include <array>
+#include <vector>
+
+#include "base/dtype.hpp"
+#include "base/ints.hpp"
+#include "base/kernel.hpp"
+#include "base/scalar.hpp"
+
+namespace regrad::kernels {
+
+/// Element-wise arithmetic over one shape, run tile by tile so that intermediates stay in L1.
+/// Values are float32, with 0 and 1 for bool. They are numbered: inputs, constants, instructions.
+struct TileProgram {
+  struct Input {
+    DType dtype;   ///< float32 or boolean
+    Ints strides;  ///< in elements, for each axis of `shape`; 0 broadcasts, and any sign is allowed
+  };
+  struct Instruction {
+    Scalar function;  ///< any but the shifts; `cast` is the cast to bool, x != 0
+    std::array<int, 3> operands;
+  };
+  struct Output {
+    int value;
+    DType dtype;  ///< float32, or boolean where nothing is summed
+    /// The axes that the value is summed over. The output is dense over the others.
+    Ints summedAxes;
+  };
+
+  Ints shape;
+  std::vector<Input> inputs;
+  std::vector<float> constants;
+  std::vector<Instruction> instructions;
+  std::vector<Output> outputs;
+};
+
+/// (inputs...) -> (outputs...). An output that sums nothing may be the same memory as a dense input
+/// of its type.
+Kernel tileProgram(const TileProgram& program, int threads);
+
+}  // namespace regrad::kernels
