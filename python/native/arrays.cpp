@@ -1,0 +1,133 @@
+#include <algorithm>
+#include <array>
+
+#include "binding.hpp"
+#include "regrad/error.hpp"
+
+namespace regrad::python {
+namespace {
+
+using Array = nb::ndarray<nb::ro>;
+using Code = nb::dlpack::dtype_code;
+
+struct Type {
+  DType dtype;
+  Code code;
+  uint8_t bits;
+
+  nb::dlpack::dtype dlpack() const { return {static_cast<uint8_t>(code), bits, 1}; }
+  bool inNumpy() const { return code != Code::Bfloat && code <= Code::Bool; }
+};
+
+constexpr std::array kTypes = std::to_array<Type>({
+    {DType::float32, Code::Float, 32},
+    {DType::int64, Code::Int, 64},
+    {DType::float64, Code::Float, 64},
+    {DType::float16, Code::Float, 16},
+    {DType::int32, Code::Int, 32},
+    {DType::int16, Code::Int, 16},
+    {DType::int8, Code::Int, 8},
+    {DType::uint64, Code::UInt, 64},
+    {DType::uint32, Code::UInt, 32},
+    {DType::uint16, Code::UInt, 16},
+    {DType::uint8, Code::UInt, 8},
+    {DType::boolean, Code::Bool, 8},
+    {DType::complex64, Code::Complex, 64},
+    {DType::complex128, Code::Complex, 128},
+    {DType::bfloat16, Code::Bfloat, 16},
+    {DType::float8_e4m3fn, Code::Float8_E4M3FN, 8},
+    {DType::float8_e4m3fnuz, Code::Float8_E4M3FNUZ, 8},
+    {DType::float8_e5m2, Code::Float8_E5M2, 8},
+    {DType::float8_e5m2fnuz, Code::Float8_E5M2FNUZ, 8},
+    {DType::float8_e8m0fnu, Code::Float8_E8M0FNU, 8},
+});
+
+DType typeNamed(const std::string& input, const std::string& name) {
+  for (const Type& type : kTypes) {
+    if (dtype_name(type.dtype) == name) return type.dtype;
+  }
+  throw Error("'" + input + "' is an array of " + name + ", which is not supported");
+}
+
+DType typeOf(const std::string& input, const Array& array) {
+  for (const Type& type : kTypes) {
+    if (type.dlpack() == array.dtype()) return type.dtype;
+  }
+  throw Error("'" + input + "' has a DLPack element type that is not supported");
+}
+
+bool isDenseAndAligned(const Array& array) {
+  int64_t dense_stride = 1;
+  for (size_t axis = array.ndim(); axis-- > 0;) {
+    if (array.shape(axis) > 1 && array.stride(axis) != dense_stride) return false;
+    dense_stride *= array.shape_ptr()[axis];
+  }
+  return reinterpret_cast<uintptr_t>(array.data()) % array.itemsize() == 0;
+}
+
+/// Copies the axes of `array` from `axis` on, in row-major order. Returns the end of the copy.
+char* gather(const Array& array, size_t axis, const char* from, char* to) {
+  const auto width = static_cast<int64_t>(array.itemsize());
+  if (axis == array.ndim()) return std::copy_n(from, width, to);
+  const int64_t size = array.shape_ptr()[axis], stride = array.stride(axis) * width;
+  if (axis + 1 == array.ndim() && stride == width) return std::copy_n(from, size * width, to);
+  for (int64_t i = 0; i < size; ++i) to = gather(array, axis + 1, from + i * stride, to);
+  return to;
+}
+
+}  // namespace
+
+BorrowedFeed::BorrowedFeed(const nb::dict& arrays) {
+  lent_.reserve(arrays.size());
+  for (const auto [key, value] : arrays) {
+    const auto name = nb::cast<std::string>(key);
+    feed_.emplace(name, borrow(name, value));
+  }
+}
+
+TensorView BorrowedFeed::borrow(const std::string& name, nb::handle value) {
+  const bool retyped = nb::isinstance<nb::tuple>(value);
+  Array& array = lent_.emplace_back();
+  if (!nb::try_cast(retyped ? nb::object(value[0]) : nb::borrow(value), array, false)) {
+    throw Error("'" + name + "' cannot be read through DLPack; convert it to a NumPy array");
+  }
+  if (array.device_type() != nb::device::cpu::value &&
+      array.device_type() != nb::device::cuda_host::value) {
+    throw Error("'" + name + "' is in the memory of a device; copy it to the CPU");
+  }
+  const DType dtype =
+      retyped ? typeNamed(name, nb::cast<std::string>(value[1])) : typeOf(name, array);
+  std::vector<int64_t> shape(array.shape_ptr(), array.shape_ptr() + array.ndim());
+  if (array.size() == 0 || isDenseAndAligned(array)) return {dtype, array.data(), std::move(shape)};
+
+  Tensor& copy = copies_.emplace_back(dtype, shape);
+  gather(array, 0, static_cast<const char*>(array.data()), static_cast<char*>(copy.mutable_data()));
+  return copy;
+}
+
+nb::object toArray(Tensor tensor) {
+  const auto* type = std::ranges::find(kTypes, tensor.dtype(), &Type::dtype);
+  if (type == kTypes.end()) {
+    throw Error("results of type " + std::string(dtype_name(tensor.dtype())) +
+                " are not supported");
+  }
+  const std::vector<size_t> shape(tensor.shape().begin(), tensor.shape().end());
+  void* data = tensor.mutable_data();
+  const nb::capsule owner(new Tensor(std::move(tensor)),
+                          [](void* held) noexcept { delete static_cast<Tensor*>(held); });
+  const Type stored = type->inNumpy() ? *type : Type{type->dtype, Code::UInt, type->bits};
+  nb::object array =
+      nb::ndarray<nb::numpy>(data, shape.size(), shape.data(), owner, nullptr, stored.dlpack())
+          .cast();
+  if (type->inNumpy()) return array;
+  const std::string name(dtype_name(type->dtype));
+  return array.attr("view")(nb::module_::import_("regrad._arrays").attr("numpy_dtype")(name));
+}
+
+nb::dict toArrays(Tensors tensors) {
+  nb::dict arrays;
+  for (auto& [name, tensor] : tensors) arrays[nb::cast(name)] = toArray(std::move(tensor));
+  return arrays;
+}
+
+}  // namespace regrad::python

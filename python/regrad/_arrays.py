@@ -1,0 +1,72 @@
+"""Arrays on their way to and from the extension."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, Protocol
+
+import numpy as np
+
+from . import _arguments
+from ._errors import Error
+
+
+class DLPackTensor(Protocol):
+    def __dlpack__(self) -> Any: ...
+
+
+Array = np.ndarray[Any, np.dtype[Any]]
+Arrays = dict[str, Array]
+Feed = Mapping[str, Array | np.generic | DLPackTensor]
+
+_NUMPY_TYPES = {
+    np.dtype(code).name: np.dtype(code)
+    for code in "?" + np.typecodes["AllInteger"] + "efdFD"  # all numbers but long double
+}
+_NATIVE_DTYPES = frozenset(_NUMPY_TYPES.values())
+
+
+def numpy_dtype(name: str) -> np.dtype[Any]:
+    """The dtype of that name, from NumPy or else from ml_dtypes."""
+    if name in _NUMPY_TYPES:
+        return _NUMPY_TYPES[name]
+    try:
+        import ml_dtypes
+    except ImportError:
+        raise Error(f"NumPy has no {name}: install ml_dtypes, which adds it") from None
+    if not hasattr(ml_dtypes, name):
+        raise Error(f"neither NumPy nor ml_dtypes {ml_dtypes.__version__} has the type {name}")
+    scalar: type[np.generic] = getattr(ml_dtypes, name)
+    return np.dtype(scalar)
+
+
+def lend(feed: Feed, argument: str = "the feed") -> dict[str, object]:
+    """A feed in the form that the extension borrows. Dense arrays are not copied."""
+    if not isinstance(feed, dict | Mapping):  # the test for dict is several times quicker
+        _arguments.refuse(argument, "a mapping from names to arrays", feed)
+    lent: dict[str, object] = {}
+    for name, value in feed.items():
+        if not isinstance(name, str):
+            _arguments.refuse(f"each key of {argument}", "a name", name)
+        ready = type(value) is np.ndarray and value.dtype in _NATIVE_DTYPES and value.flags.carray
+        lent[name] = value if ready else _prepare(name, value)
+    return lent
+
+
+def _prepare(name: str, value: object) -> object:
+    if not isinstance(value, np.ndarray | np.generic):
+        if not hasattr(value, "__dlpack__"):
+            expected = "a NumPy array or a DLPack tensor (numpy.asarray makes one)"
+            _arguments.refuse(f"'{name}'", expected, value)
+        return value
+    dtype = value.dtype if value.dtype.isnative else value.dtype.newbyteorder("=")
+    extended = dtype.type.__module__.startswith("ml_dtypes")
+    if dtype not in _NATIVE_DTYPES and not extended:
+        kind = {"O": "objects", "S": "strings", "U": "strings", "T": "strings"}.get(dtype.kind)
+        raise Error(f"'{name}' is an array of {kind or dtype}; expected numbers or booleans")
+    array = np.require(value, dtype, ["C_CONTIGUOUS", "ALIGNED", "ENSUREARRAY"])
+    # NumPy cannot export the types of ml_dtypes, so their bits travel with their name.
+    return (array.view(f"u{dtype.itemsize}"), dtype.name) if extended else array
+
+
+def in_order(arrays: Arrays, order: Iterable[str]) -> Arrays:
+    """The same arrays, with those that `order` names first."""
+    return {name: arrays[name] for name in order if name in arrays} | arrays

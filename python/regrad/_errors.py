@@ -1,0 +1,28 @@
+"""How failures and warnings reach the user."""
+
+import sys
+import warnings
+from collections.abc import Iterable
+from types import FrameType
+
+
+class Error(RuntimeError):
+    """Every failure of Regrad. The message names the file, node or input at fault."""
+
+    __module__ = "regrad"
+
+
+class Warning(UserWarning):
+    """Something that works, but may not be what was meant."""
+
+    __module__ = "regrad"
+
+
+def warn(messages: Iterable[str]) -> None:
+    """Issues each message from the nearest line outside this package."""
+    for message in messages:
+        frame: FrameType | None = sys._getframe()
+        level = 1
+        while frame is not None and frame.f_globals.get("__package__") == __package__:
+            frame, level = frame.f_back, level + 1
+        warnings.warn(message, Warning, stacklevel=level)
