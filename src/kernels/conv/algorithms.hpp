@@ -1,0 +1,28 @@
+#pragma once
+
+#include "base/window.hpp"
+#include "kernels/conv/bands.hpp"
+#include "kernels/matmul.hpp"
+
+// The algorithms that conv.cpp chooses from. No tensor is empty.
+
+namespace regrad::kernels::convolution {
+
+inline bool isDepthwise(const ConvShape& shape) {
+  return shape.groups > 1 && shape.inChannels == shape.groups && shape.outChannels == shape.groups;
+}
+
+/// Those of a direct convolution, which each gradient has as well.
+inline double multiplyAdds(const ConvShape& shape) {
+  const int64_t filter =
+      product(shape.window.taps) * (shape.inChannels / shape.groups) * shape.outChannels;
+  return static_cast<double>(shape.batch * product(shape.window.output)) *
+         static_cast<double>(filter);
+}
+
+/// (x, filter) -> y, or backward (dy, filter) -> dx
+Prepacked direct(const ConvShape& shape, Direction direction, int threads);
+/// (x, dy) -> dfilter
+Kernel directFilterGrad(const ConvShape& shape, int threads);
+
+}  // namespace regrad::kernels::convolution

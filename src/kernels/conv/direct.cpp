@@ -1,0 +1,166 @@
+#include <algorithm>
+#include <memory>
+
+#include "kernels/conv/algorithms.hpp"
+#include "kernels/gemm/pack.hpp"
+
+// A convolution, or its input gradient, as a product for each band, group and phase. Its rows are
+// pixels, its columns target channels, and its terms the taps times the source channels.
+
+namespace regrad::kernels::convolution {
+namespace {
+
+using namespace gemm;
+
+class DirectPlan {
+ public:
+  DirectPlan(const ConvShape& shape, Direction direction, int threads)
+      : groups_(isDepthwise(shape) ? 1 : shape.groups),
+        sourceChannels_(shape.inChannels / shape.groups),
+        targetChannels_(shape.outChannels / groups_),
+        tapStride_(sourceChannels_ * shape.outChannels),
+        groupStride_(targetChannels_),
+        filterStrides_{shape.outChannels, 1},
+        bands_(shape, direction, limits(shape, threads)) {
+    if (direction == Direction::backward && !isDepthwise(shape)) {
+      std::swap(sourceChannels_, targetChannels_);
+      filterStrides_ = filterStrides_.transposed();
+    }
+    const bool narrow = targetChannels_ <= kNarrowColumns && sourceChannels_ % kLineFloats == 0;
+    form_ = isDepthwise(shape) ? Form::depthwise : narrow ? Form::narrow : Form::panels;
+    width_ = form_ == Form::panels ? tileShape().columns : targetChannels_;
+    listTerms();
+
+    // Few bands leave threads idle unless the channels are shared out too.
+    const int useful = usefulThreads(multiplyAdds(shape), threads);
+    const int64_t depth = std::clamp<int64_t>(rows_, 1, kBlockDepth);
+    const int64_t fewest = Split::atMost(kBlockFloats / depth, targetChannels_, width_).count();
+    const int64_t wanted = useful == 1 ? 1 : ceilDiv(int64_t{4} * useful, bands_.count());
+    columns_ = Split::into(std::max(fewest, wanted), targetChannels_, width_);
+    copy_ = scratch_.reserve(bands_.copyFloats(), threads);
+  }
+
+  size_t scratchBytes() const { return scratch_.bytes(); }
+  int64_t packedFloats() const { return groups_ * packedGroupStride(); }
+  Ints format() const {
+    Ints format{static_cast<int64_t>(form_), width_, groups_, sourceChannels_, targetChannels_};
+    for (const Terms& terms : terms_) format.push_back(terms.firstRow);
+    format.push_back(rows_);
+    return format;
+  }
+
+  /// For each group, a matrix whose rows are the terms of one phase after another.
+  void pack(const Call& call) const {
+    const auto packTap = [&](int64_t task, int) {
+      const int64_t group = task / std::ssize(taps_);
+      const int64_t slot = task % std::ssize(taps_);
+      const Matrix tap{call.in(0) + taps_[slot] * tapStride_ + group * groupStride_,
+                       sourceChannels_, targetChannels_, filterStrides_};
+      float* to = call.out(0) + group * packedGroupStride();
+      const int64_t row = slot * sourceChannels_;
+      switch (form_) {
+        case Form::panels: return packPanels(tap, to + row * width_, rows_ * width_);
+        case Form::depthwise: return copyMatrix(tap, to + row * width_, width_);
+        case Form::narrow:
+          return copyMatrix({tap.data, tap.columns, tap.rows, tap.strides.transposed()}, to + row,
+                            rows_);
+      }
+    };
+    runTasks(call.pool, groups_ * std::ssize(taps_), packedFloats() > kBlockFloats / 4, packTap);
+  }
+
+  void run(const Call& call) const {
+    call.pool.run(bands_.count() * columns_.count(), [&](int64_t task, int worker) {
+      const int64_t band = task % bands_.count();
+      const Range columns = columns_[task / bands_.count()];
+      const float* source = bands_.source(band, call.in(0), copy_.in(call, worker));
+      float* target = call.out(0) + bands_.target(band).begin + columns.begin;
+      const float* filter = call.in(1) + columns.begin * rows_;
+      for (size_t i = 0; i < terms_.size(); ++i) {
+        const Phase& phase = bands_.phases()[i];
+        Block block{.rows = bands_.pixels(band, phase), .columns = columns.size};
+        for (int64_t group = 0; group < groups_; ++group) {
+          block.a = {source + group * sourceChannels_, 0, phase.sources.data()};
+          block.c = {target + group * targetChannels_, 0, phase.targets.data()};
+          sum(block, terms_[i], filter + group * packedGroupStride());
+        }
+      }
+    });
+  }
+
+ private:
+  /// Which micro-kernel runs.
+  enum class Form { panels, narrow, depthwise };
+  /// The sum of one phase.
+  struct Terms {
+    int64_t firstRow;  ///< of the packed filter
+    Ints steps;
+  };
+
+  static Bands::Limits limits(const ConvShape& shape, int threads) {
+    // Enough pixels to repay fetching a block of the filter, and more if that leaves enough tasks.
+    const int64_t pixels = shape.batch * product(shape.window.output);
+    const int64_t share = pixels / (int64_t{4} * usefulThreads(multiplyAdds(shape), threads));
+    return {.pixels = std::clamp<int64_t>(share, 128, 1024),
+            .sourceFloats = isDepthwise(shape) ? kBlockFloats : 2 * kBlockFloats};
+  }
+
+  void listTerms() {
+    const int64_t stepsEach = form_ == Form::panels ? sourceChannels_ : 1;
+    for (const Phase& phase : bands_.phases()) {
+      Terms& terms = terms_.emplace_back(Terms{rows_, {}});
+      for (const int64_t offset : phase.tapOffsets) {
+        for (int64_t c = 0; c < stepsEach; ++c) terms.steps.push_back(offset + c);
+      }
+      taps_.insert(taps_.end(), phase.taps.begin(), phase.taps.end());
+      rows_ = std::ssize(taps_) * sourceChannels_;
+    }
+  }
+
+  int64_t packedGroupStride() const { return roundUp(targetChannels_, width_) * rows_; }
+
+  void sum(Block block, const Terms& terms, const float* filter) const {
+    block.depth = std::ssize(terms.steps);
+    block.steps = terms.steps.data();
+    if (form_ == Form::narrow) {
+      block.b = {filter + terms.firstRow, 1, rows_};
+      return multiplyNarrow(block, sourceChannels_);
+    }
+    block.b = {filter + terms.firstRow * width_, width_, rows_ * width_};
+    if (form_ == Form::depthwise) return multiplyByColumn(block);
+    if (block.depth == 0) return multiply(block);
+
+    const Split split = Split::atMost(kBlockDepth, block.depth);
+    for (int64_t i = 0; i < split.count(); ++i) {
+      block.depth = split[i].size;
+      multiply(block);
+      block.steps += block.depth;
+      block.b.data += block.depth * width_;
+      block.accumulate = true;
+    }
+  }
+
+  int64_t groups_;  ///< a depthwise convolution counts as one, with one source channel a column
+  int64_t sourceChannels_;  ///< of a group
+  int64_t targetChannels_;  ///< of a group
+  int64_t tapStride_;
+  int64_t groupStride_;
+  Strides filterStrides_;  ///< from source channels to target channels
+  Bands bands_;
+  Form form_;
+  int64_t width_;     ///< of a panel of the packed filter
+  int64_t rows_ = 0;  ///< of the packed filter
+  Ints taps_;         ///< in the packed filter's order
+  std::vector<Terms> terms_;
+  Split columns_;
+  ScratchLayout scratch_;
+  Region copy_;
+};
+
+}  // namespace
+
+Prepacked direct(const ConvShape& shape, Direction direction, int threads) {
+  return prepackedOf("direct", DirectPlan(shape, direction, threads));
+}
+
+}  // namespace regrad::kernels::convolution

@@ -1,0 +1,127 @@
+#include <algorithm>
+
+#include "kernels/conv/algorithms.hpp"
+#include "kernels/gemm/pack.hpp"
+
+// The filter gradient as a product for each group. Its rows are the taps times the input channels,
+// its columns output channels, and its terms pixels: the forward tables, with their roles swapped.
+
+namespace regrad::kernels::convolution {
+namespace {
+
+using namespace gemm;
+
+class FilterGradPlan {
+ public:
+  FilterGradPlan(const ConvShape& shape, int threads)
+      : depthwise_(isDepthwise(shape)),
+        groups_(depthwise_ ? 1 : shape.groups),
+        inChannels_(shape.inChannels / shape.groups),
+        outChannels_(shape.outChannels),
+        bands_(shape, Direction::forward,
+               {.pixels = depthwise_ ? 1024 : kBlockDepth,
+                .sourceFloats = depthwise_ ? kBlockFloats : 4 * kBlockFloats,
+                .staggersPixels = !depthwise_}) {
+    for (const int64_t offset : bands_.phases()[0].tapOffsets) {
+      for (int64_t c = 0; c < inChannels_; ++c) rowOffsets_.push_back(offset + c);
+    }
+    const int64_t rows = std::ssize(rowOffsets_);
+    const int64_t columns = outChannels_ / groups_;
+
+    // The smaller the filter, the more of the tasks must come from cutting the sum.
+    constexpr int64_t kMostParts = 64, kPartialFloats = 256 << 10, kLeastPixels = 256;
+    const int64_t pixels = shape.batch * product(shape.window.output);
+    parts_ = Split::into(std::min({kMostParts, kPartialFloats / (rows * outChannels_),
+                                   pixels / (depthwise_ ? 1 : kLeastPixels)}),
+                         bands_.count());
+    sums_ = PartialSums(parts_.count(), rows, outChannels_, scratch_);
+
+    depth_ = std::min(depthwise_ ? kDepthwiseDepth : kBlockDepth,
+                      std::ssize(bands_.phases()[0].sources));
+    if (depthwise_) {
+      grid_ = {Split::into(1, rows), Split::into(1, columns)};
+    } else {
+      grid_ = chooseGrid(rows, columns, kBlockFloats / depth_, parts_.count(),
+                         usefulThreads(multiplyAdds(shape), threads));
+      packs_ = columns % tile_.lanes != 0 || outChannels_ > tile_.columns;
+    }
+    copy_ = scratch_.reserve(bands_.copyFloats(), threads);
+    if (packs_) {
+      panels_ = scratch_.reserve(depth_ * roundUp(grid_.columns.largest(), tile_.columns), threads);
+    }
+  }
+
+  size_t scratchBytes() const { return scratch_.bytes(); }
+
+  void run(const Call& call) const {
+    const Rows<float> filter{call.out(0), outChannels_};
+    call.pool.run(parts_.count() * grid_.count(), [&](int64_t task, int worker) {
+      const int64_t part = task / grid_.count();
+      const Range bands = parts_[part];
+      for (int64_t band = bands.begin; band < bands.end(); ++band) {
+        addBand(call, task, worker, band, sums_.part(part, filter, call), band > bands.begin);
+      }
+    });
+    sums_.combine(filter, call);
+  }
+
+ private:
+  /// So few pixels that the cache lines beside those of one tile are still in L1 for the next.
+  static constexpr int64_t kDepthwiseDepth = 32;
+
+  void addBand(const Call& call, int64_t task, int worker, int64_t band, Rows<float> sums,
+               bool accumulate) const {
+    const Range rows = grid_.rowsOf(task);
+    const Range columns = grid_.columnsOf(task);
+    const Phase& phase = bands_.phases()[0];
+    const float* x = bands_.source(band, call.in(0), copy_.in(call, worker));
+    const float* dy = call.in(1) + bands_.target(band).begin;
+    const Split pixels = Split::atMost(depth_, bands_.pixels(band, phase));
+
+    for (int64_t i = 0; i < pixels.count(); ++i) {
+      const Range terms = pixels[i];
+      for (int64_t group = 0; group < groups_; ++group) {
+        const int64_t column = group * (outChannels_ / groups_) + columns.begin;
+        Block block{.rows = rows.size,
+                    .columns = columns.size,
+                    .depth = terms.size,
+                    .a = {x + group * inChannels_, 0, &rowOffsets_[rows.begin]},
+                    .steps = &phase.sources[terms.begin],
+                    .b = {dy + terms.begin * outChannels_ + column, outChannels_, tile_.columns},
+                    .c = {sums[rows.begin] + column, sums.stride},
+                    .accumulate = accumulate || i > 0};
+        if (packs_) {
+          float* panels = panels_.in(call, worker);
+          const int64_t stride = terms.size * tile_.columns;
+          packPanels({block.b.data, terms.size, columns.size, {outChannels_, 1}}, panels, stride);
+          block.b = {panels, tile_.columns, stride};
+        }
+        depthwise_ ? multiplyByColumn(block) : multiply(block);
+      }
+    }
+  }
+
+  TileShape tile_ = tileShape();
+  bool depthwise_;
+  int64_t groups_;      ///< a depthwise convolution counts as one
+  int64_t inChannels_;  ///< of a group
+  int64_t outChannels_;
+  Bands bands_;
+  Ints rowOffsets_;
+  Split parts_;    ///< of the bands
+  int64_t depth_;  ///< of a block
+  Grid grid_;
+  bool packs_ = false;
+  ScratchLayout scratch_;
+  Region copy_;
+  Region panels_;
+  PartialSums sums_;
+};
+
+}  // namespace
+
+Kernel directFilterGrad(const ConvShape& shape, int threads) {
+  return kernelOf(FilterGradPlan(shape, threads));
+}
+
+}  // namespace regrad::kernels::convolution

@@ -1,0 +1,102 @@
+#include "kernels/gemm/blocking.hpp"
+
+#include <algorithm>
+#include <limits>
+
+#include "kernels/gemm/pack.hpp"
+
+namespace regrad::kernels::gemm {
+
+Split Split::into(int64_t pieces, int64_t total, int64_t grain) {
+  const int64_t grains = ceilDiv(total, grain);
+  Split split;
+  split.total_ = total;
+  split.grain_ = grain;
+  split.count_ = std::clamp<int64_t>(pieces, 1, grains);
+  split.grainsEach_ = grains / split.count_;
+  split.largerPieces_ = grains % split.count_;
+  split.largest_ = split[0].size;
+  return split;
+}
+
+Split Split::atMost(int64_t size, int64_t total, int64_t grain) {
+  return into(ceilDiv(ceilDiv(total, grain), std::max<int64_t>(1, size / grain)), total, grain);
+}
+
+Grid chooseGrid(int64_t rows, int64_t columns, int64_t mostColumns, int64_t copies, int threads) {
+  // What it costs to bring one element of each operand into a task's cache, in multiply-adds.
+  constexpr double kLeftCost = 4;
+  constexpr double kRightCost = 8;
+  const TileShape tile = tileShape();
+  const int64_t fewest = Split::atMost(mostColumns, columns, tile.columns).count();
+  const int64_t most = std::min(ceilDiv(columns, tile.columns), fewest + threads - 1);
+
+  Grid best;
+  double soonest = std::numeric_limits<double>::infinity();
+  for (int64_t across = fewest; across <= most; ++across) {
+    for (int64_t down = 1; down <= std::min<int64_t>(threads, ceilDiv(rows, tile.rows)); ++down) {
+      const Grid grid{Split::into(down, rows, tile.rows),
+                      Split::into(across, columns, tile.columns)};
+      const auto height = static_cast<double>(grid.rows.largest());
+      const auto width = static_cast<double>(grid.columns.largest());
+      const auto turns = static_cast<double>(ceilDiv(copies * grid.count(), threads));
+      const double time = turns * (height * width + kLeftCost * height + kRightCost * width);
+      if (time < soonest) {
+        soonest = time;
+        best = grid;
+      }
+    }
+  }
+  return best;
+}
+
+int usefulThreads(double multiplyAdds, int threads) {
+  constexpr double kLeastShare = 1e5;  // about two microseconds
+  return static_cast<int>(std::clamp<double>(multiplyAdds / kLeastShare, 1, threads));
+}
+
+void runTasks(ThreadPool& pool, int64_t count, bool shared, ThreadPool::Task task) {
+  // Many small tasks go in runs, since claiming one can cost as much as doing it.
+  const Split runs =
+      Split::into(shared ? int64_t{32} * pool.size() : 1, std::max<int64_t>(count, 1));
+  pool.run(std::min(count, runs.count()), [&](int64_t run, int worker) {
+    const Range range = runs[run];
+    for (int64_t i = range.begin; i < range.end(); ++i) task(i, worker);
+  });
+}
+
+Ints evenSteps(int64_t count, int64_t stride) {
+  Ints steps(count);
+  for (int64_t p = 0; p < count; ++p) steps[p] = p * stride;
+  return steps;
+}
+
+PartialSums::PartialSums(int64_t parts, int64_t rows, int64_t columns, ScratchLayout& scratch)
+    : parts_(parts), rows_(rows), columns_(columns), partStride_(staggered(rows * columns)) {
+  if (parts > 1) memory_ = scratch.reserve(parts * partStride_);
+}
+
+Rows<float> PartialSums::part(int64_t part, Rows<float> result, const Call& call) const {
+  return parts_ == 1 ? result : Rows<float>{memory_.in(call) + part * partStride_, columns_};
+}
+
+void PartialSums::combine(Rows<float> result, const Call& call) const {
+  if (parts_ == 1) return;
+  constexpr int64_t kTaskFloats = 16 << 10;  // a few microseconds of reading
+  const Split split = Split::atMost(kTaskFloats / (parts_ * columns_), rows_);
+  call.pool.run(split.count(), [&](int64_t task, int) {
+    const Range rows = split[task];
+    for (int64_t i = rows.begin; i < rows.end(); ++i) {
+      sumParts(memory_.in(call) + i * columns_, parts_, partStride_, result[i], columns_);
+    }
+  });
+}
+
+Prepacked withCopiedOperand(Kernel kernel, int64_t floats) {
+  return {.pack = {[floats](const Call& call) { std::copy_n(call.in(0), floats, call.out(0)); }},
+          .packedBytes = floats * sizeof(float),
+          .format = "copy " + std::to_string(floats),
+          .kernel = std::move(kernel)};
+}
+
+}  // namespace regrad::kernels::gemm

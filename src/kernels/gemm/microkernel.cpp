@@ -1,0 +1,253 @@
+#include "kernels/gemm/microkernel.hpp"
+
+#include <algorithm>
+
+#include "base/ints.hpp"
+#include "kernels/simd.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/gemm/microkernel.cpp"
+#include <hwy/foreach_target.h>
+// foreach_target.h comes first.
+#include <hwy/cache_control.h>
+#include <hwy/highway.h>
+
+// Arrays of vectors stay in registers only if every loop over them is unrolled.
+
+HWY_BEFORE_NAMESPACE();
+namespace regrad::kernels::gemm::HWY_NAMESPACE {
+namespace {
+
+namespace hn = hwy::HWY_NAMESPACE;
+using Floats = hn::ScalableTag<float>;
+using Vector = hn::Vec<Floats>;
+constexpr int64_t kLanes = hn::MaxLanes(Floats());
+
+// The sums, one row of b and one element of a fill the 32 or 16 registers.
+#if HWY_TARGET == HWY_AVX3
+constexpr int kTileRows = 6, kTileVectors = 4;
+#elif HWY_TARGET == HWY_AVX2
+constexpr int kTileRows = 6, kTileVectors = 2;
+#elif HWY_ARCH_ARM_A64
+constexpr int kTileRows = 8, kTileVectors = 3;
+#else
+constexpr int kTileRows = 3, kTileVectors = 4;
+#endif
+constexpr int64_t kTileColumns = kTileVectors * kLanes;
+/// Two multiply-add units with a latency of four cycles need this many independent sums.
+constexpr int kChains = 8;
+
+template <class D>
+HWY_INLINE void put(D d, hn::Vec<D> sum, float* to, bool accumulate) {
+  hn::StoreU(accumulate ? hn::Add(hn::LoadU(d, to), sum) : sum, d, to);
+}
+
+HWY_NOINLINE void putFirst(int64_t count, const float* sums, float* to, bool accumulate) {
+  for (int64_t j = 0; j < count; ++j) to[j] = accumulate ? to[j] + sums[j] : sums[j];
+}
+
+/// One tile, whose last vector may reach past the last column.
+template <int kRows, int kVectors>
+HWY_INLINE void multiplyTile(const Block& block, const float* const (&a)[kRows],
+                             float* const (&c)[kRows], int64_t column) {
+  const Floats d;
+  const int64_t rowStride = block.b.rowStride;
+  const int64_t panelStride = block.b.panelStride;
+  const float* b = block.b.data + column / kTileColumns * panelStride;
+
+  Vector sums[kRows][kVectors];
+#pragma GCC unroll 8
+  for (int i = 0; i < kRows; ++i) {
+    hwy::Prefetch(c[i] + column);
+#pragma GCC unroll 8
+    for (int v = 0; v < kVectors; ++v) sums[i][v] = hn::Zero(d);
+  }
+
+#pragma GCC unroll 2
+  for (const int64_t *step = block.steps, *end = step + block.depth; step != end; ++step) {
+    Vector right[kVectors];
+#pragma GCC unroll 8
+    for (int v = 0; v < kVectors; ++v) {
+      right[v] = hn::LoadU(d, b + v / kTileVectors * panelStride + v % kTileVectors * kLanes);
+    }
+#pragma GCC unroll 8
+    for (int i = 0; i < kRows; ++i) {
+      const Vector left = hn::Set(d, a[i][*step]);
+#pragma GCC unroll 8
+      for (int v = 0; v < kVectors; ++v) sums[i][v] = hn::MulAdd(left, right[v], sums[i][v]);
+    }
+    b += rowStride;
+  }
+
+  const bool accumulate = block.accumulate;
+  const int64_t columns = block.columns - column;
+  if (HWY_LIKELY(columns >= kVectors * kLanes)) {
+#pragma GCC unroll 32
+    for (int e = 0; e < kRows * kVectors; ++e) {
+      const int i = e / kVectors, v = e % kVectors;
+      put(d, sums[i][v], c[i] + column + v * kLanes, accumulate);
+    }
+    return;
+  }
+  HWY_ALIGN float tile[kRows][kVectors * kLanes];
+#pragma GCC unroll 32
+  for (int e = 0; e < kRows * kVectors; ++e) {
+    const int i = e / kVectors, v = e % kVectors;
+    hn::Store(sums[i][v], d, tile[i] + v * kLanes);
+  }
+  for (int i = 0; i < kRows; ++i) putFirst(columns, tile[i], c[i] + column, accumulate);
+}
+
+/// The columns from `column` on, in tiles of kVectors and then in narrower ones.
+template <int kRows, int kVectors>
+HWY_NOINLINE void multiplyStrip(const Block& block, int64_t row, int64_t column) {
+  const float* a[kRows];
+  float* c[kRows];
+#pragma GCC unroll 8
+  for (int i = 0; i < kRows; ++i) {
+    a[i] = block.a[row + i];
+    c[i] = block.c[row + i];
+  }
+  for (; block.columns - column > (kVectors - 1) * kLanes; column += kVectors * kLanes) {
+    multiplyTile<kRows, kVectors>(block, a, c, column);
+  }
+  if constexpr (kVectors > 1) {
+    constexpr int kNarrower = std::min(kVectors - 1, kTileVectors);
+    if (column < block.columns) multiplyStrip<kRows, kNarrower>(block, row, column);
+  }
+}
+
+/// The rows from `row` on. A strip of `a` stays in L1 while the panels of `b` stream from L2.
+template <int kRows>
+void multiplyRows(const Block& block, int64_t row) {
+  // A strip of few rows spans several panels, to have enough sums.
+  constexpr int kPanels = std::max(1, kChains / (kRows * kTileVectors));
+  for (; row + kRows <= block.rows; row += kRows) {
+    multiplyStrip<kRows, kPanels * kTileVectors>(block, row, 0);
+  }
+  if constexpr (kRows > 1) {
+    if (row < block.rows) multiplyRows<kRows - 1>(block, row);
+  }
+}
+
+/// The columns from `column` on, for as long as kVectors of `d` fit. Returns the next column.
+template <int kRows, int kVectors, class D>
+HWY_INLINE int64_t multiplyStripByColumn(D d, const Block& block, int64_t row, int64_t column) {
+  constexpr int64_t kWidth = hn::MaxLanes(D());
+  const bool accumulate = block.accumulate;
+  for (; column + kVectors * kWidth <= block.columns; column += kVectors * kWidth) {
+    const float* a[kRows];
+    hn::Vec<D> sums[kRows * kVectors];
+#pragma GCC unroll 8
+    for (int i = 0; i < kRows; ++i) a[i] = block.a[row + i] + column;
+#pragma GCC unroll 16
+    for (auto& sum : sums) sum = hn::Zero(d);
+
+    const float* b = block.b.data + column;
+    for (int64_t p = 0; p < block.depth; ++p, b += block.b.rowStride) {
+#pragma GCC unroll 16
+      for (int e = 0; e < kRows * kVectors; ++e) {
+        const int64_t i = e / kVectors, j = e % kVectors * kWidth;
+        sums[e] = hn::MulAdd(hn::LoadU(d, a[i] + block.steps[p] + j), hn::LoadU(d, b + j), sums[e]);
+      }
+    }
+#pragma GCC unroll 8
+    for (int i = 0; i < kRows; ++i) {
+      float* c = block.c[row + i] + column;
+#pragma GCC unroll 2
+      for (int v = 0; v < kVectors; ++v) put(d, sums[i * kVectors + v], c + v * kWidth, accumulate);
+    }
+  }
+  return column;
+}
+
+template <int kRows>
+void multiplyRowsByColumn(const Block& shared, int64_t row) {
+  const Block block = shared;  // a vector store may alias anything but a local
+  for (; row + kRows <= block.rows; row += kRows) {
+    int64_t column = multiplyStripByColumn<kRows, 2>(Floats(), block, row, 0);
+    column = multiplyStripByColumn<kRows, 1>(Floats(), block, row, column);
+    column = multiplyStripByColumn<kRows, 1>(hn::CappedTag<float, 4>(), block, row, column);
+    multiplyStripByColumn<kRows, 1>(hn::CappedTag<float, 1>(), block, row, column);
+  }
+  if constexpr (kRows > 1) {
+    if (row < block.rows) multiplyRowsByColumn<kRows - 1>(block, row);
+  }
+}
+
+/// The rows from `row` on, kRows at a time and then singly.
+template <int kRows, int kColumns>
+void multiplyNarrowRows(const Block& block, int64_t run, int64_t row) {
+  const Floats d;
+  const int64_t whole = run / kLanes * kLanes;
+  for (; row + kRows <= block.rows; row += kRows) {
+    const float* a[kRows];
+    Vector sums[kRows * kColumns];
+    float tails[kRows * kColumns] = {};
+#pragma GCC unroll 8
+    for (int i = 0; i < kRows; ++i) a[i] = block.a[row + i];
+#pragma GCC unroll 16
+    for (Vector& sum : sums) sum = hn::Zero(d);
+
+    for (int64_t p = 0; p < block.depth; ++p) {
+      const Rows<const float> b{block.b.data + p * run, block.b.panelStride};
+      const int64_t step = block.steps[p];
+      for (int64_t t = 0; t < whole; t += kLanes) {
+#pragma GCC unroll 16
+        for (int e = 0; e < kRows * kColumns; ++e) {
+          const Vector left = hn::LoadU(d, a[e / kColumns] + step + t);
+          sums[e] = hn::MulAdd(left, hn::LoadU(d, b[e % kColumns] + t), sums[e]);
+        }
+      }
+      for (int64_t t = whole; t < run; ++t) {
+        for (int e = 0; e < kRows * kColumns; ++e) {
+          tails[e] += a[e / kColumns][step + t] * b[e % kColumns][t];
+        }
+      }
+    }
+#pragma GCC unroll 16
+    for (int e = 0; e < kRows * kColumns; ++e) {
+      const float sum = hn::GetLane(hn::SumOfLanes(d, sums[e])) + tails[e];
+      float& c = block.c[row + e / kColumns][e % kColumns];
+      c = block.accumulate ? c + sum : sum;
+    }
+  }
+  if constexpr (kRows > 1) multiplyNarrowRows<1, kColumns>(block, run, row);
+}
+
+TileShape tileShape() { return {kTileRows, kTileColumns, kLanes}; }
+
+void multiply(const Block& block) { multiplyRows<kTileRows>(block, 0); }
+
+void multiplyByColumn(const Block& block) { multiplyRowsByColumn<5>(block, 0); }
+
+void multiplyNarrow(const Block& block, int64_t run) {
+  switch (block.columns) {
+    case 1: return multiplyNarrowRows<6, 1>(block, run, 0);
+    case 2: return multiplyNarrowRows<4, 2>(block, run, 0);
+    case 3: return multiplyNarrowRows<3, 3>(block, run, 0);
+    default: return multiplyNarrowRows<2, kNarrowColumns>(block, run, 0);
+  }
+}
+
+}  // namespace
+}  // namespace regrad::kernels::gemm::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace regrad::kernels::gemm {
+
+HWY_EXPORT(tileShape);
+HWY_EXPORT(multiply);
+HWY_EXPORT(multiplyByColumn);
+HWY_EXPORT(multiplyNarrow);
+
+TileShape tileShape() { return HWY_DYNAMIC_DISPATCH(tileShape)(); }
+void multiply(const Block& block) { HWY_DYNAMIC_DISPATCH(multiply)(block); }
+void multiplyByColumn(const Block& block) { HWY_DYNAMIC_DISPATCH(multiplyByColumn)(block); }
+void multiplyNarrow(const Block& block, int64_t run) {
+  HWY_DYNAMIC_DISPATCH(multiplyNarrow)(block, run);
+}
+
+}  // namespace regrad::kernels::gemm
+#endif

@@ -1,0 +1,1 @@
+regrad_test(contractions regrad_kernels hwy::hwy)

@@ -1,0 +1,123 @@
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <cmath>
+#include <cstring>
+#include <functional>
+#include <limits>
+#include <new>
+#include <random>
+#include <vector>
+
+#include "base/memory.hpp"
+#include "kernels/matmul.hpp"
+#include "kernels/simd.hpp"
+// simd.hpp comes first.
+#include <hwy/targets.h>
+
+namespace regrad::kernels {
+
+using Floats = std::vector<float>;
+
+/// What a result holds before a kernel runs, and afterwards wherever it must not write.
+constexpr float kUntouched = -12345.0f;
+
+inline Floats randomFloats(int64_t count, unsigned seed) {
+  std::mt19937 engine(seed);
+  std::uniform_real_distribution<float> uniform(-1, 1);
+  Floats values(count);
+  for (float& value : values) value = uniform(engine);
+  return values;
+}
+
+/// Sums of products in double, each with the sum of its terms' squares, which scales its rounding.
+class Expected {
+ public:
+  explicit Expected(int64_t count) : sums_(count, kUntouched), squares_(count) {}
+
+  int64_t size() const { return std::ssize(sums_); }
+  void clear(int64_t i) { sums_[i] = 0; }
+  void add(int64_t i, double a, double b) {
+    sums_[i] += a * b;
+    squares_[i] += a * b * a * b;
+  }
+
+  /// The tolerance is relative to the largest root sum of squares, a typical size of a result.
+  testing::AssertionResult matches(const Floats& actual, double tolerance) const {
+    const double bound = sums_.empty() ? 0 : tolerance * std::sqrt(std::ranges::max(squares_));
+    for (int64_t i = 0; i < size(); ++i) {
+      if (!(std::abs(actual[i] - sums_[i]) <= bound)) {
+        return testing::AssertionFailure()
+               << "element " << i << " is " << actual[i] << ", not " << sums_[i] << " +- " << bound;
+      }
+    }
+    return testing::AssertionSuccess();
+  }
+
+ private:
+  std::vector<double> sums_;
+  std::vector<double> squares_;
+};
+
+/// Aligned memory full of NaNs, of an exact size so that a sanitizer sees any overrun.
+inline std::shared_ptr<std::byte> poisoned(size_t bytes) {
+  constexpr std::align_val_t kAligned{kAlignment};
+  void* memory = std::memset(operator new(bytes, kAligned), 0xff, bytes);
+  return {static_cast<std::byte*>(memory), [](std::byte* p) { operator delete(p, kAligned); }};
+}
+
+inline void runKernel(const Kernel& kernel, const std::vector<const void*>& inputs, void* output,
+                      ThreadPool& pool) {
+  kernel.run({inputs.data(), &output, poisoned(kernel.scratchBytes).get(), pool});
+}
+
+/// A kernel of two inputs, with its prepacked form if it has one.
+struct Subject {
+  std::function<Kernel(int threads)> plain;
+  std::function<Prepacked(int threads)> prepacked;
+};
+
+inline bool sameBits(const Floats& a, const Floats& b) {
+  return a.empty() || std::memcmp(a.data(), b.data(), a.size() * sizeof(float)) == 0;
+}
+
+inline void checkOnThisTarget(const Subject& subject, const Floats& a, const Floats& b,
+                              const Expected& expected, double tolerance) {
+  Floats first;
+  for (const int threads : {1, 2, 3, 7}) {
+    ThreadPool pool(threads);
+    Floats result(expected.size(), kUntouched);
+    runKernel(subject.plain(threads), {a.data(), b.data()}, result.data(), pool);
+    if (threads == 1) {
+      first = result;
+      ASSERT_TRUE(expected.matches(result, tolerance));
+    }
+    ASSERT_TRUE(sameBits(result, first)) << threads << " threads";
+
+    if (!subject.prepacked || threads > 2) continue;
+    const Prepacked prepacked = subject.prepacked(threads);
+    const auto packed = poisoned(prepacked.packedBytes);
+    std::ranges::fill(result, kUntouched);
+    runKernel(prepacked.pack, {b.data()}, packed.get(), pool);
+    runKernel(prepacked.kernel, {a.data(), packed.get()}, result.data(), pool);
+    ASSERT_TRUE(sameBits(result, first)) << "prepacked, " << threads << " threads";
+  }
+}
+
+/// Checks the values, and that neither threads nor prepacking change a bit, on each instruction
+/// set.
+inline void check(const Subject& subject, const Floats& a, const Floats& b,
+                  const Expected& expected, double tolerance) {
+  for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
+    SCOPED_TRACE(hwy::TargetName(target));
+    hwy::SetSupportedTargetsForTest(target);
+    checkOnThisTarget(subject, a, b, expected, tolerance);
+  }
+  hwy::SetSupportedTargetsForTest(0);
+}
+
+/// A few dozen roundings of 6e-8 each.
+constexpr double kDirectTolerance = 4e-6;
+
+}  // namespace regrad::kernels
