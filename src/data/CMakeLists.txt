@@ -1,0 +1,1 @@
+regrad_layer(data USES base LIBRARIES ZLIB::ZLIB)
