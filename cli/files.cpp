@@ -1,0 +1,84 @@
+#include "files.hpp"
+
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstdlib>
+#include <cstring>
+
+#include "commands.hpp"
+#include "regrad/data.hpp"
+#include "regrad/error.hpp"
+#include "terminal.hpp"
+
+namespace regrad::cli {
+
+namespace fs = std::filesystem;
+
+GivenArrays::GivenArrays(std::string flag, const std::vector<std::string>& uses)
+    : flag_(std::move(flag)) {
+  for (const std::string& use : uses) {
+    const size_t equals = use.find('=');
+    std::error_code ignored;
+    if (equals == std::string::npos || fs::exists(use, ignored)) {  // as in lr=0.1/data.npz
+      for (const auto& [name, array] : read_arrays(use)) add(name, array);
+      continue;
+    }
+    const std::string name = use.substr(0, equals), file = use.substr(equals + 1);
+    if (name.empty() || file.empty()) {
+      throw WrongCall(fmt::format("{}: expected FILE or NAME=FILE, not '{}'", flag_, use));
+    }
+    add(name, read_array(file));
+    named_by_user_.insert(name);
+  }
+}
+
+void GivenArrays::add(const std::string& name, const Tensor& array) {
+  if (!arrays_.emplace(name, array).second) {
+    throw WrongCall(fmt::format("{} gives two arrays named '{}'", flag_, name));
+  }
+}
+
+std::vector<std::string> GivenArrays::others(const std::vector<std::string>& used) const {
+  std::vector<std::string> names;
+  for (const auto& [name, array] : arrays_) {
+    if (std::ranges::find(used, name) == used.end()) names.push_back(name);
+  }
+  return names;
+}
+
+void GivenArrays::reportUnused(const std::vector<std::string>& used) const {
+  const std::vector<std::string> unused = others(used);
+  for (const std::string& name : unused) {
+    if (!namedByUser(name)) continue;
+    throw Error(
+        fmt::format("{} names '{}', but only {} can be used", flag_, name, quotedNames(used)));
+  }
+  if (!unused.empty()) note(fmt::format("{}: not using {}", flag_, quotedNames(unused)));
+}
+
+void GivenArrays::failMissing(const std::string& what, const std::string& remedy) const {
+  throw Error(fmt::format("no array for {}: {} gives {}; {}", what, flag_, quotedNames(others({})),
+                          remedy));
+}
+
+void checkWritable(const fs::path& path) {
+  const auto refuse = [&](const char* reason) {
+    throw Error(fmt::format("cannot write '{}': {}", path.string(), reason));
+  };
+  std::error_code ignored;
+  const fs::file_status status = fs::status(path, ignored);
+  if (fs::is_directory(status) || !path.has_filename()) refuse("expected the name of a file");
+  if (fs::is_other(status)) return;  // such as /dev/null, which is written in place
+
+  // A file is written under another name and renamed, so its folder must take new files.
+  std::string probe = path.parent_path() / ".regrad-XXXXXX";
+  const int descriptor = mkstemp(probe.data());
+  if (descriptor < 0) refuse(errno == ENOENT ? "its folder does not exist" : std::strerror(errno));
+  close(descriptor);
+  unlink(probe.c_str());
+}
+
+}  // namespace regrad::cli

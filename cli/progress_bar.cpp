@@ -1,0 +1,47 @@
+#include "progress_bar.hpp"
+
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include <cstdio>
+#include <cstdlib>
+#include <string_view>
+
+namespace regrad::cli {
+namespace {
+
+constexpr double kRedrawSeconds = 0.1;
+constexpr int kLogColumns = 120;
+constexpr const char* kEraseLine = "\r\x1b[K";
+
+bool canRedraw() {
+  const char* terminal = std::getenv("TERM");
+  return isatty(STDERR_FILENO) != 0 &&
+         (terminal == nullptr || std::string_view(terminal) != "dumb");
+}
+
+int columns() {
+  winsize size{};
+  if (ioctl(STDERR_FILENO, TIOCGWINSZ, &size) != 0) return kLogColumns;
+  // Some terminals wrap as soon as the last column is written.
+  return (size.ws_col > 0 ? size.ws_col : 80) - 1;
+}
+
+}  // namespace
+
+ProgressBar::ProgressBar() : live_(canRedraw()) {}
+
+ProgressBar::~ProgressBar() {
+  if (line_is_open_) std::fputs("\n", stderr);
+}
+
+void ProgressBar::show(const Progress& progress) {
+  const bool epoch_ended = progress.metrics.has_value();
+  if (!epoch_ended && !(live_ && progress.seconds >= next_redraw_)) return;
+  next_redraw_ = progress.seconds + kRedrawSeconds;
+  line_is_open_ = !epoch_ended;
+  std::fprintf(stderr, "%s%s%s", live_ ? kEraseLine : "",
+               progress_line(progress, columns()).c_str(), epoch_ended ? "\n" : "");
+}
+
+}  // namespace regrad::cli

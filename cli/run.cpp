@@ -1,0 +1,101 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "adapt.hpp"
+#include "commands.hpp"
+#include "files.hpp"
+#include "json.hpp"
+#include "regrad/regrad.hpp"
+#include "terminal.hpp"
+#include "values.hpp"
+
+namespace regrad::cli {
+namespace {
+
+Tensors readInputs(const RunCall& call, const std::vector<TensorInfo>& inputs) {
+  checkScaleApplies(call.scale, inputs);
+  const GivenArrays given("--input", call.inputs);
+  const std::vector<std::string> names = given.others({});
+  const bool any_name = inputs.size() == 1 && names.size() == 1 && !given.namedByUser(names[0]);
+
+  Tensors arrays;
+  for (const TensorInfo& input : inputs) {
+    const std::string& name = any_name ? names[0] : input.name;
+    if (!given.has(name)) {
+      given.failMissing(fmt::format("the input '{}'", input.name),
+                        fmt::format("pass --input {}=FILE", input.name));
+    }
+    arrays[input.name] =
+        adapt(fmt::format("--input '{}'", name), given.at(name), input, call.scale);
+  }
+  given.reportUnused(any_name ? names : namesOf(inputs));
+  return arrays;
+}
+
+std::vector<std::string> resultNames(const RunCall& call, const Model& model) {
+  std::vector<std::string> names = namesOf(model.outputs());
+  for (const std::string& anchor : call.anchors) {
+    if (std::ranges::find(names, anchor) == names.end()) names.push_back(anchor);
+  }
+  return names;
+}
+
+void checkOutput(const std::string& path, const std::vector<std::string>& names) {
+  if (path.ends_with(".npy") && names.size() != 1) {
+    throw WrongCall(fmt::format("an npy file holds one array, and the results are {}; name an npz",
+                                quotedNames(names)));
+  }
+  checkWritable(path);
+}
+
+void write(const std::string& path, Tensors arrays) {
+  for (auto& [name, array] : arrays) {
+    if (array.dtype() != DType::bfloat16) continue;
+    array = convert(array, DType::float32);
+    note(fmt::format("'{}' is written as float32, since NumPy's files have no bfloat16", name));
+  }
+  if (path.ends_with(".npy")) return write_npy(path, arrays.begin()->second);
+  write_npz(path, arrays);
+}
+
+std::string firstValues(const Tensor& array) {
+  constexpr int64_t kShown = 10;
+  const TensorView first(array.dtype(), array.data(), {std::min(array.size(), kShown)});
+  const std::string text = withValues(first, []<class T>(std::span<const T> values) {
+    constexpr const char* kFormat = std::is_floating_point_v<T> ? "{:g}" : "{}";
+    return fmt::format(kFormat, fmt::join(values, " "));
+  });
+  return array.size() > kShown ? text + " ..." : text;
+}
+
+void print(const Results& results, bool with_values) {
+  std::vector<Row> rows;
+  for (const auto& [name, array] : results) {
+    rows.push_back({name, std::string(dtype_name(array.dtype())), shapeText(array.shape())});
+    if (with_values) rows.back().push_back(firstValues(array));
+  }
+  printTable(rows);
+}
+
+}  // namespace
+
+void execute(const RunCall& call) {
+  const Model model = load(call.model);
+  const std::vector<std::string> names = resultNames(call, model);
+  if (call.output) checkOutput(*call.output, names);
+  InferenceSession session(
+      model, {.threads = call.threads, .device = call.device, .anchors = call.anchors});
+
+  const Tensors inputs = readInputs(call, model.inputs());
+  const Tensors arrays = session.run(Feed(inputs.begin(), inputs.end()));
+  warn(session.take_warnings());
+  if (call.output) write(*call.output, arrays);
+
+  Results results;
+  for (const std::string& name : names) results.emplace_back(name, arrays.at(name));
+  if (call.json) return printJson(results, !call.output);
+  print(results, !call.output);
+}
+
+}  // namespace regrad::cli
