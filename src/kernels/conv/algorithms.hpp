@@ -25,4 +25,9 @@ Prepacked direct(const ConvShape& shape, Direction direction, int threads);
 /// (x, dy) -> dfilter
 Kernel directFilterGrad(const ConvShape& shape, int threads);
 
+// For ungrouped 3x3 taps at a stride and dilation of 1, and channels that fill whole cache lines.
+Kernel winograd(const ConvShape& shape, Direction direction, int threads);
+Prepacked prepackedWinograd(const ConvShape& shape, Direction direction, int threads);
+Kernel winogradFilterGrad(const ConvShape& shape, int threads);
+
 }  // namespace regrad::kernels::convolution

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "base/memory.hpp"
 #include "kernels/conv/algorithms.hpp"
+#include "kernels/conv/winograd_tiles.hpp"
 
 // Chooses the algorithm for a convolution, from its shape alone.
 
@@ -58,18 +58,21 @@ MatmulShape pointwiseProduct(const ConvShape& s) {
   return {{}, pixels(s), out, in, {in, 1}, {out, 1}, {out, 1}};
 }
 
-/// A kernel that packs input 1 into its scratch on every run.
-Kernel packingEachRun(Prepacked prepacked) {
-  const size_t packedBytes = roundUp(static_cast<int64_t>(prepacked.packedBytes), kAlignment);
-  const size_t scratchBytes = std::max(prepacked.pack.scratchBytes, prepacked.kernel.scratchBytes);
-  return {[packedBytes, steps = std::move(prepacked)](const Call& call) {
-            void* const packed = call.scratch;
-            std::byte* const scratch = call.scratch + packedBytes;
-            steps.pack.run({call.inputs + 1, &packed, scratch, call.pool});
-            const void* const inputs[] = {call.inputs[0], packed};
-            steps.kernel.run({inputs, call.outputs, scratch, call.pool});
-          },
-          packedBytes + scratchBytes};
+bool usesWinograd(const ConvShape& s, const ConvOptions& options) {
+  const Window& w = s.window;
+  const bool applies = w.taps == Ints{3, 3} && w.strides == Ints{1, 1} &&
+                       w.dilations == Ints{1, 1} && s.groups == 1 &&
+                       s.inChannels % gemm::kLineFloats == 0 &&
+                       s.outChannels % gemm::kLineFloats == 0;
+  if (!options.winograd || !applies) return false;
+
+  // What a transform costs in multiply-adds, with its traffic: for one channel of one tile, and for
+  // one pair of channels of the filter.
+  constexpr double kTileCost = 300, kFilterCost = 400;
+  const auto tiles = static_cast<double>(tileCount(s.batch, w.output));
+  const auto pairs = static_cast<double>(s.inChannels * s.outChannels);
+  const auto channels = static_cast<double>(s.inChannels + s.outChannels);
+  return tiles * (kPlanes * pairs + kTileCost * channels) + kFilterCost * pairs < multiplyAdds(s);
 }
 
 }  // namespace
@@ -78,13 +81,15 @@ Kernel conv(const ConvShape& shape, const ConvOptions& options) {
   const ConvShape s = withoutIdleAxes(shape);
   if (hasNoTerms(s)) return zeros(outputFloats(s));
   if (isPointwise(s)) return matmul(pointwiseProduct(s), options.threads);
-  return packingEachRun(direct(s, Direction::forward, options.threads));
+  if (usesWinograd(s, options)) return winograd(s, Direction::forward, options.threads);
+  return gemm::packingEachRun(direct(s, Direction::forward, options.threads));
 }
 
 Prepacked prepackedConv(const ConvShape& shape, const ConvOptions& options) {
   const ConvShape s = withoutIdleAxes(shape);
   if (hasNoTerms(s)) return gemm::withCopiedOperand(zeros(outputFloats(s)), 0);
   if (isPointwise(s)) return prepackedMatmul(pointwiseProduct(s), options.threads);
+  if (usesWinograd(s, options)) return prepackedWinograd(s, Direction::forward, options.threads);
   return direct(s, Direction::forward, options.threads);
 }
 
@@ -95,7 +100,8 @@ Kernel convInputGrad(const ConvShape& shape, const ConvOptions& options) {
   if (isPointwise(s)) {
     return matmul({{}, pixels(s), in, out, {out, 1}, {1, out}, {in, 1}}, options.threads);
   }
-  return packingEachRun(direct(s, Direction::backward, options.threads));
+  if (usesWinograd(s, options)) return winograd(s, Direction::backward, options.threads);
+  return gemm::packingEachRun(direct(s, Direction::backward, options.threads));
 }
 
 Kernel convFilterGrad(const ConvShape& shape, const ConvOptions& options) {
@@ -105,6 +111,7 @@ Kernel convFilterGrad(const ConvShape& shape, const ConvOptions& options) {
   if (isPointwise(s)) {
     return matmul({{}, in, out, pixels(s), {1, in}, {out, 1}, {out, 1}}, options.threads);
   }
+  if (usesWinograd(s, options)) return winogradFilterGrad(s, options.threads);
   return directFilterGrad(s, options.threads);
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "base/memory.hpp"
 #include "kernels/gemm/pack.hpp"
 
 namespace regrad::kernels::gemm {
@@ -90,6 +91,19 @@ void PartialSums::combine(Rows<float> result, const Call& call) const {
       sumParts(memory_.in(call) + i * columns_, parts_, partStride_, result[i], columns_);
     }
   });
+}
+
+Kernel packingEachRun(Prepacked prepacked) {
+  const size_t packedBytes = roundUp(static_cast<int64_t>(prepacked.packedBytes), kAlignment);
+  const size_t scratchBytes = std::max(prepacked.pack.scratchBytes, prepacked.kernel.scratchBytes);
+  return {[packedBytes, steps = std::move(prepacked)](const Call& call) {
+            void* const packed = call.scratch;
+            std::byte* const scratch = call.scratch + packedBytes;
+            steps.pack.run({call.inputs + 1, &packed, scratch, call.pool});
+            const void* const inputs[] = {call.inputs[0], packed};
+            steps.kernel.run({inputs, call.outputs, scratch, call.pool});
+          },
+          packedBytes + scratchBytes};
 }
 
 Prepacked withCopiedOperand(Kernel kernel, int64_t floats) {

@@ -17,7 +17,7 @@ constexpr int64_t kLineFloats = 16;
 /// The terms of one block: a strip of the left operand, and its table of steps, fill a third of L1.
 constexpr int64_t kBlockDepth = 384;
 /// A block of the right operand fills half of a 512 KB L2.
-constexpr int64_t kBlockFloats = 64 << 10;
+constexpr int64_t kBlockFloats = (64 << 10);
 
 /// An odd number of cache lines: things that lie so far apart fall in different cache sets.
 constexpr int64_t staggered(int64_t floats) {
@@ -134,11 +134,14 @@ Kernel kernelOf(Plan plan) {
 template <class Plan>
 Prepacked prepackedOf(const std::string& name, Plan plan) {
   const auto shared = std::make_shared<const Plan>(std::move(plan));
-  return {.pack = {[shared](const Call& call) { shared->pack(call); }},
+  return {.pack = {[shared](const Call& call) { shared->pack(call); }, shared->scratchBytes()},
           .packedBytes = shared->packedFloats() * sizeof(float),
           .format = name + " " + toString(shared->format()),
           .kernel = {[shared](const Call& call) { shared->run(call); }, shared->scratchBytes()}};
 }
+
+/// A kernel that packs input 1 into its scratch on every run.
+Kernel packingEachRun(Prepacked prepacked);
 
 /// For a kernel that has no use for packing: the packed operand is a copy of its first `floats`.
 Prepacked withCopiedOperand(Kernel kernel, int64_t floats);

@@ -123,11 +123,48 @@ std::vector<Layer> directLayers() {
   };
 }
 
+std::vector<Layer> winogradLayers() {
+  return {
+      {"WholeTiles", 2, 16, 16, 1, {{16, 3, 1, 1}, {20, 3, 1, 1}}},
+      {"PartialTiles", 3, 32, 48, 1, {{13, 3, 1, 1}, {14, 3, 1, 1}}},
+      {"Unpadded", 4, 32, 64, 1, {{13, 3}, {13, 3}}},
+      {"UnevenPadding", 2, 32, 16, 1, {{15, 3, 9, 0}, {22, 3, -2, 3}}},
+      {"ManyTiles", 3, 16, 80, 1, {{37, 3, 1, 1}, {42, 3, 1, 1}}},
+      {"DeepWithFewTiles", 5, 208, 144, 1, {{7, 3, 1, 1}, {7, 3, 1, 1}}},
+  };
+}
+
 std::string nameOf(const testing::TestParamInfo<Layer>& info) { return info.param.name; }
 
 class DirectConv : public testing::TestWithParam<Layer> {};
 TEST_P(DirectConv, MatchesPlainLoops) { checkLayer(GetParam(), false, kDirectTolerance); }
 INSTANTIATE_TEST_SUITE_P(, DirectConv, testing::ValuesIn(directLayers()), nameOf);
+
+/// The transforms scale the terms up before they cancel, which costs about one digit.
+constexpr double kWinogradTolerance = 3e-5;
+
+class WinogradConv : public testing::TestWithParam<Layer> {};
+TEST_P(WinogradConv, MatchesPlainLoops) {
+  ASSERT_TRUE(prepackedConv(shapeOf(GetParam()), {1, true}).format.starts_with("winograd"));
+  checkLayer(GetParam(), true, kWinogradTolerance);
+}
+INSTANTIATE_TEST_SUITE_P(, WinogradConv, testing::ValuesIn(winogradLayers()), nameOf);
+
+TEST(Winograd, IsLeftOutWhereItLosesOrDoesNotApply) {
+  const Axis same{28, 3, 1, 1};
+  const Layer layers[] = {
+      {"DeepAtBatchOne", 1, 512, 512, 1, {{7, 3, 1, 1}, {7, 3, 1, 1}}},
+      {"Stem", 8, 3, 64, 1, {same, same}},
+      {"Groups", 8, 64, 64, 2, {same, same}},
+      {"Strided", 8, 64, 64, 1, {same, {28, 3, 1, 1, 2}}},
+      {"Dilated", 8, 64, 64, 1, {same, {28, 3, 2, 2, 1, 2}}},
+      {"Volume", 8, 64, 64, 1, {same, same, same}},
+  };
+  for (const Layer& layer : layers) {
+    EXPECT_TRUE(prepackedConv(shapeOf(layer), {1, true}).format.starts_with("direct"))
+        << layer.name;
+  }
+}
 
 }  // namespace
 }  // namespace regrad::kernels

@@ -1,0 +1,170 @@
+#include <algorithm>
+
+#include "kernels/conv/algorithms.hpp"
+#include "kernels/conv/winograd_tiles.hpp"
+#include "kernels/gemm/pack.hpp"
+
+// A task transforms the source under a block of tiles. Then, for a few target channels at a time,
+// it multiplies the 36 planes by those of the filter and transforms the sums back.
+// The input gradient is the convolution of dy with the filter turned half round and transposed.
+
+namespace regrad::kernels::convolution {
+namespace {
+
+using namespace gemm;
+
+constexpr int kTaps = 9;
+
+TiledImages sourceOf(const ConvShape& shape, Direction direction) {
+  const Window& w = shape.window;
+  if (direction == Direction::forward) return {w.input, shape.inChannels, w.output, w.padBefore};
+  return {w.output, shape.outChannels, w.input, {2 - w.padBefore[0], 2 - w.padBefore[1]}};
+}
+
+class WinogradPlan {
+ public:
+  /// With `packed`, input 1 is what `pack` writes. Otherwise it is the filter, and each task
+  /// transforms the blocks that it needs as it goes.
+  WinogradPlan(const ConvShape& shape, Direction direction, int threads, bool packed)
+      : backward_(direction == Direction::backward),
+        packed_(packed),
+        source_(sourceOf(shape, direction)),
+        target_(backward_ ? shape.window.input : shape.window.output,
+                backward_ ? shape.inChannels : shape.outChannels),
+        depths_(Split::atMost(64, source_.channels(), kLineFloats)),
+        widths_(Split::atMost(32, target_.channels(), tile_.columns)),
+        steps_(evenSteps(depths_.largest(), 1)) {
+    const int64_t tiles =
+        tileCount(shape.batch, backward_ ? shape.window.input : shape.window.output);
+    const int useful = usefulThreads(multiplyAdds(shape) / 4, threads);
+    tiles_ = Split::atMost(packed ? 24 : 66, tiles, tile_.rows);
+    shares_ = Split::into(tiles_.count() >= 4 * useful ? 1 : useful, widths_.count());
+
+    sourcePlane_ = staggered(tiles_.largest() * depths_.largest());
+    filterPlane_ = staggered(depths_.largest() * roundUp(widths_.largest(), tile_.columns));
+    sumPlane_ = staggered(tiles_.largest() * widths_.largest());
+    taps_ = scratch_.reserve(kTaps * filterPlane_, threads);
+    sources_ = scratch_.reserve(depths_.count() * kPlanes * sourcePlane_, threads);
+    sums_ = scratch_.reserve(kPlanes * sumPlane_, threads);
+    if (!packed) filters_ = scratch_.reserve(kPlanes * filterPlane_, threads);
+  }
+
+  size_t scratchBytes() const { return scratch_.bytes(); }
+  int64_t packedFloats() const { return packedOffset(widths_.count(), 0); }
+  Ints format() const { return {tile_.columns, source_.channels(), target_.channels()}; }
+
+  void pack(const Call& call) const {
+    call.pool.run(widths_.count() * depths_.count(), [&](int64_t task, int worker) {
+      const int64_t across = task / depths_.count();
+      const int64_t down = task % depths_.count();
+      transformFilter(call.in(0), depths_[down], widths_[across], taps_.in(call, worker),
+                      call.out(0) + packedOffset(across, down));
+    });
+  }
+
+  void run(const Call& call) const {
+    call.pool.run(shares_.count() * tiles_.count(), [&](int64_t task, int worker) {
+      const Range tiles = tiles_[task % tiles_.count()];
+      const Range share = shares_[task / tiles_.count()];
+      transformSource(call.in(0), tiles, sources_.in(call, worker));
+      for (int64_t across = share.begin; across < share.end(); ++across) {
+        for (int64_t down = 0; down < depths_.count(); ++down) {
+          multiplyPlanes(call, worker, tiles.size, across, down);
+        }
+        transformSums(sums_.in(call, worker), tiles, widths_[across], call.out(0));
+      }
+    });
+  }
+
+ private:
+  int64_t packedOffset(int64_t across, int64_t down) const {
+    return (across * depths_.count() + down) * kPlanes * filterPlane_;
+  }
+
+  /// Packs each tap into panels first, so that the transform runs over adjacent floats.
+  void transformFilter(const float* filter, Range rows, Range columns, float* taps,
+                       float* planes) const {
+    const int64_t sources = source_.channels(), targets = target_.channels();
+    const Strides strides = backward_ ? Strides{1, sources} : Strides{targets, 1};
+    for (int tap = 0; tap < kTaps; ++tap) {
+      const float* matrix = filter + (backward_ ? kTaps - 1 - tap : tap) * sources * targets;
+      packPanels({matrix + strides(rows.begin, columns.begin), rows.size, columns.size, strides},
+                 taps + tap * filterPlane_, rows.size * tile_.columns);
+    }
+    transform(Transform::filter, {taps, 3 * filterPlane_, filterPlane_},
+              acrossPlanes(planes, filterPlane_), rows.size * roundUp(columns.size, tile_.columns));
+  }
+
+  /// Writes [block of channels, plane, tile, channel], the order in which it is read.
+  void transformSource(const float* source, Range tiles, float* planes) const {
+    for (int64_t down = 0; down < depths_.count(); ++down, planes += kPlanes * sourcePlane_) {
+      const Range channels = depths_[down];
+      for (int64_t t = 0; t < tiles.size; ++t) {
+        transform(Transform::input, source_.patch(source, tiles.begin + t, channels.begin),
+                  acrossPlanes(planes + t * channels.size, sourcePlane_), channels.size);
+      }
+    }
+  }
+
+  void multiplyPlanes(const Call& call, int worker, int64_t tiles, int64_t across,
+                      int64_t down) const {
+    const Range rows = depths_[down];
+    const Range columns = widths_[across];
+    if (!packed_) {
+      transformFilter(call.in(1), rows, columns, taps_.in(call, worker), filters_.in(call, worker));
+    }
+    const float* filter =
+        packed_ ? call.in(1) + packedOffset(across, down) : filters_.in(call, worker);
+    Block block{.rows = tiles,
+                .columns = columns.size,
+                .depth = rows.size,
+                .a = {sources_.in(call, worker) + down * kPlanes * sourcePlane_, rows.size},
+                .steps = steps_.data(),
+                .b = {filter, tile_.columns, rows.size * tile_.columns},
+                .c = {sums_.in(call, worker), columns.size},
+                .accumulate = down > 0};
+    for (int plane = 0; plane < kPlanes; ++plane) {
+      multiply(block);
+      block.a.data += sourcePlane_;
+      block.b.data += filterPlane_;
+      block.c.data += sumPlane_;
+    }
+  }
+
+  void transformSums(const float* sums, Range tiles, Range channels, float* target) const {
+    for (int64_t t = 0; t < tiles.size; ++t) {
+      transform(Transform::output, acrossPlanes(sums + t * channels.size, sumPlane_),
+                target_.patch(target, tiles.begin + t, channels.begin), channels.size);
+    }
+  }
+
+  TileShape tile_ = tileShape();
+  bool backward_;
+  bool packed_;
+  TiledImages source_;
+  TiledImages target_;
+  Split depths_;  ///< of the source channels
+  Split widths_;  ///< of the target channels
+  Ints steps_;
+  Split tiles_;
+  Split shares_;  ///< of the pieces of `widths_`, among tasks
+  int64_t sourcePlane_, filterPlane_, sumPlane_;
+  ScratchLayout scratch_;
+  Region taps_, sources_, filters_, sums_;
+};
+
+}  // namespace
+
+Prepacked prepackedWinograd(const ConvShape& shape, Direction direction, int threads) {
+  return prepackedOf("winograd", WinogradPlan(shape, direction, threads, true));
+}
+
+Kernel winograd(const ConvShape& shape, Direction direction, int threads) {
+  // With few tiles, a transformed filter is used too seldom to repay its trip through memory.
+  if (tileCount(shape.batch, shape.window.output) <= 132) {
+    return kernelOf(WinogradPlan(shape, direction, threads, false));
+  }
+  return packingEachRun(prepackedWinograd(shape, direction, threads));
+}
+
+}  // namespace regrad::kernels::convolution

@@ -1,0 +1,108 @@
+#include <algorithm>
+
+#include "kernels/conv/algorithms.hpp"
+#include "kernels/conv/winograd_tiles.hpp"
+
+// A task owns a block of input channels, one of output channels, and a part of the tiles. It sums
+// the 36 products of transformed x and dy over its tiles, and transforms the sums back to 9 taps.
+
+namespace regrad::kernels::convolution {
+namespace {
+
+using namespace gemm;
+
+class FilterGradPlan {
+ public:
+  FilterGradPlan(const ConvShape& shape, int threads)
+      : x_(shape.window.input, shape.inChannels, shape.window.output, shape.window.padBefore),
+        dy_(shape.window.output, shape.outChannels),
+        grid_{Split::atMost(96, shape.inChannels, kLineFloats),
+              Split::atMost(64, shape.outChannels, kLineFloats)} {
+    // A part has enough tiles to repay transforming its sums back.
+    constexpr int64_t kEnoughTasks = 32, kLeastTiles = 96;
+    const int64_t tiles = tileCount(shape.batch, shape.window.output);
+    parts_ = Split::into(std::min(kEnoughTasks / grid_.count(), tiles / kLeastTiles), tiles);
+    partials_ = PartialSums(parts_.count(), 9 * shape.inChannels, shape.outChannels, scratch_);
+
+    const int64_t rows = grid_.rows.largest(), columns = grid_.columns.largest();
+    depth_ = std::min<int64_t>(48, parts_.largest());
+    steps_ = evenSteps(depth_, rows);
+    xPlane_ = staggered(depth_ * rows);
+    dyPlane_ = staggered(depth_ * columns);
+    sumPlane_ = staggered(rows * columns);
+    xPlanes_ = scratch_.reserve(kPlanes * xPlane_, threads);
+    dyPlanes_ = scratch_.reserve(kPlanes * dyPlane_, threads);
+    sums_ = scratch_.reserve(kPlanes * sumPlane_, threads);
+  }
+
+  size_t scratchBytes() const { return scratch_.bytes(); }
+
+  void run(const Call& call) const {
+    const Rows<float> filter{call.out(0), dy_.channels()};
+    call.pool.run(parts_.count() * grid_.count(), [&](int64_t task, int worker) {
+      const int64_t part = task / grid_.count();
+      const Range rows = grid_.rowsOf(task);
+      const Range columns = grid_.columnsOf(task);
+      const Split blocks = Split::atMost(depth_, parts_[part].size);
+      for (int64_t i = 0; i < blocks.count(); ++i) {
+        const Range tiles{parts_[part].begin + blocks[i].begin, blocks[i].size};
+        addTiles(call, worker, tiles, rows, columns, i > 0);
+      }
+      transformSums(sums_.in(call, worker), rows, columns, partials_.part(part, filter, call));
+    });
+    partials_.combine(filter, call);
+  }
+
+ private:
+  void addTiles(const Call& call, int worker, Range tiles, Range rows, Range columns,
+                bool accumulate) const {
+    float* x = xPlanes_.in(call, worker);
+    float* dy = dyPlanes_.in(call, worker);
+    for (int64_t t = 0; t < tiles.size; ++t) {
+      transform(Transform::input, x_.patch(call.in(0), tiles.begin + t, rows.begin),
+                acrossPlanes(x + steps_[t], xPlane_), rows.size);
+    }
+    for (int64_t t = 0; t < tiles.size; ++t) {
+      transform(Transform::outputGrad, dy_.patch(call.in(1), tiles.begin + t, columns.begin),
+                acrossPlanes(dy + t * columns.size, dyPlane_), columns.size);
+    }
+    for (int plane = 0; plane < kPlanes; ++plane) {
+      multiply({.rows = rows.size,
+                .columns = columns.size,
+                .depth = tiles.size,
+                .a = {x + plane * xPlane_, 1},
+                .steps = steps_.data(),
+                .b = {dy + plane * dyPlane_, columns.size, tile_.columns},
+                .c = {sums_.in(call, worker) + plane * sumPlane_, columns.size},
+                .accumulate = accumulate});
+    }
+  }
+
+  void transformSums(const float* sums, Range rows, Range columns, Rows<float> filter) const {
+    const int64_t tapStride = x_.channels() * filter.stride;
+    for (int64_t i = 0; i < rows.size; ++i) {
+      transform(Transform::filterGrad, acrossPlanes(sums + i * columns.size, sumPlane_),
+                {filter[rows.begin + i] + columns.begin, 3 * tapStride, tapStride}, columns.size);
+    }
+  }
+
+  TileShape tile_ = tileShape();
+  TiledImages x_;
+  TiledImages dy_;
+  Grid grid_;      ///< of input channels by output channels
+  Split parts_;    ///< of the tiles
+  int64_t depth_;  ///< the most tiles in a block
+  Ints steps_;
+  int64_t xPlane_, dyPlane_, sumPlane_;
+  ScratchLayout scratch_;
+  Region xPlanes_, dyPlanes_, sums_;
+  PartialSums partials_;
+};
+
+}  // namespace
+
+Kernel winogradFilterGrad(const ConvShape& shape, int threads) {
+  return kernelOf(FilterGradPlan(shape, threads));
+}
+
+}  // namespace regrad::kernels::convolution

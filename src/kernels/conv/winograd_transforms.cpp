@@ -1,0 +1,158 @@
+#include "kernels/conv/winograd_transforms.hpp"
+
+#include <array>
+
+#include "kernels/simd.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/conv/winograd_transforms.cpp"
+#include <hwy/foreach_target.h>
+// foreach_target.h comes first.
+#include <hwy/highway.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace regrad::kernels::convolution::HWY_NAMESPACE {
+namespace {
+
+namespace hn = hwy::HWY_NAMESPACE;
+using Floats = hn::ScalableTag<float>;
+using Vector = hn::Vec<Floats>;
+constexpr int64_t kLanes = hn::MaxLanes(Floats());
+
+template <size_t kRows, size_t kColumns>
+using Coefficients = std::array<std::array<float, kColumns>, kRows>;
+
+template <size_t kRows, size_t kColumns>
+constexpr Coefficients<kColumns, kRows> transposed(const Coefficients<kRows, kColumns>& matrix) {
+  Coefficients<kColumns, kRows> result{};
+  for (size_t i = 0; i < kRows; ++i) {
+    for (size_t j = 0; j < kColumns; ++j) result[j][i] = matrix[i][j];
+  }
+  return result;
+}
+
+// The polynomials are sampled at p = 0, 1, -1, 1/2, -2 and infinity, which rounds less than the
+// usual 0, +-1, +-2. With m(x) the product of x - p over the finite points, the row of each p
+// holds: in B', the coefficients of m(x) / (x - p); in A, the powers of p; in G, those divided by
+// m'(p).
+// clang-format off
+constexpr Coefficients<6, 6> kBt = {{{1, -1.5, -2,    1.5, 1,   0},
+                                     {0, -1,    0.5,  2.5, 1,   0},
+                                     {0,  1,   -2.5,  0.5, 1,   0},
+                                     {0, -2,   -1,    2,   1,   0},
+                                     {0,  0.5, -1,   -0.5, 1,   0},
+                                     {0,  1,   -1.5, -2,   1.5, 1}}};
+constexpr Coefficients<6, 4> kA = {{{1,  0,   0,     0},
+                                    {1,  1,   1,     1},
+                                    {1, -1,   1,    -1},
+                                    {1,  0.5, 0.25,  0.125},
+                                    {1, -2,   4,    -8},
+                                    {0,  0,   0,     1}}};
+constexpr Coefficients<6, 3> kG = {{{1,          0,         0},
+                                    {1.f / 3,    1.f / 3,   1.f / 3},
+                                    {-1.f / 3,   1.f / 3,   -1.f / 3},
+                                    {-16.f / 15, -8.f / 15, -4.f / 15},
+                                    {1.f / 15,   -2.f / 15, 4.f / 15},
+                                    {0,          0,         1}}};
+// clang-format on
+constexpr auto kAt = transposed(kA);
+constexpr auto kGt = transposed(kG);
+
+/// The term that a sum starts from: one that needs no multiplication, if there is one.
+template <size_t kSize>
+constexpr size_t leadingTerm(const std::array<float, kSize>& row) {
+  for (size_t j = 0; j < kSize; ++j) {
+    if (row[j] == 1) return j;
+  }
+  return 0;
+}
+
+/// y = M x, from row kRow on. Once unrolled, the tests of the coefficients fold away.
+template <const auto& kM, size_t kRow = 0>
+HWY_INLINE void apply(const Vector* x, Vector* y) {
+  const Floats d;
+  constexpr auto kWeights = kM[kRow];
+  constexpr size_t kLead = leadingTerm(kWeights);
+  Vector sum = x[kLead];
+  if constexpr (kWeights[kLead] != 1) sum = hn::Mul(sum, hn::Set(d, kWeights[kLead]));
+#pragma GCC unroll 6
+  for (size_t j = 0; j < kWeights.size(); ++j) {
+    const float weight = kWeights[j];
+    if (j == kLead || weight == 0) continue;
+    if (weight > 0) {
+      sum = weight == 1 ? hn::Add(sum, x[j]) : hn::MulAdd(hn::Set(d, weight), x[j], sum);
+    } else {
+      sum = weight == -1 ? hn::Sub(sum, x[j]) : hn::NegMulAdd(hn::Set(d, -weight), x[j], sum);
+    }
+  }
+  y[kRow] = sum;
+  if constexpr (kRow + 1 < kM.size()) apply<kM, kRow + 1>(x, y);
+}
+
+/// to = M from M', first along the rows and then down the columns.
+template <const auto& kM, bool kClipped>
+HWY_NOINLINE void sandwich(Patch<const float> from, Patch<float> to, int64_t count) {
+  constexpr int kOut = kM.size(), kIn = kM[0].size();
+  const Floats d;
+  const auto has = [](uint64_t present, int i, int j) {
+    return !kClipped || (present >> (8 * i + j) & 1) != 0;
+  };
+  for (int64_t lane = 0; lane < count; lane += kLanes) {
+    Vector half[kIn][kOut];
+    for (int i = 0; i < kIn; ++i) {
+      const int64_t row = from.corner + lane + i * from.rowStride;
+      Vector x[kIn];
+#pragma GCC unroll 6
+      for (int j = 0; j < kIn; ++j) {
+        x[j] = has(from.present, i, j) ? hn::LoadU(d, from.data + (row + j * from.columnStride))
+                                       : hn::Zero(d);
+      }
+      apply<kM>(x, half[i]);
+    }
+    for (int j = 0; j < kOut; ++j) {
+      const int64_t column = to.corner + lane + j * to.columnStride;
+      Vector x[kIn], y[kOut];
+#pragma GCC unroll 6
+      for (int i = 0; i < kIn; ++i) x[i] = half[i][j];
+      apply<kM>(x, y);
+#pragma GCC unroll 6
+      for (int i = 0; i < kOut; ++i) {
+        if (has(to.present, i, j)) hn::StoreU(y[i], d, to.data + (column + i * to.rowStride));
+      }
+    }
+  }
+}
+
+template <const auto& kM>
+void sandwich(const Patch<const float>& from, const Patch<float>& to, int64_t count) {
+  const bool whole = (from.present & to.present) == Patch<float>::kWhole;
+  whole ? sandwich<kM, false>(from, to, count) : sandwich<kM, true>(from, to, count);
+}
+
+void transform(Transform kind, const Patch<const float>& from, const Patch<float>& to,
+               int64_t count) {
+  switch (kind) {
+    case Transform::input: return sandwich<kBt>(from, to, count);
+    case Transform::filter: return sandwich<kG>(from, to, count);
+    case Transform::output: return sandwich<kAt>(from, to, count);
+    case Transform::outputGrad: return sandwich<kA>(from, to, count);
+    case Transform::filterGrad: return sandwich<kGt>(from, to, count);
+  }
+}
+
+}  // namespace
+}  // namespace regrad::kernels::convolution::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace regrad::kernels::convolution {
+
+HWY_EXPORT(transform);
+
+void transform(Transform kind, const Patch<const float>& from, const Patch<float>& to,
+               int64_t count) {
+  HWY_DYNAMIC_DISPATCH(transform)(kind, from, to, count);
+}
+
+}  // namespace regrad::kernels::convolution
+#endif

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstdint>
+
+// Winograd's F(4x4, 3x3) correlates a 6x6 patch d with a 3x3 filter g in 36 multiplications, not
+// 144:
+//
+//   y = A' [(B' d B) * (G g G')] A,   and so   dg = G' [(B' d B) * (A dy A')] G,
+//
+// where ' transposes and * multiplies element by element. Summed over channels, or for dg over
+// tiles, each of the 36 elements is a matrix product.
+
+namespace regrad::kernels::convolution {
+
+constexpr int kTileSide = 4;
+constexpr int kPatchSide = 6;
+constexpr int kPlanes = kPatchSide * kPatchSide;
+
+enum class Transform {
+  input,       ///< B' d B, 6x6 to 6x6
+  filter,      ///< G g G', 3x3 to 6x6
+  output,      ///< A' m A, 6x6 to 4x4
+  outputGrad,  ///< A dy A', 4x4 to 6x6
+  filterGrad,  ///< G' m G, 6x6 to 3x3
+};
+
+/// A small square whose element (i, j) is the floats from data[corner + i rowStride + j
+/// columnStride].
+template <class T>
+struct Patch {
+  static constexpr uint64_t kWhole = ~uint64_t{0};
+
+  T* data;
+  int64_t rowStride;
+  int64_t columnStride;
+  int64_t corner = 0;
+  /// Has bit 8 i + j for each element that exists. The others read as zero and are not written.
+  uint64_t present = kWhole;
+};
+
+/// Transforms each of `count` adjacent floats, which is a whole number of vectors.
+void transform(Transform kind, const Patch<const float>& from, const Patch<float>& to,
+               int64_t count);
+
+}  // namespace regrad::kernels::convolution
