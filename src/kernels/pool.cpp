@@ -1,0 +1,130 @@
+#include "kernels/pool.hpp"
+
+#include "kernels/pool_taps.hpp"
+#include "kernels/simd.hpp"
+#include "kernels/tasks.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/pool.cpp"
+#include <hwy/foreach_target.h>
+
+#include "kernels/vector-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace regrad::kernels::HWY_NAMESPACE {
+namespace {
+
+using namespace vec;
+
+/// What one position of the result reads.
+struct Patch {
+  const float* image;
+  int64_t width;
+  int64_t channels;
+  std::span<const int64_t> lines;
+  std::span<const int64_t> columns;
+
+  int64_t position(int64_t line, int64_t column) const { return line * width + column; }
+  const float* pixel(int64_t position) const { return image + position * channels; }
+};
+
+/// A kernel that calls work(call, patch, offset in the result) for each position of the result.
+template <class Work>
+Kernel forEachPatch(const PoolShape& shape, const PoolTaps& taps, Work work) {
+  const int64_t channels = shape.channels;
+  const int64_t height = taps.lines.results();
+  const int64_t width = taps.columns.results();
+  const int64_t pixels = shape.batch * height * width;
+  const int64_t imageSize = taps.lines.sources * taps.columns.sources * channels;
+  const int64_t meanTaps = std::ssize(taps.lines.taps) * std::ssize(taps.columns.taps) /
+                           std::max<int64_t>(height * width, 1);
+  return {[=](const Call& call) {
+    forRanges(call.pool, pixels, (meanTaps + 1) * channels, [&](int64_t pixel, int64_t end) {
+      for (int64_t line = pixel / width; pixel < end; ++line) {
+        Patch patch{call.in(0) + line / height * imageSize, taps.columns.sources, channels,
+                    taps.lines[line % height]};
+        for (; pixel < std::min(end, (line + 1) * width); ++pixel) {
+          patch.columns = taps.columns[pixel - line * width];
+          work(call, patch, pixel * channels);
+        }
+      }
+    });
+  }};
+}
+
+/// Positions travel through float lanes, whose bits selects and stores leave alone.
+HWY_INLINE Floats positionBits(int64_t position) {
+  return hn::BitCast(kFloats, hn::Set(kInts, static_cast<int32_t>(position)));
+}
+
+template <bool WithPositions>
+HWY_INLINE void maxOfPatch(Patch patch, float* y, float* positions) {
+  const bool outside = patch.lines.empty() || patch.columns.empty();
+  const int64_t first = outside ? 0 : patch.position(patch.lines[0], patch.columns[0]);
+  forEachVector(0, patch.channels, [=](auto part) {
+    Floats best = splat(-kInfinity);
+    Floats where = positionBits(first);
+    for (const int64_t line : patch.lines) {
+      for (const int64_t column : patch.columns) {
+        const int64_t position = patch.position(line, column);
+        const Floats x = part.load(patch.pixel(position));
+        const Mask stays = hn::Or(x <= best, hn::IsNaN(best));
+        best = hn::IfThenElse(stays, best, x);
+        where = hn::IfThenElse(stays, where, positionBits(position));
+      }
+    }
+    part.store(best, y);
+    if constexpr (WithPositions) part.store(where, positions);
+  });
+}
+
+Kernel maxPool(const PoolShape& shape, bool withPositions) {
+  return forEachPatch(shape, poolTaps(shape.window),
+                      [withPositions](const Call& call, const Patch& patch, int64_t at) {
+                        if (withPositions) {
+                          maxOfPatch<true>(patch, call.out(0) + at, call.out(1) + at);
+                        } else {
+                          maxOfPatch<false>(patch, call.out(0) + at, nullptr);
+                        }
+                      });
+}
+
+Kernel sumOfTaps(const PoolShape& shape, const PoolTaps& taps) {
+  return forEachPatch(shape, taps, [](const Call& call, Patch patch, int64_t at) {
+    float* y = call.out(0) + at;
+    forEachVector(0, patch.channels, [=](auto part) {
+      Floats sum = zeros();
+      for (const int64_t line : patch.lines) {
+        Floats ofLine = zeros();
+        for (const int64_t column : patch.columns) {
+          ofLine += part.load(patch.pixel(patch.position(line, column)));
+        }
+        sum += ofLine;
+      }
+      part.store(sum, y);
+    });
+  });
+}
+
+}  // namespace
+}  // namespace regrad::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace regrad::kernels {
+
+HWY_EXPORT(maxPool);
+HWY_EXPORT(sumOfTaps);
+
+Kernel maxPool(const PoolShape& shape, bool withPositions) {
+  return HWY_DYNAMIC_DISPATCH(maxPool)(shape, withPositions);
+}
+Kernel sumPool(const PoolShape& shape) {
+  return HWY_DYNAMIC_DISPATCH(sumOfTaps)(shape, poolTaps(shape.window));
+}
+Kernel sumPoolGrad(const PoolShape& shape) {
+  return HWY_DYNAMIC_DISPATCH(sumOfTaps)(shape, transposed(poolTaps(shape.window)));
+}
+
+}  // namespace regrad::kernels
+#endif

@@ -1,0 +1,186 @@
+#include "kernels/statistics.hpp"
+
+#include <atomic>
+
+#include "kernels/simd.hpp"
+#include "kernels/tasks.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/statistics.cpp"
+#include <hwy/foreach_target.h>
+
+#include "kernels/vector-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace regrad::kernels::HWY_NAMESPACE {
+namespace {
+
+using namespace vec;
+
+/// For each column of a block of x: a pivot near its mean, and the sums of (x - pivot) and of its
+/// square. The first sum holds what the rounding of the pivot lost.
+struct Summary {
+  float* pivots;
+  float* sums;
+  float* squares;
+};
+
+void summarizeRun(const float* x, int64_t count, Summary summary) {
+  const float pivot =
+      sumOver(count, [=](auto part) { return part.load(x); }) / static_cast<float>(count);
+  const auto deviation = [=](auto part) { return part.load(x) - splat(pivot); };
+  *summary.pivots = pivot;
+  *summary.sums = sumOver(count, deviation);
+  *summary.squares = sumOver(count, [=](auto part) { return deviation(part) * deviation(part); });
+}
+
+/// Calls visit(part, first row, end row) for bands of a few rows, which are summed in registers.
+template <class Visit>
+HWY_INLINE void forEachBand(int64_t rows, int64_t columns, Visit visit) {
+  constexpr int64_t kBandRows = 8;
+  for (int64_t first = 0; first < rows; first += kBandRows) {
+    forEachVector(0, columns,
+                  [&](auto part) { visit(part, first, std::min(rows, first + kBandRows)); });
+  }
+}
+
+void summarizeColumns(const float* x, int64_t rows, int64_t columns, int64_t stride,
+                      Summary summary) {
+  for (float* list : {summary.pivots, summary.sums, summary.squares}) std::fill_n(list, columns, 0);
+  const float share = 1 / static_cast<float>(rows);
+  forEachBand(rows, columns, [=](auto part, int64_t first, int64_t end) {
+    Floats sum = zeros();
+    for (int64_t row = first; row < end; ++row) sum += part.load(x + row * stride);
+    part.store(hn::MulAdd(sum, splat(share), part.load(summary.pivots)), summary.pivots);
+  });
+  forEachBand(rows, columns, [=](auto part, int64_t first, int64_t end) {
+    const Floats pivot = part.load(summary.pivots);
+    Floats sum = zeros();
+    Floats squares = zeros();
+    for (int64_t row = first; row < end; ++row) {
+      const Floats deviation = part.load(x + row * stride) - pivot;
+      sum += deviation;
+      squares = hn::MulAdd(deviation, deviation, squares);
+    }
+    part.store(part.load(summary.sums) + sum, summary.sums);
+    part.store(part.load(summary.squares) + squares, summary.squares);
+  });
+}
+
+/// Summarizes blocks small enough to be read a second time from cache, then merges the summaries.
+class Moments {
+ public:
+  Moments(int64_t outer, int64_t count, int64_t inner)
+      : outer_(outer),
+        count_(count),
+        inner_(inner),
+        rows_(evenPiece(
+            count, inner == 1 ? kRun : std::clamp(itemsPerTask(inner), kFewestRows, kMostRows))),
+        columns_(evenPiece(inner, kMostColumns, kLanes)),
+        rowBlocks_(ceilDiv(count, rows_)),
+        columnBlocks_(ceilDiv(inner, columns_)) {}
+
+  size_t scratchBytes() const { return outer_ * rowBlocks_ * 3 * inner_ * sizeof(float); }
+
+  void operator()(const Call& call) const {
+    forRanges(call.pool, outer_ * rowBlocks_ * columnBlocks_, rows_ * columns_,
+              [&](int64_t begin, int64_t end) {
+                for (int64_t block = begin; block < end; ++block) summarize(call, block);
+              });
+    forRanges(call.pool, outer_ * inner_, 8 * rowBlocks_, [&](int64_t begin, int64_t end) {
+      for (int64_t result = begin; result < end; ++result) merge(call, result);
+    });
+  }
+
+ private:
+  static constexpr int64_t kRun = 4096;         // stays in L1
+  static constexpr int64_t kMostColumns = 512;  // with kFewestRows, stays in L2
+  static constexpr int64_t kFewestRows = 128;   // makes the merge cheap beside the summaries
+  static constexpr int64_t kMostRows = 1024;    // keeps the chains of roundings short
+
+  Summary summaryAt(const Call& call, int64_t slab, int64_t rowBlock, int64_t column) const {
+    float* first =
+        reinterpret_cast<float*>(call.scratch) + (slab * rowBlocks_ + rowBlock) * 3 * inner_;
+    return {first + column, first + inner_ + column, first + 2 * inner_ + column};
+  }
+
+  int64_t rowsOf(int64_t rowBlock) const { return std::min(rows_, count_ - rowBlock * rows_); }
+
+  void summarize(const Call& call, int64_t block) const {
+    const int64_t column = block % columnBlocks_ * columns_;
+    const int64_t rowBlock = block / columnBlocks_ % rowBlocks_;
+    const int64_t slab = block / columnBlocks_ / rowBlocks_;
+    const float* x = call.in(0) + (slab * count_ + rowBlock * rows_) * inner_ + column;
+    const Summary summary = summaryAt(call, slab, rowBlock, column);
+    if (inner_ == 1) {
+      summarizeRun(x, rowsOf(rowBlock), summary);
+    } else {
+      summarizeColumns(x, rowsOf(rowBlock), std::min(columns_, inner_ - column), inner_, summary);
+    }
+  }
+
+  /// Moves each block's sums to the first block's pivot, in double.
+  void merge(const Call& call, int64_t result) const {
+    const int64_t slab = result / inner_;
+    double pivot = 0;
+    double sum = 0;
+    double squares = 0;
+    for (int64_t rowBlock = 0; rowBlock < rowBlocks_; ++rowBlock) {
+      const Summary summary = summaryAt(call, slab, rowBlock, result % inner_);
+      if (rowBlock == 0) pivot = *summary.pivots;
+      const double shift = *summary.pivots - pivot;
+      const double shifted = *summary.sums + static_cast<double>(rowsOf(rowBlock)) * shift;
+      sum += shifted;
+      squares += *summary.squares + shift * (*summary.sums + shifted);
+    }
+    const double excess = sum / static_cast<double>(count_);
+    const double variance = squares / static_cast<double>(count_) - excess * excess;
+    call.out(0)[result] = static_cast<float>(pivot + excess);
+    call.out(1)[result] = static_cast<float>(std::max(variance, 0.0));
+  }
+
+  int64_t outer_;
+  int64_t count_;
+  int64_t inner_;
+  int64_t rows_;  // of a block
+  int64_t columns_;
+  int64_t rowBlocks_;
+  int64_t columnBlocks_;
+};
+
+Kernel moments(int64_t outer, int64_t count, int64_t inner) {
+  const Moments kernel(outer, count, inner);
+  return {kernel, kernel.scratchBytes()};
+}
+
+Kernel allFinite(int64_t count) {
+  return {[count](const Call& call) {
+    std::atomic<bool> finite = true;
+    forRanges(call.pool, count, 1, [&](int64_t begin, int64_t end) {
+      const float* x = call.in(0) + begin;
+      // The product is NaN for NaN and the infinities, and 0 for all else.
+      if (sumOver(end - begin, [x](auto part) { return part.load(x) * zeros(); }) != 0) {
+        finite.store(false, std::memory_order_relaxed);
+      }
+    });
+    *call.out<bool>(0) = finite;
+  }};
+}
+
+}  // namespace
+}  // namespace regrad::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace regrad::kernels {
+
+HWY_EXPORT(moments);
+HWY_EXPORT(allFinite);
+
+Kernel moments(int64_t outer, int64_t count, int64_t inner) {
+  return HWY_DYNAMIC_DISPATCH(moments)(outer, count, inner);
+}
+Kernel allFinite(int64_t count) { return HWY_DYNAMIC_DISPATCH(allFinite)(count); }
+
+}  // namespace regrad::kernels
+#endif

@@ -1,0 +1,157 @@
+#include "kernels/tile/plan.hpp"
+
+#include "base/memory.hpp"
+#include "kernels/strided.hpp"
+#include "kernels/tasks.hpp"
+
+namespace regrad::kernels::tile {
+namespace {
+
+constexpr int64_t kTasksPerThread = 8;  // evens out the threads, yet few broadcasts are repeated
+
+/// The strides of the inputs and then of the outputs, which have 0 where they sum.
+Strided arraysOf(const TileProgram& program) {
+  Strided arrays{program.shape, {}};
+  for (const auto& input : program.inputs) arrays.strides.push_back(input.strides);
+  for (const auto& output : program.outputs) {
+    Ints& strides = arrays.strides.emplace_back(denseStrides(keptShape(program, output)));
+    for (const int64_t axis : output.summedAxes) strides[axis] = 0;
+  }
+  return mergeAxes(arrays);
+}
+
+Load planLoad(const Tiling& tiling, DType dtype, const Ints& strides) {
+  Load load{Load::Way::copied, dtype == DType::boolean, tiling.gridStrides(strides),
+            tiling.runsOf(strides)};
+  if (load.runs.starts.size() > 1) return load;
+  if (!load.boolean && (load.runs.stride == 1 || load.runs.length == 1)) {
+    load.way = Load::Way::inPlace;
+  } else if (load.runs.stride == 0) {
+    load.way = Load::Way::uniform;
+    load.runs.length = std::min(load.runs.length, kUniformFloats);
+  }
+  return load;
+}
+
+Sum planSum(const Tiling& tiling, int output, int slot, const Ints& strides, int64_t size) {
+  Sum sum{.way = Sum::Way::eachTile,
+          .output = output,
+          .slot = slot,
+          .strides = tiling.gridStrides(strides),
+          .partStrides = Ints(tiling.grid.size()),
+          .runs = tiling.runsOf(strides),
+          .places = tiling.placesOf(strides),
+          .size = size,
+          .parts = 1};
+  if (sum.places == tiling.tileElements) {
+    sum.way = Sum::Way::inPlace;
+  } else if (sum.strides.back() == 0 && tiling.grid.back().boxTiles > 1) {
+    sum.way = Sum::Way::afterSweep;
+  }
+  for (size_t axis = tiling.grid.size(); axis-- > 0;) {
+    if (sum.strides[axis] != 0) continue;
+    sum.partStrides[axis] = sum.parts * size;
+    sum.parts *= tiling.grid[axis].boxes;
+  }
+  return sum;
+}
+
+/// Compiles the steps. An input that is folded as it is lends its slot to the sum.
+void planSteps(Plan& plan, const TileProgram& program) {
+  std::vector<bool> uniform(plan.loads.size());
+  for (size_t i = 0; i < uniform.size(); ++i) uniform[i] = plan.loads[i].way == Load::Way::uniform;
+  std::vector<Write> writes(program.outputs.size(), Write::assign);
+  for (Sum& sum : plan.sums) {
+    const int value = program.outputs[sum.output].value;
+    if (sum.way != Sum::Way::eachTile) {
+      writes[sum.output] = Write::add;
+    } else if (value < std::ssize(uniform) && !uniform[value]) {
+      writes[sum.output] = Write::nothing;
+      sum.slot = value;
+    }
+  }
+  plan.steps = compileSteps(program, uniform, writes);
+}
+
+std::vector<int> inputsReadAfter(const Plan& plan, int written) {
+  std::vector<bool> read(plan.steps.slotCount);
+  for (const Sum& sum : plan.sums) read[sum.slot] = true;
+  for (auto step = plan.steps.list.rbegin(); step->result != written; ++step) {
+    for (int i = 0; i < step->operandCount; ++i) read[step->operands[i].slot] = true;
+  }
+  std::vector<int> inputs;
+  for (int i = 0; i < std::ssize(plan.loads); ++i) {
+    if (read[i] && plan.loads[i].way == Load::Way::inPlace) inputs.push_back(i);
+  }
+  return inputs;
+}
+
+void planScratch(Plan& plan, int workers) {
+  const int64_t tileFloats = roundUp(plan.tiling.tileElements, kTileSlack) + kTileSlack;
+  Ints floats;
+  for (const Load& load : plan.loads) {
+    floats.push_back(load.way == Load::Way::inPlace   ? 0
+                     : load.way == Load::Way::uniform ? kUniformFloats
+                                                      : tileFloats);
+  }
+  floats.resize(floats.size() + plan.constants.size(), kUniformFloats);
+  floats.resize(plan.steps.slotCount, tileFloats);
+  plan.slotOffsets = {0};
+  for (const int64_t size : floats) plan.slotOffsets.push_back(plan.slotOffsets.back() + size);
+
+  plan.frameBytes =
+      roundUp(plan.slotOffsets.back() * sizeof(float) + floats.size() * sizeof(float*) +
+                  plan.loads.size() * sizeof(LoadState),
+              kAlignment);
+  plan.scratchBytes = workers * plan.frameBytes;
+  for (Sum& sum : plan.sums) {
+    sum.partialsAt = plan.scratchBytes;
+    if (sum.parts == 1) continue;
+    plan.scratchBytes += roundUp(sum.parts * sum.size * int64_t{sizeof(float)}, kAlignment);
+  }
+}
+
+}  // namespace
+
+Ints keptShape(const TileProgram& program, const TileProgram::Output& output) {
+  Ints shape = program.shape;
+  for (const int64_t axis : output.summedAxes) shape[axis] = 1;
+  return shape;
+}
+
+Plan makePlan(const TileProgram& program, int threads) {
+  const Strided arrays = arraysOf(program);
+  const int64_t total = product(arrays.shape);
+  const int inputs = static_cast<int>(program.inputs.size());
+  const int firstOutputSlot = inputs + static_cast<int>(program.constants.size());
+  Ints sizes;
+  std::vector<Ints> sumStrides;
+  for (size_t i = 0; i < program.outputs.size(); ++i) {
+    sizes.push_back(product(keptShape(program, program.outputs[i])));
+    if (sizes[i] < total) sumStrides.push_back(arrays.strides[inputs + i]);
+  }
+
+  Plan plan{.tiling = Tiling(arrays.shape, sumStrides), .constants = program.constants};
+  plan.denseStrides = plan.tiling.gridStrides(denseStrides(arrays.shape));
+  for (int i = 0; i < inputs; ++i) {
+    plan.loads.push_back(planLoad(plan.tiling, program.inputs[i].dtype, arrays.strides[i]));
+  }
+  for (int i = 0; i < std::ssize(sizes); ++i) {
+    const int slot = firstOutputSlot + i;
+    if (sizes[i] < total) {
+      plan.sums.push_back(planSum(plan.tiling, i, slot, arrays.strides[inputs + i], sizes[i]));
+    } else {
+      plan.stores.push_back({i, slot, program.outputs[i].dtype == DType::boolean, {}});
+    }
+  }
+  planSteps(plan, program);
+  for (Store& store : plan.stores) store.readLater = inputsReadAfter(plan, store.slot);
+
+  const int64_t work = total * (std::ssize(plan.steps.list) + 1) / 2;
+  const int64_t most = threads == 1 ? 1 : std::min(plan.tiling.boxCount, kTasksPerThread * threads);
+  plan.tasks = std::clamp<int64_t>(work / kTaskElements, 1, most);
+  planScratch(plan, plan.tasks == 1 ? 1 : threads);
+  return plan;
+}
+
+}  // namespace regrad::kernels::tile

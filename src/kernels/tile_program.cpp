@@ -1,0 +1,198 @@
+#include "kernels/tile_program.hpp"
+
+#include <algorithm>
+
+#include "kernels/tasks.hpp"
+#include "kernels/tile/plan.hpp"
+
+namespace regrad::kernels {
+namespace tile {
+namespace {
+
+float* partialsOf(const Sum& sum, const Call& call) {
+  return sum.parts == 1 ? call.out(sum.output)
+                        : reinterpret_cast<float*>(call.scratch + sum.partialsAt);
+}
+
+/// Runs boxes in one worker's frame.
+class Worker {
+ public:
+  Worker(const Plan& plan, const Call& call, int worker)
+      : plan_(plan),
+        call_(call),
+        last_(plan.tiling.grid.size() - 1),
+        memory_(reinterpret_cast<float*>(call.scratch + worker * plan.frameBytes)),
+        slots_(reinterpret_cast<float**>(memory_ + plan.slotOffsets.back())),
+        states_(reinterpret_cast<LoadState*>(slots_ + plan.steps.slotCount)) {
+    for (int slot = 0; slot < plan.steps.slotCount; ++slot) slots_[slot] = ownMemory(slot);
+    std::fill_n(states_, plan.loads.size(), LoadState{});
+    float* const* constant = slots_ + plan.loads.size();
+    for (const float value : plan.constants) std::fill_n(*constant++, kUniformFloats, value);
+  }
+
+  void runBox(int64_t number) {
+    for (size_t i = last_ + 1; i-- > 0;) {
+      const Tiling::Axis& axis = plan_.tiling.grid[i];
+      box_[i] = number % axis.boxes;
+      number /= axis.boxes;
+      tile_[i] = begin_[i] = box_[i] * axis.boxTiles;
+      end_[i] = std::min(axis.tiles, begin_[i] + axis.boxTiles);
+    }
+    do {
+      sweep();
+    } while (nextSweep());
+  }
+
+ private:
+  float* ownMemory(int slot) const { return memory_ + plan_.slotOffsets[slot]; }
+
+  bool nextSweep() {
+    for (size_t i = last_; i-- > 0; tile_[i] = begin_[i]) {
+      if (++tile_[i] < end_[i]) return true;
+    }
+    return false;
+  }
+
+  /// Runs the box's tiles along the last axis of the grid.
+  void sweep() {
+    const Tiling& tiling = plan_.tiling;
+    int64_t& tile = tile_[last_];
+    tile = 0;
+    for (size_t i = 0; i < plan_.loads.size(); ++i) {
+      states_[i].origin = offsetOf(tile_, plan_.loads[i].strides);
+    }
+    const int64_t denseOrigin = offsetOf(tile_, plan_.denseStrides);
+    for (tile = begin_[last_]; tile < end_[last_]; ++tile) {
+      const int64_t count = tiling.rowsOf(tile) * tiling.rowElements;
+      const int64_t at = denseOrigin + tile * tiling.tileElements;
+      loadInputs(tile, count);
+      for (const Store& store : plan_.stores) {
+        if (!isHeldBack(store)) slots_[store.slot] = call_.out(store.output) + at;
+      }
+      for (const Sum& sum : plan_.sums) beginSum(sum, count);
+      for (const Step& step : plan_.steps.list) step.routine(step, slots_, count);
+      for (const Sum& sum : plan_.sums) endSum(sum, count);
+      for (const Store& store : plan_.stores) endStore(store, at, count);
+    }
+  }
+
+  void loadInputs(int64_t tile, int64_t count) {
+    size_t i = 0;
+    for (const Load& load : plan_.loads) {
+      LoadState& state = states_[i];
+      const int64_t offset = state.origin + tile * load.strides[last_];
+      if (load.way == Load::Way::inPlace) {
+        slots_[i] = const_cast<float*>(call_.in(i)) + offset;  // no step writes to it
+      } else if (offset != state.heldOffset || count > state.heldCount) {
+        const int64_t floats = load.way == Load::Way::uniform ? load.runs.length : count;
+        if (load.boolean) {
+          plan_.transfers.loadBools(call_.in<uint8_t>(i) + offset, load.runs, slots_[i], floats);
+        } else {
+          plan_.transfers.loadFloats(call_.in(i) + offset, load.runs, slots_[i], floats);
+        }
+        state.heldOffset = offset;
+        state.heldCount = count;
+      }
+      ++i;
+    }
+  }
+
+  bool isHeldBack(const Store& store) const {
+    for (const int input : store.readLater) {
+      if (call_.inputs[input] == call_.outputs[store.output]) return true;
+    }
+    return store.boolean;
+  }
+
+  void endStore(const Store& store, int64_t at, int64_t count) const {
+    const float* values = slots_[store.slot];
+    if (store.boolean) {
+      plan_.transfers.storeBools(values, call_.out<uint8_t>(store.output) + at, count);
+    } else if (values == ownMemory(store.slot)) {
+      std::copy_n(values, count, call_.out(store.output) + at);
+    }
+  }
+
+  /// Where the current tile's partial sums begin.
+  float* placeOf(const Sum& sum) const {
+    return partialsOf(sum, call_) + offsetOf(box_, sum.partStrides) + offsetOf(tile_, sum.strides);
+  }
+
+  bool isFirstAtPlace(const Sum& sum) const {
+    for (size_t i = last_ + 1; i-- > 0;) {
+      if (sum.strides[i] == 0 && tile_[i] != begin_[i]) return false;
+    }
+    return true;
+  }
+
+  void beginSum(const Sum& sum, int64_t count) {
+    if (isFirstAtPlace(sum)) {
+      // The last tile of an axis that is kept may have fewer places.
+      const int64_t places =
+          sum.strides[last_] == 0 ? sum.places : sum.places * count / plan_.tiling.tileElements;
+      std::fill_n(placeOf(sum), places, 0.0f);
+    }
+    if (sum.way == Sum::Way::inPlace) {
+      slots_[sum.slot] = placeOf(sum);
+    } else if (sum.way == Sum::Way::afterSweep && tile_[last_] == begin_[last_]) {
+      std::fill_n(slots_[sum.slot], plan_.tiling.tileElements, 0.0f);
+    }
+  }
+
+  void endSum(const Sum& sum, int64_t count) const {
+    if (sum.way == Sum::Way::eachTile) {
+      plan_.transfers.fold(slots_[sum.slot], sum.runs, placeOf(sum), count);
+    } else if (sum.way == Sum::Way::afterSweep && tile_[last_] + 1 == end_[last_]) {
+      plan_.transfers.fold(slots_[sum.slot], sum.runs, placeOf(sum), plan_.tiling.tileElements);
+    }
+  }
+
+  const Plan& plan_;
+  const Call& call_;
+  size_t last_;
+  float* memory_;
+  float** slots_;
+  LoadState* states_;
+  // Along each axis of the grid: the box, its range of tiles, and the current tile.
+  Index box_;
+  Index begin_;
+  Index end_;
+  Index tile_;
+};
+
+void run(const Plan& plan, const Call& call) {
+  const int64_t boxes = plan.tiling.boxCount;
+  call.pool.run(plan.tasks, [&](int64_t task, int number) {
+    Worker worker(plan, call, number);
+    const int64_t end = (task + 1) * boxes / plan.tasks;
+    for (int64_t box = task * boxes / plan.tasks; box < end; ++box) worker.runBox(box);
+  });
+  for (const Sum& sum : plan.sums) {
+    if (sum.parts == 1) continue;
+    forRanges(call.pool, sum.size, sum.parts, [&](int64_t begin, int64_t end) {
+      plan.transfers.sumParts(partialsOf(sum, call) + begin, sum.parts, sum.size,
+                              call.out(sum.output) + begin, end - begin);
+    });
+  }
+}
+
+/// Over an empty shape, only sums have elements.
+Kernel emptySums(const TileProgram& program) {
+  Ints sizes;
+  for (const auto& output : program.outputs) sizes.push_back(product(keptShape(program, output)));
+  return {[sizes](const Call& call) {
+    for (size_t i = 0; i < sizes.size(); ++i) std::fill_n(call.out(i), sizes[i], 0.0f);
+  }};
+}
+
+}  // namespace
+}  // namespace tile
+
+Kernel tileProgram(const TileProgram& program, int threads) {
+  if (product(program.shape) == 0) return tile::emptySums(program);
+  tile::Plan plan = tile::makePlan(program, threads);
+  const size_t scratchBytes = plan.scratchBytes;
+  return {[plan = std::move(plan)](const Call& call) { tile::run(plan, call); }, scratchBytes};
+}
+
+}  // namespace regrad::kernels

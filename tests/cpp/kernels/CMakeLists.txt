@@ -1,0 +1,1 @@
+regrad_test(kernels regrad_kernels hwy::hwy)
