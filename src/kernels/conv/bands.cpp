@@ -162,6 +162,17 @@ void Bands::copy(size_t i, Range positions, const float* from, float* to) const 
   std::fill(to + end * toStride, to + extent * toStride, 0.0f);
 }
 
+Range Bands::sourceRange(int64_t band) const {
+  const Range images = images_[band / slices_.count()];
+  const Range slices = slices_[band % slices_.count()];
+  const Axis& axis = axes_[0];
+  const int64_t first = slices.begin * axis.stride + axis.first;
+  const int64_t begin = std::clamp<int64_t>(first, 0, axis.source);
+  const int64_t end = std::clamp(first + axis.extent(slices.size), begin, axis.source);
+  return {images.begin * sourceStrides_[0] + begin * sourceStrides_[1],
+          (images.size - 1) * sourceStrides_[0] + (end - begin) * sourceStrides_[1]};
+}
+
 Range Bands::target(int64_t band) const {
   const Range images = images_[band / slices_.count()];
   const Range slices = slices_[band % slices_.count()];

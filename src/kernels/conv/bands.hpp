@@ -41,6 +41,8 @@ class Bands {
 
   /// The source of a band, in place if it needs no padding, or else copied to `scratch`.
   const float* source(int64_t band, const float* tensor, float* scratch) const;
+  /// The elements of the source tensor that a band reads.
+  gemm::Range sourceRange(int64_t band) const;
   /// A band's elements of the target tensor.
   gemm::Range target(int64_t band) const;
   /// How many of a phase's pixels, from the first on, the band has.

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <memory>
 
 #include "kernels/conv/algorithms.hpp"
 #include "kernels/gemm/pack.hpp"
@@ -33,9 +32,10 @@ class DirectPlan {
 
     // Few bands leave threads idle unless the channels are shared out too.
     const int useful = usefulThreads(multiplyAdds(shape), threads);
+    shared_ = useful > 1;
     const int64_t depth = std::clamp<int64_t>(rows_, 1, kBlockDepth);
     const int64_t fewest = Split::atMost(kBlockFloats / depth, targetChannels_, width_).count();
-    const int64_t wanted = useful == 1 ? 1 : ceilDiv(int64_t{4} * useful, bands_.count());
+    const int64_t wanted = shared_ ? ceilDiv(int64_t{4} * useful, bands_.count()) : 1;
     columns_ = Split::into(std::max(fewest, wanted), targetChannels_, width_);
     copy_ = scratch_.reserve(bands_.copyFloats(), threads);
   }
@@ -43,48 +43,24 @@ class DirectPlan {
   size_t scratchBytes() const { return scratch_.bytes(); }
   int64_t packedFloats() const { return groups_ * packedGroupStride(); }
   Ints format() const {
-    Ints format{static_cast<int64_t>(form_), width_, groups_, sourceChannels_, targetChannels_};
-    for (const Terms& terms : terms_) format.push_back(terms.firstRow);
-    format.push_back(rows_);
-    return format;
+    return {static_cast<int64_t>(form_), width_, groups_, rows_, targetChannels_};
   }
 
   /// For each group, a matrix whose rows are the terms of one phase after another.
   void pack(const Call& call) const {
-    const auto packTap = [&](int64_t task, int) {
-      const int64_t group = task / std::ssize(taps_);
-      const int64_t slot = task % std::ssize(taps_);
-      const Matrix tap{call.in(0) + taps_[slot] * tapStride_ + group * groupStride_,
-                       sourceChannels_, targetChannels_, filterStrides_};
-      float* to = call.out(0) + group * packedGroupStride();
-      const int64_t row = slot * sourceChannels_;
-      switch (form_) {
-        case Form::panels: return packPanels(tap, to + row * width_, rows_ * width_);
-        case Form::depthwise: return copyMatrix(tap, to + row * width_, width_);
-        case Form::narrow:
-          return copyMatrix({tap.data, tap.columns, tap.rows, tap.strides.transposed()}, to + row,
-                            rows_);
-      }
-    };
-    runTasks(call.pool, groups_ * std::ssize(taps_), packedFloats() > kBlockFloats / 4, packTap);
+    constexpr int64_t kTaskFloats = 16 << 10;  // a few microseconds of copying
+    const Split pieces = Split::atMost(kTaskFloats / sourceChannels_, targetChannels_, width_);
+    const int64_t taps = std::ssize(taps_);
+    runTasks(call.pool, groups_ * taps * pieces.count(), packedFloats() > kTaskFloats,
+             [&](int64_t task, int) {
+               const int64_t matrix = task / pieces.count();
+               packTap(call, matrix / taps, matrix % taps, pieces[task % pieces.count()]);
+             });
   }
 
   void run(const Call& call) const {
-    call.pool.run(bands_.count() * columns_.count(), [&](int64_t task, int worker) {
-      const int64_t band = task % bands_.count();
-      const Range columns = columns_[task / bands_.count()];
-      const float* source = bands_.source(band, call.in(0), copy_.in(call, worker));
-      float* target = call.out(0) + bands_.target(band).begin + columns.begin;
-      const float* filter = call.in(1) + columns.begin * rows_;
-      for (size_t i = 0; i < terms_.size(); ++i) {
-        const Phase& phase = bands_.phases()[i];
-        Block block{.rows = bands_.pixels(band, phase), .columns = columns.size};
-        for (int64_t group = 0; group < groups_; ++group) {
-          block.a = {source + group * sourceChannels_, 0, phase.sources.data()};
-          block.c = {target + group * targetChannels_, 0, phase.targets.data()};
-          sum(block, terms_[i], filter + group * packedGroupStride());
-        }
-      }
+    runTasks(call.pool, bands_.count() * columns_.count(), shared_, [&](int64_t task, int worker) {
+      runBand(call, task % bands_.count(), columns_[task / bands_.count()], worker);
     });
   }
 
@@ -119,6 +95,43 @@ class DirectPlan {
 
   int64_t packedGroupStride() const { return roundUp(targetChannels_, width_) * rows_; }
 
+  void packTap(const Call& call, int64_t group, int64_t slot, Range columns) const {
+    const Matrix whole{call.in(0) + taps_[slot] * tapStride_ + group * groupStride_,
+                       sourceChannels_, targetChannels_, filterStrides_};
+    const Matrix tap = whole.part({0, sourceChannels_}, columns);
+    float* to = call.out(0) + group * packedGroupStride() + columns.begin * rows_;
+    const int64_t row = slot * sourceChannels_;
+    switch (form_) {
+      case Form::panels: return packPanels(tap, to + row * width_, rows_ * width_);
+      case Form::depthwise: return copyMatrix(tap, to + row * width_, width_);
+      case Form::narrow: return copyMatrix(tap.transposed(), to + row, rows_);
+    }
+  }
+
+  void runBand(const Call& call, int64_t band, Range columns, int worker) const {
+    const float* source = bands_.source(band, call.in(0), copy_.in(call, worker));
+    const float* filter = call.in(1) + columns.begin * rows_;
+    const Range target = bands_.target(band);
+
+    Lookahead ahead(tileShape().countIn(target.size / targetChannels_, columns.size));
+    if (band + 1 < bands_.count()) {
+      const Range next = bands_.sourceRange(band + 1);
+      ahead.add(call.in(0) + next.begin, next.size);
+    }
+    // A depthwise convolution has too few multiply-adds to hide any fetching behind.
+    Block block{.columns = columns.size, .ahead = form_ == Form::depthwise ? nullptr : &ahead};
+    for (size_t i = 0; i < terms_.size(); ++i) {
+      const Phase& phase = bands_.phases()[i];
+      block.rows = bands_.pixels(band, phase);
+      for (int64_t group = 0; group < groups_; ++group) {
+        const int64_t column = group * targetChannels_ + columns.begin;
+        block.a = {source + group * sourceChannels_, 0, phase.sources.data()};
+        block.c = {call.out(0) + target.begin + column, 0, phase.targets.data()};
+        sum(block, terms_[i], filter + group * packedGroupStride());
+      }
+    }
+  }
+
   void sum(Block block, const Terms& terms, const float* filter) const {
     block.depth = std::ssize(terms.steps);
     block.steps = terms.steps.data();
@@ -128,7 +141,7 @@ class DirectPlan {
     }
     block.b = {filter + terms.firstRow * width_, width_, rows_ * width_};
     if (form_ == Form::depthwise) return multiplyByColumn(block);
-    if (block.depth == 0) return multiply(block);
+    if (block.depth == 0) return multiply(block);  // writes zeros
 
     const Split split = Split::atMost(kBlockDepth, block.depth);
     for (int64_t i = 0; i < split.count(); ++i) {
@@ -153,6 +166,7 @@ class DirectPlan {
   Ints taps_;         ///< in the packed filter's order
   std::vector<Terms> terms_;
   Split columns_;
+  bool shared_;
   ScratchLayout scratch_;
   Region copy_;
 };

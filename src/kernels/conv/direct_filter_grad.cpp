@@ -14,14 +14,12 @@ using namespace gemm;
 class FilterGradPlan {
  public:
   FilterGradPlan(const ConvShape& shape, int threads)
-      : depthwise_(isDepthwise(shape)),
+      : useful_(usefulThreads(multiplyAdds(shape), threads)),
+        depthwise_(isDepthwise(shape)),
         groups_(depthwise_ ? 1 : shape.groups),
         inChannels_(shape.inChannels / shape.groups),
         outChannels_(shape.outChannels),
-        bands_(shape, Direction::forward,
-               {.pixels = depthwise_ ? 1024 : kBlockDepth,
-                .sourceFloats = depthwise_ ? kBlockFloats : 4 * kBlockFloats,
-                .staggersPixels = !depthwise_}) {
+        bands_(shape, Direction::forward, limits(shape)) {
     for (const int64_t offset : bands_.phases()[0].tapOffsets) {
       for (int64_t c = 0; c < inChannels_; ++c) rowOffsets_.push_back(offset + c);
     }
@@ -29,21 +27,20 @@ class FilterGradPlan {
     const int64_t columns = outChannels_ / groups_;
 
     // The smaller the filter, the more of the tasks must come from cutting the sum.
-    constexpr int64_t kMostParts = 64, kPartialFloats = 256 << 10, kLeastPixels = 256;
+    constexpr int64_t kMostParts = 64, kPartialFloats = 256 << 10, kLeastPixels = 64;
     const int64_t pixels = shape.batch * product(shape.window.output);
-    parts_ = Split::into(std::min({kMostParts, kPartialFloats / (rows * outChannels_),
-                                   pixels / (depthwise_ ? 1 : kLeastPixels)}),
+    parts_ = Split::into(partsUpTo(std::min({kMostParts, kPartialFloats / (rows * outChannels_),
+                                             pixels / kLeastPixels, bands_.count()})),
                          bands_.count());
     sums_ = PartialSums(parts_.count(), rows, outChannels_, scratch_);
 
-    depth_ = std::min(depthwise_ ? kDepthwiseDepth : kBlockDepth,
-                      std::ssize(bands_.phases()[0].sources));
+    depth_ = std::min(blockDepth(shape), std::ssize(bands_.phases()[0].sources));
     if (depthwise_) {
       grid_ = {Split::into(1, rows), Split::into(1, columns)};
     } else {
-      grid_ = chooseGrid(rows, columns, kBlockFloats / depth_, parts_.count(),
-                         usefulThreads(multiplyAdds(shape), threads));
-      packs_ = columns % tile_.lanes != 0 || outChannels_ > tile_.columns;
+      grid_ = chooseGrid(rows, columns, kBlockFloats / depth_, parts_.count(), useful_);
+      // In place, the rows of dy must be whole vectors, and near enough to spread over L1's sets.
+      packs_ = columns % tile_.lanes != 0 || outChannels_ > 4 * kLineFloats;
     }
     copy_ = scratch_.reserve(bands_.copyFloats(), threads);
     if (packs_) {
@@ -55,7 +52,7 @@ class FilterGradPlan {
 
   void run(const Call& call) const {
     const Rows<float> filter{call.out(0), outChannels_};
-    call.pool.run(parts_.count() * grid_.count(), [&](int64_t task, int worker) {
+    runTasks(call.pool, parts_.count() * grid_.count(), useful_ > 1, [&](int64_t task, int worker) {
       const int64_t part = task / grid_.count();
       const Range bands = parts_[part];
       for (int64_t band = bands.begin; band < bands.end(); ++band) {
@@ -66,8 +63,32 @@ class FilterGradPlan {
   }
 
  private:
-  /// So few pixels that the cache lines beside those of one tile are still in L1 for the next.
-  static constexpr int64_t kDepthwiseDepth = 32;
+  static Bands::Limits limits(const ConvShape& shape) {
+    if (isDepthwise(shape)) return {.pixels = 1024, .sourceFloats = kBlockFloats};
+    return {.pixels = kBlockDepth, .sourceFloats = 4 * kBlockFloats, .staggersPixels = true};
+  }
+
+  static int64_t blockDepth(const ConvShape& shape) {
+    // So few pixels that the cache lines beside those of one tile are still in L1 for the next.
+    constexpr int64_t kDepthwiseDepth = 32;
+    if (isDepthwise(shape)) return kDepthwiseDepth;
+    return shape.inChannels < kLineFloats ? kBlockDepth : kStridedDepth;
+  }
+
+  void fetchAfter(const Call& call, int64_t band, Range columns, Lookahead& ahead) const {
+    if (band + 1 == bands_.count()) return;
+    const Range dy = bands_.target(band + 1);
+    if (depthwise_) {
+      // With few multiply-adds to hide it behind, only dy is fetched, and only a block ahead.
+      const int64_t from = std::min(bands_.target(band).begin + depth_ * outChannels_, dy.begin);
+      return ahead.add(call.in(1) + from,
+                       dy.begin + std::min(dy.size, depth_ * outChannels_) - from);
+    }
+    const Range x = bands_.sourceRange(band + 1);
+    ahead.add(call.in(0) + x.begin, x.size);
+    const float* corner = call.in(1) + dy.begin + columns.begin;
+    ahead.add({corner, dy.size / outChannels_, columns.size, {outChannels_, 1}});
+  }
 
   void addBand(const Call& call, int64_t task, int worker, int64_t band, Rows<float> sums,
                bool accumulate) const {
@@ -77,6 +98,9 @@ class FilterGradPlan {
     const float* x = bands_.source(band, call.in(0), copy_.in(call, worker));
     const float* dy = call.in(1) + bands_.target(band).begin;
     const Split pixels = Split::atMost(depth_, bands_.pixels(band, phase));
+
+    Lookahead ahead(pixels.count() * groups_ * tile_.countIn(rows.size, columns.size));
+    fetchAfter(call, band, columns, ahead);
 
     for (int64_t i = 0; i < pixels.count(); ++i) {
       const Range terms = pixels[i];
@@ -89,7 +113,8 @@ class FilterGradPlan {
                     .steps = &phase.sources[terms.begin],
                     .b = {dy + terms.begin * outChannels_ + column, outChannels_, tile_.columns},
                     .c = {sums[rows.begin] + column, sums.stride},
-                    .accumulate = accumulate || i > 0};
+                    .accumulate = accumulate || i > 0,
+                    .ahead = &ahead};
         if (packs_) {
           float* panels = panels_.in(call, worker);
           const int64_t stride = terms.size * tile_.columns;
@@ -102,6 +127,7 @@ class FilterGradPlan {
   }
 
   TileShape tile_ = tileShape();
+  int useful_;  ///< threads
   bool depthwise_;
   int64_t groups_;      ///< a depthwise convolution counts as one
   int64_t inChannels_;  ///< of a group

@@ -13,7 +13,12 @@ namespace {
 
 using namespace gemm;
 
-constexpr int kTaps = 9;
+/// The channels of a block each way. One plane of it fills half of L1.
+constexpr int64_t kBlockChannels = 64;
+/// The tiles of a task. The 36 planes of its source block and of its sums fill L2.
+constexpr int64_t kTaskTiles = 24;
+/// The same for a task that transforms the filter itself, and needs more to repay that.
+constexpr int64_t kUnpackedTaskTiles = 72;
 
 TiledImages sourceOf(const ConvShape& shape, Direction direction) {
   const Window& w = shape.window;
@@ -31,14 +36,16 @@ class WinogradPlan {
         source_(sourceOf(shape, direction)),
         target_(backward_ ? shape.window.input : shape.window.output,
                 backward_ ? shape.inChannels : shape.outChannels),
-        depths_(Split::atMost(64, source_.channels(), kLineFloats)),
-        widths_(Split::atMost(32, target_.channels(), tile_.columns)),
+        depths_(Split::atMost(kBlockChannels, source_.channels(), kLineFloats)),
+        widths_(Split::atMost(kBlockChannels, target_.channels(), tile_.columns)),
         steps_(evenSteps(depths_.largest(), 1)) {
     const int64_t tiles =
         tileCount(shape.batch, backward_ ? shape.window.input : shape.window.output);
     const int useful = usefulThreads(multiplyAdds(shape) / 4, threads);
-    tiles_ = Split::atMost(packed ? 24 : 66, tiles, tile_.rows);
-    shares_ = Split::into(tiles_.count() >= 4 * useful ? 1 : useful, widths_.count());
+    tiles_ = Split::atMost(packed ? kTaskTiles : kUnpackedTaskTiles, tiles, tile_.rows);
+    // Tasks that share tiles each transform the source, so they do only to keep the threads busy.
+    const bool balanced = tiles_.count() % useful == 0 || tiles_.count() >= int64_t{4} * useful;
+    shares_ = Split::into(balanced ? 1 : useful, widths_.count());
 
     sourcePlane_ = staggered(tiles_.largest() * depths_.largest());
     filterPlane_ = staggered(depths_.largest() * roundUp(widths_.largest(), tile_.columns));
@@ -64,32 +71,65 @@ class WinogradPlan {
 
   void run(const Call& call) const {
     call.pool.run(shares_.count() * tiles_.count(), [&](int64_t task, int worker) {
-      const Range tiles = tiles_[task % tiles_.count()];
-      const Range share = shares_[task / tiles_.count()];
-      transformSource(call.in(0), tiles, sources_.in(call, worker));
-      for (int64_t across = share.begin; across < share.end(); ++across) {
-        for (int64_t down = 0; down < depths_.count(); ++down) {
-          multiplyPlanes(call, worker, tiles.size, across, down);
-        }
-        transformSums(sums_.in(call, worker), tiles, widths_[across], call.out(0));
-      }
+      runTask(call, task % tiles_.count(), shares_[task / tiles_.count()], worker);
     });
   }
 
  private:
+  void runTask(const Call& call, int64_t piece, Range share, int worker) const {
+    const Range tiles = tiles_[piece];
+    transformSource(call.in(0), tiles, sources_.in(call, worker));
+
+    // A packed filter streams in by itself, which leaves time to fetch the images.
+    const int64_t blockWork = kPlanes * tile_.countIn(tiles.size, widths_.largest());
+    Lookahead ahead(blockWork * depths_.count() * share.size);
+    if (packed_) fetchImages(call, piece, share, ahead);
+
+    for (int64_t across = share.begin; across < share.end(); ++across) {
+      for (int64_t down = 0; down < depths_.count(); ++down) {
+        if (!packed_) {
+          ahead = Lookahead(blockWork);
+          fetchFilter(call.in(1), across * depths_.count() + down + 1, ahead);
+        }
+        multiplyPlanes(call, worker, tiles.size, across, down, ahead);
+      }
+      transformSums(sums_.in(call, worker), tiles, widths_[across], call.out(0));
+    }
+  }
+
+  /// This task's target, and the source of the next.
+  void fetchImages(const Call& call, int64_t piece, Range share, Lookahead& ahead) const {
+    const int64_t first = widths_[share.begin].begin;
+    target_.fetch(call.out(0), tiles_[piece], {first, widths_[share.end() - 1].end() - first},
+                  ahead);
+    if (piece + 1 == tiles_.count()) return;
+    source_.fetch(call.in(0), tiles_[piece + 1], {0, source_.channels()}, ahead);
+  }
+
+  void fetchFilter(const float* filter, int64_t block, Lookahead& ahead) const {
+    const int64_t across = block / depths_.count(), down = block % depths_.count();
+    for (int tap = 0; tap < kTaps && across < widths_.count(); ++tap) {
+      ahead.add(tapOf(filter, tap).part(depths_[down], widths_[across]));
+    }
+  }
+
   int64_t packedOffset(int64_t across, int64_t down) const {
     return (across * depths_.count() + down) * kPlanes * filterPlane_;
+  }
+
+  /// From source channels to target channels.
+  Matrix tapOf(const float* filter, int tap) const {
+    const int64_t sources = source_.channels(), targets = target_.channels();
+    if (!backward_) return {filter + tap * sources * targets, sources, targets, {targets, 1}};
+    return {filter + (kTaps - 1 - tap) * sources * targets, sources, targets, {1, sources}};
   }
 
   /// Packs each tap into panels first, so that the transform runs over adjacent floats.
   void transformFilter(const float* filter, Range rows, Range columns, float* taps,
                        float* planes) const {
-    const int64_t sources = source_.channels(), targets = target_.channels();
-    const Strides strides = backward_ ? Strides{1, sources} : Strides{targets, 1};
     for (int tap = 0; tap < kTaps; ++tap) {
-      const float* matrix = filter + (backward_ ? kTaps - 1 - tap : tap) * sources * targets;
-      packPanels({matrix + strides(rows.begin, columns.begin), rows.size, columns.size, strides},
-                 taps + tap * filterPlane_, rows.size * tile_.columns);
+      packPanels(tapOf(filter, tap).part(rows, columns), taps + tap * filterPlane_,
+                 rows.size * tile_.columns);
     }
     transform(Transform::filter, {taps, 3 * filterPlane_, filterPlane_},
               acrossPlanes(planes, filterPlane_), rows.size * roundUp(columns.size, tile_.columns));
@@ -106,8 +146,8 @@ class WinogradPlan {
     }
   }
 
-  void multiplyPlanes(const Call& call, int worker, int64_t tiles, int64_t across,
-                      int64_t down) const {
+  void multiplyPlanes(const Call& call, int worker, int64_t tiles, int64_t across, int64_t down,
+                      Lookahead& ahead) const {
     const Range rows = depths_[down];
     const Range columns = widths_[across];
     if (!packed_) {
@@ -122,7 +162,8 @@ class WinogradPlan {
                 .steps = steps_.data(),
                 .b = {filter, tile_.columns, rows.size * tile_.columns},
                 .c = {sums_.in(call, worker), columns.size},
-                .accumulate = down > 0};
+                .accumulate = down > 0,
+                .ahead = &ahead};
     for (int plane = 0; plane < kPlanes; ++plane) {
       multiply(block);
       block.a.data += sourcePlane_;
@@ -161,7 +202,7 @@ Prepacked prepackedWinograd(const ConvShape& shape, Direction direction, int thr
 
 Kernel winograd(const ConvShape& shape, Direction direction, int threads) {
   // With few tiles, a transformed filter is used too seldom to repay its trip through memory.
-  if (tileCount(shape.batch, shape.window.output) <= 132) {
+  if (tileCount(shape.batch, shape.window.output) <= 2 * kUnpackedTaskTiles) {
     return kernelOf(WinogradPlan(shape, direction, threads, false));
   }
   return packingEachRun(prepackedWinograd(shape, direction, threads));

@@ -11,21 +11,40 @@ namespace {
 
 using namespace gemm;
 
+/// The channels of a task each way. More would save few transforms, and take much scratch.
+constexpr int64_t kTaskChannels = 128;
+/// The tiles of a block. Their planes fill L2 at 64 channels each way.
+constexpr int64_t kBlockTiles = 32;
+
+/// Every task transforms its own x and dy, so tasks are as large as keeps all threads busy.
+Grid channelGrid(const ConvShape& shape, int64_t tasks) {
+  Grid grid{Split::atMost(kTaskChannels, shape.inChannels, kLineFloats),
+            Split::atMost(kTaskChannels, shape.outChannels, kLineFloats)};
+  while (grid.count() < tasks && std::max(grid.rows.largest(), grid.columns.largest()) > 32) {
+    if (grid.rows.largest() >= grid.columns.largest()) {
+      grid.rows = Split::into(2 * grid.rows.count(), shape.inChannels, kLineFloats);
+    } else {
+      grid.columns = Split::into(2 * grid.columns.count(), shape.outChannels, kLineFloats);
+    }
+  }
+  return grid;
+}
+
 class FilterGradPlan {
  public:
   FilterGradPlan(const ConvShape& shape, int threads)
       : x_(shape.window.input, shape.inChannels, shape.window.output, shape.window.padBefore),
-        dy_(shape.window.output, shape.outChannels),
-        grid_{Split::atMost(96, shape.inChannels, kLineFloats),
-              Split::atMost(64, shape.outChannels, kLineFloats)} {
+        dy_(shape.window.output, shape.outChannels) {
     // A part has enough tiles to repay transforming its sums back.
     constexpr int64_t kEnoughTasks = 32, kLeastTiles = 96;
     const int64_t tiles = tileCount(shape.batch, shape.window.output);
-    parts_ = Split::into(std::min(kEnoughTasks / grid_.count(), tiles / kLeastTiles), tiles);
-    partials_ = PartialSums(parts_.count(), 9 * shape.inChannels, shape.outChannels, scratch_);
+    const int64_t wanted = kEnoughTasks / channelGrid(shape, 1).count();
+    parts_ = Split::into(partsUpTo(std::min(wanted, tiles / kLeastTiles)), tiles);
+    partials_ = PartialSums(parts_.count(), kTaps * shape.inChannels, shape.outChannels, scratch_);
+    grid_ = channelGrid(shape, ceilDiv(threads, parts_.count()));
 
     const int64_t rows = grid_.rows.largest(), columns = grid_.columns.largest();
-    depth_ = std::min<int64_t>(48, parts_.largest());
+    depth_ = std::min(kBlockTiles, parts_.largest());
     steps_ = evenSteps(depth_, rows);
     xPlane_ = staggered(depth_ * rows);
     dyPlane_ = staggered(depth_ * columns);
@@ -41,21 +60,35 @@ class FilterGradPlan {
     const Rows<float> filter{call.out(0), dy_.channels()};
     call.pool.run(parts_.count() * grid_.count(), [&](int64_t task, int worker) {
       const int64_t part = task / grid_.count();
-      const Range rows = grid_.rowsOf(task);
-      const Range columns = grid_.columnsOf(task);
-      const Split blocks = Split::atMost(depth_, parts_[part].size);
-      for (int64_t i = 0; i < blocks.count(); ++i) {
-        const Range tiles{parts_[part].begin + blocks[i].begin, blocks[i].size};
-        addTiles(call, worker, tiles, rows, columns, i > 0);
-      }
-      transformSums(sums_.in(call, worker), rows, columns, partials_.part(part, filter, call));
+      runTask(call, worker, parts_[part], grid_.rowsOf(task), grid_.columnsOf(task),
+              partials_.part(part, filter, call));
     });
     partials_.combine(filter, call);
   }
 
  private:
+  void runTask(const Call& call, int worker, Range tiles, Range rows, Range columns,
+               Rows<float> filter) const {
+    const Split blocks = Split::atMost(depth_, tiles.size);
+    for (int64_t i = 0; i < blocks.count(); ++i) {
+      const Range block{tiles.begin + blocks[i].begin, blocks[i].size};
+      Lookahead ahead(kPlanes * tile_.countIn(rows.size, columns.size));
+      if (i + 1 < blocks.count()) {
+        x_.fetch(call.in(0), {block.end(), blocks[i + 1].size}, rows, ahead);
+        dy_.fetch(call.in(1), {block.end(), blocks[i + 1].size}, columns, ahead);
+      } else {
+        for (int tap = 0; tap < kTaps; ++tap) {
+          const float* corner = filter[tap * x_.channels() + rows.begin] + columns.begin;
+          ahead.add({corner, rows.size, columns.size, {filter.stride, 1}});
+        }
+      }
+      addTiles(call, worker, block, rows, columns, i > 0, ahead);
+    }
+    transformSums(sums_.in(call, worker), rows, columns, filter);
+  }
+
   void addTiles(const Call& call, int worker, Range tiles, Range rows, Range columns,
-                bool accumulate) const {
+                bool accumulate, Lookahead& ahead) const {
     float* x = xPlanes_.in(call, worker);
     float* dy = dyPlanes_.in(call, worker);
     for (int64_t t = 0; t < tiles.size; ++t) {
@@ -74,7 +107,8 @@ class FilterGradPlan {
                 .steps = steps_.data(),
                 .b = {dy + plane * dyPlane_, columns.size, tile_.columns},
                 .c = {sums_.in(call, worker) + plane * sumPlane_, columns.size},
-                .accumulate = accumulate});
+                .accumulate = accumulate,
+                .ahead = &ahead});
     }
   }
 

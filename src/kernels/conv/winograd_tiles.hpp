@@ -4,6 +4,7 @@
 
 #include "base/ints.hpp"
 #include "kernels/conv/winograd_transforms.hpp"
+#include "kernels/gemm/lookahead.hpp"
 
 // Where the patches of Winograd's algorithm lie, in an image and in the transformed planes.
 
@@ -48,7 +49,30 @@ class TiledImages {
     return patch;
   }
 
+  /// Adds the patches of consecutive tiles to `ahead`.
+  void fetch(const float* tensor, gemm::Range tiles, gemm::Range channels,
+             gemm::Lookahead& ahead) const {
+    for (int64_t tile = tiles.begin, count = 0; tile < tiles.end(); tile += count) {
+      const int64_t line = tile / tilesAcross_, across = tile % tilesAcross_;
+      count = std::min(tilesAcross_ - across, tiles.end() - tile);
+      const gemm::Range down = clipped(line % tilesDown_ * kTileSide - padTop_, side_, height_);
+      const gemm::Range along =
+          clipped(across * kTileSide - padLeft_, (count - 1) * kTileSide + side_, width_);
+      const int64_t pixel = (line / tilesDown_ * height_ + down.begin) * width_ + along.begin;
+      const float* corner = tensor + pixel * channels_ + channels.begin;
+      if (channels.size == channels_) {
+        ahead.add({corner, down.size, along.size * channels_, {width_ * channels_, 1}});
+      } else if (down.size > 0) {
+        ahead.add({corner, (down.size - 1) * width_ + along.size, channels.size, {channels_, 1}});
+      }
+    }
+  }
+
  private:
+  static gemm::Range clipped(int64_t first, int64_t count, int64_t size) {
+    const int64_t begin = std::clamp<int64_t>(first, 0, size);
+    return {begin, std::clamp(first + count, begin, size) - begin};
+  }
   /// `bits` ones for each position of a patch's side, from `first` on, that lies in [0, size).
   uint64_t inside(int64_t first, int64_t size, int bits) const {
     const auto below = [&](int64_t end) {

@@ -2,8 +2,7 @@
 
 #include <cstdint>
 
-// Winograd's F(4x4, 3x3) correlates a 6x6 patch d with a 3x3 filter g in 36 multiplications, not
-// 144:
+// Winograd's F(4x4, 3x3) correlates a 6x6 patch d with a 3x3 filter g in 36 multiplications:
 //
 //   y = A' [(B' d B) * (G g G')] A,   and so   dg = G' [(B' d B) * (A dy A')] G,
 //
@@ -12,9 +11,10 @@
 
 namespace regrad::kernels::convolution {
 
-constexpr int kTileSide = 4;
-constexpr int kPatchSide = 6;
-constexpr int kPlanes = kPatchSide * kPatchSide;
+constexpr int64_t kTaps = 9;
+constexpr int64_t kTileSide = 4;
+constexpr int64_t kPatchSide = 6;
+constexpr int64_t kPlanes = kPatchSide * kPatchSide;
 
 enum class Transform {
   input,       ///< B' d B, 6x6 to 6x6

@@ -35,7 +35,10 @@ Grid chooseGrid(int64_t rows, int64_t columns, int64_t mostColumns, int64_t copi
   Grid best;
   double soonest = std::numeric_limits<double>::infinity();
   for (int64_t across = fewest; across <= most; ++across) {
-    for (int64_t down = 1; down <= std::min<int64_t>(threads, ceilDiv(rows, tile.rows)); ++down) {
+    // A few tasks for each thread balance well enough.
+    const int64_t deepest =
+        std::min<int64_t>(threads, 1 + 2 * int64_t{threads} / (copies * across));
+    for (int64_t down = 1; down <= deepest; ++down) {
       const Grid grid{Split::into(down, rows, tile.rows),
                       Split::into(across, columns, tile.columns)};
       const auto height = static_cast<double>(grid.rows.largest());

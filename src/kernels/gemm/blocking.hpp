@@ -1,5 +1,6 @@
 #pragma once
 
+#include <bit>
 #include <memory>
 #include <string>
 
@@ -13,23 +14,17 @@
 
 namespace regrad::kernels::gemm {
 
-constexpr int64_t kLineFloats = 16;
-/// The terms of one block: a strip of the left operand, and its table of steps, fill a third of L1.
-constexpr int64_t kBlockDepth = 384;
+/// The terms of a block. A strip of the left operand and its steps fill a quarter of L1.
+constexpr int64_t kBlockDepth = 256;
+/// The same where each term of a strip lies in a cache line of its own.
+constexpr int64_t kStridedDepth = 64;
 /// A block of the right operand fills half of a 512 KB L2.
-constexpr int64_t kBlockFloats = (64 << 10);
+constexpr int64_t kBlockFloats = 64 << 10;
 
 /// An odd number of cache lines: things that lie so far apart fall in different cache sets.
 constexpr int64_t staggered(int64_t floats) {
   return (ceilDiv(floats, kLineFloats) | 1) * kLineFloats;
 }
-
-struct Range {
-  int64_t begin;
-  int64_t size;
-
-  int64_t end() const { return begin + size; }
-};
 
 /// A positive `total` cut into pieces that are multiples of `grain`, and differ by one at most.
 class Split {
@@ -72,6 +67,11 @@ struct Grid {
 
 /// The grid that `threads` finish soonest, for each of `copies` results of one size.
 Grid chooseGrid(int64_t rows, int64_t columns, int64_t mostColumns, int64_t copies, int threads);
+
+/// The parts to cut a sum into, given a limit. A power of two suits the usual thread counts.
+inline int64_t partsUpTo(int64_t limit) {
+  return static_cast<int64_t>(std::bit_floor<uint64_t>(std::max<int64_t>(limit, 1)));
+}
 
 /// As many of `threads` as can each be given enough multiply-adds to repay starting them.
 int usefulThreads(double multiplyAdds, int threads);

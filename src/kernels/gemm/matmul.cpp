@@ -4,89 +4,32 @@
 
 #include "kernels/gemm/blocking.hpp"
 #include "kernels/gemm/pack.hpp"
+#include "kernels/gemm/product.hpp"
 
 // Each task owns a block of c. For each block of the sum it packs its part of b into L2, and runs
-// the rows of a past it. Tasks share nothing that is written, so a product needs no barrier.
+// the rows of a past it. Tasks share nothing that is written, so only a split sum needs a barrier.
 
 namespace regrad::kernels {
 namespace {
 
 using namespace gemm;
 
-struct BatchAxis {
-  int64_t size;
-  int64_t a, b, c;  ///< strides
-};
-
-/// A product whose c has adjacent columns.
-struct Product {
-  std::vector<BatchAxis> batch;
-  int64_t m, n, k;
-  Strides a, b, c;
-  bool swapped = false;  ///< stands for the transpose, so that `a` is input 1 and `b` input 0
-
-  int64_t count() const {
-    int64_t count = 1;
-    for (const BatchAxis& axis : batch) count *= axis.size;
-    return count;
-  }
-
-  /// Where one matrix of the batch starts in each operand.
-  BatchAxis offsetsOf(int64_t matrix) const {
-    BatchAxis offsets{};
-    for (auto axis = batch.rbegin(); axis != batch.rend(); matrix /= axis->size, ++axis) {
-      const int64_t index = matrix % axis->size;
-      offsets.a += index * axis->a;
-      offsets.b += index * axis->b;
-      offsets.c += index * axis->c;
-    }
-    return offsets;
-  }
-};
-
-Product canonical(const MatmulShape& shape) {
-  const size_t rank = shape.batch.size();
-  const auto matrix = [&](const Ints& strides) {
-    return Strides{strides[rank], strides[rank + 1]};
-  };
-  Product p{{},
-            shape.m,
-            shape.n,
-            shape.k,
-            matrix(shape.aStrides),
-            matrix(shape.bStrides),
-            matrix(shape.cStrides)};
-  if (p.k == 1) p.a.column = p.b.row = 1;
-
-  const bool sumsColumns = p.m > 1 && p.c.row == 1 && p.a.row == 1;
-  if (p.n == 1 ? sumsColumns : p.c.column != 1) {
-    p = {{}, p.n, p.m, p.k, p.b.transposed(), p.a.transposed(), p.c.transposed(), true};
-  }
-  for (size_t axis = 0; axis < rank; ++axis) {
-    if (shape.batch[axis] == 1) continue;
-    p.batch.push_back(
-        {shape.batch[axis], shape.aStrides[axis], shape.bStrides[axis], shape.cStrides[axis]});
-    if (p.swapped) std::swap(p.batch.back().a, p.batch.back().b);
-  }
-
-  // Matrices that share b, and follow each other in a and c, are one taller matrix.
-  for (; !p.batch.empty() && p.m > 1; p.batch.pop_back()) {
-    const BatchAxis& axis = p.batch.back();
-    if (axis.b != 0 || axis.a != p.m * p.a.row || axis.c != p.m * p.c.row) break;
-    p.m *= axis.size;
-  }
-  return p;
+/// The most terms in a block of the sum.
+int64_t blockDepth(const Product& p) {
+  constexpr int64_t kNarrowDepth = 2048;  // the columns of a narrow b fill L1
+  constexpr int64_t kSkinny = 64;
+  if (isNarrow(p)) return kNarrowDepth;
+  // A skinny product has too little work to hide the misses on a column-major a, so it keeps a
+  // block of both operands in L1.
+  return p.a.column != 1 && std::min(p.m, p.n) <= kSkinny ? kStridedDepth : kBlockDepth;
 }
-
-/// Whether vectors lie along the sum, and not along the rows of c.
-bool isNarrow(const Product& p) { return p.n <= kNarrowColumns && p.a.column == 1 && p.k >= 32; }
 
 /// A long sum with a small result is cut into parts, to make enough tasks for many cores.
 int64_t partsOfSum(const Product& p) {
   constexpr int64_t kEnoughTasks = 32, kTaskSide = 64, kLeastDepth = 512;
   if (!p.batch.empty()) return 1;
-  return std::min(p.k / kLeastDepth,
-                  kEnoughTasks / (ceilDiv(p.m, kTaskSide) * ceilDiv(p.n, kTaskSide)));
+  const int64_t tasks = ceilDiv(p.m, kTaskSide) * ceilDiv(p.n, kTaskSide);
+  return partsUpTo(std::min(p.k / kLeastDepth, kEnoughTasks / tasks));
 }
 
 /// The distance between the panels of a prepacked b, each of which spans the whole sum. The gap
@@ -98,36 +41,24 @@ int64_t prepackedPanelStride(int64_t k) {
 class MatmulPlan {
  public:
   MatmulPlan(Product product, int threads, bool prepacked) : p_(std::move(product)) {
-    const int64_t matrices = p_.count();
     // A product of few rows or columns waits for memory, and takes as long as a larger one.
-    const double work = static_cast<double>(matrices * p_.k) *
+    const double work = static_cast<double>(p_.count() * p_.k) *
                         static_cast<double>(std::max<int64_t>(p_.m, 4) * roundUp(p_.n, 4));
     const int useful = usefulThreads(work, threads);
     workers_ = useful == 1 ? 1 : threads;
 
     parts_ = Split::into(partsOfSum(p_), p_.k, kLineFloats);
-    depth_ = isNarrow(p_) ? kNarrowDepth : kBlockDepth;
-    const int64_t depth = Split::atMost(depth_, parts_.largest(), kLineFloats).largest();
-    depth_ = roundUp(depth, kLineFloats);
-    grid_ = chooseGrid(p_.m, p_.n, kBlockFloats / depth, matrices * parts_.count(), useful);
+    depth_ = Split::atMost(blockDepth(p_), parts_.largest(), kLineFloats).largest();
+    grid_ = chooseGrid(p_.m, p_.n, kBlockFloats / depth_, p_.count() * parts_.count(), useful);
     sums_ = PartialSums(parts_.count(), p_.m, p_.n, scratch_);
-
-    right_ = prepacked ? Right::prepacked : chooseRight();
-    if (right_ == Right::packed || right_ == Right::narrow) {
-      const int64_t width = isNarrow(p_) ? p_.n : roundUp(grid_.columns.largest(), tile_.columns);
-      rightBlock_ = scratch_.reserve(depth_ * width, workers_);
-    }
-    // Read in place, a column-major a costs a cache line a term for each panel.
-    copiesLeft_ = p_.a.column > kLineFloats && p_.a.row == 1 && p_.m > 1 &&
-                  grid_.columns.largest() > 2 * tile_.columns;
-    if (copiesLeft_) leftBlock_ = scratch_.reserve(kCopiedRows * staggered(depth_), workers_);
-    steps_ = evenSteps(isNarrow(p_) ? 1 : depth, copiesLeft_ ? 1 : p_.a.column);
+    planLeft();
+    prepacked ? planPrepackedRight() : planRight();
   }
 
   size_t scratchBytes() const { return scratch_.bytes(); }
 
   void run(const Call& call) const {
-    runTasks(call.pool, p_.count() * parts_.count() * grid_.count(), workers_ > 1,
+    runTasks(call.pool, taskCount(), workers_ > 1,
              [&](int64_t task, int worker) { runTask(call, task, worker); });
     sums_.combine({call.out(0), p_.c.row}, call);
   }
@@ -135,74 +66,134 @@ class MatmulPlan {
  private:
   /// How the micro-kernel gets a block of b.
   enum class Right { inPlace, packed, prepacked, narrow };
-  /// The columns of a narrow b fill L1.
-  static constexpr int64_t kNarrowDepth = 2048;
-  /// A multiple of every tile's height and of a cache line, whose copy takes a fifth of L2.
-  static constexpr int64_t kCopiedRows = 48;
 
-  Right chooseRight() const {
-    if (isNarrow(p_)) return Right::narrow;
-    if (p_.b.column != 1 || p_.n % tile_.lanes != 0) return Right::packed;
-    const bool seldomReread = grid_.rows.largest() <= 2 * tile_.rows;
-    const bool compact = p_.b.row <= tile_.columns || p_.b.row * depth_ <= 4096;  // half of L1
-    return seldomReread || compact ? Right::inPlace : Right::packed;
+  /// The parts of a, b and c that make one block of c, or one block of its sum.
+  struct Operands {
+    Matrix a, b;
+    Rows<float> c;
+
+    Operands terms(int64_t first, int64_t most) const {
+      const Range sum{first, std::min(most, a.columns - first)};
+      return {a.part({0, a.rows}, sum), b.part(sum, {0, b.columns}), c};
+    }
+  };
+
+  void planLeft() {
+    // Read in place, a column-major a costs a cache line a term for each panel, and more if those
+    // lines fall in a few sets of L1.
+    const bool columnMajor = p_.m > 1 && p_.a.row == 1 && p_.a.column > kLineFloats;
+    const int64_t panels = ceilDiv(grid_.columns.largest(), tile_.columns);
+    const bool conflicts = p_.a.column % (16 * kLineFloats) == 0;
+    copiesLeft_ = columnMajor && panels > (conflicts ? 1 : 4);
+    // A chunk is whole tiles and whole cache lines, and takes a small share of L2.
+    chunkRows_ = roundUp(ceilDiv(kBlockFloats / 10, depth_), 3 * kLineFloats);
+    if (copiesLeft_) leftBlock_ = scratch_.reserve(chunkRows_ * staggered(depth_), workers_);
+    steps_ = evenSteps(isNarrow(p_) ? 1 : depth_, copiesLeft_ ? 1 : p_.a.column);
   }
 
-  void runTask(const Call& call, int64_t task, int worker) const {
+  void planRight() {
+    const int64_t columns = grid_.columns.largest();
+    const bool wholeVectors = p_.b.column == 1 && p_.n % tile_.lanes == 0;
+    const bool seldomReread = grid_.rows.largest() <= 2 * tile_.rows;
+    const bool compact = p_.b.row <= tile_.columns || p_.b.row * depth_ <= 4096;  // half of L1
+    if (isNarrow(p_)) {
+      right_ = Right::narrow;
+      rightBlock_ = scratch_.reserve(depth_ * columns, workers_);
+    } else if (wholeVectors && (seldomReread || compact)) {
+      right_ = Right::inPlace;
+    } else {
+      right_ = Right::packed;
+      rightBlock_ = scratch_.reserve(depth_ * roundUp(columns, tile_.columns), workers_);
+    }
+    // A large block would push the one in use out of L2.
+    fetchesRight_ = depth_ * columns <= kBlockFloats / 2;
+  }
+
+  void planPrepackedRight() {
+    right_ = Right::prepacked;
+    // These strides are right for the first column of each panel, which is where blocks start.
+    p_.b = {tile_.columns, prepackedPanelStride(p_.k) / tile_.columns};
+  }
+
+  int64_t taskCount() const { return p_.count() * parts_.count() * grid_.count(); }
+
+  Operands operandsOf(const Call& call, int64_t task) const {
     const Range rows = grid_.rowsOf(task);
     const Range columns = grid_.columnsOf(task);
     const int64_t part = task / grid_.count() % parts_.count();
-    const BatchAxis offsets = p_.offsetsOf(task / grid_.count() / parts_.count());
-    const float* a = call.in(p_.swapped ? 1 : 0) + offsets.a;
-    const float* b = call.in(p_.swapped ? 0 : 1) + offsets.b;
-    const Rows<float> c = sums_.part(part, {call.out(0) + offsets.c, p_.c.row}, call);
-
     const Range sum = parts_[part];
-    for (int64_t first = sum.begin; first < sum.end(); first += depth_) {
-      const Range terms{first, std::min(depth_, sum.end() - first)};
-      const Block block{.rows = rows.size,
-                        .columns = columns.size,
-                        .depth = right_ == Right::narrow ? 1 : terms.size,
-                        .a = {a + p_.a(rows.begin, first), p_.a.row},
+    const BatchAxis offsets = p_.offsetsOf(task / grid_.count() / parts_.count());
+    const Matrix a{call.in(p_.swapped ? 1 : 0) + offsets.a, p_.m, p_.k, p_.a};
+    const Matrix b{call.in(p_.swapped ? 0 : 1) + offsets.b, p_.k, p_.n, p_.b};
+    const Rows<float> c = sums_.part(part, {call.out(0) + offsets.c, p_.c.row}, call);
+    return {a.part(rows, sum), b.part(sum, columns), {c[rows.begin] + columns.begin, c.stride}};
+  }
+
+  void runTask(const Call& call, int64_t task, int worker) const {
+    const Operands whole = operandsOf(call, task);
+    const int64_t terms = whole.a.columns;
+    for (int64_t first = 0; first < terms; first += depth_) {
+      const Operands now = whole.terms(first, depth_);
+      const Block block{.rows = now.a.rows,
+                        .columns = now.b.columns,
+                        .depth = right_ == Right::narrow ? 1 : now.a.columns,
+                        .a = {now.a.data, p_.a.row},
                         .steps = steps_.data(),
-                        .b = panelsOf(b, terms, columns, rightBlock_.in(call, worker)),
-                        .c = {c[rows.begin] + columns.begin, c.stride},
-                        .accumulate = first > sum.begin};
+                        .b = panelsOf(now.b, rightBlock_.in(call, worker)),
+                        .c = now.c,
+                        .accumulate = first > 0};
       if (right_ == Right::narrow) {
-        multiplyNarrow(block, terms.size);
-      } else if (copiesLeft_) {
-        multiplyThroughCopy(block, leftBlock_.in(call, worker));
-      } else {
-        multiply(block);
+        multiplyNarrow(block, now.a.columns);
+        continue;
       }
+      // A worker's tasks are mostly consecutive.
+      Operands next{};
+      if (first + depth_ < terms) {
+        next = whole.terms(first + depth_, depth_);
+      } else if (task + 1 < taskCount()) {
+        next = operandsOf(call, task + 1).terms(0, depth_);
+      }
+      multiplyByChunks(block, now.a, next, leftBlock_.in(call, worker));
     }
   }
 
-  Panels panelsOf(const float* b, Range terms, Range columns, float* scratch) const {
+  Panels panelsOf(const Matrix& b, float* scratch) const {
     const int64_t width = tile_.columns;
-    if (right_ == Right::prepacked) {
-      const int64_t stride = prepackedPanelStride(p_.k);
-      return {b + columns.begin / width * stride + terms.begin * width, width, stride};
-    }
-    const float* corner = b + p_.b(terms.begin, columns.begin);
-    if (right_ == Right::inPlace) return {corner, p_.b.row, width};
+    if (right_ == Right::prepacked) return {b.data, width, p_.b.column * width};
+    if (right_ == Right::inPlace) return {b.data, b.strides.row, width};
     if (right_ == Right::narrow) {
-      if (p_.b.row == 1) return {corner, 1, p_.b.column};
-      copyMatrix({corner, columns.size, terms.size, p_.b.transposed()}, scratch, terms.size);
-      return {scratch, 1, terms.size};
+      if (b.strides.row == 1) return {b.data, 1, b.strides.column};
+      copyMatrix(b.transposed(), scratch, b.rows);
+      return {scratch, 1, b.rows};
     }
-    packPanels({corner, terms.size, columns.size, p_.b}, scratch, terms.size * width);
-    return {scratch, width, terms.size * width};
+    packPanels(b, scratch, b.rows * width);
+    return {scratch, width, b.rows * width};
   }
 
-  void multiplyThroughCopy(const Block& block, float* scratch) const {
-    Block piece = block;
-    piece.a = {scratch, staggered(block.depth)};
-    for (int64_t row = 0; row < block.rows; row += kCopiedRows) {
-      piece.rows = std::min(kCopiedRows, block.rows - row);
-      piece.c.data = block.c[row];
-      copyMatrix({block.a[row], piece.rows, block.depth, p_.a}, scratch, piece.a.stride);
-      multiply(piece);
+  /// Each chunk of rows fetches the next one, and the last fetches the start of the `next` block.
+  void multiplyByChunks(Block block, const Matrix& a, const Operands& next, float* scratch) const {
+    const auto chunkOf = [&](const Matrix& matrix, int64_t row) {
+      return matrix.part({row, std::min(chunkRows_, matrix.rows - row)}, {0, matrix.columns});
+    };
+    const Rows<float> c = block.c;
+    for (int64_t row = 0; row < a.rows; row += chunkRows_) {
+      const Matrix chunk = chunkOf(a, row);
+      Lookahead ahead(tile_.countIn(chunk.rows, block.columns));
+      if (row + chunkRows_ < a.rows) {
+        ahead.add(chunkOf(a, row + chunkRows_));
+      } else {
+        if (next.a.data != a.data) ahead.add(chunkOf(next.a, 0));
+        if (fetchesRight_) ahead.add(next.b);
+      }
+      block.rows = chunk.rows;
+      block.a.data = chunk.data;
+      block.c.data = c[row];
+      block.ahead = &ahead;
+      if (copiesLeft_) {
+        block.a = {scratch, staggered(block.depth)};
+        copyMatrix(chunk, scratch, block.a.stride);
+      }
+      multiply(block);
     }
   }
 
@@ -212,14 +203,29 @@ class MatmulPlan {
   Split parts_;
   int64_t depth_;  ///< of a block
   Grid grid_;
-  Right right_;
-  bool copiesLeft_;
+  Right right_ = Right::packed;
+  bool fetchesRight_ = false;
+  bool copiesLeft_ = false;
+  int64_t chunkRows_ = 0;
   Ints steps_;
   ScratchLayout scratch_;
   Region leftBlock_;
   Region rightBlock_;
   PartialSums sums_;
 };
+
+/// Computes the transpose of c into scratch, and then turns it round.
+Kernel throughTranspose(const Product& p, int threads) {
+  Product turned = transposed(p);
+  turned.c = {p.m, 1};
+  const MatmulPlan plan(turned, threads, false);
+  return {[p, plan](const Call& call) {
+            void* const transpose = call.scratch + plan.scratchBytes();
+            plan.run({call.inputs, &transpose, call.scratch, call.pool});
+            copyMatrix({static_cast<float*>(transpose), p.m, p.n, {1, p.m}}, call.out(0), p.c.row);
+          },
+          plan.scratchBytes() + p.m * p.n * sizeof(float)};
+}
 
 Kernel zeroProduct(const Product& p) {
   return {[p](const Call& call) {
@@ -236,13 +242,15 @@ bool hasNoTerms(const Product& p) { return p.count() == 0 || p.m == 0 || p.n == 
 
 Kernel matmul(const MatmulShape& shape, int threads) {
   const Product p = canonical(shape);
-  return hasNoTerms(p) ? zeroProduct(p) : kernelOf(MatmulPlan(p, threads, false));
+  if (hasNoTerms(p)) return zeroProduct(p);
+  return prefersTranspose(p) ? throughTranspose(p, threads)
+                             : kernelOf(MatmulPlan(p, threads, false));
 }
 
 Prepacked prepackedMatmul(const MatmulShape& shape, int threads) {
   const Product p = canonical(shape);
   if (hasNoTerms(p)) return withCopiedOperand(zeroProduct(p), 0);
-  if (p.swapped || isNarrow(p)) {
+  if (p.swapped || isNarrow(p) || prefersTranspose(p)) {
     const int64_t last = (shape.k - 1) * shape.bStrides[0] + (shape.n - 1) * shape.bStrides[1];
     return withCopiedOperand(matmul(shape, threads), last + 1);
   }

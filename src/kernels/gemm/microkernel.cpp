@@ -46,6 +46,12 @@ HWY_NOINLINE void putFirst(int64_t count, const float* sums, float* to, bool acc
   for (int64_t j = 0; j < count; ++j) to[j] = accumulate ? to[j] + sums[j] : sums[j];
 }
 
+template <class T, int kRows>
+HWY_INLINE void locate(const Rows<T>& rows, int64_t first, T* (&starts)[kRows]) {
+#pragma GCC unroll 8
+  for (int i = 0; i < kRows; ++i) starts[i] = rows[first + i];
+}
+
 /// One tile, whose last vector may reach past the last column.
 template <int kRows, int kVectors>
 HWY_INLINE void multiplyTile(const Block& block, const float* const (&a)[kRows],
@@ -58,9 +64,11 @@ HWY_INLINE void multiplyTile(const Block& block, const float* const (&a)[kRows],
   Vector sums[kRows][kVectors];
 #pragma GCC unroll 8
   for (int i = 0; i < kRows; ++i) {
-    hwy::Prefetch(c[i] + column);
 #pragma GCC unroll 8
-    for (int v = 0; v < kVectors; ++v) sums[i][v] = hn::Zero(d);
+    for (int v = 0; v < kVectors; ++v) {
+      if (v * kLanes % kLineFloats == 0) hwy::Prefetch(c[i] + column + v * kLanes);
+      sums[i][v] = hn::Zero(d);
+    }
   }
 
 #pragma GCC unroll 2
@@ -103,12 +111,10 @@ template <int kRows, int kVectors>
 HWY_NOINLINE void multiplyStrip(const Block& block, int64_t row, int64_t column) {
   const float* a[kRows];
   float* c[kRows];
-#pragma GCC unroll 8
-  for (int i = 0; i < kRows; ++i) {
-    a[i] = block.a[row + i];
-    c[i] = block.c[row + i];
-  }
+  locate(block.a, row, a);
+  locate(block.c, row, c);
   for (; block.columns - column > (kVectors - 1) * kLanes; column += kVectors * kLanes) {
+    if (block.ahead) block.ahead->advance();
     multiplyTile<kRows, kVectors>(block, a, c, column);
   }
   if constexpr (kVectors > 1) {
@@ -132,43 +138,51 @@ void multiplyRows(const Block& block, int64_t row) {
 
 /// The columns from `column` on, for as long as kVectors of `d` fit. Returns the next column.
 template <int kRows, int kVectors, class D>
-HWY_INLINE int64_t multiplyStripByColumn(D d, const Block& block, int64_t row, int64_t column) {
+HWY_INLINE int64_t multiplyStripByColumn(D d, const Block& block, const float* const (&a)[kRows],
+                                         float* const (&c)[kRows], float* const (&nextC)[kRows],
+                                         int64_t column) {
   constexpr int64_t kWidth = hn::MaxLanes(D());
-  const bool accumulate = block.accumulate;
   for (; column + kVectors * kWidth <= block.columns; column += kVectors * kWidth) {
-    const float* a[kRows];
-    hn::Vec<D> sums[kRows * kVectors];
+    if (block.ahead) block.ahead->advance();
 #pragma GCC unroll 8
-    for (int i = 0; i < kRows; ++i) a[i] = block.a[row + i] + column;
+    for (float* row : nextC) hwy::Prefetch(row + column);
+    hn::Vec<D> sums[kRows * kVectors];
 #pragma GCC unroll 16
     for (auto& sum : sums) sum = hn::Zero(d);
 
     const float* b = block.b.data + column;
     for (int64_t p = 0; p < block.depth; ++p, b += block.b.rowStride) {
+      const int64_t step = block.steps[p] + column;
 #pragma GCC unroll 16
       for (int e = 0; e < kRows * kVectors; ++e) {
         const int64_t i = e / kVectors, j = e % kVectors * kWidth;
-        sums[e] = hn::MulAdd(hn::LoadU(d, a[i] + block.steps[p] + j), hn::LoadU(d, b + j), sums[e]);
+        sums[e] = hn::MulAdd(hn::LoadU(d, a[i] + step + j), hn::LoadU(d, b + j), sums[e]);
       }
     }
-#pragma GCC unroll 8
-    for (int i = 0; i < kRows; ++i) {
-      float* c = block.c[row + i] + column;
-#pragma GCC unroll 2
-      for (int v = 0; v < kVectors; ++v) put(d, sums[i * kVectors + v], c + v * kWidth, accumulate);
+    const bool accumulate = block.accumulate;
+#pragma GCC unroll 16
+    for (int e = 0; e < kRows * kVectors; ++e) {
+      put(d, sums[e], c[e / kVectors] + column + e % kVectors * kWidth, accumulate);
     }
   }
   return column;
 }
 
 template <int kRows>
-void multiplyRowsByColumn(const Block& shared, int64_t row) {
-  const Block block = shared;  // a vector store may alias anything but a local
+void multiplyRowsByColumn(const Block& block, int64_t row) {
   for (; row + kRows <= block.rows; row += kRows) {
-    int64_t column = multiplyStripByColumn<kRows, 2>(Floats(), block, row, 0);
-    column = multiplyStripByColumn<kRows, 1>(Floats(), block, row, column);
-    column = multiplyStripByColumn<kRows, 1>(hn::CappedTag<float, 4>(), block, row, column);
-    multiplyStripByColumn<kRows, 1>(hn::CappedTag<float, 1>(), block, row, column);
+    const float* a[kRows];
+    float* c[kRows];
+    // Writes that hop from row to row escape the hardware's prefetcher.
+    float* nextC[kRows];
+    locate(block.a, row, a);
+    locate(block.c, row, c);
+    locate(block.c, std::min(row + kRows, block.rows - kRows), nextC);
+    int64_t column = multiplyStripByColumn<kRows, 2>(Floats(), block, a, c, nextC, 0);
+    if (column == block.columns) continue;
+    column = multiplyStripByColumn<kRows, 1>(Floats(), block, a, c, nextC, column);
+    column = multiplyStripByColumn<kRows, 1>(hn::CappedTag<float, 4>(), block, a, c, nextC, column);
+    multiplyStripByColumn<kRows, 1>(hn::CappedTag<float, 1>(), block, a, c, nextC, column);
   }
   if constexpr (kRows > 1) {
     if (row < block.rows) multiplyRowsByColumn<kRows - 1>(block, row);
@@ -184,8 +198,7 @@ void multiplyNarrowRows(const Block& block, int64_t run, int64_t row) {
     const float* a[kRows];
     Vector sums[kRows * kColumns];
     float tails[kRows * kColumns] = {};
-#pragma GCC unroll 8
-    for (int i = 0; i < kRows; ++i) a[i] = block.a[row + i];
+    locate(block.a, row, a);
 #pragma GCC unroll 16
     for (Vector& sum : sums) sum = hn::Zero(d);
 
@@ -219,6 +232,7 @@ TileShape tileShape() { return {kTileRows, kTileColumns, kLanes}; }
 
 void multiply(const Block& block) { multiplyRows<kTileRows>(block, 0); }
 
+// Five rows of two vectors are enough sums, and take nine taps in two strips.
 void multiplyByColumn(const Block& block) { multiplyRowsByColumn<5>(block, 0); }
 
 void multiplyNarrow(const Block& block, int64_t run) {

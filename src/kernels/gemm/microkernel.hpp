@@ -2,6 +2,8 @@
 
 #include <cstdint>
 
+#include "kernels/gemm/lookahead.hpp"
+
 // The innermost loops of every contraction. They read the left operand in place through tables of
 // offsets, so the same loops serve a matrix, its transpose, and the patches of a convolution.
 
@@ -12,6 +14,8 @@ struct TileShape {
   int64_t rows;
   int64_t columns;  ///< a whole number of vectors, and the width of a panel
   int64_t lanes;
+
+  int64_t countIn(int64_t m, int64_t n) const { return ceilDiv(m, rows) * ceilDiv(n, columns); }
 };
 TileShape tileShape();
 
@@ -44,6 +48,7 @@ struct Block {
   Panels b;
   Rows<float> c;
   bool accumulate = false;  ///< adds the sum to c
+  Lookahead* ahead = nullptr;
 };
 
 void multiply(const Block& block);

@@ -106,6 +106,7 @@ void packRows(Matrix from, float* to, int64_t panelStride, int64_t width) {
     for (int64_t column = 0; column < from.columns; column += width, panel += panelStride) {
       for (int64_t i = first; i < end; ++i) {
         const float* row = from.data + i * from.strides.row + column;
+        if (i + kRowsAtOnce < from.rows) hwy::Prefetch(row + kRowsAtOnce * from.strides.row);
         for (int64_t j = 0; j < width; j += kLanes) {
           hn::StoreU(hn::LoadU(d, row + j), d, panel + i * width + j);
         }

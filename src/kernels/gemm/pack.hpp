@@ -1,26 +1,10 @@
 #pragma once
 
-#include <cstdint>
+#include "kernels/gemm/matrix.hpp"
 
 // Copies that put an operand in the order in which the micro-kernel reads it.
 
 namespace regrad::kernels::gemm {
-
-/// Of the two strides, one is 1 or belongs to an axis of size 1.
-struct Strides {
-  int64_t row;
-  int64_t column;
-
-  int64_t operator()(int64_t i, int64_t j) const { return i * row + j * column; }
-  Strides transposed() const { return {column, row}; }
-};
-
-struct Matrix {
-  const float* data;
-  int64_t rows;
-  int64_t columns;
-  Strides strides;
-};
 
 /// to[i * rowStride + j] = from(i, j)
 void copyMatrix(const Matrix& from, float* to, int64_t rowStride);

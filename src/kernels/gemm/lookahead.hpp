@@ -1,0 +1,71 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+
+#include "base/ints.hpp"
+#include "kernels/gemm/matrix.hpp"
+
+namespace regrad::kernels::gemm {
+
+constexpr int64_t kLineFloats = 16;
+
+/// Memory that a task will soon copy, transform or write. The micro-kernel asks for a few of its
+/// cache lines with each tile, so that they arrive while the multiply-adds keep the core busy.
+class Lookahead {
+ public:
+  /// Paces the requests to last for so many tiles.
+  explicit Lookahead(int64_t tiles) : tiles_(std::max<int64_t>(tiles, 1)) {}
+
+  void add(const float* data, int64_t floats) { add({data, 1, floats, {floats, 1}}); }
+
+  void add(const Matrix& matrix) {
+    if (count_ == kMostAreas || matrix.rows <= 0 || matrix.columns <= 0) return;
+    Area area{matrix.data, matrix.rows, matrix.columns, matrix.strides.row};
+    if (matrix.strides.column != 1) {
+      area = {matrix.data, matrix.columns, matrix.rows, matrix.strides.column};
+    }
+    if (area.stride == area.length) area = {area.data, 1, area.runs * area.length, 0};
+    areas_[count_++] = area;
+    lines_ += area.runs * ceilDiv(area.length, kLineFloats);
+    linesEach_ = std::min(ceilDiv(lines_, tiles_), kMostInFlight);
+  }
+
+  void advance() {
+    for (int64_t left = linesEach_; left > 0 && current_ < count_;) {
+      const Area& area = areas_[current_];
+      const float* run = area.data + run_ * area.stride;
+      int64_t at = at_;
+      for (; left > 0 && at < area.length; --left, at += kLineFloats) {
+        __builtin_prefetch(run + at, 0, 2);  // for reading, into L2
+      }
+      at_ = at < area.length ? at : 0;
+      if (at_ == 0 && ++run_ == area.runs) {
+        run_ = 0;
+        ++current_;
+      }
+    }
+  }
+
+ private:
+  static constexpr int kMostAreas = 12;  ///< any more are not fetched
+  /// More misses than a core can have outstanding would stall it.
+  static constexpr int64_t kMostInFlight = 32;
+
+  struct Area {
+    const float* data;
+    int64_t runs, length, stride;
+  };
+
+  int64_t tiles_;
+  std::array<Area, kMostAreas> areas_;
+  int count_ = 0;
+  int64_t lines_ = 0;
+  int64_t linesEach_ = 0;
+  // The next line.
+  int current_ = 0;
+  int64_t run_ = 0;
+  int64_t at_ = 0;
+};
+
+}  // namespace regrad::kernels::gemm

@@ -1,0 +1,57 @@
+#include "kernels/gemm/product.hpp"
+
+#include "kernels/gemm/microkernel.hpp"
+
+namespace regrad::kernels::gemm {
+namespace {
+
+/// Matrices that share b, and follow each other in a and c, are one taller matrix.
+void stackRows(Product& p) {
+  for (; !p.batch.empty() && p.batch.back().b == 0; p.batch.pop_back()) {
+    const BatchAxis& axis = p.batch.back();
+    if (p.m == 1) {
+      if (p.a.column != 1 || p.c.column != 1) return;
+      p.a.row = axis.a;
+      p.c.row = axis.c;
+    }
+    if (axis.a != p.m * p.a.row || axis.c != p.m * p.c.row) return;
+    p.m *= axis.size;
+  }
+}
+
+}  // namespace
+
+Product canonical(const MatmulShape& shape) {
+  const size_t rank = shape.batch.size();
+  const auto last = [&](const Ints& strides) { return Strides{strides[rank], strides[rank + 1]}; };
+  Product p{{}, shape.m, shape.n, shape.k};
+  p.a = last(shape.aStrides);
+  p.b = last(shape.bStrides);
+  p.c = last(shape.cStrides);
+  if (p.k == 1) p.a.column = p.b.row = 1;
+  for (size_t i = 0; i < rank; ++i) {
+    if (shape.batch[i] == 1) continue;
+    p.batch.push_back({shape.batch[i], shape.aStrides[i], shape.bStrides[i], shape.cStrides[i]});
+  }
+
+  const bool addsColumns = p.m > 1 && p.c.row == 1 && p.a.row == 1;
+  if (p.n == 1 ? addsColumns : p.c.column != 1) p = transposed(p);
+  stackRows(p);
+  // A row times a column-major b is a list of dot products. Without a batch it keeps the order of
+  // summation of a prepacked b, which products of every height share.
+  if (p.m == 1 && !p.batch.empty() && isNarrow(transposed(p))) p = transposed(p);
+  return p;
+}
+
+Product transposed(Product p) {
+  for (BatchAxis& axis : p.batch) std::swap(axis.a, axis.b);
+  return {p.batch, p.n, p.m, p.k, p.b.transposed(), p.a.transposed(), p.c.transposed(), !p.swapped};
+}
+
+bool isNarrow(const Product& p) { return p.n <= kNarrowColumns && p.a.column == 1 && p.k >= 32; }
+
+bool prefersTranspose(const Product& p) {
+  return p.batch.empty() && p.n <= kNarrowColumns && p.m >= kLineFloats && p.a.column != 1;
+}
+
+}  // namespace regrad::kernels::gemm
