@@ -18,7 +18,7 @@ namespace {
 using namespace vec;
 
 /// For each column of a block of x: a pivot near its mean, and the sums of (x - pivot) and of its
-/// square. The first sum holds what the rounding of the pivot lost.
+/// square. The first sum tells how far the pivot is off.
 struct Summary {
   float* pivots;
   float* sums;
@@ -47,17 +47,23 @@ HWY_INLINE void forEachBand(int64_t rows, int64_t columns, Visit visit) {
 void summarizeColumns(const float* x, int64_t rows, int64_t columns, int64_t stride,
                       Summary summary) {
   for (float* list : {summary.pivots, summary.sums, summary.squares}) std::fill_n(list, columns, 0);
-  const float share = 1 / static_cast<float>(rows);
-  forEachBand(rows, columns, [=](auto part, int64_t first, int64_t end) {
+  // The mean of every k-th row is within sqrt(k) deviations of the mean, which is near enough.
+  constexpr int64_t kSampling = 8;
+  const int64_t samples = ceilDiv(rows, kSampling);
+  const float share = 1 / static_cast<float>(samples);
+  forEachBand(samples, columns, [=](auto part, int64_t first, int64_t end) {
     Floats sum = zeros();
-    for (int64_t row = first; row < end; ++row) sum += part.load(x + row * stride);
+    for (int64_t i = first; i < end; ++i) sum += part.load(x + i * kSampling * stride);
     part.store(hn::MulAdd(sum, splat(share), part.load(summary.pivots)), summary.pivots);
   });
   forEachBand(rows, columns, [=](auto part, int64_t first, int64_t end) {
     const Floats pivot = part.load(summary.pivots);
     Floats sum = zeros();
     Floats squares = zeros();
+    // The CPU cannot foresee the samples of the next block, so that is prefetched in address order.
+    const float* below = x + (rows + first) * stride + part.at * (end - first);
     for (int64_t row = first; row < end; ++row) {
+      __builtin_prefetch(below + (row - first) * kLanes, 0, 2);
       const Floats deviation = part.load(x + row * stride) - pivot;
       sum += deviation;
       squares = hn::MulAdd(deviation, deviation, squares);

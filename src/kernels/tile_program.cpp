@@ -27,7 +27,7 @@ class Worker {
     for (int slot = 0; slot < plan.steps.slotCount; ++slot) slots_[slot] = ownMemory(slot);
     std::fill_n(states_, plan.loads.size(), LoadState{});
     float* const* constant = slots_ + plan.loads.size();
-    for (const float value : plan.constants) std::fill_n(*constant++, kUniformFloats, value);
+    for (const float value : plan.constants) std::fill_n(*constant++, kGroup, value);
   }
 
   void runBox(int64_t number) {
@@ -70,7 +70,7 @@ class Worker {
         if (!isHeldBack(store)) slots_[store.slot] = call_.out(store.output) + at;
       }
       for (const Sum& sum : plan_.sums) beginSum(sum, count);
-      for (const Step& step : plan_.steps.list) step.routine(step, slots_, count);
+      runSteps(count);
       for (const Sum& sum : plan_.sums) endSum(sum, count);
       for (const Store& store : plan_.stores) endStore(store, at, count);
     }
@@ -95,6 +95,18 @@ class Worker {
       }
       ++i;
     }
+  }
+
+  void runSteps(int64_t count) const {
+    const std::vector<int>& prefetched = plan_.prefetchedSlots;
+    Lookahead ahead{.offset = count};
+    if (!prefetched.empty()) {
+      ahead.advance = ceilDiv(kGroup, std::ssize(plan_.steps.list));
+      for (size_t i = 0; i < ahead.arrays.size(); ++i) {
+        ahead.arrays[i] = slots_[prefetched[std::min(i, prefetched.size() - 1)]];
+      }
+    }
+    for (const Step& step : plan_.steps.list) step.routine(step, slots_, count, ahead);
   }
 
   bool isHeldBack(const Store& store) const {

@@ -8,6 +8,8 @@ namespace regrad::kernels::tile {
 namespace {
 
 constexpr int64_t kTasksPerThread = 8;  // evens out the threads, yet few broadcasts are repeated
+// Prefetching saves a third of the time of arrays in memory, and costs those in cache a fifth.
+constexpr int64_t kCachedFloats = int64_t{2} << 20;
 
 /// The strides of the inputs and then of the outputs, which have 0 where they sum.
 Strided arraysOf(const TileProgram& program) {
@@ -28,7 +30,7 @@ Load planLoad(const Tiling& tiling, DType dtype, const Ints& strides) {
     load.way = Load::Way::inPlace;
   } else if (load.runs.stride == 0) {
     load.way = Load::Way::uniform;
-    load.runs.length = std::min(load.runs.length, kUniformFloats);
+    load.runs.length = std::min(load.runs.length, kGroup);
   }
   return load;
 }
@@ -86,15 +88,29 @@ std::vector<int> inputsReadAfter(const Plan& plan, int written) {
   return inputs;
 }
 
+std::vector<int> slotsToPrefetch(const Plan& plan, int64_t total) {
+  std::vector<int> slots;
+  for (int i = 0; i < std::ssize(plan.loads); ++i) {
+    const Load& load = plan.loads[i];
+    if (load.way == Load::Way::inPlace && load.strides == plan.denseStrides) slots.push_back(i);
+  }
+  for (const Store& store : plan.stores) {
+    if (!store.boolean) slots.push_back(store.slot);
+  }
+  // A single step reads all its arrays at once anyway.
+  if (plan.steps.list.size() < 2 || total * std::ssize(slots) < kCachedFloats) return {};
+  return slots;
+}
+
 void planScratch(Plan& plan, int workers) {
   const int64_t tileFloats = roundUp(plan.tiling.tileElements, kTileSlack) + kTileSlack;
   Ints floats;
   for (const Load& load : plan.loads) {
     floats.push_back(load.way == Load::Way::inPlace   ? 0
-                     : load.way == Load::Way::uniform ? kUniformFloats
+                     : load.way == Load::Way::uniform ? kGroup
                                                       : tileFloats);
   }
-  floats.resize(floats.size() + plan.constants.size(), kUniformFloats);
+  floats.resize(floats.size() + plan.constants.size(), kGroup);
   floats.resize(plan.steps.slotCount, tileFloats);
   plan.slotOffsets = {0};
   for (const int64_t size : floats) plan.slotOffsets.push_back(plan.slotOffsets.back() + size);
@@ -146,6 +162,7 @@ Plan makePlan(const TileProgram& program, int threads) {
   }
   planSteps(plan, program);
   for (Store& store : plan.stores) store.readLater = inputsReadAfter(plan, store.slot);
+  plan.prefetchedSlots = slotsToPrefetch(plan, total);
 
   const int64_t work = total * (std::ssize(plan.steps.list) + 1) / 2;
   const int64_t most = threads == 1 ? 1 : std::min(plan.tiling.boxCount, kTasksPerThread * threads);

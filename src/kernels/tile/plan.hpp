@@ -13,7 +13,7 @@ namespace regrad::kernels::tile {
 struct Load {
   enum class Way {
     inPlace,  ///< the slot points into the input
-    uniform,  ///< one element is repeated kUniformFloats times
+    uniform,  ///< one element is repeated kGroup times
     copied,   ///< into the slot's own memory, which serves again while the tile's offset stays
   };
   Way way;
@@ -61,6 +61,7 @@ struct Plan {
   std::vector<Store> stores;
   std::vector<Sum> sums;
   Steps steps;
+  std::vector<int> prefetchedSlots;  ///< those of dense arrays, if they are likely not in cache
   Transfers transfers = tile::transfers();
   int64_t tasks;
 

@@ -15,8 +15,11 @@ HWY_BEFORE_NAMESPACE();
 namespace regrad::kernels::tile::HWY_NAMESPACE {
 namespace {
 
-template <Scalar... Functions>
-constexpr int kOperandsOf = (1 + ... + (arityOf(Functions) - 1));
+HWY_INLINE void prefetchNext(Lookahead& ahead) {
+#pragma GCC unroll 4
+  for (const float* array : ahead.arrays) __builtin_prefetch(array + ahead.offset);
+  ahead.offset += ahead.advance;
+}
 
 /// Takes `x` through the functions, with their other operands from `others` on.
 template <Scalar First, Scalar... Rest, class Part>
@@ -35,35 +38,63 @@ HWY_INLINE Floats applyChain(Floats x, const float* const* others, Part part) {
   }
 }
 
-template <Scalar... Functions, size_t... I>
-HWY_INLINE void runChain(const Step& step, float* const* slots, int64_t count,
-                         std::index_sequence<I...> /*operands*/) {
-  constexpr int64_t kGroup = 4 * kLanes;
-  static_assert(kGroup <= kUniformFloats);
-  const float* operands[] = {slots[step.operands[I].slot]...};
-  const int64_t advances[] = {step.operands[I].stride * kGroup...};
-  float* result = slots[step.result];
-  const auto compute = [&](auto part) {
-    Floats x = part.load(operands[0]);
-    if constexpr (sizeof...(Functions) > 0) x = applyChain<Functions...>(x, operands + 1, part);
-    part.store(x, result);
-  };
-  for (; count >= kGroup; count -= kGroup, result += kGroup) {
+/// The arrays of a step, from some group on.
+template <Scalar... Functions>
+class Cursor {
+ public:
+  HWY_INLINE Cursor(const Step& step, float* const* slots, int64_t group)
+      : result_(slots[step.result] + group * kGroup) {
+#pragma GCC unroll 8
+    for (int i = 0; i < kOperands; ++i) {
+      advances_[i] = step.operands[i].stride * kGroup;
+      operands_[i] = slots[step.operands[i].slot] + group * advances_[i];
+    }
+  }
+
+  template <class Part>
+  HWY_INLINE void compute(Part part) const {
+    Floats x = part.load(operands_[0]);
+    if constexpr (sizeof...(Functions) > 0) x = applyChain<Functions...>(x, operands_ + 1, part);
+    part.store(x, result_);
+  }
+
+  HWY_INLINE void computeGroup() {
     if constexpr ((isCheap(Functions) && ...)) {
 #pragma GCC unroll 4
       for (int64_t at = 0; at < kGroup; at += kLanes) compute(Whole{at});
     } else {
       for (int64_t at = 0; at < kGroup; at += kLanes) compute(Whole{at});
     }
-    ((operands[I] += advances[I]), ...);
+#pragma GCC unroll 8
+    for (int i = 0; i < kOperands; ++i) operands_[i] += advances_[i];
+    result_ += kGroup;
   }
-  forEachVector(0, count, compute);
+
+ private:
+  static constexpr int kOperands = (1 + ... + (arityOf(Functions) - 1));
+  static_assert(kOperands <= kMostOperands && kGroup % kLanes == 0);
+
+  const float* operands_[kOperands];
+  int64_t advances_[kOperands];
+  float* result_;
+};
+
+/// Kept out of `routine`, whose entry and exit are paid for on every tile.
+template <Scalar... Functions>
+HWY_NOINLINE HWY_FLATTEN void computeRemainder(const Step& step, float* const* slots,
+                                               int64_t count) {
+  const Cursor<Functions...> cursor(step, slots, count / kGroup);
+  forEachVector(0, count % kGroup, [&](auto part) { cursor.compute(part); });
 }
 
 template <Scalar... Functions>
-HWY_FLATTEN void routine(const Step& step, float* const* slots, int64_t count) {
-  static_assert(kOperandsOf<Functions...> <= kMostOperands);
-  runChain<Functions...>(step, slots, count, std::make_index_sequence<kOperandsOf<Functions...>>());
+void routine(const Step& step, float* const* slots, int64_t count, Lookahead& lookahead) {
+  if (count % kGroup != 0) computeRemainder<Functions...>(step, slots, count);
+  Cursor<Functions...> cursor(step, slots, 0);
+  for (const bool prefetches = lookahead.advance != 0; count >= kGroup; count -= kGroup) {
+    if (prefetches) prefetchNext(lookahead);
+    cursor.computeGroup();
+  }
 }
 
 using Table = std::map<Chain, Routine>;

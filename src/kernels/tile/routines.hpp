@@ -15,19 +15,28 @@ using Chain = std::vector<Scalar>;
 
 constexpr int kMostOperands = 6;
 
-/// A value that is the same across a tile is held as this many copies: four of the widest vectors.
-constexpr int64_t kUniformFloats = 64;
+/// Routines loop over groups of this many elements. A value that is the same across a tile is held
+/// as one group.
+constexpr int64_t kGroup = 32;
 
 struct Operand {
   int slot;
   int stride;  ///< 1, or 0 for a uniform value
 };
 
+/// Steps read their arrays one after the other, which leaves memory idle much of the time. So each
+/// step prefetches its share of the next tile, from all the arrays at once.
+struct Lookahead {
+  std::array<const float*, 4> arrays;
+  int64_t offset;
+  int64_t advance;  ///< for each group; 0 turns it off
+};
+
 struct Step;
 
 /// Computes `count` elements. `slots` says where each array is. The result may overwrite an
 /// operand.
-using Routine = void (*)(const Step& step, float* const* slots, int64_t count);
+using Routine = void (*)(const Step& step, float* const* slots, int64_t count, Lookahead& ahead);
 
 struct Step {
   Routine routine;

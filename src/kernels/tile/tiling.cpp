@@ -4,12 +4,12 @@
 
 #include "kernels/strided.hpp"
 #include "kernels/tasks.hpp"
+#include "kernels/tile/routines.hpp"
 
 namespace regrad::kernels::tile {
 namespace {
 
 constexpr int64_t kTileElements = 512;     // a dozen tiles and more fit in L1
-constexpr int64_t kTileMultiple = 64;      // leaves no remainder in the unrolled loops
 constexpr int64_t kStreamElements = 2048;  // enough in a row for the prefetcher
 constexpr int64_t kFewestTerms = 16;       // of a partial sum, which bounds their memory
 
@@ -19,8 +19,9 @@ int64_t boxElements(int64_t total) {
   return std::clamp(total / 64, kTaskElements / 2, 2 * kTaskElements);
 }
 
+/// Where it can, a tile holds a whole number of groups.
 int64_t rowsPerTile(int64_t rows, int64_t rowElements) {
-  int64_t multiple = kTileMultiple / std::gcd(kTileMultiple, rowElements);
+  int64_t multiple = kGroup / std::gcd(kGroup, rowElements);
   while (multiple * rowElements > kTileElements * 3 / 2) multiple /= 2;
   return evenPiece(rows, std::max<int64_t>(kTileElements / rowElements / multiple, 1) * multiple,
                    multiple);

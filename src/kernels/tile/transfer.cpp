@@ -1,5 +1,7 @@
 #include "kernels/tile/transfer.hpp"
 
+#include <numeric>
+
 #include "kernels/simd.hpp"
 
 #undef HWY_TARGET_INCLUDE
@@ -70,9 +72,13 @@ void storeBools(const float* tile, uint8_t* array, int64_t count) {
 }
 
 void fold(const float* tile, const Runs& runs, float* array, int64_t count) {
-  if (runs.length < kShortRun) {
-    forEachRun(runs, count, [=, stride = runs.stride](int64_t start, int64_t at, int64_t length) {
-      for (int64_t i = 0; i < length; ++i) array[start + i * stride] += tile[at + i];
+  if (runs.length < kShortRun && runs.stride == 0) {
+    forEachRun(runs, count, [=](int64_t start, int64_t at, int64_t length) {
+      array[start] += std::accumulate(tile + at + 1, tile + at + length, tile[at]);
+    });
+  } else if (runs.length < kShortRun) {
+    forEachRun(runs, count, [=](int64_t start, int64_t at, int64_t length) {
+      for (int64_t i = 0; i < length; ++i) array[start + i] += tile[at + i];
     });
   } else if (runs.stride == 0) {
     forEachRun(runs, count, [=](int64_t start, int64_t at, int64_t length) {

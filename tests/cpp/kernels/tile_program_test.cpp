@@ -238,7 +238,7 @@ TEST(TileProgram, EachChainIsOneStepWithTheBitsOfItsLinks) {
 
 TEST(TileProgram, BatchNormBackward) {
   Random random(1);
-  for (const Ints& shape : std::vector<Ints>{{2, 3001, 16},
+  for (const Ints& shape : std::vector<Ints>{{2, 17001, 16},
                                              {3, 700, 24},
                                              {2, 333, 144},
                                              {2, 49, 1280},
