@@ -19,7 +19,8 @@ struct InferenceOptions {
   Patterns patterns{};
 };
 
-/// Runs a model. Each new set of input shapes is planned once. Calls from several threads take turns.
+/// Runs a model. Each new set of input shapes is planned once. Calls from several threads take
+/// turns.
 class InferenceSession {
  public:
   explicit InferenceSession(const Model& model, const InferenceOptions& options = {});

@@ -14,12 +14,18 @@ struct Row {
 
 // In the order of DType, whose numbers start at 1.
 constexpr auto kRows = std::to_array<Row>({
-    {"float32", 32},      {"uint8", 8},           {"int8", 8},          {"uint16", 16},
-    {"int16", 16},        {"int32", 32},          {"int64", 64},        {"string", 0},
-    {"bool", 8},          {"float16", 16},        {"float64", 64},      {"uint32", 32},
-    {"uint64", 64},       {"complex64", 64},      {"complex128", 128},  {"bfloat16", 16},
-    {"float8_e4m3fn", 8}, {"float8_e4m3fnuz", 8}, {"float8_e5m2", 8},   {"float8_e5m2fnuz", 8},
-    {"uint4", 4},         {"int4", 4},            {"float4_e2m1fn", 4}, {"float8_e8m0fnu", 8},
+    {"float32", 32},      {"uint8", 8},
+    {"int8", 8},          {"uint16", 16},
+    {"int16", 16},        {"int32", 32},
+    {"int64", 64},        {"string", 0},
+    {"bool", 8},          {"float16", 16},
+    {"float64", 64},      {"uint32", 32},
+    {"uint64", 64},       {"complex64", 64},
+    {"complex128", 128},  {"bfloat16", 16},
+    {"float8_e4m3fn", 8}, {"float8_e4m3fnuz", 8},
+    {"float8_e5m2", 8},   {"float8_e5m2fnuz", 8},
+    {"uint4", 4},         {"int4", 4},
+    {"float4_e2m1fn", 4}, {"float8_e8m0fnu", 8},
     {"uint2", 2},         {"int2", 2},
 });
 

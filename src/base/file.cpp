@@ -37,7 +37,7 @@ class OpenFile {
   ~OpenFile() { close(descriptor_); }
 
   Bytes contents() const {
-    struct stat status {};
+    struct stat status{};
     if (fstat(descriptor_, &status) != 0) failOn("read", path_);
     if (S_ISDIR(status.st_mode)) failOn("read", path_, EISDIR);
     if (S_ISFIFO(status.st_mode)) return drain();
@@ -99,7 +99,7 @@ void syncFolderOf(const fs::path& path) {
 Bytes readFile(const fs::path& path) { return OpenFile(path).contents(); }
 
 FileWriter::FileWriter(const fs::path& path) : path_(path) {
-  struct stat existing {};
+  struct stat existing{};
   const bool exists = stat(path.c_str(), &existing) == 0;
   if (exists && !S_ISREG(existing.st_mode)) {
     // A rename would replace the pipe or device itself.

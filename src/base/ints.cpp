@@ -28,6 +28,12 @@ Ints denseStrides(const Ints& shape) {
   return strides;
 }
 
+Ints broadcastStrides(const Ints& shape) {
+  Ints strides = denseStrides(shape);
+  for (size_t axis = 0; axis < shape.size(); ++axis) strides[axis] *= shape[axis] == 1 ? 0 : 1;
+  return strides;
+}
+
 Ints sequence(int64_t begin, int64_t end) {
   Ints list(std::max<int64_t>(end - begin, 0));
   std::iota(list.begin(), list.end(), begin);

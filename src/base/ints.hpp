@@ -26,6 +26,8 @@ inline bool contains(const Ints& list, int64_t value) {
 int64_t product(std::span<const int64_t> sizes);
 /// Row-major strides, in elements.
 Ints denseStrides(const Ints& shape);
+/// The same, but 0 for each axis of size 1, which then stretches to any size.
+Ints broadcastStrides(const Ints& shape);
 /// begin, ..., end - 1.
 Ints sequence(int64_t begin, int64_t end);
 Ints inverse(const Ints& permutation);

@@ -4,9 +4,10 @@
 
 namespace regrad {
 
-/// How a window slides over the spatial axes of a channels-last tensor, [batch, spatial..., channels].
-/// Each list has one entry for each spatial axis. Tap t of output position o reads input position
-/// o * strides + t * dilations - padBefore; positions outside the input contribute nothing.
+/// How a window slides over the spatial axes of a channels-last tensor, [batch, spatial...,
+/// channels]. Each list has one entry for each spatial axis. Tap t of output position o reads input
+/// position o * strides + t * dilations - padBefore; positions outside the input contribute
+/// nothing.
 struct Window {
   Ints input;
   Ints output;

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <unordered_map>
+
+#include "ir/graph.hpp"
+
+namespace regrad {
+
+/// The values that take the place of a node's results; none where a rule does not match.
+struct Replacement {
+  Replacement(std::nullopt_t /*no match*/) {}
+  Replacement(Value value) : values{value} {}
+  Replacement(Values results) : values(std::move(results)) {}
+  explicit operator bool() const { return !values.empty(); }
+  Values values;
+};
+
+/// Rebuilds computations in a target graph, which may be their own, oldest node first. Each rebuilt
+/// node is offered to a rule, and so is each node of a replacement, until the rule matches no more.
+/// Any value can be asked for, so a tensor that a replacement bypasses is still there for whoever
+/// wants it.
+class Rewriter {
+ public:
+  using Rule = std::function<Replacement(const Node&)>;
+
+  explicit Rewriter(Graph& target, Rule rule = {}) : target_(target), rule_(std::move(rule)) {}
+
+  /// Puts `to`, a value of the target, wherever `from` is used. The other results of its node, if
+  /// any, must be substituted too.
+  void substitute(Value from, Value to) { results_[from] = to; }
+  /// Computes every Dim, which must by then depend on constants alone.
+  void makeDimsStatic() { staticDims_ = true; }
+
+  /// An absent value stays absent.
+  Values operator()(const Values& values) { return rebuild(values, 0); }
+  Value operator()(Value value) { return rebuild({value}, 0)[0]; }
+
+ private:
+  Values rebuild(const Values& values, int depth);
+  Values rebuildNode(const Node& node, int depth);
+  Value settle(Value value, int depth);
+
+  Graph& target_;
+  Rule rule_;
+  bool staticDims_ = false;
+  std::unordered_map<Value, Value> results_;
+};
+
+/// The contents of `value`, if it depends on constants alone.
+std::optional<Tensor> evaluate(Value value);
+/// The same, but throws NeedsFeed where it does not.
+Tensor requireConstant(Value value);
+
+}  // namespace regrad

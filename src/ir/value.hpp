@@ -1,0 +1,109 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/dtype.hpp"
+#include "base/ints.hpp"
+
+namespace regrad {
+
+class Dim;
+class Graph;
+class Node;
+struct Primitive;
+struct Type;
+using Shape = std::vector<Dim>;
+
+/// One result of a node, or nothing. It is valid for as long as its graph lives.
+class Value {
+ public:
+  Value() = default;
+  Value(const Node* node, int index) : node_(node), index_(index) {}
+
+  explicit operator bool() const { return node_ != nullptr; }
+  /// Graphs never hold two equal nodes, so this compares whole expressions.
+  bool operator==(const Value&) const = default;
+
+  const Node& node() const { return *node_; }
+  int index() const { return index_; }
+  Graph& graph() const;
+  bool is(const Primitive& op) const;
+  /// An input of the node that makes this value.
+  Value operand(size_t i) const;
+
+  const Type& type() const;
+  DType dtype() const;
+  const Shape& shape() const;
+  int64_t rank() const;
+  /// A negative axis counts from the end.
+  Dim dim(int64_t axis) const;
+  /// The shape, which must be static.
+  Ints sizes() const;
+  /// The contents of a constant, or else null.
+  const Tensor* constant() const;
+
+ private:
+  const Node* node_ = nullptr;
+  int index_ = 0;
+};
+
+using Values = std::vector<Value>;
+
+/// A size or a position: a constant, or an int64 scalar of the graph.
+class Dim {
+ public:
+  Dim(int64_t constant = 0) : constant_(constant) {}
+  explicit Dim(Value scalar);
+
+  /// Whether the two are surely equal. Dynamic ones that differ may yet be equal: see `mayEqual`.
+  bool operator==(const Dim&) const = default;
+
+  bool isStatic() const { return !value_; }
+  /// Throws NeedsFeed unless static.
+  int64_t get() const;
+  /// The scalar behind a dynamic Dim.
+  Value value() const { return value_; }
+
+ private:
+  int64_t constant_ = 0;
+  Value value_;
+};
+
+inline bool mayEqual(Dim a, Dim b) { return a == b || !a.isStatic() || !b.isStatic(); }
+bool mayEqual(const Shape& a, const Shape& b);
+bool isStatic(const Shape& shape);
+/// Throws NeedsFeed unless static.
+Ints sizesOf(const Shape& shape);
+inline Shape shapeOf(const Ints& sizes) { return {sizes.begin(), sizes.end()}; }
+
+struct Type {
+  DType dtype;
+  Shape shape;
+  bool operator==(const Type&) const = default;
+};
+
+using Types = std::vector<Type>;
+
+/// "[N, 3]", with "?" for a size that is computed.
+std::string toString(const Shape& shape);
+/// "float32[N, 3]"
+std::string toString(const Type& type);
+
+/// Thrown where a graph cannot be built without knowing `value`. The session then builds it again
+/// with the feed's real shapes, and with the values of `inputs` as constants.
+struct NeedsFeed : std::exception {
+  explicit NeedsFeed(Value value);
+  std::vector<std::string> inputs;
+};
+
+}  // namespace regrad
+
+template <>
+struct std::hash<regrad::Value> {
+  size_t operator()(regrad::Value value) const {
+    return value ? std::hash<const void*>()(&value.node()) + value.index() : 0;
+  }
+};
