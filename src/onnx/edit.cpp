@@ -1,0 +1,193 @@
+#include "onnx/edit.hpp"
+
+#include <algorithm>
+#include <set>
+
+#include "base/error.hpp"
+#include "onnx/fields.hpp"
+
+namespace regrad::onnx {
+namespace {
+
+Message attribute(std::string_view name, AttributeType type) {
+  return Message()
+      .add(AttributeField::name, name)
+      .add(AttributeField::type, static_cast<int64_t>(type));
+}
+
+void setTexts(Message& message, int field, const Names& texts) {
+  message.remove(field);
+  for (const std::string& text : texts) message.add(field, text);
+}
+
+void setInteger(Message& node, std::string_view name, int64_t value) {
+  const std::vector<Message> attributes = node.children(NodeField::attribute);
+  node.remove(NodeField::attribute);
+  for (const Message& other : attributes) {
+    if (other.text(AttributeField::name) != name) node.add(NodeField::attribute, other);
+  }
+  node.add(NodeField::attribute,
+           attribute(name, AttributeType::integer).add(AttributeField::integer, value));
+}
+
+Message valueInfo(const TensorInfo& info) {
+  Message shape;
+  for (const Axis& axis : info.shape) {
+    Message dim;
+    if (const auto* size = std::get_if<int64_t>(&axis)) dim.add(DimField::value, *size);
+    if (const auto* name = std::get_if<std::string>(&axis)) dim.add(DimField::name, *name);
+    shape.add(ShapeField::dim, dim);
+  }
+  Message tensor = Message().add(TensorTypeField::dtype, static_cast<int64_t>(info.dtype));
+  if (info.has_rank) tensor.add(TensorTypeField::shape, shape);
+  return Message()
+      .add(ValueInfoField::name, info.name)
+      .add(ValueInfoField::type, Message().add(TypeField::tensor, tensor));
+}
+
+/// Switches the nodes of graphs and functions to inference.
+class InferenceSwitch {
+ public:
+  explicit InferenceSwitch(const File& file) : opsets_(file.opsets()) {
+    editAll(file.message(), Kind::node, [&](Message& node) {
+      for (std::string& name : node.texts(NodeField::input)) read_.insert(std::move(name));
+      return false;
+    });
+    editAll(file.message(), Kind::graph, [&](Message& graph) {
+      for (const Message& output : graph.children(GraphField::output)) {
+        read_.insert(output.text(ValueInfoField::name));
+      }
+      return false;
+    });
+    for (const Message& function : file.message().children(ModelField::functions)) {
+      for (std::string& name : function.texts(FunctionField::output)) read_.insert(std::move(name));
+    }
+  }
+
+  bool apply(Message& body, int nodeField) const {
+    std::vector<Message> nodes;
+    for (Message& node : body.children(nodeField)) {
+      const std::string op = node.text(NodeField::op);
+      if (op == "BatchNormalization" || op == "Dropout") switchNode(node, nodes);
+      nodes.push_back(std::move(node));
+    }
+    body.remove(nodeField);
+    for (Message& node : nodes) body.add(nodeField, std::move(node));
+    return true;
+  }
+
+ private:
+  void switchNode(Message& message, std::vector<Message>& before) const {
+    constexpr size_t kMeanInput = 3;
+    const NodeProto node = readNode(message, opsets_);
+    if (!node.domain.empty() || node.outputs.empty()) return;
+    if (node.opset < 7) setInteger(message, "is_test", 1);
+    if (node.is("Dropout")) {
+      // The third input is training_mode.
+      if (node.inputs.size() < 3) return;
+      const auto end = node.inputs.begin() + (node.inputs[1].empty() ? 1 : 2);
+      setTexts(message, NodeField::input, {node.inputs.begin(), end});
+      return;
+    }
+    if (node.attribute("training_mode")) setInteger(message, "training_mode", 0);
+    // The other outputs are means and variances in turn. They imply training, so they go.
+    setTexts(message, NodeField::output, {node.outputs[0]});
+    for (size_t i = 1; i < node.outputs.size() && node.inputs.size() > kMeanInput + 1; ++i) {
+      if (node.outputs[i].empty() || !read_.contains(node.outputs[i])) continue;
+      before.push_back(Message()
+                           .add(NodeField::input, node.inputs[kMeanInput + (i - 1) % 2])
+                           .add(NodeField::output, node.outputs[i])
+                           .add(NodeField::op, "Identity"));
+    }
+  }
+
+  const Opsets& opsets_;
+  std::set<std::string> read_;
+};
+
+void requireSameType(const File& file, const std::string& name, const Tensor& weight) {
+  const TensorProto* old = file.findInitializer(name);
+  require(old != nullptr && old->dtype(), "the model has no initializer '{}'", name);
+  if (old->dtype() != weight.dtype() || old->shape() != weight.shape()) {
+    fail("initializer '{}' is {} {}, not {} {}", name, dtype_name(*old->dtype()),
+         toString(old->shape()), dtype_name(weight.dtype()), toString(weight.shape()));
+  }
+}
+
+/// The inputs that `of` depends on, other than through `wrt`: what Gradient calls `zs`.
+Names otherInputs(const File& file, const std::string& of, const Names& wrt) {
+  std::set<std::string> seen(wrt.begin(), wrt.end());
+  for (Names pending = {of}; !pending.empty();) {
+    const std::string name = std::move(pending.back());
+    pending.pop_back();
+    const NodeProto* node = file.producer(name);
+    if (!seen.insert(name).second || !node) continue;
+    pending.insert(pending.end(), node->inputs.begin(), node->inputs.end());
+    pending.insert(pending.end(), node->captures.begin(), node->captures.end());
+  }
+  for (const std::string& name : wrt) seen.erase(name);
+  Names others;
+  for (const TensorInfo& input : file.inputs()) {
+    if (seen.contains(input.name)) others.push_back(input.name);
+  }
+  return others;
+}
+
+}  // namespace
+
+std::shared_ptr<const File> forInference(const File& file, const Tensors& weights) {
+  for (const auto& [name, weight] : weights) requireSameType(file, name, weight);
+  Message graph = file.message().child(ModelField::graph);
+  graph.editChildren(GraphField::initializer, [&](Message tensor) -> std::optional<Message> {
+    const auto weight = weights.find(tensor.text(TensorField::name));
+    if (weight == weights.end()) return std::nullopt;
+    setData(tensor, weight->second);
+    return tensor;
+  });
+  Message model = file.message();
+  model.set(ModelField::graph, std::move(graph));
+
+  const InferenceSwitch inference(file);
+  model = editAll(std::move(model), Kind::graph,
+                  [&](Message& body) { return inference.apply(body, GraphField::node); });
+  model = editAll(std::move(model), Kind::function,
+                  [&](Message& body) { return inference.apply(body, FunctionField::node); });
+  return std::make_shared<const File>(std::move(model));
+}
+
+std::shared_ptr<const File> withGradient(const File& file, const std::string& of, const Names& wrt,
+                                         const std::vector<TensorInfo>& results) {
+  Message node = Message().add(NodeField::op, "Gradient").add(NodeField::domain, kTrainingDomain);
+  const auto addArguments = [&](std::string_view name, const Names& tensors) {
+    if (tensors.empty()) return;
+    Message list = attribute(name, AttributeType::strings);
+    setTexts(list, AttributeField::strings, tensors);
+    node.add(NodeField::attribute, list);
+    for (const std::string& tensor : tensors) node.add(NodeField::input, tensor);
+  };
+  addArguments("xs", wrt);
+  addArguments("zs", otherInputs(file, of, wrt));
+  node.add(NodeField::attribute,
+           attribute("y", AttributeType::string).add(AttributeField::string, of));
+
+  Message graph = file.message().child(ModelField::graph);
+  for (const TensorInfo& result : results) {
+    node.add(NodeField::output, result.name);
+    graph.add(GraphField::output, valueInfo(result));
+  }
+  graph.add(GraphField::node, std::move(node));
+
+  Message model = file.message();
+  model.set(ModelField::graph, std::move(graph));
+  Opsets opsets = file.opsets();
+  if (opsets.emplace(kTrainingDomain, 1).second) {
+    model.remove(ModelField::opsetImport);
+    for (const auto& [domain, version] : opsets) {
+      model.add(ModelField::opsetImport,
+                Message().add(OpsetField::domain, domain).add(OpsetField::version, version));
+    }
+  }
+  return std::make_shared<const File>(std::move(model));
+}
+
+}  // namespace regrad::onnx

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <memory>
+
+#include "onnx/file.hpp"
+
+// Each edit makes a new File, which shares all that is unchanged with the old one.
+
+namespace regrad::onnx {
+
+/// The model with these initializers replaced, and with BatchNormalization and Dropout in
+/// inference mode. It holds on to the tensors, and does not copy them.
+std::shared_ptr<const File> forInference(const File& file, const Tensors& weights);
+
+/// The model with a Gradient node, and with its `results`, one for each of `wrt`, as outputs.
+std::shared_ptr<const File> withGradient(const File& file, const std::string& of, const Names& wrt,
+                                         const std::vector<TensorInfo>& results);
+
+}  // namespace regrad::onnx

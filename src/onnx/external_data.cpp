@@ -1,0 +1,137 @@
+#include "onnx/external_data.hpp"
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <map>
+
+#include "base/error.hpp"
+#include "base/memory.hpp"
+#include "onnx/fields.hpp"
+#include "onnx/foreign_formats.hpp"
+
+namespace regrad::onnx {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int64_t kExternal = 1;
+/// Smaller tensors stay in the model, where shape inference can read them.
+constexpr size_t kDetachFrom = 1024;
+
+struct Reference {
+  std::string location;
+  uint64_t offset = 0;
+  std::optional<uint64_t> length;
+};
+
+uint64_t parseCount(const std::string& key, const std::string& text) {
+  uint64_t count = 0;
+  const char* end = text.data() + text.size();
+  const auto [stop, error] = std::from_chars(text.data(), end, count);
+  require(error == std::errc() && stop == end, "its {} '{}' is not a count of bytes", key, text);
+  return count;
+}
+
+Reference referenceOf(const Message& tensor) {
+  Reference reference;
+  for (const Message& entry : tensor.children(TensorField::externalData)) {
+    const std::string key = entry.text(EntryField::key);
+    const std::string value = entry.text(EntryField::value);
+    if (key == "location") reference.location = value;
+    if (key == "offset") reference.offset = parseCount(key, value);
+    if (key == "length") reference.length = parseCount(key, value);
+  }
+  return reference;
+}
+
+/// The check is on the words alone: a hub's cache links each file to a folder of blobs elsewhere.
+void requireInsideFolder(const std::string& location) {
+  require(!location.empty() && location.find('\0') == std::string::npos,
+          "it has no valid location");
+  const fs::path path(location);
+  require(path.is_relative() && std::find(path.begin(), path.end(), "..") == path.end(),
+          "its location '{}' is refused: it must be a relative path without '..'", location);
+}
+
+/// Reads each file once.
+class DataFiles {
+ public:
+  explicit DataFiles(fs::path folder) : folder_(std::move(folder)) {}
+
+  Bytes read(const Reference& reference) {
+    const Bytes& file = open(reference.location);
+    const uint64_t size = file.span.size();
+    const uint64_t length = reference.length.value_or(size - std::min(size, reference.offset));
+    if (reference.offset > size || length > size - reference.offset) {
+      if (isGitLfsPointer(file)) fail("'{}' is {}", reference.location, *foreignFormat(file));
+      fail("it is {} bytes at offset {} of '{}', which has only {}", length, reference.offset,
+           reference.location, size);
+    }
+    return {file.span.subspan(reference.offset, length), file.owner};
+  }
+
+ private:
+  const Bytes& open(const std::string& location) {
+    requireInsideFolder(location);
+    const fs::path path = folder_ / fs::path(location).lexically_normal();
+    if (const auto found = files_.find(path); found != files_.end()) return found->second;
+    std::error_code ignored;
+    require(!fs::is_other(path, ignored), "'{}' is not a regular file", path.string());
+    return files_.emplace(path, readFile(path)).first->second;
+  }
+
+  fs::path folder_;
+  std::map<fs::path, Bytes> files_;
+};
+
+Message entry(std::string_view key, std::string_view value) {
+  return Message().add(EntryField::key, key).add(EntryField::value, value);
+}
+
+}  // namespace
+
+Message attachExternalData(Message model, const std::optional<fs::path>& folder) {
+  DataFiles files(folder.value_or(""));
+  return editAll(std::move(model), Kind::tensor, [&](Message& tensor) {
+    if (tensor.integer(TensorField::dataLocation) != kExternal) return false;
+    try {
+      const Reference reference = referenceOf(tensor);
+      require(folder.has_value(),
+              "it is in '{}', and bytes have no folder to look in; load the model by its path",
+              reference.location);
+      tensor.set(TensorField::rawData, files.read(reference));
+    } catch (const Error& error) {
+      fail("external data of tensor '{}': {}", tensor.text(TensorField::name), error.what());
+    }
+    tensor.remove(TensorField::externalData).remove(TensorField::dataLocation);
+    return true;
+  });
+}
+
+Message detachExternalData(Message model, FileWriter& data, const std::string& location) {
+  constexpr std::array<std::byte, kAlignment> kPadding{};
+  int64_t end = 0;
+  return editAll(std::move(model), Kind::tensor, [&](Message& tensor) {
+    Bytes raw = tensor.bytes(TensorField::rawData);
+    if (raw.span.empty()) raw = tensor.fixed(TensorField::floatData, sizeof(float));
+    if (raw.span.empty()) raw = tensor.fixed(TensorField::doubleData, sizeof(double));
+    if (raw.span.size() < kDetachFrom) return false;
+
+    const int64_t offset = roundUp(end, kAlignment);
+    data.write(std::span(kPadding).first(offset - end));
+    data.write(raw.span);
+    end = offset + std::ssize(raw.span);
+    for (const int field : {TensorField::rawData, TensorField::floatData, TensorField::doubleData,
+                            TensorField::externalData}) {
+      tensor.remove(field);
+    }
+    tensor.add(TensorField::externalData, entry("location", location))
+        .add(TensorField::externalData, entry("offset", std::to_string(offset)))
+        .add(TensorField::externalData, entry("length", std::to_string(raw.span.size())))
+        .set(TensorField::dataLocation, kExternal);
+    return true;
+  });
+}
+
+}  // namespace regrad::onnx

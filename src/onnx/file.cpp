@@ -1,0 +1,190 @@
+#include "onnx/file.hpp"
+
+#include <cstring>
+#include <limits>
+
+#include "base/error.hpp"
+#include "base/memory.hpp"
+#include "onnx/external_data.hpp"
+#include "onnx/fields.hpp"
+#include "onnx/foreign_formats.hpp"
+#include "onnx/functions.hpp"
+#include "onnx/order.hpp"
+
+namespace regrad::onnx {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr size_t kProtobufLimit = std::numeric_limits<int32_t>::max();
+constexpr size_t kWriteBuffer = size_t{1} << 20;
+
+std::shared_ptr<const File> load(const Bytes& bytes, const std::string& source,
+                                 const std::optional<fs::path>& folder) {
+  try {
+    // attachExternalData walks every message, so it also bounds the depth for what follows.
+    return std::make_shared<const File>(attachExternalData(Message(bytes), folder));
+  } catch (const Error& error) {
+    if (const auto format = foreignFormat(bytes)) fail("cannot load {}: it is {}", source, *format);
+    fail("cannot load {}: {}", source, error.what());
+  }
+}
+
+/// Gathers the many small fields into few writes.
+void writeBuffered(const Message& message, FileWriter& file) {
+  std::vector<std::byte> buffer;
+  message.write([&](std::span<const std::byte> bytes) {
+    if (buffer.size() + bytes.size() <= kWriteBuffer) {
+      buffer.insert(buffer.end(), bytes.begin(), bytes.end());
+      return;
+    }
+    file.write(buffer);
+    file.write(bytes);
+    buffer.clear();
+  });
+  file.write(buffer);
+}
+
+}  // namespace
+
+std::shared_ptr<const File> File::read(const fs::path& path) {
+  return load(readFile(path), "'" + path.string() + "'", path.parent_path());
+}
+
+std::shared_ptr<const File> File::parse(std::span<const std::byte> bytes) {
+  const std::shared_ptr<std::byte> copy = allocate(bytes.size());
+  if (!bytes.empty()) std::memcpy(copy.get(), bytes.data(), bytes.size());
+  return load({{copy.get(), bytes.size()}, copy}, "the model's bytes", std::nullopt);
+}
+
+File::File(Message model)
+    : message_(std::move(model)), opsets_(readOpsets(message_.children(ModelField::opsetImport))) {
+  require(message_.has(ModelField::graph), "it has no graph, so it is cut short or is not ONNX");
+  if (opsets_.empty()) {
+    // Imports came with version 3 of the format. They follow the graph, so a cut loses them first.
+    const int64_t version = message_.integer(ModelField::irVersion);
+    require(version == 1 || version == 2, "it imports no operator set, so it may be cut short");
+    opsets_[""] = 1;
+  }
+  std::vector<FunctionProto> functions;
+  for (const Message& function : message_.children(ModelField::functions)) {
+    functions.push_back(readFunction(function, opsets_));
+  }
+  graph_ = readGraph(message_.child(ModelField::graph), opsets_);
+  inlineFunctions(graph_, functions);
+  orderNodes(graph_);
+
+  for (const TensorProto& tensor : graph_.initializers) initializers_[tensor.name()] = &tensor;
+  for (const NodeProto& node : graph_.nodes) {
+    for (const std::string& output : node.outputs) {
+      if (!output.empty()) producers_[output] = &node;
+    }
+    if (node.is("Identity") && node.inputs.size() == 1 && node.outputs.size() == 1) {
+      originals_.emplace(node.outputs[0], original(node.inputs[0]));
+    }
+  }
+}
+
+std::vector<TensorInfo> File::inputs() const {
+  std::vector<TensorInfo> inputs;
+  for (const TensorInfo& input : graph_.inputs) {
+    if (!findInitializer(input.name)) inputs.push_back(input);
+  }
+  return inputs;
+}
+
+std::vector<std::string> File::overridableInputs() const {
+  Names names;
+  for (const ValueInfo& input : graph_.inputs) {
+    if (findInitializer(input.name)) names.push_back(input.name);
+  }
+  return names;
+}
+
+std::vector<TensorInfo> File::outputs() const {
+  return {graph_.outputs.begin(), graph_.outputs.end()};
+}
+
+std::vector<TensorInfo> File::initializerInfo() const {
+  std::vector<TensorInfo> infos;
+  for (const TensorProto& tensor : graph_.initializers) {
+    if (const std::optional<DType> dtype = tensor.dtype()) {
+      infos.push_back({tensor.name(), *dtype, {tensor.shape().begin(), tensor.shape().end()}});
+    }
+  }
+  return infos;
+}
+
+Tensor File::initializer(std::string_view name) const {
+  if (const TensorProto* tensor = findInitializer(name)) return tensor->decode();
+  Names names;
+  for (const TensorProto& tensor : graph_.initializers) names.push_back(tensor.name());
+  fail("the model has no initializer '{}'{}", name, didYouMean(name, names));
+}
+
+std::vector<std::string> File::tensorNames() const {
+  Names names;
+  for (const TensorInfo& input : inputs()) names.push_back(input.name);
+  for (const TensorProto& tensor : graph_.initializers) names.push_back(tensor.name());
+  for (const NodeProto& node : graph_.nodes) {
+    for (const std::string& output : node.outputs) {
+      if (!output.empty()) names.push_back(output);
+    }
+  }
+  return names;
+}
+
+std::vector<std::string> File::warnings() const {
+  const auto standard = opsets_.find("");
+  if (standard == opsets_.end() || standard->second <= kNewestOpset) return {};
+  return {fmt::format(
+      "the model uses opset {0}, and the newest that Regrad knows is {1}; its ops run as in {1}",
+      standard->second, kNewestOpset)};
+}
+
+const TensorProto* File::findInitializer(std::string_view name) const {
+  const auto found = initializers_.find(name);
+  return found == initializers_.end() ? nullptr : found->second;
+}
+
+const NodeProto* File::producer(std::string_view tensor) const {
+  const auto found = producers_.find(tensor);
+  return found == producers_.end() ? nullptr : found->second;
+}
+
+std::string_view File::original(std::string_view tensor) const {
+  const auto found = originals_.find(tensor);
+  return found == originals_.end() ? tensor : found->second;
+}
+
+void File::save(const fs::path& path) const {
+  FileWriter file(path);
+  if (message_.size() <= kProtobufLimit) {
+    writeBuffered(message_, file);
+  } else {
+    const std::string location = path.filename().string() + ".data";
+    FileWriter data(path.parent_path() / location);
+    const Message model = detachExternalData(message_, data, location);
+    require(model.size() <= kProtobufLimit,
+            "cannot save '{}': it passes protobuf's limit of 2 GB even without its weights",
+            path.string());
+    writeBuffered(model, file);
+    data.commit();
+  }
+  file.commit();
+}
+
+std::vector<std::byte> File::toBytes() const {
+  const size_t size = message_.size();
+  require(size <= kProtobufLimit,
+          "the model takes {} bytes, and protobuf's limit is 2 GB; save it to a file instead",
+          size);
+  std::vector<std::byte> bytes;
+  bytes.reserve(size);
+  message_.write([&](std::span<const std::byte> part) {
+    bytes.insert(bytes.end(), part.begin(), part.end());
+  });
+  return bytes;
+}
+
+}  // namespace regrad::onnx

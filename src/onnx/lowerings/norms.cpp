@@ -1,0 +1,175 @@
+#include "onnx/lowerings/common.hpp"
+#include "onnx/weights.hpp"
+
+namespace regrad::onnx {
+namespace {
+
+double epsilonOf(const OnnxNode& node) { return node.real("epsilon", 1e-5F); }
+
+bool normalizesByBatch(const OnnxNode& node) {
+  return node.context().mode() != Mode::inference && usesBatchStatistics(node.proto());
+}
+
+/// Works channels-last. With spatial=0, each position of a sample has statistics of its own.
+Values batchNorm(const OnnxNode& node) {
+  const Value input = node.input(0);
+  requireRank("the input", input, 1);
+  const bool spatial = node.flag("spatial", true) && input.rank() > 1;
+  const Value x = widened(spatial ? channelsLast(input) : flatten(input, 1));
+  const Dim channels = x.dim(-1);
+  const auto parameter = [&](size_t i, std::string_view what) {
+    if (spatial) requireShape(what, node.input(i), {channels});
+    return cast(reshape(node.input(i), {channels}), x.dtype());
+  };
+  const Value scale = parameter(1, "the scale");
+  const Value bias = parameter(2, "the bias");
+  Moments used{parameter(3, "the mean"), parameter(4, "the variance")};
+  if (normalizesByBatch(node)) used = moments(x, 0, x.rank() - 1);
+
+  const Value y = (x - used.mean) * (scale / sqrt(used.variance + epsilonOf(node))) + bias;
+  const Value output = spatial ? channelsFirst(y) : reshape(y, input.shape());
+  Values results = {cast(output, input.dtype()), node.input(3), node.input(4), node.input(3),
+                    node.input(4)};
+  if (!normalizesByBatch(node)) return results;
+
+  const double momentum = node.real("momentum", 0.9F);
+  for (const size_t i : {0, 1}) {
+    const Value running = node.input(3 + i);
+    const Value batch =
+        cast(reshape(i == 0 ? used.mean : used.variance, running.shape()), running.dtype());
+    const auto step = [&](Value old) { return old * momentum + batch * (1 - momentum); };
+    node.context().updateStatistic(node.proto().inputs[3 + i], step);
+    results[1 + i] = step(running);
+    results[3 + i] = batch;
+  }
+  return results;
+}
+
+/// Normalises each sample's channels in `groups` runs, then scales and shifts each of `parts` runs.
+Value normalizeGroups(const OnnxNode& node, Dim groups, Dim parts) {
+  const Value x = widened(node.input(0));
+  const Dim positions = countOf(subShape(x.shape(), 2, x.rank()));
+  const Dim perGroup = groups == x.dim(1) ? 1 : floorDiv(x.dim(1), groups);
+  const Value rows = reshape(x, {x.dim(0), groups, perGroup * positions});
+  const Value unit = normalize(rows, epsilonOf(node));
+  const Value y = parts == x.dim(1) ? reshape(unit, x.shape()) : unit;
+
+  const auto parameter = [&](size_t i, std::string_view what) {
+    requireShape(what, node.input(i), {parts});
+    return alongAxis(widened(node.input(i)), 1, y.rank());
+  };
+  const Value scale = parameter(1, "the scale");
+  return cast(reshape(y * scale + parameter(2, "the bias"), x.shape()), node.input(0).dtype());
+}
+
+Value instanceNorm(const OnnxNode& node) {
+  requireRank("the input", node.input(0), 2);
+  return normalizeGroups(node, node.input(0).dim(1), node.input(0).dim(1));
+}
+
+/// Before opset 21, the scale and bias have an element for each group, not for each channel.
+Value groupNorm(const OnnxNode& node) {
+  requireRank("the input", node.input(0), 2);
+  const Dim channels = node.input(0).dim(1);
+  const int64_t groups = node.integer("num_groups");
+  require(groups > 0 && (!channels.isStatic() || channels.get() % groups == 0),
+          "num_groups is {}, which does not divide the channels", groups);
+  return normalizeGroups(node, groups, node.opset() < 21 ? groups : channels);
+}
+
+/// Layer normalisation, or RMS normalisation without `centre`, over the axes from "axis" on.
+Value normalizeTrailing(const OnnxNode& node, bool centre) {
+  const Value x = widened(node.input(0));
+  const int64_t axis = node.axis(-1);
+  const Shape rows =
+      joined(subShape(x.shape(), 0, axis), {countOf(subShape(x.shape(), axis, x.rank()))});
+  const Value unit = reshape(normalize(reshape(x, rows), epsilonOf(node), centre), x.shape());
+  const Value scale = node.input(1);
+  requireBroadcastsTo("the scale", scale, x.shape());
+  return cast(unit, scale.dtype()) * scale;
+}
+
+Values layerNorm(const OnnxNode& node) {
+  Value y = normalizeTrailing(node, true);
+  if (const Value bias = node.input(2)) {
+    requireBroadcastsTo("the bias", bias, y.shape());
+    y = y + bias;
+  }
+  if (!node.wants(1) && !node.wants(2)) return {y};
+  const Value x = widened(node.input(0));
+  const auto [mean, variance] = moments(x, node.axis(-1), x.rank());
+  const DType stash = node.dtype("stash_type", DType::float32);
+  return {y, cast(mean, stash), cast(1 / sqrt(variance + epsilonOf(node)), stash)};
+}
+
+Value rmsNorm(const OnnxNode& node) { return normalizeTrailing(node, false); }
+
+/// ONNX Runtime's name for RMSNormalization, which its tools write into ONNX's own domain.
+Values simplifiedLayerNorm(const OnnxNode& node) {
+  if (!node.wants(1)) return {rmsNorm(node)};
+  const Value x = widened(node.input(0));
+  const Value power = mean(square(x), sequence(node.axis(-1), x.rank()));
+  return {rmsNorm(node), cast(1 / sqrt(power + epsilonOf(node)), DType::float32)};
+}
+
+/// A vector of zeros stays as it is.
+Value lpNormalization(const OnnxNode& node) {
+  const Value x = widened(node.input(0));
+  const int64_t p = node.integer("p", 2);
+  require(p == 1 || p == 2, "p must be 1 or 2, not {}", p);
+  const Value norm = lpNorm(x, {node.axis(-1)}, p);
+  return cast(x / select(equal(norm, 0), 1, norm), node.input(0).dtype());
+}
+
+Value meanVarianceNorm(const OnnxNode& node) {
+  const Value x = widened(node.input(0));
+  const Ints axes = node.axes(1, x.rank()).value_or(Ints{0, 2, 3});
+  const Value centred = x - mean(x, axes);
+  return cast(centred / (root(mean(square(centred), axes), 2) + 1e-9), node.input(0).dtype());
+}
+
+/// The sum over neighbouring channels is a pool that slides along them.
+Value localResponseNorm(const OnnxNode& node) {
+  requireRank("the input", node.input(0), 2);
+  const Value x = widened(node.input(0));
+  const int64_t size = node.integer("size");
+  require(size > 0, "size must be positive, not {}", size);
+  const Dim channels = x.dim(1);
+  const Sliding window{{channels}, {channels}, {size}, {(size - 1) / 2}, {1}, {1}};
+  const Shape lines = {x.dim(0), channels, countOf(subShape(x.shape(), 2, x.rank()))};
+  const Value energy = reshape(sumPool(reshape(square(x), lines), window), x.shape());
+  const double alpha = node.real("alpha", 1e-4F) / static_cast<double>(size);
+  const Value damping = pow(node.real("bias", 1) + alpha * energy, node.real("beta", 0.75F));
+  return cast(x / damping, node.input(0).dtype());
+}
+
+constexpr std::string_view kTrailing = "axis:int epsilon:float stash_type:int";
+
+constexpr Op kOps[] = {
+    {"BatchNormalization",
+     {1, 14},
+     batchNorm,
+     "T T T T T -> 5 | T: floats",
+     "epsilon:float momentum:float spatial:int<9 is_test:int<7"},
+    {"BatchNormalization", 14, batchNorm,
+     "T T<15 T<15 S@15 S@15 M M -> 3 | T: floats bf16 | S: floats bf16 | M: floats bf16",
+     "epsilon:float momentum:float training_mode:int"},
+    {"InstanceNormalization", 1, instanceNorm, "T T T | T: floats bf16@22", "epsilon:float"},
+    {"GroupNormalization", 18, groupNorm, "T T T | T: floats bf16",
+     "num_groups:int! epsilon:float stash_type:int@21"},
+    // ONNX has it from opset 17, and ONNX Runtime's optimiser writes it into any.
+    {"LayerNormalization", 1, layerNorm, "T T T? -> 3 | T: floats bf16 | stash_type: floats bf16",
+     kTrailing},
+    {"RMSNormalization", 23, rmsNorm, "T V | T: floats bf16 | V: floats bf16", kTrailing},
+    {"SimplifiedLayerNormalization", 1, simplifiedLayerNorm,
+     "T V -> 2 | T: floats bf16 | V: floats bf16", kTrailing},
+    {"LpNormalization", 1, lpNormalization, kFloat22, "axis:int p:int"},
+    {"MeanVarianceNormalization", 9, meanVarianceNorm, kFloat13, "axes:ints"},
+    {"LRN", 1, localResponseNorm, kFloat13, "size:int! alpha:float beta:float bias:float"},
+};
+
+}  // namespace
+
+OpTable normOps() { return kOps; }
+
+}  // namespace regrad::onnx

@@ -1,0 +1,280 @@
+#include <functional>
+
+#include "onnx/lowerings/activations.hpp"
+
+namespace regrad::onnx {
+namespace {
+
+/// The cell is unrolled, so the graph grows with the length.
+constexpr int64_t kMostSteps = 1 << 16;
+
+using Activation = std::function<Value(Value)>;
+
+/// Hands out activation_alpha or activation_beta, in order, to the activations that take one.
+class Coefficients {
+ public:
+  explicit Coefficients(std::vector<float> values) : values_(std::move(values)) {}
+  double next(float otherwise) { return used_ < values_.size() ? values_[used_++] : otherwise; }
+
+ private:
+  std::vector<float> values_;
+  size_t used_ = 0;
+};
+
+Activation activationNamed(std::string name, Coefficients& alphas, Coefficients& betas) {
+  std::ranges::transform(name, name.begin(), [](unsigned char c) { return std::tolower(c); });
+  if (name == "sigmoid") return sigmoid;
+  if (name == "tanh") return ops::tanh;
+  if (name == "relu") return relu;
+  if (name == "softsign") return softsign;
+  if (name == "softplus") return softplus;
+  if (name == "elu") return [a = alphas.next(1)](Value x) { return elu(x, a); };
+  if (name == "leakyrelu") return [a = alphas.next(0.01F)](Value x) { return leakyRelu(x, a); };
+  if (name == "thresholdedrelu") {
+    return [a = alphas.next(1)](Value x) { return thresholdedRelu(x, a); };
+  }
+  if (name == "hardsigmoid") {
+    return [a = alphas.next(0.2F), b = betas.next(0.5F)](Value x) { return hardSigmoid(x, a, b); };
+  }
+  if (name == "affine") {
+    return [a = alphas.next(1), b = betas.next(0)](Value x) { return a * x + b; };
+  }
+  if (name == "scaledtanh") {
+    return [a = alphas.next(1), b = betas.next(1)](Value x) { return a * tanh(b * x); };
+  }
+  fail("'{}' is not an activation", printable(name));
+}
+
+/// The weights and activations of one direction.
+struct Layer {
+  const OnnxNode& node;
+  Dim hidden;
+  Value inputWeights;      ///< [input, gates x hidden]
+  Value recurrentWeights;  ///< [hidden, gates x hidden]
+  Value inputBias;         ///< [gates x hidden]; these three may be absent
+  Value recurrentBias;
+  Value peepholes;
+  std::span<const Activation> activations;
+
+  /// `count` gates, from gate `first` on, of a tensor that has all of them along its last axis.
+  Value gate(Value all, int64_t first, int64_t count = 1) const {
+    return all ? sliceAxis(all, -1, hidden * first, hidden * count) : all;
+  }
+  Value activate(size_t which, Value x) const {
+    const double limit = node.real("clip");
+    return activations[which](node.has("clip") ? clamp(x, -limit, limit) : x);
+  }
+};
+
+Value plus(Value x, Value optional) { return optional ? x + optional : x; }
+
+/// What tells the three ops apart.
+struct Cell {
+  int64_t gates;
+  int64_t states;
+  Names activations;
+  /// Whether the recurrent bias can join the input projection, outside the time loop.
+  bool mergesBiases;
+  /// From the projected input [batch, gates x hidden] and the states, the next states; h first.
+  Values (*step)(const Layer&, Value projected, const Values& state);
+};
+
+Values rnnStep(const Layer& layer, Value projected, const Values& state) {
+  return {layer.activate(0, projected + matmul(state[0], layer.recurrentWeights))};
+}
+
+Values gruStep(const Layer& layer, Value projected, const Values& state) {
+  const Value h = state[0];
+  const bool resetsLast = layer.node.flag("linear_before_reset");
+  // Where the reset gate applies last, one product serves all three gates.
+  const Value recurrent = resetsLast ? plus(matmul(h, layer.recurrentWeights), layer.recurrentBias)
+                                     : matmul(h, layer.gate(layer.recurrentWeights, 0, 2));
+  const Value update = layer.activate(0, layer.gate(projected, 0) + layer.gate(recurrent, 0));
+  const Value reset = layer.activate(0, layer.gate(projected, 1) + layer.gate(recurrent, 1));
+  const Value memory = resetsLast ? reset * layer.gate(recurrent, 2)
+                                  : matmul(reset * h, layer.gate(layer.recurrentWeights, 2));
+  const Value candidate = layer.activate(1, layer.gate(projected, 2) + memory);
+  return {candidate + update * (h - candidate)};
+}
+
+Values lstmStep(const Layer& layer, Value projected, const Values& state) {
+  enum Gate { in, out, forget, candidate };
+  const Value gates = projected + matmul(state[0], layer.recurrentWeights);
+  const auto open = [&](Gate which, Value c) {
+    const Value sum = layer.gate(gates, which);
+    return layer.activate(0, layer.peepholes ? sum + layer.gate(layer.peepholes, which) * c : sum);
+  };
+  const Value i = open(in, state[1]);
+  const Value f = layer.node.flag("input_forget") ? 1 - i : open(forget, state[1]);
+  const Value c = f * state[1] + i * layer.activate(1, layer.gate(gates, candidate));
+  return {open(out, c) * layer.activations[2](c), c};
+}
+
+/// Runs a Cell over time, in one or both directions. Within it, time is the first axis.
+class Recurrence {
+ public:
+  Recurrence(const OnnxNode& node, Cell cell)
+      : node_(node),
+        cell_(std::move(cell)),
+        direction_{node.choice("direction", {"forward", "reverse", "bidirectional"})},
+        directions_(direction_ == Direction::both ? 2 : 1) {
+    requireRank("X", node.input(kX), 3, 3);
+    requireRank("R", node.input(kR), 3, 3);
+    x_ = swapLayout(node.input(kX));
+    hidden_ = node.has("hidden_size") ? node.integer("hidden_size") : node.input(kR).dim(2);
+    checkShapes();
+    readActivations();
+  }
+
+  /// Y, then the last value of each state.
+  Values run() const {
+    std::vector<Values> parts(1 + cell_.states);
+    for (int64_t d = 0; d < directions_; ++d) {
+      const Values results = runDirection(d);
+      for (size_t i = 0; i < parts.size(); ++i) parts[i].push_back(results[i]);
+    }
+    const Value y = concat(parts[0], 1);
+    Values results = {node_.flag("layout") ? transpose(y, {2, 0, 1, 3}) : y};
+    for (size_t i = 1; i < parts.size(); ++i) results.push_back(swapLayout(concat(parts[i], 0)));
+    return results;
+  }
+
+ private:
+  enum class Direction { forward, reverse, both };
+  enum Input { kX, kW, kR, kBias, kLengths, kFirstState, kPeepholes = 7 };
+
+  Value swapLayout(Value v) const { return node_.flag("layout") ? transpose(v, {1, 0, 2}) : v; }
+
+  void checkShapes() const {
+    const auto expect = [&](int64_t i, std::string_view what, const Shape& shape) {
+      if (node_.input(i)) requireShape(what, node_.input(i), shape);
+    };
+    const Dim width = hidden_ * cell_.gates;
+    const Dim batch = x_.dim(1);
+    const Shape state = node_.flag("layout") ? Shape{batch, directions_, hidden_}
+                                             : Shape{directions_, batch, hidden_};
+    expect(kW, "W", {directions_, width, x_.dim(2)});
+    expect(kR, "R", {directions_, width, hidden_});
+    expect(kBias, "B", {directions_, width * 2});
+    expect(kLengths, "sequence_lens", {batch});
+    expect(kFirstState, "initial_h", state);
+    expect(kFirstState + 1, "initial_c", state);
+    expect(kPeepholes, "P", {directions_, hidden_ * 3});
+  }
+
+  void readActivations() {
+    const Names given = node_.texts("activations");
+    const size_t count = cell_.activations.size() * directions_;
+    require(given.empty() || given.size() >= count, "it has {} activations, but needs {}",
+            given.size(), count);
+    Coefficients alphas(node_.reals("activation_alpha"));
+    Coefficients betas(node_.reals("activation_beta"));
+    for (size_t i = 0; i < count; ++i) {
+      const std::string& usual = cell_.activations[i % cell_.activations.size()];
+      activations_.push_back(activationNamed(given.empty() ? usual : given[i], alphas, betas));
+    }
+  }
+
+  static Value ofDirection(Value all, int64_t d) {
+    return all ? squeeze(sliceAxis(all, 0, d, 1), {0}) : all;
+  }
+
+  Layer layerOf(int64_t d) const {
+    const size_t count = cell_.activations.size();
+    Layer layer{.node = node_,
+                .hidden = hidden_,
+                .inputWeights = transposeMatrix(ofDirection(node_.input(kW), d)),
+                .recurrentWeights = transposeMatrix(ofDirection(node_.input(kR), d)),
+                .peepholes = ofDirection(node_.input(kPeepholes), d),
+                .activations = std::span(activations_).subspan(d * count, count)};
+    const Value biases = ofDirection(node_.input(kBias), d);
+    layer.inputBias = layer.gate(biases, 0, cell_.gates);
+    layer.recurrentBias = layer.gate(biases, cell_.gates, cell_.gates);
+    if (biases && cell_.mergesBiases) {
+      layer.inputBias = layer.inputBias + std::exchange(layer.recurrentBias, {});
+    }
+    return layer;
+  }
+
+  Values initialState(int64_t d) const {
+    Values state;
+    for (int64_t i = 0; i < cell_.states; ++i) {
+      const Value given = node_.input(kFirstState + i);
+      state.push_back(given ? ofDirection(swapLayout(given), d)
+                            : full(node_.graph(), {x_.dim(1), hidden_}, 0, x_.dtype()));
+    }
+    return state;
+  }
+
+  /// [batch, 1], or absent.
+  Value lengths(int64_t steps) const {
+    const Value given = node_.input(kLengths);
+    if (!given) return given;
+    const Value valid = (given >= 0) & (given <= steps);
+    return unsqueeze(check(given, valid, "the sequence length {} is out of range"), {1});
+  }
+
+  /// Past the end of its sequence a sample keeps its state and outputs zeros, which serves the
+  /// reverse direction as well.
+  Values runDirection(int64_t d) const {
+    const int64_t steps = x_.dim(0).get();
+    require(steps > 0 && steps <= kMostSteps, "it must run for 1 to {} steps, not {}", kMostSteps,
+            steps);
+    const bool backward = direction_ == Direction::reverse || d == 1;
+    const Layer layer = layerOf(d);
+    const Value ends = lengths(steps);
+    const Value projected = plus(matmul(x_, layer.inputWeights), layer.inputBias);
+
+    Values state = initialState(d);
+    Values outputs(steps);
+    for (int64_t turn = 0; turn < steps; ++turn) {
+      const int64_t t = backward ? steps - 1 - turn : turn;
+      const Values next = cell_.step(layer, squeeze(sliceAxis(projected, 0, t, 1), {0}), state);
+      for (size_t i = 0; i < state.size(); ++i) {
+        state[i] = ends ? select(ends > t, next[i], state[i]) : next[i];
+      }
+      outputs[t] = unsqueeze(ends ? select(ends > t, next[0], 0) : next[0], {0, 1});
+    }
+    Values results = {concat(outputs, 0)};
+    for (const Value last : state) results.push_back(unsqueeze(last, {0}));
+    return results;
+  }
+
+  const OnnxNode& node_;
+  Cell cell_;
+  Direction direction_;
+  int64_t directions_;
+  Value x_;
+  Dim hidden_;
+  std::vector<Activation> activations_;
+};
+
+Values rnn(const OnnxNode& node) { return Recurrence(node, {1, 1, {"Tanh"}, true, rnnStep}).run(); }
+
+Values gru(const OnnxNode& node) {
+  const bool mergesBiases = !node.flag("linear_before_reset");
+  return Recurrence(node, {3, 1, {"Sigmoid", "Tanh"}, mergesBiases, gruStep}).run();
+}
+
+Values lstm(const OnnxNode& node) {
+  return Recurrence(node, {4, 2, {"Sigmoid", "Tanh", "Tanh"}, true, lstmStep}).run();
+}
+
+constexpr Op kOps[] = {
+    {"RNN", 1, rnn, "T T T T? int32? T? -> 2 | T: floats bf16@22",
+     "activations:strings activation_alpha:floats activation_beta:floats clip:float "
+     "direction:string hidden_size:int layout:int@14 output_sequence:int<7"},
+    {"GRU", 1, gru, "T T T T? int32? T? -> 2 | T: floats bf16@22",
+     "activations:strings activation_alpha:floats activation_beta:floats clip:float "
+     "direction:string hidden_size:int layout:int@14 output_sequence:int<7 "
+     "linear_before_reset:int@3"},
+    {"LSTM", 1, lstm, "T T T T? int32? T? T? T? -> 3 | T: floats bf16@22",
+     "activations:strings activation_alpha:floats activation_beta:floats clip:float "
+     "direction:string hidden_size:int layout:int@14 output_sequence:int<7 input_forget:int"},
+};
+
+}  // namespace
+
+OpTable recurrentOps() { return kOps; }
+
+}  // namespace regrad::onnx

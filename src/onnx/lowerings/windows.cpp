@@ -1,0 +1,259 @@
+#include "onnx/lowerings/common.hpp"
+
+namespace regrad::onnx {
+namespace {
+
+enum class AutoPad { notSet, sameUpper, sameLower, valid };
+
+/// The attributes that all convolutions and pools have, with their defaults filled in.
+struct Geometry {
+  Geometry(const OnnxNode& node, Shape kernel)
+      : rank(node.input(0).rank() - 2),
+        taps(std::move(kernel)),
+        strides(perAxis(node, "strides", rank, 1)),
+        dilations(perAxis(node, "dilations", rank, 1)),
+        pads(perAxis(node, "pads", 2 * rank, 0)),
+        autoPad{node.choice("auto_pad", {"NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID"})} {
+    require(std::ssize(taps) == rank, "the kernel has {} axes, but the input has {} spatial ones",
+            taps.size(), rank);
+    if (autoPad != AutoPad::notSet) pads.assign(2 * rank, 0);
+  }
+
+  /// A list of numbers that default to the least that they may be.
+  static Ints perAxis(const OnnxNode& node, std::string_view name, int64_t count, int64_t least) {
+    Ints list = node.ints(name);
+    if (list.empty()) list.assign(count, least);
+    if (std::ssize(list) != count || std::ranges::min(list) < least) {
+      fail("{} must be {} numbers of at least {}, not {}", name, count, least, toString(list));
+    }
+    return list;
+  }
+
+  bool keepsSize() const { return autoPad == AutoPad::sameUpper || autoPad == AutoPad::sameLower; }
+  /// From the first tap to the last.
+  Dim span(int64_t i) const { return (taps[i] - 1) * dilations[i] + 1; }
+  /// The part of `total` padding that goes in front.
+  Dim front(Dim total) const {
+    return autoPad == AutoPad::sameUpper ? floorDiv(total, 2) : ceilDivide(total, 2);
+  }
+
+  int64_t rank;
+  Shape taps;
+  Ints strides;
+  Ints dilations;
+  Ints pads;
+  AutoPad autoPad;
+};
+
+struct PaddedWindow : Sliding {
+  Shape padded;  ///< the input's sizes with the padding at both ends
+};
+
+PaddedWindow slidingOver(const OnnxNode& node, const Shape& taps) {
+  const Geometry geometry(node, taps);
+  const Value x = node.input(0);
+  PaddedWindow window{
+      {subShape(x.shape(), 2, x.rank()), {}, taps, {}, geometry.strides, geometry.dilations}, {}};
+  for (int64_t i = 0; i < geometry.rank; ++i) {
+    const Dim size = window.input[i];
+    const Dim stride = geometry.strides[i];
+    Dim before = geometry.pads[i];
+    Dim padding = before + geometry.pads[geometry.rank + i];
+    Dim count = floorDiv(size + (padding - geometry.span(i) + stride), stride);
+    if (geometry.keepsSize()) {
+      count = ceilDivide(size, stride);
+      padding = maxDim((count - 1) * stride + geometry.span(i) - size, 0);
+      before = geometry.front(padding);
+    } else if (node.flag("ceil_mode") && geometry.autoPad == AutoPad::notSet) {
+      // A window that would start in the padding at the end is left out.
+      count = minDim(ceilDivide(size + padding - geometry.span(i), stride) + 1,
+                     ceilDivide(size + before, stride));
+    }
+    if (count.isStatic() && count.get() <= 0 && size != 0) {
+      fail("a kernel of {} does not fit in the input {}", toString(taps), toString(x.shape()));
+    }
+    window.output.push_back(count);
+    window.padBefore.push_back(before);
+    window.padded.push_back(size + padding);
+  }
+  return window;
+}
+
+/// The weights [a, b, taps...] as the filter [taps..., b, a].
+Value filterOf(const OnnxNode& node) {
+  const Value w = node.input(1);
+  requireRank("the input", node.input(0), 3);
+  requireRank("the weights", w, node.input(0).rank(), node.input(0).rank());
+  if (!node.ints("kernel_shape").empty()) {
+    requireShape("the weights", w,
+                 joined({w.dim(0), w.dim(1)}, shapeOf(node.ints("kernel_shape"))));
+  }
+  Ints perm = sequence(2, w.rank());
+  perm.insert(perm.end(), {1, 0});
+  return transpose(w, perm);
+}
+
+int64_t groupsOf(const OnnxNode& node) {
+  const int64_t groups = node.integer("group", 1);
+  require(groups > 0, "group must be positive, not {}", groups);
+  return groups;
+}
+
+Value withBias(Value y, Value bias) {
+  if (!bias) return y;
+  requireShape("the bias", bias, {y.dim(-1)});
+  return y + bias;
+}
+
+Value convOp(const OnnxNode& node) {
+  const Value filter = filterOf(node);
+  const Sliding window = slidingOver(node, subShape(filter.shape(), 0, filter.rank() - 2));
+  const Value y = conv(channelsLast(node.input(0)), filter, window, groupsOf(node));
+  return channelsFirst(withBias(y, node.input(2)));
+}
+
+/// The window of the convolution whose result has the shape of this node's input.
+Sliding slidingInto(const OnnxNode& node, const Shape& taps, Shape requested) {
+  const Geometry geometry(node, taps);
+  const Ints extra = Geometry::perAxis(node, "output_padding", geometry.rank, 0);
+  const Value x = node.input(0);
+  if (std::ssize(requested) == x.rank()) requested = subShape(requested, 2, x.rank());
+  require(requested.empty() || std::ssize(requested) == geometry.rank,
+          "output_shape has {} sizes for {} spatial axes", requested.size(), geometry.rank);
+
+  Sliding window{
+      {}, subShape(x.shape(), 2, x.rank()), taps, {}, geometry.strides, geometry.dilations};
+  for (int64_t i = 0; i < geometry.rank; ++i) {
+    const Dim whole = (window.output[i] - 1) * geometry.strides[i] + geometry.span(i) + extra[i];
+    Dim size = whole - geometry.pads[i] - geometry.pads[geometry.rank + i];
+    Dim before = geometry.pads[i];
+    if (!requested.empty() || geometry.keepsSize()) {
+      size = requested.empty() ? window.output[i] * geometry.strides[i] : requested[i];
+      before = geometry.front(maxDim(whole - size, 0));
+    }
+    window.input.push_back(size);
+    window.padBefore.push_back(before);
+  }
+  return window;
+}
+
+Value convTranspose(const OnnxNode& node) {
+  const Value filter = filterOf(node);
+  const Sliding window = slidingInto(node, subShape(filter.shape(), 0, filter.rank() - 2),
+                                     shapeOf(node.ints("output_shape")));
+  const Value y = convInputGrad(channelsLast(node.input(0)), filter, window, groupsOf(node));
+  return channelsFirst(withBias(y, node.input(2)));
+}
+
+Shape poolTaps(const OnnxNode& node) {
+  requireRank("the input", node.input(0), 3);
+  return shapeOf(Geometry::perAxis(node, "kernel_shape", node.input(0).rank() - 2, 1));
+}
+
+/// Row-major positions among `sizes`, renumbered so that the first axis runs fastest.
+Value columnMajor(Value positions, const Shape& sizes) {
+  Value result = zerosLike(positions);
+  for (auto size = sizes.rbegin(); size != sizes.rend(); ++size) {
+    const Value n = numberLike(positions, *size);
+    result = result * n + apply(Scalar::mod, {positions, n});
+    positions = positions / n;
+  }
+  return result;
+}
+
+Values maxPoolOp(const OnnxNode& node) {
+  const Value x = node.input(0);
+  const Sliding window = slidingOver(node, poolTaps(node));
+  const Maxima maxima = maxPool(channelsLast(x), window);
+  const Value y = channelsFirst(maxima.values);
+  if (!node.wants(1)) return {y};
+
+  // ONNX counts positions through the whole tensor, not within each channel.
+  Value within = cast(channelsFirst(maxima.positions), DType::int64);
+  if (node.flag("storage_order")) within = columnMajor(within, window.input);
+  const Value plane = reshape(iota(node.graph(), x.dim(0) * x.dim(1)),
+                              joined({x.dim(0), x.dim(1)}, Shape(x.rank() - 2, 1)));
+  return {y, plane * numberLike(plane, countOf(window.input)) + within};
+}
+
+/// The indices count through the whole result, as those of the MaxPool that it undoes do.
+Value maxUnpool(const OnnxNode& node) {
+  const Value x = node.input(0);
+  requireShape("the indices", node.input(1), x.shape());
+  const Shape taps = poolTaps(node);
+  const Shape shape =
+      node.list("output_shape", 2)
+          .value_or(joined({x.dim(0), x.dim(1)}, slidingInto(node, taps, {}).input));
+  const auto flat = [](Value v) { return reshape(v, {countOf(v.shape())}); };
+  const Value zeros = full(node.graph(), {countOf(shape)}, 0, x.dtype());
+  return reshape(scatter(zeros, flat(node.input(1)), flat(x), 0, Combine::replace), shape);
+}
+
+/// How many elements each window averages. What ceil_mode adds beyond the padding never counts.
+Value windowCounts(const OnnxNode& node, PaddedWindow window, Value like) {
+  const bool countsPadding = node.flag("count_include_pad") || window.padded == window.input;
+  if (countsPadding && !node.flag("ceil_mode")) return numberLike(like, countOf(window.taps));
+  if (countsPadding) {
+    window.input = window.padded;
+    window.padBefore.assign(window.input.size(), 0);
+  }
+  const Shape plane = joined(joined({1}, window.input), {1});
+  return sumPool(full(node.graph(), plane, 1, like.dtype()), window);
+}
+
+Value averagePool(const OnnxNode& node) {
+  const PaddedWindow window = slidingOver(node, poolTaps(node));
+  const Value sums = sumPool(channelsLast(widened(node.input(0))), window);
+  return cast(channelsFirst(sums / windowCounts(node, window, sums)), node.input(0).dtype());
+}
+
+Value lpPool(const OnnxNode& node) {
+  const Sliding window = slidingOver(node, poolTaps(node));
+  const int64_t p = node.integer("p", 2);
+  const Value powers = absPower(channelsLast(widened(node.input(0))), p);
+  return cast(channelsFirst(root(sumPool(powers, window), p)), node.input(0).dtype());
+}
+
+Ints spatialAxes(const OnnxNode& node) {
+  requireRank("the input", node.input(0), 2);
+  return sequence(2, node.input(0).rank());
+}
+
+Value globalAveragePool(const OnnxNode& node) {
+  return cast(mean(widened(node.input(0)), spatialAxes(node)), node.input(0).dtype());
+}
+
+Value globalMaxPool(const OnnxNode& node) { return reduceMax(node.input(0), spatialAxes(node)); }
+
+Value globalLpPool(const OnnxNode& node) {
+  const Value norm = lpNorm(widened(node.input(0)), spatialAxes(node), node.integer("p", 2));
+  return cast(norm, node.input(0).dtype());
+}
+
+constexpr Op kOps[] = {
+    {"Conv", 1, convOp, "T T T? | T: floats bf16@22",
+     "auto_pad:string dilations:ints group:int kernel_shape:ints pads:ints strides:ints"},
+    {"ConvTranspose", 1, convTranspose, "T T T? | T: floats bf16@22",
+     "auto_pad:string dilations:ints group:int kernel_shape:ints pads:ints strides:ints "
+     "output_padding:ints output_shape:ints"},
+    {"MaxPool", 1, maxPoolOp, "T -> 2 | T: floats int8@12 uint8@12 bf16@22",
+     "auto_pad:string kernel_shape:ints! pads:ints strides:ints storage_order:int@8 "
+     "ceil_mode:int@10 dilations:ints@10"},
+    {"MaxUnpool", 9, maxUnpool, "T int64 int64? | T: floats bf16@22",
+     "kernel_shape:ints! pads:ints strides:ints"},
+    {"AveragePool", 1, averagePool, kFloat22,
+     "auto_pad:string kernel_shape:ints! pads:ints strides:ints count_include_pad:int@7 "
+     "ceil_mode:int@10 dilations:ints@19"},
+    {"LpPool", 2, lpPool, kFloat22,
+     "auto_pad:string kernel_shape:ints! pads:ints strides:ints p:int ceil_mode:int@18 "
+     "dilations:ints@18"},
+    {"GlobalAveragePool", 1, globalAveragePool, kFloat22},
+    {"GlobalMaxPool", 1, globalMaxPool, kFloat22},
+    {"GlobalLpPool", 2, globalLpPool, kFloat22, "p:int"},
+};
+
+}  // namespace
+
+OpTable windowOps() { return kOps; }
+
+}  // namespace regrad::onnx

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <variant>
+
+#include "onnx/onnx_node.hpp"
+#include "onnx/signature.hpp"
+
+namespace regrad::onnx {
+
+/// One op, in the opsets where one function lowers it.
+struct Op {
+  /// With its domain in front, unless that is ONNX's own: "ai.graphcore.Log1p".
+  std::string_view name;
+  Versions versions;
+  std::variant<Value (*)(const OnnxNode&), Values (*)(const OnnxNode&)> lower;
+  /// See Signature for these two.
+  std::string_view operands;
+  std::string_view attributes{};
+};
+
+using OpTable = std::span<const Op>;
+
+// Each is in the file of its name under lowerings/.
+OpTable activationOps();
+OpTable attentionOps();
+OpTable castOps();
+OpTable controlOps();
+OpTable einsumOps();
+OpTable elementwiseOps();
+OpTable graphcoreOps();
+OpTable indexingOps();
+OpTable lossOps();
+OpTable matrixOps();
+OpTable normOps();
+OpTable randomOps();
+OpTable recurrentOps();
+OpTable reductionOps();
+OpTable resizingOps();
+OpTable shapeOps();
+OpTable slicingOps();
+OpTable sourceOps();
+OpTable windowOps();
+
+struct Registration {
+  const Op& op;
+  Signature signature;
+  std::string pattern;  ///< "LowerConv"
+
+  Values lower(const OnnxNode& node) const;
+};
+
+/// Null where the node's op is not supported in the node's opset.
+const Registration* findOp(const NodeProto& node);
+
+/// The ops of the file that `findOp` does not know, each once, sorted.
+std::vector<std::string> unsupportedOps(const File& file);
+
+}  // namespace regrad::onnx

@@ -1,0 +1,61 @@
+#include "onnx/tables.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/element.hpp"
+
+namespace regrad::onnx {
+namespace {
+
+/// The mildest value in use for "never attend here" is -10000, which bfloat16 rounds to this.
+constexpr double kMaskedOut = -9984;
+
+double at(const TensorView& tensor, int64_t i) { return elementOf<double>(tensor, i); }
+
+bool allFinite(const TensorView& tensor) {
+  if (tensor.dtype() == DType::float32) {
+    return std::ranges::all_of(tensor.values<float>(), [](float x) { return std::isfinite(x); });
+  }
+  for (int64_t i = 0; i < tensor.size(); ++i) {
+    if (!std::isfinite(at(tensor, i))) return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+bool isMask(const TensorView& tensor) {
+  if (!allFinite(tensor)) return true;
+  double fill = 0;
+  for (int64_t i = 0; i < tensor.size(); ++i) {
+    const double value = at(tensor, i);
+    if (value == 0) continue;
+    if (value > kMaskedOut || (fill != 0 && value != fill)) return false;
+    fill = value;
+  }
+  return fill != 0;
+}
+
+bool isFrequencyLadder(const TensorView& tensor) {
+  if (tensor.size() < 2 || at(tensor, 0) != 1) return false;
+  for (int64_t i = 1; i < tensor.size(); ++i) {
+    if (at(tensor, i) <= 0 || at(tensor, i) >= at(tensor, i - 1)) return false;
+  }
+  return at(tensor, tensor.size() - 1) <= 0.01 + 1e-4;
+}
+
+bool areCosinesAndSines(const TensorView& cosines, const TensorView& sines) {
+  constexpr double kRounding = 0.02;  // of bfloat16
+  if (cosines.shape() != sines.shape() || cosines.size() == 0) return false;
+  if (at(cosines, 0) != 1 || at(sines, 0) != 0) return false;
+  // A fresh normalisation's scale and bias are all ones and zeros, so some angle must differ.
+  bool turns = false;
+  for (int64_t i = 0; i < cosines.size(); ++i) {
+    if (std::abs(std::hypot(at(cosines, i), at(sines, i)) - 1) > kRounding) return false;
+    turns |= std::abs(at(sines, i)) > 0.5;
+  }
+  return turns;
+}
+
+}  // namespace regrad::onnx

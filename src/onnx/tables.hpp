@@ -1,0 +1,19 @@
+#pragma once
+
+#include "regrad/tensor.hpp"
+
+// Exporters store a network's fixed tables among its weights, and often under made-up names.
+// These recognise them by their values. All take tensors of a floating type.
+
+namespace regrad::onnx {
+
+/// Holds a value that is not finite, or only zeros and one large negative number.
+bool isMask(const TensorView& tensor);
+
+/// Falls steadily from 1 toward 0, as the frequencies of rotary and sinusoidal positions do.
+bool isFrequencyLadder(const TensorView& tensor);
+
+/// The cosines and sines of the same angles, beginning with the angle 0.
+bool areCosinesAndSines(const TensorView& cosines, const TensorView& sines);
+
+}  // namespace regrad::onnx

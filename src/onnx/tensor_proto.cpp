@@ -1,0 +1,106 @@
+#include "onnx/tensor_proto.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+#include "base/dtype.hpp"
+#include "base/error.hpp"
+#include "onnx/fields.hpp"
+
+namespace regrad::onnx {
+namespace {
+
+/// The field that holds this type when raw_data does not.
+int typedField(DType dtype) {
+  switch (dtype) {
+    case DType::float32: return TensorField::floatData;
+    case DType::float64: return TensorField::doubleData;
+    case DType::int64: return TensorField::int64Data;
+    case DType::uint32:
+    case DType::uint64: return TensorField::uint64Data;
+    default: return TensorField::int32Data;  // the 16-bit floats as their bits
+  }
+}
+
+/// The elements as they lie in memory, unless the file has them as varints.
+std::optional<Bytes> plainData(const Message& tensor, DType dtype) {
+  const int typed = typedField(dtype);
+  Bytes raw = tensor.bytes(TensorField::rawData);
+  if (!raw.span.empty() || !tensor.has(typed)) return raw;
+  if (dtype == DType::float32 || dtype == DType::float64) {
+    return tensor.fixed(typed, bytesOf(dtype));
+  }
+  return std::nullopt;
+}
+
+Tensor narrowed(const Ints& values, DType dtype, const Ints& shape) {
+  Tensor tensor(dtype, shape);
+  const int64_t width = bytesOf(dtype);
+  auto* target = static_cast<std::byte*>(tensor.mutable_data());
+  for (const int64_t value : values) {
+    const int64_t stored = dtype == DType::boolean ? value != 0 : value;
+    std::memcpy(target, &stored, width);
+    target += width;
+  }
+  return tensor;
+}
+
+}  // namespace
+
+TensorProto::TensorProto(Message message)
+    : message_(std::move(message)),
+      name_(message_.text(TensorField::name)),
+      shape_(message_.integers(TensorField::dims)) {
+  try {
+    const int64_t count = product(shape_);
+    require(message_.integer(TensorField::dtype) > 0, "it has no element type");
+    const std::optional<DType> type = dtype();
+    if (!type || !isComputable(*type)) return;
+    const int64_t stored = storedBytes(*type);
+    if (stored != bytesOf(*type, count)) {
+      fail("{} of shape {} takes {} bytes, but it holds {}", dtype_name(*type), toString(shape_),
+           bytesOf(*type, count), stored);
+    }
+  } catch (const Error& error) {
+    fail("tensor '{}': {}", name_, error.what());
+  }
+}
+
+std::optional<DType> TensorProto::dtype() const {
+  return dtypeFromCode(message_.integer(TensorField::dtype));
+}
+
+int64_t TensorProto::storedBytes(DType dtype) const {
+  if (const std::optional<Bytes> data = plainData(message_, dtype)) return std::ssize(data->span);
+  return bytesOf(dtype, std::ssize(message_.integers(typedField(dtype))));
+}
+
+Tensor TensorProto::decode() const {
+  const std::optional<DType> type = dtype();
+  require(type.has_value(), "tensor '{}' has the unknown element type {}", name_,
+          message_.integer(TensorField::dtype));
+  require(isComputable(*type), "tensor '{}' holds {}, which is not supported", name_,
+          dtype_name(*type));
+
+  const std::optional<Bytes> data = plainData(message_, *type);
+  if (!data) return narrowed(message_.integers(typedField(*type)), *type, shape_);
+  const TensorView view(*type, data->span.data(), shape_);
+  if (view.size() == 0) return Tensor(*type, shape_);
+  if (*type == DType::boolean) {
+    // Kernels rely on true being 1.
+    Tensor truths(*type, shape_);
+    std::transform(data->span.begin(), data->span.end(), truths.mutable_values<bool>().begin(),
+                   [](std::byte stored) { return stored != std::byte{0}; });
+    return truths;
+  }
+  const bool aligned = reinterpret_cast<uintptr_t>(view.data()) % bytesOf(*type) == 0;
+  return aligned ? Tensor(view, data->owner) : Tensor::copy_of(view);
+}
+
+void setData(Message& tensor, const Tensor& values) {
+  const std::span bytes(static_cast<const std::byte*>(values.data()), values.nbytes());
+  tensor.remove(typedField(values.dtype()))
+      .set(TensorField::rawData, Bytes{bytes, std::make_shared<const Tensor>(values)});
+}
+
+}  // namespace regrad::onnx
