@@ -1,0 +1,30 @@
+#include "ops/ops.hpp"
+
+#include "ops/resize.hpp"
+
+namespace regrad::ops {
+
+const std::vector<const Primitive*>& primitives() {
+  static const std::vector<const Primitive*> all = [] {
+    std::vector<const Primitive*> list = {
+        // clang-format off
+        &kIota, &kRandom,
+        &kReshape, &kTranspose, &kBroadcast, &kSlice, &kSubsample, &kPad, &kConcat,
+        &kGather, &kScatter,
+        &kSum, &kProduct, &kMax, &kMin, &kSumTo, &kArgMax, &kCumSum, &kArgSort,
+        &kMatmul, &kConv, &kConvInputGrad, &kConvFilterGrad,
+        &kMaxPool, &kSumPool, &kSumPoolGrad,
+        &kStopGradient, &kTag, &kCheck, &kExpectShape, &kGradient,
+        &kSoftmax, &kSoftmaxGrad, &kLogSoftmax, &kCrossEntropy, &kCrossEntropyGrad,
+        &kNormalize, &kNormalizeGrad, &kMoments,
+        &kResize, &kUpsample,
+        &kAdamUpdate, &kMomentumUpdate, &kAllFinite,
+        // clang-format on
+    };
+    list.insert(list.end(), elementwisePrimitives().begin(), elementwisePrimitives().end());
+    return list;
+  }();
+  return all;
+}
+
+}  // namespace regrad::ops

@@ -1,0 +1,104 @@
+#include "ops/softmax.hpp"
+
+#include "ops/composite.hpp"
+#include "ops/ops.hpp"
+
+namespace regrad::ops {
+namespace {
+
+/// Softmax is unchanged by a shift, so holding the maximum constant is right to every order.
+Value shifted(const Node& node) {
+  const Value x = widened(node, 0);
+  return x - stopGradient(reduceMax(x, {-1}));
+}
+
+Values expandSoftmax(const Node& node) {
+  const Value e = exp(shifted(node));
+  return {cast(e / sum(e, {-1}), node.dtype())};
+}
+
+Values expandSoftmaxGrad(const Node& node) {
+  const Value g = widened(node, 0);
+  const Value y = widened(node, 1);
+  return {cast(y * (g - sum(g * y, {-1})), node.dtype())};
+}
+
+Values expandLogSoftmax(const Node& node) {
+  const Value x = shifted(node);
+  return {cast(x - log(sum(exp(x), {-1})), node.dtype())};
+}
+
+Types inferCrossEntropy(const Node& node) {
+  Shape shape = likeFloatInput(node)[0].shape;
+  shape.back() = 1;
+  const Value labels = node.input(1);
+  if (labels.dtype() != DType::int64 || !mayEqual(labels.shape(), shape)) {
+    fail("logits of shape {} do not go with labels of {}", toString(node.input(0).shape()),
+         toString(labels.type()));
+  }
+  return {{node.input(0).dtype(), shape}};
+}
+
+Values expandCrossEntropyGrad(const Node& node) {
+  const Value logits = node.input(1);
+  const Value classes = iota(node.graph(), logits.dim(-1), -1, logits.rank());
+  return {node.input(0) *
+          (softmax(logits, -1) - cast(equal(classes, node.input(2)), node.dtype()))};
+}
+
+Value onAxis(const Primitive& op, Value x, int64_t axis) {
+  return moveAxis(make(op, {moveAxis(x, axis, -1)}), -1, axis);
+}
+
+}  // namespace
+
+const Primitive kSoftmax = {
+    .name = "softmax",
+    .infer = likeFloatInput,
+    .expand = expandSoftmax,
+    .gradient = {"SoftmaxGradOp",
+                 [](const Node& node, const Values& g) {
+                   return Values{make(kSoftmaxGrad, {g[0], node.output()})};
+                 }},
+};
+
+const Primitive kSoftmaxGrad = {
+    .name = "softmax_grad",
+    .infer = likeFloatInput,
+    .expand = expandSoftmaxGrad,
+};
+
+const Primitive kLogSoftmax = {
+    .name = "log_softmax",
+    .infer = likeFloatInput,
+    .expand = expandLogSoftmax,
+    .gradient = {"LogSoftmaxGradOp",
+                 [](const Node& node, const Values& g) {
+                   return Values{g[0] - exp(node.output()) * sum(g[0], {-1})};
+                 }},
+};
+
+const Primitive kCrossEntropy = {
+    .name = "cross_entropy",
+    .infer = inferCrossEntropy,
+    .expand =
+        [](const Node& node) {
+          return Values{-gather(logSoftmax(node.input(0), -1), node.input(1), -1)};
+        },
+    .gradient = {"CrossEntropyGradOp",
+                 [](const Node& node, const Values& g) {
+                   return Values{make(kCrossEntropyGrad, {g[0], node.input(0), node.input(1)}), {}};
+                 }},
+};
+
+const Primitive kCrossEntropyGrad = {
+    .name = "cross_entropy_grad",
+    .infer = [](const Node& node) { return Types{node.input(1).type()}; },
+    .expand = expandCrossEntropyGrad,
+};
+
+Value softmax(Value x, int64_t axis) { return onAxis(kSoftmax, x, axis); }
+Value logSoftmax(Value x, int64_t axis) { return onAxis(kLogSoftmax, x, axis); }
+Value crossEntropy(Value logits, Value labels) { return make(kCrossEntropy, {logits, labels}); }
+
+}  // namespace regrad::ops

@@ -1,0 +1,302 @@
+#include "ops/windows.hpp"
+
+#include "base/element.hpp"
+#include "ops/ops.hpp"
+
+namespace regrad::ops {
+namespace {
+
+Values slide(const Primitive& op, Values inputs, const Sliding& window, Attributes more = {}) {
+  const size_t rank = window.input.size();
+  for (const size_t size : {window.output.size(), window.taps.size(), window.padBefore.size(),
+                            window.strides.size(), window.dilations.size()}) {
+    require(size == rank, "a window over {} axes has a list of {} sizes", rank, size);
+  }
+  for (size_t axis = 0; axis < rank; ++axis) {
+    // The bound keeps position arithmetic inside int64.
+    for (const Dim size :
+         {Dim(window.strides[axis]), Dim(window.dilations[axis]), window.taps[axis]}) {
+      require(!size.isStatic() || (size.get() > 0 && size.get() < INT32_MAX),
+              "kernel sizes, strides and dilations must be positive and below 2^31");
+    }
+  }
+  more.insert(more.end(), {{"strides", window.strides}, {"dilations", window.dilations}});
+  Graph& graph = inputs[0].graph();
+  return graph.add(
+      op, std::move(inputs), std::move(more),
+      joined(joined(window.input, window.output), joined(window.taps, window.padBefore)));
+}
+
+Shape image(Dim batch, const Shape& spatial, Dim channels) {
+  return joined(joined({batch}, spatial), {channels});
+}
+
+void expect(std::string_view role, Value value, DType dtype, const Shape& shape) {
+  if (value.dtype() != dtype || !mayEqual(value.shape(), shape)) {
+    fail("expected {} of {} with channels last, not {}", role, toString(Type{dtype, shape}),
+         toString(value.type()));
+  }
+}
+
+/// The types of x, the filter and y, of which a convolution has two and makes the third.
+Types convolutionTypes(const Node& node) {
+  const Sliding window = slidingOf(node);
+  const int64_t groups = node.integer("groups");
+  const Value a = node.input(0);
+  const Value b = node.input(1);
+  const DType dtype = a.dtype();
+  require(isFloat(dtype), "a convolution does not take {}", dtype_name(dtype));
+  require(groups > 0, "the number of groups must be positive, not {}", groups);
+  const Dim out = b.dim(-1);
+  const Dim perGroup = node.is(kConvFilterGrad) ? floorDiv(a.dim(-1), groups) : b.dim(-2);
+  if (out.isStatic() && out.get() % groups != 0) {
+    fail("{} channels do not divide into {} groups", out.get(), groups);
+  }
+  const Shape x = image(a.dim(0), window.input, perGroup * groups);
+  const Shape filter = joined(window.taps, {perGroup, out});
+  const Shape y = image(a.dim(0), window.output, out);
+  expect("an input", a, dtype, node.is(kConvInputGrad) ? y : x);
+  expect("a filter", b, dtype, node.is(kConvFilterGrad) ? y : filter);
+  return {{dtype, x}, {dtype, filter}, {dtype, y}};
+}
+
+/// Calls visit(output position, tap, input position) for each tap that falls inside the input.
+template <class Visit>
+void forEachTap(const Window& window, Visit visit) {
+  forEachIndex(window.output, [&](const Index& out, int64_t to) {
+    forEachIndex(window.taps, [&](const Index& tap, int64_t t) {
+      int64_t from = 0;
+      for (size_t axis = 0; axis < window.input.size(); ++axis) {
+        const int64_t at = out[axis] * window.strides[axis] + tap[axis] * window.dilations[axis] -
+                           window.padBefore[axis];
+        if (at < 0 || at >= window.input[axis]) return;
+        from = from * window.input[axis] + at;
+      }
+      visit(to, t, from);
+    });
+  });
+}
+
+/// A kernel that lets `add(call, totals)` add up each element of the result in float64.
+template <class Add>
+Kernel summing(const Node& node, Add add) {
+  const int64_t count = product(sizesOf(node.shape()));
+  const auto run = [=, dtype = node.dtype()](const Call& call) {
+    auto* totals = reinterpret_cast<double*>(call.scratch);
+    std::fill_n(totals, count, 0.0);
+    add(call, totals);
+    for (int64_t i = 0; i < count; ++i) storeElement(dtype, call.outputs[0], i, totals[i]);
+  };
+  return {run, count * sizeof(double)};
+}
+
+/// The three convolutions add up the same products. Of the positions in x, the filter and y (0, 1
+/// and 2), `first` and `second` are read, and the other is written.
+template <int first, int second>
+Kernel convolutionKernel(const Node& node) {
+  return summing(
+      node, [s = convShapeOf(node), dtype = node.dtype()](const Call& call, double* totals) {
+        const int64_t inputs = product(s.window.input);
+        const int64_t outputs = product(s.window.output);
+        const int64_t inGroup = s.inChannels / s.groups;
+        const int64_t outGroup = s.outChannels / s.groups;
+        forEachTap(s.window, [&](int64_t to, int64_t tap, int64_t from) {
+          for (int64_t n = 0; n < s.batch; ++n) {
+            for (int64_t o = 0; o < s.outChannels; ++o) {
+              const int64_t firstChannel = o / outGroup * inGroup;
+              for (int64_t i = 0; i < inGroup; ++i) {
+                const std::array at = {(n * inputs + from) * s.inChannels + firstChannel + i,
+                                       (tap * inGroup + i) * s.outChannels + o,
+                                       (n * outputs + to) * s.outChannels + o};
+                totals[at[3 - first - second]] +=
+                    loadElement<double>(dtype, call.inputs[0], at[first]) *
+                    loadElement<double>(dtype, call.inputs[1], at[second]);
+              }
+            }
+          }
+        });
+      });
+}
+
+Type pooledType(const Node& node) {
+  const Value x = node.input(0);
+  const Sliding window = slidingOf(node);
+  const bool backward = node.is(kSumPoolGrad);
+  expect("an input", x, x.dtype(),
+         image(x.dim(0), backward ? window.output : window.input, x.dim(-1)));
+  return {x.dtype(), image(x.dim(0), backward ? window.input : window.output, x.dim(-1))};
+}
+
+/// Walks a pooling node: visit(element of y, element of x, spatial position in x).
+auto poolWalk(const Node& node) {
+  const int64_t batch = node.input(0).dim(0).get();
+  const int64_t channels = node.input(0).dim(-1).get();
+  return [=, window = windowOf(node)](const auto& visit) {
+    const int64_t inputs = product(window.input);
+    const int64_t outputs = product(window.output);
+    forEachTap(window, [&](int64_t to, int64_t, int64_t from) {
+      for (int64_t n = 0; n < batch; ++n) {
+        for (int64_t c = 0; c < channels; ++c) {
+          visit((n * outputs + to) * channels + c, (n * inputs + from) * channels + c, from);
+        }
+      }
+    });
+  };
+}
+
+template <bool backward>
+Kernel sumPoolKernel(const Node& node) {
+  return summing(
+      node, [walk = poolWalk(node), dtype = node.dtype()](const Call& call, double* totals) {
+        walk([&](int64_t y, int64_t x, int64_t) {
+          totals[backward ? x : y] += loadElement<double>(dtype, call.inputs[0], backward ? y : x);
+        });
+      });
+}
+
+Kernel maxPoolKernel(const Node& node) {
+  const int64_t count = product(sizesOf(node.shape()));
+  return {[=, walk = poolWalk(node), dtype = node.dtype()](const Call& call) {
+    auto* positions = call.out<int32_t>(1);
+    std::fill_n(positions, count, -1);
+    walk([&](int64_t y, int64_t x, int64_t position) {
+      const auto value = loadElement<double>(dtype, call.inputs[0], x);
+      if (positions[y] >= 0) {
+        const auto best = loadElement<double>(dtype, call.outputs[0], y);
+        if (value <= best || std::isnan(best)) return;
+      }
+      storeElement(dtype, call.outputs[0], y, value);
+      positions[y] = static_cast<int32_t>(position);
+    });
+    for (int64_t y = 0; y < count; ++y) {
+      if (positions[y] < 0) storeElement(dtype, call.outputs[0], y, -HUGE_VAL);
+      positions[y] = std::max(positions[y], 0);
+    }
+  }};
+}
+
+Values maxPoolGradient(const Node& node, const Values& g) {
+  const auto flat = [](Value v) {
+    return reshape(v, {v.dim(0), countOf(subShape(v.shape(), 1, v.rank() - 1)), v.dim(-1)});
+  };
+  const Value x = node.input(0);
+  const Value zeros = full(x.graph(), flat(x).shape(), 0, x.dtype());
+  return {reshape(scatter(zeros, flat(node.output(1)), flat(g[0]), 1, Combine::add), x.shape())};
+}
+
+/// The same window and groups, under another of the three convolutions.
+Value sibling(const Primitive& op, const Node& node, Value a, Value b) {
+  return make(op, {a, b}, node.attributes(), node.dims());
+}
+
+}  // namespace
+
+// The gradients of each convolution are the other two.
+const Primitive kConv = {
+    .name = "conv",
+    .infer = [](const Node& node) { return Types{convolutionTypes(node)[2]}; },
+    .reference = convolutionKernel<0, 1>,
+    .gradient = {"ConvGradOp",
+                 [](const Node& node, const Values& g) {
+                   return Values{sibling(kConvInputGrad, node, g[0], node.input(1)),
+                                 sibling(kConvFilterGrad, node, node.input(0), g[0])};
+                 }},
+};
+
+const Primitive kConvInputGrad = {
+    .name = "conv_input_grad",
+    .infer = [](const Node& node) { return Types{convolutionTypes(node)[0]}; },
+    .reference = convolutionKernel<2, 1>,
+    .gradient = {"ConvTransposeGradOp",
+                 [](const Node& node, const Values& g) {
+                   return Values{sibling(kConv, node, g[0], node.input(1)),
+                                 sibling(kConvFilterGrad, node, g[0], node.input(0))};
+                 }},
+};
+
+const Primitive kConvFilterGrad = {
+    .name = "conv_filter_grad",
+    .infer = [](const Node& node) { return Types{convolutionTypes(node)[1]}; },
+    .reference = convolutionKernel<0, 2>,
+    .gradient = {"ConvFilterGradGradOp",
+                 [](const Node& node, const Values& g) {
+                   return Values{sibling(kConvInputGrad, node, node.input(1), g[0]),
+                                 sibling(kConv, node, node.input(0), g[0])};
+                 }},
+};
+
+const Primitive kMaxPool = {
+    .name = "max_pool",
+    .infer =
+        [](const Node& node) {
+          const Type y = pooledType(node);
+          const Dim positions = countOf(slidingOf(node).input);
+          require(!positions.isStatic() || positions.get() <= INT32_MAX,
+                  "an image to pool has more than 2^31 positions");
+          return Types{y, {DType::int32, y.shape}};
+        },
+    .reference = maxPoolKernel,
+    .gradient = {"MaxPoolGradOp", maxPoolGradient},
+};
+
+const Primitive kSumPool = {
+    .name = "sum_pool",
+    .infer = [](const Node& node) { return Types{pooledType(node)}; },
+    .reference = sumPoolKernel<false>,
+    .gradient = {"SumPoolGradOp",
+                 [](const Node& node, const Values& g) {
+                   return Values{sumPoolGrad(g[0], slidingOf(node))};
+                 }},
+};
+
+const Primitive kSumPoolGrad = {
+    .name = "sum_pool_grad",
+    .infer = [](const Node& node) { return Types{pooledType(node)}; },
+    .reference = sumPoolKernel<true>,
+    .gradient = {"SumPoolGradGradOp",
+                 [](const Node& node, const Values& g) {
+                   return Values{sumPool(g[0], slidingOf(node))};
+                 }},
+};
+
+Value conv(Value x, Value filter, const Sliding& window, int64_t groups) {
+  return slide(kConv, {x, filter}, window, {{"groups", groups}})[0];
+}
+
+Value convInputGrad(Value dy, Value filter, const Sliding& window, int64_t groups) {
+  return slide(kConvInputGrad, {dy, filter}, window, {{"groups", groups}})[0];
+}
+
+Value convFilterGrad(Value x, Value dy, const Sliding& window, int64_t groups) {
+  return slide(kConvFilterGrad, {x, dy}, window, {{"groups", groups}})[0];
+}
+
+Maxima maxPool(Value x, const Sliding& window) {
+  const Values results = slide(kMaxPool, {x}, window);
+  return {results[0], results[1]};
+}
+
+Value sumPool(Value x, const Sliding& window) { return slide(kSumPool, {x}, window)[0]; }
+Value sumPoolGrad(Value dy, const Sliding& window) { return slide(kSumPoolGrad, {dy}, window)[0]; }
+
+Sliding slidingOf(const Node& node) {
+  return {node.dims(0, 4), node.dims(1, 4),      node.dims(2, 4),
+          node.dims(3, 4), node.ints("strides"), node.ints("dilations")};
+}
+
+Window windowOf(const Node& node) {
+  const Sliding w = slidingOf(node);
+  return {sizesOf(w.input), sizesOf(w.output), sizesOf(w.taps),
+          w.strides,        w.dilations,       sizesOf(w.padBefore)};
+}
+
+ConvShape convShapeOf(const Node& node) {
+  const Types types = convolutionTypes(node);
+  return {.batch = types[0].shape[0].get(),
+          .inChannels = types[0].shape.back().get(),
+          .outChannels = types[2].shape.back().get(),
+          .groups = node.integer("groups"),
+          .window = windowOf(node)};
+}
+
+}  // namespace regrad::ops

@@ -1,0 +1,1 @@
+regrad_layer(patterns USES ops)

@@ -1,0 +1,190 @@
+#include "ops/resize.hpp"
+#include "patterns/match.hpp"
+#include "patterns/tables.hpp"
+
+namespace regrad::rewrites {
+namespace {
+
+using namespace ops;
+
+Replacement foldConstants(const Node& node) {
+  if (!canFold(node)) return std::nullopt;
+  const Ints sizes = sizesOf(node.shape());
+  if (node.is(kReshape)) return node.graph().constant(node.input(0).constant()->reshaped(sizes));
+  // Kernels read these two in place, so a folded copy would only take memory.
+  if (node.is(kBroadcast) || (node.is(kTranspose) && sizes.size() == 2)) return std::nullopt;
+  return fold(node);
+}
+
+Value unchangedOperand(const Node& node) {
+  const Value result = node.output();
+  const Scalar function = *node.op().scalar;
+  const auto besides = [](double neutral) {
+    return [=](Value x, Value other) { return isNumber(other, neutral) ? x : Value(); };
+  };
+  switch (function) {
+    case Scalar::cast: return node.input(0).dtype() == node.dtype() ? node.input(0) : Value();
+    case Scalar::neg: return argumentOf(Scalar::neg, node.input(0));
+    case Scalar::add: return eitherWay(function, result, besides(0));
+    case Scalar::mul: return eitherWay(function, result, besides(1));
+    case Scalar::sub: return besides(0)(node.input(0), node.input(1));
+    case Scalar::select: {
+      const std::optional<double> condition = uniformValue(node.input(0));
+      return condition ? node.input(*condition != 0 ? 1 : 2) : Value();
+    }
+    default: return besides(1)(node.input(0), node.input(1));
+  }
+}
+
+Replacement opToIdentity(const Node& node) {
+  if (node.op().scalar) return inPlaceOf(node, unchangedOperand(node));
+  // With equal shapes, only a reversed axis makes a slice or a pad move anything.
+  const bool reverses =
+      node.has("steps") &&
+      std::ranges::any_of(node.ints("steps"), [](int64_t step) { return step < 0; });
+  if (node.input(0).shape() != node.shape() || reverses) return std::nullopt;
+  return node.input(0);
+}
+
+Replacement powToProduct(const Node& pow) {
+  if (!isNumber(pow.input(1), 2) && !isNumber(pow.input(1), 3)) return std::nullopt;
+  const Value x = pow.input(0);
+  return inPlaceOf(pow, isNumber(pow.input(1), 2) ? x * x : x * x * x);
+}
+
+Replacement mergeReshapes(const Node& node) {
+  if (!node.input(0).is(kReshape)) return std::nullopt;
+  return reshape(node.input(0).operand(0), node.shape());
+}
+
+Replacement mergeTransposes(const Node& node) {
+  const Value inner = node.input(0);
+  if (!inner.is(kTranspose)) return std::nullopt;
+  return transpose(inner.operand(0), permuted(inner.node().ints("perm"), node.ints("perm")));
+}
+
+Replacement mergeSlices(const Node& node) {
+  if (!node.input(0).is(kSlice)) return std::nullopt;
+  const Node& inner = node.input(0).node();
+  Shape starts = inner.dims(0, 2);
+  Ints steps = inner.ints("steps");
+  for (size_t axis = 0; axis < steps.size(); ++axis) {
+    const int64_t outer = node.ints("steps")[axis];
+    const auto isHuge = [](int64_t step) { return step < INT32_MIN || step > INT32_MAX; };
+    if (isHuge(steps[axis]) || isHuge(outer)) return std::nullopt;
+    starts[axis] = starts[axis] + node.dims()[axis] * steps[axis];
+    steps[axis] *= outer;
+  }
+  return slice(inner.input(0), starts, node.shape(), steps);
+}
+
+Replacement sliceToSubsample(const Node& node) {
+  Shape spans = node.shape();
+  Ints directions;
+  Ints strides;
+  for (size_t axis = 0; axis < spans.size(); ++axis) {
+    const int64_t step = node.ints("steps")[axis];
+    directions.push_back(step < 0 ? -1 : 1);
+    strides.push_back(step < 0 ? -std::max(step, -INT64_MAX) : step);
+    // From the first element taken to the last.
+    const Dim size = spans[axis];
+    if (strides[axis] > 1) spans[axis] = maxDim(size - 1, 0) * strides[axis] + minDim(size, 1);
+  }
+  if (directions == node.ints("steps")) return std::nullopt;
+  return subsample(slice(node.input(0), node.dims(0, 2), spans, directions), strides);
+}
+
+Replacement factorOutOfSum(const Node& node) {
+  // In a narrow type the sum alone may overflow where that of the products does not.
+  if (node.dtype() != DType::float32 && node.dtype() != DType::float64) return std::nullopt;
+  const Ints& axes = node.ints("axes");
+  if (const Value x = argumentOf(Scalar::neg, node.input(0))) return -sum(x, axes);
+  return inPlaceOf(node, eitherWay(Scalar::mul, node.input(0), [&](Value x, Value factor) {
+                     const auto isFixed = [&](int64_t axis) {
+                       return factor.rank() == 0 || factor.dim(axis) == 1;
+                     };
+                     return std::ranges::all_of(axes, isFixed) ? sum(x, axes) * factor : Value();
+                   }));
+}
+
+Replacement addIntoScatter(const Node& node) {
+  return inPlaceOf(node, eitherWay(Scalar::add, node.output(), [](Value x, Value sparse) {
+                     if (!sparse.is(kScatter) || combineOf(sparse.node()) != Combine::add ||
+                         !isNumber(sparse.operand(0), 0) || x.shape() != sparse.shape()) {
+                       return Value();
+                     }
+                     return make(kScatter, {x, sparse.operand(1), sparse.operand(2)},
+                                 sparse.node().attributes());
+                   }));
+}
+
+Replacement allowWinograd(const Node& node) {
+  const Sliding window = slidingOf(node);
+  if (node.has("winograd") || node.integer("groups") != 1 || window.taps != Shape{3, 3} ||
+      window.strides != Ints{1, 1} || window.dilations != Ints{1, 1}) {
+    return std::nullopt;
+  }
+  Attributes attributes = node.attributes();
+  attributes.emplace_back("winograd", int64_t{1});
+  return make(node.op(), node.inputs(), attributes, node.dims());
+}
+
+}  // namespace
+
+std::vector<Pattern> algebra() {
+  using enum Pattern::Use;
+  using S = Scalar;
+  std::vector<const Primitive*> mayDoNothing =
+      rootsOf({S::cast, S::neg, S::add, S::sub, S::mul, S::div, S::pow, S::select});
+  mayDoNothing.insert(mayDoNothing.end(), {&kReshape, &kBroadcast, &kSlice, &kPad, &kSum});
+  return {
+      {"OpToIdentity", byDefault, mayDoNothing, opToIdentity,
+       "Removes an op that changes nothing: a cast to the same type, x + 0, x * 1, a whole slice"},
+      {"Slice2SliceSubsample",
+       onRequest,
+       {&kSlice},
+       sliceToSubsample,
+       "Turns a slice with long steps into one with steps of 1 or -1, and a subsample"},
+      {"ConstantFolding", byDefault, primitives(), foldConstants,
+       "Computes ahead of time what depends on constants alone"},
+      {"UpsampleToResize",
+       byDefault,
+       {&kUpsample},
+       upsampleAsResize,
+       "Turns Upsample into Resize with asymmetric coordinates, rounded down"},
+      {"PowToProduct", byDefault, rootsOf({S::pow}), powToProduct,
+       "Multiplies out squares and cubes"},
+      {"MergeReshapes", byDefault, {&kReshape}, mergeReshapes, "Makes two reshapes one"},
+      {"MergeTransposes",
+       byDefault,
+       {&kTranspose},
+       mergeTransposes,
+       "Makes two transposes one, or none"},
+      {"MergeSlices", byDefault, {&kSlice}, mergeSlices, "Makes two slices one"},
+      {"FactorOutOfSum",
+       byDefault,
+       {&kSum},
+       factorOutOfSum,
+       "Moves a factor that is the same for all terms outside their sum"},
+      {"AddIntoScatter", byDefault, rootsOf({S::add}), addIntoScatter,
+       "Scatters into a tensor, in place of adding it to a scatter into zeros"},
+      {"Winograd",
+       byDefault,
+       {&kConv, &kConvInputGrad, &kConvFilterGrad},
+       allowWinograd,
+       "Lets a 3x3 convolution use Winograd's algorithm where that is faster; it rounds more"},
+  };
+}
+
+Pattern expansion(std::function<bool(const Node&)> wanted) {
+  std::vector<const Primitive*> composites = primitives();
+  std::erase_if(composites, [](const Primitive* op) { return op->expand == nullptr; });
+  const auto expand = [wanted = std::move(wanted)](const Node& node) -> Replacement {
+    if (!wanted(node)) return std::nullopt;
+    return node.op().expand(node);
+  };
+  return {"ExpandComposite", Pattern::Use::mandatory, composites, expand,
+          "Replaces a composite op that the device has no kernel for by its definition"};
+}
+
+}  // namespace regrad::rewrites

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cmath>
+
+#include "ir/rewriter.hpp"
+#include "ops/ops.hpp"
+
+// Small questions that patterns ask of a value. Those that give a Value give none for "no".
+
+namespace regrad::rewrites {
+
+inline bool isNumber(Value value, double number) { return ops::uniformValue(value) == number; }
+
+/// Whether `value` is `number` as nearly as an exporter's float32 constant can be.
+inline bool isAbout(double value, double number) {
+  return std::fabs(value - number) <= 2e-7 * std::fabs(number);
+}
+
+/// The operand of `value` if that is `function` of it.
+inline Value argumentOf(Scalar function, Value value) {
+  return value && ops::isScalar(value, function) ? value.operand(0) : Value();
+}
+
+/// The first result of `match(a, b)` and `match(b, a)`, where `value` is `function` of a and b.
+template <class Match>
+Value eitherWay(Scalar function, Value value, Match match) {
+  if (!value || !ops::isScalar(value, function)) return {};
+  const Value found = match(value.operand(0), value.operand(1));
+  return found ? found : match(value.operand(1), value.operand(0));
+}
+
+/// `found` in the shape of the node that it replaces, whose constants may have stretched it.
+inline Replacement inPlaceOf(const Node& node, Value found) {
+  if (!found) return std::nullopt;
+  return ops::broadcast(found, node.shape());
+}
+
+inline std::vector<const Primitive*> rootsOf(std::initializer_list<Scalar> functions) {
+  std::vector<const Primitive*> roots;
+  for (const Scalar function : functions) roots.push_back(&ops::primitiveOf(function));
+  return roots;
+}
+
+}  // namespace regrad::rewrites

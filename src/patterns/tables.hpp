@@ -1,0 +1,22 @@
+#pragma once
+
+#include <vector>
+
+#include "ir/pattern.hpp"
+
+// The optimising patterns. Within a table, the first that matches a node is applied.
+
+namespace regrad::rewrites {
+
+/// Removes and simplifies ops. It runs beside each of the other two.
+std::vector<Pattern> algebra();
+/// Finds composites in the pieces that exporters leave. It runs first, and never after a composite
+/// is expanded, which it would undo.
+std::vector<Pattern> recognition();
+/// Moves transposes, reshapes and broadcasts down the graph, where they meet and cancel.
+std::vector<Pattern> layout();
+
+/// Replaces each composite for which `wanted` holds by its definition.
+Pattern expansion(std::function<bool(const Node&)> wanted);
+
+}  // namespace regrad::rewrites
