@@ -1,0 +1,1 @@
+regrad_layer(backends USES plan kernels)

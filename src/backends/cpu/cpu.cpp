@@ -1,0 +1,89 @@
+#include <map>
+
+#include "backends/backends.hpp"
+#include "backends/cpu/fused.hpp"
+#include "backends/cpu/tuned.hpp"
+#include "backends/host.hpp"
+#include "base/memory.hpp"
+#include "kernels/movement.hpp"
+#include "ops/folds.hpp"
+
+namespace regrad::backends {
+namespace {
+
+using plan::Step;
+
+class Cpu : public HostBackend {
+ public:
+  using HostBackend::HostBackend;
+
+  bool hasKernel(const Node& composite) const override { return tunedFor(composite) != nullptr; }
+  bool usesViews() const override { return true; }
+  bool fuses(const Node& node) const override { return isFusible(node); }
+
+  bool reads(const Node& node, size_t input, const ops::Layout& layout) const override {
+    const Tuned* tuned = tunedFor(node);
+    return tuned != nullptr && tuned->reads != nullptr && tuned->reads(node, input, layout);
+  }
+
+  bool writes(const Node& node, const ops::Layout& layout) const override {
+    const Tuned* tuned = tunedFor(node);
+    return tuned != nullptr && tuned->writes != nullptr && tuned->writes(node, layout);
+  }
+
+  bool overwrites(const Step& step, size_t output, size_t input) const override {
+    if (step.kind == Step::Kind::copy) return false;
+    if (step.kind == Step::Kind::fused) return !step.outputs[output].value.is(ops::kSum);
+    const Tuned* tuned = tunedFor(*step.nodes[0]);
+    return tuned != nullptr && tuned->overwrites != nullptr && tuned->overwrites(output, input);
+  }
+
+ protected:
+  Compiled compile(const Step& step, const plan::Plan& plan) override {
+    if (step.kind == Step::Kind::fused) return {fusedKernel(step, pool().size())};
+    if (step.kind == Step::Kind::copy) {
+      const Value value = step.inputs[0].value;
+      return {kernels::copy(
+          {{value.sizes(), step.inputs[0].layout.strides, step.outputs[0].layout.strides}},
+          bytesOf(value.dtype()))};
+    }
+    const Node& node = *step.nodes[0];
+    const Tuned* tuned = tunedFor(node);
+    if (tuned == nullptr) return {node.op().reference(node)};
+    if (tuned->prepack != nullptr) {
+      const plan::Placed& operand = step.inputs[1];
+      const auto* constant = static_cast<const float*>(plan.buffers[operand.buffer].constant);
+      if (const auto prepacked =
+              constant != nullptr ? tuned->prepack(step, pool().size()) : std::nullopt) {
+        return {prepacked->kernel, packed(*prepacked, constant + operand.layout.offset)};
+      }
+    }
+    return {tuned->make(step, pool().size())};
+  }
+
+ private:
+  /// Plans for different shapes share a constant's packing for as long as one of them lives.
+  std::shared_ptr<const std::byte> packed(const kernels::Prepacked& prepacked,
+                                          const void* constant) {
+    const std::pair key(constant, prepacked.format);
+    if (std::shared_ptr<const std::byte> known = packings_[key].lock()) return known;
+    if (packings_.size() > 2 * livePackings_) {
+      std::erase_if(packings_, [](const auto& entry) { return entry.second.expired(); });
+      livePackings_ = packings_.size() + 1;
+    }
+    const std::shared_ptr<std::byte> memory = allocate(prepacked.packedBytes);
+    void* output = memory.get();
+    prepacked.pack.run({&constant, &output, arena(prepacked.pack.scratchBytes), pool()});
+    packings_[key] = memory;
+    return memory;
+  }
+
+  std::map<std::pair<const void*, std::string>, std::weak_ptr<const std::byte>> packings_;
+  size_t livePackings_ = 0;  ///< at the last sweep
+};
+
+}  // namespace
+
+std::unique_ptr<plan::Backend> cpu(int threads) { return std::make_unique<Cpu>(threads); }
+
+}  // namespace regrad::backends

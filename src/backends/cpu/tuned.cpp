@@ -1,0 +1,233 @@
+#include "backends/cpu/tuned.hpp"
+
+#include "kernels/conv.hpp"
+#include "kernels/movement.hpp"
+#include "kernels/optimizers.hpp"
+#include "kernels/pool.hpp"
+#include "kernels/rows.hpp"
+#include "kernels/statistics.hpp"
+#include "ops/ops.hpp"
+#include "plan/views.hpp"
+
+namespace regrad::backends {
+namespace {
+
+using namespace ops;
+using plan::Step;
+
+const Node& nodeOf(const Step& step) { return *step.nodes[0]; }
+
+/// The number of elements on the axes from `begin` up to `end`.
+int64_t span(Value x, int64_t begin, int64_t end) {
+  return product(sizesOf(subShape(x.shape(), begin, end)));
+}
+int64_t count(Value x) { return product(x.sizes()); }
+
+bool isFilledFloat32(const Node& node) {
+  const auto isEmpty = [](Value x) { return count(x) == 0; };
+  return node.input(0).dtype() == DType::float32 && std::ranges::none_of(node.inputs(), isEmpty) &&
+         !isEmpty(node.output());
+}
+
+bool always(const Node& /*node*/) { return true; }
+bool anyInput(size_t /*output*/, size_t /*input*/) { return true; }
+bool ownInput(size_t output, size_t input) { return output == input; }
+
+// Matrix products.
+
+bool isMatrixLayout(Value x, const Layout& layout) {
+  const auto stride = [&](int64_t axis) { return x.dim(axis) == 1 ? 1 : layout.strides[axis]; };
+  const int64_t rank = x.rank();
+  return std::min(stride(rank - 2), stride(rank - 1)) == 1 &&
+         std::ranges::all_of(sequence(0, rank), [&](int64_t axis) { return stride(axis) >= 0; });
+}
+
+kernels::MatmulShape matmulShape(const Step& step) {
+  const Value a = step.inputs[0].value;
+  const Value b = step.inputs[1].value;
+  const Value c = step.outputs[0].value;
+  kernels::MatmulShape shape{sizesOf(subShape(a.shape(), 0, a.rank() - 2)),
+                             a.dim(-2).get(),
+                             b.dim(-1).get(),
+                             a.dim(-1).get(),
+                             step.inputs[0].layout.strides,
+                             step.inputs[1].layout.strides,
+                             step.outputs[0].layout.strides};
+  if (b.rank() == 2 && a.rank() > 2) {
+    // With one matrix for the whole batch, the batch is just more rows, if they are evenly spaced.
+    const int64_t rows = span(a, 0, a.rank() - 1);
+    const auto aRows = plan::reshapedStrides(a.sizes(), shape.aStrides, {rows, shape.k});
+    const auto cRows = plan::reshapedStrides(c.sizes(), shape.cStrides, {rows, shape.n});
+    const auto hasUnit = [](const Ints& strides) { return std::min(strides[0], strides[1]) == 1; };
+    if (aRows && cRows && hasUnit(*aRows) && hasUnit(*cRows)) {
+      return {{}, rows, shape.n, shape.k, *aRows, shape.bStrides, *cRows};
+    }
+    shape.bStrides.insert(shape.bStrides.begin(), shape.batch.size(), 0);
+  }
+  return shape;
+}
+
+std::optional<kernels::Prepacked> prepackMatmul(const Step& step, int threads) {
+  const kernels::MatmulShape shape = matmulShape(step);
+  if (!shape.batch.empty()) return std::nullopt;
+  return kernels::prepackedMatmul(shape, threads);
+}
+
+// Windows.
+
+template <auto make>
+auto convolution(const Step& step, int threads) {
+  return make(convShapeOf(nodeOf(step)), {threads, nodeOf(step).has("winograd")});
+}
+
+kernels::PoolShape poolShape(const Step& step) {
+  const Value x = step.inputs[0].value;
+  return {x.dim(0).get(), x.dim(-1).get(), windowOf(nodeOf(step))};
+}
+
+// Rows.
+
+kernels::Rows rowsOf(Value x) { return {span(x, 0, x.rank() - 1), x.dim(-1).get()}; }
+
+template <Kernel (*make)(kernels::Rows), size_t matrix = 0>
+Kernel byRows(const Step& step, int /*threads*/) {
+  return make(rowsOf(step.inputs[matrix].value));
+}
+
+template <Kernel (*make)(kernels::Rows, float, bool)>
+Kernel normalizing(const Step& step, int /*threads*/) {
+  const Node& node = nodeOf(step);
+  return make(rowsOf(node.input(0)), static_cast<float>(node.real("epsilon")),
+              node.integer("centre") != 0);
+}
+
+Kernel momentsKernel(const Step& step, int /*threads*/) {
+  const Value x = step.inputs[0].value;
+  const int64_t begin = nodeOf(step).integer("begin");
+  const int64_t end = nodeOf(step).integer("end");
+  return kernels::moments(span(x, 0, begin), span(x, begin, end), span(x, end, x.rank()));
+}
+
+// Movement.
+
+Kernel placing(const Step& step, int /*threads*/) {
+  const Node& node = nodeOf(step);
+  std::vector<kernels::CopyPiece> pieces;
+  for (const plan::Placed& input : step.inputs) {
+    Layout to = placement(node, pieces.size());
+    pieces.push_back({input.value.sizes(), input.layout.strides, to.strides, to.offset});
+  }
+  return kernels::copy(pieces, bytesOf(node.dtype()), node.is(kPad) ? count(node.output()) : 0);
+}
+
+bool padsForward(const Node& pad) {
+  return std::ranges::all_of(pad.ints("steps"), [](int64_t step) { return step > 0; });
+}
+
+bool anyLayout(const Node& /*node*/, size_t /*input*/, const Layout& /*layout*/) { return true; }
+
+/// A gather or scatter as three axes, if its indices stretch over all or none of each outer part.
+std::optional<kernels::Indexing> indexingOf(const Node& node) {
+  const Value x = node.input(0);
+  const Value indices = node.input(1);
+  const int64_t axis = node.integer("axis");
+  const int64_t outer = span(indices, 0, axis);
+  const int64_t inner = span(indices, axis + 1, x.rank());
+  const kernels::Indexing indexing{span(x, 0, axis),
+                                   x.dim(axis).get(),
+                                   indices.dim(axis).get(),
+                                   span(x, axis + 1, x.rank()),
+                                   indices.dtype(),
+                                   outer > 1,
+                                   inner > 1};
+  if (count(x) == 0 || count(indices) == 0 || (outer > 1 && outer != indexing.outer) ||
+      (inner > 1 && inner != indexing.inner)) {
+    return std::nullopt;
+  }
+  return indexing;
+}
+
+bool startsFromZeros(const Node& scatter) { return uniformValue(scatter.input(0)) == 0.0; }
+
+std::vector<Tuned> makeTable() {
+  return {
+      {.op = &kMatmul,
+       .make = [](const Step& step,
+                  int threads) { return kernels::matmul(matmulShape(step), threads); },
+       .reads = [](const Node& node, size_t i,
+                   const Layout& at) { return isMatrixLayout(node.input(i), at); },
+       .writes = [](const Node& node,
+                    const Layout& at) { return isMatrixLayout(node.output(), at); },
+       .prepack = prepackMatmul},
+      {.op = &kConv,
+       .make = convolution<kernels::conv>,
+       .prepack =
+           [](const Step& step, int threads) {
+             return std::optional(convolution<kernels::prepackedConv>(step, threads));
+           }},
+      {.op = &kConvInputGrad, .make = convolution<kernels::convInputGrad>},
+      {.op = &kConvFilterGrad, .make = convolution<kernels::convFilterGrad>},
+      {.op = &kMaxPool,
+       .make = [](const Step& step,
+                  int) { return kernels::maxPool(poolShape(step), step.outputs[1].used); }},
+      {.op = &kSumPool,
+       .make = [](const Step& step, int) { return kernels::sumPool(poolShape(step)); }},
+      {.op = &kSumPoolGrad,
+       .make = [](const Step& step, int) { return kernels::sumPoolGrad(poolShape(step)); }},
+
+      {.op = &kSoftmax, .make = byRows<kernels::softmax>, .overwrites = anyInput},
+      {.op = &kSoftmaxGrad, .make = byRows<kernels::softmaxGrad>, .overwrites = anyInput},
+      {.op = &kLogSoftmax, .make = byRows<kernels::logSoftmax>, .overwrites = anyInput},
+      {.op = &kCrossEntropy, .make = byRows<kernels::crossEntropy>},
+      {.op = &kCrossEntropyGrad,
+       .make = byRows<kernels::crossEntropyGrad, 1>,
+       .overwrites = [](size_t, size_t input) { return input == 1; }},
+      {.op = &kNormalize, .make = normalizing<kernels::normalize>, .overwrites = anyInput},
+      {.op = &kNormalizeGrad, .make = normalizing<kernels::normalizeGrad>, .overwrites = anyInput},
+      {.op = &kMoments, .make = momentsKernel},
+
+      {.op = &kAllFinite,
+       .make = [](const Step& step,
+                  int) { return kernels::allFinite(count(step.inputs[0].value)); }},
+      {.op = &kAdamUpdate,
+       .make = [](const Step& step,
+                  int) { return kernels::adamUpdate(count(step.inputs[0].value)); },
+       .overwrites = ownInput},
+      {.op = &kMomentumUpdate,
+       .make = [](const Step& step,
+                  int) { return kernels::momentumUpdate(count(step.inputs[0].value)); },
+       .overwrites = ownInput},
+
+      {.op = &kConcat, .make = placing, .takes = always, .reads = anyLayout},
+      {.op = &kPad, .make = placing, .takes = padsForward, .reads = anyLayout},
+      {.op = &kGather,
+       .make =
+           [](const Step& step, int) {
+             return kernels::gather(*indexingOf(nodeOf(step)), bytesOf(nodeOf(step).dtype()));
+           },
+       .takes = [](const Node& node) { return indexingOf(node).has_value(); }},
+      {.op = &kScatter,
+       .make =
+           [](const Step& step, int) {
+             return kernels::scatterAdd(*indexingOf(nodeOf(step)), startsFromZeros(nodeOf(step)));
+           },
+       .takes =
+           [](const Node& node) {
+             return isFilledFloat32(node) && combineOf(node) == Combine::add && indexingOf(node);
+           },
+       .reads = [](const Node& node, size_t i,
+                   const Layout&) { return i == 0 && startsFromZeros(node); },
+       .overwrites = ownInput},
+  };
+}
+
+}  // namespace
+
+const Tuned* tunedFor(const Node& node) {
+  static const std::vector<Tuned> table = makeTable();
+  const auto row = std::ranges::find(table, &node.op(), &Tuned::op);
+  if (row == table.end()) return nullptr;
+  return (row->takes != nullptr ? row->takes : isFilledFloat32)(node) ? &*row : nullptr;
+}
+
+}  // namespace regrad::backends

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <optional>
+
+#include "kernels/matmul.hpp"
+#include "plan/plan.hpp"
+
+namespace regrad::backends {
+
+/// A tuned kernel for one op, and what the planner may do around it.
+struct Tuned {
+  const Primitive* op;
+  Kernel (*make)(const plan::Step&, int threads);
+  /// By default a kernel takes the nodes whose first input is float32 and not empty.
+  bool (*takes)(const Node&) = nullptr;
+  bool (*reads)(const Node&, size_t input, const ops::Layout&) = nullptr;
+  bool (*writes)(const Node&, const ops::Layout&) = nullptr;
+  bool (*overwrites)(size_t output, size_t input) = nullptr;
+  /// Used, if it gives anything, where input 1 is a constant.
+  std::optional<kernels::Prepacked> (*prepack)(const plan::Step&, int threads) = nullptr;
+};
+
+/// The kernel that takes `node`, or null.
+const Tuned* tunedFor(const Node& node);
+
+}  // namespace regrad::backends

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <memory>
+
+#include "base/kernel.hpp"
+#include "plan/backend.hpp"
+
+namespace regrad::backends {
+
+/// A back end whose kernels are functions on the process's own memory. All of its executables share
+/// one arena and one pool of threads.
+class HostBackend : public plan::Backend {
+ public:
+  struct Compiled {
+    Kernel kernel;
+    /// Memory that the kernel takes in place of input 1.
+    std::shared_ptr<const std::byte> packed{};
+  };
+
+  explicit HostBackend(int threads) : pool_(threads) {}
+
+  std::unique_ptr<plan::Executable> load(const plan::Plan& plan) final;
+
+  ThreadPool& pool() { return pool_; }
+  /// The arena, grown to at least `bytes`. Growing loses its contents.
+  std::byte* arena(size_t bytes);
+
+ protected:
+  virtual Compiled compile(const plan::Step& step, const plan::Plan& plan) = 0;
+
+ private:
+  ThreadPool pool_;
+  std::shared_ptr<std::byte> arena_;
+  size_t arenaBytes_ = 0;
+};
+
+}  // namespace regrad::backends

@@ -1,0 +1,1 @@
+regrad_layer(plan USES ops)

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <memory>
+#include <span>
+
+#include "plan/plan.hpp"
+
+namespace regrad::plan {
+
+/// A plan that is ready to run.
+class Executable {
+ public:
+  virtual ~Executable() = default;
+  /// Fills `results` from `inputs`, which are in the order of Plan::inputs, and changes nothing
+  /// else.
+  virtual void compute(std::span<const void* const> inputs, std::span<void* const> results) = 0;
+  /// Overwrites the updated inputs. It follows `compute`, with no other run on the device between.
+  virtual void update() = 0;
+  /// With the kernels' scratch memory.
+  virtual size_t arenaBytes() const = 0;
+};
+
+/// A device. It sees static shapes only. The defaults describe one that runs each primitive by
+/// itself on dense tensors.
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  /// Whether a composite can run as it is, not expanded.
+  virtual bool hasKernel(const Node& /*composite*/) const { return false; }
+  /// Whether reshapes and strided views cost nothing until some kernel needs them dense.
+  virtual bool usesViews() const { return false; }
+  /// Whether an element-wise node or a sum can be part of a fused step, which reads any layout.
+  virtual bool fuses(const Node& /*node*/) const { return false; }
+  /// Whether a node's kernel takes an input, or gives its first output, in a layout that is not
+  /// dense.
+  virtual bool reads(const Node& /*node*/, size_t /*input*/, const ops::Layout& /*layout*/) const {
+    return false;
+  }
+  virtual bool writes(const Node& /*node*/, const ops::Layout& /*layout*/) const { return false; }
+  /// Whether an output may be the same memory as an input, where both are dense and of one type.
+  virtual bool overwrites(const Step& /*step*/, size_t /*output*/, size_t /*input*/) const {
+    return false;
+  }
+
+  /// The executable borrows the back end and the plan's graph.
+  virtual std::unique_ptr<Executable> load(const Plan& plan) = 0;
+};
+
+}  // namespace regrad::plan

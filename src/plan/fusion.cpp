@@ -1,0 +1,195 @@
+#include "plan/fusion.hpp"
+
+#include "ops/ops.hpp"
+#include "plan/views.hpp"
+
+// First each element-wise node is either given memory, or inlined in all its users. A node with
+// memory and what is inlined in it make one expression. Then expressions that follow each other,
+// over one shape and with an operand in common, share a pass over memory.
+
+namespace regrad::plan {
+namespace {
+
+// Beyond these a pass has more streams than the prefetcher follows, or more tiles than L1 holds.
+constexpr size_t kMostStreams = 12;
+constexpr size_t kMostNodes = 48;
+// A pass over memory costs about as much as this many additions on a tile.
+constexpr int kCostOfAPass = 6;
+
+int costOf(Scalar function) {
+  using enum Scalar;
+  for (const Scalar cheap : {cast, neg, abs, relu, isNan, bitNot, add, sub, mul, min, max, equal,
+                             less, lessEqual, bitAnd, bitOr, select, clamp}) {
+    if (function == cheap) return 1;
+  }
+  return function == div || function == sqrt ? 3 : 2 * kCostOfAPass;
+}
+
+/// The shape that a fusible node runs over.
+const Shape& domainOf(const Node& node) {
+  return node.is(ops::kSum) ? node.input(0).shape() : node.shape();
+}
+
+template <class T>
+void addNew(std::vector<T>& list, const std::vector<T>& more) {
+  for (const T& item : more) {
+    if (std::ranges::find(list, item) == list.end()) list.push_back(item);
+  }
+}
+
+class Grouper {
+ public:
+  Grouper(const Computation& computation, const Uses& uses, const Backend& backend, bool fuse)
+      : uses_(uses), backend_(backend), fuse_(fuse) {
+    for (const Node* node : nodesBehind(computation.results)) forResults_.insert(node);
+  }
+
+  std::vector<Group> run() {
+    std::vector<Group> groups;
+    for (Group& group : ordered(expressions())) {
+      if (fuse_ && !groups.empty() && canJoin(groups.back(), group)) {
+        join(groups.back(), group);
+      } else {
+        groups.push_back(std::move(group));
+      }
+    }
+    dropUnreadOutputs(groups);
+    return groups;
+  }
+
+ private:
+  bool isFreeView(const Node& node) const { return backend_.usesViews() && isView(node); }
+
+  /// The value whose memory `value` is a view of.
+  Value baseOf(Value value) const {
+    while (isFreeView(value.node())) value = value.operand(0);
+    return value;
+  }
+
+  std::vector<Group> expressions() {
+    std::vector<Group> groups;
+    std::unordered_map<Value, Group> inlined;
+    for (const Node* node : uses_.nodes()) {
+      if (node->is(kInput) || node->is(kConstant) || isFreeView(*node)) continue;
+      Group group{backend_.fuses(*node), !forResults_.contains(node), {}, {}, node->outputs()};
+      for (const Value input : node->inputs()) {
+        if (const auto found = inlined.find(input); found != inlined.end()) {
+          addNew(group.nodes, found->second.nodes);
+          addNew(group.inputs, found->second.inputs);
+        } else if (group.fused) {
+          if (!isLiteral(input)) addNew(group.inputs, {input});
+        } else {
+          group.inputs.push_back(input);
+        }
+      }
+      group.nodes.push_back(node);
+      if (shouldInline(*node, group)) {
+        inlined.emplace(node->output(), std::move(group));
+      } else {
+        groups.push_back(std::move(group));
+      }
+    }
+    return groups;
+  }
+
+  bool shouldInline(const Node& node, const Group& expression) const {
+    if (!fuse_ || !expression.fused || !node.op().scalar || uses_.isKept(node.output()))
+      return false;
+    const auto users = uses_.usersOf(node.output());
+    const auto takesIt = [&](const Node* user) {
+      return backend_.fuses(*user) && domainOf(*user) == node.shape();
+    };
+    if (!std::ranges::all_of(users, takesIt)) return false;
+    const size_t streams = streamsOf(expression.inputs, node.shape());
+    if (users.size() == 1)
+      return streams < kMostStreams / 2 && expression.nodes.size() < kMostNodes / 2;
+    // Computing it again pays if that reads no more than reading it back would.
+    int cost = 0;
+    for (const Node* part : expression.nodes) cost += costOf(*part->op().scalar);
+    return streams <= 1 && cost <= kCostOfAPass;
+  }
+
+  /// How many of `values` are as large as the domain.
+  size_t streamsOf(const Values& values, const Shape& domain) const {
+    const int64_t size = product(sizesOf(domain));
+    return std::ranges::count_if(values,
+                                 [&](Value v) { return product(baseOf(v).sizes()) >= size; });
+  }
+
+  /// In the order of creation, which follows the model and then its backward pass. A sum or a check
+  /// moves up to the step that makes its last operand, while that is still in cache.
+  std::vector<Group> ordered(std::vector<Group> groups) const {
+    std::unordered_map<Value, size_t> turnOf;
+    std::vector<std::tuple<bool, size_t, size_t>> keys;
+    for (size_t i = 0; i < groups.size(); ++i) {
+      const Node& root = *groups[i].nodes.back();
+      size_t turn = i;
+      if (root.is(ops::kSum) || root.is(ops::kAllFinite)) {
+        turn = 0;
+        for (const Value input : groups[i].inputs) turn = std::max(turn, turnOf[baseOf(input)]);
+      }
+      for (const Value output : groups[i].outputs) turnOf[output] = turn;
+      keys.emplace_back(groups[i].updating, turn, i);
+    }
+    std::ranges::sort(keys);
+    std::vector<Group> result;
+    for (const auto& [updating, turn, i] : keys) result.push_back(std::move(groups[i]));
+    return result;
+  }
+
+  bool canJoin(const Group& group, const Group& next) const {
+    const Shape& domain = domainOf(*next.nodes.back());
+    if (!group.fused || !next.fused || group.updating != next.updating ||
+        domainOf(*group.nodes.back()) != domain ||
+        group.nodes.size() + next.nodes.size() > kMostNodes ||
+        streamsOf(group.inputs, domain) + streamsOf(group.outputs, domain) +
+                streamsOf(next.inputs, domain) >=
+            kMostStreams) {
+      return false;
+    }
+    bool shares = false;
+    for (const Value input : next.inputs) {
+      const Value base = baseOf(input);
+      const bool made = std::ranges::count(group.outputs, base) > 0;
+      // A view or a sum needs the whole pass to be over.
+      if (made && (base != input || base.is(ops::kSum))) return false;
+      shares |= made || (input.shape() == domain && std::ranges::count(group.inputs, input) > 0);
+    }
+    return shares;
+  }
+
+  static void join(Group& group, Group& next) {
+    std::erase_if(next.inputs, [&](Value v) { return std::ranges::count(group.outputs, v) > 0; });
+    addNew(group.inputs, next.inputs);
+    addNew(group.nodes, next.nodes);
+    addNew(group.outputs, next.outputs);
+  }
+
+  /// A value that only its own group reads needs no memory after all.
+  void dropUnreadOutputs(std::vector<Group>& groups) const {
+    std::unordered_set<Value> read;
+    for (const Group& group : groups) read.insert(group.inputs.begin(), group.inputs.end());
+    const auto isUnread = [&](Value value) {
+      const auto views = [&](const Node* user) { return isFreeView(*user); };
+      return !read.contains(value) && !uses_.isKept(value) &&
+             std::ranges::none_of(uses_.usersOf(value), views);
+    };
+    for (Group& group : groups) {
+      if (group.fused) std::erase_if(group.outputs, isUnread);
+    }
+  }
+
+  const Uses& uses_;
+  const Backend& backend_;
+  bool fuse_;
+  std::unordered_set<const Node*> forResults_;
+};
+
+}  // namespace
+
+std::vector<Group> groupNodes(const Computation& computation, const Uses& uses,
+                              const Backend& backend, bool fuse) {
+  return Grouper(computation, uses, backend, fuse).run();
+}
+
+}  // namespace regrad::plan

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "ir/graph.hpp"
+#include "ops/movement.hpp"
+
+namespace regrad::plan {
+
+/// What a run computes. The results come first; the caller may look at them and stop there.
+/// Only then do the updates overwrite their inputs.
+struct Computation {
+  struct Update {
+    Value input;
+    Value next;
+  };
+  Values results;
+  std::vector<Update> updates{};
+
+  /// Results, then each update's input and next value.
+  Values values() const;
+  /// The same computation of other values, in that order.
+  Computation with(const Values& values) const;
+};
+
+struct Buffer {
+  enum class Kind { arena, input, result, constant };
+  Kind kind = Kind::arena;
+  size_t bytes = 0;
+  size_t place = 0;  ///< the offset in the arena, or the number of the input or result
+  const void* constant = nullptr;
+};
+
+/// A value, and where its elements lie.
+struct Placed {
+  Value value;
+  size_t buffer = 0;
+  ops::Layout layout;
+  bool used = true;  ///< false for an output that nothing reads
+};
+
+/// A fused step has these in its code, and not among its inputs.
+inline bool isLiteral(Value value) { return value.is(kConstant) && value.constant()->size() == 1; }
+
+/// One kernel's work.
+struct Step {
+  enum class Kind {
+    node,   ///< one node, with its inputs and outputs in order
+    fused,  ///< element-wise nodes of one shape and sums of them, oldest first
+    copy,   ///< from one layout to another, with no nodes
+  };
+  Kind kind = Kind::node;
+  std::vector<const Node*> nodes;
+  std::vector<Placed> inputs;
+  std::vector<Placed> outputs;
+};
+
+/// A computation of static shapes as steps over buffers. It borrows the graph.
+struct Plan {
+  std::vector<std::string> inputs;
+  std::vector<Buffer> buffers;
+  std::vector<Step> steps;
+  size_t firstUpdateStep = 0;
+  size_t arenaBytes = 0;
+};
+
+}  // namespace regrad::plan

@@ -1,0 +1,171 @@
+#include "plan/planner.hpp"
+
+#include "plan/fusion.hpp"
+#include "plan/memory.hpp"
+#include "plan/views.hpp"
+
+namespace regrad::plan {
+namespace {
+
+size_t bytesOf(Value value) { return regrad::bytesOf(value.dtype(), product(value.sizes())); }
+
+class Planner {
+ public:
+  Planner(const Computation& computation, const Backend& backend)
+      : computation_(computation), backend_(backend), uses_(computation) {}
+
+  Plan run(bool fuse) {
+    const std::vector<Group> groups = groupNodes(computation_, uses_, backend_, fuse);
+    auto group = groups.begin();
+    for (; group != groups.end() && !group->updating; ++group) addStep(*group);
+    deliverResults();
+    plan_.firstUpdateStep = plan_.steps.size();
+    for (; group != groups.end(); ++group) addStep(*group);
+    deliverUpdates();
+    assignMemory(plan_, backend_);
+    return std::move(plan_);
+  }
+
+ private:
+  Placed inNewBuffer(Value value, Buffer buffer = {}) {
+    buffer.bytes = bytesOf(value);
+    plan_.buffers.push_back(buffer);
+    return {value, plan_.buffers.size() - 1, denseLayout(value)};
+  }
+
+  Placed addCopy(const Placed& from, const Placed& to) {
+    plan_.steps.push_back({Step::Kind::copy, {}, {from}, {to}});
+    return to;
+  }
+
+  /// Where a value lies. That of a view is worked out on first use, from its input's.
+  const Placed& locate(Value value) {
+    Values unplaced;
+    for (Value at = value; !placed_.contains(at); at = at.operand(0)) {
+      unplaced.push_back(at);
+      if (!isView(at.node())) break;
+    }
+    for (auto at = unplaced.rbegin(); at != unplaced.rend(); ++at) placed_[*at] = place(*at);
+    return placed_.at(value);
+  }
+
+  Placed place(Value value) {
+    const Node& node = value.node();
+    if (node.is(kConstant)) {
+      return inNewBuffer(value,
+                         {.kind = Buffer::Kind::constant, .constant = value.constant()->data()});
+    }
+    if (node.is(kInput)) {
+      plan_.inputs.push_back(node.text("name"));
+      return inNewBuffer(value, {.kind = Buffer::Kind::input, .place = plan_.inputs.size() - 1});
+    }
+    require(isView(node), "the planner reached {} before computing it", node.op().name);
+    Placed from = placed_.at(node.input(0));
+    if (!node.is(ops::kReshape)) return {value, from.buffer, ops::viewLayout(node, from.layout)};
+    const std::optional<Ints> strides =
+        reshapedStrides(from.value.sizes(), from.layout.strides, value.sizes());
+    if (!strides) from = locateDense(from.value);
+    return {
+        value, from.buffer, {from.layout.offset, strides.value_or(denseStrides(value.sizes()))}};
+  }
+
+  /// Copies a value that is not dense, once for all who need that.
+  Placed locateDense(Value value) {
+    const Placed& at = locate(value);
+    if (isDense(value.sizes(), at.layout.strides)) {
+      return {value, at.buffer, {at.layout.offset, denseStrides(value.sizes())}};
+    }
+    if (!copies_.contains(value)) copies_[value] = addCopy(at, inNewBuffer(value));
+    return copies_.at(value);
+  }
+
+  /// A result that is only read transposed is written that way, if its kernel can.
+  ops::Layout outputLayout(Value value) const {
+    const auto users = uses_.usersOf(value);
+    if (users.size() == 1 && users[0]->is(ops::kTranspose) && !uses_.isKept(value) &&
+        value.index() == 0) {
+      ops::Layout layout = denseLayout(users[0]->output());
+      layout.strides = permuted(layout.strides, inverse(users[0]->ints("perm")));
+      if (backend_.writes(value.node(), layout)) return layout;
+    }
+    return denseLayout(value);
+  }
+
+  void addStep(const Group& group) {
+    Step step{group.fused ? Step::Kind::fused : Step::Kind::node, group.nodes};
+    for (const Value input : group.inputs) {
+      const Placed& at = locate(input);
+      const bool asItIs =
+          group.fused || backend_.reads(*group.nodes[0], step.inputs.size(), at.layout);
+      step.inputs.push_back(asItIs ? at : locateDense(input));
+    }
+    for (const Value output : group.outputs) {
+      Placed at = inNewBuffer(output);
+      if (!group.fused) at.layout = outputLayout(output);
+      at.used = uses_.isKept(output) || !uses_.usersOf(output).empty();
+      writers_[at.buffer] = {plan_.steps.size(), step.outputs.size()};
+      step.outputs.push_back(placed_[output] = at);
+    }
+    plan_.steps.push_back(std::move(step));
+  }
+
+  /// Whether `at` is all of an arena buffer, in order, so that the buffer can be put elsewhere.
+  bool isMovable(const Placed& at) const {
+    const Buffer& buffer = plan_.buffers[at.buffer];
+    return buffer.kind == Buffer::Kind::arena && buffer.bytes == bytesOf(at.value) &&
+           isDense(at.value.sizes(), at.layout.strides);
+  }
+
+  void deliverResults() {
+    for (size_t i = 0; i < computation_.results.size(); ++i) {
+      const Placed at = locate(computation_.results[i]);
+      const Buffer result{Buffer::Kind::result, bytesOf(at.value), i};
+      if (isMovable(at)) {
+        plan_.buffers[at.buffer] = result;
+      } else {
+        addCopy(at, inNewBuffer(at.value, result));
+      }
+    }
+  }
+
+  /// A next value is computed straight into its input if nothing reads that afterwards. The others
+  /// are copied there at the very end.
+  void deliverUpdates() {
+    std::vector<std::pair<Placed, Placed>> moves;
+    for (const auto& [input, next] : computation_.updates) {
+      Placed from = locate(next);
+      if (plan_.buffers[from.buffer].kind == Buffer::Kind::input)
+        from = addCopy(from, inNewBuffer(next));
+      moves.emplace_back(from, locate(input));
+    }
+    const std::vector<size_t> last = lastUses(plan_);
+    for (const auto& [from, to] : moves) {
+      const auto writer = writers_.find(from.buffer);
+      if (isMovable(from) && writer != writers_.end()) {
+        const auto [step, output] = writer->second;
+        if (step >= plan_.firstUpdateStep && last[to.buffer] <= step &&
+            canWriteTo(plan_.steps[step], output, to.buffer, backend_)) {
+          plan_.buffers[from.buffer] = plan_.buffers[to.buffer];
+          continue;
+        }
+      }
+      addCopy(from, to);
+    }
+  }
+
+  const Computation& computation_;
+  const Backend& backend_;
+  const Uses uses_;
+  Plan plan_;
+  std::unordered_map<Value, Placed> placed_;
+  std::unordered_map<Value, Placed> copies_;
+  std::unordered_map<size_t, std::pair<size_t, size_t>> writers_;  ///< buffer -> step and output
+};
+
+}  // namespace
+
+Plan makePlan(const Computation& computation, const Backend& backend, bool fuse) {
+  return Planner(computation, backend).run(fuse);
+}
+
+}  // namespace regrad::plan
