@@ -37,7 +37,8 @@ ProgressBar::~ProgressBar() {
 
 void ProgressBar::show(const Progress& progress) {
   const bool epoch_ended = progress.metrics.has_value();
-  if (!epoch_ended && !(live_ && progress.seconds >= next_redraw_)) return;
+  const bool redraw_is_due = live_ && progress.seconds >= next_redraw_;
+  if (!epoch_ended && !redraw_is_due) return;
   next_redraw_ = progress.seconds + kRedrawSeconds;
   line_is_open_ = !epoch_ended;
   std::fprintf(stderr, "%s%s%s", live_ ? kEraseLine : "",

@@ -209,20 +209,21 @@ std::vector<std::string> weightWarnings(const File& file) {
   std::map<std::string_view, std::set<std::string>> aliases;
   for (const std::string_view name : read) aliases[file.original(name)].emplace(name);
 
-  Names merged;
-  Names example;
-  for (const std::string& weight : defaultWeights(file)) {
-    const std::set<std::string>& names = aliases[weight];
-    if (names.size() < 2 || !names.contains(weight)) continue;
-    if (merged.empty()) example.assign(names.begin(), names.end());
-    merged.push_back(weight);
-  }
+  std::erase_if(aliases, [&](const auto& entry) {
+    return entry.second.size() < 2 || !file.findInitializer(entry.first);
+  });
+  // Finding the weights reads all their values, which opening a model should not.
+  if (aliases.empty()) return {};
+
+  Names merged = defaultWeights(file);
+  std::erase_if(merged, [&](const std::string& weight) { return !aliases.contains(weight); });
   if (merged.empty()) return {};
+  const std::set<std::string>& example = aliases[merged[0]];
   return {fmt::format(
-      "the exporter merged weights that had equal values into {}, and each of these will train as "
-      "one weight (so will {}). To train them apart, export with training=TrainingMode.TRAINING "
-      "and do_constant_folding=False, or when their values differ",
-      quotedList(merged, 4), quotedList(example, 4))};
+      "the exporter merged weights that had equal values, in {} group(s) such as {}, and each "
+      "group will train as one weight. To train them apart, export with "
+      "training=TrainingMode.TRAINING and do_constant_folding=False, or once their values differ",
+      merged.size(), quotedList({example.begin(), example.end()}, 4))};
 }
 
 std::optional<std::string> logitsBehind(const File& file, std::string_view tensor) {

@@ -1,0 +1,41 @@
+#include "session/engine.hpp"
+
+#include "backends/backends.hpp"
+#include "ir/text.hpp"
+#include "session/program.hpp"
+
+namespace regrad::session {
+namespace {
+
+std::unique_ptr<plan::Backend> backendFor(const std::string& device, std::optional<int> threads) {
+  require(threads.value_or(1) >= 1, "threads must be at least 1, not {}", threads.value_or(1));
+  if (device == "cpu") return backends::cpu(threads ? *threads : availableCores());
+  if (device == "reference") return backends::reference();
+  fail("there is no device '{}'; the devices are 'cpu' and 'reference'", device);
+}
+
+}  // namespace
+
+Engine::Engine(const std::string& device, std::optional<int> threads, const Patterns& patterns)
+    : backend(backendFor(device, threads)), pipeline(patterns, *backend) {
+  state[kRandomKey] = Tensor::zeros(DType::int64, {2});
+}
+
+Report Engine::report() const {
+  require(lastPlan != nullptr, "there is no plan to report on until the session has run");
+  Values shown = lastPlan->computation.results;
+  std::vector<std::string> names = lastPlan->names;
+  for (const auto& [input, next] : lastPlan->computation.updates) {
+    shown.push_back(next);
+    names.push_back(input.node().text("name"));
+  }
+  return {lastPlan->counts, toText(shown, names), lastPlan->executable->arenaBytes()};
+}
+
+void Engine::warn(const std::string& text) {
+  if (warned_.insert(text).second) warnings_.push_back(text);
+}
+
+std::vector<std::string> Engine::takeWarnings() { return std::exchange(warnings_, {}); }
+
+}  // namespace regrad::session

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "onnx/file.hpp"
+#include "onnx/lower.hpp"
+#include "session/program.hpp"
+
+namespace regrad::session {
+
+/// The inputs that a feed for `file` must and may hold.
+FeedRules feedRulesOf(const onnx::File& file);
+
+/// Throws unless `file` has a tensor of that name. The error says that `role` asked for it.
+void requireTensor(const onnx::File& file, const std::string& name, std::string_view role);
+
+/// A model lowered into a program's graph.
+class LoweredModel {
+ public:
+  /// The feed and the random key are added to `options`.
+  LoweredModel(const onnx::File& file, const BuildContext& context, onnx::LowerOptions options);
+
+  /// A tensor of the model, or an entry of the feed.
+  Value tensor(const std::string& name) const;
+  const std::map<std::string, Value>& statistics() const { return lowered_.statistics; }
+  /// A recipe of the model's outputs.
+  Recipe outputs() const;
+
+ private:
+  const onnx::File& file_;
+  const BuildContext& context_;
+  std::map<std::string, Value> bindings_;
+  onnx::Lowered lowered_;
+};
+
+}  // namespace regrad::session

@@ -1,0 +1,69 @@
+#include "regrad/patterns.hpp"
+
+#include "onnx/lower.hpp"
+#include "ops/ops.hpp"
+#include "patterns/tables.hpp"
+#include "session/pipeline.hpp"
+
+namespace regrad {
+namespace {
+
+std::vector<PatternInfo> listPatterns() {
+  using namespace rewrites;
+  std::vector<PatternInfo> list;
+  for (const std::vector<Pattern>& table : {algebra(), recognition(), layout(), {expansion({})}}) {
+    for (const Pattern& pattern : table) {
+      list.push_back({std::string(pattern.name), pattern.use != Pattern::Use::onRequest,
+                      pattern.use == Pattern::Use::mandatory, std::string(pattern.summary)});
+    }
+  }
+  list.push_back({std::string(session::kFusionName), true, false,
+                  "Runs a chain of element-wise ops, and sums of it, in one pass over memory"});
+  for (const Primitive* op : ops::primitives()) {
+    if (op->gradient.rule == nullptr) continue;
+    list.push_back(
+        {std::string(op->gradient.name), true, true, fmt::format("The gradient of {}", op->name)});
+  }
+  const std::vector<PatternInfo> lowerings = onnx::loweringPatterns();
+  list.insert(list.end(), lowerings.begin(), lowerings.end());
+  return list;
+}
+
+const std::vector<PatternInfo>& allPatterns() {
+  static const std::vector<PatternInfo> all = listPatterns();
+  return all;
+}
+
+const PatternInfo& patternNamed(const std::string& name) {
+  const auto found = std::ranges::find(allPatterns(), name, &PatternInfo::name);
+  if (found != allPatterns().end()) return *found;
+  std::vector<std::string> names;
+  for (const PatternInfo& info : allPatterns()) names.push_back(info.name);
+  fail("there is no pattern named '{}'{}", name, didYouMean(name, names));
+}
+
+}  // namespace
+
+std::vector<PatternInfo> patterns() { return allPatterns(); }
+
+Patterns::Patterns(const std::string& level, const PatternChoices& choices) {
+  require(level == "minimal" || level == "default" || level == "all",
+          "the level of patterns must be 'minimal', 'default' or 'all', not '{}'", level);
+  for (const PatternInfo& info : allPatterns()) {
+    enabled_[info.name] = info.mandatory || level == "all" || (level == "default" && info.enabled);
+  }
+  for (const std::string& name : choices.enable) enabled_[patternNamed(name).name] = true;
+  for (const std::string& name : choices.disable) {
+    require(!patternNamed(name).mandatory, "the pattern '{}' is mandatory, and cannot be disabled",
+            name);
+    require(std::ranges::count(choices.enable, name) == 0,
+            "the pattern '{}' is both enabled and disabled", name);
+    enabled_[name] = false;
+  }
+}
+
+bool Patterns::enabled(const std::string& name) const {
+  return enabled_.at(patternNamed(name).name);
+}
+
+}  // namespace regrad

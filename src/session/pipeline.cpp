@@ -1,0 +1,66 @@
+#include "session/pipeline.hpp"
+
+#include "autodiff/reverse.hpp"
+#include "ir/verify.hpp"
+#include "ops/resize.hpp"
+#include "patterns/tables.hpp"
+#include "plan/planner.hpp"
+
+namespace regrad::session {
+namespace {
+
+std::vector<Pattern> enabledAmong(const Patterns& chosen,
+                                  std::initializer_list<std::vector<Pattern>> tables) {
+  std::vector<Pattern> enabled;
+  for (const std::vector<Pattern>& table : tables) {
+    for (const Pattern& pattern : table) {
+      if (chosen.enabled(std::string(pattern.name))) enabled.push_back(pattern);
+    }
+  }
+  return enabled;
+}
+
+}  // namespace
+
+Pipeline::Pipeline(const Patterns& chosen, const plan::Backend& backend)
+    : backend_(backend), fuse_(chosen.enabled(std::string(kFusionName))) {
+  using namespace rewrites;
+  // A resize is expanded before it is differentiated, so that its pieces stay channels-last.
+  const Pattern early =
+      expansion([](const Node& node) { return node.is(ops::kResize) || node.is(ops::kUpsample); });
+  const Pattern late = expansion([&backend](const Node& node) { return !backend.hasKernel(node); });
+  recognise_ = enabledAmong(chosen, {algebra(), recognition()});
+  simplify_ = enabledAmong(chosen, {algebra(), layout(), {early}});
+  optimise_ = enabledAmong(chosen, {algebra(), layout(), {late}});
+}
+
+plan::Computation Pipeline::prepare(const plan::Computation& lowered, RuleCounts& counts,
+                                    std::vector<std::string>& warnings) const {
+  Values values = lowered.values();
+  if (values.empty()) return lowered;
+  Graph& graph = values[0].graph();
+  values = Rewriter(graph, patternRule(recognise_, counts))(values);
+  values = Rewriter(graph, patternRule(simplify_, counts))(values);
+  return lowered.with(autodiff::resolveGradients(values, counts, warnings));
+}
+
+plan::Computation Pipeline::specialize(const plan::Computation& prepared,
+                                       const std::vector<std::pair<Value, Tensor>>& known,
+                                       Graph& target, RuleCounts& counts) const {
+  Rewriter rewriter(target, patternRule(optimise_, counts));
+  rewriter.makeDimsStatic();
+  for (const auto& [value, tensor] : known) rewriter.substitute(value, target.constant(tensor));
+  const Values values = rewriter(prepared.values());
+  verify(values);
+  return prepared.with(values);
+}
+
+plan::Plan Pipeline::plan(const plan::Computation& specialized, RuleCounts& counts) const {
+  plan::Plan plan = plan::makePlan(specialized, backend_, fuse_);
+  for (const plan::Step& step : plan.steps) {
+    if (step.nodes.size() > 1) ++counts[std::string(kFusionName)];
+  }
+  return plan;
+}
+
+}  // namespace regrad::session

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "ir/pattern.hpp"
+#include "plan/backend.hpp"
+#include "regrad/patterns.hpp"
+
+namespace regrad::session {
+
+/// The planner's fusion, which is switched and counted like a pattern.
+constexpr std::string_view kFusionName = "FuseElementwise";
+
+/// The stages between a lowered model and a plan, with the user's choice of patterns.
+class Pipeline {
+ public:
+  Pipeline(const Patterns& chosen, const plan::Backend& backend);
+
+  /// Once for a graph, with its dynamic axes symbolic: recognises, simplifies and differentiates.
+  plan::Computation prepare(const plan::Computation& lowered, RuleCounts& counts,
+                            std::vector<std::string>& warnings) const;
+
+  /// Once for each shape: rebuilds the computation in `target`, with `known` values in place of its
+  /// symbols and of any inputs that decide a shape, and optimises it as a whole.
+  plan::Computation specialize(const plan::Computation& prepared,
+                               const std::vector<std::pair<Value, Tensor>>& known, Graph& target,
+                               RuleCounts& counts) const;
+
+  plan::Plan plan(const plan::Computation& specialized, RuleCounts& counts) const;
+
+ private:
+  const plan::Backend& backend_;
+  bool fuse_;
+  std::vector<Pattern> recognise_;
+  std::vector<Pattern> simplify_;
+  std::vector<Pattern> optimise_;
+};
+
+}  // namespace regrad::session

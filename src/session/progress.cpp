@@ -1,0 +1,43 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "regrad/training.hpp"
+
+namespace regrad {
+namespace {
+
+std::string clock(double seconds) {
+  const auto whole = static_cast<int64_t>(std::clamp(seconds + 0.5, 0.0, 1e9));
+  if (whole < 3600) return fmt::format("{}:{:02}", whole / 60, whole % 60);
+  return fmt::format("{}:{:02}:{:02}", whole / 3600, whole / 60 % 60, whole % 60);
+}
+
+std::string bar(int64_t done, int64_t all) {
+  constexpr int64_t kWidth = 20;
+  const int64_t filled = std::clamp<int64_t>(kWidth * done / std::max<int64_t>(all, 1), 0, kWidth);
+  return "[" + std::string(filled, '#') + std::string(kWidth - filled, '-') + "]";
+}
+
+}  // namespace
+
+std::string progress_line(const Progress& progress, int columns) {
+  std::string line = fmt::format("epoch {}/{} ", progress.epoch, progress.epochs);
+  if (progress.metrics) {
+    line += " " + clock(progress.seconds);
+    for (const char* name : {"loss", "accuracy", "val_loss", "val_accuracy"}) {
+      const auto found = progress.metrics->find(name);
+      if (found != progress.metrics->end()) line += fmt::format("  {} {:.4g}", name, found->second);
+    }
+  } else {
+    const auto batches = static_cast<double>(progress.batches);
+    const double done = std::max((progress.epoch - 1) * batches + progress.batch, 1.0);
+    line +=
+        fmt::format("{} loss {:.4g}  {:.0f} rows/s  {} left", bar(progress.batch, progress.batches),
+                    progress.loss, progress.rows / std::max(progress.seconds, 1e-9),
+                    clock(progress.seconds * (progress.epochs * batches - done) / done));
+  }
+  return line.substr(0, std::max(columns, 0));
+}
+
+}  // namespace regrad

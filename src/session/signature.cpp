@@ -1,0 +1,128 @@
+#include "session/signature.hpp"
+
+namespace regrad::session {
+namespace {
+
+std::string toString(const std::vector<Axis>& shape) {
+  std::string text;
+  for (const Axis& axis : shape) {
+    if (!text.empty()) text += ", ";
+    if (const auto* size = std::get_if<int64_t>(&axis)) {
+      text += std::to_string(*size);
+    } else {
+      text += std::holds_alternative<std::string>(axis) ? std::get<std::string>(axis) : "?";
+    }
+  }
+  return "[" + text + "]";
+}
+
+std::string ownSymbol(const std::string& input, size_t axis) {
+  return fmt::format("{}.{}", input, axis);
+}
+
+void checkFits(const TensorInfo& info, const TensorView& given, bool anyBatch) {
+  if (given.dtype() != info.dtype) {
+    fail("input '{}' has type {}, but {} is expected; convert it first", info.name,
+         dtype_name(given.dtype()), dtype_name(info.dtype));
+  }
+  bool fits = given.shape().size() == info.shape.size();
+  for (size_t axis = anyBatch ? 1 : 0; fits && axis < info.shape.size(); ++axis) {
+    const auto* size = std::get_if<int64_t>(&info.shape[axis]);
+    fits = size == nullptr || *size == given.shape()[axis];
+  }
+  if (info.has_rank && !fits) {
+    fail("input '{}' has shape {}, but {} is expected", info.name, regrad::toString(given.shape()),
+         toString(info.shape));
+  }
+}
+
+void checkNames(const FeedRules& rules, const Feed& feed) {
+  std::vector<std::string> needed;
+  for (const TensorInfo& info : rules.required) needed.push_back(info.name);
+  needed.insert(needed.end(), rules.targets.begin(), rules.targets.end());
+  for (const auto& [name, tensor] : feed) {
+    if (std::ranges::count(needed, name) + std::ranges::count(rules.ignored, name) +
+            std::ranges::count(rules.optional, name, &TensorInfo::name) ==
+        0) {
+      fail("'{}' is not an input; the inputs are {}{}", name, quotedList(needed),
+           didYouMean(name, needed));
+    }
+  }
+  std::erase_if(needed, [&](const std::string& name) { return feed.contains(name); });
+  if (!needed.empty())
+    fail("the feed lacks the input{} {}", needed.size() > 1 ? "s" : "", quotedList(needed));
+}
+
+}  // namespace
+
+std::map<std::string, Value> Signature::addTo(Graph& graph) const {
+  std::map<std::string, Value> values;
+  for (const auto& [name, input] : inputs) {
+    Type type{input.dtype, {}};
+    for (const Axis& axis : input.shape) {
+      const auto* size = std::get_if<int64_t>(&axis);
+      type.shape.push_back(size != nullptr ? Dim(*size)
+                                           : graph.symbol(std::get<std::string>(axis)));
+    }
+    values[name] =
+        graph.within(makeOrigin("input '" + name + "'"), [&] { return graph.input(name, type); });
+  }
+  return values;
+}
+
+std::vector<std::pair<Value, Tensor>> Signature::sizesIn(const Feed& feed, Graph& graph) const {
+  std::vector<std::pair<Value, Tensor>> sizes;
+  for (const auto& [name, input] : inputs) {
+    for (size_t axis = 0; axis < input.shape.size(); ++axis) {
+      if (const auto* symbol = std::get_if<std::string>(&input.shape[axis])) {
+        sizes.emplace_back(graph.symbol(*symbol).value(),
+                           Tensor::copy_of(TensorView(&feed.at(name).shape()[axis], {})));
+      }
+    }
+  }
+  return sizes;
+}
+
+// Exporters give one name to axes that differ, so a name is shared only while the sizes agree.
+Signature FeedRules::signatureOf(const Feed& feed) const {
+  checkNames(*this, feed);
+  Signature signature;
+  std::map<std::string, int64_t> symbols;
+  const auto add = [&](const std::string& name, const std::vector<Axis>& declared) {
+    const TensorView& given = feed.at(name);
+    Signature::Input& input = signature.inputs[name] = {given.dtype(), {}};
+    for (size_t axis = 0; axis < given.shape().size(); ++axis) {
+      const int64_t size = given.shape()[axis];
+      const Axis said = axis < declared.size() ? declared[axis] : Axis();
+      std::string symbol = std::holds_alternative<std::string>(said) ? std::get<std::string>(said)
+                                                                     : ownSymbol(name, axis);
+      while (symbols.try_emplace(symbol, size).first->second != size) symbol += "'";
+      input.shape.push_back(std::holds_alternative<int64_t>(said) ? Axis(size) : Axis(symbol));
+    }
+  };
+  for (const std::vector<TensorInfo>* infos : {&required, &optional}) {
+    for (const TensorInfo& info : *infos) {
+      if (!feed.contains(info.name)) continue;
+      checkFits(info, feed.at(info.name), anyBatch);
+      add(info.name, info.shape);
+    }
+  }
+  for (const std::string& target : targets) add(target, {});
+  return signature;
+}
+
+std::optional<Signature> FeedRules::declared() const {
+  if (!targets.empty()) return std::nullopt;
+  Signature signature;
+  for (const TensorInfo& info : required) {
+    if (!info.has_rank) return std::nullopt;
+    Signature::Input& input = signature.inputs[info.name] = {info.dtype, info.shape};
+    for (size_t axis = 0; axis < info.shape.size(); ++axis) {
+      if (std::holds_alternative<std::monostate>(info.shape[axis]))
+        input.shape[axis] = ownSymbol(info.name, axis);
+    }
+  }
+  return signature;
+}
+
+}  // namespace regrad::session

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "ir/graph.hpp"
+#include "regrad/model.hpp"
+
+namespace regrad::session {
+
+/// The types of a feed as a graph is built for them. Each axis is a size or the name of a symbol.
+struct Signature {
+  struct Input {
+    DType dtype;
+    std::vector<Axis> shape;
+    auto operator<=>(const Input&) const = default;
+  };
+  std::map<std::string, Input> inputs;
+  auto operator<=>(const Signature&) const = default;
+
+  std::map<std::string, Value> addTo(Graph& graph) const;
+  /// Each symbol of `graph` with its size in `feed`.
+  std::vector<std::pair<Value, Tensor>> sizesIn(const Feed& feed, Graph& graph) const;
+};
+
+/// What a feed must hold.
+struct FeedRules {
+  std::vector<TensorInfo> required{};
+  std::vector<TensorInfo> optional{};
+  std::vector<std::string> targets{};  ///< required, of any type: the loss checks them
+  std::vector<std::string> ignored{};
+  bool anyBatch = false;  ///< lets the first axis differ from a fixed size
+
+  /// The most general signature that fits `feed`. Throws where the feed breaks a rule.
+  Signature signatureOf(const Feed& feed) const;
+  /// The signature that the required inputs declare, unless one has no rank or there are targets.
+  std::optional<Signature> declared() const;
+};
+
+}  // namespace regrad::session

@@ -1,0 +1,52 @@
+#include "session/variable.hpp"
+
+#include "ir/rewriter.hpp"
+#include "ops/ops.hpp"
+#include "plan/uses.hpp"
+
+namespace regrad::session {
+namespace {
+
+template <class Convert>
+Tensor converted(const TensorView& tensor, Convert convert) {
+  Graph graph;
+  const Tensor result = requireConstant(convert(graph.constant(Tensor(tensor, nullptr))));
+  return result.data() == tensor.data() ? Tensor::copy_of(result) : result;
+}
+
+}  // namespace
+
+Variable::Variable(std::string initializer, const TensorView& filed)
+    : name(std::move(initializer)),
+      dtype(filed.dtype()),
+      shape(filed.shape()),
+      order(sequence(0, std::ssize(shape))) {}
+
+Value Variable::toKept(Value filed) const {
+  return ops::cast(ops::transpose(filed, order), dtype == DType::float64 ? dtype : DType::float32);
+}
+
+Value Variable::toFiled(Value kept) const {
+  return ops::transpose(ops::cast(kept, dtype), inverse(order));
+}
+
+Tensor Variable::toKept(const TensorView& filed) const {
+  return converted(filed, [this](Value value) { return toKept(value); });
+}
+
+Tensor Variable::toFiled(const TensorView& kept) const {
+  return converted(kept, [this](Value value) { return toFiled(value); });
+}
+
+void chooseOrders(std::vector<Variable>& variables, const Values& values, const Values& results) {
+  const plan::Uses uses({results});
+  for (size_t i = 0; i < variables.size(); ++i) {
+    const auto users = uses.usersOf(values[i]);
+    // A matrix product reads either order at full speed.
+    if (values[i].rank() > 2 && users.size() == 1 && users[0]->is(ops::kTranspose)) {
+      variables[i].order = users[0]->ints("perm");
+    }
+  }
+}
+
+}  // namespace regrad::session

@@ -1,0 +1,1 @@
+regrad_test(core regrad_session)

@@ -1,0 +1,64 @@
+"""The nine benchmark workloads infer, differentiate and train as PyTorch does."""
+
+import json
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pytest
+
+import regrad
+
+HERE = Path(__file__).parent
+NAMES = ["mlp", "field", "cnn", "resnet18", "mobilenet_v2", "unet", "lstm", "bert", "llama"]
+
+
+@pytest.fixture(scope="module", params=NAMES)
+def folder(request, tmp_path_factory):
+    python = subprocess.check_output([HERE.parents[1] / "bench/peers"], text=True).strip()
+    path = tmp_path_factory.mktemp(request.param)
+    subprocess.run([python, "-B", HERE / "torch_oracle.py", request.param, path], check=True)
+    return path
+
+
+def trainer_in(folder):
+    spec = json.loads((folder / "spec.json").read_text())
+    loss = regrad.MSE("y") if spec["loss"] == "mse" else regrad.CrossEntropy("y")
+    sgd = spec["optimizer"] == "sgd"
+    optimizer = regrad.SGD(spec["lr"], momentum=0.9) if sgd else regrad.AdamW(spec["lr"])
+    trainer = regrad.TrainingSession(folder / "train.onnx", loss=loss, optimizer=optimizer)
+    return trainer, dict(np.load(folder / "feed.npz")), spec
+
+
+def relative_error(got, want):
+    return np.abs(got - want).max() / np.abs(want).max()
+
+
+def test_inference(folder):
+    session = regrad.InferenceSession(folder / "infer.onnx")
+    y = session.run({"x": np.load(folder / "feed.npz")["x"]})["y"]
+    assert relative_error(y, np.load(folder / "y.npy")) < 1e-4
+
+
+def test_every_gradient(folder):
+    trainer, feed, spec = trainer_in(folder)
+    got = trainer.gradients(feed)
+    assert got.keys() == set(spec["weights"])
+    single, exact = (dict(np.load(folder / f"gradients{bits}.npz")) for bits in (32, 64))
+    norm = np.linalg.norm
+    # Some gradients are zero but for rounding, as that of a bias before a normalisation is.
+    floor = 1e-6 * max(norm(gradient) for gradient in exact.values())
+    for name, gradient in got.items():
+        allowed = 1e-4 * norm(exact[name]) + 5 * norm(single[name] - exact[name]) + floor
+        assert norm(gradient - exact[name]) < allowed, name
+
+
+def test_training_and_saving(folder):
+    trainer, feed, spec = trainer_in(folder)
+    losses = [trainer.step(feed)["loss"] for _ in spec["losses"]]
+    np.testing.assert_allclose(losses[0], spec["losses"][0], rtol=1e-5)
+    np.testing.assert_allclose(losses, spec["losses"], rtol=5e-3)
+    trainer.save(folder / "tuned.onnx")
+    (y,) = onnxruntime.InferenceSession(folder / "tuned.onnx").run(["y"], {"x": feed["x"]})
+    assert relative_error(trainer.run(feed)["y"], y) < 1e-4

@@ -1,0 +1,68 @@
+"""Fixtures that several test files use."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnx.parser
+import pytest
+
+import regrad
+
+
+@pytest.fixture(scope="session")
+def command_path():
+    """The `regrad` program that belongs to the imported package, in a build folder or installed."""
+    built = Path(regrad.__file__).parents[2] / "bin/regrad"
+    return built if built.exists() else Path(sys.executable).with_name("regrad")
+
+
+@pytest.fixture
+def command(command_path, tmp_path):
+    """Runs `regrad` in the test's folder, and checks its exit status."""
+
+    def run(*arguments, status=0):
+        result = subprocess.run(
+            [command_path, *map(str, arguments)],
+            cwd=tmp_path,
+            capture_output=True,
+            text=True,
+            timeout=120,
+        )
+        assert result.returncode == status, result.stderr
+        return result
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def parse_model():
+    """Makes a ModelProto from a graph in ONNX's text syntax, and arrays for its initializers."""
+
+    def parse(graph, **initializers):
+        model = onnx.parser.parse_model('<ir_version: 8, opset_import: ["": 17]>' + graph)
+        for name, array in initializers.items():
+            model.graph.initializer.append(onnx.numpy_helper.from_array(array, name))
+        return model
+
+    return parse
+
+
+@pytest.fixture
+def classifier(parse_model):
+    """y = x w + b, from 4 features to 3 classes."""
+    random = np.random.default_rng(0)
+    return parse_model(
+        "g (float[N, 4] x) => (float[N, 3] y) { h = MatMul(x, w) \n y = Add(h, b) }",
+        w=random.normal(scale=0.1, size=(4, 3)).astype(np.float32),
+        b=random.normal(scale=0.1, size=3).astype(np.float32),
+    )
+
+
+@pytest.fixture
+def labelled_rows():
+    """100 rows that `classifier` can learn: the class is the largest of the first 3 features."""
+    x = np.random.default_rng(1).normal(size=(100, 4)).astype(np.float32)
+    return {"x": x, "target": x[:, :3].argmax(axis=1)}

@@ -1,0 +1,44 @@
+"""Small models from ONNX's text syntax, and ONNX Runtime as their oracle."""
+
+import numpy as np
+import onnx
+import onnx.parser
+import onnxruntime
+
+
+def parse(graph, opset=17, **initializers):
+    header = f'<ir_version: 8, opset_import: ["": {opset}, "ai.graphcore": 1]>'
+    model = onnx.parser.parse_model(header + graph)
+    if all(node.domain == "" for node in model.graph.node):
+        del model.opset_import[1]
+    for name, array in initializers.items():
+        model.graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(array), name))
+    return model
+
+
+def normal(*shape, seed=0, scale=1.0):
+    random = np.random.default_rng([seed, *shape])
+    return random.normal(scale=scale, size=shape).astype(np.float32)
+
+
+def floats(*values):
+    return np.array(values, np.float32)
+
+
+def run_onnxruntime(model, feed):
+    source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else str(model)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    options.log_severity_level = 3
+    session = onnxruntime.InferenceSession(source, options)
+    names = [output.name for output in session.get_outputs()]
+    return dict(zip(names, session.run(names, feed), strict=True))
+
+
+def assert_all_close(got, want, tolerance=1e-5):
+    """Each tensor agrees to `tolerance` of its own largest magnitude, or of 1."""
+    assert got.keys() == want.keys()
+    for name, expected in want.items():
+        assert got[name].shape == expected.shape, name
+        scale = max(1.0, np.abs(expected).max(initial=0))
+        np.testing.assert_allclose(got[name], expected, 0, tolerance * scale, err_msg=name)

@@ -1,0 +1,78 @@
+"""scripts/check_layers.py, on this repository and on trees that break one rule each."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+HEADERS = ["base", "kernels", "ir", "onnx", "session"]
+
+
+def check(root):
+    script = ROOT / "scripts/check_layers.py"
+    return subprocess.run([sys.executable, script, root], capture_output=True, text=True)
+
+
+def tree(root, source, include):
+    files = {f"src/{layer}/a.hpp": "" for layer in HEADERS}
+    files |= {
+        "include/regrad/a.hpp": "",
+        "cli/a.hpp": "",
+        source: f"// first\n#include {include}\n",
+    }
+    for name, text in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(text)
+    return root
+
+
+def test_the_repository_keeps_its_layers():
+    result = check(ROOT)
+    assert (result.returncode, result.stdout, result.stderr) == (0, "", "")
+
+
+@pytest.mark.parametrize(
+    ("source", "include"),
+    [
+        ("src/onnx/deep/b.cpp", '"ir/a.hpp"'),
+        ("src/base/b.cpp", '"regrad/a.hpp"'),
+        ("src/backends/cpu/b.cpp", '"kernels/a.hpp"'),
+        ("src/kernels/b.cpp", "<hwy/highway.h>"),
+        ("cli/b.cpp", '"a.hpp"'),
+        ("examples/b.cpp", "<regrad/a.hpp>"),
+        ("python/native/b.cpp", "<vector>"),
+    ],
+)
+def test_allowed(tmp_path, source, include):
+    result = check(tree(tmp_path, source, include))
+    assert (result.returncode, result.stdout) == (0, "")
+
+
+@pytest.mark.parametrize(
+    ("source", "include", "reason"),
+    [
+        ("src/ir/b.cpp", '"onnx/a.hpp"', "built on it"),
+        ("src/ir/b.cpp", '"../session/a.hpp"', "built on it"),
+        ("src/session/b.cpp", '"../../cli/a.hpp"', "built on it"),
+        ("src/patterns/b.cpp", '"onnx/a.hpp"', "sibling"),
+        ("src/plan/b.hpp", '"kernels/a.hpp"', "only src/backends"),
+        ("src/base/b.cpp", '"kernels/a.hpp"', "only src/backends"),
+        ("src/backends/b.cpp", '"hwy/highway.h"', "only src/kernels"),
+        ("cli/b.cpp", '"base/a.hpp"', "include/regrad alone"),
+        ("python/native/b.cpp", "<ir/a.hpp>", "include/regrad alone"),
+        ("include/regrad/b.hpp", '"base/a.hpp"', "include/regrad alone"),
+    ],
+)
+def test_forbidden(tmp_path, source, include, reason):
+    result = check(tree(tmp_path, source, include))
+    assert result.returncode == 1
+    assert result.stdout.startswith(f"{source}:2: ")
+    assert reason in result.stdout
+
+
+def test_a_new_folder_must_be_given_a_place(tmp_path):
+    result = check(tree(tmp_path, "src/extra/b.cpp", "<vector>"))
+    assert result.returncode == 1
+    assert "src/extra is not a layer" in result.stdout

@@ -1,0 +1,159 @@
+"""Each optional pattern applies where it should, and changes neither results nor gradients."""
+
+import numpy as np
+import pytest
+
+import regrad
+from graphs import assert_all_close, floats, normal, parse, run_onnxruntime
+
+CONSTANTS = {
+    "zero": np.float32(0),
+    "half": np.float32(0.5),
+    "one": np.float32(1),
+    "two": np.float32(2),
+    "root2": np.float32(np.sqrt(2)),
+    "eps": np.float32(1e-5),
+    "filter": normal(16, 16, 3, 3, scale=0.1),
+    "plane": normal(12, 12),
+    "ones": np.ones(4, np.float32),
+    "zeros": np.zeros(4, np.float32),
+    "scales": floats(1, 1, 2, 2),
+    "flat": [0, -1],
+    "groups": [0, 4, -1],
+    "wide": [3, 1, 1, 1, 1],
+    "first": [1],
+    "last": [-1],
+    "end": [99],
+    "step": [2],
+    "rows": [1, 1, 0],
+}
+CONV = "c = Conv<pads=[1, 1, 1, 1]>(x, filter) "
+RMS = "q = Mul(d, d) v = ReduceMean<axes=[-1]>(q) e = Add(v, eps) r = Sqrt(e) "
+
+# The nodes that make `z` from x[N, 16, 12, 12].
+CASES = {
+    "OpToIdentity": "a = Mul(one, x) z = Add(a, zero)",
+    "Slice2SliceSubsample": CONV + "z = Slice(c, first, end, last, step)",
+    "ConstantFolding": "e = Exp(plane) z = Mul(x, e)",
+    "UpsampleToResize": 'z = Upsample<mode="linear">(x, scales)',
+    "PowToProduct": "z = Pow(x, two)",
+    "MergeReshapes": "a = Reshape(x, groups) z = Reshape(a, flat)",
+    "MergeTransposes": "a = Transpose<perm=[1, 2, 0, 3]>(x) z = Transpose<perm=[3, 0, 1, 2]>(a)",
+    "MergeSlices": "a = Slice(x, last, first, last, last) z = Slice(a, first, end, last, step)",
+    "FactorOutOfSum": "a = Mul(x, half) z = ReduceSum(a, last)",
+    "AddIntoScatter": "a = Gather<axis=1>(x, rows) b = ReduceSum(x, first) z = Mul(a, b)",
+    "Winograd": CONV + "z = Identity(c)",
+    "RecogniseGelu": "a = Div(x, root2) e = Erf(a) p = Add(e, one) m = Mul(x, p) z = Mul(m, half)",
+    "RecogniseSilu": "s = Sigmoid(x) z = Mul(s, x)",
+    "RecogniseSoftmax": "m = ReduceMax<axes=[1]>(x) d = Sub(x, m) e = Exp(d) "
+    "s = ReduceSum(e, first) z = Div(e, s)",
+    "RecogniseRmsNorm": "d = Identity(x) " + RMS + "i = Reciprocal(r) z = Mul(d, i)",
+    "RecogniseLayerNorm": "m = ReduceMean<axes=[-1]>(x) d = Sub(x, m) " + RMS + "z = Div(d, r)",
+    "SinkBroadcast": "a = Expand(x, wide) z = Tanh(a)",
+    "SinkTranspose": CONV + "r = Tanh(c) j = Concat<axis=1>(r, c) z = ReduceMax<axes=[2]>(j)",
+    "SinkReshape": "a = Reshape(x, flat) z = Tanh(a)",
+    "ChannelsLastGroupNorm": CONV + "g = Reshape(c, groups) s = Shape(c) "
+    "n = InstanceNormalization(g, ones, zeros) z = Reshape(n, s)",
+    "FuseElementwise": "a = Tanh(x) b = Mul(a, x) z = Add(b, a)",
+}
+X = normal(2, 16, 12, 12)
+
+
+def model_of(name, batch=2):
+    graph = f"g (float[{batch}, 16, 12, 12] x) => (float[] y) {{ {CASES[name]} y = Sin(z) }}"
+    used = {key: value for key, value in CONSTANTS.items() if key in CASES[name]}
+    return parse(graph, 9 if name == "UpsampleToResize" else 17, **used)
+
+
+def test_every_optional_pattern_has_a_case():
+    assert {p.name for p in regrad.patterns() if not p.mandatory} == CASES.keys()
+
+
+def test_names_are_unique_and_summarised():
+    patterns = regrad.patterns()
+    assert len({p.name for p in patterns}) == len(patterns)
+    assert all(p.summary and (p.enabled or not p.mandatory) for p in patterns)
+
+
+@pytest.mark.parametrize("batch", [2, "N"])
+@pytest.mark.parametrize("name", CASES)
+def test_pattern(name, batch):
+    model = model_of(name, batch)
+    differentiated = regrad.grad(model, of="y", wrt=["x"])
+    plain = regrad.Patterns("minimal")
+    want = regrad.InferenceSession(differentiated, device="reference", patterns=plain).run({"x": X})
+    assert_all_close({"y": want["y"]}, run_onnxruntime(model, {"x": X}))
+
+    for patterns, applies in [
+        (regrad.Patterns("default", enable=[name]), True),
+        (regrad.Patterns("all", disable=[name]), False),
+        (plain, False),
+    ]:
+        session = regrad.InferenceSession(differentiated, patterns=patterns)
+        assert_all_close(session.run({"x": X}), want, 2e-5)
+        assert (name in session.report().patterns) == applies
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_anchors_survive(name):
+    model = model_of(name)
+    anchors = [output for node in model.graph.node for output in node.output]
+    exposed = model_of(name)
+    for anchor in anchors[:-1]:
+        exposed.graph.output.add(name=anchor)
+    session = regrad.InferenceSession(model, anchors=anchors, patterns=regrad.Patterns("all"))
+    assert_all_close(session.run({"x": X}), run_onnxruntime(exposed, {"x": X}), 2e-5)
+
+
+def test_the_gradient_of_a_tensor_inside_a_recognised_op():
+    model = regrad.grad(model_of("RecogniseSilu"), of="z", wrt=["s"])
+    assert_all_close({"x": regrad.InferenceSession(model).run({"x": X})["s.grad"]}, {"x": X})
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "a = Div(x, two) e = Erf(a) p = Add(e, one) m = Mul(x, p) y = Mul(m, half)",
+        "a = Div(x, root2) e = Erf(a) p = Add(e, two) m = Mul(x, p) y = Mul(m, half)",
+        "e = Exp(x) t = Tanh(e) s = ReduceSum(t, last) y = Div(e, s)",
+        "d = Tanh(x) " + RMS + "y = Div(x, r)",
+        "m = ReduceMean<axes=[2]>(x) d = Sub(x, m) " + RMS + "y = Div(d, r)",
+    ],
+)
+def test_near_misses_keep_their_meaning(nodes):
+    model = parse(f"g (float[2, 16, 12, 12] x) => (float[] y) {{ {nodes} }}", **CONSTANTS)
+    got = regrad.InferenceSession(model).run({"x": X})
+    assert_all_close(got, run_onnxruntime(model, {"x": X}))
+
+
+def test_new_nodes_inherit_their_origin():
+    model = model_of("RecogniseGelu")
+    for node in model.graph.node:
+        node.name = "makes_" + node.output[0]
+    session = regrad.InferenceSession(regrad.grad(model, of="y", wrt=["x"]))
+    lines = session.report().graph.splitlines()
+    for op in ("= gelu(", "= gelu_slope("):
+        (line,) = [line for line in lines if op in line]
+        assert "makes_z" in line
+
+
+def test_images_stay_channels_last_in_both_passes():
+    nodes = CONV + "r = Relu(c) d = Conv<pads=[1, 1, 1, 1]>(r, filter) a = Add(d, c) y = Tanh(a)"
+    model = parse(f"g (float[2, 16, 12, 12] x) => (float[] y) {{ {nodes} }}", **CONSTANTS)
+    graph = regrad.InferenceSession(regrad.grad(model, of="y", wrt=["x"])).report().graph
+    assert graph.count("= transpose(") == 3  # x, y and the gradient
+
+
+@pytest.mark.parametrize(
+    ("level", "options", "message"),
+    [
+        ("default", {"disable": ["CosGradOp"]}, "'CosGradOp' is mandatory"),
+        ("default", {"disable": ["OpToIdentify"]}, "did you mean 'OpToIdentity'"),
+        ("default", {"enable": ["Nothing"]}, "no pattern named 'Nothing'"),
+        ("default", {"enable": ["Winograd"], "disable": ["Winograd"]}, "both"),
+        ("most", {}, "not 'most'"),
+    ],
+)
+def test_bad_choices(level, options, message):
+    with pytest.raises(regrad.Error, match=message):
+        regrad.Patterns(level, **options)

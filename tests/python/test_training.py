@@ -1,0 +1,325 @@
+"""TrainingSession: optimizers, state, modes, failures and saving."""
+
+import numpy as np
+import onnx
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import regrad
+from graphs import assert_all_close, normal, parse, run_onnxruntime
+
+
+def trainer_for(model, optimizer=None, loss=None, **options):
+    loss, optimizer = loss or regrad.CrossEntropy("y"), optimizer or regrad.AdamW(lr=0.01)
+    return regrad.TrainingSession(model, loss=loss, optimizer=optimizer, **options)
+
+
+def assert_same_bits(got, want):
+    assert got.keys() == want.keys()
+    for name in want:
+        assert_array_equal(got[name], want[name], err_msg=name)
+
+
+def sgd(w, g, state, step, lr, momentum=0, dampening=0, weight_decay=0, nesterov=False):
+    g = g + weight_decay * w
+    if momentum:
+        state["m"] = momentum * state["m"] + (1 - dampening) * g if step else g
+        g = g + momentum * state["m"] if nesterov else state["m"]
+    return w - lr * g
+
+
+def adamw(w, g, state, step, lr, betas=(0.9, 0.999), eps=1e-8, weight_decay=0.01):
+    state["m"] = betas[0] * state.get("m", 0) + (1 - betas[0]) * g
+    state["v"] = betas[1] * state.get("v", 0) + (1 - betas[1]) * g * g
+    m, v = state["m"] / (1 - betas[0] ** (step + 1)), state["v"] / (1 - betas[1] ** (step + 1))
+    return w * (1 - lr * weight_decay) - lr * m / (np.sqrt(v) + eps)
+
+
+@pytest.mark.parametrize("device", ["cpu", "reference"])
+@pytest.mark.parametrize(
+    ("name", "dtype", "tolerance"), [("float", np.float32, 1e-5), ("double", np.float64, 1e-12)]
+)
+@pytest.mark.parametrize(
+    ("optimizer", "formula", "settings"),
+    [
+        (regrad.SGD, sgd, {}),
+        (regrad.SGD, sgd, {"weight_decay": 0.1}),
+        (regrad.SGD, sgd, {"momentum": 0.9, "dampening": 0.3, "weight_decay": 0.1}),
+        (regrad.SGD, sgd, {"momentum": 0.8, "nesterov": True}),
+        (regrad.AdamW, adamw, {}),
+        (regrad.AdamW, adamw, {"betas": (0.5, 0.9), "eps": 0.01, "weight_decay": 0.3}),
+    ],
+)
+def test_optimizer_follows_its_formula(
+    device, name, dtype, tolerance, optimizer, formula, settings
+):
+    w = normal(5, 3).astype(np.float64)
+    graph = f"g ({name}[N, 5] x) => ({name}[N, 3] y) {{ y = MatMul(x, w) }}"
+    model = parse(graph, w=w.astype(dtype))
+    chosen = optimizer(lr=lambda step: 0.1 / (1 + step), **settings)
+    trainer = trainer_for(model, chosen, regrad.MSE("y"), device=device)
+    state = {}
+    for step in range(8):
+        x, target = normal(4 + step % 2, 5, seed=step), normal(4 + step % 2, 3, seed=step)
+        error = x @ w - target
+        loss = trainer.step({"x": x.astype(dtype), "target": target.astype(dtype)})["loss"]
+        assert_allclose(loss, (error**2).mean(), rtol=tolerance)
+        w = formula(w, 2 * x.T @ error / error.size, state, step, 0.1 / (1 + step), **settings)
+    assert_all_close(trainer.weights(), {"w": w}, tolerance)
+
+
+def convnet(momentum=0.9, ratio=0.0, batch="N"):
+    return parse(
+        f"""g (float[{batch}, 3, 12, 12] x) => (float[{batch}, 4] y) {{
+          c = Conv<pads=[1, 1, 1, 1]>(x, filter)
+          n, m1, v1 = BatchNormalization<training_mode=1, momentum={momentum:f}>(c, scale, shift, mean, var)
+          r = Relu(n)
+          d = Conv<pads=[1, 1, 1, 1]>(r, inner)
+          p = MaxPool<kernel_shape=[2, 2], strides=[2, 2]>(d)
+          f = Flatten(p)
+          k = Dropout(f, ratio, yes)
+          y = Gemm<transB=1>(k, head, bias)
+        }}""",
+        filter=normal(32, 3, 3, 3, scale=0.3), inner=normal(32, 32, 3, 3, scale=0.05),
+        scale=np.ones(32, np.float32), shift=normal(32, scale=0.1),
+        mean=np.zeros(32, np.float32), var=np.ones(32, np.float32),
+        head=normal(4, 1152, scale=0.03), bias=normal(4), ratio=np.float32(ratio), yes=True,
+    )  # fmt: skip
+
+
+IMAGES = {"x": normal(8, 3, 12, 12), "target": np.arange(8) % 4}
+
+
+def saved_tensors(trainer, path):
+    trainer.save(path)
+    return {t.name: onnx.numpy_helper.to_array(t) for t in onnx.load(path).graph.initializer}
+
+
+@pytest.mark.parametrize("level", ["minimal", "default", "all"])
+def test_cpu_trains_as_the_reference_does(level):
+    optimizer = regrad.SGD(lr=0.01, momentum=0.9)
+    tuned = trainer_for(convnet(), optimizer, patterns=regrad.Patterns(level))
+    plain = trainer_for(
+        convnet(), optimizer, device="reference", patterns=regrad.Patterns("minimal")
+    )
+    assert_all_close(tuned.gradients(IMAGES), plain.gradients(IMAGES))
+    for _ in range(2):
+        assert_all_close(tuned.step(IMAGES), plain.step(IMAGES))
+    assert_all_close(tuned.weights(), plain.weights())
+
+
+def test_the_same_bits_for_any_thread_count():
+    def trained(threads):
+        trainer = trainer_for(convnet(ratio=0.2), threads=threads)
+        for _ in range(3):
+            trainer.step(IMAGES)
+        return trainer.weights()
+
+    for threads in (2, 3, 7):
+        assert_same_bits(trained(threads), trained(1))
+
+
+@pytest.mark.parametrize("momentum", [0, 0.5, 1])
+def test_running_statistics_follow_the_data_and_are_saved(momentum, tmp_path):
+    trainer = trainer_for(convnet(momentum), anchors=["c", "n"])
+    assert not {"mean", "var"} & trainer.weights().keys()
+    results = trainer.step(IMAGES)
+    c = results["c"].astype(np.float64)
+    mean, var = c.mean((0, 2, 3), keepdims=True), c.var((0, 2, 3), keepdims=True)
+    want = (c - mean) / np.sqrt(var + 1e-5) + normal(32, scale=0.1)[:, None, None]
+    assert_allclose(results["n"], want, atol=1e-5)
+    saved = saved_tensors(trainer, tmp_path / "tuned.onnx")
+    assert_allclose(saved["mean"], (1 - momentum) * mean.ravel(), atol=1e-6)
+    assert_allclose(saved["var"], momentum + (1 - momentum) * var.ravel(), rtol=1e-5)
+
+
+def test_the_saved_model_is_ready_for_inference(tmp_path):
+    trainer = trainer_for(convnet(ratio=0.5))
+    for _ in range(3):
+        trainer.step(IMAGES)
+    path = tmp_path / "tuned.onnx"
+    saved = saved_tensors(trainer, path)
+    onnx.checker.check_model(path, full_check=True)
+    assert_same_bits({name: saved[name] for name in trainer.weights()}, trainer.weights())
+    assert_all_close(trainer.run(IMAGES), run_onnxruntime(path, {"x": IMAGES["x"]}))
+
+
+@pytest.mark.parametrize("inputs", ["h, ratio, yes", "h, ratio"])
+def test_dropout_has_a_fresh_mask_each_step_and_the_same_one_backward(inputs):
+    graph = f"g (float[4000] x) => (float[4000] y) {{ h = Mul(x, w) y = Dropout({inputs}) }}"
+    ones = np.ones(4000, np.float32)
+    model = parse(graph, w=ones, ratio=np.float32(0.5), yes=True)
+
+    def masks(seed):
+        anchors = ["y", regrad.Grad("w")]
+        trainer = trainer_for(model, regrad.SGD(lr=0), "y", anchors=anchors, seed=seed)
+        steps = [trainer.step({"x": ones}) for _ in range(2)]
+        for step in steps:
+            assert set(step["y"]) == {0, 2}
+            assert_allclose(step[regrad.Grad("w")], step["y"] / 4000, rtol=1e-6)
+        assert_array_equal(trainer.run({"x": ones})["y"], ones)
+        return [step["y"] > 0 for step in steps]
+
+    first, second = masks(seed=0)
+    assert 0.45 < first.mean() < 0.55
+    assert 0.45 < (first == second).mean() < 0.55
+    assert 0.45 < (first == masks(seed=1)[0]).mean() < 0.55
+    assert_array_equal(masks(seed=0), [first, second])
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"target": np.arange(8)}, "label 4"),
+        ({"x": IMAGES["x"] * np.nan}, "loss is not finite"),
+        ({"x": IMAGES["x"][:4]}, "'target' has shape"),
+        ({"label": IMAGES["target"]}, "'label' is not an input"),
+    ],
+)
+def test_a_failed_step_leaves_no_trace(change, message, tmp_path):
+    def outcome(fails):
+        trainer = trainer_for(convnet(ratio=0.2))
+        trainer.step(IMAGES)
+        if fails:
+            with pytest.raises(regrad.Error, match=message):
+                trainer.step(IMAGES | change)
+            trainer.gradients(IMAGES)
+            trainer.run(IMAGES)
+        trainer.step(IMAGES)
+        return saved_tensors(trainer, tmp_path / "tuned.onnx")
+
+    assert_same_bits(outcome(fails=True), outcome(fails=False))
+
+
+def test_a_gradient_that_is_not_finite_is_named():
+    w = np.float32([0, 1])
+    model = parse("g (float[2] x) => (float[2] y) { r = Sqrt(w) y = Mul(r, x) }", w=w)
+    trainer = trainer_for(model, loss="y")
+    with pytest.raises(regrad.Error, match="gradient for 'w' is not finite"):
+        trainer.step({"x": normal(2)})
+    assert_array_equal(trainer.weights()["w"], w)
+
+
+def test_anchors_are_from_before_the_update(classifier, labelled_rows):
+    anchors = ["w", "h", regrad.Grad("h"), regrad.Grad("w"), regrad.Grad("x")]
+    trainer = trainer_for(classifier, regrad.SGD(lr=0.5), anchors=anchors)
+    x, w = labelled_rows["x"], trainer.weights()["w"]
+    got = trainer.step(labelled_rows)
+    dh = got[regrad.Grad("h")]
+    assert_array_equal(got["w"], w)
+    assert_allclose(got["h"], x @ w, atol=1e-6)
+    assert_allclose(got[regrad.Grad("w")], x.T @ dh, atol=1e-6)
+    assert_allclose(got[regrad.Grad("x")], dh @ w.T, atol=1e-7)
+    assert_allclose(trainer.weights()["w"], w - 0.5 * x.T @ dh, atol=1e-6)
+
+
+def test_a_weight_used_twice_sums_its_gradients():
+    graph = (
+        "g (int64[4] i) => (float[4, 5] y) { e = Gather(w, i) t = Transpose(w) y = MatMul(e, t) }"
+    )
+    w, rows = normal(5, 3), np.array([1, 1, 4, 0])
+    want = np.tile(w[rows].sum(0), (5, 1))
+    np.add.at(want, rows, w.sum(0))
+    got = trainer_for(parse(graph, w=w), loss="y").gradients({"i": rows})
+    assert_all_close(got, {"w": want / 20})
+
+
+@pytest.mark.parametrize(
+    ("options", "trained"),
+    [
+        ({}, {"filter", "scale", "shift", "inner", "head", "bias"}),
+        ({"train": ["s*", "head"]}, {"scale", "shift", "head"}),
+        ({"train": ["/fc/*"]}, {"head", "bias"}),
+        ({"freeze": ["*er", "/fc/Gemm"]}, {"scale", "shift"}),
+    ],
+)
+def test_train_and_freeze(options, trained, tmp_path):
+    model = convnet()
+    model.graph.node[-1].name = "/fc/Gemm"
+    trainer = trainer_for(model, **options)
+    before = saved_tensors(trainer, tmp_path / "before.onnx")
+    trainer.step(IMAGES)
+    after = saved_tensors(trainer, tmp_path / "after.onnx")
+    changed = {name for name in before if not np.array_equal(before[name], after[name])}
+    assert changed == trained | {"mean", "var"}
+    assert trainer.weights().keys() == trained
+
+
+def test_a_weight_that_the_loss_does_not_use_is_not_decayed():
+    graph = "g (float[2] x) => (float[2] y, float[2] z) { y = Mul(x, a) z = Mul(x, b) }"
+    trainer = trainer_for(parse(graph, a=normal(2), b=normal(2)), loss="y")
+    with pytest.warns(regrad.Warning, match="stay as they are: 'b'"):
+        trainer.step({"x": normal(2)})
+    assert_array_equal(trainer.weights()["b"], normal(2))
+
+
+def test_float16_weights_keep_updates_that_float16_would_lose():
+    graph = "g (float16[2] x) => (float16[2] y) { y = Mul(x, w) }"
+    trainer = trainer_for(parse(graph, w=np.ones(2, np.float16)), regrad.SGD(lr=2e-4), "y")
+    for _ in range(100):
+        trainer.step({"x": np.ones(2, np.float16)})
+    assert_array_equal(trainer.weights()["w"], np.full(2, 0.99, np.float16), strict=True)
+
+
+def test_set_weights_changes_all_or_none():
+    trainer = trainer_for(convnet())
+    before = trainer.weights()
+    with pytest.raises(regrad.Error, match=r"'head' is float32\[4, 1152\]"):
+        trainer.set_weights({"filter": before["filter"] * 2, "head": normal(4)})
+    assert_same_bits(trainer.weights(), before)
+    trainer.set_weights({"filter": before["filter"] * 2})
+    assert_same_bits(trainer.weights(), before | {"filter": before["filter"] * 2})
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"train": ["nothing*"]}, r"'nothing\*' in train matches no weight"),
+        ({"freeze": ["*"]}, "every weight is frozen"),
+        ({"train": ["mean"]}, "running statistic"),
+        ({"loss": "logits"}, "loss names 'logits'.*outputs are 'y'"),
+        ({"anchors": [regrad.Grad("q9")]}, "anchor names 'q9'"),
+    ],
+)
+def test_bad_options(options, message):
+    with pytest.raises(regrad.Error, match=message):
+        trainer_for(convnet(), **options)
+
+
+@pytest.mark.parametrize(
+    ("optimizer", "settings", "message"),
+    [
+        (regrad.SGD, {"lr": -1}, "lr must be"),
+        (regrad.SGD, {"nesterov": True}, "nesterov needs"),
+        (regrad.AdamW, {"betas": (1, 0.9)}, "betas must be"),
+        (regrad.AdamW, {"eps": float("nan")}, "eps must be"),
+    ],
+)
+def test_bad_settings(classifier, optimizer, settings, message):
+    with pytest.raises(regrad.Error, match=message):
+        trainer_for(classifier, optimizer(**settings))
+
+
+@pytest.mark.parametrize("batch", ["N", 3])
+def test_fit_is_its_steps_with_the_short_last_batch(batch):
+    fitted, stepped = trainer_for(convnet(batch=batch)), trainer_for(convnet())
+    (metrics,) = fitted.fit(IMAGES, batch_size=3, shuffle=False)
+    losses = [stepped.step({k: v[i : i + 3] for k, v in IMAGES.items()})["loss"] for i in (0, 3, 6)]
+    assert_same_bits(fitted.weights(), stepped.weights())
+    assert_allclose(metrics["loss"], np.average(losses, weights=[3, 3, 2]), rtol=1e-6)
+
+
+def test_fit_refuses_a_batch_that_the_model_cannot_take_before_it_trains(labelled_rows):
+    graph = "g (float[8, 4] x) => (float[8, 3] y) { r = Reshape(x, s) y = MatMul(r, w) }"
+    trainer = trainer_for(parse(graph, s=[8, 4], w=normal(4, 3)))
+    with pytest.raises(regrad.Error, match="4 rows, and the model was exported for 8"):
+        trainer.fit(labelled_rows, batch_size=8)
+    assert_array_equal(trainer.weights()["w"], normal(4, 3))
+
+
+def test_evaluate_counts_every_row(classifier, labelled_rows):
+    trainer = trainer_for(classifier)
+    y = trainer.run(labelled_rows)["y"].astype(np.float64)
+    losses = np.log(np.exp(y).sum(1)) - y[np.arange(100), labelled_rows["target"]]
+    want = {"loss": losses.mean(), "accuracy": (y.argmax(1) == labelled_rows["target"]).mean()}
+    assert trainer.evaluate(labelled_rows) == pytest.approx(want)
