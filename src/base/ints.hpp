@@ -57,7 +57,9 @@ void forEachIndex(const Ints& shape, Visit visit) {
   Index index{};
   for (int64_t position = 0, count = product(shape); position < count; ++position) {
     visit(index, position);
-    for (size_t axis = shape.size(); axis-- > 0 && ++index[axis] == shape[axis];) index[axis] = 0;
+    for (size_t axis = shape.size(); axis-- > 0; index[axis] = 0) {
+      if (++index[axis] < shape[axis]) break;
+    }
   }
 }
 

@@ -43,6 +43,7 @@ Directory findDirectory(ByteSpan archive) {
   const size_t found = asText(archive).substr(tail).rfind(kEnd);
   require(found != std::string_view::npos, "the zip archive has no end: the file is truncated");
   const size_t end = tail + found;
+  recordAt(archive, end, kEnd).take(kEndBytes - kEnd.size());
 
   if (end >= kLocatorBytes &&
       asText(archive).substr(end - kLocatorBytes).starts_with(kEnd64Locator)) {

@@ -104,11 +104,8 @@ class Lowerer final : public Context {
 
  private:
   void define(Scope& scope, const std::string& name, Value value) {
-    const bool needsTag = tagged_.contains(name) && !(value.is(kInput) && isBound(name));
-    scope.tensors[name] = needsTag ? ops::tag(value, name) : value;
+    scope.tensors[name] = tagged_.contains(name) ? ops::tag(value, name) : value;
   }
-
-  bool isBound(const std::string& name) const { return options_.bindings.contains(name); }
 
   /// Initializers are decoded on their first use.
   Value find(const std::string& name) {

@@ -57,27 +57,6 @@ Bytes owned(std::string text) {
   return {std::as_bytes(std::span(*owner)), owner};
 }
 
-bool isUtf8(std::string_view text) {
-  constexpr uint32_t kSmallest[] = {0, 0, 0x80, 0x800, 0x10000};
-  for (size_t i = 0; i < text.size();) {
-    const auto lead = static_cast<uint8_t>(text[i++]);
-    const int length = std::countl_one(lead);
-    if (length == 0) continue;
-    if (length == 1 || length > 4) return false;
-    uint32_t code = lead & (0x7f >> length);
-    for (int k = 1; k < length; ++k) {
-      if (i == text.size() || (text[i] & 0xc0) != 0x80) return false;
-      code = code << 6 | (text[i++] & 0x3f);
-    }
-    if (code < kSmallest[length] || code > 0x10ffff || (code & ~0x7ffU) == 0xd800) return false;
-  }
-  return true;
-}
-
-void requireUtf8(std::string_view text) {
-  require(isUtf8(text), "it is damaged: a name is not valid UTF-8");
-}
-
 [[noreturn]] void failWireType(int number) {
   fail("it is damaged or is not ONNX: field {} holds the wrong kind of value", number);
 }
@@ -144,11 +123,7 @@ Bytes Message::bytes(int number) const {
   return field ? field->asBytes() : Bytes{};
 }
 
-std::string Message::text(int number) const {
-  std::string text(asChars(bytes(number)));
-  requireUtf8(text);
-  return text;
-}
+std::string Message::text(int number) const { return std::string(asChars(bytes(number))); }
 
 Message Message::child(int number) const {
   // Protobuf merges the occurrences of a single message.
@@ -188,17 +163,11 @@ Bytes Message::fixed(int number, size_t width) const {
   return owned(std::move(joined));
 }
 
-std::vector<std::string> Message::strings(int number) const {
+std::vector<std::string> Message::texts(int number) const {
   std::vector<std::string> values;
   for (const Field& field : fields_) {
     if (field.number == number) values.emplace_back(asChars(field.asBytes()));
   }
-  return values;
-}
-
-std::vector<std::string> Message::texts(int number) const {
-  std::vector<std::string> values = strings(number);
-  for (const std::string& value : values) requireUtf8(value);
   return values;
 }
 

@@ -28,7 +28,6 @@ class Message {
   // Single fields. An absent one is zero or empty.
   int64_t integer(int number) const;
   Bytes bytes(int number) const;
-  /// Throws unless it is UTF-8.
   std::string text(int number) const;
   Message child(int number) const;
 
@@ -36,8 +35,6 @@ class Message {
   Ints integers(int number) const;
   /// The bytes of 4-byte or 8-byte numbers, end to end.
   Bytes fixed(int number, size_t width) const;
-  std::vector<std::string> strings(int number) const;
-  /// Throws unless they are UTF-8.
   std::vector<std::string> texts(int number) const;
   std::vector<Message> children(int number) const;
 

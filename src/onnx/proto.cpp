@@ -54,7 +54,7 @@ AttributeProto readAttribute(const Message& message, const Opsets& opsets) {
       break;
     case AttributeType::reals: attribute.reals = readReals(message, Field::reals); break;
     case AttributeType::integers: attribute.integers = message.integers(Field::integers); break;
-    case AttributeType::strings: attribute.strings = message.strings(Field::strings); break;
+    case AttributeType::strings: attribute.strings = message.texts(Field::strings); break;
     default:
       for (const Message& graph : message.children(Field::graphs)) {
         attribute.graphs.push_back(readGraph(graph, opsets));

@@ -15,7 +15,7 @@ extern const Primitive kGradient;  ///< (of, wrt...) -> a gradient for each of w
 Value stopGradient(Value x);
 
 /// `x` as a value of its own, which no pattern sees through or merges with an equal one. All that
-/// is differentiated with respect to, other than an input, is tagged where it is made.
+/// is differentiated with respect to is tagged where it is made.
 Value tag(Value x, const std::string& name);
 
 /// `x`, if `ok`, a bool tensor of its shape, is true throughout. Otherwise the run fails with

@@ -22,7 +22,7 @@ class Sinking {
 
   /// Whether transposing `operand` too costs next to nothing.
   bool takes(Value operand) const {
-    return (operand.is(kTranspose) && operand.node().ints("perm") == perm_) ||
+    return isLikeLead(operand) ||
            operand.is(kConstant) || operand.is(kBroadcast) || realAxes(operand) < realAxes(lead_);
   }
   bool takesAll(const Values& operands) const {
@@ -31,6 +31,7 @@ class Sinking {
 
   Value plain(Value operand) const {
     if (operand.rank() == 0) return operand;
+    if (isLikeLead(operand)) return operand.operand(0);
     if (operand.is(kBroadcast)) return broadcast(plain(operand.operand(0)), list(operand.shape()));
     if (realAxes(operand) <= 1 && !operand.is(kTranspose))
       return reshape(operand, list(operand.shape()));
@@ -49,6 +50,10 @@ class Sinking {
   Value done(Value result) const { return transpose(result, perm_); }
 
  private:
+  bool isLikeLead(Value operand) const {
+    return operand.is(kTranspose) && operand.node().ints("perm") == perm_;
+  }
+
   Value lead_;
   Ints perm_;
   Ints back_;

@@ -153,7 +153,8 @@ class Generator:
         self.nodes.append(f"total = Identity({total})")
         shape = [self.pick([size, f"N{axis}"]) for axis, size in enumerate(self.x.shape)]
         declared = ", ".join(f"float[] {name}" for name in [*outputs, "total"])
-        graph = f"g (float[{', '.join(map(str, shape))}] x) => ({declared}) {{ {' '.join(self.nodes)} }}"
+        body = " ".join(self.nodes)
+        graph = f"g (float[{', '.join(map(str, shape))}] x) => ({declared}) {{ {body} }}"
         return parse(graph, **self.constants)
 
 

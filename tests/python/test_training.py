@@ -72,7 +72,8 @@ def convnet(momentum=0.9, ratio=0.0, batch="N"):
     return parse(
         f"""g (float[{batch}, 3, 12, 12] x) => (float[{batch}, 4] y) {{
           c = Conv<pads=[1, 1, 1, 1]>(x, filter)
-          n, m1, v1 = BatchNormalization<training_mode=1, momentum={momentum:f}>(c, scale, shift, mean, var)
+          n, m1, v1 = BatchNormalization<training_mode=1, momentum={momentum:f}>(
+            c, scale, shift, mean, var)
           r = Relu(n)
           d = Conv<pads=[1, 1, 1, 1]>(r, inner)
           p = MaxPool<kernel_shape=[2, 2], strides=[2, 2]>(d)
