@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-// What each subcommand is told. main.cpp declares the flags, so that it alone compiles CLI11.
+// What each subcommand is told. The flags are declared apart, so that few files compile CLI11.
 
 namespace regrad::cli {
 
@@ -36,31 +36,12 @@ struct RunCall : SessionCall {
   std::optional<std::string> output;
 };
 
-struct TrainCall : SessionCall {
-  std::vector<std::string> data;
-  std::vector<std::string> validation;
-  std::optional<std::string> target;
-  std::optional<std::string> loss;
-  std::optional<std::string> prediction;
-  std::string optimizer = "adamw";
-  double lr = 1e-3;
-  std::optional<double> momentum;
-  std::optional<double> weight_decay;
-  std::optional<std::int64_t> batch_size;
-  std::int64_t epochs = 1;
-  std::vector<std::string> train;
-  std::vector<std::string> freeze;
-  std::uint64_t seed = 0;
-  std::string output;
-};
-
 struct PatternsCall {
   bool json = false;
 };
 
 void execute(const InfoCall& call);
 void execute(const RunCall& call);
-void execute(const TrainCall& call);
 void execute(const PatternsCall& call);
 
 }  // namespace regrad::cli

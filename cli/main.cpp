@@ -1,13 +1,7 @@
-#include <fmt/core.h>
-
-#include <CLI/App.hpp>
-#include <CLI/Config.hpp>
-#include <CLI/Formatter.hpp>
-#include <cmath>
 #include <cstdio>
 #include <new>
 
-#include "commands.hpp"
+#include "flags.hpp"
 #include "regrad/regrad.hpp"
 #include "terminal.hpp"
 
@@ -15,57 +9,6 @@ namespace regrad::cli {
 namespace {
 
 constexpr int kFailure = 1, kWrongCall = 2;
-
-CLI::Validator atLeast(int lowest) {
-  const auto check = [lowest](const std::string& text) {
-    double number = 0;
-    if (CLI::detail::lexical_cast(text, number) && std::isfinite(number) && number >= lowest) {
-      return std::string();
-    }
-    return fmt::format("expected a number of at least {}, not '{}'", lowest, text);
-  };
-  return {check, ""};
-}
-
-/// A number, or a fraction such as 1/255.
-double parseScale(const std::string& text) {
-  const size_t slash = text.find('/');
-  double above = 0, below = 1;
-  if (!CLI::detail::lexical_cast(text.substr(0, slash), above) ||
-      (slash != std::string::npos && !CLI::detail::lexical_cast(text.substr(slash + 1), below)) ||
-      !std::isfinite(above / below)) {
-    throw WrongCall("--scale: expected a number or a fraction such as 1/255, not '" + text + "'");
-  }
-  return above / below;
-}
-
-/// A flag that takes one value each time, so that it cannot swallow MODEL.
-CLI::Option* addRepeated(CLI::App& command, const std::string& flag, const std::string& value,
-                         std::vector<std::string>& values, const std::string& help) {
-  return command.add_option(flag, values, help)->allow_extra_args(false)->type_name(value);
-}
-
-template <class Call>
-CLI::App& addCommand(CLI::App& app, const std::string& name, const std::string& help, Call& call) {
-  CLI::App& command = *app.add_subcommand(name, help);
-  if constexpr (requires { call.model; }) {
-    command.add_option("MODEL", call.model, "An ONNX file")->required()->type_name("");
-  }
-  command.add_flag("--json", call.json, "Print the result as JSON");
-  command.callback([&call] { execute(call); });
-  return command;
-}
-
-void addSessionFlags(CLI::App& command, SessionCall& call) {
-  command
-      .add_option_function<std::string>(
-          "--scale", [&call](const std::string& text) { call.scale = parseScale(text); },
-          "Multiply floating inputs by this, such as 1/255")
-      ->type_name("FACTOR");
-  command.add_option("--threads", call.threads, "By default, all cores")->check(atLeast(1));
-  command.add_option("--device", call.device, "cpu, or reference for plain loops")
-      ->capture_default_str();
-}
 
 void addInfo(CLI::App& app, InfoCall& call) {
   addCommand(app, "info", "Show a model's inputs, outputs, ops and what would train", call)
@@ -82,49 +25,6 @@ void addRun(CLI::App& app, RunCall& call) {
   command.footer(R"(Examples:
   regrad run model.onnx --input x=x.npy --output out.npz
   regrad run model.onnx --input feed.npz --json)");
-}
-
-void addOptimizerFlags(CLI::App& command, TrainCall& call) {
-  command.add_option("--optimizer", call.optimizer)
-      ->transform(CLI::IsMember({"adamw", "sgd"}, CLI::ignore_case))
-      ->capture_default_str();
-  command.add_option("--lr", call.lr, "The learning rate")
-      ->check(atLeast(0))
-      ->capture_default_str();
-  command.add_option("--momentum", call.momentum, "Of sgd; by default 0")->check(atLeast(0));
-  command.add_option("--weight-decay", call.weight_decay, "By default 0.01 for adamw, 0 for sgd")
-      ->check(atLeast(0));
-}
-
-void addTrain(CLI::App& app, TrainCall& call) {
-  CLI::App& command = addCommand(app, "train", "Train a model, and save it", call);
-  addRepeated(command, "--data", "[NAME=]FILE", call.data, "An npy, npz or IDX file")->required();
-  command.add_option("-o,--output", call.output, "Where to save the trained model")
-      ->required()
-      ->type_name("FILE");
-  command.add_option("--target", call.target, "The array to predict; by default 'target'")
-      ->type_name("NAME");
-  addRepeated(command, "--validation", "[NAME=]FILE", call.validation, "Evaluated each epoch");
-  command.add_option("--loss", call.loss,
-                     "cross_entropy, mse or an output; by default, what suits the target");
-  command.add_option("--prediction", call.prediction, "The output to train; by default the first")
-      ->type_name("NAME");
-  addOptimizerFlags(command, call);
-  command.add_option("--batch-size", call.batch_size, "By default 32, or what the model fixes")
-      ->check(atLeast(1));
-  command.add_option("--epochs", call.epochs)->check(atLeast(1))->capture_default_str();
-  addRepeated(command, "--train", "GLOB", call.train, "Train only these weights");
-  addRepeated(command, "--freeze", "GLOB", call.freeze, "Leave these weights as they are");
-  command.add_option("--seed", call.seed, "Of shuffling and dropout")
-      ->check(atLeast(0))
-      ->capture_default_str();
-  addSessionFlags(command, call);
-  command.footer(R"(Ctrl-C stops within a step, and saves.
-
-Examples:
-  regrad train model.onnx --data train.npz --target label --epochs 5 -o tuned.onnx
-  regrad train cnn.onnx --data x=images-idx3-ubyte.gz --data target=labels-idx1-ubyte.gz \
-      --scale 1/255 --optimizer sgd --lr 0.05 --momentum 0.9 --freeze 'conv1.*' -o tuned.onnx)");
 }
 
 void addPatterns(CLI::App& app, PatternsCall& call) {

@@ -5,6 +5,7 @@
 #include "commands.hpp"
 #include "regrad/losses.hpp"
 #include "regrad/model.hpp"
+#include "train_call.hpp"
 
 namespace regrad::cli {
 

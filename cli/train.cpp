@@ -10,6 +10,7 @@
 #include "regrad/regrad.hpp"
 #include "task.hpp"
 #include "terminal.hpp"
+#include "train_call.hpp"
 
 namespace regrad::cli {
 namespace {

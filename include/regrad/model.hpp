@@ -6,6 +6,7 @@
 #include <initializer_list>
 #include <map>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <variant>
@@ -28,6 +29,10 @@ struct TensorInfo {
   std::vector<Axis> shape;
   /// False where the file does not say how many axes there are; `shape` is then empty.
   bool has_rank = true;
+  /// For a sequence, the type and shape are those of its members; for a map, of its values.
+  TensorView::Kind kind = TensorView::Kind::tensor;
+  /// Whether it may hold nothing, and so be left out of a feed.
+  bool optional = false;
 };
 
 /// An ONNX model. It never changes, and copies of it are cheap.
@@ -49,7 +54,8 @@ class Model {
   std::vector<std::string> warnings() const;
 
   /// Writes standard ONNX, with the weights in a file beside it when they pass 2 GB.
-  void save(const std::filesystem::path& path) const;
+  /// Derivatives are spelled out in standard ops, of `opset` where that is given.
+  void save(const std::filesystem::path& path, std::optional<std::int64_t> opset = {}) const;
   std::vector<std::byte> to_bytes() const;
 
  private:
@@ -61,21 +67,5 @@ class Model {
 Model load(const std::filesystem::path& path);
 /// Copies the bytes.
 Model load(std::span<const std::byte> bytes);
-
-/// A tensor to differentiate with respect to, and the name of the output that gets its gradient.
-struct Wrt {
-  Wrt(const char* name) : Wrt(std::string(name)) {}
-  Wrt(const std::string& name) : tensor(name), output(name + ".grad") {}
-  Wrt(std::string name, std::string result) : tensor(std::move(name)), output(std::move(result)) {}
-  std::string tensor;
-  std::string output;
-};
-
-/// The model, with one more output for each of `wrt`: the gradient of the sum of `of`.
-Model grad(const Model& model, const std::string& of, const std::vector<Wrt>& wrt);
-Model grad(const Model& model, const std::string& of, const std::vector<std::string>& wrt);
-inline Model grad(const Model& model, const std::string& of, std::initializer_list<Wrt> wrt) {
-  return grad(model, of, std::vector<Wrt>(wrt));
-}
 
 }  // namespace regrad

@@ -3,6 +3,8 @@
 #include <string_view>
 
 #include "regrad/data.hpp"
+#include "regrad/dataset.hpp"
+#include "regrad/derivatives.hpp"
 #include "regrad/error.hpp"
 #include "regrad/inference.hpp"
 #include "regrad/losses.hpp"

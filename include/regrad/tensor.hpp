@@ -14,7 +14,8 @@
 
 namespace regrad {
 
-/// Element types, numbered as in ONNX's TensorProto.
+/// Element types, numbered as in ONNX's TensorProto. An element of under 8 bits has a byte to
+/// itself, in the low bits, as in ml_dtypes. A string is a std::string_view of UTF-8.
 enum class DType : std::int32_t {
   float32 = 1,
   uint8,
@@ -42,6 +43,8 @@ enum class DType : std::int32_t {
   float8_e8m0fnu,
   uint2,
   int2,
+  float6_e2m3fn,
+  float6_e3m2fn,
 };
 
 /// The name that NumPy or ml_dtypes gives the type: "float32", "bool", "bfloat16".
@@ -50,7 +53,10 @@ std::string_view dtype_name(DType dtype);
 /// The element type that the C++ type T stands for.
 template <class T>
 constexpr DType dtype_of() {
-  static_assert(std::is_arithmetic_v<T> && sizeof(T) <= 8, "no tensor holds this type");
+  constexpr bool is_string = std::is_same_v<std::remove_cv_t<T>, std::string_view>;
+  static_assert(is_string || (std::is_arithmetic_v<T> && sizeof(T) <= 8),
+                "no tensor holds this type");
+  if (is_string) return DType::string;
   constexpr bool is_signed = std::is_signed_v<T>;
   if (std::is_same_v<std::remove_cv_t<T>, bool>) return DType::boolean;
   if (std::is_floating_point_v<T>) return sizeof(T) == 4 ? DType::float32 : DType::float64;
@@ -60,9 +66,15 @@ constexpr DType dtype_of() {
   return is_signed ? DType::int64 : DType::uint64;
 }
 
+class Tensor;
+
 /// A dense row-major array in memory that someone else owns.
 class TensorView {
  public:
+  /// A model's input or output may also be a sequence, a map, or an optional that holds nothing.
+  /// Those have no elements of their own, and are made by the functions of Tensor.
+  enum class Kind { tensor, sequence, map, none };
+
   TensorView() = default;
   TensorView(DType dtype, const void* data, std::vector<std::int64_t> shape);
   template <class T>
@@ -75,6 +87,10 @@ class TensorView {
   std::int64_t size() const { return size_; }
   std::size_t nbytes() const;
   const void* data() const { return data_; }
+
+  Kind kind() const { return kind_; }
+  /// The members of a sequence, or the vectors of a map's keys and values.
+  std::span<const Tensor> items() const;
 
   /// The elements. Throws unless T is the element type.
   template <class T>
@@ -94,6 +110,8 @@ class TensorView {
   void expect(DType dtype) const;
 
  private:
+  friend class Tensor;
+
   double real_item() const;
   std::int64_t integer_item() const;
 
@@ -101,6 +119,8 @@ class TensorView {
   const void* data_ = nullptr;
   std::vector<std::int64_t> shape_ = {0};
   std::int64_t size_ = 0;
+  Kind kind_ = Kind::tensor;
+  std::shared_ptr<const std::vector<Tensor>> items_;
 };
 
 /// An array that keeps its memory alive. Copies share that memory; `copy_of` makes a new one.
@@ -116,6 +136,13 @@ class Tensor : public TensorView {
   static Tensor copy_of(const TensorView& view);
   static Tensor zeros(DType dtype, const std::vector<std::int64_t>& shape);
 
+  /// Copies the characters.
+  static Tensor strings(const std::vector<std::string>& values, std::vector<std::int64_t> shape);
+
+  static Tensor sequence(std::vector<Tensor> members);
+  static Tensor map(Tensor keys, Tensor values);
+  static Tensor none();
+
   void* mutable_data() { return const_cast<void*>(data()); }
   template <class T>
   std::span<T> mutable_values() {
@@ -127,6 +154,8 @@ class Tensor : public TensorView {
   Tensor reshaped(std::vector<std::int64_t> shape) const;
 
  private:
+  Tensor(Kind kind, std::vector<Tensor> items);
+
   std::shared_ptr<const void> owner_;
 };
 

@@ -1,3 +1,4 @@
+#include <nanobind/stl/vector.h>
 #include <algorithm>
 #include <array>
 
@@ -9,6 +10,9 @@ namespace {
 
 using Array = nb::ndarray<nb::ro>;
 using Code = nb::dlpack::dtype_code;
+
+/// For the types that DLPack would pack, and ml_dtypes does not.
+constexpr auto kNoCode = static_cast<Code>(255);
 
 struct Type {
   DType dtype;
@@ -40,6 +44,13 @@ constexpr std::array kTypes = std::to_array<Type>({
     {DType::float8_e5m2, Code::Float8_E5M2, 8},
     {DType::float8_e5m2fnuz, Code::Float8_E5M2FNUZ, 8},
     {DType::float8_e8m0fnu, Code::Float8_E8M0FNU, 8},
+    {DType::uint4, kNoCode, 8},
+    {DType::int4, kNoCode, 8},
+    {DType::uint2, kNoCode, 8},
+    {DType::int2, kNoCode, 8},
+    {DType::float4_e2m1fn, kNoCode, 8},
+    {DType::float6_e2m3fn, kNoCode, 8},
+    {DType::float6_e3m2fn, kNoCode, 8},
 });
 
 DType typeNamed(const std::string& input, const std::string& name) {
@@ -75,6 +86,21 @@ char* gather(const Array& array, size_t axis, const char* from, char* to) {
   return to;
 }
 
+nb::object toContainer(const Tensor& container) {
+  if (container.kind() == Tensor::Kind::none) return nb::none();
+  nb::list items;
+  for (const Tensor& item : container.items()) items.append(toArray(item));
+  if (container.kind() == Tensor::Kind::sequence) return items;
+  return nb::module_::import_("regrad._arrays").attr("dict_of")(*items);
+}
+
+nb::object toStrings(const Tensor& tensor) {
+  nb::list strings;
+  for (const std::string_view text : tensor.values<std::string_view>())
+    strings.append(std::string(text));
+  return nb::module_::import_("regrad._arrays").attr("array_of_strings")(strings, tensor.shape());
+}
+
 }  // namespace
 
 BorrowedFeed::BorrowedFeed(const nb::dict& arrays) {
@@ -86,6 +112,8 @@ BorrowedFeed::BorrowedFeed(const nb::dict& arrays) {
 }
 
 TensorView BorrowedFeed::borrow(const std::string& name, nb::handle value) {
+  if (value.is_none()) return Tensor::none();
+  if (nb::isinstance<nb::list>(value)) return borrowTagged(name, nb::borrow<nb::list>(value));
   const bool retyped = nb::isinstance<nb::tuple>(value);
   Array& array = lent_.emplace_back();
   if (!nb::try_cast(retyped ? nb::object(value[0]) : nb::borrow(value), array, false)) {
@@ -105,7 +133,20 @@ TensorView BorrowedFeed::borrow(const std::string& name, nb::handle value) {
   return copy;
 }
 
+TensorView BorrowedFeed::borrowTagged(const std::string& name, const nb::list& parts) {
+  const auto tag = nb::cast<std::string>(parts[0]);
+  if (tag == "strings") {
+    return copies_.emplace_back(Tensor::strings(nb::cast<std::vector<std::string>>(parts[1]),
+                                                nb::cast<std::vector<int64_t>>(parts[2])));
+  }
+  std::vector<Tensor> items;
+  for (size_t i = 1; i < parts.size(); ++i) items.emplace_back(borrow(name, parts[i]), nullptr);
+  return tag == "map" ? Tensor::map(items.at(0), items.at(1)) : Tensor::sequence(std::move(items));
+}
+
 nb::object toArray(Tensor tensor) {
+  if (tensor.kind() != Tensor::Kind::tensor) return toContainer(tensor);
+  if (tensor.dtype() == DType::string) return toStrings(tensor);
   const auto* type = std::ranges::find(kTypes, tensor.dtype(), &Type::dtype);
   if (type == kTypes.end()) {
     throw Error("results of type " + std::string(dtype_name(tensor.dtype())) +

@@ -16,18 +16,22 @@ namespace regrad::python {
 namespace nb = nanobind;
 
 void bindModels(nb::module_& module);
+void bindDerivatives(nb::module_& module);
 void bindSessions(nb::module_& module);
 
 /// A feed, with the Python arrays that it points into. Make and destroy it under the GIL.
 class BorrowedFeed {
  public:
-  /// Each value is a DLPack tensor, or a pair of one and the name of the type that its bits have.
+  /// Each value is a DLPack tensor, or a pair of one and the name of the type that its bits have;
+  /// None; or a list: ["strings", strings, shape], ["sequence", values...] or ["map", keys,
+  /// values].
   explicit BorrowedFeed(const nb::dict& arrays);
 
   const Feed& feed() const { return feed_; }
 
  private:
   TensorView borrow(const std::string& name, nb::handle value);
+  TensorView borrowTagged(const std::string& name, const nb::list& parts);
 
   Feed feed_;
   std::vector<nb::ndarray<nb::ro>> lent_;

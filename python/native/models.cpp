@@ -1,4 +1,5 @@
 #include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
@@ -9,8 +10,6 @@
 
 namespace regrad::python {
 namespace {
-
-using Names = std::vector<std::string>;
 
 void bindModel(nb::module_& module) {
   nb::class_<TensorInfo>(module, "TensorInfo")
@@ -30,8 +29,11 @@ void bindModel(nb::module_& module) {
       .def("unsupported_ops", &Model::unsupported_ops)
       .def("warnings", &Model::warnings)
       .def(
-          "save", [](const Model& model, const std::string& path) { model.save(path); },
-          WithoutGil())
+          "save",
+          [](const Model& model, const std::string& path, std::optional<int64_t> opset) {
+            model.save(path, opset);
+          },
+          nb::arg("path"), nb::arg("opset").none(), WithoutGil())
       .def("to_bytes", [](const Model& model) {
         const std::vector<std::byte> bytes = withoutGil([&] { return model.to_bytes(); });
         return nb::bytes(bytes.data(), bytes.size());
@@ -42,42 +44,13 @@ void bindModel(nb::module_& module) {
     const std::span span(static_cast<const std::byte*>(bytes.data()), bytes.size());
     return withoutGil([&] { return load(span); });
   });
-  module.def("grad", [](const Model& model, const std::string& of, const Names& wrt) {
-    return grad(model, of, wrt);
-  });
-  module.def("named_grad", [](const Model& model, const std::string& of,
-                              const std::vector<std::pair<std::string, std::string>>& names) {
-    std::vector<Wrt> wrt;
-    wrt.reserve(names.size());
-    for (const auto& [tensor, output] : names) wrt.emplace_back(tensor, output);
-    return grad(model, of, wrt);
-  });
-}
-
-void bindPatterns(nb::module_& module) {
-  nb::class_<PatternInfo>(module, "PatternInfo")
-      .def_ro("name", &PatternInfo::name)
-      .def_ro("enabled", &PatternInfo::enabled)
-      .def_ro("mandatory", &PatternInfo::mandatory)
-      .def_ro("summary", &PatternInfo::summary);
-  module.def("patterns", &patterns);
-
-  nb::class_<PatternChoices>(module, "PatternChoices").def(nb::init<Names, Names>());
-  nb::class_<Patterns>(module, "Patterns")
-      .def(nb::init<const std::string&, const PatternChoices&>())
-      .def("enabled", &Patterns::enabled);
-
-  nb::class_<Report>(module, "Report")
-      .def_ro("patterns", &Report::patterns)
-      .def_ro("graph", &Report::graph)
-      .def_ro("arena_bytes", &Report::arena_bytes);
 }
 
 }  // namespace
 
 void bindModels(nb::module_& module) {
   bindModel(module);
-  bindPatterns(module);
+  bindDerivatives(module);
 }
 
 }  // namespace regrad::python

@@ -11,38 +11,15 @@ call changes. Every failure is a `regrad.Error`.
 """
 
 from . import _native
-from ._data import read_array, read_arrays
-from ._errors import Error, Warning
-from ._inference import InferenceSession
-from ._losses import MSE, CrossEntropy, Loss
-from ._model import Model, TensorInfo, grad, load
-from ._native import Progress
-from ._optimizers import SGD, AdamW
-from ._patterns import PatternInfo, Patterns, Report, patterns
-from ._training import Grad, TrainingSession
+from . import backend as backend
+from ._data import *
+from ._derivatives import *
+from ._errors import *
+from ._inference import *
+from ._losses import *
+from ._model import *
+from ._optimizers import *
+from ._patterns import *
+from ._training import *
 
 __version__ = _native.version
-
-__all__ = [
-    "MSE",
-    "SGD",
-    "AdamW",
-    "CrossEntropy",
-    "Error",
-    "Grad",
-    "InferenceSession",
-    "Loss",
-    "Model",
-    "PatternInfo",
-    "Patterns",
-    "Progress",
-    "Report",
-    "TensorInfo",
-    "TrainingSession",
-    "Warning",
-    "grad",
-    "load",
-    "patterns",
-    "read_array",
-    "read_arrays",
-]

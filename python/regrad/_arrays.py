@@ -15,7 +15,7 @@ class DLPackTensor(Protocol):
 
 Array = np.ndarray[Any, np.dtype[Any]]
 Arrays = dict[str, Array]
-Feed = Mapping[str, Array | np.generic | DLPackTensor]
+Feed = Mapping[str, Array | np.generic | DLPackTensor | list[Array] | dict[Any, Any] | None]
 
 _NUMPY_TYPES = {
     np.dtype(code).name: np.dtype(code)
@@ -26,6 +26,8 @@ _NATIVE_DTYPES = frozenset(_NUMPY_TYPES.values())
 
 def numpy_dtype(name: str) -> np.dtype[Any]:
     """The dtype of that name, from NumPy or else from ml_dtypes."""
+    if name == "string":
+        return np.dtype(object)
     if name in _NUMPY_TYPES:
         return _NUMPY_TYPES[name]
     try:
@@ -52,19 +54,48 @@ def lend(feed: Feed, argument: str = "the feed") -> dict[str, object]:
 
 
 def _prepare(name: str, value: object) -> object:
+    if value is None:
+        return None
+    if isinstance(value, dict):
+        keys, values = (
+            np.array(list(value) or np.zeros(0, np.int64)),
+            np.array(list(value.values())),
+        )
+        return ["map", _prepare(name, keys), _prepare(name, values)]
+    if isinstance(value, list) and all(
+        hasattr(member, "__dlpack__") or isinstance(member, np.generic) for member in value
+    ):
+        return ["sequence", *(_prepare(name, member) for member in value)]
     if not isinstance(value, np.ndarray | np.generic):
         if not hasattr(value, "__dlpack__"):
             expected = "a NumPy array or a DLPack tensor (numpy.asarray makes one)"
             _arguments.refuse(f"'{name}'", expected, value)
         return value
+    if value.dtype.kind in "OSUT":
+        return ["strings", [_text(name, item) for item in value.flat], list(value.shape)]
     dtype = value.dtype if value.dtype.isnative else value.dtype.newbyteorder("=")
     extended = dtype.type.__module__.startswith("ml_dtypes")
     if dtype not in _NATIVE_DTYPES and not extended:
-        kind = {"O": "objects", "S": "strings", "U": "strings", "T": "strings"}.get(dtype.kind)
-        raise Error(f"'{name}' is an array of {kind or dtype}; expected numbers or booleans")
+        raise Error(f"'{name}' is an array of {dtype}; expected numbers, booleans or strings")
     array = np.require(value, dtype, ["C_CONTIGUOUS", "ALIGNED", "ENSUREARRAY"])
     # NumPy cannot export the types of ml_dtypes, so their bits travel with their name.
     return (array.view(f"u{dtype.itemsize}"), dtype.name) if extended else array
+
+
+def _text(name: str, item: object) -> str:
+    if isinstance(item, bytes):
+        return item.decode(errors="surrogateescape")
+    if not isinstance(item, str):
+        raise Error(f"'{name}' is an array of objects; expected numbers, booleans or strings")
+    return item
+
+
+def array_of_strings(strings: list[str], shape: list[int]) -> Array:
+    return np.array(strings, dtype=object).reshape(shape)
+
+
+def dict_of(keys: Array, values: Array) -> dict[Any, Any]:
+    return dict(zip(keys.tolist(), values.tolist(), strict=True))
 
 
 def in_order(arrays: Arrays, order: Iterable[str]) -> Arrays:

@@ -6,6 +6,8 @@ from . import _arguments, _arrays, _native
 from ._arguments import Path
 from ._arrays import Array, Arrays, Feed
 
+__all__ = ["read_array", "read_arrays"]
+
 Data = Feed | Path
 
 

@@ -5,6 +5,8 @@ import warnings
 from collections.abc import Iterable
 from types import FrameType
 
+__all__ = ["Error", "Warning"]
+
 
 class Error(RuntimeError):
     """Every failure of Regrad. The message names the file, node or input at fault."""

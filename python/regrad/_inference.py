@@ -9,6 +9,8 @@ from ._model import Source, load
 from ._patterns import Patterns
 from ._session import Session
 
+__all__ = ["InferenceSession"]
+
 
 class InferenceSession(Session[_native.InferenceSession]):
     """Runs a model. Each new set of input shapes is planned once.

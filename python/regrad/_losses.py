@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from . import _arguments, _native
 
+__all__ = ["MSE", "CrossEntropy", "Loss"]
+
 
 class Loss:
     """The mean of a tensor of the model. Wherever a loss is wanted, that tensor's name will do.

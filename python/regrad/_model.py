@@ -1,16 +1,18 @@
-"""Models, and their derivatives."""
+"""Models."""
 
 import contextlib
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from . import _arguments, _arrays, _native
-from ._arguments import Names, Path
+from ._arguments import Path
 from ._arrays import Arrays
 from ._errors import Error, warn
+
+__all__ = ["Model", "TensorInfo", "load"]
 
 
 class TensorInfo(NamedTuple):
@@ -73,9 +75,13 @@ class Model:
         """The ops of this model that a session would refuse."""
         return self._native.unsupported_ops()
 
-    def save(self, path: Path) -> None:
-        """Writes standard ONNX, with the weights in a file beside it when they pass 2 GB."""
-        self._native.save(_arguments.path("path", path))
+    def save(self, path: Path, opset: int | None = None) -> None:
+        """Writes standard ONNX, with the weights in a file beside it when they pass 2 GB.
+
+        Derivatives are spelled out in standard ops, of `opset` where that is given.
+        """
+        opset = None if opset is None else _arguments.integer("opset", opset)
+        self._native.save(_arguments.path("path", path), opset)
 
     def to_bytes(self) -> bytes:
         """The model as the contents of an ONNX file."""
@@ -125,17 +131,3 @@ def _serialized(source: bytes | bytearray | memoryview | ModelProto) -> bytes:
             f"cannot serialise the ModelProto ({error}); past 2 GB, save it with external data "
             "and load that file"
         ) from error
-
-
-def grad(model: Source, of: str, wrt: Names | Mapping[str, str]) -> Model:
-    """The model, with one more output for each of `wrt`: the gradient of the sum of `of`.
-
-    `of` and `wrt` name any inputs, weights or intermediate tensors. The gradient for "x" is the
-    output "x.grad", unless `wrt` is a dict from tensors to the names of their gradients.
-    """
-    native, of = load(model)._native, _arguments.text("of", of)
-    tensors = _arguments.names("wrt", wrt)
-    if not isinstance(wrt, Mapping):
-        return Model(_native.grad(native, of, tensors))
-    outputs = _arguments.names("wrt", wrt.values())
-    return Model(_native.named_grad(native, of, list(zip(tensors, outputs, strict=True))))

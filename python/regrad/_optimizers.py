@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 from . import _arguments, _native
 
+__all__ = ["SGD", "AdamW"]
+
 LearningRate = float | Callable[[int], float]
 
 

@@ -6,6 +6,8 @@ from typing import NamedTuple
 from . import _arguments, _native
 from ._arguments import Names
 
+__all__ = ["PatternInfo", "Patterns", "Report", "patterns"]
+
 
 class PatternInfo(NamedTuple):
     """A pattern. `enabled` is whether the level "default" has it."""

@@ -16,6 +16,8 @@ from ._patterns import Patterns
 from ._progress import ProgressBar
 from ._session import Session
 
+__all__ = ["Grad", "Progress", "TrainingSession"]
+
 
 def Grad(tensor: str) -> str:
     """The anchor, and the key in the results of `step`, of the loss's gradient for a tensor."""

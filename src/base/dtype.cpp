@@ -17,7 +17,7 @@ constexpr auto kRows = std::to_array<Row>({
     {"float32", 32},      {"uint8", 8},
     {"int8", 8},          {"uint16", 16},
     {"int16", 16},        {"int32", 32},
-    {"int64", 64},        {"string", 0},
+    {"int64", 64},        {"string", 8 * sizeof(std::string_view)},
     {"bool", 8},          {"float16", 16},
     {"float64", 64},      {"uint32", 32},
     {"uint64", 64},       {"complex64", 64},
@@ -27,6 +27,7 @@ constexpr auto kRows = std::to_array<Row>({
     {"uint4", 4},         {"int4", 4},
     {"float4_e2m1fn", 4}, {"float8_e8m0fnu", 8},
     {"uint2", 2},         {"int2", 2},
+    {"float6_e2m3fn", 6}, {"float6_e3m2fn", 6},
 });
 
 const Row& rowOf(DType dtype) {

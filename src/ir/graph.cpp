@@ -71,7 +71,17 @@ void checkLimits(const Type& type) {
   Ints known;
   for (const Dim dim : type.shape) known.push_back(dim.isStatic() ? dim.get() : 1);
   product(known);
-  if (!isComputable(type.dtype)) failNotComputable(type.dtype);
+  if (!isStorable(type.dtype)) failNotComputable(type.dtype);
+}
+
+Node::Source sourceOf(const Node& node) {
+  using enum Node::Source;
+  Node::Source source = node.is(kInput) ? data : node.is(kSymbol) ? sizes : constants;
+  for (const Value input : node.inputs()) source = std::max(source, input.node().source());
+  for (const Dim dim : node.dims()) {
+    if (!dim.isStatic()) source = std::max(source, dim.value().node().source());
+  }
+  return source;
 }
 
 bool isSmall(const Type& type) { return product(sizesOf(type.shape)) <= kSmallElements; }
@@ -120,6 +130,7 @@ Values Graph::add(const Primitive& op, Values inputs, Attributes attributes, Sha
   std::ranges::for_each(node.types_, checkLimits);
   if (canFold(node) && std::ranges::all_of(node.types_, isSmall)) return fold(node);
   node.id_ = size();
+  node.source_ = sourceOf(node);
   const Node& added = nodes_.emplace_back(std::move(node));
   byHash_.emplace(hash, &added);
   return added.outputs();
@@ -187,7 +198,11 @@ Values fold(const Node& node) {
       {inputs.data(), outputs.data(), static_cast<std::byte*>(scratch.mutable_data()), pool});
 
   Values constants;
-  for (const Tensor& result : results) constants.push_back(node.graph().constant(result));
+  for (const Tensor& result : results) {
+    // Moved strings still point into the inputs.
+    const bool borrows = result.dtype() == DType::string;
+    constants.push_back(node.graph().constant(borrows ? Tensor::copy_of(result) : result));
+  }
   return constants;
 }
 

@@ -41,6 +41,11 @@ class Graph {
   /// An int64 scalar.
   Value scalar(Dim dim);
 
+  /// Gives the contents that a value has under the feed for which the graph is being built. What is
+  /// built on an answer serves only the feeds that give the same. `context` lists values that later
+  /// questions will start from, and so are worth remembering.
+  std::function<Tensor(Value, const Values& context)> observer;
+
   int64_t size() const { return std::ssize(nodes_); }
 
   /// Runs `build`. The nodes that it adds come from `origin`, which its errors name.

@@ -13,6 +13,8 @@
 
 namespace regrad {
 
+struct Batch;
+
 /// What a node does. All the rules of an op stand together, in one constant of this type.
 struct Primitive {
   std::string_view name;
@@ -31,11 +33,20 @@ struct Primitive {
   /// A composite without one is expanded before it is differentiated.
   Gradient gradient{};
 
+  /// The node applied to each member of a batch. A composite without one is expanded first.
+  Values (*batch)(const Node&, const Batch&) = nullptr;
+
   /// Set for the element-wise ops.
   std::optional<Scalar> scalar{};
 };
 
-using Attribute = std::variant<int64_t, double, Ints, std::string, DType, Tensor>;
+/// An attribute that only its op understands, such as a function. Two are equal if they are one.
+struct Payload {
+  virtual ~Payload() = default;
+};
+
+using Attribute =
+    std::variant<int64_t, double, Ints, std::string, DType, Tensor, std::shared_ptr<const Payload>>;
 /// The names are string literals.
 using Attributes = std::vector<std::pair<std::string_view, Attribute>>;
 
@@ -52,6 +63,10 @@ class Node {
   /// Counts up from 0 in order of creation.
   int64_t id() const { return id_; }
   const Origin& origin() const { return origin_; }
+
+  /// The least that must be known to compute it.
+  enum class Source { constants, sizes, data };
+  Source source() const { return source_; }
 
   const Primitive& op() const { return *op_; }
   bool is(const Primitive& op) const { return op_ == &op; }
@@ -73,6 +88,11 @@ class Node {
   const Ints& ints(std::string_view name) const { return get<Ints>(name); }
   const std::string& text(std::string_view name) const { return get<std::string>(name); }
 
+  template <class T>
+  const T& payload(std::string_view name) const {
+    return static_cast<const T&>(*get<std::shared_ptr<const Payload>>(name));
+  }
+
   const Types& types() const { return types_; }
   Value output(int i = 0) const { return {this, i}; }
   Values outputs() const;
@@ -85,6 +105,7 @@ class Node {
 
   Graph* graph_ = nullptr;
   int64_t id_ = 0;
+  Source source_ = Source::constants;
   const Primitive* op_ = nullptr;
   Values inputs_;
   Shape dims_;

@@ -64,8 +64,7 @@ Value Rewriter::settle(Value value, int depth) {
 
 std::optional<Tensor> evaluate(Value value) {
   if (const Tensor* tensor = value.constant()) return *tensor;
-  const auto isUnknown = [](const Node* node) { return node->is(kInput) || node->is(kSymbol); };
-  if (std::ranges::any_of(nodesBehind({value}), isUnknown)) return std::nullopt;
+  if (value.node().source() != Node::Source::constants) return std::nullopt;
   Rewriter folder(value.graph(), [](const Node& node) -> Replacement {
     if (canFold(node)) return fold(node);
     if (node.op().expand != nullptr) return node.op().expand(node);
@@ -75,9 +74,10 @@ std::optional<Tensor> evaluate(Value value) {
   return tensor != nullptr ? std::optional(*tensor) : std::nullopt;
 }
 
-Tensor requireConstant(Value value) {
+Tensor requireConstant(Value value, const Values& context) {
   if (std::optional<Tensor> tensor = evaluate(value)) return *tensor;
-  throw NeedsFeed(value);
+  if (value.graph().observer) return value.graph().observer(value, context);
+  throw NeedsFeed();
 }
 
 }  // namespace regrad

@@ -27,9 +27,12 @@ class Rewriter {
 
   explicit Rewriter(Graph& target, Rule rule = {}) : target_(target), rule_(std::move(rule)) {}
 
-  /// Puts `to`, a value of the target, wherever `from` is used. The other results of its node, if
-  /// any, must be substituted too.
-  void substitute(Value from, Value to) { results_[from] = to; }
+  /// Puts `to`, a value of the target, wherever `from` is used. Any other results of its node that
+  /// are used must be substituted too.
+  void substitute(Value from, Value to) {
+    results_.try_emplace(from.node().output());  // marks the node as done
+    results_[from] = to;
+  }
   /// Computes every Dim, which must by then depend on constants alone.
   void makeDimsStatic() { staticDims_ = true; }
 
@@ -50,7 +53,7 @@ class Rewriter {
 
 /// The contents of `value`, if it depends on constants alone.
 std::optional<Tensor> evaluate(Value value);
-/// The same, but throws NeedsFeed where it does not.
-Tensor requireConstant(Value value);
+/// The same, but asks the graph's observer where it does not. Throws NeedsFeed if there is none.
+Tensor requireConstant(Value value, const Values& context = {});
 
 }  // namespace regrad

@@ -21,12 +21,16 @@ std::string show(const Ints& list) { return toString(list); }
 std::string show(const std::string& text) { return "'" + text + "'"; }
 std::string show(DType dtype) { return std::string(dtype_name(dtype)); }
 
+std::string show(const std::shared_ptr<const Payload>& /*payload*/) { return "..."; }
+
 std::string show(const Tensor& tensor) {
   constexpr int64_t kMostShown = 8;
   if (tensor.size() > kMostShown) return "[...]";
   const std::string text = join(sequence(0, tensor.size()), [&](int64_t i) {
-    return isFloat(tensor.dtype()) ? show(elementOf<double>(tensor, i))
-                                   : show(elementOf<int64_t>(tensor, i));
+    if (tensor.dtype() == DType::string)
+      return show(std::string(tensor.values<std::string_view>()[i]));
+    return isInteger(tensor.dtype()) ? show(elementOf<int64_t>(tensor, i))
+                                     : show(elementOf<double>(tensor, i));
   });
   return tensor.shape().empty() ? text : "[" + text + "]";
 }

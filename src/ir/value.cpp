@@ -2,6 +2,7 @@
 
 #include "base/element.hpp"
 #include "ir/graph.hpp"
+#include "ir/rewriter.hpp"
 
 namespace regrad {
 
@@ -34,10 +35,7 @@ Dim::Dim(Value scalar) {
   }
 }
 
-int64_t Dim::get() const {
-  if (value_) throw NeedsFeed(value_);
-  return constant_;
-}
+int64_t Dim::get() const { return value_ ? requireConstant(value_).item<int64_t>() : constant_; }
 
 bool mayEqual(const Shape& a, const Shape& b) {
   return std::ranges::equal(a, b, [](Dim x, Dim y) { return mayEqual(x, y); });
@@ -67,12 +65,6 @@ std::string toString(const Shape& shape) {
 
 std::string toString(const Type& type) {
   return std::string(dtype_name(type.dtype)) + toString(type.shape);
-}
-
-NeedsFeed::NeedsFeed(Value value) {
-  for (const Node* node : nodesBehind({value})) {
-    if (node->is(kInput)) inputs.push_back(node->text("name"));
-  }
 }
 
 }  // namespace regrad

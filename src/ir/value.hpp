@@ -62,7 +62,7 @@ class Dim {
   bool operator==(const Dim&) const = default;
 
   bool isStatic() const { return !value_; }
-  /// Throws NeedsFeed unless static.
+  /// A dynamic one is asked for as in `requireConstant`, which ties the graph to the answer.
   int64_t get() const;
   /// The scalar behind a dynamic Dim.
   Value value() const { return value_; }
@@ -75,7 +75,7 @@ class Dim {
 inline bool mayEqual(Dim a, Dim b) { return a == b || !a.isStatic() || !b.isStatic(); }
 bool mayEqual(const Shape& a, const Shape& b);
 bool isStatic(const Shape& shape);
-/// Throws NeedsFeed unless static.
+/// Each Dim's `get`.
 Ints sizesOf(const Shape& shape);
 inline Shape shapeOf(const Ints& sizes) { return {sizes.begin(), sizes.end()}; }
 
@@ -92,12 +92,8 @@ std::string toString(const Shape& shape);
 /// "float32[N, 3]"
 std::string toString(const Type& type);
 
-/// Thrown where a graph cannot be built without knowing `value`. The session then builds it again
-/// with the feed's real shapes, and with the values of `inputs` as constants.
-struct NeedsFeed : std::exception {
-  explicit NeedsFeed(Value value);
-  std::vector<std::string> inputs;
-};
+/// Thrown where a graph without an observer cannot be built for lack of a feed.
+struct NeedsFeed : std::exception {};
 
 }  // namespace regrad
 

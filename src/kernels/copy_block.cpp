@@ -10,6 +10,7 @@
 #define HWY_TARGET_INCLUDE "kernels/copy_block.cpp"
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
+#include <array>
 
 HWY_BEFORE_NAMESPACE();
 namespace regrad::kernels::HWY_NAMESPACE {
@@ -150,6 +151,7 @@ BlockCopier blockCopier(const CopyBlock& block, int64_t elementBytes) {
     case 2: return copierOf<uint16_t>(block);
     case 4: return copierOf<uint32_t>(block);
     case 8: return copierOf<uint64_t>(block);
+    case 16: return untyped<std::array<uint64_t, 2>, copyElements>;
     default: fail("cannot copy elements of {} bytes", elementBytes);
   }
 }

@@ -22,13 +22,14 @@ struct AttributeField { enum { name = 1, real = 2, integer = 3, string = 4, tens
                                type = 20, reference = 21, sparseTensor = 22,
                                sparseTensors = 23 }; };
 struct TensorField { enum { dims = 1, dtype = 2, segment = 3, floatData = 4, int32Data = 5,
-                            int64Data = 7, name = 8, rawData = 9, doubleData = 10, uint64Data = 11,
+                            stringData = 6, int64Data = 7, name = 8, rawData = 9, doubleData = 10, uint64Data = 11,
                             externalData = 13, dataLocation = 14 }; };
 struct SparseField { enum { values = 1, indices = 2 }; };
 struct EntryField { enum { key = 1, value = 2 }; };
 struct ValueInfoField { enum { name = 1, type = 2 }; };
 struct TypeField { enum { tensor = 1, sequence = 4, map = 5, opaque = 7, sparse = 8,
                           optional = 9 }; };
+struct ContainerField { enum { member = 1, mapValue = 2 }; };
 struct TensorTypeField { enum { dtype = 1, shape = 2 }; };
 struct ShapeField { enum { dim = 1 }; };
 struct DimField { enum { value = 1, name = 2 }; };

@@ -66,6 +66,6 @@ class File {
 };
 
 /// The newest version of ONNX's own operator set that we know.
-constexpr int64_t kNewestOpset = 26;
+constexpr int64_t kNewestOpset = 29;
 
 }  // namespace regrad::onnx

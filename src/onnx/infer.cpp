@@ -37,7 +37,7 @@ std::map<std::string, TensorInfo> loweredTensors(const File& file) {
   Graph graph;
   LowerOptions options;
   for (const TensorInfo& input : file.inputs()) {
-    if (!input.has_rank) return {};
+    if (!input.has_rank || input.kind != TensorView::Kind::tensor) return {};
     Shape shape;
     for (const Axis& axis : input.shape) shape.push_back(dimOf(graph, axis));
     options.bindings[input.name] = graph.input(input.name, {input.dtype, shape});

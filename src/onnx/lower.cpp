@@ -17,6 +17,7 @@ struct Scope {
 
   const GraphProto& proto;
   Scope* outer;
+  int64_t instance = 0;  ///< tells apart the trips through one body
   std::unordered_map<std::string_view, const TensorProto*> initializers;
   std::map<std::string, Value> tensors;
 };
@@ -35,14 +36,13 @@ class Lowerer final : public Context {
 
   Lowered run() {
     Scope main(file_.graph(), nullptr);
-    scope_ = &main;
+    const Entered entered(*this, main);
     for (const auto& [name, value] : options_.bindings) define(main, name, value);
     for (const std::string& name : options_.tagged) {
       if (file_.findInitializer(name)) find(name);
     }
     for (const NodeProto& node : main.proto.nodes) lowerNode(node);
     for (const ValueInfo& output : main.proto.outputs) checkOutput(output, find(output.name));
-    scope_ = nullptr;
     return {std::move(main.tensors), std::move(statistics_)};
   }
 
@@ -52,19 +52,28 @@ class Lowerer final : public Context {
   Value random(const NodeProto& node, const Shape& shape, int draw) override {
     const Value key =
         options_.randomKey ? options_.randomKey : ops::full(graph_, {2}, 0, DType::int64);
-    const auto stream = streams_.try_emplace({&node, draw}, std::ssize(streams_)).first;
+    const auto stream =
+        streams_.try_emplace({&node, scope_->instance, draw}, std::ssize(streams_)).first;
     return ops::randomUniform(key, stream->second, shape);
   }
 
-  Values lowerBranch(const GraphProto& branch) override {
-    require(branch.inputs.empty(), "a branch must have no inputs");
-    Scope inner(branch, scope_);
-    scope_ = &inner;
-    for (const NodeProto& node : branch.nodes) lowerNode(node);
+  Values lowerBody(const GraphProto& body, const Values& arguments) override {
+    require(body.inputs.size() == arguments.size(), "its subgraph has {} inputs, but is given {}",
+            body.inputs.size(), arguments.size());
+    Scope inner(body, scope_);
+    const Entered entered(*this, inner);
+    inner.instance = ++instances_;
+    for (size_t i = 0; i < arguments.size(); ++i) define(inner, body.inputs[i].name, arguments[i]);
+    for (const NodeProto& node : body.nodes) lowerNode(node);
     Values outputs;
-    for (const ValueInfo& output : branch.outputs) outputs.push_back(find(output.name));
-    scope_ = inner.outer;
+    for (const ValueInfo& output : body.outputs) outputs.push_back(find(output.name));
     return outputs;
+  }
+
+  Values captured(const NodeProto& node) override {
+    Values values;
+    for (const std::string& name : node.captures) values.push_back(find(name));
+    return values;
   }
 
   Value evaluateAt(const NodeProto& caller, const std::string& name, const Names& arguments,
@@ -80,7 +89,8 @@ class Lowerer final : public Context {
     const auto isGiven = [&](const std::string& made) {
       return std::ranges::find(arguments, made) != arguments.end();
     };
-    scope_ = &changed;
+    changed.instance = scope_->instance;
+    const Entered entered(*this, changed);
     for (const NodeProto& node : changed.proto.nodes) {
       if (&node == &caller) break;
       if (std::ranges::any_of(node.outputs, isGiven)) continue;
@@ -90,9 +100,7 @@ class Lowerer final : public Context {
         lowerNode(node);
       }
     }
-    const Value result = find(name);
-    scope_ = changed.outer;
-    return result;
+    return find(name);
   }
 
   void updateStatistic(const std::string& name, FunctionRef<Value(Value)> step) override {
@@ -103,6 +111,20 @@ class Lowerer final : public Context {
   }
 
  private:
+  /// Makes a scope the current one for as long as it lives.
+  class Entered {
+   public:
+    Entered(Lowerer& lowerer, Scope& scope)
+        : current_(lowerer.scope_), before_(std::exchange(current_, &scope)) {}
+    Entered(const Entered&) = delete;
+    Entered& operator=(const Entered&) = delete;
+    ~Entered() { current_ = before_; }
+
+   private:
+    Scope*& current_;
+    Scope* before_;
+  };
+
   void define(Scope& scope, const std::string& name, Value value) {
     scope.tensors[name] = tagged_.contains(name) ? ops::tag(value, name) : value;
   }
@@ -145,7 +167,8 @@ class Lowerer final : public Context {
   void checkOutput(const ValueInfo& declared, Value value) const {
     // The type of a gradient's output may be a guess: see inferTensors.
     const NodeProto* producer = file_.producer(declared.name);
-    if (!declared.hasType || (producer && producer->isGradient())) return;
+    if (!declared.hasType || ops::isContainer(value) || (producer && producer->isGradient()))
+      return;
     require(declared.dtype == value.dtype(), "output '{}' is declared as {}, but comes out as {}",
             declared.name, dtype_name(declared.dtype), dtype_name(value.dtype()));
   }
@@ -156,7 +179,8 @@ class Lowerer final : public Context {
   RuleCounts& counts_;
   std::set<std::string> tagged_;
   Scope* scope_ = nullptr;
-  std::map<std::pair<const NodeProto*, int>, int64_t> streams_;
+  int64_t instances_ = 0;
+  std::map<std::tuple<const NodeProto*, int64_t, int>, int64_t> streams_;
   std::map<std::string, Value> statistics_;
 };
 

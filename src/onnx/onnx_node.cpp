@@ -76,7 +76,7 @@ DType OnnxNode::dtype(std::string_view name, DType otherwise) const {
 
 DType OnnxNode::allowedType(std::string_view name, DType dtype) const {
   signature_.checkType(name, dtype, opset(), fmt::format("attribute '{}'", name));
-  require(isComputable(dtype), "{} is not supported", dtype_name(dtype));
+  require(isStorable(dtype), "{} is not supported", dtype_name(dtype));
   return dtype;
 }
 

@@ -19,8 +19,10 @@ class Context {
   virtual Mode mode() const = 0;
   /// Uniform float32 numbers in [0, 1). `draw` tells apart the calls of one node.
   virtual Value random(const NodeProto& node, const Shape& shape, int draw) = 0;
-  /// The outputs of a subgraph without inputs, which sees the tensors around it.
-  virtual Values lowerBranch(const GraphProto& branch) = 0;
+  /// The outputs of a subgraph, which sees the tensors around it. Each call draws anew.
+  virtual Values lowerBody(const GraphProto& body, const Values& arguments) = 0;
+  /// What the subgraphs of `node` read of the tensors around them.
+  virtual Values captured(const NodeProto& node) = 0;
   /// The tensor `name`, as `caller` would see it if the tensors `arguments` had these values.
   virtual Value evaluateAt(const NodeProto& caller, const std::string& name, const Names& arguments,
                            const Values& values) = 0;

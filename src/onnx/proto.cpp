@@ -76,12 +76,20 @@ Axis readAxis(const Message& dim) {
 ValueInfo readValueInfo(const Message& message) {
   ValueInfo info;
   info.name = message.text(ValueInfoField::name);
-  const Message type = message.child(ValueInfoField::type);
-  if (type.has(TypeField::sequence)) info.otherKind = "a sequence";
-  if (type.has(TypeField::map)) info.otherKind = "a map";
+  Message type = message.child(ValueInfoField::type);
+  info.optional = type.has(TypeField::optional);
+  if (info.optional) type = type.child(TypeField::optional).child(ContainerField::member);
+  if (type.has(TypeField::sequence)) {
+    info.kind = TensorView::Kind::sequence;
+    type = type.child(TypeField::sequence).child(ContainerField::member);
+  }
+  if (type.has(TypeField::map)) {
+    if (info.kind == TensorView::Kind::tensor) info.kind = TensorView::Kind::map;
+    type = type.child(TypeField::map).child(ContainerField::mapValue);
+  }
+  if (type.has(TypeField::sequence)) info.otherKind = "a nested sequence";
   if (type.has(TypeField::opaque)) info.otherKind = "an opaque value";
   if (type.has(TypeField::sparse)) info.otherKind = "a sparse tensor";
-  if (type.has(TypeField::optional)) info.otherKind = "an optional value";
 
   const Message tensor = type.child(TypeField::tensor);
   const int64_t code = tensor.integer(TensorTypeField::dtype);

@@ -19,6 +19,8 @@ using Names = std::vector<std::string>;
 using Opsets = std::map<std::string, int64_t>;
 
 constexpr std::string_view kTrainingDomain = "ai.onnx.preview.training";
+/// Requests for derivatives that ONNX has no op for. They never reach a saved file.
+constexpr std::string_view kDerivativeDomain = "ai.regrad.derivatives";
 constexpr std::string_view kGraphcoreDomain = "ai.graphcore";
 
 struct GraphProto;
@@ -56,7 +58,11 @@ struct NodeProto {
 
   /// Whether it is this op of ONNX's own domain.
   bool is(std::string_view standardOp) const { return op == standardOp && domain.empty(); }
-  bool isGradient() const { return op == "Gradient" && domain == kTrainingDomain; }
+  /// Whether it asks for a derivative. Its string attributes then name the tensors that it reads,
+  /// and its first inputs are those that "xs" lists.
+  bool isGradient() const {
+    return (op == "Gradient" && domain == kTrainingDomain) || domain == kDerivativeDomain;
+  }
   const AttributeProto* attribute(std::string_view attributeName) const;
   int64_t integer(std::string_view attributeName, int64_t otherwise) const;
   /// "Conv", or "ai.graphcore.Log1p".
@@ -70,7 +76,7 @@ struct NodeProto {
 struct ValueInfo : TensorInfo {
   /// False where the file leaves the element type open; `dtype` is then meaningless.
   bool hasType = false;
-  /// What it is, where it is not a tensor of a type that we know: "a sequence".
+  /// What it is, where it is nothing that we know: "an opaque value".
   std::string otherKind;
 };
 

@@ -9,17 +9,21 @@ namespace {
 
 using Registry = std::map<std::string_view, std::vector<Registration>>;
 
-std::string_view withoutDomain(std::string_view name) { return name.substr(name.rfind('.') + 1); }
+/// "LowerConv", and for "com.microsoft.Gelu", "LowerMicrosoftGelu".
+std::string patternName(std::string_view op) {
+  const size_t dot = op.rfind('.');
+  if (dot == std::string_view::npos) return fmt::format("Lower{}", op);
+  std::string owner(op.substr(0, dot));
+  owner.erase(0, owner.rfind('.') + 1);
+  owner[0] = static_cast<char>(std::toupper(owner[0]));
+  return fmt::format("Lower{}{}", owner, op.substr(dot + 1));
+}
 
 Registry buildRegistry() {
   Registry registry;
-  for (const OpTable table : {activationOps(), attentionOps(), castOps(), controlOps(), einsumOps(),
-                              elementwiseOps(), graphcoreOps(), indexingOps(), lossOps(),
-                              matrixOps(), normOps(), randomOps(), recurrentOps(), reductionOps(),
-                              resizingOps(), shapeOps(), slicingOps(), sourceOps(), windowOps()}) {
+  for (const OpTable table : opTables()) {
     for (const Op& op : table) {
-      registry[op.name].push_back(
-          {op, {op.operands, op.attributes}, fmt::format("Lower{}", withoutDomain(op.name))});
+      registry[op.name].push_back({op, {op.operands, op.attributes}, patternName(op.name)});
     }
   }
   return registry;
@@ -87,7 +91,7 @@ void requireSupported(const File& file) {
     require(input.otherKind.empty(), "input '{}' is {}, which is not supported", input.name,
             input.otherKind);
     require(input.hasType, "input '{}' has no element type", input.name);
-    require(isComputable(input.dtype), "input '{}' holds {}, which is not supported", input.name,
+    require(isStorable(input.dtype), "input '{}' holds {}, which is not supported", input.name,
             dtype_name(input.dtype));
   }
 }

@@ -22,26 +22,8 @@ struct Op {
 
 using OpTable = std::span<const Op>;
 
-// Each is in the file of its name under lowerings/.
-OpTable activationOps();
-OpTable attentionOps();
-OpTable castOps();
-OpTable controlOps();
-OpTable einsumOps();
-OpTable elementwiseOps();
-OpTable graphcoreOps();
-OpTable indexingOps();
-OpTable lossOps();
-OpTable matrixOps();
-OpTable normOps();
-OpTable randomOps();
-OpTable recurrentOps();
-OpTable reductionOps();
-OpTable resizingOps();
-OpTable shapeOps();
-OpTable slicingOps();
-OpTable sourceOps();
-OpTable windowOps();
+/// The tables of all built-in ops, from the files under lowerings/.
+std::vector<OpTable> opTables();
 
 struct Registration {
   const Op& op;

@@ -4,6 +4,7 @@
 #include <charconv>
 
 #include "base/error.hpp"
+#include "ops/containers.hpp"
 
 namespace regrad::onnx {
 namespace {
@@ -23,6 +24,8 @@ constexpr std::pair<std::string_view, uint32_t> kGroups[] = {
     {"floats", kFloats},
     {"bf16", setOf(bfloat16)},
     {"float8s", setOf(float8_e4m3fn, float8_e4m3fnuz, float8_e5m2, float8_e5m2fnuz)},
+    {"narrow", ~uint32_t{0} >> 3 >> static_cast<int>(float8_e4m3fn)
+                                        << static_cast<int>(float8_e4m3fn)},
     {"index", setOf(int32, int64)},
     {"wide", setOf(int32, int64, uint32, uint64)},
     {"signed", kSigned},
@@ -33,13 +36,17 @@ constexpr std::pair<std::string_view, uint32_t> kGroups[] = {
 };
 
 // In the order of AttributeProto's numbers.
-constexpr std::string_view kAttributeKinds[] = {"undefined", "float",   "int",    "string",
-                                                "tensor",    "graph",   "floats", "ints",
-                                                "strings",   "tensors", "graphs", "sparse_tensor"};
+constexpr std::string_view kAttributeKinds[] = {
+    "undefined", "float",   "int",     "string", "tensor",        "graph",          "floats",
+    "ints",      "strings", "tensors", "graphs", "sparse_tensor", "sparse_tensors", "type_proto"};
 
 std::string_view kindOf(const AttributeProto& attribute) {
   const auto code = static_cast<size_t>(attribute.type);
   return code < std::size(kAttributeKinds) ? kAttributeKinds[code] : "something else";
+}
+
+std::string_view kindOf(Value value) {
+  return ops::isContainer(value) ? value.node().op().name : "tensor";
 }
 
 uint32_t namedTypes(std::string_view name) {
@@ -143,9 +150,16 @@ void Signature::checkInputs(const NodeProto& node, const Values& inputs) const {
   for (size_t i = 0; i < std::max(inputs.size(), words.size()); ++i) {
     const Word& word = *words[std::min(i, words.size() - 1)];
     if (i >= inputs.size() || !inputs[i]) {
-      require(word.mark == '?', "input {} is required, but is missing", i);
+      // Where any number may follow others, that may be none.
+      const bool mayLack = word.mark == '?' || (word.mark == '*' && i > 0 && i >= inputs.size());
+      require(mayLack, "input {} is required, but is missing", i);
       continue;
     }
+    if (word.name == "any") continue;
+    require(
+        kindOf(inputs[i]) == (word.name == "sequence" || word.name == "map" ? word.name : "tensor"),
+        "input {} ('{}') is of the wrong kind: {}", i, node.inputs[i], kindOf(inputs[i]));
+    if (ops::isContainer(inputs[i])) continue;
     const DType dtype = inputs[i].dtype();
     checkType(word.name, dtype, node.opset, fmt::format("input {} ('{}')", i, node.inputs[i]));
     if (word.name.size() > 1) continue;

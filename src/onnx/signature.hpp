@@ -27,8 +27,9 @@ struct Versions {
 /// The operands are a word for each input; after "->", the most outputs, if that is not 1; and
 /// after each "|", the types that a variable ranges over. An input is a type or a variable, and
 /// inputs of one variable have one type. A type is a name from NumPy, or one of the groups in
-/// signature.cpp. A word may end in "?" (optional), "*" (any number) or "!" (a required
-/// attribute), and then in "@13" (from opset 13 on) or "<13" (before it).
+/// signature.cpp; "sequence", "map" and "any" take other things than tensors. A word may end in "?"
+/// (optional), "*" (any number) or "!" (a required attribute), and then in "@13" (from opset 13 on)
+/// or "<13" (before it).
 class Signature {
  public:
   Signature(std::string_view operands, std::string_view attributes);

@@ -79,6 +79,8 @@ Tensor TensorProto::decode() const {
   const std::optional<DType> type = dtype();
   require(type.has_value(), "tensor '{}' has the unknown element type {}", name_,
           message_.integer(TensorField::dtype));
+  if (*type == DType::string)
+    return Tensor::strings(message_.texts(TensorField::stringData), shape_);
   require(isComputable(*type), "tensor '{}' holds {}, which is not supported", name_,
           dtype_name(*type));
 

@@ -37,7 +37,7 @@ Value tensorOf(Graph& graph, const Shape& dims);
 /// The elements of an integer tensor of static shape. It sees through the slices, gathers and
 /// arithmetic that exporters compute shapes with, so that a static size stays static.
 Shape elementsOf(Value tensor);
-/// The elements of an integer tensor that must be known now. Throws NeedsFeed.
+/// The elements of an integer tensor that must be known now, as in `requireConstant`.
 inline Ints intsOf(Value tensor) { return sizesOf(elementsOf(tensor)); }
 /// A size as a scalar of the type of `like`.
 Value numberLike(Value like, Dim size);

@@ -143,7 +143,8 @@ Value castNode(Value x, DType dtype) {
 std::optional<double> uniformValue(Value value) {
   while (value.is(kReshape) || isStridedView(value.node())) value = value.operand(0);
   const Tensor* tensor = value.constant();
-  if (tensor == nullptr || tensor->size() == 0) return std::nullopt;
+  if (tensor == nullptr || tensor->size() == 0 || !isComputable(tensor->dtype()))
+    return std::nullopt;
   // All elements are alike if the bytes equal themselves shifted by one element.
   const auto* bytes = static_cast<const char*>(tensor->data());
   const int64_t width = bytesOf(tensor->dtype());

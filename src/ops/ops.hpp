@@ -2,10 +2,12 @@
 
 #include <vector>
 
+#include "ops/containers.hpp"
 #include "ops/control.hpp"
 #include "ops/dims.hpp"
 #include "ops/elementwise.hpp"
 #include "ops/folds.hpp"
+#include "ops/host.hpp"
 #include "ops/indexing.hpp"
 #include "ops/matmul.hpp"
 #include "ops/movement.hpp"

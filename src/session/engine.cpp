@@ -2,7 +2,6 @@
 
 #include "backends/backends.hpp"
 #include "ir/text.hpp"
-#include "session/program.hpp"
 
 namespace regrad::session {
 namespace {
@@ -22,14 +21,26 @@ Engine::Engine(const std::string& device, std::optional<int> threads, const Patt
 }
 
 Report Engine::report() const {
-  require(lastPlan != nullptr, "there is no plan to report on until the session has run");
-  Values shown = lastPlan->computation.results;
-  std::vector<std::string> names = lastPlan->names;
-  for (const auto& [input, next] : lastPlan->computation.updates) {
-    shown.push_back(next);
-    names.push_back(input.node().text("name"));
+  require(!lastPlans.empty(), "there is no plan to report on until the session has run");
+  Report report;
+  for (const std::shared_ptr<CompiledPlan>& plan : lastPlans) {
+    Values shown = plan->computation.results;
+    std::vector<std::string> names = plan->names;
+    if (!plan->computation.updates.empty()) names.resize(shown.size(), "guard");
+    for (const auto& [input, next] : plan->computation.updates) {
+      shown.push_back(next);
+      names.push_back(input.node().text("name"));
+    }
+    for (const auto& [name, count] : plan->counts) report.patterns[name] += count;
+    report.graph += toText(shown, names);
+    report.arena_bytes = std::max(report.arena_bytes, plan->executable->arenaBytes());
   }
-  return {lastPlan->counts, toText(shown, names), lastPlan->executable->arenaBytes()};
+  return report;
+}
+
+void Engine::update() {
+  lastPlans.back()->executable->update();
+  pending.clear();
 }
 
 void Engine::warn(const std::string& text) {

@@ -12,14 +12,26 @@
 
 namespace regrad::session {
 
-struct CompiledPlan;
+/// A computation for one set of shapes, ready to run.
+struct CompiledPlan {
+  Graph graph;
+  plan::Computation computation;
+  std::vector<std::string> names;
+  RuleCounts counts;
+  std::unique_ptr<plan::Executable> executable;
+  std::vector<const void*> inputs;
+  std::vector<std::pair<size_t, std::string>> fedInputs;  ///< which of `inputs` the feed gives
+  std::vector<std::pair<size_t, size_t>> handedInputs;    ///< and which an earlier stage does
+};
 
 /// What all programs of one session share.
 struct Engine {
   Engine(const std::string& device, std::optional<int> threads, const Patterns& patterns);
 
-  /// Of the plan that ran last.
+  /// Of the computation that ran last.
   Report report() const;
+  /// Applies its updates.
+  void update();
   /// Queues a warning, unless the session has given it before.
   void warn(const std::string& text);
   std::vector<std::string> takeWarnings();
@@ -33,7 +45,9 @@ struct Engine {
   Pipeline pipeline;
   /// Tensors that outlive a run, such as weights. Plans hold their addresses.
   std::map<std::string, Tensor> state;
-  std::shared_ptr<const CompiledPlan> lastPlan;
+  /// The stages of the computation that ran last, and tensors that its updates may yet read.
+  std::vector<std::shared_ptr<CompiledPlan>> lastPlans;
+  std::vector<Tensor> pending;
 
  private:
   std::set<std::string> warned_;

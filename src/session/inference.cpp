@@ -35,7 +35,9 @@ struct InferenceSession::State {
       for (const Axis& axis : info.shape) {
         if (const auto* size = std::get_if<int64_t>(&axis)) shape.push_back(*size);
       }
-      if (!info.has_rank || shape.size() < info.shape.size()) return std::nullopt;
+      if (!info.has_rank || info.kind != TensorView::Kind::tensor ||
+          shape.size() < info.shape.size())
+        return std::nullopt;
       feed[info.name] = Tensor::zeros(info.dtype, shape);
     }
     return feed;
@@ -84,8 +86,9 @@ std::vector<TensorInfo> InferenceSession::get_outputs() const { return state_->f
 Report InferenceSession::report() const {
   Engine& engine = state_->engine;
   const std::scoped_lock lock(engine.mutex);
-  if (const std::optional<Tensors> feed = engine.lastPlan ? std::nullopt : state_->fixedFeed()) {
-    engine.lastPlan = state_->program.planFor({feed->begin(), feed->end()});
+  if (const std::optional<Tensors> feed =
+          engine.lastPlans.empty() ? state_->fixedFeed() : std::nullopt) {
+    state_->program.planFor({feed->begin(), feed->end()});
   }
   return engine.report();
 }

@@ -45,11 +45,11 @@ plan::Computation Pipeline::prepare(const plan::Computation& lowered, RuleCounts
 }
 
 plan::Computation Pipeline::specialize(const plan::Computation& prepared,
-                                       const std::vector<std::pair<Value, Tensor>>& known,
+                                       const std::vector<std::pair<Value, Value>>& known,
                                        Graph& target, RuleCounts& counts) const {
   Rewriter rewriter(target, patternRule(optimise_, counts));
   rewriter.makeDimsStatic();
-  for (const auto& [value, tensor] : known) rewriter.substitute(value, target.constant(tensor));
+  for (const auto& [from, to] : known) rewriter.substitute(from, to);
   const Values values = rewriter(prepared.values());
   verify(values);
   return prepared.with(values);

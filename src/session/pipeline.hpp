@@ -21,10 +21,10 @@ class Pipeline {
   plan::Computation prepare(const plan::Computation& lowered, RuleCounts& counts,
                             std::vector<std::string>& warnings) const;
 
-  /// Once for each shape: rebuilds the computation in `target`, with `known` values in place of its
-  /// symbols and of any inputs that decide a shape, and optimises it as a whole.
+  /// Once for each shape: rebuilds the computation in `target`, with values of that graph in place
+  /// of the `known` ones, which include all sizes, and optimises it as a whole.
   plan::Computation specialize(const plan::Computation& prepared,
-                               const std::vector<std::pair<Value, Tensor>>& known, Graph& target,
+                               const std::vector<std::pair<Value, Value>>& known, Graph& target,
                                RuleCounts& counts) const;
 
   plan::Plan plan(const plan::Computation& specialized, RuleCounts& counts) const;

@@ -1,150 +1,250 @@
 #include "session/program.hpp"
 
+#include <algorithm>
+#include <cstring>
+#include <unordered_set>
+
+#include "ops/containers.hpp"
+#include "session/containers.hpp"
+#include "session/observer.hpp"
+
 namespace regrad::session {
 namespace {
 
-// Plans share the weights and the arena, so each holds little more than its graph.
-constexpr size_t kMostPlans = 64;
+constexpr size_t kMostTraces = 32;
+constexpr size_t kMostFits = 256;
+/// Whole runs that may be spent on traces that turn out not to fit, before building anew.
+constexpr int kMostWastedRuns = 2;
 
-Ints measure(const Shape& shape, const std::vector<std::pair<Value, Tensor>>& known) {
-  Graph scratch;
-  Rewriter rewriter(scratch);
-  for (const auto& [value, tensor] : known) rewriter.substitute(value, scratch.constant(tensor));
-  Ints sizes;
-  for (const Dim dim : shape) {
-    sizes.push_back(dim.isStatic() ? dim.get()
-                                   : requireConstant(rewriter(dim.value())).item<int64_t>());
+/// A value that building observed, and what it was.
+struct Guard {
+  Value value;
+  Tensor answer;
+};
+
+bool same(const Tensor& a, const Tensor& b) {
+  return a.dtype() == b.dtype() && a.shape() == b.shape() &&
+         (a.size() == 0 || std::memcmp(a.data(), b.data(), a.nbytes()) == 0);
+}
+
+/// Whether a value follows from sizes and a few numbers of the feed, and so is best checked first.
+bool isCheap(Value value) {
+  constexpr int64_t kMostNodes = 32, kMostElements = 64;
+  int64_t nodes = 0;
+  bool small = true;
+  std::ignore = nodesBehind({value}, [&](const Node& node) {
+    if (node.source() != Node::Source::data) return true;
+    small &= isStatic(node.shape()) && product(sizesOf(node.shape())) <= kMostElements;
+    return ++nodes > kMostNodes;
+  });
+  return small && nodes <= kMostNodes;
+}
+
+void appendKey(std::string& key, const TensorView& tensor) {
+  const std::array<int64_t, 4> header = {static_cast<int64_t>(tensor.kind()),
+                                         static_cast<int64_t>(tensor.dtype()),
+                                         std::ssize(tensor.shape()), std::ssize(tensor.items())};
+  for (const std::span<const int64_t> part : {std::span<const int64_t>(header), {tensor.shape()}}) {
+    if (!part.empty()) key.append(reinterpret_cast<const char*>(part.data()), part.size_bytes());
   }
-  return sizes;
+  for (const Tensor& item : tensor.items()) appendKey(key, item);
 }
 
 }  // namespace
+
+struct Program::Trace {
+  /// Guards that are computed together: `results` ends in those that `indices` lists.
+  struct Checked {
+    std::optional<Stages> stages;
+    std::vector<size_t> indices;
+  };
+  /// The first guard that a feed fails, and the answer that it gave.
+  struct Refusal {
+    const Trace* trace;
+    size_t guard;
+    Tensor answer;
+  };
+
+  std::optional<Refusal> check(const Checked& checked, std::span<const Tensor> results) const {
+    results = results.last(checked.indices.size());
+    for (size_t i = 0; i < results.size(); ++i) {
+      const size_t guard = checked.indices[i];
+      if (!same(results[i], guards[guard].answer)) return Refusal{this, guard, results[i]};
+    }
+    return std::nullopt;
+  }
+
+  /// Traces that got the same answers so far went on to ask the same question.
+  bool isRuledOutBy(const Refusal& refusal) const {
+    const size_t at = refusal.guard;
+    return guards.size() > at && !same(guards[at].answer, refusal.answer) &&
+           std::ranges::equal(std::span(guards).first(at),
+                              std::span(refusal.trace->guards).first(at), same, &Guard::answer,
+                              &Guard::answer);
+  }
+
+  Tensors named(std::span<const Tensor> leaves) const {
+    Tensors results;
+    for (size_t i = 0; i < recipe.names.size(); ++i) {
+      results.emplace(recipe.names[i], assemble(recipe.computation.results[i], leaves));
+    }
+    return results;
+  }
+
+  std::shared_ptr<const Signature> signature;
+  Graph graph;
+  Recipe recipe;
+  std::vector<Guard> guards;
+  Checked early;
+  Checked main;
+};
 
 Value BuildContext::state(const std::string& name) const {
   const Tensor& tensor = engine.state.at(name);
   return graph.input(name, {tensor.dtype(), shapeOf(tensor.shape())});
 }
 
+Program::Program(Engine& engine, FeedRules rules, Builder builder)
+    : engine_(engine), rules_(std::move(rules)), builder_(std::move(builder)) {}
+
+Program::~Program() = default;
+
 void Program::prepare() {
   try {
-    if (const std::optional<Signature> signature = rules_.declared()) prepared(*signature, {});
+    if (const std::optional<Signature> signature = rules_.declared()) {
+      build(std::make_shared<const Signature>(*signature), nullptr);
+    }
   } catch (const NeedsFeed&) {  // NOLINT(bugprone-empty-catch): the first feed meets it again
   }
 }
 
-Tensors Program::compute(const Feed& feed) {
-  const std::shared_ptr<CompiledPlan> plan = planFor(feed);
-  for (const auto& [slot, name] : plan->fedInputs) plan->inputs[slot] = feed.at(name).data();
-  std::vector<Tensor> results;
-  results_.clear();
-  for (const Value result : plan->computation.results) {
-    results_.push_back(results.emplace_back(result.dtype(), result.sizes()).mutable_data());
-  }
-  engine_.lastPlan = plan;
-  plan->executable->compute(plan->inputs, results_);
-  Tensors named;
-  for (size_t i = 0; i < results.size(); ++i) named.emplace(plan->names[i], std::move(results[i]));
-  return named;
+Tensors Program::run(const Feed& feed, bool finish) {
+  const Fit& fit = fitOf(feed);
+  const std::optional<Feed> leaves = leavesOf(feed);
+  const Given given{leaves ? *leaves : feed, fit.symbols};
+  if (std::optional<Tensors> results = replay(fit, given, finish)) return std::move(*results);
+  // A new trace is not checked: rounding could send a comparison the other way for ever.
+  Trace& trace = build(fit.signature, &given);
+  if (finish) return trace.named(trace.main.stages->run(given));
+  trace.main.stages->plan(given);
+  return {};
 }
 
-std::shared_ptr<CompiledPlan> Program::planFor(const Feed& feed) {
-  writeKey(feed);
-  auto found = plans_.find(key_);
-  if (found == plans_.end()) {
-    std::shared_ptr<CompiledPlan> plan = compile(feed);
-    if (plans_.size() >= kMostPlans) {
-      plans_.erase(std::ranges::min_element(
-          plans_, {}, [](const auto& entry) { return entry.second.lastUse; }));
-    }
-    writeKey(feed);  // compiling may have found more deciding inputs
-    found = plans_.insert_or_assign(key_, Cached{std::move(plan)}).first;
-  }
-  found->second.lastUse = ++clock_;
-  return found->second.plan;
-}
-
-void Program::writeKey(const Feed& feed) {
-  const auto write = [&](const void* data, size_t bytes) {
-    key_.append(reinterpret_cast<const char*>(&bytes), sizeof bytes);
-    if (bytes > 0) key_.append(static_cast<const char*>(data), bytes);
-  };
+const Program::Fit& Program::fitOf(const Feed& feed) {
   key_.clear();
   for (const auto& [name, tensor] : feed) {
-    write(name.data(), name.size());
-    key_ += static_cast<char>(tensor.dtype());
-    write(tensor.shape().data(), tensor.shape().size() * sizeof(int64_t));
-    write(tensor.data(), deciding_.contains(name) ? tensor.nbytes() : 0);
+    key_ += std::to_string(name.size());
+    key_ += ':';
+    key_ += name;
+    appendKey(key_, tensor);
   }
+  if (const auto found = fits_.find(key_); found != fits_.end()) return found->second;
+  Fit fit{std::make_shared<const Signature>(rules_.signatureOf(feed))};
+  for (const Trace& trace : traces_) {
+    if (*trace.signature == *fit.signature) fit.signature = trace.signature;
+  }
+  fit.symbols = fit.signature->sizesIn(feed);
+  if (fits_.size() >= kMostFits) fits_.clear();
+  return fits_[key_] = std::move(fit);
 }
 
-std::shared_ptr<CompiledPlan> Program::compile(const Feed& feed) {
-  const Signature general = rules_.signatureOf(feed);
-  while (true) {
-    Signature signature = general;
-    if (buildsForEachFeed_) {
-      for (auto& [name, input] : signature.inputs) {
-        input.shape.assign(feed.at(name).shape().begin(), feed.at(name).shape().end());
-      }
-    }
-    std::shared_ptr<Prepared> built;
+// A trace runs on the hope that its guards hold, and they are checked afterwards. If they do not,
+// it may also have failed in any way, and only building anew tells whether that failure is real.
+std::optional<Tensors> Program::replay(const Fit& fit, const Given& given, bool finish) {
+  std::vector<Trace::Refusal> refusals;
+  int wasted = 0;
+  for (auto trace = traces_.begin(); trace != traces_.end() && wasted < kMostWastedRuns; ++trace) {
+    const auto rulesOut = [&](const Trace::Refusal& refusal) {
+      return trace->isRuledOutBy(refusal);
+    };
+    if (trace->signature != fit.signature && *trace->signature != *fit.signature) continue;
+    if (std::ranges::any_of(refusals, rulesOut)) continue;
+    std::optional<Trace::Refusal> refusal;
+    std::vector<Tensor> results;
+    bool isSure = false;
     try {
-      built = prepared(signature, feed);
-      return specialize(*built, signature, feed);
-    } catch (const NeedsFeed& need) {
-      learn(need, feed, built == nullptr);
+      if (trace->early.stages)
+        refusal = trace->check(trace->early, trace->early.stages->run(given));
+      isSure = trace->main.indices.empty();
+      if (!refusal && !finish && isSure) {
+        trace->main.stages->plan(given);
+      } else if (!refusal) {
+        ++wasted;
+        results = trace->main.stages->run(given);
+        refusal = trace->check(trace->main, results);
+      }
+    } catch (const Error&) {
+      if (isSure) throw;
+      continue;
     }
+    if (refusal) {
+      refusals.push_back(*refusal);
+      continue;
+    }
+    traces_.splice(traces_.begin(), traces_, trace);
+    return finish ? trace->named(results) : Tensors();
   }
+  return std::nullopt;
 }
 
-/// Takes more of the feed as given from now on. Throws if there is no more to take.
-void Program::learn(const NeedsFeed& need, const Feed& feed, bool whileBuilding) {
-  bool learnt = whileBuilding && !std::exchange(buildsForEachFeed_, true);
-  for (const std::string& input : need.inputs)
-    learnt |= feed.contains(input) && deciding_.insert(input).second;
-  require(learnt,
-          "a shape depends on {}, which training changes or which is random; that is not supported",
-          quotedList(need.inputs));
-}
+Program::Trace& Program::build(std::shared_ptr<const Signature> signature, const Given* given) {
+  std::list<Trace> built(1);
+  Trace& trace = built.front();
+  trace.signature = std::move(signature);
+  RuleCounts counts;
+  BuildContext context{trace.graph, counts, engine_, trace.signature->addTo(trace.graph)};
 
-std::shared_ptr<Program::Prepared> Program::prepared(const Signature& signature, const Feed& feed) {
-  if (!buildsForEachFeed_ && prepared_.contains(signature)) return prepared_.at(signature);
-  auto built = std::make_shared<Prepared>();
-  BuildContext context{built->graph, built->counts, engine_, signature.addTo(built->graph)};
+  std::optional<Observer> observer;
+  std::unordered_set<Value> asked;
+  if (given != nullptr) {
+    observer.emplace(engine_, *given);
+    trace.graph.observer = [&](Value value, const Values& around) {
+      Tensor answer = (*observer)(value, around);
+      if (asked.insert(value).second) trace.guards.push_back({value, answer});
+      return answer;
+    };
+  }
   context.measure = [&](const Shape& shape) {
-    return measure(shape, signature.sizesIn(feed, built->graph));
+    Ints sizes;
+    for (const Dim dim : shape) {
+      sizes.push_back(dim.isStatic() || !observer ? dim.get()
+                                                  : (*observer)(dim.value()).item<int64_t>());
+    }
+    return sizes;
   };
-  for (auto& [name, value] : context.feed) {
-    if (buildsForEachFeed_ && deciding_.contains(name))
-      value = built->graph.constant(Tensor::copy_of(feed.at(name)));
-  }
-  const Recipe recipe = builder_(context);
-  std::vector<std::string> warnings;
-  built->names = recipe.names;
-  built->computation = engine_.pipeline.prepare(recipe.computation, built->counts, warnings);
-  for (const std::string& warning : warnings) engine_.warn(warning);
-  if (!buildsForEachFeed_) prepared_[signature] = built;
-  return built;
-}
+  trace.recipe = builder_(context);
 
-std::shared_ptr<CompiledPlan> Program::specialize(Prepared& prepared, const Signature& signature,
-                                                  const Feed& feed) {
-  std::vector<std::pair<Value, Tensor>> known = signature.sizesIn(feed, prepared.graph);
-  for (const auto& [name, input] : signature.addTo(prepared.graph)) {
-    if (deciding_.contains(name)) known.emplace_back(input, Tensor::copy_of(feed.at(name)));
+  plan::Computation computation{{}, trace.recipe.computation.updates};
+  std::vector<std::string> names;
+  for (size_t i = 0; i < trace.recipe.names.size(); ++i) {
+    ops::appendLeaves(trace.recipe.computation.results[i], computation.results);
+    names.resize(computation.results.size(), trace.recipe.names[i]);
   }
-  auto compiled = std::make_shared<CompiledPlan>();
-  compiled->names = prepared.names;
-  compiled->counts = prepared.counts;
-  compiled->computation =
-      engine_.pipeline.specialize(prepared.computation, known, compiled->graph, compiled->counts);
-  const plan::Plan plan = engine_.pipeline.plan(compiled->computation, compiled->counts);
-  compiled->executable = engine_.backend->load(plan);
-  for (const std::string& name : plan.inputs) {
-    const bool fed = signature.inputs.contains(name);
-    if (fed) compiled->fedInputs.emplace_back(compiled->inputs.size(), name);
-    compiled->inputs.push_back(fed ? nullptr : engine_.state.at(name).data());
+  // Preparing may observe more, and guards are prepared along with what they share work with.
+  std::vector<std::string> warnings;
+  do {
+    for (size_t i = computation.results.size() - names.size(); i < trace.guards.size(); ++i) {
+      computation.results.push_back(trace.guards[i].value);
+    }
+    computation = engine_.pipeline.prepare(computation, counts, warnings);
+  } while (computation.results.size() < names.size() + trace.guards.size());
+  trace.graph.observer = {};
+  for (const std::string& warning : warnings) engine_.warn(warning);
+
+  const Values guards(computation.results.begin() + std::ssize(names), computation.results.end());
+  computation.results.resize(names.size());
+  Values cheap;
+  for (size_t i = 0; i < guards.size(); ++i) {
+    const bool early = isCheap(guards[i]);
+    (early ? trace.early : trace.main).indices.push_back(i);
+    (early ? cheap : computation.results).push_back(guards[i]);
   }
-  return compiled;
+  if (!cheap.empty()) trace.early.stages.emplace(engine_, plan::Computation{cheap});
+  trace.main.stages.emplace(engine_, computation, std::move(names), std::move(counts));
+
+  traces_.splice(traces_.begin(), built);
+  if (traces_.size() > kMostTraces) traces_.pop_back();
+  return trace;
 }
 
 }  // namespace regrad::session

@@ -1,15 +1,16 @@
 #pragma once
 
 #include <functional>
+#include <list>
 #include <map>
 #include <memory>
-#include <set>
 #include <string>
 #include <unordered_map>
 #include <vector>
 
 #include "session/engine.hpp"
 #include "session/signature.hpp"
+#include "session/stages.hpp"
 
 namespace regrad::session {
 
@@ -36,58 +37,44 @@ struct Recipe {
   plan::Computation computation;
 };
 
-/// A recipe for one set of shapes, ready to run.
-struct CompiledPlan : Recipe {
-  Graph graph;
-  RuleCounts counts;
-  std::unique_ptr<plan::Executable> executable;
-  std::vector<const void*> inputs;
-  std::vector<std::pair<size_t, std::string>> fedInputs;  ///< which of `inputs` the feed gives
-};
-
-/// One computation of a session, such as its training step. It is built once with dynamic axes
+/// One computation of a session, such as its training step. It is built once, with dynamic axes
 /// symbolic, and planned for each set of shapes that it meets.
+///
+/// Where building must know a value, such as the condition of an If, it observes that value under
+/// the feed at hand. The result is a trace, which serves all feeds that give the same answers.
 class Program {
  public:
   using Builder = std::function<Recipe(BuildContext&)>;
 
-  Program(Engine& engine, FeedRules rules, Builder builder)
-      : engine_(engine), rules_(std::move(rules)), builder_(std::move(builder)) {}
+  Program(Engine& engine, FeedRules rules, Builder builder);
+  ~Program();
 
   /// Builds for the declared inputs where that needs no feed, so that a bad model fails early.
   void prepare();
-  /// Throws on a feed that does not fit.
-  std::shared_ptr<CompiledPlan> planFor(const Feed& feed);
-  /// The results. The engine's last plan can then apply the updates.
-  Tensors compute(const Feed& feed);
+  /// Plans ahead of `compute`. Both throw on a feed that does not fit.
+  void planFor(const Feed& feed) { run(feed, false); }
+  /// The results. The engine can then apply the updates.
+  Tensors compute(const Feed& feed) { return run(feed, true); }
 
  private:
-  struct Prepared : Recipe {
-    Graph graph;
-    RuleCounts counts;
-  };
-  struct Cached {
-    std::shared_ptr<CompiledPlan> plan;
-    int64_t lastUse = 0;
+  struct Trace;
+  /// What the types and shapes of a feed settle.
+  struct Fit {
+    std::shared_ptr<const Signature> signature;
+    std::map<std::string, int64_t> symbols;
   };
 
-  void writeKey(const Feed& feed);
-  std::shared_ptr<CompiledPlan> compile(const Feed& feed);
-  std::shared_ptr<Prepared> prepared(const Signature& signature, const Feed& feed);
-  std::shared_ptr<CompiledPlan> specialize(Prepared& prepared, const Signature& signature,
-                                           const Feed& feed);
-  void learn(const NeedsFeed& need, const Feed& feed, bool whileBuilding);
+  Tensors run(const Feed& feed, bool finish);
+  const Fit& fitOf(const Feed& feed);
+  std::optional<Tensors> replay(const Fit& fit, const Given& given, bool finish);
+  Trace& build(std::shared_ptr<const Signature> signature, const Given* given);
 
   Engine& engine_;
   FeedRules rules_;
   Builder builder_;
-  bool buildsForEachFeed_ = false;  ///< where a rank or an attribute depends on the feed
-  std::set<std::string> deciding_;  ///< inputs whose values decide a shape
-  std::map<Signature, std::shared_ptr<Prepared>> prepared_;
-  std::unordered_map<std::string, Cached> plans_;
-  int64_t clock_ = 0;
+  std::list<Trace> traces_;  ///< the last used first
+  std::unordered_map<std::string, Fit> fits_;
   std::string key_;
-  std::vector<void*> results_;
 };
 
 }  // namespace regrad::session

@@ -1,4 +1,6 @@
 #include "session/signature.hpp"
+#include "ops/containers.hpp"
+#include "session/containers.hpp"
 
 namespace regrad::session {
 namespace {
@@ -20,7 +22,43 @@ std::string ownSymbol(const std::string& input, size_t axis) {
   return fmt::format("{}.{}", input, axis);
 }
 
+using Kind = TensorView::Kind;
+
+std::string_view nameOf(Kind kind) {
+  constexpr std::array kNames = {"a tensor", "a sequence", "a map", "empty"};
+  return kNames.at(static_cast<size_t>(kind));
+}
+
+Value add(Graph& graph, const std::string& name, const Signature::Input& input) {
+  Values items;
+  for (const Signature::Input& item : input.items) {
+    items.push_back(add(graph, itemName(name, items.size()), item));
+  }
+  if (input.kind == Kind::sequence) return ops::sequenceOf(graph, items, input.dtype);
+  if (input.kind == Kind::map) return ops::mapOf(items[0], items[1]);
+  if (input.kind == Kind::none) return ops::none(graph);
+  Type type{input.dtype, {}};
+  for (const Axis& axis : input.shape) {
+    const auto* size = std::get_if<int64_t>(&axis);
+    type.shape.push_back(size != nullptr ? Dim(*size) : graph.symbol(std::get<std::string>(axis)));
+  }
+  return graph.input(name, type);
+}
+
+Signature::Input exactly(const TensorView& given) {
+  Signature::Input input{given.dtype(), {}, given.kind()};
+  if (given.kind() == Kind::tensor) input.shape.assign(given.shape().begin(), given.shape().end());
+  for (const Tensor& item : given.items()) input.items.push_back(exactly(item));
+  return input;
+}
+
 void checkFits(const TensorInfo& info, const TensorView& given, bool anyBatch) {
+  if (given.kind() == Kind::none && info.optional) return;
+  require(given.kind() == info.kind, "input '{}' is {}, but {} is expected", info.name,
+          nameOf(given.kind()), nameOf(info.kind));
+  // A map's numbers are cast by the op that reads them, and members may have any shape.
+  if (given.kind() == Kind::map || (given.kind() == Kind::sequence && given.items().empty()))
+    return;
   if (given.dtype() != info.dtype) {
     fail("input '{}' has type {}, but {} is expected; convert it first", info.name,
          dtype_name(given.dtype()), dtype_name(info.dtype));
@@ -30,7 +68,7 @@ void checkFits(const TensorInfo& info, const TensorView& given, bool anyBatch) {
     const auto* size = std::get_if<int64_t>(&info.shape[axis]);
     fits = size == nullptr || *size == given.shape()[axis];
   }
-  if (info.has_rank && !fits) {
+  if (info.has_rank && given.kind() == Kind::tensor && !fits) {
     fail("input '{}' has shape {}, but {} is expected", info.name, regrad::toString(given.shape()),
          toString(info.shape));
   }
@@ -48,7 +86,10 @@ void checkNames(const FeedRules& rules, const Feed& feed) {
            didYouMean(name, needed));
     }
   }
-  std::erase_if(needed, [&](const std::string& name) { return feed.contains(name); });
+  std::erase_if(needed, [&](const std::string& name) {
+    const auto info = std::ranges::find(rules.required, name, &TensorInfo::name);
+    return feed.contains(name) || (info != rules.required.end() && info->optional);
+  });
   if (!needed.empty())
     fail("the feed lacks the input{} {}", needed.size() > 1 ? "s" : "", quotedList(needed));
 }
@@ -58,26 +99,18 @@ void checkNames(const FeedRules& rules, const Feed& feed) {
 std::map<std::string, Value> Signature::addTo(Graph& graph) const {
   std::map<std::string, Value> values;
   for (const auto& [name, input] : inputs) {
-    Type type{input.dtype, {}};
-    for (const Axis& axis : input.shape) {
-      const auto* size = std::get_if<int64_t>(&axis);
-      type.shape.push_back(size != nullptr ? Dim(*size)
-                                           : graph.symbol(std::get<std::string>(axis)));
-    }
     values[name] =
-        graph.within(makeOrigin("input '" + name + "'"), [&] { return graph.input(name, type); });
+        graph.within(makeOrigin("input '" + name + "'"), [&] { return add(graph, name, input); });
   }
   return values;
 }
 
-std::vector<std::pair<Value, Tensor>> Signature::sizesIn(const Feed& feed, Graph& graph) const {
-  std::vector<std::pair<Value, Tensor>> sizes;
+std::map<std::string, int64_t> Signature::sizesIn(const Feed& feed) const {
+  std::map<std::string, int64_t> sizes;
   for (const auto& [name, input] : inputs) {
     for (size_t axis = 0; axis < input.shape.size(); ++axis) {
-      if (const auto* symbol = std::get_if<std::string>(&input.shape[axis])) {
-        sizes.emplace_back(graph.symbol(*symbol).value(),
-                           Tensor::copy_of(TensorView(&feed.at(name).shape()[axis], {})));
-      }
+      const auto* symbol = std::get_if<std::string>(&input.shape[axis]);
+      if (symbol != nullptr) sizes[*symbol] = feed.at(name).shape()[axis];
     }
   }
   return sizes;
@@ -102,9 +135,15 @@ Signature FeedRules::signatureOf(const Feed& feed) const {
   };
   for (const std::vector<TensorInfo>* infos : {&required, &optional}) {
     for (const TensorInfo& info : *infos) {
+      if (info.optional) signature.inputs[info.name] = exactly(Tensor::none());
       if (!feed.contains(info.name)) continue;
-      checkFits(info, feed.at(info.name), anyBatch);
-      add(info.name, info.shape);
+      const TensorView& given = feed.at(info.name);
+      checkFits(info, given, anyBatch);
+      if (given.kind() == Kind::tensor) {
+        add(info.name, info.shape);
+      } else {
+        (signature.inputs[info.name] = exactly(given)).dtype = info.dtype;
+      }
     }
   }
   for (const std::string& target : targets) add(target, {});
@@ -115,7 +154,7 @@ std::optional<Signature> FeedRules::declared() const {
   if (!targets.empty()) return std::nullopt;
   Signature signature;
   for (const TensorInfo& info : required) {
-    if (!info.has_rank) return std::nullopt;
+    if (!info.has_rank || info.kind != Kind::tensor || info.optional) return std::nullopt;
     Signature::Input& input = signature.inputs[info.name] = {info.dtype, info.shape};
     for (size_t axis = 0; axis < info.shape.size(); ++axis) {
       if (std::holds_alternative<std::monostate>(info.shape[axis]))

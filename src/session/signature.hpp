@@ -15,14 +15,17 @@ struct Signature {
   struct Input {
     DType dtype;
     std::vector<Axis> shape;
-    auto operator<=>(const Input&) const = default;
+    TensorView::Kind kind = TensorView::Kind::tensor;
+    std::vector<Input> items{};  ///< of a sequence or a map, with fixed sizes
+
+    bool operator==(const Input&) const = default;
   };
   std::map<std::string, Input> inputs;
-  auto operator<=>(const Signature&) const = default;
+  bool operator==(const Signature&) const = default;
 
   std::map<std::string, Value> addTo(Graph& graph) const;
-  /// Each symbol of `graph` with its size in `feed`.
-  std::vector<std::pair<Value, Tensor>> sizesIn(const Feed& feed, Graph& graph) const;
+  /// The size of each symbol in `feed`.
+  std::map<std::string, int64_t> sizesIn(const Feed& feed) const;
 };
 
 /// What a feed must hold.

@@ -259,7 +259,7 @@ Tensors Trainer::step(Program& program, const Feed& feed) {
         fault == 0 ? fmt::format("the loss is not finite ({})", results.at("loss").item<double>())
                    : fmt::format("the gradient for '{}' is not finite", weights[fault - 1].name));
   }
-  engine.lastPlan->executable->update();
+  engine.update();
   ++engine.randomKey()[1];
   return results;
 }

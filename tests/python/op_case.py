@@ -69,6 +69,11 @@ class Case:
         return f"{self.op}-{self.opset}"
 
     @property
+    def pattern(self):
+        *domain, op = self.op.split(".")
+        return "Lower" + "".join(domain[-1:]).capitalize() + op
+
+    @property
     def output_names(self):
         return [f"y{i}" for i in range(self.outputs)]
 

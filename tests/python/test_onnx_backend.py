@@ -1,92 +1,105 @@
-"""ONNX's own test data, for every model there whose ops all have lowerings."""
+"""ONNX's own backend suite, from the installed package, through `regrad.backend`."""
 
 import re
+import warnings
 from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
 from onnx import numpy_helper
+from onnx.backend.test.loader import load_model_tests
+from onnx.backend.test.runner import Runner
 
 import regrad
 
-DATA = Path(onnx.__file__).parent / "backend/test/data"
-LOWERINGS = {info.name for info in regrad.patterns()}
-
-# The cases that must raise an Error, as patterns of their names, each with its reason.
-REFUSED = {
-    r"FLOAT8|FLOAT4|INT4|INT2|e8m0": "8-bit floats and sub-byte types are not supported",
-    r"STRING|_string": "strings are not supported",
-    r"identity_(opt|sequence)": "optionals and sequences are not supported",
-}
-
-# The cases that run and give other values, each with its reason.
-DIFFERENT = {
-    r"bernoulli|training_dropout(?!_zero_ratio)": "they expect NumPy's own random numbers",
+# These expect NumPy's own random numbers. test_ops.py checks the distributions instead.
+RANDOM = r"bernoulli|training_dropout(?!_zero_ratio)"
+# The cases that fail, as patterns of their names, each with its reason.
+FAILING = {
     r"resize_downsample_scales_(linear|cubic)_align_corners": (
         "they align the corners of a fractional size; PyTorch, ONNX Runtime and Regrad "
         "align those of the size that comes out"
     ),
 }
 
-
-def ops_of(graph):
-    for node in graph.node:
-        yield node.op_type
-        for attribute in node.attribute:
-            yield from ops_of(attribute.g)
-
-
-def is_covered(folder):
-    graph = onnx.load(folder / "model.onnx").graph
-    return all(f"Lower{op}" in LOWERINGS for op in ops_of(graph))
-
-
-FOLDERS = [path.parent for path in sorted(DATA.glob("*/*/model.onnx")) if is_covered(path.parent)]
+DATA = Path(onnx.__file__).parent / "backend/test/data"
+# The PyTorch sets are in onnx up to version 1.21.
+KINDS = [
+    "node",
+    *(k for k in ("simple", "pytorch-converted", "pytorch-operator") if (DATA / k).is_dir()),
+]
+with warnings.catch_warnings():
+    warnings.simplefilter("ignore")  # the cases divide by zero on purpose
+    CASES = [case for kind in KINDS for case in load_model_tests(kind=kind)]
+CASES = [case for case in CASES if not re.search(RANDOM, case.name)]
 
 
-def named(patterns):
-    return [folder for folder in FOLDERS if re.search("|".join(patterns), folder.name)]
+def stored(folder, kind, declared):
+    values = []
+    for i, info in enumerate(declared[: len(list(folder.glob(f"{kind}_*.pb")))]):
+        proto, convert = {
+            "tensor_type": (onnx.TensorProto(), numpy_helper.to_array),
+            "sequence_type": (onnx.SequenceProto(), numpy_helper.to_list),
+            "optional_type": (onnx.OptionalProto(), numpy_helper.to_optional),
+        }[info.type.WhichOneof("value")]
+        proto.ParseFromString((folder / f"{kind}_{i}.pb").read_bytes())
+        values.append(convert(proto))
+    return values
 
 
-def arrays(folder, kind):
-    paths = sorted(folder.glob(f"test_data_set_0/{kind}_*.pb"), key=lambda p: (len(p.name), p.name))
-    return [numpy_helper.to_array(onnx.load_tensor(path)) for path in paths]
+def contents(case):
+    """The model, and pairs of inputs and expected outputs."""
+    if case.model is not None:
+        return case.model, case.data_sets
+    model = onnx.load(Path(case.model_dir) / "model.onnx")
+    return model, [
+        (stored(folder, "input", model.graph.input), stored(folder, "output", model.graph.output))
+        for folder in Path(case.model_dir).glob("test_data_set_*")
+    ]
 
 
-def run(folder, device):
-    session = regrad.InferenceSession(folder / "model.onnx", device=device, threads=1)
-    names = [info.name for info in session.get_inputs()]
-    return session.run(None, dict(zip(names, arrays(folder, "input"), strict=False)))
+def as_array(value):
+    if isinstance(value, onnx.TensorProto):
+        return numpy_helper.to_array(value)
+    return value if value is None or isinstance(value, list) else np.asarray(value)
 
 
-def compare(folder, device):
-    """With the tolerances of ONNX's own runner."""
-    for actual, expected in zip(run(folder, device), arrays(folder, "output"), strict=True):
-        assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
-        if expected.dtype.name == "bfloat16":
-            np.testing.assert_allclose(actual.astype(float), expected.astype(float), rtol=2**-6)
-        else:
-            np.testing.assert_allclose(actual, expected, rtol=1e-3, atol=1e-7)
+def compare(case, device):
+    model, data_sets = contents(case)
+    assert data_sets
+    prepared = regrad.backend.prepare(model, device)
+    for inputs, outputs in data_sets:
+        expected = [as_array(output) for output in outputs]
+        Runner.assert_similar_outputs(expected, list(prepared.run(inputs)), case.rtol, case.atol)
 
 
-def each(folders):
-    return pytest.mark.parametrize("folder", folders, ids=lambda folder: folder.name)
+def is_failing(case):
+    return any(re.search(pattern, case.name) for pattern in FAILING)
+
+
+def each(cases):
+    return pytest.mark.parametrize("case", cases, ids=lambda case: case.name)
 
 
 @pytest.mark.parametrize("device", ["cpu", "reference"])
-@each(sorted(set(FOLDERS) - set(named(REFUSED | DIFFERENT))))
-def test_passes(folder, device):
-    compare(folder, device)
+@each([case for case in CASES if not is_failing(case)])
+def test_passes(case, device):
+    compare(case, device)
 
 
-@each(named(REFUSED))
-def test_is_refused(folder):
-    with pytest.raises(regrad.Error, match="not supported"):
-        run(folder, "cpu")
+@each([case for case in CASES if is_failing(case)])
+def test_fails_as_listed(case):
+    with pytest.raises((AssertionError, regrad.Error)):
+        compare(case, "cpu")
 
 
-@each(named(DIFFERENT))
-def test_differs(folder):
-    with pytest.raises(AssertionError, match="Not equal to tolerance"):
-        compare(folder, "cpu")
+def test_at_least_99_percent_pass():
+    assert len(CASES) > 1500
+    assert sum(map(is_failing, CASES)) <= len(CASES) / 100
+
+
+def test_a_single_node_runs():
+    node = onnx.helper.make_node("Sub", ["a", "b"], ["c"])
+    outputs = regrad.backend.run_node(node, [np.float32([5]), np.float32([3])])
+    assert outputs[0] == outputs["c"] == 2

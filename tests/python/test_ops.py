@@ -1,4 +1,4 @@
-"""Every case of op_table.py against its oracle, and its gradients against finite differences."""
+"""Every case of op_tables/ against its oracle, and its gradients against finite differences."""
 
 import numpy as np
 import onnx.parser
@@ -7,7 +7,8 @@ from onnx import TensorProto, helper, numpy_helper
 
 import regrad
 from op_case import case, fed, onnx_runtime, real
-from op_table import CASES
+from op_tables import CASES
+from test_containers import PATTERNS as CONTAINER_PATTERNS
 
 SMOOTH = [row for row in CASES if row.smooth and row.real_inputs]
 
@@ -79,7 +80,7 @@ def assert_matches_differences(model, of, wrt, feed):
 
 def test_every_op_has_a_case():
     lowerings = {info.name for info in regrad.patterns() if info.name.startswith("Lower")}
-    assert lowerings == {"Lower" + row.op.rpartition(".")[2] for row in CASES}
+    assert lowerings == {row.pattern for row in CASES} | CONTAINER_PATTERNS
 
 
 @each_device
@@ -149,8 +150,6 @@ def test_random_ops_have_their_distribution(row, mean, deviation):
         (case("Cast", real(2), to=TensorProto.BFLOAT16, opset=12), "opset 12 allows only"),
         (case("Cast", real(2), to=TensorProto.STRING, opset=7), "opset 7 allows only"),
         (case("Cast", real(2), to=TensorProto.COMPLEX64), "complex64, but opset 21 allows only"),
-        (case("Cast", real(2), to=TensorProto.STRING), "string is not supported"),
-        (case("Cast", real(2), to=TensorProto.INT4), "int4 is not supported"),
         (case("Cast", real(2), to=99), "99, which is no element type"),
         (case("Reshape", real(6), [-1, -1]), "more than one -1"),
         (case("Reshape", real(6), [4, -1]), "cannot reshape"),
@@ -173,8 +172,8 @@ def test_an_invalid_node_is_named_with_its_fault(row, message):
 
 
 def test_unsupported_ops_are_listed_together():
-    text = "g (float[2] x) => (float[2] y) { a = local.Odd(x) \n b = Gelu(a) \n y = NonZero(b) }"
-    with pytest.raises(regrad.Error, match=r"Gelu \(in opset 17.*from 20.*NonZero.*local\.Odd"):
+    text = "g (float[2] x) => (float[2] y) { a = local.Odd(x) \n b = Gelu(a) \n y = Nonesuch(b) }"
+    with pytest.raises(regrad.Error, match=r"Gelu \(in opset 17.*from 20.*Nonesuch.*local\.Odd"):
         regrad.InferenceSession(parse(text, opset=17))
 
 

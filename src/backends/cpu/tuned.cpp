@@ -226,7 +226,7 @@ std::vector<Tuned> makeTable() {
 const Tuned* tunedFor(const Node& node) {
   static const std::vector<Tuned> table = makeTable();
   const auto row = std::ranges::find(table, &node.op(), &Tuned::op);
-  if (row == table.end()) return nullptr;
+  if (row == table.end() || node.dtype() == DType::string) return nullptr;
   return (row->takes != nullptr ? row->takes : isFilledFloat32)(node) ? &*row : nullptr;
 }
 

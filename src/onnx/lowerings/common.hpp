@@ -13,7 +13,7 @@ using namespace ops;
 constexpr std::string_view kFloat13 = "T | T: floats bf16@13";
 constexpr std::string_view kFloat22 = "T | T: floats bf16@22";
 constexpr std::string_view kNumber13 = "T | T: numbers bf16@13";
-constexpr std::string_view kAny13 = "T | T: all bf16@13";
+constexpr std::string_view kAny13 = "T | T: all string bf16@13 narrow@19";
 
 /// `x` in float32 if it is a 16-bit float, whose sums and squares lose too much.
 inline Value widened(Value x) {

@@ -121,13 +121,14 @@ Value reverseSequence(const OnnxNode& node) {
 }
 
 constexpr Op kOps[] = {
-    {"Gather", 1, gatherOp, "T index | T: all bf16@13", "axis:int"},
-    {"GatherElements", 11, gatherElements, "T index | T: all bf16@13", "axis:int"},
-    {"GatherND", 11, gatherNd, "T int64 | T: all bf16@13", "batch_dims:int@12"},
+    {"Gather", 1, gatherOp, "T index | T: all string bf16@13 narrow@19", "axis:int"},
+    {"GatherElements", 11, gatherElements, "T index | T: all string bf16@13 narrow@19", "axis:int"},
+    {"GatherND", 11, gatherNd, "T int64 | T: all string bf16@13 narrow@19", "batch_dims:int@12"},
     {"Scatter", {9, 11}, scatterElements, "T index T | T: all", "axis:int"},
-    {"ScatterElements", 11, scatterElements, "T index T | T: all bf16@13",
+    {"ScatterElements", 11, scatterElements, "T index T | T: all string bf16@13 narrow@19",
      "axis:int reduction:string@16"},
-    {"ScatterND", 11, scatterNd, "T int64 T | T: all bf16@13", "reduction:string@16"},
+    {"ScatterND", 11, scatterNd, "T int64 T | T: all string bf16@13 narrow@19",
+     "reduction:string@16"},
     {"OneHot", 9, oneHot, "numbers numbers all", "axis:int"},
     {"TopK", 1, topK, "T int64@10 -> 2 | T: floats integers@11 bf16@24",
      "axis:int k:int!<10 largest:int@11 sorted:int@11"},

@@ -178,9 +178,9 @@ Value trilu(const OnnxNode& node) {
 
 constexpr Op kOps[] = {
     {"Slice", {1, 10}, sliceOp, "all", "starts:ints! ends:ints! axes:ints"},
-    {"Slice", 10, sliceOp, "T I I I? I? | T: all bf16@13 | I: index"},
-    {"Concat", 1, concatOp, "T* | T: all bf16@13", "axis:int<4 axis:int!@4"},
-    {"Split", 2, split, "T int64?@13 -> * | T: all bf16@13",
+    {"Slice", 10, sliceOp, "T I I I? I? | T: all string bf16@13 narrow@19 | I: index"},
+    {"Concat", 1, concatOp, "T* | T: all string bf16@13 narrow@19", "axis:int<4 axis:int!@4"},
+    {"Split", 2, split, "T int64?@13 -> * | T: all string bf16@13 narrow@19",
      "axis:int split:ints<13 num_outputs:int@18"},
     {"Pad", {2, 11}, padOp, "floats", "pads:ints! mode:string value:float"},
     {"Pad", 11, padOp, "T int64 T? index?@18 | T: numbers bool@13 bf16@13", "mode:string"},

@@ -18,6 +18,8 @@ Tensor constantTensor(const OnnxNode& node) {
     case AttributeType::reals: return listOrScalar(value.reals, true);
     case AttributeType::integer: return listOrScalar(value.integers, false);
     case AttributeType::integers: return listOrScalar(value.integers, true);
+    case AttributeType::string: return Tensor::strings(value.strings, {});
+    case AttributeType::strings: return Tensor::strings(value.strings, {std::ssize(value.strings)});
     default: fail("attribute '{}' is not supported", value.name);
   }
 }

@@ -1,0 +1,71 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include <CLI/App.hpp>
+#include <CLI/Config.hpp>
+#include <CLI/Formatter.hpp>
+#include <cmath>
+
+#include "commands.hpp"
+#include "train_call.hpp"
+
+// What the declarations of all subcommands' flags share.
+
+namespace regrad::cli {
+
+inline CLI::Validator atLeast(int lowest) {
+  const auto check = [lowest](const std::string& text) {
+    double number = 0;
+    if (CLI::detail::lexical_cast(text, number) && std::isfinite(number) && number >= lowest) {
+      return std::string();
+    }
+    return fmt::format("expected a number of at least {}, not '{}'", lowest, text);
+  };
+  return {check, ""};
+}
+
+/// A number, or a fraction such as 1/255.
+inline double parseScale(const std::string& text) {
+  const size_t slash = text.find('/');
+  double above = 0, below = 1;
+  if (!CLI::detail::lexical_cast(text.substr(0, slash), above) ||
+      (slash != std::string::npos && !CLI::detail::lexical_cast(text.substr(slash + 1), below)) ||
+      !std::isfinite(above / below)) {
+    throw WrongCall("--scale: expected a number or a fraction such as 1/255, not '" + text + "'");
+  }
+  return above / below;
+}
+
+/// A flag that takes one value each time, so that it cannot swallow MODEL.
+inline CLI::Option* addRepeated(CLI::App& command, const std::string& flag,
+                                const std::string& value, std::vector<std::string>& values,
+                                const std::string& help) {
+  return command.add_option(flag, values, help)->allow_extra_args(false)->type_name(value);
+}
+
+template <class Call>
+CLI::App& addCommand(CLI::App& app, const std::string& name, const std::string& help, Call& call) {
+  CLI::App& command = *app.add_subcommand(name, help);
+  if constexpr (requires { call.model; }) {
+    command.add_option("MODEL", call.model, "An ONNX file")->required()->type_name("");
+  }
+  command.add_flag("--json", call.json, "Print the result as JSON");
+  command.callback([&call] { execute(call); });
+  return command;
+}
+
+inline void addSessionFlags(CLI::App& command, SessionCall& call) {
+  command
+      .add_option_function<std::string>(
+          "--scale", [&call](const std::string& text) { call.scale = parseScale(text); },
+          "Multiply floating inputs by this, such as 1/255")
+      ->type_name("FACTOR");
+  command.add_option("--threads", call.threads, "By default, all cores")->check(atLeast(1));
+  command.add_option("--device", call.device, "cpu, or reference for plain loops")
+      ->capture_default_str();
+}
+
+void addTrain(CLI::App& app, TrainCall& call);
+
+}  // namespace regrad::cli

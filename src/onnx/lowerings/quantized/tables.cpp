@@ -1,0 +1,7 @@
+#include "onnx/registry.hpp"
+
+namespace regrad::onnx {
+
+std::vector<OpTable> quantizedTables() { return {}; }
+
+}  // namespace regrad::onnx

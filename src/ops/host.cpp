@@ -1,0 +1,105 @@
+#include "ops/host.hpp"
+
+#include <algorithm>
+
+#include "ir/rewriter.hpp"
+
+namespace regrad::ops {
+namespace {
+
+constexpr int64_t kOpen = -1, kSymbolic = -2;
+
+struct Callee : Payload {
+  struct Expected {
+    DType dtype;
+    Ints shape;  ///< sizes, kOpen or kSymbolic
+  };
+
+  std::vector<Tensor> call(const std::string& name, const std::vector<Tensor>& operands) const {
+    std::vector<Tensor> results = function(operands);
+    require(results.size() == expected.size(), "{} gave {} results, not {}", name, results.size(),
+            expected.size());
+    const auto fits = [](int64_t size, int64_t wanted) { return wanted < 0 || size == wanted; };
+    for (size_t i = 0; i < results.size(); ++i) {
+      const auto& [dtype, shape] = expected[i];
+      if (results[i].dtype() == dtype && std::ranges::equal(results[i].shape(), shape, fits))
+        continue;
+      fail("result {} of {} is {}{}, but {}{} is expected", i, name, dtype_name(results[i].dtype()),
+           toString(results[i].shape()), dtype_name(dtype), toString(shape));
+    }
+    return results;
+  }
+
+  HostFunction function;
+  std::vector<Expected> expected;
+};
+
+Types inferCall(const Node& node) {
+  size_t count = 0;
+  for (const Callee::Expected& result : node.payload<Callee>("function").expected) {
+    count += 1 + std::ranges::count(result.shape, kOpen);
+  }
+  return Types(count, {DType::int64, {}});
+}
+
+std::optional<std::vector<Tensor>> constantsOf(const Values& values) {
+  std::vector<Tensor> tensors;
+  for (const Value value : values) {
+    const std::optional<Tensor> known = evaluate(value);
+    if (!known) return std::nullopt;
+    tensors.push_back(*known);
+  }
+  return tensors;
+}
+
+}  // namespace
+
+const Primitive kHostCall = {.name = "host_call", .infer = inferCall};
+
+const Primitive kHostResult = {
+    .name = "host_result",
+    .infer = [](const Node& node) { return Types{{node.get<DType>("dtype"), node.dims()}}; },
+};
+
+Values hostCall(const std::string& name, const Values& operands,
+                const std::vector<HostResult>& results, HostFunction function) {
+  const auto callee = std::make_shared<Callee>();
+  callee->function = std::move(function);
+  for (const HostResult& result : results) {
+    Ints& shape = callee->expected.emplace_back(Callee::Expected{result.dtype, {}}).shape;
+    for (const std::optional<Dim>& dim : result.shape) {
+      shape.push_back(!dim ? kOpen : dim->isStatic() ? dim->get() : kSymbolic);
+    }
+  }
+  Graph& graph = operands.at(0).graph();
+  Values values;
+  if (const std::optional<std::vector<Tensor>> known = constantsOf(operands)) {
+    for (const Tensor& result : callee->call(name, *known))
+      values.push_back(graph.constant(result));
+    return values;
+  }
+  const Values made = graph.add(kHostCall, operands, {{"name", name}, {"function", callee}});
+  auto next = made.begin();
+  for (const HostResult& result : results) {
+    const Value handle = *next++;
+    Shape shape;
+    for (const std::optional<Dim>& dim : result.shape) shape.push_back(dim ? *dim : Dim(*next++));
+    values.push_back(make(kHostResult, {handle}, {{"dtype", result.dtype}}, shape));
+  }
+  return values;
+}
+
+std::vector<Tensor> runHostCall(const Node& call, const std::vector<Tensor>& operands) {
+  const auto& callee = call.payload<Callee>("function");
+  std::vector<Tensor> outputs;
+  for (size_t i = 0; const Tensor& result : callee.call(call.text("name"), operands)) {
+    outputs.push_back(result);
+    for (size_t axis = 0; const int64_t size : callee.expected[i++].shape) {
+      if (size == kOpen) outputs.push_back(Tensor::copy_of({&result.shape()[axis], {}}));
+      ++axis;
+    }
+  }
+  return outputs;
+}
+
+}  // namespace regrad::ops

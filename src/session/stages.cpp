@@ -1,0 +1,218 @@
+#include "session/stages.hpp"
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "ops/host.hpp"
+#include "plan/views.hpp"
+
+namespace regrad::session {
+namespace {
+
+// Plans share the weights and the arena, so each holds little more than its graph.
+constexpr size_t kMostPlans = 64;
+
+bool isFromData(Dim dim) {
+  return !dim.isStatic() && dim.value().node().source() == Node::Source::data;
+}
+
+bool isFromHost(Value value) { return value.is(ops::kHostCall) || value.is(ops::kHostResult); }
+
+/// What each stage but the last must deliver before the next can be planned.
+struct Cut {
+  Values sizes;
+  std::vector<const Node*> calls;
+};
+
+std::vector<Cut> findCuts(const Values& values) {
+  std::vector<Cut> cuts;
+  const auto after = [&](size_t stage) -> Cut& {
+    cuts.resize(std::max(cuts.size(), stage + 1));
+    return cuts[stage];
+  };
+  std::unordered_map<const Node*, size_t> earliest;  // the first stage that can use its results
+  std::unordered_set<Value> sizes;
+  const auto isFixed = [](const Node& node) { return node.source() != Node::Source::data; };
+  for (const Node* node : nodesBehind(values, isFixed)) {
+    size_t stage = 0;
+    for (const Value input : node->inputs()) stage = std::max(stage, earliest[&input.node()]);
+    for (const Dim dim : node->dims()) {
+      if (!isFromData(dim)) continue;
+      const Value size = dim.value();
+      const size_t made = earliest[&size.node()];
+      stage = std::max(stage, isFromHost(size) ? made : made + 1);
+      if (sizes.insert(size).second)
+        after(isFromHost(size) ? made - 1 : made).sizes.push_back(size);
+    }
+    if (node->is(ops::kHostCall)) after(stage++).calls.push_back(node);
+    earliest[node] = stage;
+  }
+  return cuts;
+}
+
+const Tensor& lookUp(const std::unordered_map<Value, Tensor>& known, Value value) {
+  return known.at(value.is(ops::kHostResult) ? value.operand(0) : value);
+}
+
+void addNew(Values& list, Value value) {
+  if (std::ranges::find(list, value) == list.end()) list.push_back(value);
+}
+
+}  // namespace
+
+Stages::Stages(Engine& engine, const plan::Computation& computation, std::vector<std::string> names,
+               RuleCounts counts)
+    : engine_(engine), names_(std::move(names)), counts_(std::move(counts)) {
+  cut(computation);
+}
+
+// A node runs in the first stage that needs it, and later ones are handed its result. Views, and
+// what does not depend on data, are instead made again.
+void Stages::cut(const plan::Computation& computation) {
+  const std::vector<Cut> cuts = findCuts(computation.values());
+  stages_.resize(cuts.size() + 1);
+  stages_.back().computation = computation;
+  std::unordered_map<const Node*, size_t> home;
+  std::unordered_set<Value> sizes;
+  for (size_t now = 0; now < stages_.size(); ++now) {
+    Stage& stage = stages_[now];
+    if (now < cuts.size()) {
+      stage.calls = cuts[now].calls;
+      Values& results = stage.computation.results;
+      std::ranges::copy_if(cuts[now].sizes, std::back_inserter(results), std::not_fn(isFromHost));
+      for (const Node* call : stage.calls) {
+        for (const Value operand : call->inputs()) addNew(results, operand);
+      }
+    }
+    const auto isEarlier = [&](const Node& node) {
+      return home.contains(&node) || isFromHost(node.output()) || sizes.contains(node.output());
+    };
+    const auto read = [&](Value value) {
+      if (value.is(kSymbol) || sizes.contains(value)) return addNew(stage.sizes, value);
+      if (!isEarlier(value.node())) return;
+      addNew(stage.handed, value);
+      if (!isFromHost(value)) addNew(stages_[home.at(&value.node())].computation.results, value);
+    };
+    const Values wanted = stage.computation.values();
+    const std::vector<const Node*> nodes = nodesBehind(wanted, isEarlier);
+    std::ranges::for_each(wanted, read);
+    for (const Node* node : nodes) {
+      std::ranges::for_each(node->inputs(), read);
+      for (const Dim dim : node->dims()) {
+        if (!dim.isStatic()) read(dim.value());
+      }
+    }
+    for (const Node* node : nodes) {
+      const bool remade =
+          node->source() != Node::Source::data || node->is(kInput) || plan::isView(*node);
+      if (!remade) home[node] = now;
+    }
+    if (now < cuts.size()) sizes.insert(cuts[now].sizes.begin(), cuts[now].sizes.end());
+  }
+}
+
+std::vector<Tensor> Stages::run(const Given& given, bool finish) {
+  Known known;
+  engine_.lastPlans.clear();
+  engine_.pending.clear();
+  for (Stage& stage : std::span(stages_).first(stages_.size() - 1)) {
+    CompiledPlan& plan = *engine_.lastPlans.emplace_back(planOf(stage, given, known));
+    std::vector<Tensor> results = execute(stage, plan, given, known);
+    for (size_t i = 0; i < results.size(); ++i) {
+      known.emplace(stage.computation.results[i], std::move(results[i]));
+    }
+    for (const Node* call : stage.calls) {
+      std::vector<Tensor> operands;
+      for (const Value operand : call->inputs()) operands.push_back(known.at(operand));
+      results =
+          call->graph().within(call->origin(), [&] { return ops::runHostCall(*call, operands); });
+      for (int i = 0; i < std::ssize(results); ++i) known[call->output(i)] = results[i];
+    }
+  }
+  Stage& last = stages_.back();
+  CompiledPlan& plan = *engine_.lastPlans.emplace_back(planOf(last, given, known));
+  if (!finish) return {};
+  std::vector<Tensor> results = execute(last, plan, given, known);
+  if (!last.computation.updates.empty()) {
+    engine_.pending = results;
+    for (const Value value : last.handed) engine_.pending.push_back(lookUp(known, value));
+  }
+  return results;
+}
+
+const std::shared_ptr<CompiledPlan>& Stages::planOf(Stage& stage, const Given& given,
+                                                    const Known& known) {
+  Ints key;
+  for (const Value size : stage.sizes) {
+    key.push_back(size.is(kSymbol) ? given.symbols.at(size.node().text("name"))
+                                   : known.at(size).item<int64_t>());
+  }
+  for (const Value value : stage.handed) {
+    const Ints& shape = lookUp(known, value).shape();
+    key.insert(key.end(), shape.begin(), shape.end());
+  }
+  auto found = stage.plans.find(key);
+  if (found == stage.plans.end()) {
+    std::shared_ptr<CompiledPlan> plan = compile(stage, key, known);
+    if (stage.plans.size() >= kMostPlans) {
+      stage.plans.erase(std::ranges::min_element(
+          stage.plans, {}, [](const auto& entry) { return entry.second.lastUse; }));
+    }
+    found = stage.plans.emplace(key, Cached{std::move(plan)}).first;
+  }
+  found->second.lastUse = ++clock_;
+  return found->second.plan;
+}
+
+std::shared_ptr<CompiledPlan> Stages::compile(const Stage& stage, const Ints& sizes,
+                                              const Known& known) {
+  auto compiled = std::make_shared<CompiledPlan>();
+  if (&stage == &stages_.back()) std::tie(compiled->names, compiled->counts) = {names_, counts_};
+  std::vector<std::pair<Value, Value>> substitutes;
+  for (size_t i = 0; i < stage.sizes.size(); ++i) {
+    substitutes.emplace_back(stage.sizes[i], compiled->graph.scalar(sizes[i]));
+  }
+  std::map<std::string, size_t> handed;
+  for (const Value value : stage.handed) {
+    const std::string name = fmt::format("stage:{}", handed.size());
+    const Type type{value.dtype(), shapeOf(lookUp(known, value).shape())};
+    handed.emplace(name, handed.size());
+    substitutes.emplace_back(value, compiled->graph.input(name, type));
+  }
+  compiled->computation = engine_.pipeline.specialize(stage.computation, substitutes,
+                                                      compiled->graph, compiled->counts);
+  const plan::Plan plan = engine_.pipeline.plan(compiled->computation, compiled->counts);
+  compiled->executable = engine_.backend->load(plan);
+  for (const std::string& name : plan.inputs) {
+    const size_t slot = compiled->inputs.size();
+    const auto state = engine_.state.find(name);
+    compiled->inputs.push_back(state != engine_.state.end() ? state->second.data() : nullptr);
+    if (handed.contains(name)) {
+      compiled->handedInputs.emplace_back(slot, handed.at(name));
+    } else if (state == engine_.state.end()) {
+      compiled->fedInputs.emplace_back(slot, name);
+    }
+  }
+  return compiled;
+}
+
+std::vector<Tensor> Stages::execute(const Stage& stage, CompiledPlan& plan, const Given& given,
+                                    const Known& known) const {
+  for (const auto& [slot, name] : plan.fedInputs) plan.inputs[slot] = given.inputs.at(name).data();
+  for (const auto& [slot, i] : plan.handedInputs) {
+    plan.inputs[slot] = lookUp(known, stage.handed[i]).data();
+  }
+  std::vector<Tensor> results;
+  std::vector<void*> places;
+  for (const Value result : plan.computation.results) {
+    places.push_back(results.emplace_back(result.dtype(), result.sizes()).mutable_data());
+  }
+  plan.executable->compute(plan.inputs, places);
+  for (Tensor& result : results) {
+    // Moved strings still point into the inputs.
+    if (result.dtype() == DType::string) result = Tensor::copy_of(result);
+  }
+  return results;
+}
+
+}  // namespace regrad::session
