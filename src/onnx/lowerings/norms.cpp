@@ -123,9 +123,11 @@ Value lpNormalization(const OnnxNode& node) {
 
 Value meanVarianceNorm(const OnnxNode& node) {
   const Value x = widened(node.input(0));
-  const Ints axes = node.axes(1, x.rank()).value_or(Ints{0, 2, 3});
+  Ints axes = node.axes(1, x.rank()).value_or(Ints{0, 2, 3});
+  if (axes.empty()) axes = sequence(0, x.rank());
   const Value centred = x - mean(x, axes);
-  return cast(centred / (root(mean(square(centred), axes), 2) + 1e-9), node.input(0).dtype());
+  const Value deviation = root(mean(square(centred), axes), 2);
+  return cast(centred / (deviation + node.real("epsilon", 1e-9F)), node.input(0).dtype());
 }
 
 /// The sum over neighbouring channels is a pool that slides along them.
@@ -164,7 +166,7 @@ constexpr Op kOps[] = {
     {"SimplifiedLayerNormalization", 1, simplifiedLayerNorm,
      "T V -> 2 | T: floats bf16 | V: floats bf16", kTrailing},
     {"LpNormalization", 1, lpNormalization, kFloat22, "axis:int p:int"},
-    {"MeanVarianceNormalization", 9, meanVarianceNorm, kFloat13, "axes:ints"},
+    {"MeanVarianceNormalization", 9, meanVarianceNorm, kFloat13, "axes:ints epsilon:float@29"},
     {"LRN", 1, localResponseNorm, kFloat13, "size:int! alpha:float beta:float bias:float"},
 };
 
