@@ -5,6 +5,7 @@ import subprocess
 from pathlib import Path
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 
@@ -14,20 +15,24 @@ HERE = Path(__file__).parent
 NAMES = ["mlp", "field", "cnn", "resnet18", "mobilenet_v2", "unet", "lstm", "bert", "llama"]
 
 
+def oracle(*arguments):
+    python = subprocess.check_output([HERE.parents[1] / "bench/peers"], text=True).strip()
+    subprocess.run([python, "-B", HERE / "torch_oracle.py", *arguments], check=True)
+
+
 @pytest.fixture(scope="module", params=NAMES)
 def folder(request, tmp_path_factory):
-    python = subprocess.check_output([HERE.parents[1] / "bench/peers"], text=True).strip()
     path = tmp_path_factory.mktemp(request.param)
-    subprocess.run([python, "-B", HERE / "torch_oracle.py", request.param, path], check=True)
+    oracle("export", request.param, path)
     return path
 
 
-def trainer_in(folder):
+def trainer_in(folder, **options):
     spec = json.loads((folder / "spec.json").read_text())
     loss = regrad.MSE("y") if spec["loss"] == "mse" else regrad.CrossEntropy("y")
     sgd = spec["optimizer"] == "sgd"
     optimizer = regrad.SGD(spec["lr"], momentum=0.9) if sgd else regrad.AdamW(spec["lr"])
-    trainer = regrad.TrainingSession(folder / "train.onnx", loss=loss, optimizer=optimizer)
+    trainer = regrad.TrainingSession(folder / "train.onnx", loss=loss, optimizer=optimizer, **options)
     return trainer, dict(np.load(folder / "feed.npz")), spec
 
 
@@ -42,15 +47,20 @@ def test_inference(folder):
 
 
 def test_every_gradient(folder):
-    trainer, feed, spec = trainer_in(folder)
+    nodes = onnx.load(folder / "train.onnx").graph.node
+    kinks = [node.input[0] for node in nodes if node.op_type in ("Relu", "Clip", "MaxPool")]
+    trainer, feed, spec = trainer_in(folder, anchors=kinks)
     got = trainer.gradients(feed)
     assert got.keys() == set(spec["weights"])
-    single, exact = (dict(np.load(folder / f"gradients{bits}.npz")) for bits in (32, 64))
+    anchored = trainer.step(feed)
+    np.savez(folder / "kinks.npz", *(anchored[name] for name in kinks))
+    oracle("gradients", spec["name"], folder)
+    exact = dict(np.load(folder / "gradients.npz"))
     norm = np.linalg.norm
     # Some gradients are zero but for rounding, as that of a bias before a normalisation is.
     floor = 1e-6 * max(norm(gradient) for gradient in exact.values())
     for name, gradient in got.items():
-        allowed = 1e-4 * norm(exact[name]) + 5 * norm(single[name] - exact[name]) + floor
+        allowed = 1e-4 * norm(exact[name]) + floor
         assert norm(gradient - exact[name]) < allowed, name
 
 

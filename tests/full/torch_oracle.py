@@ -1,12 +1,13 @@
 """Exports one benchmark workload and records what PyTorch computes for it.
 
-    torch_oracle.py WORKLOAD FOLDER
+    torch_oracle.py export WORKLOAD FOLDER
+    torch_oracle.py gradients WORKLOAD FOLDER
 
-Gradients are recorded in float32 and in float64. The two differ where rounding flips a ReLU or a
-maximum, which shows how closely any float32 system can be expected to agree.
+One ReLU or maximum that rounding flips moves all earlier gradients by about 1e-3, between
+PyTorch's own float32 and float64 too. So the gradients, in float64, are taken with each such op at
+the operand that kinks.npz gives for it, once that is seen to agree with PyTorch's own.
 """
 
-import copy
 import json
 import sys
 from pathlib import Path
@@ -19,24 +20,35 @@ sys.path.insert(0, str(Path(__file__).parents[2] / "bench"))
 import workloads
 
 
-def gradients(w, dtype):
-    def convert(tensor):
-        return tensor.to(dtype) if tensor.is_floating_point() else tensor
+class AtKinks(torch.overrides.TorchFunctionMode):
+    def __init__(self, operands):
+        super().__init__()
+        self.operands = operands
 
-    w = copy.deepcopy(w)
-    w.x, w.target = convert(w.x), convert(w.target)
-    w.torch_loss(w.model.to(dtype).train()(w.x)).backward()
+    def __torch_function__(self, function, types, arguments=(), options=None):
+        if function.__name__ in ("relu", "relu6", "hardtanh", "max_pool2d"):
+            own, given = arguments[0], torch.from_numpy(self.operands.pop(0)).double()
+            assert (given - own).abs().max() < 1e-3 * own.abs().max()
+            arguments = (given + (own - own.detach()), *arguments[1:])
+        return function(*arguments, **(options or {}))
+
+
+def gradients(name, folder):
+    w = workloads.build(name)
+    w.x, w.target = (t.double() if t.is_floating_point() else t for t in (w.x, w.target))
+    with AtKinks(list(np.load(folder / "kinks.npz").values())) as mode:
+        y = w.model.double().train()(w.x)
+    assert not mode.operands
+    w.torch_loss(y).backward()
     parameters = w.model.named_parameters(remove_duplicate=False)
-    return {name: weight.grad.numpy() for name, weight in parameters}
+    np.savez(folder / "gradients.npz", **{name: weight.grad.numpy() for name, weight in parameters})
 
 
-def main(name, folder):
+def export(name, folder):
     for mode in ("train", "infer"):
         workloads.build(name).export(folder / f"{mode}.onnx", mode == "train")
     w = workloads.build(name)
     np.savez(folder / "feed.npz", x=w.x.numpy(), target=w.target.numpy())
-    np.savez(folder / "gradients32.npz", **gradients(w, torch.float32))
-    np.savez(folder / "gradients64.npz", **gradients(w, torch.float64))
     with torch.no_grad():
         np.save(folder / "y.npy", w.model.eval()(w.x).numpy())
 
@@ -47,10 +59,10 @@ def main(name, folder):
         loss.backward()
         optimizer.step()
         losses.append(loss.item())
-    spec = {"loss": w.loss, "optimizer": w.optimizer, "lr": w.lr, "losses": losses}
+    spec = {"name": name, "loss": w.loss, "optimizer": w.optimizer, "lr": w.lr, "losses": losses}
     spec["weights"] = workloads.exported_weights(w, folder / "train.onnx")
     (folder / "spec.json").write_text(json.dumps(spec))
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], Path(sys.argv[2]))
+    {"export": export, "gradients": gradients}[sys.argv[1]](sys.argv[2], Path(sys.argv[3]))

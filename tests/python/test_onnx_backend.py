@@ -59,10 +59,17 @@ def contents(case):
     ]
 
 
-def as_array(value):
-    if isinstance(value, onnx.TensorProto):
-        return numpy_helper.to_array(value)
-    return value if value is None or isinstance(value, list) else np.asarray(value)
+def assert_similar(got, want, case):
+    """As ONNX's runner does, which cannot itself compare a sequence that holds a scalar."""
+    if isinstance(want, list | tuple):
+        assert isinstance(got, list | tuple)
+        for pair in zip(got, want, strict=True):
+            assert_similar(*pair, case)
+    elif want is None:
+        assert got is None
+    else:
+        want = numpy_helper.to_array(want) if isinstance(want, onnx.TensorProto) else want
+        Runner.assert_similar_outputs([np.asarray(want)], [got], case.rtol, case.atol)
 
 
 def compare(case, device):
@@ -70,8 +77,7 @@ def compare(case, device):
     assert data_sets
     prepared = regrad.backend.prepare(model, device)
     for inputs, outputs in data_sets:
-        expected = [as_array(output) for output in outputs]
-        Runner.assert_similar_outputs(expected, list(prepared.run(inputs)), case.rtol, case.atol)
+        assert_similar(prepared.run(inputs), outputs, case)
 
 
 def is_failing(case):

@@ -117,6 +117,8 @@ class Generator:
         if len(shape) < 2 or shape[-2] > 64:
             return self.unary(x, shape)
         perm = [*range(len(shape) - 2), len(shape) - 1, len(shape) - 2]
+        # Squares of squares would soon make the sines that follow chaotic.
+        x = self.add(f"Tanh({x})", shape)
         scaled = self.add(f"Div({x}, {self.constant(np.float32(shape[-1]))})", shape)
         flipped = self.add(f"Transpose<perm={perm}>({scaled})", [shape[axis] for axis in perm])
         return f"MatMul({x}, {flipped})", [*shape[:-1], shape[-2]]
