@@ -8,7 +8,7 @@
 
 #include "base/dtype.hpp"
 
-// Reads and writes single elements of any computable type, for code that need not be fast.
+// Reads and writes single elements of any type of number, for code that need not be fast.
 
 namespace regrad {
 
@@ -17,6 +17,11 @@ float fromBfloat16(uint16_t bits);
 /// Both round once, to nearest even, and overflow to infinity.
 uint16_t toFloat16(double value);
 uint16_t toBfloat16(double value);
+
+/// For the narrow types. Integers take `lowBits`, and so wrap. Floats round to nearest even, and
+/// overflow to the first that they have of infinity, NaN and their greatest value.
+double loadNarrow(DType dtype, const void* data, int64_t i);
+void storeNarrow(DType dtype, void* data, int64_t i, double value, uint8_t lowBits);
 
 [[noreturn]] void failNotComputable(DType dtype);
 
@@ -57,7 +62,7 @@ T loadElement(DType dtype, const void* data, int64_t i) {
     case DType::uint16: return convertNumber<T>(as(uint16_t{}));
     case DType::uint32: return convertNumber<T>(as(uint32_t{}));
     case DType::uint64: return convertNumber<T>(as(uint64_t{}));
-    default: failNotComputable(dtype);
+    default: return convertNumber<T>(loadNarrow(dtype, data, i));
   }
 }
 
@@ -81,7 +86,7 @@ void storeElement(DType dtype, void* data, int64_t i, T value) {
     case DType::uint16: return put(convertNumber<uint16_t>(value));
     case DType::uint32: return put(convertNumber<uint32_t>(value));
     case DType::uint64: return put(convertNumber<uint64_t>(value));
-    default: failNotComputable(dtype);
+    default: storeNarrow(dtype, data, i, static_cast<double>(value), convertNumber<uint8_t>(value));
   }
 }
 
@@ -93,7 +98,7 @@ T elementOf(const TensorView& tensor, int64_t i) {
 /// Calls use(T{}), with the one of double, int64_t and uint64_t that holds every value of `dtype`.
 template <class Use>
 auto withWideType(DType dtype, Use use) {
-  if (isFloat(dtype)) return use(double{});
+  if (isFloat(dtype) || isNarrow(dtype)) return use(double{});
   if (dtype == DType::uint64) return use(uint64_t{});
   return use(int64_t{});
 }

@@ -5,6 +5,7 @@
 
 #include "base/dtype.hpp"
 #include "base/error.hpp"
+#include "base/narrow.hpp"
 #include "onnx/fields.hpp"
 
 namespace regrad::onnx {
@@ -45,6 +46,20 @@ Tensor narrowed(const Ints& values, DType dtype, const Ints& shape) {
   return tensor;
 }
 
+/// Whether elements share bytes. In int32_data those of 6 bits do not.
+bool isPacked(const Message& tensor, DType dtype) {
+  return bitsOf(dtype) == 6 ? plainData(tensor, dtype).has_value() : bitsOf(dtype) < 8;
+}
+
+Tensor decodePacked(const Message& tensor, DType dtype, const Ints& shape) {
+  if (const std::optional<Bytes> data = plainData(tensor, dtype)) {
+    return unpacked(data->span, dtype, shape);
+  }
+  const Ints values = tensor.integers(typedField(dtype));
+  const Tensor bytes = narrowed(values, DType::uint8, {std::ssize(values)});
+  return unpacked(std::as_bytes(bytes.values<uint8_t>()), dtype, shape);
+}
+
 }  // namespace
 
 TensorProto::TensorProto(Message message)
@@ -55,11 +70,13 @@ TensorProto::TensorProto(Message message)
     const int64_t count = product(shape_);
     require(message_.integer(TensorField::dtype) > 0, "it has no element type");
     const std::optional<DType> type = dtype();
-    if (!type || !isComputable(*type)) return;
+    if (!type || !(isComputable(*type) || isNarrow(*type))) return;
     const int64_t stored = storedBytes(*type);
-    if (stored != bytesOf(*type, count)) {
+    const int64_t needed =
+        isPacked(message_, *type) ? packedBytesOf(*type, count) : bytesOf(*type, count);
+    if (stored != needed) {
       fail("{} of shape {} takes {} bytes, but it holds {}", dtype_name(*type), toString(shape_),
-           bytesOf(*type, count), stored);
+           needed, stored);
     }
   } catch (const Error& error) {
     fail("tensor '{}': {}", name_, error.what());
@@ -81,8 +98,9 @@ Tensor TensorProto::decode() const {
           message_.integer(TensorField::dtype));
   if (*type == DType::string)
     return Tensor::strings(message_.texts(TensorField::stringData), shape_);
-  require(isComputable(*type), "tensor '{}' holds {}, which is not supported", name_,
+  require(isStorable(*type), "tensor '{}' holds {}, which is not supported", name_,
           dtype_name(*type));
+  if (isPacked(message_, *type)) return decodePacked(message_, *type, shape_);
 
   const std::optional<Bytes> data = plainData(message_, *type);
   if (!data) return narrowed(message_.integers(typedField(*type)), *type, shape_);
@@ -100,9 +118,10 @@ Tensor TensorProto::decode() const {
 }
 
 void setData(Message& tensor, const Tensor& values) {
-  const std::span bytes(static_cast<const std::byte*>(values.data()), values.nbytes());
-  tensor.remove(typedField(values.dtype()))
-      .set(TensorField::rawData, Bytes{bytes, std::make_shared<const Tensor>(values)});
+  const auto stored =
+      std::make_shared<const Tensor>(bitsOf(values.dtype()) < 8 ? packed(values) : values);
+  const std::span bytes(static_cast<const std::byte*>(stored->data()), stored->nbytes());
+  tensor.remove(typedField(values.dtype())).set(TensorField::rawData, Bytes{bytes, stored});
 }
 
 }  // namespace regrad::onnx

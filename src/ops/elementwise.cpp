@@ -25,13 +25,17 @@ DType resultType(const Node& node, DType operands) {
   }
 }
 
+bool takes(const ScalarRow& row, DType dtype) {
+  if (isNarrow(dtype)) return row.function == Scalar::cast || row.function == Scalar::select;
+  return isFloat(dtype) ? row.real != nullptr : isComputable(dtype) && row.integer != nullptr;
+}
+
 Types infer(const Node& node) {
   const ScalarRow& row = rowOf(node);
   require(std::ssize(node.inputs()) == arityOf(row.function), "{} takes {} operands", row.name,
           arityOf(row.function));
   const DType dtype = node.inputs().back().dtype();
-  require(isFloat(dtype) ? row.real != nullptr : row.integer != nullptr, "{} does not take {}",
-          row.name, dtype_name(dtype));
+  require(takes(row, dtype), "{} does not take {}", row.name, dtype_name(dtype));
   Shape shape;
   for (size_t i = 0; i < node.inputs().size(); ++i) {
     const Value input = node.input(i);
