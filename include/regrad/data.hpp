@@ -6,10 +6,11 @@
 
 namespace regrad {
 
-/// Reads an npy or IDX file, plain or gzipped, or an npz file of one array. The contents, not the
-/// file's name, decide the format.
+/// Reads an npy or IDX file, plain or gzipped, or an npz or safetensors file of one array. The
+/// contents, not the file's name, decide the format.
 Tensor read_array(const std::filesystem::path& path);
-/// Reads the arrays of an npz file. A file of one unnamed array gives it the file's stem as a name.
+/// Reads the arrays of an npz or safetensors file. A file of one unnamed array gives it the file's
+/// stem as a name.
 Tensors read_arrays(const std::filesystem::path& path);
 
 void write_npy(const std::filesystem::path& path, const TensorView& array);

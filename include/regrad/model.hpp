@@ -45,6 +45,8 @@ class Model {
   Tensors weights() const;
   /// The names, types and shapes of `weights()`, in the file's order, with nothing copied.
   std::vector<TensorInfo> weight_info() const;
+  /// The other initializers, each with the reason that training would leave it alone.
+  std::map<std::string, std::string> non_weights() const;
   /// The version of each operator set, by domain; "" is ONNX's own.
   std::map<std::string, std::int64_t> opsets() const;
   /// How many nodes there are of each op.
@@ -52,6 +54,21 @@ class Model {
   /// The ops of this model that a session would refuse.
   std::vector<std::string> unsupported_ops() const;
   std::vector<std::string> warnings() const;
+  /// The file's `metadata_props`.
+  std::map<std::string, std::string> metadata() const;
+
+  /// The model with a fresh last layer of `classes` results under `output`, by default the first.
+  Model with_head(std::int64_t classes, const std::optional<std::string>& output = {},
+                  std::uint64_t seed = 0) const;
+  /// The model in which `b` is weight `a`, transposed if need be, so that the two train as one.
+  Model tie(const std::string& a, const std::string& b) const;
+  /// The model in which each node that uses the weight has a copy of its own.
+  Model untie(const std::string& name) const;
+  /// The model with these weights as PyTorch's layers start them. Each entry is a name or a glob,
+  /// of a weight or of a node that uses it.
+  Model reinitialized(const std::vector<std::string>& globs, std::uint64_t seed = 0) const;
+  /// The model with these entries added to its metadata, or replaced. An empty value removes one.
+  Model with_metadata(const std::map<std::string, std::string>& entries) const;
 
   /// Writes standard ONNX, with the weights in a file beside it when they pass 2 GB.
   /// Derivatives are spelled out in standard ops, of `opset` where that is given.

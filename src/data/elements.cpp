@@ -7,16 +7,6 @@
 namespace regrad::data {
 namespace {
 
-void checkSize(const StoredArray& stored, size_t found) {
-  require(stored.shape.size() <= kMaxRank, "the array has {} axes; the limit is {}",
-          stored.shape.size(), kMaxRank);
-  const uint64_t promised = bytesOf(stored.dtype, product(stored.shape));
-  if (promised == found) return;
-  fail("the header promises {} {}, which is {} bytes, but {} follow: the file is {}",
-       dtype_name(stored.dtype), toString(stored.shape), promised, found,
-       found < promised ? "truncated or damaged" : "damaged, or holds more than one array");
-}
-
 void copyFromColumnMajor(const Ints& shape, int64_t width, const std::byte* from, std::byte* to) {
   Ints strides = denseStrides(Ints(shape.rbegin(), shape.rend()));
   std::ranges::reverse(strides);
@@ -35,6 +25,16 @@ void swapByteOrder(DType dtype, std::span<std::byte> bytes) {
 }
 
 }  // namespace
+
+void checkSize(const StoredArray& stored, size_t found) {
+  require(stored.shape.size() <= kMaxRank, "the array has {} axes; the limit is {}",
+          stored.shape.size(), kMaxRank);
+  const uint64_t promised = bytesOf(stored.dtype, product(stored.shape));
+  if (promised == found) return;
+  fail("the header promises {} {}, which is {} bytes, but {} follow: the file is {}",
+       dtype_name(stored.dtype), toString(stored.shape), promised, found,
+       found < promised ? "truncated or damaged" : "damaged, or holds more than one array");
+}
 
 Tensor readElements(const StoredArray& stored, ByteSpan bytes) {
   checkSize(stored, bytes.size());

@@ -4,6 +4,7 @@
 #include "data/idx.hpp"
 #include "data/inflate.hpp"
 #include "data/npy.hpp"
+#include "data/safetensors.hpp"
 #include "data/zip.hpp"
 #include "regrad/data.hpp"
 
@@ -12,7 +13,8 @@ namespace {
 
 using data::ByteSpan;
 
-constexpr std::string_view kFormats = "the formats read are npy, npz and IDX, plain or gzipped";
+constexpr std::string_view kFormats =
+    "the formats read are npy, npz, safetensors and IDX, plain or gzipped";
 
 /// Calls `work`, and says of any error of its that it concerns `name`.
 template <class Work>
@@ -60,6 +62,12 @@ Tensors parseNpz(ByteSpan archive) {
 Tensors parse(ByteSpan bytes, const std::string& name) {
   if (data::isZip(bytes)) return parseNpz(bytes);
   if (data::isNpy(bytes)) return {{name, data::parseNpy(bytes)}};
+  if (data::isSafetensors(bytes)) {
+    Tensors t;
+    for (const auto& [n, a] : data::locateSafetensors({bytes}))
+      t[n] = data::readElements(a.stored, a.elements.span);
+    return t;
+  }
   if (data::isIdx(bytes)) return {{name, data::parseIdx(bytes)}};
   refuseForeign(bytes);
 }

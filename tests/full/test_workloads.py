@@ -32,7 +32,9 @@ def trainer_in(folder, **options):
     loss = regrad.MSE("y") if spec["loss"] == "mse" else regrad.CrossEntropy("y")
     sgd = spec["optimizer"] == "sgd"
     optimizer = regrad.SGD(spec["lr"], momentum=0.9) if sgd else regrad.AdamW(spec["lr"])
-    trainer = regrad.TrainingSession(folder / "train.onnx", loss=loss, optimizer=optimizer, **options)
+    trainer = regrad.TrainingSession(
+        folder / "train.onnx", loss=loss, optimizer=optimizer, **options
+    )
     return trainer, dict(np.load(folder / "feed.npz")), spec
 
 

@@ -262,7 +262,7 @@ def test_wrong_calls(command, arguments, message):
         (["run", "model.onnx"], "--input x=FILE"),
         (["run", "model.onnx", "-i", "z=x.npy"], "gives 'z'"),
         (["run", "model.onnx", "-i", "x.npy", "-i", "z=x.npy"], "names 'z'"),
-        ([*TRAIN, "--data", "table.csv"], "npy, npz and IDX"),
+        ([*TRAIN, "--data", "table.csv"], "npy, npz, safetensors and IDX"),
         ([*TRAIN_ON_ROWS, "--target", "label"], "gives 'target', 'x'"),
         ([*TRAIN, "--data", "a=x.npy", "--data", "b=x.npy"], "--target"),
         ([*TRAIN, "--data", "x.npy", "--data", "one_hot.npy"], "--loss"),
