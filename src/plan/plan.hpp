@@ -17,6 +17,8 @@ struct Computation {
   };
   Values results;
   std::vector<Update> updates{};
+  /// The bytes that its tensors should take at once, by computing some twice; 0 for no limit.
+  size_t budget = 0;
 
   /// Results, then each update's input and next value.
   Values values() const;

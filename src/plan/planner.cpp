@@ -2,6 +2,7 @@
 
 #include "plan/fusion.hpp"
 #include "plan/memory.hpp"
+#include "plan/recompute.hpp"
 #include "plan/views.hpp"
 
 namespace regrad::plan {
@@ -15,7 +16,9 @@ class Planner {
       : computation_(computation), backend_(backend), uses_(computation) {}
 
   Plan run(bool fuse) {
-    const std::vector<Group> groups = groupNodes(computation_, uses_, backend_, fuse);
+    std::vector<Group> groups = groupNodes(computation_, uses_, backend_, fuse);
+    if (computation_.budget > 0)
+      groups = withRecomputation(groups, uses_, backend_, computation_.budget);
     auto group = groups.begin();
     for (; group != groups.end() && !group->updating; ++group) addStep(*group);
     deliverResults();
@@ -91,6 +94,15 @@ class Planner {
     return denseLayout(value);
   }
 
+  /// For a value that is about to be computed again, in other memory.
+  void forgetViewsOf(Value value) {
+    copies_.erase(value);
+    for (const Node* user : uses_.usersOf(value)) {
+      if (backend_.usesViews() && isView(*user) && placed_.erase(user->output()) > 0)
+        forgetViewsOf(user->output());
+    }
+  }
+
   void addStep(const Group& group) {
     Step step{group.fused ? Step::Kind::fused : Step::Kind::node, group.nodes};
     for (const Value input : group.inputs) {
@@ -100,6 +112,7 @@ class Planner {
       step.inputs.push_back(asItIs ? at : locateDense(input));
     }
     for (const Value output : group.outputs) {
+      if (placed_.contains(output)) forgetViewsOf(output);
       Placed at = inNewBuffer(output);
       if (!group.fused) at.layout = outputLayout(output);
       at.used = uses_.isKept(output) || !uses_.usersOf(output).empty();

@@ -41,6 +41,8 @@ struct Engine {
   static constexpr const char* kRandomKey = "state:key";
 
   std::mutex mutex;
+  /// The most bytes that a plan's arena may take.
+  std::optional<size_t> memoryLimit;
   std::unique_ptr<plan::Backend> backend;
   Pipeline pipeline;
   /// Tensors that outlive a run, such as weights. Plans hold their addresses.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "base/memory.hpp"
 #include "ops/host.hpp"
 #include "plan/views.hpp"
 
@@ -52,6 +53,29 @@ std::vector<Cut> findCuts(const Values& values) {
 
 const Tensor& lookUp(const std::unordered_map<Value, Tensor>& known, Value value) {
   return known.at(value.is(ops::kHostResult) ? value.operand(0) : value);
+}
+
+/// Makes the executable, and gives the names of its inputs. Gaps, copies and the kernels' scratch
+/// show only then, so a plan that passes the limit is tried again with a smaller budget.
+std::vector<std::string> loadWithinLimit(Engine& engine, CompiledPlan& compiled) {
+  const size_t limit = engine.memoryLimit.value_or(SIZE_MAX);
+  const RuleCounts counts = compiled.counts;
+  size_t& budget = compiled.computation.budget;
+  for (size_t least = SIZE_MAX;;) {
+    compiled.counts = counts;
+    const plan::Plan plan = engine.pipeline.plan(compiled.computation, compiled.counts);
+    compiled.executable = engine.backend->load(plan);
+    const size_t bytes = compiled.executable->arenaBytes();
+    if (bytes <= limit) return plan.inputs;
+    least = std::min(least, bytes);
+    budget =
+        budget == 0 ? limit : budget - std::clamp((bytes - limit) / 2, budget / 50, budget / 5);
+    require(
+        budget > limit / 3 && budget >= kAlignment,
+        "memory_limit is {} bytes, but the least that this feed was made to fit in is {}; raise "
+        "the limit, or use smaller batches and accumulate",
+        limit, least);
+  }
 }
 
 void addNew(Values& list, Value value) {
@@ -181,9 +205,7 @@ std::shared_ptr<CompiledPlan> Stages::compile(const Stage& stage, const Ints& si
   }
   compiled->computation = engine_.pipeline.specialize(stage.computation, substitutes,
                                                       compiled->graph, compiled->counts);
-  const plan::Plan plan = engine_.pipeline.plan(compiled->computation, compiled->counts);
-  compiled->executable = engine_.backend->load(plan);
-  for (const std::string& name : plan.inputs) {
+  for (const std::string& name : loadWithinLimit(engine_, *compiled)) {
     const size_t slot = compiled->inputs.size();
     const auto state = engine_.state.find(name);
     compiled->inputs.push_back(state != engine_.state.end() ? state->second.data() : nullptr);

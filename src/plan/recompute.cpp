@@ -1,0 +1,192 @@
+#include "plan/recompute.hpp"
+
+#include <algorithm>
+#include <limits>
+
+#include "ops/ops.hpp"
+#include "plan/views.hpp"
+
+// Simulates the run. When memory is short, it drops the tensor that frees the most bytes for the
+// longest time at the least cost, and makes it again when it is needed. This is dynamic tensor
+// rematerialisation, but with the future known.
+
+namespace regrad::plan {
+namespace {
+
+constexpr size_t kNever = std::numeric_limits<size_t>::max();
+
+/// In the time that moving a byte takes.
+double arithmeticCost(const Node& node) {
+  constexpr double kMultiplyAddsPerByte = 8;
+  if (!node.is(ops::kMatmul) && !node.is(ops::kConv)) return 0;
+  const Value right = node.input(1);
+  const int64_t terms = node.is(ops::kMatmul)
+                            ? right.dim(-2).get()
+                            : product(sizesOf(ops::subShape(right.shape(), 0, right.rank() - 1)));
+  return static_cast<double>(terms) * static_cast<double>(product(sizesOf(node.shape()))) /
+         kMultiplyAddsPerByte;
+}
+
+class Simulation {
+ public:
+  Simulation(const std::vector<Group>& groups, const Uses& uses, const Backend& backend,
+             size_t budget)
+      : groups_(groups), budget_(budget), steps_(groups.size()) {
+    std::unordered_map<Value, size_t> numbers;
+    for (size_t i = 0; i < groups.size(); ++i) {
+      for (Value input : groups[i].inputs) {
+        while (backend.usesViews() && isView(input.node())) input = input.operand(0);
+        const auto found = numbers.find(input);
+        if (found == numbers.end()) continue;
+        Item& item = items_[found->second];
+        item.readers.push_back(i);
+        item.pinned |= groups[i].updating;
+        steps_[i].reads.push_back(found->second);
+        steps_[i].cost += static_cast<double>(item.bytes);
+      }
+      for (const Value output : groups[i].outputs) {
+        const size_t bytes = bytesOf(output.dtype(), product(output.sizes()));
+        // Dropping a small tensor would save next to nothing, and might cost much.
+        const bool pinned = uses.isKept(output) || bytes < budget / 2048;
+        numbers[output] = items_.size();
+        steps_[i].writes.push_back(items_.size());
+        steps_[i].cost += static_cast<double>(bytes);
+        items_.push_back({.bytes = bytes, .maker = i, .pinned = pinned});
+      }
+      steps_[i].cost += arithmeticCost(*groups[i].nodes[0]);
+    }
+  }
+
+  std::vector<Group> run() {
+    for (now_ = 0; now_ < groups_.size(); ++now_) {
+      if (groups_[now_].updating) {
+        order_.push_back(groups_[now_]);
+      } else {
+        perform(now_);
+      }
+    }
+    return std::move(order_);
+  }
+
+ private:
+  struct Item {
+    size_t bytes;
+    size_t maker;
+    bool pinned;
+    std::vector<size_t> readers{};  ///< ascending
+    bool present = false;
+    int locks = 0;
+  };
+  struct Work {
+    std::vector<size_t> reads, writes;
+    double cost = 0;
+  };
+
+  /// Runs a step, and first those that make what it lacks. Chains may be long, hence the stack.
+  void perform(size_t wanted) {
+    for (std::vector<std::pair<size_t, size_t>> stack = {{wanted, 0}}; !stack.empty();) {
+      auto& [step, ready] = stack.back();
+      if (ready == steps_[step].reads.size()) {
+        emit(step);
+        stack.pop_back();
+      } else if (Item& item = items_[steps_[step].reads[ready]]; item.present) {
+        ++item.locks;
+        ++ready;
+      } else {
+        stack.emplace_back(item.maker, 0);
+      }
+    }
+  }
+
+  void emit(size_t step) {
+    const Work& work = steps_[step];
+    Group group = groups_[step];
+    // The order of a sum's terms depends on the other sums of its pass.
+    const auto lacksSum = [&](size_t i) {
+      return group.outputs[i].is(ops::kSum) && !items_[work.writes[i]].present;
+    };
+    const bool whole =
+        !group.fused || std::ranges::any_of(sequence(0, std::ssize(work.writes)), lacksSum);
+    size_t needed = 0;
+    for (size_t i = work.writes.size(); i-- > 0;) {
+      Item& item = items_[work.writes[i]];
+      ++item.locks;
+      if (!item.present) needed += item.bytes;
+      if (item.present && !whole)
+        group.outputs.erase(group.outputs.begin() + static_cast<int64_t>(i));
+    }
+    while (used_ + needed > budget_ && dropSome()) {
+    }
+    used_ += needed;
+    for (const size_t i : work.writes) items_[i].present = true;
+    for (const auto* list : {&work.reads, &work.writes}) {
+      for (const size_t i : *list) --items_[i].locks;
+    }
+    order_.push_back(std::move(group));
+  }
+
+  bool dropSome() {
+    // From the last tensor back: when each is next read, by a step to come or by one that runs
+    // again; and what it costs to make again all that waits on it.
+    std::vector<size_t> next(items_.size(), kNever);
+    std::vector<double> behind(items_.size()), ahead(items_.size());
+    for (size_t i = items_.size(); i-- > 0;) {
+      const Item& item = items_[i];
+      if (item.maker > now_) continue;
+      for (const size_t reader : item.readers) {
+        if (reader >= now_) next[i] = std::min(next[i], reader);
+        for (const size_t made : steps_[reader].writes) {
+          if (reader >= now_ || items_[made].present || next[made] == kNever) continue;
+          next[i] = std::min(next[i], next[made]);
+          ahead[i] = std::max(ahead[i], steps_[reader].cost + ahead[made]);
+        }
+      }
+    }
+    std::vector<std::pair<double, size_t>> prices;
+    const size_t before = used_;
+    for (size_t i = 0; i < items_.size() && items_[i].maker <= now_; ++i) {
+      Item& item = items_[i];
+      for (const size_t source : steps_[item.maker].reads) {
+        if (!items_[source].present) behind[i] = std::max(behind[i], behind[source]);
+      }
+      behind[i] += steps_[item.maker].cost;
+      if (!item.present || item.pinned || item.locks > 0) continue;
+      if (next[i] == kNever) {
+        drop(item);
+        continue;
+      }
+      const double gain = static_cast<double>(item.bytes) * static_cast<double>(next[i] - now_);
+      prices.emplace_back((behind[i] + ahead[i]) / gain, i);
+    }
+    // A search is costly, so where tensors are many and small it drops several.
+    const size_t enough = used_ == before ? budget_ / 64 : 0;
+    std::ranges::sort(prices);
+    for (const auto& [price, i] : prices) {
+      if (used_ < before && before - used_ >= enough) break;
+      drop(items_[i]);
+    }
+    return used_ < before;
+  }
+
+  void drop(Item& item) {
+    item.present = false;
+    used_ -= item.bytes;
+  }
+
+  const std::vector<Group>& groups_;
+  size_t budget_;
+  std::vector<Work> steps_;
+  std::vector<Item> items_;  ///< in the order of their makers
+  std::vector<Group> order_;
+  size_t now_ = 0;
+  size_t used_ = 0;
+};
+
+}  // namespace
+
+std::vector<Group> withRecomputation(const std::vector<Group>& groups, const Uses& uses,
+                                     const Backend& backend, size_t budget) {
+  return Simulation(groups, uses, backend, budget).run();
+}
+
+}  // namespace regrad::plan
