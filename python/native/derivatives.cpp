@@ -1,5 +1,5 @@
 #include <nanobind/stl/map.h>
-#include <nanobind/stl/pair.h>
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
@@ -36,16 +36,19 @@ void bindPatterns(nb::module_& module) {
 
 void bindDerivatives(nb::module_& module) {
   bindPatterns(module);
-  module.def("grad", [](const Model& model, const std::string& of, const Names& wrt) {
-    return grad(model, of, wrt);
-  });
-  module.def("named_grad", [](const Model& model, const std::string& of,
-                              const std::vector<std::pair<std::string, std::string>>& names) {
-    std::vector<Wrt> wrt;
-    wrt.reserve(names.size());
-    for (const auto& [tensor, output] : names) wrt.emplace_back(tensor, output);
-    return grad(model, of, wrt);
-  });
+  nb::class_<Wrt>(module, "Wrt")
+      .def(nb::init<std::string>())
+      .def(nb::init<std::string, std::string>());
+  module.def("grad", &grad);
+  module.def("vjp", &vjp);
+  module.def("jvp", &jvp);
+  module.def("hvp", &hvp);
+  nb::class_<MatrixOptions>(module, "MatrixOptions")
+      .def(nb::init<std::optional<int64_t>>(), nb::arg("batch_axis").none());
+  module.def("jacobian", &jacobian);
+  module.def("hessian", &hessian);
+  module.def("derivative_warnings", &derivative_warnings);
+  nb::class_<WrtList>(module, "WrtList").def(nb::init<std::vector<Wrt>>());
 }
 
 }  // namespace regrad::python

@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "autodiff/accumulate.hpp"
+#include "ops/derivatives.hpp"
 #include "ops/ops.hpp"
 
 namespace regrad::autodiff {
@@ -15,7 +16,7 @@ using ValueSet = std::unordered_set<Value>;
 bool passesGradients(const Node& node) {
   const Primitive& op = node.op();
   return !node.is(ops::kStopGradient) &&
-         (op.gradient.rule != nullptr || op.expand != nullptr || node.is(ops::kGradient));
+         (op.gradient.rule != nullptr || op.expand != nullptr || ops::isRequest(node));
 }
 
 /// One sweep from some values back to others.
@@ -115,26 +116,6 @@ std::vector<bool> influences(Value of, const Values& wrt) {
   std::vector<bool> result;
   for (const Value value : wrt) result.push_back(reached.contains(value));
   return result;
-}
-
-Values resolveGradients(const Values& results, RuleCounts& counts,
-                        std::vector<std::string>& warnings) {
-  const auto resolve = [&](const Node& request) -> Replacement {
-    if (!request.is(ops::kGradient)) return std::nullopt;
-    const Value of = request.input(0);
-    const Values wrt(request.inputs().begin() + 1, request.inputs().end());
-    Values gradients = backward({of}, {ops::onesLike(of)}, wrt, counts);
-    for (size_t i = 0; i < wrt.size(); ++i) {
-      if (gradients[i]) continue;
-      gradients[i] = ops::zerosLike(wrt[i]);
-      if (!wrt[i].is(ops::kTag)) continue;
-      warnings.push_back(fmt::format(
-          "the gradient for '{}' is zero: no chain of differentiable ops leads on from it",
-          wrt[i].node().text("name")));
-    }
-    return gradients;
-  };
-  return results.empty() ? results : Rewriter(results[0].graph(), resolve)(results);
 }
 
 }  // namespace regrad::autodiff

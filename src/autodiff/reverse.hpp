@@ -15,7 +15,7 @@ Values backward(const Values& of, const Values& seeds, const Values& wrt, RuleCo
 /// For each of `wrt`, whether a chain of differentiable ops leads from it to `of`.
 std::vector<bool> influences(Value of, const Values& wrt);
 
-/// `results`, with each ops::gradientOf behind them replaced by the computation that it asks for.
+/// `results`, with each request for a derivative behind them replaced by what it asks for.
 /// A gradient that is zero for lack of any dependence adds a line to `warnings`.
 Values resolveGradients(const Values& results, RuleCounts& counts,
                         std::vector<std::string>& warnings);

@@ -1,6 +1,8 @@
 #include "onnx/infer.hpp"
 
 #include "onnx/lower.hpp"
+#include "onnx/requests.hpp"
+#include "ops/containers.hpp"
 
 namespace regrad::onnx {
 namespace {
@@ -13,7 +15,8 @@ std::map<std::string, TensorInfo> declaredTensors(const File& file) {
   for (const TensorInfo& info : file.initializerInfo()) declared.emplace(info.name, info);
   for (const auto* list : {&file.graph().inputs, &file.graph().outputs}) {
     for (const ValueInfo& info : *list) {
-      if (info.hasType) declared.emplace(info.name, info);
+      if (info.hasType && (info.has_rank || list == &file.graph().inputs))
+        declared.emplace(info.name, info);
     }
   }
   return declared;
@@ -37,22 +40,33 @@ std::map<std::string, TensorInfo> loweredTensors(const File& file) {
   Graph graph;
   LowerOptions options;
   for (const TensorInfo& input : file.inputs()) {
-    if (!input.has_rank || input.kind != TensorView::Kind::tensor) return {};
-    Shape shape;
-    for (const Axis& axis : input.shape) shape.push_back(dimOf(graph, axis));
-    options.bindings[input.name] = graph.input(input.name, {input.dtype, shape});
+    if (!(options.bindings[input.name] = inputOf(graph, input))) return {};
   }
   std::map<std::string, TensorInfo> found;
   try {
     RuleCounts counts;
     for (const auto& [name, value] : lower(file, graph, options, counts).tensors) {
-      TensorInfo& info = found[name] = {name, value.dtype()};
-      for (const Dim dim : value.shape()) info.shape.push_back(axisOf(dim));
+      TensorInfo& info = found[name] = infoOf(name, value.type());
+      if (ops::isContainer(value)) info.kind = TensorView::Kind::sequence;
     }
   } catch (const NeedsFeed&) {
     return {};
   }
   return found;
+}
+
+TensorInfo guess(const File& file, const std::string& name,
+                 const std::map<std::string, TensorInfo>& known) {
+  for (const ValueInfo& output : file.graph().outputs) {
+    if (output.name == name && output.hasType) return output;
+  }
+  TensorInfo info{.name = name, .has_rank = false};
+  const std::set<std::string> sources = ancestors(file, {name});
+  const auto source = std::ranges::find_if(known, [&](const auto& entry) {
+    return sources.contains(entry.first) && isFloat(entry.second.dtype);
+  });
+  if (source != known.end()) info.dtype = source->second.dtype;
+  return info;
 }
 
 }  // namespace
@@ -64,10 +78,22 @@ std::vector<TensorInfo> inferTensors(const File& file, const Names& names) {
   }
   std::vector<TensorInfo> infos;
   for (const std::string& name : names) {
-    infos.push_back(
-        known.try_emplace(name, TensorInfo{.name = name, .has_rank = false}).first->second);
+    infos.push_back(known.contains(name) ? known.at(name) : guess(file, name, known));
   }
   return infos;
+}
+
+Value inputOf(Graph& graph, const TensorInfo& info) {
+  if (!info.has_rank || info.kind != TensorView::Kind::tensor || info.optional) return {};
+  Shape shape;
+  for (const Axis& axis : info.shape) shape.push_back(dimOf(graph, axis));
+  return graph.input(info.name, {info.dtype, shape});
+}
+
+TensorInfo infoOf(const std::string& name, const Type& type) {
+  TensorInfo info{name, type.dtype};
+  for (const Dim dim : type.shape) info.shape.push_back(axisOf(dim));
+  return info;
 }
 
 }  // namespace regrad::onnx

@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "base/element.hpp"
+#include "ops/batch.hpp"
 
 namespace regrad::ops {
 namespace {
@@ -41,6 +42,7 @@ const Primitive kStopGradient = {
     .infer = sameType,
     .expand = identity,
     .gradient = {"DetachGradOp", [](const Node&, const Values&) { return Values(1); }},
+    .batch = batchRows,
 };
 
 const Primitive kTag = {
@@ -48,6 +50,7 @@ const Primitive kTag = {
     .infer = sameType,
     .expand = identity,
     .gradient = {"IdentityGradOp", passGradient},
+    .batch = batchRows,
 };
 
 const Primitive kCheck = {
@@ -61,6 +64,7 @@ const Primitive kCheck = {
         },
     .reference = checkKernel,
     .gradient = {"CheckGradOp", passGradient},
+    .batch = batchRows,
 };
 
 const Primitive kExpectShape = {
@@ -76,6 +80,12 @@ const Primitive kExpectShape = {
         },
     .expand = identity,
     .gradient = {"ExpectShapeGradOp", passGradient},
+    .batch =
+        [](const Node& node, const Batch& batch) {
+          const Lifted lifted(node, batch, true);
+          return Values{
+              expectShape(lifted.input(0), lifted.shape(node.shape()), node.text("what"))};
+        },
 };
 
 const Primitive kGradient = {

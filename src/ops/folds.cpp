@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "base/element.hpp"
+#include "ops/batch.hpp"
 #include "ops/ops.hpp"
 #include "ops/scalar_table.hpp"
 
@@ -64,14 +65,16 @@ Values extremeGradient(const Node& node, const Values& g) {
 /// Each element's factor is the product of the others along the axis. Those before and those after
 /// it are scanned in doubling strides, with no division, so zeros are right to any order.
 Value productOfOthers(Value x, int64_t axis) {
-  const int64_t size = x.dim(axis).get();
-  const auto shifted = [&](Value v, int64_t by) {
+  const Dim size = x.dim(axis);
+  const int64_t reach = size.isStatic() ? size.get() : INT32_MAX;
+  const auto shifted = [&](Value v, int64_t stride) {
+    const Dim by = minDim(stride, size);
     const Value ones = onesLike(sliceAxis(v, axis, 0, by));
     return concat({ones, sliceAxis(v, axis, 0, size - by)}, axis);
   };
   const auto before = [&](Value v) {
-    v = shifted(v, std::min<int64_t>(1, size));
-    for (int64_t by = 1; by < size; by *= 2) v = v * shifted(v, by);
+    v = shifted(v, 1);
+    for (int64_t by = 1; by < reach; by *= 2) v = v * shifted(v, by);
     return v;
   };
   return before(x) * reverse(before(reverse(x, axis)), axis);
@@ -197,6 +200,11 @@ Kernel argSortKernel(const Node& node) {
   });
 }
 
+Values batchReduce(const Node& node, const Batch& batch) {
+  const Lifted lifted(node, batch, !contains(node.ints("axes"), 0));
+  return {reduce(node.op(), lifted.input(0), lifted.axes(node.ints("axes")))};
+}
+
 }  // namespace
 
 const Primitive kSum = {
@@ -204,6 +212,7 @@ const Primitive kSum = {
     .infer = inferReduce,
     .reference = reduceKernel<Scalar::add>,
     .gradient = {"ReduceSumGradOp", sumGradient},
+    .batch = batchReduce,
 };
 
 const Primitive kProduct = {
@@ -211,6 +220,7 @@ const Primitive kProduct = {
     .infer = inferReduce,
     .reference = reduceKernel<Scalar::mul>,
     .gradient = {"ReduceProdGradOp", productGradient},
+    .batch = batchReduce,
 };
 
 const Primitive kMax = {
@@ -218,6 +228,7 @@ const Primitive kMax = {
     .infer = inferReduce,
     .reference = reduceKernel<Scalar::max>,
     .gradient = {"ReduceMaxGradOp", extremeGradient},
+    .batch = batchReduce,
 };
 
 const Primitive kMin = {
@@ -225,6 +236,7 @@ const Primitive kMin = {
     .infer = inferReduce,
     .reference = reduceKernel<Scalar::min>,
     .gradient = {"ReduceMinGradOp", extremeGradient},
+    .batch = batchReduce,
 };
 
 /// A sum whose axes wait for the real sizes: a dynamic axis may turn out to be 1.
@@ -233,6 +245,11 @@ const Primitive kSumTo = {
     .infer = [](const Node& node) { return Types{{node.input(0).dtype(), node.dims()}}; },
     .expand = expandSumTo,
     .gradient = {"SumToGradOp", sumGradient},
+    .batch =
+        [](const Node& node, const Batch& batch) {
+          const Lifted lifted(node, batch, true);
+          return Values{sumTo(lifted.input(0), lifted.shape(node.shape()))};
+        },
 };
 
 const Primitive kArgMax = {
@@ -245,6 +262,7 @@ const Primitive kArgMax = {
           return Types{{DType::int64, shape}};
         },
     .reference = argMaxKernel,
+    .batch = batchAlongAxis,
 };
 
 const Primitive kCumSum = {
@@ -256,12 +274,14 @@ const Primitive kCumSum = {
                    return Values{cumSum(g[0], node.integer("axis"), node.integer("exclusive") != 0,
                                         node.integer("reversed") == 0)};
                  }},
+    .batch = batchAlongAxis,
 };
 
 const Primitive kArgSort = {
     .name = "arg_sort",
     .infer = [](const Node& node) { return Types{{DType::int64, node.input(0).shape()}}; },
     .reference = argSortKernel,
+    .batch = batchAlongAxis,
 };
 
 Value reduce(const Primitive& fold, Value x, const Ints& axes) {

@@ -1,8 +1,11 @@
 #include "ops/host.hpp"
 
 #include <algorithm>
+#include <cstring>
 
 #include "ir/rewriter.hpp"
+#include "ops/batch.hpp"
+#include "ops/dims.hpp"
 
 namespace regrad::ops {
 namespace {
@@ -52,13 +55,63 @@ std::optional<std::vector<Tensor>> constantsOf(const Values& values) {
   return tensors;
 }
 
+Tensor memberOf(const Tensor& stack, int64_t i) {
+  const Ints shape(stack.shape().begin() + 1, stack.shape().end());
+  const auto* start = static_cast<const char*>(stack.data());
+  return Tensor::copy_of(
+      {stack.dtype(), start + i * bytesOf(stack.dtype(), product(shape)), shape});
+}
+
+/// Calls the function for each member. The operands are stacks, and so are the results.
+std::vector<Tensor> callEach(const Callee& callee, const std::string& name,
+                             const std::vector<Tensor>& stacks) {
+  const int64_t size = stacks[0].shape()[0];
+  require(size > 0, "{} cannot run on an empty batch", name);
+  std::vector<Tensor> results;
+  for (int64_t member = 0; member < size; ++member) {
+    std::vector<Tensor> operands;
+    operands.reserve(stacks.size());
+    for (const Tensor& stack : stacks) operands.push_back(memberOf(stack, member));
+    for (size_t i = 0; const Tensor& result : callee.call(name, operands)) {
+      Ints shape = result.shape();
+      shape.insert(shape.begin(), size);
+      if (member == 0) results.emplace_back(result.dtype(), shape);
+      require(results[i].shape() == shape, "the results of {} differ in shape", name);
+      auto* place = static_cast<char*>(results[i++].mutable_data()) + member * result.nbytes();
+      if (result.size() > 0) std::memcpy(place, result.data(), result.nbytes());
+    }
+  }
+  return results;
+}
+
+Values batchCall(const Node& node, const Batch& batch) {
+  const Callee& single = node.payload<Callee>("function");
+  const std::string& name = node.text("name");
+  const auto callee = std::make_shared<Callee>(single);
+  for (auto& [dtype, shape] : callee->expected) {
+    require(dtype != DType::string && !contains(shape, kOpen),
+            "{} cannot be batched: the size of its result depends on the data", name);
+    shape.insert(shape.begin(), kSymbolic);
+  }
+  callee->function = [=](const std::vector<Tensor>& stacks) {
+    return callEach(single, name, stacks);
+  };
+  return node.graph().add(kHostCall, Lifted(node, batch, false).wholes(),
+                          {{"name", name}, {"function", callee}});
+}
+
 }  // namespace
 
-const Primitive kHostCall = {.name = "host_call", .infer = inferCall};
+const Primitive kHostCall = {.name = "host_call", .infer = inferCall, .batch = batchCall};
 
 const Primitive kHostResult = {
     .name = "host_result",
     .infer = [](const Node& node) { return Types{{node.get<DType>("dtype"), node.dims()}}; },
+    .batch =
+        [](const Node& node, const Batch& batch) {
+          return Values{make(kHostResult, batch.members, node.attributes(),
+                             joined({batch.size}, node.dims()))};
+        },
 };
 
 Values hostCall(const std::string& name, const Values& operands,

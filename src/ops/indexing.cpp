@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "base/element.hpp"
+#include "ops/batch.hpp"
 #include "ops/ops.hpp"
 #include "ops/scalar_table.hpp"
 
@@ -132,6 +133,14 @@ Values scatterGradient(const Node& node, const Values& gradients) {
   return {share * kept, {}, picked(share) * won};
 }
 
+Values batchGather(const Node& node, const Batch& batch) {
+  if (batch.members[0]) return batchAlongAxis(node, batch);
+  // From one table, the members are more indices.
+  const int64_t axis = node.integer("axis");
+  const Value indices = foldInto(batch.members[1], batch.size, node.input(1).shape(), axis);
+  return {unfoldFrom(gather(node.input(0), indices, axis), batch.size, node.shape(), axis)};
+}
+
 }  // namespace
 
 const Primitive kGather = {
@@ -144,6 +153,7 @@ const Primitive kGather = {
                    const int64_t axis = node.integer("axis");
                    return Values{scatter(zeros, node.input(1), g[0], axis, Combine::add), {}};
                  }},
+    .batch = batchGather,
 };
 
 const Primitive kScatter = {
@@ -151,6 +161,7 @@ const Primitive kScatter = {
     .infer = inferScatter,
     .reference = scatterKernel,
     .gradient = {"ScatterGradOp", scatterGradient},
+    .batch = batchAlongAxis,
 };
 
 Value gather(Value x, Value indices, int64_t axis) {

@@ -1,6 +1,7 @@
 #include "ops/matmul.hpp"
 
 #include "base/element.hpp"
+#include "ops/batch.hpp"
 #include "ops/dims.hpp"
 #include "ops/movement.hpp"
 
@@ -55,6 +56,21 @@ Values gradient(const Node& node, const Values& g) {
           make(kMatmul, {transposeMatrix(rowsOf(a)), rowsOf(g[0])})};
 }
 
+Values batchRule(const Node& node, const Batch& batch) {
+  const Value a = node.input(0);
+  const Value b = node.input(1);
+  if (b.rank() > 2) return {make(kMatmul, Lifted(node, batch, true).wholes())};
+  // Against one matrix, the members are more rows.
+  if (!batch.members[1])
+    return {make(kMatmul, {foldInto(batch.members[0], batch.size, a.shape(), 0), b})};
+  const Value right = reshape(batch.members[1], joined({batch.size}, b.shape()));
+  const Value rows = flatten(a, a.rank() - 1);
+  if (!batch.members[0]) {
+    return {transposeMatrix(make(kMatmul, {transposeMatrix(right), transposeMatrix(rows)}))};
+  }
+  return {make(kMatmul, {reshape(batch.members[0], joined({batch.size}, rows.shape())), right})};
+}
+
 }  // namespace
 
 const Primitive kMatmul = {
@@ -62,6 +78,7 @@ const Primitive kMatmul = {
     .infer = infer,
     .reference = reference,
     .gradient = {"MatMulGradOp", gradient},
+    .batch = batchRule,
 };
 
 Value matmul(Value a, Value b) {

@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "ops/batch.hpp"
 #include "ops/dims.hpp"
 #include "ops/folds.hpp"
 
@@ -150,6 +151,19 @@ Ints distinctAxes(const Ints& axes, int64_t rank) {
   return result;
 }
 
+Values batchTranspose(const Node& node, const Batch& batch) {
+  const Ints& perm = node.ints("perm");
+  const Lifted lifted(node, batch, perm[0] == 0);
+  return {transpose(lifted.input(0), lifted.list(lifted.axes(perm), 0))};
+}
+
+/// For a slice or a pad.
+Values batchBox(const Node& node, const Batch& batch) {
+  const Lifted lifted(node, batch, true);
+  return {make(node.op(), {lifted.input(0)}, {{"steps", lifted.list(node.ints("steps"), 1)}},
+               joined(lifted.list(node.dims(0, 2), 0), lifted.shape(node.dims(1, 2))))};
+}
+
 }  // namespace
 
 const Primitive kReshape = {
@@ -164,6 +178,7 @@ const Primitive kReshape = {
                  [](const Node& node, const Values& g) {
                    return Values{reshape(g[0], node.input(0).shape())};
                  }},
+    .batch = [](const Node&, const Batch& batch) { return batch.members; },
 };
 
 const Primitive kTranspose = {
@@ -174,6 +189,7 @@ const Primitive kTranspose = {
                  [](const Node& node, const Values& g) {
                    return Values{transpose(g[0], inverse(node.ints("perm")))};
                  }},
+    .batch = batchTranspose,
 };
 
 const Primitive kBroadcast = {
@@ -184,6 +200,11 @@ const Primitive kBroadcast = {
                  [](const Node& node, const Values& g) {
                    return Values{sumTo(g[0], node.input(0).shape())};
                  }},
+    .batch =
+        [](const Node& node, const Batch& batch) {
+          const Lifted lifted(node, batch, true);
+          return Values{broadcast(lifted.input(0), lifted.shape(node.shape()))};
+        },
 };
 
 const Primitive kSlice = {
@@ -199,6 +220,7 @@ const Primitive kSlice = {
                    const Shape& whole = node.input(0).shape();
                    return Values{pad(g[0], node.dims(0, 2), whole, node.ints("steps"))};
                  }},
+    .batch = batchBox,
 };
 
 const Primitive kSubsample = {
@@ -210,6 +232,11 @@ const Primitive kSubsample = {
                    const Shape& whole = node.input(0).shape();
                    return Values{pad(g[0], Shape(whole.size(), 0), whole, node.ints("steps"))};
                  }},
+    .batch =
+        [](const Node& node, const Batch& batch) {
+          const Lifted lifted(node, batch, true);
+          return Values{subsample(lifted.input(0), lifted.list(node.ints("steps"), 1))};
+        },
 };
 
 const Primitive kPad = {
@@ -225,6 +252,7 @@ const Primitive kPad = {
                    const Shape& part = node.input(0).shape();
                    return Values{slice(g[0], node.dims(0, 2), part, node.ints("steps"))};
                  }},
+    .batch = batchBox,
 };
 
 const Primitive kConcat = {
@@ -232,6 +260,7 @@ const Primitive kConcat = {
     .infer = inferConcat,
     .reference = placeInputs,
     .gradient = {"ConcatGradOp", concatGradient},
+    .batch = batchAlongAxis,
 };
 
 Value reshape(Value x, const Shape& shape) {

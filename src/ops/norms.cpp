@@ -1,5 +1,6 @@
 #include "ops/norms.hpp"
 
+#include "ops/batch.hpp"
 #include "ops/composite.hpp"
 #include "ops/ops.hpp"
 
@@ -55,6 +56,13 @@ Values momentsGradient(const Node& node, const Values& g) {
   return {g[0] ? spread + each(g[0]) : spread};
 }
 
+Values batchMoments(const Node& node, const Batch& batch) {
+  const Lifted lifted(node, batch, node.integer("begin") != 0);
+  const Moments all = moments(lifted.input(0), lifted.axis(node.integer("begin")),
+                              lifted.axis(node.integer("end")));
+  return {all.mean, all.variance};
+}
+
 }  // namespace
 
 const Primitive kNormalize = {
@@ -65,12 +73,14 @@ const Primitive kNormalize = {
                  [](const Node& node, const Values& g) {
                    return Values{make(kNormalizeGrad, {g[0], node.input(0)}, node.attributes())};
                  }},
+    .batch = batchRows,
 };
 
 const Primitive kNormalizeGrad = {
     .name = "normalize_grad",
     .infer = likeFloatInput,
     .expand = expandNormalizeGrad,
+    .batch = batchRows,
 };
 
 const Primitive kMoments = {
@@ -78,6 +88,7 @@ const Primitive kMoments = {
     .infer = inferMoments,
     .expand = expandMoments,
     .gradient = {"MomentsGradOp", momentsGradient},
+    .batch = batchMoments,
 };
 
 Value normalize(Value x, double epsilon, bool centre) {

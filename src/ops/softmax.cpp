@@ -1,5 +1,6 @@
 #include "ops/softmax.hpp"
 
+#include "ops/batch.hpp"
 #include "ops/composite.hpp"
 #include "ops/ops.hpp"
 
@@ -60,12 +61,14 @@ const Primitive kSoftmax = {
                  [](const Node& node, const Values& g) {
                    return Values{make(kSoftmaxGrad, {g[0], node.output()})};
                  }},
+    .batch = batchRows,
 };
 
 const Primitive kSoftmaxGrad = {
     .name = "softmax_grad",
     .infer = likeFloatInput,
     .expand = expandSoftmaxGrad,
+    .batch = batchRows,
 };
 
 const Primitive kLogSoftmax = {
@@ -76,6 +79,7 @@ const Primitive kLogSoftmax = {
                  [](const Node& node, const Values& g) {
                    return Values{g[0] - exp(node.output()) * sum(g[0], {-1})};
                  }},
+    .batch = batchRows,
 };
 
 const Primitive kCrossEntropy = {
@@ -89,12 +93,14 @@ const Primitive kCrossEntropy = {
                  [](const Node& node, const Values& g) {
                    return Values{make(kCrossEntropyGrad, {g[0], node.input(0), node.input(1)}), {}};
                  }},
+    .batch = batchRows,
 };
 
 const Primitive kCrossEntropyGrad = {
     .name = "cross_entropy_grad",
     .infer = [](const Node& node) { return Types{node.input(1).type()}; },
     .expand = expandCrossEntropyGrad,
+    .batch = batchRows,
 };
 
 Value softmax(Value x, int64_t axis) { return onAxis(kSoftmax, x, axis); }

@@ -4,6 +4,7 @@
 
 #include <numeric>
 
+#include "ops/batch.hpp"
 #include "ops/movement.hpp"
 
 namespace regrad::ops {
@@ -50,6 +51,12 @@ const Primitive kRandom = {
           return Types{{DType::float32, node.dims()}};
         },
     .reference = randomKernel,
+    .batch =
+        [](const Node& node, const Batch& batch) {
+          require(!batch.members[0], "the members of a batch must share a random key");
+          const Shape shape = Lifted(node, batch, false).shape(node.shape());
+          return Values{make(kRandom, node.inputs(), node.attributes(), shape)};
+        },
 };
 
 Value full(Graph& graph, const Shape& shape, double value, DType dtype) {

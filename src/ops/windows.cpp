@@ -1,6 +1,7 @@
 #include "ops/windows.hpp"
 
 #include "base/element.hpp"
+#include "ops/batch.hpp"
 #include "ops/ops.hpp"
 
 namespace regrad::ops {
@@ -189,6 +190,37 @@ Value sibling(const Primitive& op, const Node& node, Value a, Value b) {
   return make(op, {a, b}, node.attributes(), node.dims());
 }
 
+/// Any two of x, the filter and y (0, 1 and 2) share an axis that the third lacks: the samples, the
+/// output channels, or the input channels of a group. The batch joins the axis that its operand
+/// shares with the result. A batch of both operands is more groups.
+template <int first, int second>
+Values batchConvolution(const Node& node, const Batch& batch) {
+  const int64_t groups = node.integer("groups");
+  const int64_t last = node.input(0).rank() - 1;
+  const bool both = batch.members[0] && batch.members[1];
+  const int shared = batch.members[0] ? second : first;
+  const auto placeIn = [&](int role) -> std::pair<int64_t, int64_t> {
+    if (both) return {last, 1};
+    if (shared == 1) return {0, 1};
+    return shared == 2 && role == 1 ? std::pair{last - 1, int64_t{1}} : std::pair{last, groups};
+  };
+  Values inputs = node.inputs();
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (!batch.members[i]) continue;
+    const auto [axis, parts] = placeIn(i == 0 ? first : second);
+    inputs[i] = foldInto(batch.members[i], batch.size, inputs[i].shape(), axis, parts);
+  }
+  const Value result = slide(node.op(), inputs, slidingOf(node),
+                             {{"groups", both ? groups * batch.size.get() : groups}})[0];
+  const auto [axis, parts] = placeIn(3 - first - second);
+  return {unfoldFrom(result, batch.size, node.shape(), axis, parts)};
+}
+
+Values batchPool(const Node& node, const Batch& batch) {
+  const Value x = foldInto(batch.members[0], batch.size, node.input(0).shape(), 0);
+  return node.graph().add(node.op(), {x}, node.attributes(), node.dims());
+}
+
 }  // namespace
 
 // The gradients of each convolution are the other two.
@@ -201,6 +233,7 @@ const Primitive kConv = {
                    return Values{sibling(kConvInputGrad, node, g[0], node.input(1)),
                                  sibling(kConvFilterGrad, node, node.input(0), g[0])};
                  }},
+    .batch = batchConvolution<0, 1>,
 };
 
 const Primitive kConvInputGrad = {
@@ -212,6 +245,7 @@ const Primitive kConvInputGrad = {
                    return Values{sibling(kConv, node, g[0], node.input(1)),
                                  sibling(kConvFilterGrad, node, g[0], node.input(0))};
                  }},
+    .batch = batchConvolution<2, 1>,
 };
 
 const Primitive kConvFilterGrad = {
@@ -223,6 +257,7 @@ const Primitive kConvFilterGrad = {
                    return Values{sibling(kConvInputGrad, node, node.input(1), g[0]),
                                  sibling(kConv, node, node.input(0), g[0])};
                  }},
+    .batch = batchConvolution<0, 2>,
 };
 
 const Primitive kMaxPool = {
@@ -237,6 +272,7 @@ const Primitive kMaxPool = {
         },
     .reference = maxPoolKernel,
     .gradient = {"MaxPoolGradOp", maxPoolGradient},
+    .batch = batchPool,
 };
 
 const Primitive kSumPool = {
@@ -247,6 +283,7 @@ const Primitive kSumPool = {
                  [](const Node& node, const Values& g) {
                    return Values{sumPoolGrad(g[0], slidingOf(node))};
                  }},
+    .batch = batchPool,
 };
 
 const Primitive kSumPoolGrad = {
@@ -257,6 +294,7 @@ const Primitive kSumPoolGrad = {
                  [](const Node& node, const Values& g) {
                    return Values{sumPool(g[0], slidingOf(node))};
                  }},
+    .batch = batchPool,
 };
 
 Value conv(Value x, Value filter, const Sliding& window, int64_t groups) {

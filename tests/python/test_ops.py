@@ -80,6 +80,7 @@ def assert_matches_differences(model, of, wrt, feed):
 
 def test_every_op_has_a_case():
     lowerings = {info.name for info in regrad.patterns() if info.name.startswith("Lower")}
+    lowerings -= {name for name in lowerings if name.startswith("LowerDerivatives")}  # requests
     assert lowerings == {row.pattern for row in CASES} | CONTAINER_PATTERNS
 
 
@@ -103,6 +104,30 @@ def test_second_derivatives_match_finite_differences(row):
     first = row.real_inputs[0]
     model = regrad.grad(with_loss(row, np.float64), "loss", [first])
     assert_matches_differences(model, f"{first}.grad", row.real_inputs, row.feed(np.float64))
+
+
+@pytest.mark.parametrize("row", SMOOTH, ids=str)
+def test_forward_mode_and_jacobians_match_reverse_mode(row):
+    model, feed = row.model(np.float64, dynamic=True), row.feed(np.float64)
+    floating = [name for name, y in run(model, feed).items() if y.dtype.kind == "f"]
+    random = np.random.default_rng(3)
+    for of in floating[:1]:
+        tangents = {f"{x}.tangent": random.normal(size=feed[x].shape) for x in row.real_inputs}
+        both = regrad.jacobian(regrad.jvp(model, of, row.real_inputs), of, row.real_inputs)
+        results = run(both, feed | tangents)
+        seed = random.normal(size=results[of].shape).astype(results[of].dtype)
+        # With static shapes, a Jacobian goes by columns where those are fewer.
+        static = regrad.jacobian(row.model(np.float64), of, row.real_inputs)
+        reverse = run(regrad.vjp(static, of, row.real_inputs), feed | {f"{of}.grad": seed})
+        tolerance = max(1e-9, 4 * np.finfo(seed.dtype).resolution)
+        along = 0
+        for x in row.real_inputs:
+            gradient, jacobian = reverse[f"{x}.grad"], results[f"{x}.jacobian"]
+            assert_close(np.tensordot(seed, jacobian, seed.ndim), gradient, tolerance)
+            assert_close(reverse[f"{x}.jacobian"], jacobian, tolerance)
+            along += (gradient * tangents[f"{x}.tangent"]).sum()
+        change = results[f"{of}.tangent"].astype(np.float64)
+        assert (change * seed).sum() == pytest.approx(along, rel=tolerance, abs=tolerance)
 
 
 @each_kind_of_axis

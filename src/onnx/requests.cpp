@@ -1,0 +1,52 @@
+#include "onnx/requests.hpp"
+
+#include "onnx/compose.hpp"
+#include "onnx/fields.hpp"
+
+namespace regrad::onnx {
+
+NodeProto requestNode(std::string op, const Names& wrt, const Names& of, const Names& vectors,
+                      Names results) {
+  NodeProto node{.domain = std::string(kDerivativeDomain),
+                 .op = std::move(op),
+                 .opset = 1,
+                 .inputs = wrt,
+                 .outputs = std::move(results),
+                 .attributes = {attributeOf("xs", wrt)}};
+  node.inputs.insert(node.inputs.end(), of.begin(), of.end());
+  node.inputs.insert(node.inputs.end(), vectors.begin(), vectors.end());
+  return node;
+}
+
+std::shared_ptr<const File> withRequest(const File& file, const NodeProto& request,
+                                        const std::vector<TensorInfo>& inputs,
+                                        const std::vector<TensorInfo>& outputs) {
+  Message graph = file.message().child(ModelField::graph);
+  graph.add(GraphField::node, nodeMessage(request));
+  for (const TensorInfo& info : inputs) graph.add(GraphField::input, infoMessage(info));
+  for (const TensorInfo& info : outputs) graph.add(GraphField::output, infoMessage(info));
+  Opsets opsets = file.opsets();
+  opsets.emplace(kDerivativeDomain, 1);
+  return std::make_shared<const File>(withGraph(file.message(), std::move(graph), opsets));
+}
+
+bool hasRequests(const File& file) {
+  bool found = false;
+  forEachNode(file.graph(), [&](const NodeProto& node) { found |= node.isGradient(); });
+  return found;
+}
+
+std::set<std::string> ancestors(const File& file, Names names) {
+  std::set<std::string> seen;
+  while (!names.empty()) {
+    const NodeProto* node = file.producer(names.back());
+    const bool isNew = seen.insert(std::move(names.back())).second;
+    names.pop_back();
+    if (!isNew || node == nullptr) continue;
+    names.insert(names.end(), node->inputs.begin(), node->inputs.end());
+    names.insert(names.end(), node->captures.begin(), node->captures.end());
+  }
+  return seen;
+}
+
+}  // namespace regrad::onnx
