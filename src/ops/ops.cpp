@@ -1,5 +1,6 @@
 #include "ops/ops.hpp"
 
+#include "ops/quantized.hpp"
 #include "ops/resize.hpp"
 
 namespace regrad::ops {
@@ -18,6 +19,7 @@ const std::vector<const Primitive*>& primitives() {
         &kSoftmax, &kSoftmaxGrad, &kLogSoftmax, &kCrossEntropy, &kCrossEntropyGrad,
         &kNormalize, &kNormalizeGrad, &kMoments,
         &kResize, &kUpsample,
+        &kStraightThrough, &kPackedMatmul,
         &kAdamUpdate, &kMomentumUpdate, &kAllFinite,
         // clang-format on
     };

@@ -7,8 +7,18 @@ namespace {
 
 using namespace ops;
 
+/// Whether `node` turns a large table of codes into a larger one, as dequantising weights begins.
+bool inflatesCodes(const Node& node) {
+  constexpr int64_t kLargeElements = int64_t{1} << 16;
+  if (!node.op().scalar) return false;
+  const Tensor& codes = *node.input(0).constant();
+  const int64_t bytes = bytesOf(node.dtype(), product(sizesOf(node.shape())));
+  return codes.size() > kLargeElements && bitsOf(codes.dtype()) <= 8 &&
+         codes.dtype() != DType::boolean && bytes > codes.size();
+}
+
 Replacement foldConstants(const Node& node) {
-  if (!canFold(node)) return std::nullopt;
+  if (!canFold(node) || inflatesCodes(node)) return std::nullopt;
   const Ints sizes = sizesOf(node.shape());
   if (node.is(kReshape)) return node.graph().constant(node.input(0).constant()->reshaped(sizes));
   // Kernels read these two in place, so a folded copy would only take memory.

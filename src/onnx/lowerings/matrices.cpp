@@ -14,9 +14,10 @@ Value gemm(const OnnxNode& node) {
   Value a = node.input(0);
   Value b = node.input(1);
   const Value c = node.input(2);
-  requireRank("A", a, 2, 2);
+  const bool anyRank = node.opset() >= 29;
+  requireRank("A", a, anyRank ? 1 : 2, anyRank ? kMaxRank : 2);
   requireRank("B", b, 2, 2);
-  if (node.flag("transA")) a = transposeMatrix(a);
+  if (node.flag("transA") && a.rank() > 1) a = transposeMatrix(a);
   if (node.flag("transB")) b = transposeMatrix(b);
   const Value y = scaled(matmul(a, b), node.real("alpha", 1));
   if (!c || node.real("beta", 1) == 0) return y;
@@ -24,7 +25,25 @@ Value gemm(const OnnxNode& node) {
   return y + scaled(c, node.real("beta", 1));
 }
 
+Value groupedMatMul(const OnnxNode& node) {
+  const Value x = node.input(0);
+  const Value chosen = node.input(2);
+  requireRank("the input", x, 2, 2);
+  requireRank("the weights", node.input(1), 3, 3);
+  requireRank("group_indices", chosen, 2, 2);
+  const Value w = node.flag("transB") ? transposeMatrix(node.input(1)) : node.input(1);
+  const Value groups =
+      checkedIndices(expectShape(chosen, {x.dim(0), chosen.dim(1)}, "group_indices"), w.dim(0));
+  // With few rows, each gets copies of its matrices. With many, each meets all the matrices.
+  const bool isFew = ifLess(w.dim(0), countOf(groups.shape()), 0, 1).get() != 0;
+  const Value y = isFew ? squeeze(matmul(unsqueeze(x, {1, 2}), take(w, groups, 0)), {2})
+                        : gather(transpose(matmul(x, w), {1, 0, 2}), unsqueeze(groups, {2}), 1);
+  if (!node.input(3)) return y;
+  return y + take(expectShape(node.input(3), {w.dim(0), w.dim(2)}, "the bias"), groups, 0);
+}
+
 constexpr Op kOps[] = {
+    {"GroupedMatMul", 29, groupedMatMul, "T T index T? | T: floats bf16", "transB:int"},
     {"MatMul", 1, matMul, "T T | T: floats wide@9 bf16@13"},
     {"Gemm", 1, gemm, "T T T<11 T?@11 | T: floats wide@9 bf16@13",
      "alpha:float beta:float transA:int transB:int broadcast:int<7"},

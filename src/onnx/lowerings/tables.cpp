@@ -12,6 +12,7 @@ OpTable einsumOps();
 OpTable elementwiseOps();
 OpTable graphcoreOps();
 OpTable indexingOps();
+OpTable linearAttentionOps();
 OpTable lossOps();
 OpTable matrixOps();
 OpTable normOps();
@@ -33,6 +34,7 @@ std::vector<OpTable> opTables() {
       elementwiseOps(), graphcoreOps(), indexingOps(),  lossOps(),     matrixOps(),     normOps(),
       randomOps(),      recurrentOps(), reductionOps(), resizingOps(), sequenceOps(),   shapeOps(),
       slicingOps(),     sourceOps(),    windowOps()};
+  tables.push_back(linearAttentionOps());
   for (const std::vector<OpTable>& folder : {microsoftTables(), quantizedTables()}) {
     tables.insert(tables.end(), folder.begin(), folder.end());
   }

@@ -2,6 +2,14 @@
 
 namespace regrad::onnx {
 
-std::vector<OpTable> microsoftTables() { return {}; }
+OpTable microsoftAttentionOps();
+OpTable microsoftBlockOps();
+OpTable microsoftFusedOps();
+OpTable microsoftQuantizedOps();
+
+std::vector<OpTable> microsoftTables() {
+  return {microsoftAttentionOps(), microsoftBlockOps(), microsoftFusedOps(),
+          microsoftQuantizedOps()};
+}
 
 }  // namespace regrad::onnx

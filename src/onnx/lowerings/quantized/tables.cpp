@@ -2,6 +2,12 @@
 
 namespace regrad::onnx {
 
-std::vector<OpTable> quantizedTables() { return {}; }
+OpTable linearQuantizationOps();
+OpTable packingOps();
+OpTable quantizedProductOps();
+
+std::vector<OpTable> quantizedTables() {
+  return {linearQuantizationOps(), packingOps(), quantizedProductOps()};
+}
 
 }  // namespace regrad::onnx

@@ -1,0 +1,129 @@
+#include "ops/quantized.hpp"
+
+#include "base/narrow.hpp"
+#include "ops/ops.hpp"
+
+namespace regrad::ops {
+namespace {
+
+/// The surrogate of `codes`, moved as they have been since they were made, if they have one.
+Value surrogateOf(Value codes) {
+  if (codes.is(kStraightThrough)) return codes.operand(1);
+  const Node& node = codes.node();
+  const bool selects = node.is(kReshape) || isStridedView(node) || node.is(kGather) ||
+                       (node.is(kMaxPool) && codes.index() == 0);
+  if (!selects) return {};
+  Values inputs = node.inputs();
+  // A pool must choose by the codes, and not by what they were rounded from.
+  const Value surrogate = surrogateOf(inputs[0]);
+  if (!surrogate) return {};
+  inputs[0] = straightThrough(cast(inputs[0], surrogate.dtype()), surrogate);
+  return make(node.op(), inputs, node.attributes(), node.dims());
+}
+
+PackedMatrix matrixOf(const Node& node) {
+  return {node.input(1), node.input(2), node.inputs().size() > 3 ? node.input(3) : Value(),
+          node.integer("bits")};
+}
+
+Dim widthOf(const PackedMatrix& w) { return w.codes.dim(1) * w.codes.dim(2) * (8 / w.bits); }
+
+Value product(Value x, const PackedMatrix& w, bool transposed) {
+  Values inputs = {x, w.codes, w.scales};
+  if (w.zeros) inputs.push_back(w.zeros);
+  return make(kPackedMatmul, inputs, {{"bits", w.bits}, {"transposed", int64_t{transposed}}});
+}
+
+/// code - zero, as [n, blocks, size].
+Value centred(const PackedMatrix& w) {
+  const DType dtype = w.scales.dtype();
+  const Value codes = cast(unpackBits(w.codes, w.bits), dtype);
+  if (!w.zeros) return codes - (1 << (w.bits - 1));
+  if (isFloat(w.zeros.dtype())) return codes - unsqueeze(w.zeros, {2});
+  const Value zeros = sliceAxis(unpackBits(w.zeros, w.bits), 1, 0, w.codes.dim(1));
+  return codes - unsqueeze(cast(zeros, dtype), {2});
+}
+
+Types inferPackedMatmul(const Node& node) {
+  const Value x = node.input(0);
+  const PackedMatrix w = matrixOf(node);
+  const bool transposed = node.integer("transposed") != 0;
+  const Dim n = w.codes.dim(0);
+  const Dim depth = transposed ? widthOf(w) : n;
+  if (x.dtype() != w.scales.dtype() || x.rank() == 0 || !mayEqual(x.dim(-1), depth)) {
+    fail("cannot multiply {} by the packed matrix {}", toString(x.type()),
+         toString(Type{w.scales.dtype(), {n, widthOf(w)}}));
+  }
+  Type type = x.type();
+  type.shape.back() = transposed ? n : widthOf(w);
+  return {type};
+}
+
+Values expandPackedMatmul(const Node& node) {
+  const PackedMatrix w = matrixOf(node);
+  const Value matrix = flatten(centred(w) * unsqueeze(w.scales, {2}), 1);
+  return {
+      matmul(node.input(0), node.integer("transposed") != 0 ? transposeMatrix(matrix) : matrix)};
+}
+
+// Through the expansion, the gradient would keep the matrix unpacked until the backward pass.
+Values packedMatmulGradient(const Node& node, const Values& g) {
+  const PackedMatrix w = matrixOf(node);
+  const bool transposed = node.integer("transposed") != 0;
+  const Value x = flatten(node.input(0), g[0].rank() - 1);
+  const Value dy = flatten(g[0], g[0].rank() - 1);
+  const Value dw =
+      reshape(transposed ? matmul(transposeMatrix(dy), x) : matmul(transposeMatrix(x), dy),
+              centred(w).shape());
+  Values gradients = {product(g[0], w, !transposed), {}, squeeze(sum(dw * centred(w), {2}), {2})};
+  if (!w.zeros) return gradients;
+  gradients.push_back(isFloat(w.zeros.dtype()) ? -squeeze(sum(dw, {2}), {2}) * w.scales : Value());
+  return gradients;
+}
+
+}  // namespace
+
+const Primitive kStraightThrough = {
+    .name = "straight_through",
+    .infer = [](const Node& node) { return Types{node.input(0).type()}; },
+    .expand = [](const Node& node) { return Values{node.input(0)}; },
+    .gradient = {"StraightThroughGradOp",
+                 [](const Node& node, const Values& g) {
+                   return Values{{}, cast(g[0], node.input(1).dtype())};
+                 }},
+};
+
+const Primitive kPackedMatmul = {
+    .name = "packed_matmul",
+    .infer = inferPackedMatmul,
+    .expand = expandPackedMatmul,
+    .gradient = {"PackedMatMulGradOp", packedMatmulGradient},
+};
+
+Value straightThrough(Value exact, Value surrogate) {
+  if (surrogate.is(kConstant)) return exact;
+  return make(kStraightThrough, {exact, surrogate});
+}
+
+Value realCodes(Value codes, DType dtype) {
+  const Value surrogate = surrogateOf(codes);
+  if (!surrogate) return cast(codes, dtype);
+  Value exact = codes.is(kStraightThrough) ? codes.operand(0) : codes;
+  // Integer codes are rounded and in range before they are cast.
+  if (isScalar(exact, Scalar::cast) && !isNarrowFloat(exact.dtype())) exact = exact.operand(0);
+  return straightThrough(cast(exact, dtype), surrogate);
+}
+
+Value unpackBits(Value bytes, int64_t bits) {
+  if (bits == 8) return bytes;
+  const Value steps = iota(bytes.graph(), 8 / bits) * bits;
+  const Value shifted =
+      apply(Scalar::shiftRight, {unsqueeze(bytes, {bytes.rank()}), cast(steps, DType::uint8)});
+  Shape shape = bytes.shape();
+  shape.back() = shape.back() * (8 / bits);
+  return reshape(apply(Scalar::bitAnd, {shifted, (1 << bits) - 1}), shape);
+}
+
+Value packedMatmul(Value x, const PackedMatrix& w) { return product(x, w, true); }
+
+}  // namespace regrad::ops
