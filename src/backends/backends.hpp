@@ -8,7 +8,7 @@ namespace regrad::backends {
 
 /// Each primitive's plain loops, one after another: the oracle.
 std::unique_ptr<plan::Backend> reference();
-/// Tuned float32 kernels, and the plain loops for the rest.
+/// Tuned float32 kernels, which serve the 16-bit floats too, and the plain loops for most else.
 std::unique_ptr<plan::Backend> cpu(int threads);
 
 }  // namespace regrad::backends

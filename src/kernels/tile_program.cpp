@@ -14,6 +14,17 @@ float* partialsOf(const Sum& sum, const Call& call) {
                         : reinterpret_cast<float*>(call.scratch + sum.partialsAt);
 }
 
+void loadConverted(const Load& load, const std::byte* array, float* tile, int64_t count) {
+  const Runs& runs = load.runs;
+  const int64_t* start = runs.starts.data();
+  for (int64_t at = 0; at < count; at += runs.length) {
+    const int64_t length = std::min(runs.length, count - at);
+    load.codec.load(array + *start++ * load.codec.bytes, runs.stride, tile + at,
+                    runs.stride == 0 ? 1 : length);
+    if (runs.stride == 0) std::fill_n(tile + at, length, tile[at]);
+  }
+}
+
 /// Runs boxes in one worker's frame.
 class Worker {
  public:
@@ -85,10 +96,13 @@ class Worker {
         slots_[i] = const_cast<float*>(call_.in(i)) + offset;  // no step writes to it
       } else if (offset != state.heldOffset || count > state.heldCount) {
         const int64_t floats = load.way == Load::Way::uniform ? load.runs.length : count;
-        if (load.boolean) {
+        if (load.dtype == DType::boolean) {
           plan_.transfers.loadBools(call_.in<uint8_t>(i) + offset, load.runs, slots_[i], floats);
-        } else {
+        } else if (load.dtype == DType::float32) {
           plan_.transfers.loadFloats(call_.in(i) + offset, load.runs, slots_[i], floats);
+        } else {
+          loadConverted(load, call_.in<std::byte>(i) + offset * load.codec.bytes, slots_[i],
+                        floats);
         }
         state.heldOffset = offset;
         state.heldCount = count;
@@ -113,13 +127,15 @@ class Worker {
     for (const int input : store.readLater) {
       if (call_.inputs[input] == call_.outputs[store.output]) return true;
     }
-    return store.boolean;
+    return store.dtype != DType::float32;
   }
 
   void endStore(const Store& store, int64_t at, int64_t count) const {
     const float* values = slots_[store.slot];
-    if (store.boolean) {
+    if (store.dtype == DType::boolean) {
       plan_.transfers.storeBools(values, call_.out<uint8_t>(store.output) + at, count);
+    } else if (store.dtype != DType::float32) {
+      store.codec.store(values, call_.out<std::byte>(store.output) + at * store.codec.bytes, count);
     } else if (values == ownMemory(store.slot)) {
       std::copy_n(values, count, call_.out(store.output) + at);
     }

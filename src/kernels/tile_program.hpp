@@ -12,18 +12,20 @@ namespace regrad::kernels {
 
 /// Element-wise arithmetic over one shape, run tile by tile so that intermediates stay in L1.
 /// Values are float32, with 0 and 1 for bool. They are numbered: inputs, constants, instructions.
+/// Arrays may have any type that a Codec converts.
 struct TileProgram {
   struct Input {
-    DType dtype;   ///< float32 or boolean
+    DType dtype;
     Ints strides;  ///< in elements, for each axis of `shape`; 0 broadcasts, and any sign is allowed
   };
   struct Instruction {
-    Scalar function;  ///< any but the shifts; `cast` is the cast to bool, x != 0
+    Scalar function;  ///< any but the shifts
     std::array<int, 3> operands;
+    DType to = DType::boolean;  ///< the type whose values `cast` rounds to
   };
   struct Output {
     int value;
-    DType dtype;  ///< float32, or boolean where nothing is summed
+    DType dtype;  ///< float32 where anything is summed
     /// The axes that the value is summed over. The output is dense over the others.
     Ints summedAxes;
   };

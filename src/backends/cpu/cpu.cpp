@@ -3,6 +3,7 @@
 #include "backends/backends.hpp"
 #include "backends/cpu/fused.hpp"
 #include "backends/cpu/tuned.hpp"
+#include "backends/cpu/widened.hpp"
 #include "backends/host.hpp"
 #include "base/memory.hpp"
 #include "kernels/movement.hpp"
@@ -23,7 +24,11 @@ class Cpu : public HostBackend {
 
   bool reads(const Node& node, size_t input, const ops::Layout& layout) const override {
     const Tuned* tuned = tunedFor(node);
-    return tuned != nullptr && tuned->reads != nullptr && tuned->reads(node, input, layout);
+    if (tuned == nullptr || tuned->reads == nullptr || !tuned->reads(node, input, layout))
+      return false;
+    // Widening converts the gaps between the elements too.
+    const Value x = node.input(input);
+    return !isWidened(*tuned, node) || extentOf(x, layout) <= product(x.sizes());
   }
 
   bool writes(const Node& node, const ops::Layout& layout) const override {
@@ -52,13 +57,16 @@ class Cpu : public HostBackend {
     if (tuned == nullptr) return {node.op().reference(node)};
     if (tuned->prepack != nullptr) {
       const plan::Placed& operand = step.inputs[1];
-      const auto* constant = static_cast<const float*>(plan.buffers[operand.buffer].constant);
+      const auto* constant = static_cast<const std::byte*>(plan.buffers[operand.buffer].constant);
       if (const auto prepacked =
               constant != nullptr ? tuned->prepack(step, pool().size()) : std::nullopt) {
-        return {prepacked->kernel, packed(*prepacked, constant + operand.layout.offset)};
+        const kernels::Prepacked wide = widened(*prepacked, step);
+        return {wide.kernel,
+                packed(wide, constant + bytesOf(operand.value.dtype(), operand.layout.offset))};
       }
     }
-    return {tuned->make(step, pool().size())};
+    const Kernel kernel = tuned->make(step, pool().size());
+    return {isWidened(*tuned, node) ? widened(kernel, step) : kernel};
   }
 
  private:

@@ -2,13 +2,12 @@
 
 #include <unordered_map>
 
+#include "backends/cpu/widened.hpp"
+#include "kernels/convert.hpp"
 #include "kernels/tile_program.hpp"
 #include "ops/ops.hpp"
 
 namespace regrad::backends {
-namespace {
-
-/// The strides of an operand over the whole domain.
 Ints stretchedStrides(const plan::Placed& input, size_t rank) {
   Ints strides(rank, 0);
   for (int64_t axis = 0; axis < input.value.rank(); ++axis) {
@@ -17,60 +16,115 @@ Ints stretchedStrides(const plan::Placed& input, size_t rank) {
   return strides;
 }
 
-}  // namespace
+namespace {
 
-bool isFusible(const Node& node) {
-  if (node.is(ops::kSum)) return node.dtype() == DType::float32;
-  if (!node.op().scalar) return false;
-  const auto isFloat32 = [](Value value) { return value.dtype() == DType::float32; };
-  const auto fits = [&](Value value) {
-    return isFloat32(value) || value.dtype() == DType::boolean;
-  };
-  if (!fits(node.output()) || !std::ranges::all_of(node.inputs(), fits)) return false;
-  // A bool is 0 or 1 in a tile, and arithmetic would not keep it so.
-  using enum Scalar;
-  const Scalar function = *node.op().scalar;
-  return isFloat32(node.inputs().back()) || function == cast || function == select ||
-         function == equal || function == bitNot || function == bitAnd || function == bitOr ||
-         function == bitXor;
+/// Whether a tile holds every value of this type, and can round to it and store it.
+bool isTileType(DType t) {
+  return t == DType::float32 || t == DType::boolean || t == DType::int8 || t == DType::uint8 ||
+         isHalf(t);
 }
 
-Kernel fusedKernel(const plan::Step& step, int threads) {
-  const Node& last = *step.nodes.back();
-  kernels::TileProgram program;
-  program.shape = (last.is(ops::kSum) ? last.input(0) : last.output()).sizes();
+/// Loading an int32 rounds it as the cast to float32 does, and one that is cast from a tile's value
+/// is exact.
+bool isFusibleCast(DType from, DType to) {
+  if (from == DType::int32) return to == DType::float32;
+  return (isTileType(from) || isNarrow(from)) && (isTileType(to) || to == DType::int32);
+}
 
-  std::unordered_map<Value, int> numbers;
-  int next = 0;
-  for (const plan::Placed& input : step.inputs) {
-    numbers[input.value] = next++;
-    program.inputs.push_back({input.value.dtype(), stretchedStrides(input, program.shape.size())});
+/// Whether the float32 result of `node` may be no value of its own type.
+bool needsRounding(const Node& node) {
+  using enum Scalar;
+  const Scalar function = *node.op().scalar;
+  if (node.dtype() == DType::float32) return false;
+  if (function == cast) return node.input(0).dtype() != DType::boolean;
+  return isHalf(node.dtype()) && function != neg && function != abs && function != relu &&
+         function != min && function != max && function != select && function != clamp;
+}
+
+/// Numbers the values of a step as it writes the step's program.
+class Translator {
+ public:
+  explicit Translator(const plan::Step& step) {
+    const Node& last = *step.nodes.back();
+    program.shape = (last.is(ops::kSum) ? last.input(0) : last.output()).sizes();
+    for (const plan::Placed& input : step.inputs) {
+      numbers_[input.value] = next_++;
+      program.inputs.push_back(
+          {input.value.dtype(), stretchedStrides(input, program.shape.size())});
+    }
+    for (const Node* node : step.nodes) addLiterals(*node);
+    for (const Node* node : step.nodes) numbers_[node->output()] = add(*node);
+    for (const plan::Placed& output : step.outputs) addOutput(output.value);
   }
-  for (const Node* node : step.nodes) {
-    for (const Value input : node->inputs()) {
-      if (!plan::isLiteral(input) || numbers.contains(input)) continue;
-      numbers[input] = next++;
+
+  kernels::TileProgram program;
+
+ private:
+  void addLiterals(const Node& node) {
+    for (const Value input : node.inputs()) {
+      if (!plan::isLiteral(input) || numbers_.contains(input)) continue;
+      numbers_[input] = next_++;
       program.constants.push_back(input.constant()->item<float>());
     }
   }
-  for (const Node* node : step.nodes) {
-    if (node->is(ops::kSum) ||
-        (node->op().scalar == Scalar::cast && node->dtype() == DType::float32)) {
-      numbers[node->output()] = numbers.at(node->input(0));
-      continue;
-    }
-    kernels::TileProgram::Instruction instruction{*node->op().scalar, {}};
-    for (size_t i = 0; i < node->inputs().size(); ++i)
-      instruction.operands[i] = numbers.at(node->input(i));
+
+  int emit(const kernels::TileProgram::Instruction& instruction) {
     program.instructions.push_back(instruction);
-    numbers[node->output()] = next++;
+    return next_++;
   }
-  for (const plan::Placed& output : step.outputs) {
-    const Value value = output.value;
-    program.outputs.push_back({numbers.at(value), value.dtype(),
-                               value.is(ops::kSum) ? value.node().ints("axes") : Ints()});
+
+  /// Each result is rounded to its type, so that fusing changes no bit.
+  int add(const Node& node) {
+    int number = numbers_.at(node.input(0));
+    if (node.is(ops::kSum)) return number;
+    if (node.op().scalar != Scalar::cast) {
+      kernels::TileProgram::Instruction instruction{*node.op().scalar, {}};
+      for (size_t i = 0; i < node.inputs().size(); ++i)
+        instruction.operands[i] = numbers_.at(node.input(i));
+      number = emit(instruction);
+    }
+    unrounded_[node.output()] = number;
+    return needsRounding(node) ? emit({Scalar::cast, {number}, node.dtype()}) : number;
   }
-  return kernels::tileProgram(program, threads);
+
+  /// A store rounds by itself.
+  void addOutput(Value value) {
+    if (value.is(ops::kSum)) {
+      program.outputs.push_back({numbers_.at(value), DType::float32, value.node().ints("axes")});
+    } else {
+      program.outputs.push_back({unrounded_.at(value), value.dtype(), {}});
+    }
+  }
+
+  std::unordered_map<Value, int> numbers_;
+  std::unordered_map<Value, int> unrounded_;
+  int next_ = 0;
+};
+
+}  // namespace
+
+bool isFusible(const Node& node) {
+  const auto isReal = [](DType t) { return t == DType::float32 || isHalf(t); };
+  if (node.is(ops::kSum)) return isReal(node.dtype());
+  if (!node.op().scalar) return false;
+  using enum Scalar;
+  const Scalar function = *node.op().scalar;
+  const DType operands = node.inputs().back().dtype();
+  if (function == cast) return isFusibleCast(operands, node.dtype());
+  // A bool is 0 or 1 in a tile, and arithmetic would not keep it so.
+  return isReal(operands) || (operands == DType::boolean &&
+                              (function == select || function == equal || function == bitNot ||
+                               function == bitAnd || function == bitOr || function == bitXor));
+}
+
+Kernel fusedKernel(const plan::Step& step, int threads) {
+  kernels::Conversions sums{step.inputs.size(), step.outputs.size()};
+  for (size_t i = 0; i < step.outputs.size(); ++i) {
+    const Value value = step.outputs[i].value;
+    if (value.is(ops::kSum) && isHalf(value.dtype()))
+      sums.outputs.push_back({i, value.dtype(), product(value.sizes())});
+  }
+  return kernels::throughFloat32(kernels::tileProgram(Translator(step).program, threads), sums);
 }
 
 }  // namespace regrad::backends

@@ -5,6 +5,9 @@
 
 namespace regrad::backends {
 
+/// The strides of an element-wise operand over a domain of `rank` axes.
+Ints stretchedStrides(const plan::Placed& input, size_t rank);
+
 /// Whether a tile program can compute `node`.
 bool isFusible(const Node& node);
 

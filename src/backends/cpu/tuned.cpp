@@ -1,12 +1,18 @@
 #include "backends/cpu/tuned.hpp"
 
+#include "backends/cpu/fused.hpp"
+#include "backends/cpu/widened.hpp"
 #include "kernels/conv.hpp"
+#include "kernels/folds.hpp"
+#include "kernels/loops.hpp"
 #include "kernels/movement.hpp"
 #include "kernels/optimizers.hpp"
+#include "kernels/packed_matmul.hpp"
 #include "kernels/pool.hpp"
 #include "kernels/rows.hpp"
 #include "kernels/statistics.hpp"
 #include "ops/ops.hpp"
+#include "ops/quantized.hpp"
 #include "plan/views.hpp"
 
 namespace regrad::backends {
@@ -23,10 +29,20 @@ int64_t span(Value x, int64_t begin, int64_t end) {
 }
 int64_t count(Value x) { return product(x.sizes()); }
 
-bool isFilledFloat32(const Node& node) {
+bool isFilled(const Node& node) {
   const auto isEmpty = [](Value x) { return count(x) == 0; };
-  return node.input(0).dtype() == DType::float32 && std::ranges::none_of(node.inputs(), isEmpty) &&
-         !isEmpty(node.output());
+  return std::ranges::none_of(node.inputs(), isEmpty) && !isEmpty(node.output());
+}
+
+bool isFilledFloat(const Node& node) {
+  const DType dtype = node.input(0).dtype();
+  return (dtype == DType::float32 || isHalf(dtype)) && isFilled(node);
+}
+
+/// For the kernels that only choose among elements, and so are exact on 8-bit integers too.
+bool isFilledFloatOrByte(const Node& node) {
+  const DType dtype = node.input(0).dtype();
+  return isFilledFloat(node) || ((dtype == DType::int8 || dtype == DType::uint8) && isFilled(node));
 }
 
 bool always(const Node& /*node*/) { return true; }
@@ -73,11 +89,26 @@ std::optional<kernels::Prepacked> prepackMatmul(const Step& step, int threads) {
   return kernels::prepackedMatmul(shape, threads);
 }
 
+Kernel packedProduct(const Step& step, int threads) {
+  using enum kernels::PackedShape::Zeros;
+  const Node& node = nodeOf(step);
+  const Value x = node.input(0);
+  const Ints codes = node.input(1).sizes();
+  const int bits = static_cast<int>(node.integer("bits"));
+  const auto zeros = node.inputs().size() < 4         ? middle
+                     : isFloat(node.input(3).dtype()) ? real
+                                                      : packed;
+  return kernels::packedMatmul({span(x, 0, x.rank() - 1), codes[0], codes[1], codes[2] * 8 / bits,
+                                bits, zeros, node.integer("transposed") != 0},
+                               threads);
+}
+
 // Windows.
 
 template <auto make>
 auto convolution(const Step& step, int threads) {
-  return make(convShapeOf(nodeOf(step)), {threads, nodeOf(step).has("winograd")});
+  const Node& node = nodeOf(step);
+  return make(convShapeOf(node), {threads, node.has("winograd") && node.integer("winograd") != 0});
 }
 
 kernels::PoolShape poolShape(const Step& step) {
@@ -106,6 +137,52 @@ Kernel momentsKernel(const Step& step, int /*threads*/) {
   const int64_t begin = nodeOf(step).integer("begin");
   const int64_t end = nodeOf(step).integer("end");
   return kernels::moments(span(x, 0, begin), span(x, begin, end), span(x, end, x.rank()));
+}
+
+// Folds and integers.
+
+bool hasIndexType(const Node& node) {
+  return node.input(0).dtype() == DType::int32 || node.input(0).dtype() == DType::int64;
+}
+
+/// A fold as three axes, if no axis that stays, and has a size, lies between those that go.
+std::optional<kernels::Lines> linesOf(const Node& node) {
+  const Value x = node.input(0);
+  const Ints axes = node.has("axes") ? node.ints("axes") : Ints{node.integer("axis")};
+  if (axes.empty() || !(isFilledFloatOrByte(node) || (hasIndexType(node) && isFilled(node))))
+    return std::nullopt;
+  const kernels::Lines lines{span(x, 0, axes.front()), span(x, axes.front(), axes.back() + 1),
+                             span(x, axes.back() + 1, x.rank()),
+                             hasIndexType(node) ? x.dtype() : DType::float32};
+  return lines.outer * lines.inner == count(node.output()) ? std::optional(lines) : std::nullopt;
+}
+
+bool hasLines(const Node& node) { return linesOf(node).has_value(); }
+
+template <Scalar function>
+Kernel folding(const Step& step, int /*threads*/) {
+  return kernels::fold(*linesOf(nodeOf(step)), function);
+}
+
+Kernel argExtreme(const Step& step, int /*threads*/) {
+  const Node& node = nodeOf(step);
+  return kernels::argExtreme(*linesOf(node), node.integer("least") != 0, node.integer("last") != 0);
+}
+
+kernels::Loop loopOf(const Node& node) {
+  return kernels::findLoop(*node.op().scalar, node.inputs().back().dtype(), node.dtype());
+}
+
+Kernel looping(const Step& step, int /*threads*/) {
+  const Node& node = nodeOf(step);
+  kernels::Strided operands{sizesOf(node.shape()), {}};
+  Ints bytes;
+  for (const plan::Placed& input : step.inputs) {
+    operands.strides.push_back(stretchedStrides(input, operands.shape.size()));
+    bytes.push_back(bytesOf(input.value.dtype()));
+  }
+  bytes.push_back(bytesOf(node.dtype()));
+  return kernels::elementwise(loopOf(node), operands, bytes);
 }
 
 // Movement.
@@ -159,6 +236,7 @@ std::vector<Tuned> makeTable() {
        .writes = [](const Node& node,
                     const Layout& at) { return isMatrixLayout(node.output(), at); },
        .prepack = prepackMatmul},
+      {.op = &kPackedMatmul, .make = packedProduct},
       {.op = &kConv,
        .make = convolution<kernels::conv>,
        .prepack =
@@ -169,7 +247,8 @@ std::vector<Tuned> makeTable() {
       {.op = &kConvFilterGrad, .make = convolution<kernels::convFilterGrad>},
       {.op = &kMaxPool,
        .make = [](const Step& step,
-                  int) { return kernels::maxPool(poolShape(step), step.outputs[1].used); }},
+                  int) { return kernels::maxPool(poolShape(step), step.outputs[1].used); },
+       .takes = isFilledFloatOrByte},
       {.op = &kSumPool,
        .make = [](const Step& step, int) { return kernels::sumPool(poolShape(step)); }},
       {.op = &kSumPoolGrad,
@@ -186,6 +265,14 @@ std::vector<Tuned> makeTable() {
       {.op = &kNormalizeGrad, .make = normalizing<kernels::normalizeGrad>, .overwrites = anyInput},
       {.op = &kMoments, .make = momentsKernel},
 
+      {.op = &kMax, .make = folding<Scalar::max>, .takes = hasLines, .isNative = hasIndexType},
+      {.op = &kMin, .make = folding<Scalar::min>, .takes = hasLines, .isNative = hasIndexType},
+      {.op = &kArgMax, .make = argExtreme, .takes = hasLines, .isNative = hasIndexType},
+      {.op = &kSum,
+       .make = folding<Scalar::add>,
+       .takes = [](const Node& node) { return hasIndexType(node) && hasLines(node); },
+       .isNative = always},
+
       {.op = &kAllFinite,
        .make = [](const Step& step,
                   int) { return kernels::allFinite(count(step.inputs[0].value)); }},
@@ -198,14 +285,15 @@ std::vector<Tuned> makeTable() {
                   int) { return kernels::momentumUpdate(count(step.inputs[0].value)); },
        .overwrites = ownInput},
 
-      {.op = &kConcat, .make = placing, .takes = always, .reads = anyLayout},
-      {.op = &kPad, .make = placing, .takes = padsForward, .reads = anyLayout},
+      {.op = &kConcat, .make = placing, .takes = always, .isNative = always, .reads = anyLayout},
+      {.op = &kPad, .make = placing, .takes = padsForward, .isNative = always, .reads = anyLayout},
       {.op = &kGather,
        .make =
            [](const Step& step, int) {
              return kernels::gather(*indexingOf(nodeOf(step)), bytesOf(nodeOf(step).dtype()));
            },
-       .takes = [](const Node& node) { return indexingOf(node).has_value(); }},
+       .takes = [](const Node& node) { return indexingOf(node).has_value(); },
+       .isNative = always},
       {.op = &kScatter,
        .make =
            [](const Step& step, int) {
@@ -213,7 +301,7 @@ std::vector<Tuned> makeTable() {
            },
        .takes =
            [](const Node& node) {
-             return isFilledFloat32(node) && combineOf(node) == Combine::add && indexingOf(node);
+             return isFilledFloat(node) && combineOf(node) == Combine::add && indexingOf(node);
            },
        .reads = [](const Node& node, size_t i,
                    const Layout&) { return i == 0 && startsFromZeros(node); },
@@ -225,9 +313,11 @@ std::vector<Tuned> makeTable() {
 
 const Tuned* tunedFor(const Node& node) {
   static const std::vector<Tuned> table = makeTable();
+  static const Tuned loop = {.make = looping, .isNative = always, .reads = anyLayout};
+  if (node.op().scalar) return loopOf(node) != nullptr && isFilled(node) ? &loop : nullptr;
   const auto row = std::ranges::find(table, &node.op(), &Tuned::op);
   if (row == table.end() || node.dtype() == DType::string) return nullptr;
-  return (row->takes != nullptr ? row->takes : isFilledFloat32)(node) ? &*row : nullptr;
+  return (row->takes != nullptr ? row->takes : isFilledFloat)(node) ? &*row : nullptr;
 }
 
 }  // namespace regrad::backends

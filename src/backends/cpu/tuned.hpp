@@ -11,14 +11,23 @@ namespace regrad::backends {
 struct Tuned {
   const Primitive* op;
   Kernel (*make)(const plan::Step&, int threads);
-  /// By default a kernel takes the nodes whose first input is float32 and not empty.
+  /// By default a kernel takes the nodes whose first input is float32 or a 16-bit float, and where
+  /// nothing is empty.
   bool (*takes)(const Node&) = nullptr;
+  /// Whether it takes the node's own type. By default it takes float32, to which others are
+  /// widened.
+  bool (*isNative)(const Node&) = nullptr;
   bool (*reads)(const Node&, size_t input, const ops::Layout&) = nullptr;
   bool (*writes)(const Node&, const ops::Layout&) = nullptr;
   bool (*overwrites)(size_t output, size_t input) = nullptr;
   /// Used, if it gives anything, where input 1 is a constant.
   std::optional<kernels::Prepacked> (*prepack)(const plan::Step&, int threads) = nullptr;
 };
+
+inline bool isWidened(const Tuned& tuned, const Node& node) {
+  return node.input(0).dtype() != DType::float32 &&
+         (tuned.isNative == nullptr || !tuned.isNative(node));
+}
 
 /// The kernel that takes `node`, or null.
 const Tuned* tunedFor(const Node& node);

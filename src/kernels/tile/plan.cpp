@@ -23,10 +23,10 @@ Strided arraysOf(const TileProgram& program) {
 }
 
 Load planLoad(const Tiling& tiling, DType dtype, const Ints& strides) {
-  Load load{Load::Way::copied, dtype == DType::boolean, tiling.gridStrides(strides),
+  Load load{Load::Way::copied, dtype, codecOf(dtype), tiling.gridStrides(strides),
             tiling.runsOf(strides)};
   if (load.runs.starts.size() > 1) return load;
-  if (!load.boolean && (load.runs.stride == 1 || load.runs.length == 1)) {
+  if (dtype == DType::float32 && (load.runs.stride == 1 || load.runs.length == 1)) {
     load.way = Load::Way::inPlace;
   } else if (load.runs.stride == 0) {
     load.way = Load::Way::uniform;
@@ -95,7 +95,7 @@ std::vector<int> slotsToPrefetch(const Plan& plan, int64_t total) {
     if (load.way == Load::Way::inPlace && load.strides == plan.denseStrides) slots.push_back(i);
   }
   for (const Store& store : plan.stores) {
-    if (!store.boolean) slots.push_back(store.slot);
+    if (store.dtype == DType::float32) slots.push_back(store.slot);
   }
   // A single step reads all its arrays at once anyway.
   if (plan.steps.list.size() < 2 || total * std::ssize(slots) < kCachedFloats) return {};
@@ -157,7 +157,8 @@ Plan makePlan(const TileProgram& program, int threads) {
     if (sizes[i] < total) {
       plan.sums.push_back(planSum(plan.tiling, i, slot, arrays.strides[inputs + i], sizes[i]));
     } else {
-      plan.stores.push_back({i, slot, program.outputs[i].dtype == DType::boolean, {}});
+      const DType dtype = program.outputs[i].dtype;
+      plan.stores.push_back({i, slot, dtype, codecOf(dtype), {}});
     }
   }
   planSteps(plan, program);

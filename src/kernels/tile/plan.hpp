@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "kernels/convert.hpp"
 #include "kernels/tile/steps.hpp"
 #include "kernels/tile/tiling.hpp"
 #include "kernels/tile/transfer.hpp"
@@ -17,7 +18,8 @@ struct Load {
     copied,   ///< into the slot's own memory, which serves again while the tile's offset stays
   };
   Way way;
-  bool boolean;
+  DType dtype;
+  Codec codec;
   Ints strides;  ///< from tile to tile
   Runs runs;
 };
@@ -26,7 +28,8 @@ struct Load {
 struct Store {
   int output;
   int slot;
-  bool boolean;
+  DType dtype;
+  Codec codec;
   /// The inputs still read after it is computed. If it shares memory with one, it is held back to
   /// the end of each tile.
   std::vector<int> readLater;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.hpp"
+#include "kernels/convert.hpp"
 
 namespace regrad::kernels::tile {
 namespace {
@@ -16,7 +17,29 @@ struct Operation {
   Chain chain;
   std::vector<int> operands;
   int result;
+  Routine rounding = nullptr;  ///< takes the place of the chain's routine, and joins no other
 };
+
+template <DType To>
+void roundTile(const Step& step, float* const* slots, int64_t count, Lookahead& /*ahead*/) {
+  static const Codec codec = codecOf(To);
+  float* result = slots[step.result];
+  const Operand& operand = step.operands[0];
+  codec.round(slots[operand.slot], result, operand.stride == 0 ? 1 : count);
+  if (operand.stride == 0) std::fill_n(result, count, result[0]);
+}
+
+Routine roundingTo(DType dtype) {
+  switch (dtype) {
+    case DType::boolean: return nullptr;
+    case DType::float16: return roundTile<DType::float16>;
+    case DType::bfloat16: return roundTile<DType::bfloat16>;
+    case DType::int8: return roundTile<DType::int8>;
+    case DType::uint8: return roundTile<DType::uint8>;
+    case DType::int32: return roundTile<DType::int32>;
+    default: fail("a tile program cannot round to {}", dtype_name(dtype));
+  }
+}
 
 struct Listing {
   std::vector<Operation> operations;
@@ -39,8 +62,8 @@ Listing listOperations(const TileProgram& program, const std::vector<Write>& wri
       }
     }
     if (value >= sources) {
-      const auto& [function, operands] = program.instructions[value - sources];
-      Operation operation{{function}, {}, renamed[value]};
+      const auto& [function, operands, to] = program.instructions[value - sources];
+      Operation operation{{function}, {}, renamed[value], roundingTo(to)};
       for (int i = 0; i < arityOf(function); ++i)
         operation.operands.push_back(renamed[operands[i]]);
       listing.operations.push_back(std::move(operation));
@@ -74,7 +97,8 @@ std::vector<int> dropUnused(Listing& listing) {
 
 /// Appends `next` to `operation`, if it can take the result as its first operand.
 bool extend(Operation& operation, Operation next) {
-  if (next.chain.size() != 1) return false;
+  if (next.chain.size() != 1 || operation.rounding != nullptr || next.rounding != nullptr)
+    return false;
   const Scalar function = next.chain[0];
   const bool commutes =
       function == Scalar::add || function == Scalar::mul || function == Scalar::bitAnd;
@@ -132,7 +156,7 @@ Steps compileSteps(const TileProgram& program, const std::vector<bool>& uniform,
   Steps steps{{}, listing.fixed};
   std::vector<int> spare;
   for (const Operation& operation : listing.operations) {
-    Step step{findRoutine(operation.chain)};
+    Step step{operation.rounding != nullptr ? operation.rounding : findRoutine(operation.chain)};
     require(step.routine != nullptr, "a tile program cannot shift bits");
     for (const int operand : operation.operands) {
       step.operands[step.operandCount++] = {slotOf[operand], isUniform[operand] ? 0 : 1};

@@ -74,7 +74,7 @@ std::vector<std::vector<Expected>> interpret(const TileProgram& program, const T
                            : reinterpret_cast<const float*>(origin)[at]);
     }
     values.insert(values.end(), program.constants.begin(), program.constants.end());
-    for (const auto& [function, x] : program.instructions) {
+    for (const auto& [function, x, to] : program.instructions) {
       values.push_back(evaluate(function, values[x[0]], values[x[1]], values[x[2]]));
     }
     for (size_t i = 0; i < outputs.size(); ++i) {
@@ -213,7 +213,7 @@ TileProgram programOf(const tile::Chain& chain) {
   for (auto& instruction : std::span(program.instructions).subspan(1)) {
     instruction.operands[0] = value++;
   }
-  for (auto& [function, operands] : program.instructions) {
+  for (auto& [function, operands, to] : program.instructions) {
     std::fill(operands.begin() + arityOf(function), operands.end(), 0);
   }
   program.outputs = {{value, kFloat, {}}};

@@ -1,0 +1,138 @@
+#include "kernels/folds.hpp"
+
+#include <cmath>
+
+#include "kernels/simd.hpp"
+#include "kernels/tasks.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/folds.cpp"
+#include <hwy/foreach_target.h>
+
+#include "kernels/vector-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace regrad::kernels::HWY_NAMESPACE {
+namespace {
+
+using namespace vec;
+
+/// The greatest of sign x, times sign; NaN if there is one.
+HWY_FLATTEN float extremeOf(const float* x, int64_t count, float sign) {
+  Floats nans = zeros();
+  const auto term = [&](auto part) {
+    const Floats v = part.load(x);
+    nans = hn::Or(nans, hn::VecFromMask(kFloats, hn::IsNaN(v)));
+    return v * splat(sign);
+  };
+  const Floats greatest =
+      reduce(0, count, -kInfinity, term, [](auto a, auto b) { return hn::Max(a, b); });
+  if (!hn::AllFalse(kFloats, hn::IsNaN(nans))) return NAN;
+  return sign * hn::GetLane(hn::MaxOfLanes(kFloats, greatest));
+}
+
+}  // namespace
+}  // namespace regrad::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace regrad::kernels {
+
+HWY_EXPORT(extremeOf);
+
+namespace {
+
+constexpr int64_t kStrip = 256;    // columns whose running results stay in L1
+constexpr int64_t kLongLine = 16;  // is worth vectors
+
+template <class T>
+bool beats(T a, T b, bool least) {
+  return !std::isnan(b) && !(least ? a >= b : a <= b);
+}
+
+/// Calls work(x's first element, the result's position, width) for each strip of columns.
+template <class T, class Work>
+Kernel byStrips(const Lines& lines, Work work) {
+  const int64_t strips = ceilDiv(lines.inner, kStrip);
+  return {[=](const Call& call) {
+    forRanges(call.pool, lines.outer * strips, lines.count * std::min(lines.inner, kStrip),
+              [&](int64_t begin, int64_t end) {
+                for (int64_t strip = begin; strip < end; ++strip) {
+                  const int64_t outer = strip / strips;
+                  const int64_t column = strip % strips * kStrip;
+                  work(call, call.in<T>(0) + outer * lines.count * lines.inner + column,
+                       outer * lines.inner + column, std::min(kStrip, lines.inner - column));
+                }
+              });
+  }};
+}
+
+template <class T, class Combine>
+Kernel foldWith(const Lines& lines, Combine combine) {
+  return byStrips<T>(lines, [=](const Call& call, const T* x, int64_t at, int64_t width) {
+    T* results = call.out<T>(0) + at;
+    std::copy_n(x, width, results);
+    for (int64_t i = 1; i < lines.count; ++i) {
+      for (int64_t j = 0; j < width; ++j) results[j] = combine(results[j], x[i * lines.inner + j]);
+    }
+  });
+}
+
+template <class T>
+Kernel extremes(const Lines& lines, bool least) {
+  return foldWith<T>(lines, [least](T a, T b) { return beats(b, a, least) ? b : a; });
+}
+
+template <class T>
+Kernel positions(const Lines& lines, bool least, bool last) {
+  return byStrips<T>(lines, [=](const Call& call, const T* x, int64_t at, int64_t width) {
+    int64_t* found = call.out<int64_t>(0) + at;
+    std::array<T, kStrip> best;
+    std::copy_n(x, width, best.data());
+    std::fill_n(found, width, 0);
+    for (int64_t i = 1; i < lines.count; ++i) {
+      for (int64_t j = 0; j < width; ++j) {
+        const T value = x[i * lines.inner + j];
+        if (last ? beats(best[j], value, least) : !beats(value, best[j], least)) continue;
+        best[j] = value;
+        found[j] = i;
+      }
+    }
+  });
+}
+
+bool isLongFloatLine(const Lines& lines) {
+  return lines.dtype == DType::float32 && lines.inner == 1 && lines.count >= kLongLine;
+}
+
+}  // namespace
+
+Kernel fold(const Lines& lines, Scalar function) {
+  const bool least = function == Scalar::min;
+  if (isLongFloatLine(lines)) {
+    return byStrips<float>(lines, [=](const Call& call, const float* x, int64_t at, int64_t) {
+      call.out(0)[at] = HWY_DYNAMIC_DISPATCH(extremeOf)(x, lines.count, least ? -1 : 1);
+    });
+  }
+  if (lines.dtype == DType::float32) return extremes<float>(lines, least);
+  const bool wide = lines.dtype == DType::int64;
+  if (function != Scalar::add)
+    return wide ? extremes<int64_t>(lines, least) : extremes<int32_t>(lines, least);
+  return wide ? foldWith<uint64_t>(lines, std::plus()) : foldWith<uint32_t>(lines, std::plus());
+}
+
+Kernel argExtreme(const Lines& lines, bool least, bool last) {
+  if (isLongFloatLine(lines) && !last) {
+    return byStrips<float>(lines, [=](const Call& call, const float* x, int64_t at, int64_t) {
+      const float best = HWY_DYNAMIC_DISPATCH(extremeOf)(x, lines.count, least ? -1 : 1);
+      const auto isBest = [best](float value) { return value == best || std::isnan(value); };
+      call.out<int64_t>(0)[at] = std::find_if(x, x + lines.count, isBest) - x;
+    });
+  }
+  if (lines.dtype == DType::float32) return positions<float>(lines, least, last);
+  return lines.dtype == DType::int64 ? positions<int64_t>(lines, least, last)
+                                     : positions<int32_t>(lines, least, last);
+}
+
+}  // namespace regrad::kernels
+#endif

@@ -1,0 +1,23 @@
+#pragma once
+
+#include "base/dtype.hpp"
+#include "base/kernel.hpp"
+#include "base/scalar.hpp"
+
+// Folds of the middle axis of a dense x[outer, count, inner] that is not empty, to [outer, inner].
+
+namespace regrad::kernels {
+
+struct Lines {
+  int64_t outer;
+  int64_t count;
+  int64_t inner;
+  DType dtype;  ///< float32, int32 or int64
+};
+
+/// `function` is min or max, which keep NaN, or for integers add.
+Kernel fold(const Lines& lines, Scalar function);
+/// The int64 position of the first, or `last`, greatest or `least` element. NaN beats all numbers.
+Kernel argExtreme(const Lines& lines, bool least, bool last);
+
+}  // namespace regrad::kernels

@@ -1,0 +1,225 @@
+#include "kernels/packed_matmul.hpp"
+
+#include "base/memory.hpp"
+#include "kernels/matmul.hpp"
+#include "kernels/simd.hpp"
+#include "kernels/tasks.hpp"
+
+// A vector of bytes yields a vector of their lowest codes, then one of the next, and so on. The
+// weights are used in that order, the plane order, and the far smaller x or y is reordered to suit.
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/packed_matmul.cpp"
+#include <hwy/foreach_target.h>
+
+#include "kernels/packed_rows.hpp"
+#include "kernels/vector-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace regrad::kernels::HWY_NAMESPACE {
+namespace {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+/// Calls use(position from the first block on, weights) for each vector of blocks of a row.
+template <int Bits, class D, class Use>
+HWY_INLINE HWY_FLATTEN void forEachWeight(D d, const PackedRow& row, int64_t begin, int64_t end,
+                                          Use use) {
+  const hn::RebindToSigned<D> ints;
+  const hn::Rebind<uint8_t, D> bytes;
+  const int64_t lanes = hn::Lanes(d);
+  const int64_t blockBytes = row.shape.blockSize * Bits / 8;
+  const auto mask = hn::Set(ints, (1 << Bits) - 1);
+  const uint8_t* codes = row.codes + begin * blockBytes;
+  for (int64_t block = begin, at = 0; block < end; ++block) {
+    const auto scale = hn::Set(d, row.scales[block]);
+    const auto zero = hn::Set(d, row.zero<Bits>(block));
+    for (const uint8_t* stop = codes + blockBytes; codes < stop; codes += lanes) {
+      auto left = hn::PromoteTo(ints, hn::LoadU(bytes, codes));
+#pragma GCC unroll 4
+      for (int plane = 0; plane < 8 / Bits; ++plane, at += lanes) {
+        const auto code = plane + 1 < 8 / Bits ? hn::And(left, mask) : left;
+        use(at, (hn::ConvertTo(d, code) - zero) * scale);
+        left = hn::ShiftRight<Bits>(left);
+      }
+    }
+  }
+}
+
+template <int Bits, class D>
+HWY_FLATTEN void unpackRow(const PackedRow& row, int64_t begin, int64_t end, float* weights) {
+  forEachWeight<Bits>(D(), row, begin, end,
+                      [=](int64_t at, auto w) { hn::StoreU(w, D(), weights + at); });
+}
+
+/// Each row has two sums, so that one addition need not wait for the last.
+template <int Bits, class D, int Rows>
+HWY_FLATTEN void dotRows(const PackedRow& row, const float* x, float* y) {
+  const D d;
+  const int64_t depth = row.shape.blocks * row.shape.blockSize;
+  hn::Vec<D> sums[Rows][2];
+#pragma GCC unroll 4
+  for (int i = 0; i < Rows; ++i) sums[i][0] = sums[i][1] = hn::Zero(d);
+  forEachWeight<Bits>(d, row, 0, row.shape.blocks, [&](int64_t at, auto w) {
+#pragma GCC unroll 4
+    for (int i = 0; i < Rows; ++i) {
+      const auto sum = hn::MulAdd(w, hn::LoadU(d, x + i * depth + at), sums[i][0]);
+      sums[i][0] = sums[i][1];
+      sums[i][1] = sum;
+    }
+  });
+#pragma GCC unroll 4
+  for (int i = 0; i < Rows; ++i)
+    y[i * row.shape.n] = hn::GetLane(hn::SumOfLanes(d, sums[i][0] + sums[i][1]));
+}
+
+template <int Bits, class D>
+PackedRoutines routinesFor(D d) {
+  return {static_cast<int64_t>(hn::Lanes(d)), unpackRow<Bits, D>, dotRows<Bits, D, 1>,
+          dotRows<Bits, D, kPackedRows>};
+}
+
+/// A vector must not reach past a block, which has at least four bytes.
+template <int Bits>
+PackedRoutines routinesFor(int64_t blockSize) {
+  if (blockSize * Bits / 8 >= vec::kLanes) return routinesFor<Bits>(hn::ScalableTag<float>());
+  return routinesFor<Bits>(hn::CappedTag<float, 4>());
+}
+
+PackedRoutines packedRoutines(int bits, int64_t blockSize) {
+  return bits == 2   ? routinesFor<2>(blockSize)
+         : bits == 4 ? routinesFor<4>(blockSize)
+                     : routinesFor<8>(blockSize);
+}
+
+}  // namespace
+}  // namespace regrad::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace regrad::kernels {
+
+HWY_EXPORT(packedRoutines);
+
+namespace {
+
+// Up to here, unpacking the weights again for each few rows costs less than storing and packing
+// them.
+constexpr int64_t kFewRows = 12;
+constexpr int64_t kPanelFloats = int64_t{1}
+                                 << 19;  // stays in the last cache, and feeds all threads
+
+class PackedProduct {
+ public:
+  explicit PackedProduct(const PackedShape& shape)
+      : s_(shape),
+        depth_(shape.blocks * shape.blockSize),
+        routines_(HWY_DYNAMIC_DISPATCH(packedRoutines)(shape.bits, shape.blockSize)) {}
+
+  Kernel direct() const {
+    const auto run = [*this](const Call& call) {
+      auto* x = reinterpret_cast<float*>(call.scratch);
+      reorder<true>(call, call.in(0), x);
+      forRanges(call.pool, s_.n, depth_ * s_.rows / 4, [&](int64_t begin, int64_t end) {
+        for (int64_t n = begin; n < end; ++n) {
+          const PackedRow weights = row(call, n);
+          float* y = call.out(0) + n;
+          int64_t i = 0;
+          for (; i + kPackedRows <= s_.rows; i += kPackedRows)
+            routines_.dotMany(weights, x + i * depth_, y + i * s_.n);
+          for (; i < s_.rows; ++i) routines_.dotOne(weights, x + i * depth_, y + i * s_.n);
+        }
+      });
+    };
+    return {run, reorderedBytes()};
+  }
+
+  /// Each panel makes some columns of y: it is rows of w if that is transposed, and else blocks.
+  Kernel byPanels(int threads) const {
+    const int64_t total = s_.transposed ? s_.n : s_.blocks;
+    const int64_t unitFloats = s_.transposed ? depth_ : s_.n * s_.blockSize;
+    const int64_t least = s_.transposed ? 256 : ceilDiv(256, s_.blockSize);
+    const int64_t step =
+        std::min(total, roundUp(std::max<int64_t>(kPanelFloats / unitFloats, 1), least));
+    const Kernel whole = panelProduct(step, threads);
+    const Kernel last = total % step == 0 ? whole : panelProduct(total % step, threads);
+    const size_t reorderedAt = roundUp(std::max(whole.scratchBytes, last.scratchBytes), kAlignment);
+    const size_t panelAt = reorderedAt + reorderedBytes();
+    const auto run = [=, *this](const Call& call) {
+      auto* reordered = reinterpret_cast<float*>(call.scratch + reorderedAt);
+      auto* panel = reinterpret_cast<float*>(call.scratch + panelAt);
+      if (s_.transposed) reorder<true>(call, call.in(0), reordered);
+      for (int64_t first = 0; first < total; first += step) {
+        const int64_t size = std::min(step, total - first);
+        unpack(call, first, size, panel);
+        const std::array<const void*, 2> operands = {s_.transposed ? reordered : call.in(0), panel};
+        void* const y = s_.transposed ? call.out(0) + first : reordered + first * s_.blockSize;
+        (size == step ? whole : last).run({operands.data(), &y, call.scratch, call.pool});
+      }
+      if (!s_.transposed) reorder<false>(call, reordered, call.out(0));
+    };
+    return {run, panelAt + step * unitFloats * sizeof(float)};
+  }
+
+ private:
+  size_t reorderedBytes() const { return s_.rows * depth_ * sizeof(float); }
+
+  PackedRow row(const Call& call, int64_t n) const {
+    const int64_t zeroBytes = s_.zeros == PackedShape::Zeros::real
+                                  ? s_.blocks * int64_t{sizeof(float)}
+                                  : ceilDiv(s_.blocks * s_.bits, 8);
+    return {s_, call.in<uint8_t>(1) + n * (depth_ * s_.bits / 8), call.in(2) + n * s_.blocks,
+            s_.zeros == PackedShape::Zeros::middle ? nullptr : call.in<uint8_t>(3) + n * zeroBytes};
+  }
+
+  template <bool ToPlanes>
+  void reorder(const Call& call, const float* from, float* to) const {
+    const int64_t planes = 8 / s_.bits;
+    const int64_t lanes = routines_.lanes;
+    forRanges(call.pool, s_.rows, depth_, [&](int64_t begin, int64_t end) {
+      for (int64_t at = begin * depth_; at < end * depth_; at += planes * lanes) {
+        for (int64_t plane = 0; plane < planes; ++plane) {
+          for (int64_t lane = 0; lane < lanes; ++lane) {
+            const int64_t natural = at + lane * planes + plane;
+            const int64_t planar = at + plane * lanes + lane;
+            to[ToPlanes ? planar : natural] = from[ToPlanes ? natural : planar];
+          }
+        }
+      }
+    });
+  }
+
+  void unpack(const Call& call, int64_t first, int64_t size, float* panel) const {
+    const int64_t firstRow = s_.transposed ? first : 0;
+    const int64_t firstBlock = s_.transposed ? 0 : first;
+    const int64_t blocks = s_.transposed ? s_.blocks : size;
+    const int64_t width = blocks * s_.blockSize;
+    forRanges(call.pool, s_.transposed ? size : s_.n, width, [&](int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i) {
+        routines_.unpack(row(call, firstRow + i), firstBlock, firstBlock + blocks,
+                         panel + i * width);
+      }
+    });
+  }
+
+  Kernel panelProduct(int64_t size, int threads) const {
+    if (s_.transposed)
+      return matmul({{}, s_.rows, size, depth_, {depth_, 1}, {1, depth_}, {s_.n, 1}}, threads);
+    const int64_t width = size * s_.blockSize;
+    return matmul({{}, s_.rows, width, s_.n, {s_.n, 1}, {width, 1}, {depth_, 1}}, threads);
+  }
+
+  PackedShape s_;
+  int64_t depth_;
+  PackedRoutines routines_;
+};
+
+}  // namespace
+
+Kernel packedMatmul(const PackedShape& shape, int threads) {
+  const PackedProduct product(shape);
+  return shape.transposed && shape.rows <= kFewRows ? product.direct() : product.byPanels(threads);
+}
+
+}  // namespace regrad::kernels
+#endif
