@@ -49,7 +49,7 @@ TrainingSummary fit(TrainingSession& trainer, const Task& task, const TrainCall&
   TrainingSummary summary{.output = call.output};
   ProgressBar bar;
   FitOptions options{.epochs = call.epochs, .batch_size = batch_size};
-  if (task.validation) options.validation.emplace(task.validation->begin(), task.validation->end());
+  if (task.validation) options.validation = *task.validation;
   options.callback = [&](const Progress& progress) {
     bar.show(progress);
     if (!progress.metrics) ++summary.steps;

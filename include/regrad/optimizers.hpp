@@ -1,29 +1,18 @@
 #pragma once
 
 #include <array>
-#include <concepts>
 #include <cstdint>
-#include <functional>
-#include <utility>
+#include <optional>
+#include <string>
 #include <variant>
+#include <vector>
+
+#include "regrad/schedules.hpp"
+
+// All but LAMB have the arithmetic, names and defaults of their namesakes in torch.optim.
 
 namespace regrad {
 
-/// A number, or a function of the count of steps taken so far.
-class LearningRate {
- public:
-  LearningRate(double rate) : at_([rate](std::int64_t) { return rate; }) {}
-  template <std::invocable<std::int64_t> Schedule>
-    requires(!std::same_as<Schedule, LearningRate>)
-  LearningRate(Schedule schedule) : at_(std::move(schedule)) {}
-
-  double operator()(std::int64_t step) const { return at_(step); }
-
- private:
-  std::function<double(std::int64_t)> at_;
-};
-
-/// The arithmetic, names and defaults of torch.optim.SGD.
 struct SGD {
   LearningRate lr = 1e-3;
   double momentum = 0;
@@ -32,14 +21,89 @@ struct SGD {
   bool nesterov = false;
 };
 
-/// The arithmetic, names and defaults of torch.optim.AdamW.
+struct Adam {
+  LearningRate lr = 1e-3;
+  std::array<double, 2> betas = {0.9, 0.999};
+  double eps = 1e-8;
+  double weight_decay = 0;
+  bool amsgrad = false;
+};
+
 struct AdamW {
   LearningRate lr = 1e-3;
   std::array<double, 2> betas = {0.9, 0.999};
   double eps = 1e-8;
   double weight_decay = 1e-2;
+  bool amsgrad = false;
 };
 
-using Optimizer = std::variant<AdamW, SGD>;
+struct Adamax {
+  LearningRate lr = 2e-3;
+  std::array<double, 2> betas = {0.9, 0.999};
+  double eps = 1e-8;
+  double weight_decay = 0;
+};
+
+struct Adagrad {
+  LearningRate lr = 1e-2;
+  double lr_decay = 0;
+  double weight_decay = 0;
+  double initial_accumulator_value = 0;
+  double eps = 1e-10;
+};
+
+struct Adadelta {
+  LearningRate lr = 1.0;
+  double rho = 0.9;
+  double eps = 1e-6;
+  double weight_decay = 0;
+};
+
+struct RMSprop {
+  LearningRate lr = 1e-2;
+  double alpha = 0.99;
+  double eps = 1e-8;
+  double weight_decay = 0;
+  double momentum = 0;
+  bool centered = false;
+};
+
+/// Weights that are not matrices are updated by AdamW, with the same rate and decay.
+struct Muon {
+  LearningRate lr = 1e-3;
+  double weight_decay = 0.1;
+  double momentum = 0.95;
+  bool nesterov = true;
+  std::array<double, 3> ns_coefficients = {3.4445, -4.775, 2.0315};
+  double eps = 1e-7;
+  std::int64_t ns_steps = 5;
+  std::string adjust_lr_fn = "original";  ///< or "match_rms_adamw"
+};
+
+/// Algorithm 2 of You et al., "Large Batch Optimization for Deep Learning" (2020).
+struct LAMB {
+  LearningRate lr = 1e-3;
+  std::array<double, 2> betas = {0.9, 0.999};
+  double eps = 1e-6;
+  double weight_decay = 1e-2;
+};
+
+using Optimizer = std::variant<AdamW, SGD, Adam, Adamax, Adagrad, Adadelta, RMSprop, Muon, LAMB>;
+
+/// Settings for some of the weights, in place of those of the session's optimizer.
+struct WeightGroup {
+  std::vector<std::string> weights;  ///< names or globs, as in `train`
+  std::optional<LearningRate> lr{};  ///< a rate of its own, which `set_lr` leaves alone
+  double lr_scale = 1;
+  std::optional<double> weight_decay{};
+  std::optional<Optimizer> optimizer{};  ///< another one altogether, with its own rate
+};
+
+/// A running average of the weights, which `run`, `evaluate` and the saved model then use.
+struct Average {
+  /// Of an exponential average. Without it, all updates count the same.
+  std::optional<double> decay{};
+  std::int64_t start = 0;  ///< the updates to leave out
+};
 
 }  // namespace regrad

@@ -2,13 +2,14 @@
 
 #include <cstdint>
 #include <filesystem>
-#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
 #include <string>
+#include <variant>
 #include <vector>
 
+#include "regrad/fit.hpp"
 #include "regrad/losses.hpp"
 #include "regrad/model.hpp"
 #include "regrad/optimizers.hpp"
@@ -20,81 +21,99 @@ namespace regrad {
 /// The anchor, and the key in the results, of the loss's gradient for a tensor.
 inline std::string Grad(const std::string& tensor) { return "Grad(" + tensor + ")"; }
 
+/// Low-rank adapters: a layer's weight W acts as W + (alpha / rank) B A, and only A and B train.
+struct LoRA {
+  std::int64_t rank = 8;
+  double alpha = 16;
+  /// Names or globs, of weights or of the nodes that use them. By default, every MatMul, Gemm and
+  /// MatMulNBits by a weight. A Conv is adapted only where it is named.
+  std::vector<std::string> targets{};
+};
+
+/// "file", "train" or "frozen": for every BatchNormalization, or by a glob over the names of such
+/// nodes and their tensors. Where several globs match a node, the one that matches fewest decides.
+using BatchNormModes = std::variant<std::string, std::map<std::string, std::string>>;
+
 struct TrainingOptions {
-  Loss loss{};
+  Loss loss{};  ///< by default, chosen from the first data
   Optimizer optimizer{};
-  /// Names or globs, of weights or of the nodes that use them. By default, `Model::weights()`.
+  /// Names or globs, of weights or of the nodes that use them. By default, `Model::weights()`, or
+  /// with `lora` nothing but the adapters.
   std::optional<std::vector<std::string>> train{};
   std::vector<std::string> freeze{};
-  std::uint64_t seed = 0;        ///< of dropout masks and shuffling
+  std::optional<LoRA> lora{};
+  BatchNormModes batch_norm = "file";
+  /// The steps that make one update, which equals an update on their batches joined.
+  std::int64_t accumulate = 1;
+  std::optional<double> clip_norm{};  ///< the greatest norm of all gradients together
+  /// "bfloat16" and "float16" round the operands and results of matrix products and convolutions.
+  std::string precision = "float32";
+  std::uint64_t seed = 0;        ///< of dropout masks, shuffling and adapters
   std::optional<int> threads{};  ///< by default, the cores that the process may use
   std::string device = "cpu";    ///< or "reference": plain loops, no fusion
   /// Tensors of the model, or `Grad`s of them, for `step` to return beside the loss.
   std::vector<std::string> anchors{};
   Patterns patterns{};
+  std::vector<WeightGroup> groups{};  ///< a weight belongs to the first that names it
+  std::optional<Average> average{};
 };
-
-/// "loss", and "accuracy" where the loss has class indices. `fit` adds "val_loss" and
-/// "val_accuracy" where it has validation data.
-using Metrics = std::map<std::string, double>;
-
-struct Progress {
-  std::int64_t epoch = 0;  ///< counted from 1
-  std::int64_t epochs = 0;
-  std::int64_t batch = 0;  ///< batches done in this epoch
-  std::int64_t batches = 0;
-  std::int64_t rows = 0;  ///< rows done since `fit` began
-  double seconds = 0;     ///< since `fit` began
-  double loss = 0;        ///< the mean over this epoch so far
-  /// Set in one more call at the end of each epoch, after validation.
-  std::optional<Metrics> metrics{};
-};
-
-struct FitOptions {
-  std::int64_t epochs = 1;
-  std::int64_t batch_size = 32;
-  std::optional<Feed> validation{};
-  bool shuffle = true;
-  /// Called after each step. Returning false ends `fit`, with the steps so far kept.
-  std::function<bool(const Progress&)> callback{};
-};
-
-/// One line of text that shows `progress` as a bar, in at most `columns` characters.
-std::string progress_line(const Progress& progress, int columns = 80);
 
 /// Trains a model. Forward pass, backward pass and optimizer are compiled into one step.
 class TrainingSession {
  public:
-  TrainingSession(const Model& model, const TrainingOptions& options);
+  explicit TrainingSession(const Model& model, const TrainingOptions& options = {});
   TrainingSession(TrainingSession&&) noexcept;
   TrainingSession& operator=(TrainingSession&&) noexcept;
   ~TrainingSession();
 
-  /// Updates the weights once. Returns "loss", from before the update, and the anchors.
+  /// Trains on one batch. Returns "loss", from before the update, and the anchors.
   /// A step that throws changes nothing.
   Tensors step(const Feed& feed);
-  /// The loss's gradient for each trained weight. Changes nothing.
+  /// A `step` on each batch in turn. Returns what is kept of each result: one tensor for "last"
+  /// and "sum".
+  std::map<std::string, std::vector<Tensor>> steps(const Data& data,
+                                                   const StepsOptions& options = {});
+  /// The loss's gradient for each trained weight, not clipped. Changes nothing.
   Tensors gradients(const Feed& feed);
+  /// One update by these gradients, clipped as a step's are. A weight without one stays as it is.
+  void apply_gradients(const Feed& gradients);
   /// The model's outputs in inference mode, with the current weights.
   Tensors run(const Feed& feed);
 
-  /// Trains on `data`, whose arrays hold all rows along their first axis. Returns each epoch's
-  /// metrics. A short last batch is used.
-  std::vector<Metrics> fit(const Feed& data, const FitOptions& options = {});
+  /// Trains on `data`, and returns each epoch's metrics. A short last batch is used, and an epoch
+  /// ends with an update even where `accumulate` does not divide its batches.
+  std::vector<Metrics> fit(const Data& data, const FitOptions& options = {});
   /// The metrics of `data` in inference mode.
-  Metrics evaluate(const Feed& data, std::optional<std::int64_t> batch_size = {});
+  Metrics evaluate(const Data& data, std::optional<std::int64_t> batch_size = {});
 
+  /// The names, types and shapes of the trained weights, in the file's order.
+  std::vector<TensorInfo> weight_info() const;
   /// Copies of the trained weights.
   Tensors weights() const;
   /// Replaces some or all of the trained weights. A call that throws changes none.
   void set_weights(const Feed& weights);
-  /// The rate of the next step.
+  /// A tensor for each trained weight, end to end in the order of `weight_info`, as one vector of
+  /// float32, or of float64 if a weight is. `unflatten` is the inverse.
+  Tensor flatten(const Feed& tensors) const;
+  Tensors unflatten(const TensorView& flat) const;
+
+  /// The rate of the next update.
   double lr() const;
   void set_lr(LearningRate rate);
+  /// The factor that keeps float16 gradients in range; 1 where there are none.
+  double loss_scale() const;
 
-  /// The model as it came, with the current weights, ready for inference.
+  /// The model as it came, with the current weights, ready for inference. Adapters are merged into
+  /// their weights, or stay beside those that are quantised or also used in other ways.
   Model model() const;
   void save(const std::filesystem::path& path) const;
+  /// All that training needs to go on to the same bits, in a session made with the same options.
+  /// Like `load_adapter`, a load that throws changes nothing.
+  void save_checkpoint(const std::filesystem::path& path) const;
+  void load_checkpoint(const std::filesystem::path& path);
+  /// The adapters of `lora`, with whatever else the session trains.
+  void save_adapter(const std::filesystem::path& path) const;
+  void load_adapter(const std::filesystem::path& path);
 
   /// The model's inputs, without the targets that the loss adds.
   std::vector<TensorInfo> get_inputs() const;

@@ -2,9 +2,17 @@
 
 from __future__ import annotations
 
-from . import _arguments, _native
+from typing import TYPE_CHECKING
 
-__all__ = ["MSE", "CrossEntropy", "Loss"]
+import numpy as np
+
+from . import _arguments, _native
+from ._arguments import integer, real, text
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+__all__ = ["CTC", "L1", "MSE", "NLL", "BCEWithLogits", "CrossEntropy", "Huber", "KLDiv", "Loss"]
 
 
 class Loss:
@@ -14,7 +22,7 @@ class Loss:
     """
 
     def __init__(self, tensor: str) -> None:
-        self._native = _native.Loss(_arguments.text("tensor", tensor))
+        self._native = _native.Loss(text("tensor", tensor))
 
     def __add__(self, other: Loss | str) -> Loss:
         return _wrap(self._native.plus(unwrap(other)))
@@ -25,7 +33,7 @@ class Loss:
         return _wrap(unwrap(other).plus(self._native))
 
     def __mul__(self, factor: float) -> Loss:
-        return _wrap(self._native.times(_arguments.real("the factor of a loss", factor)))
+        return _wrap(self._native.times(real("the factor of a loss", factor)))
 
     __rmul__ = __mul__
 
@@ -44,6 +52,18 @@ def unwrap(loss: object) -> _native.Loss:
     return loss._native
 
 
+def _numbers(argument: str, value: ArrayLike | None) -> list[float]:
+    if value is None:
+        return []
+    try:
+        numbers = np.atleast_1d(np.asarray(value).astype(np.float64))
+    except (TypeError, ValueError):
+        numbers = np.zeros(0)
+    if numbers.ndim != 1 or numbers.size == 0:
+        _arguments.refuse(argument, "a number for each class", value)
+    return [float(number) for number in numbers]
+
+
 class CrossEntropy(Loss):
     """Cross-entropy between the softmax of `logits` and the target.
 
@@ -54,6 +74,7 @@ class CrossEntropy(Loss):
         ignore_index: A class index that adds nothing to the loss.
         label_smoothing: The share of each target that is spread over all classes.
         reduction: "mean" or "sum".
+        weight: A factor for each class.
     """
 
     def __init__(
@@ -65,15 +86,40 @@ class CrossEntropy(Loss):
         ignore_index: int = -100,
         label_smoothing: float = 0.0,
         reduction: str = "mean",
+        weight: ArrayLike | None = None,
     ) -> None:
-        options = _native.CrossEntropyOptions(
-            target=_arguments.text("target", target),
-            axis=None if axis is None else _arguments.integer("axis", axis),
-            ignore_index=_arguments.integer("ignore_index", ignore_index),
-            label_smoothing=_arguments.real("label_smoothing", label_smoothing),
-            reduction=_arguments.text("reduction", reduction),
+        self._native = _native.CrossEntropy(
+            text("logits", logits),
+            text("target", target),
+            None if axis is None else integer("axis", axis),
+            integer("ignore_index", ignore_index),
+            real("label_smoothing", label_smoothing),
+            text("reduction", reduction),
+            _numbers("weight", weight),
         )
-        self._native = _native.CrossEntropy(_arguments.text("logits", logits), options)
+
+
+class NLL(Loss):
+    """Minus the log-probability of each target class. The arguments are as in `CrossEntropy`."""
+
+    def __init__(
+        self,
+        log_probs: str,
+        target: str = "target",
+        *,
+        axis: int | None = None,
+        ignore_index: int = -100,
+        reduction: str = "mean",
+        weight: ArrayLike | None = None,
+    ) -> None:
+        self._native = _native.NLL(
+            text("log_probs", log_probs),
+            text("target", target),
+            None if axis is None else integer("axis", axis),
+            integer("ignore_index", ignore_index),
+            text("reduction", reduction),
+            _numbers("weight", weight),
+        )
 
 
 class MSE(Loss):
@@ -86,8 +132,127 @@ class MSE(Loss):
     """
 
     def __init__(self, prediction: str, target: str = "target", *, reduction: str = "mean") -> None:
-        options = _native.MSEOptions(
-            target=_arguments.text("target", target),
-            reduction=_arguments.text("reduction", reduction),
+        self._native = _native.MSE(
+            text("prediction", prediction), text("target", target), text("reduction", reduction)
         )
-        self._native = _native.MSE(_arguments.text("prediction", prediction), options)
+
+
+class L1(Loss):
+    """Mean absolute error. The arguments are as in `MSE`."""
+
+    def __init__(self, prediction: str, target: str = "target", *, reduction: str = "mean") -> None:
+        self._native = _native.L1(
+            text("prediction", prediction), text("target", target), text("reduction", reduction)
+        )
+
+
+class Huber(Loss):
+    """Half the squared error up to `delta`, and linear beyond. Otherwise as `MSE`."""
+
+    def __init__(
+        self,
+        prediction: str,
+        target: str = "target",
+        *,
+        delta: float = 1.0,
+        reduction: str = "mean",
+    ) -> None:
+        self._native = _native.Huber(
+            text("prediction", prediction),
+            text("target", target),
+            real("delta", delta),
+            text("reduction", reduction),
+        )
+
+
+class BCEWithLogits(Loss):
+    """Binary cross-entropy between the sigmoid of `logits` and the target.
+
+    Args:
+        logits: A tensor of the model.
+        target: The input that the loss adds: probabilities, or 0 and 1 in any type.
+        reduction: "mean" or "sum".
+        weight: A factor, or one for each position on the last axis.
+        pos_weight: Likewise, for the positive examples alone.
+    """
+
+    def __init__(
+        self,
+        logits: str,
+        target: str = "target",
+        *,
+        reduction: str = "mean",
+        weight: ArrayLike | None = None,
+        pos_weight: ArrayLike | None = None,
+    ) -> None:
+        self._native = _native.BCEWithLogits(
+            text("logits", logits),
+            text("target", target),
+            text("reduction", reduction),
+            _numbers("weight", weight),
+            _numbers("pos_weight", pos_weight),
+        )
+
+
+class KLDiv(Loss):
+    """The Kullback-Leibler divergence of the target's distribution from that of `log_probs`.
+
+    Args:
+        log_probs: A tensor of the model.
+        target: The input that the loss adds: probabilities of the same shape.
+        reduction: "mean" over all elements, "batchmean" over the first axis, or "sum".
+        log_target: Whether the target holds logarithms too.
+    """
+
+    def __init__(
+        self,
+        log_probs: str,
+        target: str = "target",
+        *,
+        reduction: str = "mean",
+        log_target: bool = False,
+    ) -> None:
+        self._native = _native.KLDiv(
+            text("log_probs", log_probs),
+            text("target", target),
+            text("reduction", reduction),
+            bool(log_target),
+        )
+
+
+class CTC(Loss):
+    """Connectionist temporal classification.
+
+    Args:
+        log_probs: A tensor of the model, [time, batch, classes].
+        target: The input that the loss adds: labels [batch, length], padded at the end.
+        input_lengths: Another input, int64 [batch]. A feed without it uses all frames.
+        target_lengths: Likewise. Without it, the blank and negative labels are padding.
+        blank: The class that stands for no label.
+        reduction: "mean", of each loss over its target's length, or "sum".
+        zero_infinity: Whether a target that its frames cannot spell adds nothing.
+        batch_first: Whether `log_probs` is [batch, time, classes].
+    """
+
+    def __init__(
+        self,
+        log_probs: str,
+        target: str = "target",
+        *,
+        input_lengths: str = "input_lengths",
+        target_lengths: str = "target_lengths",
+        blank: int = 0,
+        reduction: str = "mean",
+        zero_infinity: bool = False,
+        batch_first: bool = False,
+    ) -> None:
+        self._native = _native.CTC(
+            text("log_probs", log_probs),
+            text("target", target),
+            text("input_lengths", input_lengths),
+            text("target_lengths", target_lengths),
+            integer("blank", blank),
+            text("reduction", reduction),
+            bool(zero_infinity),
+            bool(batch_first),
+        )

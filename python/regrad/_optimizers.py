@@ -1,69 +1,212 @@
-"""Optimizers, with PyTorch's arithmetic, argument names and defaults."""
+"""Optimizers. All but LAMB have the arithmetic, argument names and defaults of `torch.optim`.
 
-import weakref
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+Each `lr` is a number, a schedule such as `Cosine`, or any function of the count of updates so far.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass, fields
 
 from . import _arguments, _native
+from ._arguments import Names
+from ._schedules import Cosine, LearningRate, Linear, OneCycle, Rate, Step, Warmup
 
-__all__ = ["SGD", "AdamW"]
+__all__ = [
+    "LAMB",
+    "SGD",
+    "Adadelta",
+    "Adagrad",
+    "Adam",
+    "AdamW",
+    "Adamax",
+    "Average",
+    "Cosine",
+    "Linear",
+    "Muon",
+    "OneCycle",
+    "RMSprop",
+    "Step",
+    "Warmup",
+    "WeightGroup",
+]
 
-LearningRate = float | Callable[[int], float]
 
+class Rates(list[Rate]):
+    """Keeps alive the learning rates that the extension is given."""
 
-class Rate:
-    """A learning rate for the extension, valid while this object lives.
-
-    The extension holds a schedule weakly. A schedule often refers to its trainer, if only through
-    its module, and the garbage collector cannot see a cycle that passes through C++.
-    """
-
-    def __init__(self, lr: LearningRate) -> None:
-        if callable(lr):
-            self._schedule = lambda step: _arguments.real("what lr returns", lr(step))
-            self.native = _native.LearningRate(weakref.proxy(self._schedule))
-        else:
-            self.native = _native.LearningRate(_arguments.real("lr", lr))
+    def lend(self, lr: LearningRate) -> _native.LearningRate:
+        self.append(Rate(lr))
+        return self[-1].native
 
 
 @dataclass(frozen=True)
-class SGD:
-    """As `torch.optim.SGD`. `lr` is a number, or a function of the count of steps taken so far."""
+class Optimizer:
+    """The fields of each kind are those of the C++ struct of its name, in order."""
 
     lr: LearningRate = 1e-3
+
+
+def unwrap(optimizer: object, rates: Rates) -> _native.Optimizer:
+    kinds = type(optimizer).__mro__
+    if Optimizer not in kinds[1:] or not isinstance(optimizer, Optimizer):
+        _arguments.refuse("optimizer", "one such as regrad.AdamW(lr=1e-3)", optimizer)
+    kind = kinds[kinds.index(Optimizer) - 1]
+    settings = [_like(f.default, f.name, getattr(optimizer, f.name)) for f in fields(kind)[1:]]
+    native: _native.Optimizer = getattr(_native, kind.__name__)(rates.lend(optimizer.lr), *settings)
+    return native
+
+
+def _like(default: object, name: str, value: object) -> object:
+    """A setting, in the type of its default."""
+    if isinstance(default, tuple):
+        if not isinstance(value, Sequence) or len(value) != len(default):
+            _arguments.refuse(name, f"{len(default)} numbers", value)
+        return [_arguments.real(f"each of {name}", number) for number in value]
+    if isinstance(default, bool):
+        return bool(value)
+    if isinstance(default, str):
+        return _arguments.text(name, default if value is None else value)
+    return (_arguments.integer if isinstance(default, int) else _arguments.real)(name, value)
+
+
+@dataclass(frozen=True)
+class SGD(Optimizer):
+    """As `torch.optim.SGD`."""
+
     momentum: float = 0.0
     dampening: float = 0.0
     weight_decay: float = 0.0
     nesterov: bool = False
 
-    def _native(self, rate: Rate) -> _native.SGD:
-        return _native.SGD(
-            lr=rate.native,
-            momentum=_arguments.real("momentum", self.momentum),
-            dampening=_arguments.real("dampening", self.dampening),
-            weight_decay=_arguments.real("weight_decay", self.weight_decay),
-            nesterov=bool(self.nesterov),
+
+@dataclass(frozen=True)
+class Adam(Optimizer):
+    """As `torch.optim.Adam`."""
+
+    betas: tuple[float, float] = (0.9, 0.999)
+    eps: float = 1e-8
+    weight_decay: float = 0.0
+    amsgrad: bool = False
+
+
+@dataclass(frozen=True)
+class AdamW(Optimizer):
+    """As `torch.optim.AdamW`."""
+
+    betas: tuple[float, float] = (0.9, 0.999)
+    eps: float = 1e-8
+    weight_decay: float = 1e-2
+    amsgrad: bool = False
+
+
+@dataclass(frozen=True)
+class Adamax(Optimizer):
+    """As `torch.optim.Adamax`."""
+
+    lr: LearningRate = 2e-3
+    betas: tuple[float, float] = (0.9, 0.999)
+    eps: float = 1e-8
+    weight_decay: float = 0.0
+
+
+@dataclass(frozen=True)
+class Adagrad(Optimizer):
+    """As `torch.optim.Adagrad`."""
+
+    lr: LearningRate = 1e-2
+    lr_decay: float = 0.0
+    weight_decay: float = 0.0
+    initial_accumulator_value: float = 0.0
+    eps: float = 1e-10
+
+
+@dataclass(frozen=True)
+class Adadelta(Optimizer):
+    """As `torch.optim.Adadelta`."""
+
+    lr: LearningRate = 1.0
+    rho: float = 0.9
+    eps: float = 1e-6
+    weight_decay: float = 0.0
+
+
+@dataclass(frozen=True)
+class RMSprop(Optimizer):
+    """As `torch.optim.RMSprop`."""
+
+    lr: LearningRate = 1e-2
+    alpha: float = 0.99
+    eps: float = 1e-8
+    weight_decay: float = 0.0
+    momentum: float = 0.0
+    centered: bool = False
+
+
+@dataclass(frozen=True)
+class Muon(Optimizer):
+    """As `torch.optim.Muon`. AdamW updates the weights that are not matrices, at the same rate."""
+
+    weight_decay: float = 0.1
+    momentum: float = 0.95
+    nesterov: bool = True
+    ns_coefficients: tuple[float, float, float] = (3.4445, -4.775, 2.0315)
+    eps: float = 1e-7
+    ns_steps: int = 5
+    adjust_lr_fn: str | None = "original"
+
+
+@dataclass(frozen=True)
+class LAMB(Optimizer):
+    """Algorithm 2 of You et al., "Large Batch Optimization for Deep Learning" (2020)."""
+
+    betas: tuple[float, float] = (0.9, 0.999)
+    eps: float = 1e-6
+    weight_decay: float = 1e-2
+
+
+@dataclass(frozen=True)
+class WeightGroup:
+    """Settings for some of the weights, in place of those of the session's optimizer.
+
+    Args:
+        weights: Names or globs, as in `train`.
+        lr: A rate of its own, which setting `trainer.lr` leaves alone.
+        lr_scale: Multiplies the rate.
+        weight_decay: In place of the optimizer's.
+        optimizer: Another one altogether, with its own rate.
+    """
+
+    weights: Names
+    _: KW_ONLY
+    lr: LearningRate | None = None
+    lr_scale: float = 1.0
+    weight_decay: float | None = None
+    optimizer: Optimizer | None = None
+
+    def _native(self, rates: Rates) -> _native.WeightGroup:
+        decay = self.weight_decay
+        return _native.WeightGroup(
+            weights=_arguments.names("weights", self.weights),
+            lr=None if self.lr is None else rates.lend(self.lr),
+            lr_scale=_arguments.real("lr_scale", self.lr_scale),
+            weight_decay=None if decay is None else _arguments.real("weight_decay", decay),
+            optimizer=None if self.optimizer is None else unwrap(self.optimizer, rates),
         )
 
 
 @dataclass(frozen=True)
-class AdamW:
-    """As `torch.optim.AdamW`. `lr` is a number, or a function of the count of steps so far."""
+class Average:
+    """A running average of the weights, which `run`, `evaluate` and the saved model then use.
 
-    lr: LearningRate = 1e-3
-    betas: tuple[float, float] = (0.9, 0.999)
-    eps: float = 1e-8
-    weight_decay: float = 1e-2
+    Args:
+        decay: Of an exponential average. Without it, all updates count the same.
+        start: The updates to leave out.
+    """
 
-    def _native(self, rate: Rate) -> _native.AdamW:
-        if not isinstance(self.betas, Sequence) or len(self.betas) != 2:
-            _arguments.refuse("betas", "a pair of numbers", self.betas)
-        return _native.AdamW(
-            lr=rate.native,
-            betas=[_arguments.real("each of betas", beta) for beta in self.betas],
-            eps=_arguments.real("eps", self.eps),
-            weight_decay=_arguments.real("weight_decay", self.weight_decay),
-        )
+    decay: float | None = None
+    start: int = 0
 
-
-Optimizer = SGD | AdamW
+    def _native(self) -> _native.Average:
+        decay = None if self.decay is None else _arguments.real("decay", self.decay)
+        return _native.Average(decay, _arguments.integer("start", self.start))

@@ -1,13 +1,52 @@
 #include "session/batches.hpp"
 
-#include <cstring>
+#include <future>
+#include <random>
 
 #include "base/error.hpp"
+#include "base/ints.hpp"
 
 namespace regrad::session {
+namespace {
 
-Batches::Batches(const Feed& data, int64_t size) : data_(data), size_(size) {
-  require(size >= 1, "batch_size must be at least 1, not {}", size);
+/// Batches that are cut from rows.
+class RowBatches : public Batches {
+ public:
+  RowBatches(int64_t rows, int64_t size) : rows_(rows), size_(std::min(size, rows)) {
+    require(rows > 0, "the data has no rows");
+  }
+
+  int64_t rows() const override { return rows_; }
+  int64_t count() const override { return ceilDiv(rows_, size_); }
+
+  void begin(const Pass& pass) override {
+    pass_ = pass;
+    batch_ = pass.first;
+    order_ = sequence(0, rows_);
+    if (!pass.shuffle) return;
+    // std::shuffle would give another order with each standard library.
+    std::mt19937_64 random(pass.seed.value_or(0));
+    for (size_t left = order_.size(); left > 1; --left) {
+      std::swap(order_[left - 1], order_[random() % left]);
+    }
+  }
+
+ protected:
+  std::span<const int64_t> rowsOf(int64_t batch) const {
+    return std::span(order_).subspan(batch * size_, std::min(size_, rows_ - batch * size_));
+  }
+
+  const int64_t rows_;
+  const int64_t size_;
+  Pass pass_;
+  int64_t batch_ = 0;
+  Feed feed_;
+
+ private:
+  Ints order_;
+};
+
+int64_t rowsIn(const Feed& data) {
   require(!data.empty(), "the data holds no arrays");
   const auto& [firstName, first] = *data.begin();
   for (const auto& [name, array] : data) {
@@ -16,35 +55,141 @@ Batches::Batches(const Feed& data, int64_t size) : data_(data), size_(size) {
     require(array.shape()[0] == first.shape()[0], "'{}' has {} rows, but '{}' has {}", name,
             array.shape()[0], firstName, first.shape()[0]);
     require(array.shape()[0] > 0, "'{}' has no rows", name);
-    Ints shape = array.shape();
-    shape[0] = size_ = std::min(size_, shape[0]);
-    buffers_[name] = Tensor(array.dtype(), shape);
   }
-  order_ = sequence(0, first.shape()[0]);
+  return first.shape()[0];
 }
 
-// std::shuffle would give another order with each standard library.
-void Batches::shuffle(std::mt19937_64& random) {
-  order_ = sequence(0, std::ssize(order_));
-  for (size_t left = order_.size(); left > 1; --left)
-    std::swap(order_[left - 1], order_[random() % left]);
-}
+/// Rows in order are used where they lie, and shuffled ones are copied.
+class ArrayBatches : public RowBatches {
+ public:
+  ArrayBatches(const Feed& data, int64_t size) : RowBatches(rowsIn(data), size), data_(data) {}
 
-Feed Batches::operator[](int64_t batch) {
-  Feed feed;
-  for (const auto& [name, array] : data_) {
-    Ints shape = array.shape();
-    const size_t rowBytes = array.nbytes() / std::exchange(shape[0], rowsIn(batch));
-    auto* rows = static_cast<std::byte*>(buffers_.at(name).mutable_data());
-    for (int64_t i = 0; rowBytes > 0 && i < shape[0]; ++i) {
-      std::memcpy(
-          rows + i * rowBytes,
-          static_cast<const std::byte*>(array.data()) + order_[batch * size_ + i] * rowBytes,
-          rowBytes);
+  const Feed* next() override {
+    if (batch_ >= count()) return nullptr;
+    const std::span<const int64_t> rows = rowsOf(batch_++);
+    for (const auto& [name, array] : data_) {
+      Ints shape = array.shape();
+      shape[0] = std::ssize(rows);
+      const size_t width = array.nbytes() / rows_;
+      const auto* all = static_cast<const std::byte*>(array.data());
+      const std::byte* start = all + rows[0] * width;
+      if (pass_.shuffle && width > 0) {
+        Tensor& buffer = buffers_[name];
+        if (buffer.nbytes() < rows.size() * width) buffer = Tensor(array.dtype(), shape);
+        auto* copy = static_cast<std::byte*>(buffer.mutable_data());
+        start = copy;
+        for (const int64_t row : rows) copy = std::copy_n(all + row * width, width, copy);
+      }
+      feed_[name] = TensorView(array.dtype(), start, std::move(shape));
     }
-    feed[name] = TensorView(array.dtype(), rows, shape);
+    return &feed_;
   }
-  return feed;
+
+ private:
+  const Feed& data_;
+  Tensors buffers_;
+};
+
+/// Reads each batch on another thread while the one before it is in use.
+class DatasetBatches : public RowBatches {
+ public:
+  DatasetBatches(const Dataset& dataset, int64_t size)
+      : RowBatches(dataset.rows(), size), dataset_(dataset) {}
+
+  void begin(const Pass& pass) override {
+    ahead_ = {};  // waits for a read that still looks at the old order
+    RowBatches::begin(pass);
+  }
+
+  const Feed* next() override {
+    if (batch_ >= count()) return nullptr;
+    current_ = ahead_.valid() ? ahead_.get() : read(batch_);
+    if (++batch_ < count()) {
+      ahead_ = std::async(std::launch::async, [this, batch = batch_] { return read(batch); });
+    }
+    feed_ = Feed(current_.begin(), current_.end());
+    return &feed_;
+  }
+
+ private:
+  Tensors read(int64_t batch) const {
+    const auto seed = pass_.seed ? std::optional(seedFor(*pass_.seed, batch)) : std::nullopt;
+    return dataset_.read(rowsOf(batch), seed);
+  }
+
+  const Dataset& dataset_;
+  Tensors current_;
+  std::future<Tensors> ahead_;
+};
+
+class ListedBatches : public Batches {
+ public:
+  explicit ListedBatches(const std::vector<Feed>& feeds) : feeds_(feeds) {}
+
+  int64_t count() const override { return std::ssize(feeds_); }
+  void begin(const Pass& pass) override { batch_ = pass.first; }
+  const Feed* next() override { return batch_ < count() ? &feeds_[batch_++] : nullptr; }
+
+ private:
+  const std::vector<Feed>& feeds_;
+  int64_t batch_ = 0;
+};
+
+class LoadedBatches : public Batches {
+ public:
+  explicit LoadedBatches(Loader& loader) : loader_(loader), count_(loader.size().value_or(0)) {}
+
+  int64_t count() const override { return count_; }
+
+  void begin(const Pass& pass) override {
+    loader_.rewind();
+    for (int64_t batch = 0; batch < pass.first; ++batch) {
+      require(loader_.next().has_value(), "the run stopped after {} batches, but the data has {}",
+              pass.first, batch);
+    }
+  }
+
+  const Feed* next() override {
+    feed_ = loader_.next();
+    return feed_ ? &*feed_ : nullptr;
+  }
+
+ private:
+  Loader& loader_;
+  int64_t count_;
+  std::optional<Feed> feed_;
+};
+
+template <class Pointer>
+auto& pointee(const Pointer& pointer) {
+  require(pointer != nullptr, "the data is a null pointer");
+  return *pointer;
+}
+
+}  // namespace
+
+std::unique_ptr<Batches> batchesOf(const Data& data, int64_t size) {
+  require(size >= 1, "batch_size must be at least 1, not {}", size);
+  const Data::Source& source = data.source();
+  if (const auto* arrays = std::get_if<Feed>(&source)) {
+    return std::make_unique<ArrayBatches>(*arrays, size);
+  }
+  if (const auto* feeds = std::get_if<std::vector<Feed>>(&source)) {
+    return std::make_unique<ListedBatches>(*feeds);
+  }
+  if (const auto* loader = std::get_if<std::shared_ptr<Loader>>(&source)) {
+    return std::make_unique<LoadedBatches>(pointee(*loader));
+  }
+  return std::make_unique<DatasetBatches>(pointee(std::get<std::shared_ptr<const Dataset>>(source)),
+                                          size);
+}
+
+// The output function of SplitMix64.
+uint64_t seedFor(uint64_t seed, int64_t index) {
+  uint64_t z = seed + 0x9E3779B97F4A7C15 * static_cast<uint64_t>(index + 1);
+  z = (z ^ (z >> 30)) * 0xBF58476D1CE4E5B9;
+  z = (z ^ (z >> 27)) * 0x94D049BB133111EB;
+  return z ^ (z >> 31);
 }
 
 }  // namespace regrad::session

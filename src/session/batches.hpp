@@ -1,31 +1,38 @@
 #pragma once
 
-#include <random>
+#include <memory>
+#include <optional>
 
-#include "base/ints.hpp"
-#include "regrad/tensor.hpp"
+#include "regrad/fit.hpp"
 
 namespace regrad::session {
 
-/// Cuts arrays that hold all rows along their first axis into batches. The last may be short.
+/// One pass over data.
+struct Pass {
+  /// In training: decides the order of rows, and whatever a Dataset draws.
+  std::optional<uint64_t> seed{};
+  bool shuffle = false;
+  int64_t first = 0;  ///< the batches to skip
+};
+
+/// The batches of any kind of Data. The last of a pass may be short.
 class Batches {
  public:
-  /// Borrows `data`. Throws unless all arrays have the same number of rows, and have some.
-  Batches(const Feed& data, int64_t size);
+  virtual ~Batches() = default;
 
-  int64_t count() const { return ceilDiv(std::ssize(order_), size_); }
-  int64_t rowsIn(int64_t batch) const {
-    return std::min(size_, std::ssize(order_) - batch * size_);
-  }
-  void shuffle(std::mt19937_64& random);
-  /// It is valid until the next call.
-  Feed operator[](int64_t batch);
+  /// Both are 0 where the data does not say, as ready batches never do of their rows.
+  virtual int64_t rows() const { return 0; }
+  virtual int64_t count() const = 0;
 
- private:
-  const Feed& data_;
-  int64_t size_;
-  Ints order_;
-  Tensors buffers_;
+  virtual void begin(const Pass& pass) = 0;
+  /// It is valid until the next call. Null at the end of the pass.
+  virtual const Feed* next() = 0;
 };
+
+/// Borrows `data`, which must not be a path. Throws unless it has rows, as many in each array.
+std::unique_ptr<Batches> batchesOf(const Data& data, int64_t size);
+
+/// A seed for item `index` of whatever `seed` stands for.
+uint64_t seedFor(uint64_t seed, int64_t index);
 
 }  // namespace regrad::session

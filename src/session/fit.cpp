@@ -1,106 +1,229 @@
+#include <cerrno>
 #include <chrono>
+#include <cmath>
+#include <cstring>
+#include <fstream>
 
-#include "session/batches.hpp"
-#include "session/trainer.hpp"
-
-// TrainingSession's loops over whole data sets.
+#include "base/file.hpp"
+#include "session/checkpoint.hpp"
+#include "session/curves.hpp"
+#include "session/passes.hpp"
 
 namespace regrad {
 namespace {
 
 using namespace session;
 
-/// The size at which the model fixes the first axis of its first input, if it does.
-std::optional<int64_t> fixedBatch(const onnx::File& file) {
-  const std::vector<TensorInfo> inputs = file.inputs();
-  if (inputs.empty() || inputs[0].shape.empty()) return std::nullopt;
-  const auto* size = std::get_if<int64_t>(inputs[0].shape.data());
-  return size != nullptr ? std::optional(*size) : std::nullopt;
+void checkOptions(const FitOptions& options) {
+  require(options.epochs >= 0, "epochs must be at least 0, not {}", options.epochs);
+  for (const auto& [name, count] : {std::pair("patience", options.patience),
+                                    std::pair("checkpoint_every", options.checkpoint_every),
+                                    std::pair("log_every", options.log_every)}) {
+    require(count.value_or(1) >= 1, "{} must be at least 1, not {}", name, count.value_or(1));
+  }
+  require(options.checkpoint || !options.checkpoint_every, "checkpoint_every needs a checkpoint");
+  require(options.log || !options.log_every, "log_every needs a log");
+  // A file that cannot be written should not wait for the end of an epoch to say so.
+  for (const auto& path : {options.checkpoint, options.plot}) {
+    if (path) const FileWriter probe(*path);
+  }
 }
 
-/// Plans the first and the last batch, so that neither fails after an epoch of work.
-void planAhead(Trainer& trainer, Program& program, Batches& batches) {
-  const std::scoped_lock lock(trainer.engine.mutex);
-  for (const int64_t batch : {int64_t{0}, batches.count() - 1}) {
-    try {
-      program.planFor(batches[batch]);
-    } catch (const NodeError& error) {
-      const std::optional<int64_t> fixed = fixedBatch(trainer.file);
-      if (!fixed || *fixed == batches.rowsIn(batch)) throw;
-      fail(
-          "{}. This batch has {} rows, and the model was exported for {}: give it whole batches of "
-          "that size, or export it with a dynamic batch axis",
-          error.what(), batches.rowsIn(batch), *fixed);
+bool isDue(std::optional<int64_t> every, int64_t step) { return every && step % *every == 0; }
+
+/// A file of JSON lines.
+class Log {
+ public:
+  explicit Log(const std::filesystem::path& path) : path_(path), stream_(path, std::ios::app) {
+    check();
+  }
+
+  void add(int64_t epoch, int64_t step, const Metrics& numbers) {
+    std::string line = fmt::format(R"({{"epoch": {}, "step": {})", epoch, step);
+    for (const auto& [name, value] : numbers) {
+      line += fmt::format(R"(, "{}": {})", name,
+                          std::isfinite(value) ? fmt::format("{}", value) : "null");
     }
+    stream_ << line << "}\n" << std::flush;
+    check();
   }
-}
 
-void addTally(std::vector<double>& total, const Tensors& results) {
-  const std::span<const double> tally = results.at(Trainer::kTally).values<double>();
-  total.resize(tally.size());
-  for (size_t i = 0; i < tally.size(); ++i) total[i] += tally[i];
-}
-
-Metrics metricsOf(Trainer& trainer, Batches& batches) {
-  std::vector<double> tally;
-  for (int64_t batch = 0; batch < batches.count(); ++batch) {
-    const std::scoped_lock lock(trainer.engine.mutex);
-    addTally(tally, trainer.evaluator.compute(batches[batch]));
+ private:
+  void check() const {
+    if (!stream_) fail("cannot write the log '{}': {}", path_.string(), std::strerror(errno));
   }
-  return trainer.loss.summarize(tally);
-}
+
+  std::filesystem::path path_;
+  std::ofstream stream_;
+};
+
+/// One call of `fit`. The trainer's record always tells of the steps that were committed, so that a
+/// checkpoint may be taken between any two.
+class Fit {
+ public:
+  Fit(Trainer& trainer, const Data& data, const FitOptions& options)
+      : trainer_(trainer),
+        record_(trainer.record),
+        options_(options),
+        batches_(trainer, data, options.batch_size),
+        progress_{.epochs = options.epochs, .batches = batches_->count()} {
+    batches_.planAhead(&Trainer::Programs::fitter);
+    if (options.validation) {
+      validation_.emplace(trainer, *options.validation, options.batch_size);
+      validation_->planAhead(&Trainer::Programs::evaluator);
+    }
+    if (options.log) log_.emplace(*options.log);
+    const auto lock = locked();
+    if (options.resume && options.checkpoint && std::filesystem::exists(*options.checkpoint)) {
+      loadCheckpoint(trainer, *options.checkpoint);
+    }
+    takeUpRun();
+  }
+
+  std::vector<Metrics> run() {
+    try {
+      while (!record_.isOver && epoch()) {
+      }
+    } catch (...) {
+      writeFiles(locked());
+      throw;
+    }
+    const auto lock = locked();
+    writeFiles(lock);
+    if (record_.isOver && options_.patience) {
+      for (const auto& [key, tensor] : record_.best) trainer_.overwrite(key, tensor);
+    }
+    return record_.history;
+  }
+
+ private:
+  using Lock = std::unique_lock<std::mutex>;
+  Lock locked() const { return Lock(trainer_.engine.mutex); }
+
+  /// Goes on with the recorded run, or begins a new one.
+  void takeUpRun() {
+    const int64_t rows = batches_->rows();
+    const int64_t size = std::min(rows, options_.batch_size);
+    const bool isSame = record_.rows == rows && record_.batchSize == size;
+    if (options_.resume && record_.steps > 0) {
+      require(isSame,
+              "the run to resume had {} rows in batches of {}, and this has {} in batches of {}",
+              record_.rows, record_.batchSize, rows, size);
+    } else if (!isSame || record_.isOver || record_.epochs != options_.epochs) {
+      if (options_.resume) trainer_.engine.warn("there is no run to resume, so a new one begins");
+      record_ = {
+          .pass = record_.pass + (record_.batch > 0 ? 1 : 0), .rows = rows, .batchSize = size};
+    }
+    record_.epochs = options_.epochs;
+    record_.isOver = hasEnded();
+  }
+
+  bool hasEnded() const {
+    return std::ssize(record_.history) >= options_.epochs ||
+           (options_.patience && record_.epochsSinceBest() >= *options_.patience);
+  }
+
+  /// Returns false where the callback ends the run.
+  bool epoch() {
+    progress_.epoch = std::ssize(record_.history) + 1;
+    progress_.metrics.reset();
+    batches_->begin({seedFor(trainer_.seed, record_.pass), options_.shuffle, record_.batch});
+    while (const Feed* batch = batches_->next()) {
+      step(*batch);
+      if (!goesOn()) return false;
+    }
+    require(record_.batch > 0, "the data gives no batches in epoch {}", progress_.epoch);
+    endEpoch();
+    return goesOn();
+  }
+
+  void step(const Feed& batch) {
+    const Lock lock = locked();
+    const bool logs = isDue(options_.log_every, record_.steps + 1);
+    const double lr = logs ? trainer_.updater.lr() : 0;
+    const Tensors results = trainer_.step(trainer_.programsFor(batch).fitter, batch);
+    const auto loss = results.at("loss").item<double>();
+    addTally(record_.tally, results);
+    record_.addStep(loss);
+    isWritten_ = false;
+    ++progress_.steps;
+    progress_.rows += rowsOf(batch);
+    progress_.batch = record_.batch;
+    progress_.loss = trainer_.summarize(record_.tally).at("loss");
+    if (logs) {
+      log_->add(progress_.epoch, record_.steps,
+                {{"batch_loss", loss}, {"lr", lr}, {"seconds", seconds()}});
+    }
+    if (isDue(options_.checkpoint_every, record_.steps)) writeFiles(lock);
+  }
+
+  void endEpoch() {
+    Lock lock = locked();
+    trainer_.flush();
+    lock.unlock();
+    const Metrics validated = validation_ ? validation_->metrics() : Metrics();
+    lock.lock();
+    Metrics metrics = trainer_.summarize(record_.tally);
+    for (const auto& [name, value] : validated) metrics["val_" + name] = value;
+    progress_.metrics = record_.history.emplace_back(metrics);
+    progress_.loss = metrics.at("loss");
+    progress_.batches = progress_.batch = std::exchange(record_.batch, 0);
+    record_.ends.push_back(record_.steps);
+    record_.tally.clear();
+    ++record_.pass;
+    record_.isOver = hasEnded();
+    if (record_.epochsSinceBest() == 0) rememberBest();
+    isWritten_ = false;
+    metrics["seconds"] = seconds();
+    if (log_) log_->add(progress_.epoch, record_.steps, metrics);
+    writeFiles(lock);
+  }
+
+  void rememberBest() {
+    record_.best.clear();
+    if (!options_.patience) return;
+    const auto remember = [&](const std::string& key) {
+      record_.best[key] = Tensor::copy_of(trainer_.engine.state.at(key));
+    };
+    for (const Variable& weight : trainer_.weights) {
+      remember(weight.key());
+      if (trainer_.options.average) remember(weight.key(Updater::kAverage));
+    }
+    for (const Variable& statistic : trainer_.statistics) remember(statistic.key());
+  }
+
+  void writeFiles(const Lock& /*held*/) {
+    if (std::exchange(isWritten_, true)) return;
+    if (options_.checkpoint) saveCheckpoint(trainer_, *options_.checkpoint);
+    if (options_.plot) plotCurves(record_, *options_.plot);
+  }
+
+  double seconds() const {
+    return std::chrono::duration<double>(std::chrono::steady_clock::now() - began_).count();
+  }
+
+  bool goesOn() {
+    if (!options_.callback) return true;
+    progress_.seconds = seconds();
+    return options_.callback(progress_);
+  }
+
+  Trainer& trainer_;
+  RunRecord& record_;
+  const FitOptions& options_;
+  OpenedData batches_;
+  std::optional<OpenedData> validation_;
+  std::optional<Log> log_;
+  Progress progress_;
+  bool isWritten_ = true;  ///< whether checkpoint and plot are up to date
+  std::chrono::steady_clock::time_point began_ = std::chrono::steady_clock::now();
+};
 
 }  // namespace
 
-std::vector<Metrics> TrainingSession::fit(const Feed& data, const FitOptions& options) {
-  require(options.epochs >= 0, "epochs must be at least 0, not {}", options.epochs);
-  Trainer& trainer = *state_;
-  Batches batches(data, options.batch_size);
-  planAhead(trainer, trainer.fitter, batches);
-  std::optional<Batches> validation;
-  if (options.validation) {
-    planAhead(trainer, trainer.evaluator,
-              validation.emplace(*options.validation, options.batch_size));
-  }
-
-  const auto began = std::chrono::steady_clock::now();
-  Progress progress{.epochs = options.epochs, .batches = batches.count()};
-  const auto goesOn = [&] {
-    progress.seconds =
-        std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count();
-    return !options.callback || options.callback(progress);
-  };
-  std::vector<Metrics> history;
-  while (++progress.epoch <= options.epochs) {
-    if (options.shuffle) batches.shuffle(trainer.shuffler);
-    progress.metrics.reset();
-    std::vector<double> tally;
-    for (int64_t batch = 0; batch < batches.count(); ++batch) {
-      {
-        const std::scoped_lock lock(trainer.engine.mutex);
-        addTally(tally, trainer.step(trainer.fitter, batches[batch]));
-      }
-      progress.batch = batch + 1;
-      progress.rows += batches.rowsIn(batch);
-      progress.loss = trainer.loss.summarize(tally).at("loss");
-      if (!goesOn()) return history;
-    }
-    Metrics& metrics = history.emplace_back(trainer.loss.summarize(tally));
-    if (validation) {
-      for (const auto& [name, value] : metricsOf(trainer, *validation))
-        metrics["val_" + name] = value;
-    }
-    progress.metrics = metrics;
-    if (!goesOn()) break;
-  }
-  return history;
-}
-
-Metrics TrainingSession::evaluate(const Feed& data, std::optional<int64_t> batch_size) {
-  constexpr int64_t kDefaultRows = 64;
-  Batches batches(data, batch_size.value_or(fixedBatch(state_->file).value_or(kDefaultRows)));
-  planAhead(*state_, state_->evaluator, batches);
-  return metricsOf(*state_, batches);
+std::vector<Metrics> TrainingSession::fit(const Data& data, const FitOptions& options) {
+  checkOptions(options);
+  return Fit(*state_, data, options).run();
 }
 
 }  // namespace regrad

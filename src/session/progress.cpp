@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "regrad/training.hpp"
+#include "regrad/fit.hpp"
 
 namespace regrad {
 namespace {
@@ -30,12 +30,15 @@ std::string progress_line(const Progress& progress, int columns) {
       if (found != progress.metrics->end()) line += fmt::format("  {} {:.4g}", name, found->second);
     }
   } else {
-    const auto batches = static_cast<double>(progress.batches);
-    const double done = std::max((progress.epoch - 1) * batches + progress.batch, 1.0);
+    const std::string pace = fmt::format("loss {:.4g}  {:.0f} rows/s", progress.loss,
+                                         progress.rows / std::max(progress.seconds, 1e-9));
+    const double left =
+        (progress.epochs - progress.epoch + 1.0) * progress.batches - progress.batch;
     line +=
-        fmt::format("{} loss {:.4g}  {:.0f} rows/s  {} left", bar(progress.batch, progress.batches),
-                    progress.loss, progress.rows / std::max(progress.seconds, 1e-9),
-                    clock(progress.seconds * (progress.epochs * batches - done) / done));
+        progress.batches == 0
+            ? fmt::format(" batch {}  {}", progress.batch, pace)
+            : fmt::format("{} {}  {} left", bar(progress.batch, progress.batches), pace,
+                          clock(progress.seconds * left / std::max<int64_t>(progress.steps, 1)));
   }
   return line.substr(0, std::max(columns, 0));
 }

@@ -3,61 +3,58 @@
 #include <fnmatch.h>
 
 #include <algorithm>
-#include <set>
 
 #include "base/dtype.hpp"
 #include "base/error.hpp"
 #include "onnx/weights.hpp"
 
 namespace regrad::session {
-namespace {
 
-class Matcher {
- public:
-  explicit Matcher(const onnx::File& file)
-      : file_(file), weights_(onnx::defaultWeights(file)), users_(onnx::userNames(file)) {}
+bool matchesGlob(const std::string& glob, const std::string& name) {
+  return name == glob || fnmatch(glob.c_str(), name.c_str(), FNM_NOESCAPE) == 0;
+}
 
-  const std::vector<std::string>& defaults() const { return weights_; }
+WeightMatcher::WeightMatcher(const onnx::File& file, std::vector<std::string> candidates,
+                             std::string kind)
+    : candidates_(std::move(candidates)), kind_(std::move(kind)), users_(onnx::userNames(file)) {}
 
-  std::set<std::string> match(const std::vector<std::string>& entries, std::string_view option) {
-    std::set<std::string> matched;
-    for (const std::string& entry : entries) {
-      const std::vector<std::string> names = matchOne(entry);
-      if (names.empty()) {
-        fail("'{}' in {} matches no weight, and no node that uses one; the weights are {}{}", entry,
-             option, quotedList(weights_), didYouMean(entry, weights_));
-      }
-      matched.insert(names.begin(), names.end());
+std::set<std::string> WeightMatcher::match(const std::vector<std::string>& entries,
+                                           std::string_view option) {
+  std::set<std::string> matched;
+  for (const std::string& entry : entries) {
+    if (std::ranges::count(candidates_, entry) > 0) {
+      matched.insert(entry);
+      continue;
     }
-    return matched;
-  }
-
- private:
-  std::vector<std::string> matchOne(const std::string& entry) {
-    if (file_.findInitializer(entry) != nullptr) return {entry};
-    const auto matches = [&](const std::string& name) {
-      return name == entry || fnmatch(entry.c_str(), name.c_str(), FNM_NOESCAPE) == 0;
-    };
-    std::vector<std::string> names;
-    for (const std::string& weight : weights_) {
-      if (matches(weight) || std::ranges::any_of(users_[weight], matches)) names.push_back(weight);
+    const auto matches = [&](const std::string& name) { return matchesGlob(entry, name); };
+    bool found = false;
+    for (const std::string& weight : candidates_) {
+      if (!matches(weight) && std::ranges::none_of(users_[weight], matches)) continue;
+      matched.insert(weight);
+      found = true;
     }
-    return names;
+    if (!found) {
+      fail("'{}' in {} matches no {}, and no node that uses one; the {}s are {}{}", entry, option,
+           kind_, kind_, quotedList(candidates_), didYouMean(entry, candidates_));
+    }
   }
-
-  const onnx::File& file_;
-  std::vector<std::string> weights_;
-  std::map<std::string, std::vector<std::string>> users_;
-};
-
-}  // namespace
+  return matched;
+}
 
 std::vector<std::string> selectWeights(const onnx::File& file,
                                        const std::optional<std::vector<std::string>>& train,
                                        const std::vector<std::string>& freeze) {
-  Matcher matcher(file);
-  const std::set<std::string> trained = matcher.match(train.value_or(matcher.defaults()), "train");
-  const std::set<std::string> frozen = matcher.match(freeze, "freeze");
+  const std::vector<std::string> defaults = onnx::defaultWeights(file);
+  WeightMatcher matcher(file, defaults, "weight");
+  const auto named = [&](const std::vector<std::string>& entries, std::string_view option) {
+    std::set<std::string> names;
+    for (const std::string& entry : entries) {
+      names.merge(file.findInitializer(entry) ? std::set{entry} : matcher.match({entry}, option));
+    }
+    return names;
+  };
+  const std::set<std::string> trained = named(train.value_or(defaults), "train");
+  const std::set<std::string> frozen = named(freeze, "freeze");
   const std::vector<std::string> statistics = onnx::runningStatistics(file);
   std::vector<std::string> selected;
   for (const TensorInfo& info : file.initializerInfo()) {

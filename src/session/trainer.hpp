@@ -1,62 +1,103 @@
 #pragma once
 
-#include <random>
 #include <string>
 #include <vector>
 
 #include "regrad/training.hpp"
+#include "session/accumulator.hpp"
+#include "session/loss_scale.hpp"
 #include "session/lowered_model.hpp"
-#include "session/variable.hpp"
+#include "session/run_record.hpp"
+#include "session/trained_model.hpp"
 #include "train/losses.hpp"
 
 namespace regrad::session {
 
 /// The state of a training session, and the programs that work on it. The caller holds the
-/// engine's mutex.
+/// engine's mutex. trainer.cpp runs the programs, and recipes.cpp builds them.
 class Trainer {
  public:
   /// The name of the result that holds train::LossValues::tally.
   static constexpr const char* kTally = "state:tally";
+  /// The result that says whether the loss, and then each weight's gradient, is finite.
+  static constexpr const char* kFinite = "state:finite";
 
-  Trainer(Model source, const TrainingOptions& settings);
+  /// The programs that need a loss.
+  struct Programs {
+    Programs(Trainer& trainer, const Loss& chosen);
+
+    train::LossBuilder loss;
+    Program stepper;
+    Program fitter;  ///< a step on any number of rows, which tallies in place of anchoring
+    Program differentiator;
+    Program evaluator;
+  };
+
+  Trainer(const Model& source, const TrainingOptions& settings);
+
+  /// Readies the programs to run on `batch`, from which it chooses the loss if there is none yet.
+  Programs& programsFor(const Feed& batch);
+
+  /// The metrics of a tally, once there is a loss.
+  Metrics summarize(std::span<const double> tally) const;
 
   /// Runs `stepper` or `fitter`, and commits the step if loss and gradients are finite.
   Tensors step(Program& program, const Feed& feed);
-  /// The rate of the next step, by the optimizer or by `schedule`. Both throw unless it is valid.
-  double lr();
-  double checkedRate(const LearningRate& schedule);
-  Tensors read(const std::vector<Variable>& variables) const;
+  /// Makes the update that the steps accumulated so far call for, if there are any.
+  void flush();
+  Tensors gradients(const Feed& feed);
+  void applyGradients(const Feed& gradients);
+  Tensors run(const Feed& feed);
+
+  Tensors read(const std::vector<Variable>& variables, const std::string& slot = "weight") const;
+  /// Throws unless the session trains a weight of that name and shape.
+  const Variable& weightLike(const std::string& name, const TensorView& tensor) const;
   void setWeights(const Feed& given);
-  Model tunedModel() const;
+  /// The slot of the weights that inference uses.
+  std::string inferenceSlot() const { return options.average ? Updater::kAverage : "weight"; }
+  /// Overwrites a tensor of the state, whose address plans hold.
+  void overwrite(const std::string& key, const TensorView& kept);
 
-  const Model model;
-  const onnx::File& file;
-  TrainingOptions options;
+  const TrainingOptions options;
   Engine engine;
-  train::LossBuilder loss;
-  std::vector<Variable> weights;
+  const TrainedModel model;
+  const onnx::File& file;
   std::vector<Variable> statistics;
-  std::mt19937_64 shuffler;
+  std::vector<Variable> weights;
+  Updater updater;
+  std::optional<Accumulator> accumulator;
+  LossScale lossScale;
 
-  Program stepper;
-  Program fitter;  ///< a step on any number of rows, which tallies in place of anchoring
-  Program differentiator;
-  Program runner;
-  Program evaluator;
+  uint64_t seed;
+  int64_t pending = 0;  ///< the steps accumulated since the last update
+  RunRecord record;
 
  private:
-  FeedRules feedRules(bool needsTargets, bool anyBatch) const;
-  void chooseWeightOrders();
-  void initializeState();
+  class Forward;
 
-  LoweredModel lower(const BuildContext& context, onnx::Mode mode,
-                     std::set<std::string> tagged = {}) const;
-  train::LossValues buildLoss(const BuildContext& context, const LoweredModel& lowered);
+  std::vector<Variable> initialWeights();
+  void chooseWeightOrders(std::vector<Variable>& variables);
+  FeedRules feedRules(const train::LossBuilder* loss, bool needsTargets, bool anyBatch) const;
+  void setRandomKey();
+  void endUpdate();
+  Tensors computeFinite(Program& program, const Feed& feed);
+
+  Values gradientsOf(const BuildContext& context, Value objective, const Values& wrt) const;
+  Values weightGradients(const BuildContext& context, Value objective) const;
   Recipe buildStep(const BuildContext& context, bool tallying);
-  void addUpdates(const BuildContext& context, Value objective, Recipe& recipe);
+  void addTraining(const BuildContext& context, const train::LossValues& loss, Recipe& recipe);
   Recipe buildGradients(const BuildContext& context);
+  Recipe buildApplication(const BuildContext& context) const;
   Recipe buildEvaluation(const BuildContext& context);
+  Recipe buildInference(const BuildContext& context) const;
+
+  std::optional<Programs> programs_;
+  std::optional<Program> runner_;
+  std::optional<Program> applier_;
 };
+
+/// The tensor that a Grad anchor names.
+std::optional<std::string> gradientAnchor(const std::string& anchor);
 
 }  // namespace regrad::session
 

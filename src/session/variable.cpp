@@ -23,7 +23,7 @@ Variable::Variable(std::string initializer, const TensorView& filed)
       order(sequence(0, std::ssize(shape))) {}
 
 Value Variable::toKept(Value filed) const {
-  return ops::cast(ops::transpose(filed, order), dtype == DType::float64 ? dtype : DType::float32);
+  return ops::cast(ops::transpose(filed, order), keptType());
 }
 
 Value Variable::toFiled(Value kept) const {
@@ -36,6 +36,16 @@ Tensor Variable::toKept(const TensorView& filed) const {
 
 Tensor Variable::toFiled(const TensorView& kept) const {
   return converted(kept, [this](Value value) { return toFiled(value); });
+}
+
+Tensor Variable::inFileOrder(const TensorView& kept) const {
+  return converted(kept, [this](Value value) { return ops::transpose(value, inverse(order)); });
+}
+
+std::vector<std::string> namesOf(const std::vector<Variable>& variables) {
+  std::vector<std::string> names(variables.size());
+  std::ranges::transform(variables, names.begin(), &Variable::name);
+  return names;
 }
 
 void chooseOrders(std::vector<Variable>& variables, const Values& values, const Values& results) {

@@ -20,12 +20,18 @@ struct Variable {
   /// Its name in the session's state, or that of one of the optimizer's slots for it.
   std::string key(const std::string& slot = "weight") const { return slot + ":" + name; }
 
+  DType keptType() const { return dtype == DType::float64 ? dtype : DType::float32; }
+
   Value toKept(Value filed) const;
   Value toFiled(Value kept) const;
   /// Each gives a tensor of its own.
   Tensor toKept(const TensorView& filed) const;
   Tensor toFiled(const TensorView& kept) const;
+  /// With the file's order of axes, and all the digits that are kept.
+  Tensor inFileOrder(const TensorView& kept) const;
 };
+
+std::vector<std::string> namesOf(const std::vector<Variable>& variables);
 
 /// Keeps each variable that `results` only use through one transpose in that order.
 /// `values` holds the variables' values, as filed.

@@ -4,200 +4,156 @@
 
 #include "ops/ops.hpp"
 
-namespace regrad::train {
+namespace regrad {
+namespace train {
 namespace {
 
 using namespace ops;
 
-/// A term before its reduction. All are scalars.
-struct Totals {
-  Value sum;
-  Value count;
-  Value correct{};  ///< with class indices, how many are those of the greatest logit
+/// The options that all terms but a plain mean have.
+struct Shared {
+  std::optional<std::string> target{};
+  std::string reduction = "mean";
 };
 
-template <class Field>
-auto optionOf(const Loss::Term& term, Field field) -> std::optional<std::string> {
-  if (const auto* options = std::get_if<CrossEntropyOptions>(&term.options)) return field(*options);
-  if (const auto* options = std::get_if<MSEOptions>(&term.options)) return field(*options);
-  return std::nullopt;
+Shared sharedOf(const Loss::Term& term) {
+  const auto read = [](const auto& options) {
+    if constexpr (requires { options.target; }) return Shared{options.target, options.reduction};
+    return Shared();
+  };
+  return std::visit(read, term.options);
 }
 
-std::optional<std::string> targetOf(const Loss::Term& term) {
-  return optionOf(term, [](const auto& options) { return options.target; });
+void requireWeights(std::string_view name, const std::vector<double>& weights) {
+  for (const double weight : weights) {
+    require(weight >= 0 && std::isfinite(weight), "{} must hold finite numbers, at least 0, not {}",
+            name, weight);
+  }
 }
 
-std::string reductionOf(const Loss::Term& term) {
-  return optionOf(term, [](const auto& options) { return options.reduction; }).value_or("mean");
+template <class Options>
+void checkOptions(const Options& o) {
+  if constexpr (requires { o.reduction; }) {
+    constexpr bool kHasBatchMean = std::same_as<Options, KLDivOptions>;
+    require(o.reduction == "mean" || o.reduction == "sum" ||
+                (kHasBatchMean && o.reduction == "batchmean"),
+            "reduction must be 'mean'{} or 'sum', not '{}'", kHasBatchMean ? ", 'batchmean'" : "",
+            o.reduction);
+  }
+  if constexpr (requires { o.weight; }) requireWeights("weight", o.weight);
+  if constexpr (requires { o.pos_weight; }) requireWeights("pos_weight", o.pos_weight);
+  if constexpr (requires { o.delta; }) {
+    require(o.delta > 0 && std::isfinite(o.delta), "delta must be above 0, not {}", o.delta);
+  }
+  if constexpr (requires { o.label_smoothing; }) {
+    require(o.label_smoothing >= 0 && o.label_smoothing <= 1,
+            "label_smoothing must be from 0 to 1, not {}", o.label_smoothing);
+  }
 }
 
-Totals totalsOf(Value each) { return {total(each), numberLike(each, countOf(each.shape()))}; }
-
-/// A target of real numbers, which must be like the tensor `y` that it is compared with.
-Value realTarget(Value target, Value y, DType filed, const std::string& name) {
-  if (target.dtype() != filed && target.dtype() != y.dtype()) {
-    fail("input '{}' has type {}, but {} is expected", name, dtype_name(target.dtype()),
-         dtype_name(filed));
-  }
-  return cast(expectShape(target, y.shape(), "input '" + name + "'"), y.dtype());
-}
-
-/// The axis of the logits that the class indices lack.
-int64_t classAxis(const Ints& logits, const Ints& labels, const std::string& name) {
-  const int64_t rank = std::ssize(logits);
-  Ints candidates;
-  for (int64_t axis = 0; axis < rank; ++axis) {
-    Ints others = logits;
-    others.erase(others.begin() + axis);
-    if (others == labels) candidates.push_back(axis);
-  }
-  // The first axis of a batch is never its classes.
-  if (rank > 1) std::erase(candidates, 0);
-  if (candidates.empty()) {
-    fail(
-        "input '{}' has shape {}, but class indices need the shape of the logits, {}, without the "
-        "class axis",
-        name, toString(labels), toString(logits));
-  }
-  if (candidates.size() > 1) {
-    fail("the classes of logits {} with labels {} could be on any of the axes {}; give axis=",
-         toString(logits), toString(labels), toString(candidates));
-  }
-  return candidates[0];
-}
-
-Totals againstProbabilities(Value logits, Value target, const CrossEntropyOptions& options) {
-  if (!options.axis && logits.rank() > 2) {
-    fail("with probabilities of shape {} the class axis is ambiguous; give axis=",
-         toString(logits.shape()));
-  }
-  const int64_t axis = options.axis.value_or(-1);
-  if (const double smoothing = options.label_smoothing; smoothing > 0) {
-    target = target * (1 - smoothing) + smoothing / numberLike(target, target.dim(axis));
-  }
-  // A class that is masked with -inf, and has no probability, adds nothing.
-  const Value logs = logSoftmax(logits, axis);
-  return totalsOf(-sum(select(equal(target, 0), 0, target * logs), {axis}));
-}
-
-Totals againstIndices(Value logits, Value target, const CrossEntropyOptions& options) {
-  Graph& graph = logits.graph();
-  logits = moveAxis(logits, *options.axis, -1);
-  const std::string what = "input '" + options.target + "'";
-  const Shape rows = subShape(logits.shape(), 0, logits.rank() - 1);
-  const Value given = unsqueeze(cast(expectShape(target, rows, what), DType::int64), {-1});
-
-  const Dim classes = logits.dim(-1);
-  const Value ignored = equal(given, graph.scalar(options.ignore_index));
-  const Value kept = select(ignored, 0, given);
-  const std::string range =
-      classes.isStatic() ? fmt::format("0 to {}", classes.get() - 1) : "0 to the last class";
-  const Value labels =
-      check(kept, (kept >= 0) & (kept < graph.scalar(classes)),
-            fmt::format("the label {{}} in {} is out of range: labels are {}, or {} to be ignored",
-                        what, range, options.ignore_index));
-
-  Value each = crossEntropy(logits, labels);
-  if (const double smoothing = options.label_smoothing; smoothing > 0) {
-    each = each * (1 - smoothing) - mean(logSoftmax(logits, -1), {-1}) * smoothing;
-  }
-  const auto howMany = [&](Value truths) { return total(cast(truths, logits.dtype())); };
-  return {total(select(ignored, 0, each)), howMany(~ignored),
-          howMany(equal(argMax(logits, -1), labels) & ~ignored)};
-}
-
-Totals termTotals(Loss::Term& term, const LossBuilder::Lookup& tensor,
-                  const LossBuilder::Measure& measure) {
-  const Value filed = tensor(term.tensor);
-  require(isFloat(filed.dtype()), "a loss needs a floating tensor, not {}",
-          dtype_name(filed.dtype()));
-  const Value y = filed.dtype() == DType::float64 ? filed : cast(filed, DType::float32);
-  const std::optional<std::string> name = targetOf(term);
-  if (!name) return totalsOf(y);
-
-  const Value target = tensor(*name);
-  auto* options = std::get_if<CrossEntropyOptions>(&term.options);
-  if (options == nullptr) return totalsOf(square(y - realTarget(target, y, filed.dtype(), *name)));
-  require(y.rank() > 0, "logits need a class axis, and these are a scalar");
-  if (isInteger(target.dtype())) {
-    if (!options->axis)
-      options->axis = classAxis(measure(y.shape()), measure(target.shape()), *name);
-    return againstIndices(y, target, *options);
-  }
-  if (target.rank() != y.rank()) {
-    fail(
-        "input '{}' has type {}, but class indices are integers, and probabilities have the shape "
-        "of "
-        "the logits, {}",
-        *name, dtype_name(target.dtype()), toString(y.shape()));
-  }
-  return againstProbabilities(y, realTarget(target, y, filed.dtype(), *name), *options);
-}
-
-Origin originOf(const Loss::Term& term) {
-  constexpr std::array kNames = {"the mean", "CrossEntropy", "MSE"};
-  return makeOrigin(fmt::format("{} of '{}'", kNames.at(term.options.index()), term.tensor));
+/// A batch whose labels are all ignored has a loss of 0.
+Value divisorOf(const Totals& totals) {
+  return totals.isCountWhole ? maximum(totals.count, 1) : select(totals.count > 0, totals.count, 1);
 }
 
 }  // namespace
 
-LossBuilder::LossBuilder(std::vector<Loss::Term> terms) : terms_(std::move(terms)) {
-  require(!terms_.empty(), "training needs a loss, such as CrossEntropy(\"y\")");
+std::string_view nameOf(const Loss::Term& term) {
+  constexpr std::array kNames = {"the mean", "CrossEntropy",  "NLL",   "MSE", "L1",
+                                 "Huber",    "BCEWithLogits", "KLDiv", "CTC"};
+  static_assert(kNames.size() == std::variant_size_v<decltype(term.options)>);
+  return kNames.at(term.options.index());
+}
+
+LossBuilder::LossBuilder(const Loss& loss) : terms_(loss.terms()), targets_(loss.targets()) {
   for (const Loss::Term& term : terms_) {
-    const std::string reduction = reductionOf(term);
-    require(reduction == "mean" || reduction == "sum",
-            "reduction must be 'mean' or 'sum', not '{}'", reduction);
     require(std::isfinite(term.weight), "a loss is scaled by {}", term.weight);
-    if (const auto* options = std::get_if<CrossEntropyOptions>(&term.options)) {
-      require(options->label_smoothing >= 0 && options->label_smoothing <= 1,
-              "label_smoothing must be from 0 to 1, not {}", options->label_smoothing);
-    }
+    std::visit([](const auto& options) { checkOptions(options); }, term.options);
   }
 }
 
-std::vector<std::string> LossBuilder::targets() const {
+std::vector<std::string> LossBuilder::optionalTargets() const {
   std::vector<std::string> names;
   for (const Loss::Term& term : terms_) {
-    const std::optional<std::string> name = targetOf(term);
-    if (name && std::ranges::count(names, *name) == 0) names.push_back(*name);
+    if (const auto* ctc = std::get_if<CTCOptions>(&term.options)) {
+      names.insert(names.end(), {ctc->input_lengths, ctc->target_lengths});
+    }
   }
   return names;
 }
 
-// The tally holds each term's sum and count, then the correct and all class indices.
-LossValues LossBuilder::build(const Lookup& tensor, const Measure& measure) {
-  Graph& graph = tensor(terms_[0].tensor).graph();
+// The tally holds each term's sum and count, then the correct and all labels.
+LossValues LossBuilder::build(const LossInputs& inputs) {
+  Graph& graph = inputs.tensor(terms_[0].tensor).graph();
   const auto entry = [](Value scalar) { return reshape(cast(scalar, DType::float64), {1}); };
-  Value loss;
+  LossValues values;
   Values tally;
   Value correct = entry(graph.scalar(0));
   Value labelled = correct;
   for (Loss::Term& term : terms_) {
-    graph.within(originOf(term), [&] {
-      const Totals totals = termTotals(term, tensor, measure);
-      // A batch whose labels are all ignored has a loss of 0.
-      Value part = reductionOf(term) == "sum" ? totals.sum : totals.sum / maximum(totals.count, 1);
+    graph.within(makeOrigin(fmt::format("{} of '{}'", nameOf(term), term.tensor)), [&] {
+      const Totals totals = totalsOf(term, inputs);
+      const bool isSum = sharedOf(term).reduction == "sum";
+      Value part = isSum ? totals.sum : totals.sum / divisorOf(totals);
       if (term.weight != 1) part = part * term.weight;
-      loss = loss ? loss + cast(part, loss.dtype()) : part;
-      tally.insert(tally.end(), {entry(totals.sum), entry(totals.count)});
+      values.parts.push_back({part, isSum ? Value() : totals.count});
+      values.loss = values.loss ? values.loss + cast(part, values.loss.dtype()) : part;
+      tally.insert(tally.end(), {entry(totals.sum), entry(isSum ? graph.scalar(0) : totals.count)});
       if (!totals.correct) return;
       correct = correct + entry(totals.correct);
-      labelled = labelled + entry(totals.count);
+      labelled = labelled + entry(totals.labelled);
     });
   }
   tally.insert(tally.end(), {correct, labelled});
-  return {loss, concat(tally, 0)};
+  values.tally = concat(tally, 0);
+  return values;
 }
 
 std::map<std::string, double> LossBuilder::summarize(std::span<const double> tally) const {
+  require(tally.size() == 2 * terms_.size() + 2, "the run was begun with another loss");
   std::map<std::string, double> metrics;
   for (const Loss::Term& term : terms_) {
-    const double count = reductionOf(term) == "sum" ? 1 : std::max(tally[1], 1.0);
-    metrics["loss"] += term.weight * tally[0] / count;
+    metrics["loss"] += term.weight * tally[0] / (tally[1] > 0 ? tally[1] : 1);
     tally = tally.subspan(2);
   }
   if (tally[1] > 0) metrics["accuracy"] = tally[0] / tally[1];
   return metrics;
 }
 
-}  // namespace regrad::train
+}  // namespace train
+
+std::vector<std::string> Loss::targets() const {
+  std::vector<std::string> names;
+  for (const Term& term : terms_) {
+    const std::optional<std::string> name = train::sharedOf(term).target;
+    if (name && std::ranges::count(names, *name) == 0) names.push_back(*name);
+  }
+  return names;
+}
+
+Loss CrossEntropy(const std::string& logits, const CrossEntropyOptions& options) {
+  return Loss(Loss::Term{logits, options});
+}
+Loss NLL(const std::string& log_probs, const NLLOptions& options) {
+  return Loss(Loss::Term{log_probs, options});
+}
+Loss MSE(const std::string& prediction, const MSEOptions& options) {
+  return Loss(Loss::Term{prediction, options});
+}
+Loss L1(const std::string& prediction, const L1Options& options) {
+  return Loss(Loss::Term{prediction, options});
+}
+Loss Huber(const std::string& prediction, const HuberOptions& options) {
+  return Loss(Loss::Term{prediction, options});
+}
+Loss BCEWithLogits(const std::string& logits, const BCEWithLogitsOptions& options) {
+  return Loss(Loss::Term{logits, options});
+}
+Loss KLDiv(const std::string& log_probs, const KLDivOptions& options) {
+  return Loss(Loss::Term{log_probs, options});
+}
+Loss CTC(const std::string& log_probs, const CTCOptions& options) {
+  return Loss(Loss::Term{log_probs, options});
+}
+
+}  // namespace regrad

@@ -1,40 +1,45 @@
 #pragma once
 
-#include <functional>
 #include <map>
 #include <span>
 
-#include "ir/graph.hpp"
-#include "regrad/losses.hpp"
+#include "train/criteria.hpp"
 
 namespace regrad::train {
 
 struct LossValues {
+  struct Part {
+    Value loss;   ///< one term's share of the whole
+    Value count;  ///< what it is the mean of; absent for a sum
+  };
+
   Value loss;  ///< a scalar
   /// A float64 vector that adds up over batches; `summarize` turns the total into metrics.
   Value tally;
+  std::vector<Part> parts;
 };
+
+/// "CrossEntropy", and so on.
+std::string_view nameOf(const Loss::Term& term);
 
 /// Builds a Loss into graphs, and keeps each term's class axis once that is decided.
 class LossBuilder {
  public:
-  /// Gives a tensor of the model, or a target, by name.
-  using Lookup = std::function<Value(const std::string&)>;
-  /// Gives the sizes that a shape has under the feed at hand.
-  using Measure = std::function<Ints(const Shape&)>;
-
   /// Throws on options that make no sense.
-  explicit LossBuilder(std::vector<Loss::Term> terms);
+  explicit LossBuilder(const Loss& loss);
 
   const std::vector<Loss::Term>& terms() const { return terms_; }
-  std::vector<std::string> targets() const;
+  const std::vector<std::string>& targets() const { return targets_; }
+  /// The int64 vectors that a feed may hold besides.
+  std::vector<std::string> optionalTargets() const;
 
-  LossValues build(const Lookup& tensor, const Measure& measure);
-  /// "loss", and "accuracy" where there were class indices.
+  LossValues build(const LossInputs& inputs);
+  /// "loss", and "accuracy" where there were classes.
   std::map<std::string, double> summarize(std::span<const double> tally) const;
 
  private:
   std::vector<Loss::Term> terms_;
+  std::vector<std::string> targets_;
 };
 
 }  // namespace regrad::train

@@ -12,15 +12,22 @@ namespace regrad::train {
 void validate(const Optimizer& optimizer);
 
 /// The names of the tensors that the optimizer keeps for each weight. They start as zeros.
+/// Checkpoints store them under these names.
 std::vector<std::string> slotsOf(const Optimizer& optimizer);
 
-/// What all weights' updates of one step share. Both are float64 scalars.
+/// What the updates of a group of weights share. Both are float64 scalars.
 struct Clock {
   Value lr;
-  Value step;  ///< the steps taken before this one
+  Value step;  ///< the updates made before this one
 };
 
 /// From a weight and its slots, in that order, their next values.
 Values update(const Optimizer& optimizer, const Clock& clock, Values state, Value gradient);
+
+/// The gradients, scaled so that their joint norm is at most `limit`. Absent ones stay absent.
+Values clipByNorm(Values gradients, double limit);
+
+/// The next value of the `average` of a weight that has just been updated.
+Value nextAverage(const Average& settings, Value step, Value average, Value weight);
 
 }  // namespace regrad::train

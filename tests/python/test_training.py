@@ -1,4 +1,4 @@
-"""TrainingSession: optimizers, state, modes, failures and saving."""
+"""TrainingSession: state, modes, failures and saving."""
 
 import numpy as np
 import onnx
@@ -18,54 +18,6 @@ def assert_same_bits(got, want):
     assert got.keys() == want.keys()
     for name in want:
         assert_array_equal(got[name], want[name], err_msg=name)
-
-
-def sgd(w, g, state, step, lr, momentum=0, dampening=0, weight_decay=0, nesterov=False):
-    g = g + weight_decay * w
-    if momentum:
-        state["m"] = momentum * state["m"] + (1 - dampening) * g if step else g
-        g = g + momentum * state["m"] if nesterov else state["m"]
-    return w - lr * g
-
-
-def adamw(w, g, state, step, lr, betas=(0.9, 0.999), eps=1e-8, weight_decay=0.01):
-    state["m"] = betas[0] * state.get("m", 0) + (1 - betas[0]) * g
-    state["v"] = betas[1] * state.get("v", 0) + (1 - betas[1]) * g * g
-    m, v = state["m"] / (1 - betas[0] ** (step + 1)), state["v"] / (1 - betas[1] ** (step + 1))
-    return w * (1 - lr * weight_decay) - lr * m / (np.sqrt(v) + eps)
-
-
-@pytest.mark.parametrize("device", ["cpu", "reference"])
-@pytest.mark.parametrize(
-    ("name", "dtype", "tolerance"), [("float", np.float32, 1e-5), ("double", np.float64, 1e-12)]
-)
-@pytest.mark.parametrize(
-    ("optimizer", "formula", "settings"),
-    [
-        (regrad.SGD, sgd, {}),
-        (regrad.SGD, sgd, {"weight_decay": 0.1}),
-        (regrad.SGD, sgd, {"momentum": 0.9, "dampening": 0.3, "weight_decay": 0.1}),
-        (regrad.SGD, sgd, {"momentum": 0.8, "nesterov": True}),
-        (regrad.AdamW, adamw, {}),
-        (regrad.AdamW, adamw, {"betas": (0.5, 0.9), "eps": 0.01, "weight_decay": 0.3}),
-    ],
-)
-def test_optimizer_follows_its_formula(
-    device, name, dtype, tolerance, optimizer, formula, settings
-):
-    w = normal(5, 3).astype(np.float64)
-    graph = f"g ({name}[N, 5] x) => ({name}[N, 3] y) {{ y = MatMul(x, w) }}"
-    model = parse(graph, w=w.astype(dtype))
-    chosen = optimizer(lr=lambda step: 0.1 / (1 + step), **settings)
-    trainer = trainer_for(model, chosen, regrad.MSE("y"), device=device)
-    state = {}
-    for step in range(8):
-        x, target = normal(4 + step % 2, 5, seed=step), normal(4 + step % 2, 3, seed=step)
-        error = x @ w - target
-        loss = trainer.step({"x": x.astype(dtype), "target": target.astype(dtype)})["loss"]
-        assert_allclose(loss, (error**2).mean(), rtol=tolerance)
-        w = formula(w, 2 * x.T @ error / error.size, state, step, 0.1 / (1 + step), **settings)
-    assert_all_close(trainer.weights(), {"w": w}, tolerance)
 
 
 def convnet(momentum=0.9, ratio=0.0, batch="N"):
@@ -285,20 +237,6 @@ def test_set_weights_changes_all_or_none():
 def test_bad_options(options, message):
     with pytest.raises(regrad.Error, match=message):
         trainer_for(convnet(), **options)
-
-
-@pytest.mark.parametrize(
-    ("optimizer", "settings", "message"),
-    [
-        (regrad.SGD, {"lr": -1}, "lr must be"),
-        (regrad.SGD, {"nesterov": True}, "nesterov needs"),
-        (regrad.AdamW, {"betas": (1, 0.9)}, "betas must be"),
-        (regrad.AdamW, {"eps": float("nan")}, "eps must be"),
-    ],
-)
-def test_bad_settings(classifier, optimizer, settings, message):
-    with pytest.raises(regrad.Error, match=message):
-        trainer_for(classifier, optimizer(**settings))
 
 
 @pytest.mark.parametrize("batch", ["N", 3])

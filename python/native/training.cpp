@@ -1,0 +1,195 @@
+#include "regrad/training.hpp"
+
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/shared_ptr.h>
+
+#include "sessions.hpp"
+
+namespace regrad::python {
+namespace {
+
+using namespace nb::literals;
+using Count = std::optional<int64_t>;
+using Path = std::optional<std::string>;
+
+/// Batches from a Python function that returns an iterator of feeds.
+class PythonLoader : public Loader {
+ public:
+  PythonLoader(nb::callable start, Count size) : start_(std::move(start)), size_(size) {}
+
+  void rewind() override {
+    const nb::gil_scoped_acquire acquire;
+    iterator_ = start_();
+  }
+
+  std::optional<Feed> next() override {
+    const nb::gil_scoped_acquire acquire;
+    const nb::object feed = nb::module_::import_("builtins").attr("next")(iterator_, nb::none());
+    if (feed.is_none()) return std::nullopt;
+    return batch_.emplace(nb::cast<nb::dict>(feed)).feed();
+  }
+
+  Count size() const override { return size_; }
+
+ private:
+  nb::callable start_;
+  Count size_;
+  nb::object iterator_;
+  std::optional<BorrowedFeed> batch_;
+};
+
+/// Data, with the Python objects that it points into. Make and destroy it under the GIL.
+class BorrowedData {
+ public:
+  /// From a feed, a path, the two arguments of a PythonLoader, or a Dataset.
+  explicit BorrowedData(nb::handle source) : data_(borrow(source)) {}
+  const Data& data() const { return data_; }
+
+ private:
+  Data borrow(nb::handle source) {
+    if (nb::isinstance<nb::dict>(source)) return rows_.emplace(nb::borrow<nb::dict>(source)).feed();
+    if (nb::isinstance<nb::str>(source))
+      return std::filesystem::path(nb::cast<std::string>(source));
+    if (!nb::isinstance<nb::tuple>(source)) return nb::cast<std::shared_ptr<Dataset>>(source);
+    const auto [start, size] = nb::cast<std::pair<nb::callable, Count>>(source);
+    return std::make_shared<PythonLoader>(start, size);
+  }
+
+  std::optional<BorrowedFeed> rows_;
+  Data data_;
+};
+
+std::vector<Metrics> fit(TrainingSession& trainer, nb::handle data, nb::handle validation,
+                         FitOptions options, const nb::callable& callback) {
+  const BorrowedData rows(data);
+  std::optional<BorrowedData> held_out;
+  if (!validation.is_none()) options.validation = held_out.emplace(validation).data();
+  // Python handles signals as it enters the callback, so Ctrl-C ends `fit` within a step.
+  options.callback = [&](const Progress& progress) {
+    const nb::gil_scoped_acquire acquire;
+    return nb::cast<bool>(callback(Progress(progress)));
+  };
+  return withoutGil([&] { return trainer.fit(rows.data(), options); });
+}
+
+Metrics evaluate(TrainingSession& trainer, nb::handle data, Count batch_size) {
+  const BorrowedData rows(data);
+  return withoutGil([&] { return trainer.evaluate(rows.data(), batch_size); });
+}
+
+nb::dict steps(TrainingSession& trainer, nb::handle data, const Keep& keep,
+               const std::map<std::string, Keep>& keep_by_name, int64_t batch_size) {
+  const BorrowedData feeds(data);
+  const StepsOptions options{keep, keep_by_name, batch_size};
+  nb::dict results;
+  for (const auto& [name, kept] :
+       withoutGil([&] { return trainer.steps(feeds.data(), options); })) {
+    nb::list arrays;
+    for (const Tensor& tensor : kept) arrays.append(toArray(tensor));
+    results[nb::cast(name)] = arrays;
+  }
+  return results;
+}
+
+template <auto method>
+void takeFeed(TrainingSession& trainer, const nb::dict& arrays) {
+  const BorrowedFeed borrowed(arrays);
+  withoutGil([&] { (trainer.*method)(borrowed.feed()); });
+}
+
+template <auto method>
+void takePath(TrainingSession& trainer, const std::string& path) {
+  withoutGil([&] { (trainer.*method)(path); });
+}
+
+void bindFit(nb::module_& module) {
+  nb::class_<Progress>(module, "Progress", "How far `TrainingSession.fit` has come.")
+      .def_ro("epoch", &Progress::epoch, "Counted from 1.")
+      .def_ro("epochs", &Progress::epochs)
+      .def_ro("batch", &Progress::batch, "Batches done in this epoch.")
+      .def_ro("batches", &Progress::batches, "0 where the data does not say.")
+      .def_ro("steps", &Progress::steps, "Steps done since `fit` began.")
+      .def_ro("rows", &Progress::rows, "Rows done since `fit` began.")
+      .def_ro("seconds", &Progress::seconds, "Since `fit` began.")
+      .def_ro("loss", &Progress::loss, "The mean over this epoch so far.")
+      .def_ro("metrics", &Progress::metrics, "None, but in one more call as each epoch ends.");
+  module.def("progress_line", &progress_line);
+
+  nb::class_<FitOptions>(module, "FitOptions")
+      .def(
+          "__init__",
+          [](FitOptions* self, int64_t epochs, int64_t batch_size, bool shuffle, Count patience,
+             const Path& checkpoint, Count checkpoint_every, bool resume, const Path& log,
+             Count log_every, const Path& plot) {
+            new (self)
+                FitOptions{epochs,     batch_size,       {},     shuffle, {},        patience,
+                           checkpoint, checkpoint_every, resume, log,     log_every, plot};
+          },
+          "epochs"_a, "batch_size"_a, "shuffle"_a, "patience"_a.none(), "checkpoint"_a.none(),
+          "checkpoint_every"_a.none(), "resume"_a, "log"_a.none(), "log_every"_a.none(),
+          "plot"_a.none());
+}
+
+void bindOptions(nb::module_& module) {
+  nb::class_<LoRA>(module, "LoRA").def(nb::init<int64_t, double, Names>());
+  using Options = TrainingOptions;
+  nb::class_<Options>(module, "TrainingOptions")
+      .def(nb::init<>())
+      .def_rw("loss", &Options::loss)
+      .def_rw("optimizer", &Options::optimizer)
+      .def_rw("train", &Options::train, nb::arg().none())
+      .def_rw("freeze", &Options::freeze)
+      .def_rw("lora", &Options::lora, nb::arg().none())
+      .def_rw("batch_norm", &Options::batch_norm)
+      .def_rw("accumulate", &Options::accumulate)
+      .def_rw("clip_norm", &Options::clip_norm, nb::arg().none())
+      .def_rw("precision", &Options::precision)
+      .def_rw("seed", &Options::seed)
+      .def_rw("threads", &Options::threads, nb::arg().none())
+      .def_rw("device", &Options::device)
+      .def_rw("anchors", &Options::anchors)
+      .def_rw("patterns", &Options::patterns)
+      .def_rw("groups", &Options::groups)
+      .def_rw("average", &Options::average, nb::arg().none());
+}
+
+}  // namespace
+
+void bindTraining(nb::module_& module) {
+  using Session = TrainingSession;
+  bindFit(module);
+  bindOptions(module);
+  module.def("Grad", &Grad);
+  sessionClass<Session, TrainingOptions>(module, "TrainingSession")
+      .def("step", &feedTo<Session, &Session::step>)
+      .def("steps", &steps)
+      .def("gradients", &feedTo<Session, &Session::gradients>)
+      .def("apply_gradients", &takeFeed<&Session::apply_gradients>)
+      .def("fit", &fit, "data"_a, "validation"_a.none(), "options"_a, "callback"_a)
+      .def("evaluate", &evaluate, "data"_a, "batch_size"_a.none())
+      .def("weight_info", &Session::weight_info)
+      .def("weights",
+           [](const Session& trainer) {
+             return toArrays(withoutGil([&] { return trainer.weights(); }));
+           })
+      .def("set_weights", &takeFeed<&Session::set_weights>)
+      .def("flatten",
+           [](const Session& trainer, const nb::dict& arrays) {
+             return toArray(trainer.flatten(BorrowedFeed(arrays).feed()));
+           })
+      .def("unflatten",
+           [](const Session& trainer, const nb::dict& one) {
+             return toArrays(trainer.unflatten(BorrowedFeed(one).feed().at("flat")));
+           })
+      .def("lr", &Session::lr, WithoutGil())
+      .def("set_lr", &Session::set_lr, WithoutGil())
+      .def("loss_scale", &Session::loss_scale, WithoutGil())
+      .def("model", &Session::model, WithoutGil())
+      .def("save", &takePath<&Session::save>)
+      .def("save_checkpoint", &takePath<&Session::save_checkpoint>)
+      .def("load_checkpoint", &takePath<&Session::load_checkpoint>)
+      .def("save_adapter", &takePath<&Session::save_adapter>)
+      .def("load_adapter", &takePath<&Session::load_adapter>);
+}
+
+}  // namespace regrad::python

@@ -1,0 +1,47 @@
+"""Training data on its way to the extension."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from . import _arguments, _arrays
+from ._arguments import Path
+from ._arrays import Feed
+from ._errors import Error
+
+Data = Feed | Path | Iterable[Feed | Sequence[Any]]
+
+
+def lend(data: Data, argument: str, names: list[str], passes: int = 1) -> object:
+    """`data` in a form that the extension takes. A batch that is a tuple holds `names` in order."""
+    if isinstance(data, Mapping):
+        return _arrays.lend(data, argument)
+    if isinstance(data, str | os.PathLike):
+        return _arguments.path(argument, data)
+    if not isinstance(data, Iterable) or hasattr(data, "__dlpack__"):
+        _arguments.refuse(argument, "a feed of all rows, a path, or an iterable of feeds", data)
+    if isinstance(data, Iterator) and passes > 1:
+        raise Error(
+            f"{argument} is an iterator, which gives its batches once, but {passes} epochs need "
+            "them; give a list, or an object whose __iter__ starts anew"
+        )
+
+    def start() -> Iterator[dict[str, object]]:
+        return (_arrays.lend(_feed(batch, argument, names), "a batch") for batch in data)
+
+    return start, _length(data)
+
+
+def _feed(batch: Any, argument: str, names: list[str]) -> Feed:
+    if isinstance(batch, Mapping):
+        return batch
+    if not isinstance(batch, tuple | list) or len(batch) != len(names):
+        _arguments.refuse(f"each batch of {argument}", f"a feed, or a tuple of {names}", batch)
+    return dict(zip(names, batch, strict=True))
+
+
+def _length(data: Any) -> int | None:
+    try:
+        return len(data)
+    except TypeError:  # a DataLoader has the method even where its dataset has no length
+        return None

@@ -1,0 +1,203 @@
+#include "autodiff/reverse.hpp"
+#include "ops/ops.hpp"
+#include "session/trainer.hpp"
+#include "train/precision.hpp"
+
+// The graphs of a Trainer's programs.
+
+namespace regrad::session {
+namespace {
+
+using onnx::Mode;
+
+Values keptValues(const BuildContext& context, const std::vector<Variable>& variables) {
+  Values values;
+  for (const Variable& variable : variables) values.push_back(context.state(variable.key()));
+  return values;
+}
+
+/// The result Trainer::kFinite. Each of `lists` has a gradient, or none, for each weight.
+Value finiteFlags(Value loss, const std::vector<Values>& lists) {
+  const auto flagOf = [](Value x) { return ops::reshape(ops::allFinite(x), {1}); };
+  Values flags = {flagOf(loss)};
+  for (size_t i = 0; i < lists[0].size(); ++i) {
+    Value flag;
+    for (const Values& gradients : lists) {
+      if (gradients[i]) flag = flag ? flag & flagOf(gradients[i]) : flagOf(gradients[i]);
+    }
+    flags.push_back(flag ? flag : flags[0]);
+  }
+  return ops::concat(flags, 0);
+}
+
+}  // namespace
+
+std::optional<std::string> gradientAnchor(const std::string& anchor) {
+  const size_t prefix = Grad("").size() - 1;
+  if (anchor.size() <= prefix) return std::nullopt;
+  const std::string tensor = anchor.substr(prefix, anchor.size() - prefix - 1);
+  return Grad(tensor) == anchor ? std::optional(tensor) : std::nullopt;
+}
+
+/// The model on the session's weights. Inference has the precision of the saved model.
+class Trainer::Forward {
+ public:
+  Forward(const Trainer& trainer, const BuildContext& context, Mode mode,
+          std::set<std::string> tagged = {})
+      : context_(context),
+        lowered_(trainer.file, context, loweringOf(trainer, context, mode, std::move(tagged))),
+        rounded_(context.graph, mode == Mode::training
+                                    ? train::precisionNamed(trainer.options.precision)
+                                    : DType::float32) {}
+
+  Value tensor(const std::string& name) { return rounded_(lowered_.tensor(name)); }
+
+  /// Absent where the statistic does not move.
+  Value nextStatistic(const std::string& name) {
+    const auto next = lowered_.statistics().find(name);
+    return next != lowered_.statistics().end() ? rounded_(next->second) : Value();
+  }
+
+  train::LossValues loss(train::LossBuilder& builder) {
+    const auto optional = [&](const std::string& name) {
+      return context_.feed.contains(name) ? context_.feed.at(name) : Value();
+    };
+    return builder.build(
+        {[&](const std::string& name) { return tensor(name); }, optional, context_.measure});
+  }
+
+ private:
+  static onnx::LowerOptions loweringOf(const Trainer& trainer, const BuildContext& context,
+                                       Mode mode, std::set<std::string> tagged) {
+    onnx::LowerOptions lowering{.mode = mode, .tagged = std::move(tagged)};
+    const std::string slot = mode == Mode::inference ? trainer.inferenceSlot() : "weight";
+    for (const Variable& weight : trainer.weights) {
+      lowering.bindings[weight.name] = weight.toFiled(context.state(weight.key(slot)));
+    }
+    for (const Variable& statistic : trainer.statistics) {
+      lowering.bindings[statistic.name] = statistic.toFiled(context.state(statistic.key()));
+    }
+    return lowering;
+  }
+
+  const BuildContext& context_;
+  LoweredModel lowered_;
+  train::MixedPrecision rounded_;
+};
+
+Values Trainer::gradientsOf(const BuildContext& context, Value objective, const Values& wrt) const {
+  const Value scale = lossScale.in(context);
+  if (!scale) return ops::gradientOf(objective, wrt);
+  Values gradients = ops::gradientOf(objective * ops::cast(scale, objective.dtype()), wrt);
+  for (Value& g : gradients) {
+    const DType wide = g.dtype() == DType::float64 ? g.dtype() : DType::float32;
+    g = ops::cast(ops::cast(g, wide) * ops::cast(1 / scale, wide), g.dtype());
+  }
+  return gradients;
+}
+
+/// Absent for the weights that `objective` does not depend on.
+Values Trainer::weightGradients(const BuildContext& context, Value objective) const {
+  const Values kept = keptValues(context, weights);
+  Values gradients = gradientsOf(context, objective, kept);
+  const std::vector<bool> used = autodiff::influences(objective, kept);
+  for (size_t i = 0; i < kept.size(); ++i) {
+    if (!used[i]) gradients[i] = {};
+  }
+  return gradients;
+}
+
+Recipe Trainer::buildStep(const BuildContext& context, bool tallying) {
+  const std::vector<std::string> anchors = tallying ? std::vector<std::string>() : options.anchors;
+  std::set<std::string> tagged;
+  for (const std::string& anchor : anchors) {
+    if (const std::optional<std::string> tensor = gradientAnchor(anchor)) tagged.insert(*tensor);
+  }
+  Forward forward(*this, context, Mode::training, tagged);
+  const train::LossValues loss = forward.loss(programs_->loss);
+
+  Recipe recipe;
+  recipe.add("loss", loss.loss);
+  if (tallying) recipe.add(kTally, loss.tally);
+  for (const std::string& anchor : anchors) {
+    const std::optional<std::string> tensor = gradientAnchor(anchor);
+    recipe.add(anchor, context.graph.within(makeOrigin("the anchor " + anchor), [&] {
+      return tensor ? gradientsOf(context, loss.loss, {forward.tensor(*tensor)})[0]
+                    : forward.tensor(anchor);
+    }));
+  }
+  context.graph.within(makeOrigin("the optimizer"), [&] { addTraining(context, loss, recipe); });
+  for (const Variable& statistic : statistics) {
+    if (const Value next = forward.nextStatistic(statistic.name)) {
+      recipe.computation.updates.push_back(
+          {context.state(statistic.key()), statistic.toKept(next)});
+    }
+  }
+  return recipe;
+}
+
+void Trainer::addTraining(const BuildContext& context, const train::LossValues& loss,
+                          Recipe& recipe) {
+  const std::vector<bool> used = autodiff::influences(loss.loss, keptValues(context, weights));
+  std::vector<std::string> idle;
+  for (size_t i = 0; i < weights.size(); ++i) {
+    if (!used[i]) idle.push_back(weights[i].name);
+  }
+  require(idle.size() < weights.size(), "the loss depends on none of the weights to train");
+  if (!idle.empty()) {
+    engine.warn("the loss does not depend on these weights, so they stay as they are: " +
+                quotedList(idle));
+  }
+
+  std::vector<Values> gradients;
+  if (accumulator) {
+    std::vector<Accumulator::Share> shares;
+    for (const auto& [part, count] : loss.parts) {
+      shares.push_back({gradients.emplace_back(weightGradients(context, part)), count});
+    }
+    accumulator->addBatch(context, shares, recipe);
+  } else {
+    updater.addUpdates(context, gradients.emplace_back(weightGradients(context, loss.loss)),
+                       recipe);
+  }
+  recipe.add(kFinite, finiteFlags(loss.loss, gradients));
+}
+
+Recipe Trainer::buildGradients(const BuildContext& context) {
+  const Value loss = Forward(*this, context, Mode::training).loss(programs_->loss).loss;
+  const Values gradients = gradientsOf(context, loss, keptValues(context, weights));
+  Recipe recipe;
+  for (size_t i = 0; i < weights.size(); ++i) {
+    recipe.add(weights[i].name, weights[i].toFiled(gradients[i]));
+  }
+  if (lossScale.in(context)) recipe.add(kFinite, finiteFlags(loss, {gradients}));
+  return recipe;
+}
+
+Recipe Trainer::buildApplication(const BuildContext& context) const {
+  Values given, gradients;
+  for (const Variable& weight : weights) {
+    given.push_back(context.feed.contains(weight.name) ? context.feed.at(weight.name) : Value());
+    gradients.push_back(given.back() ? weight.toKept(given.back()) : Value());
+  }
+  Recipe recipe;
+  recipe.add(kFinite, finiteFlags(context.graph.scalar(0, DType::float32), {given}));
+  updater.addUpdates(context, gradients, recipe);
+  return recipe;
+}
+
+Recipe Trainer::buildEvaluation(const BuildContext& context) {
+  Recipe recipe;
+  recipe.add(kTally, Forward(*this, context, Mode::inference).loss(programs_->loss).tally);
+  return recipe;
+}
+
+Recipe Trainer::buildInference(const BuildContext& context) const {
+  Forward forward(*this, context, Mode::inference);
+  Recipe recipe;
+  for (const TensorInfo& output : file.outputs())
+    recipe.add(output.name, forward.tensor(output.name));
+  return recipe;
+}
+
+}  // namespace regrad::session
