@@ -1,5 +1,6 @@
 #include "ops/ops.hpp"
 
+#include "ops/integer_products.hpp"
 #include "ops/quantized.hpp"
 #include "ops/resize.hpp"
 
@@ -19,7 +20,7 @@ const std::vector<const Primitive*>& primitives() {
         &kSoftmax, &kSoftmaxGrad, &kLogSoftmax, &kCrossEntropy, &kCrossEntropyGrad,
         &kNormalize, &kNormalizeGrad, &kMoments,
         &kResize, &kUpsample,
-        &kStraightThrough, &kPackedMatmul,
+        &kStraightThrough, &kPackedMatmul, &kByteMatmul,
         &kAdamUpdate, &kMomentumUpdate, &kAllFinite,
         // clang-format on
     };

@@ -1,10 +1,17 @@
 #include "ops/quantized.hpp"
 
 #include "base/narrow.hpp"
+#include "ops/batch.hpp"
 #include "ops/ops.hpp"
 
 namespace regrad::ops {
 namespace {
+
+Types inferStraightThrough(const Node& node) { return {node.input(0).type()}; }
+Values exactAlone(const Node& node) { return {node.input(0)}; }
+Values toSurrogate(const Node& node, const Values& g) {
+  return {{}, cast(g[0], node.input(1).dtype())};
+}
 
 /// The surrogate of `codes`, moved as they have been since they were made, if they have one.
 Value surrogateOf(Value codes) {
@@ -14,9 +21,9 @@ Value surrogateOf(Value codes) {
                        (node.is(kMaxPool) && codes.index() == 0);
   if (!selects) return {};
   Values inputs = node.inputs();
-  // A pool must choose by the codes, and not by what they were rounded from.
   const Value surrogate = surrogateOf(inputs[0]);
   if (!surrogate) return {};
+  // A pool must choose by the codes, and not by what they were rounded from.
   inputs[0] = straightThrough(cast(inputs[0], surrogate.dtype()), surrogate);
   return make(node.op(), inputs, node.attributes(), node.dims());
 }
@@ -81,16 +88,23 @@ Values packedMatmulGradient(const Node& node, const Values& g) {
   return gradients;
 }
 
+Values batchPackedMatmul(const Node& node, const Batch& batch) {
+  require(std::ranges::count(batch.members, true, &Value::operator bool) == 1 && batch.members[0],
+          "packed weights cannot differ between the members of a batch");
+  Shape shape = node.input(0).shape();
+  if (shape.size() > 1 && shape[0] == 1) shape.erase(shape.begin());
+  return {product(reshape(batch.members[0], joined({batch.size}, shape)), matrixOf(node),
+                  node.integer("transposed") != 0)};
+}
+
 }  // namespace
 
 const Primitive kStraightThrough = {
     .name = "straight_through",
-    .infer = [](const Node& node) { return Types{node.input(0).type()}; },
-    .expand = [](const Node& node) { return Values{node.input(0)}; },
-    .gradient = {"StraightThroughGradOp",
-                 [](const Node& node, const Values& g) {
-                   return Values{{}, cast(g[0], node.input(1).dtype())};
-                 }},
+    .infer = inferStraightThrough,
+    .expand = exactAlone,
+    .gradient = {"StraightThroughGradOp", toSurrogate},
+    .batch = batchRows,
 };
 
 const Primitive kPackedMatmul = {
@@ -98,6 +112,7 @@ const Primitive kPackedMatmul = {
     .infer = inferPackedMatmul,
     .expand = expandPackedMatmul,
     .gradient = {"PackedMatMulGradOp", packedMatmulGradient},
+    .batch = batchPackedMatmul,
 };
 
 Value straightThrough(Value exact, Value surrogate) {

@@ -1,3 +1,4 @@
+#include "ops/quantized.hpp"
 #include "ops/resize.hpp"
 #include "patterns/match.hpp"
 #include "patterns/tables.hpp"
@@ -18,6 +19,7 @@ bool inflatesCodes(const Node& node) {
 }
 
 Replacement foldConstants(const Node& node) {
+  if (node.is(kStraightThrough) && node.input(1).is(kConstant)) return node.input(0);
   if (!canFold(node) || inflatesCodes(node)) return std::nullopt;
   const Ints sizes = sizesOf(node.shape());
   if (node.is(kReshape)) return node.graph().constant(node.input(0).constant()->reshaped(sizes));

@@ -13,7 +13,23 @@ import regrad
 
 HERE = Path(__file__).parent
 CACHE = Path(tempfile.gettempdir()) / "regrad-real-models"
-NAMES = ["minilm", "minilm_optimised", "minilm_int8", "minilm_4bit", "piper", "kokoro", "resnet18", "resnet18_dynamo", "vit", "detr", "whisper", "t5", "distilgpt2", "flax_convnet", "sklearn_ensemble"]
+NAMES = [
+    "minilm",
+    "minilm_optimised",
+    "minilm_int8",
+    "minilm_4bit",
+    "piper",
+    "kokoro",
+    "resnet18",
+    "resnet18_dynamo",
+    "vit",
+    "detr",
+    "whisper",
+    "t5",
+    "distilgpt2",
+    "flax_convnet",
+    "sklearn_ensemble",
+]
 
 
 def folder_of(name):

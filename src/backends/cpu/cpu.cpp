@@ -28,7 +28,9 @@ class Cpu : public HostBackend {
       return false;
     // Widening converts the gaps between the elements too.
     const Value x = node.input(input);
-    return !isWidened(*tuned, node) || extentOf(x, layout) <= product(x.sizes());
+    const auto isForward = [](int64_t stride) { return stride >= 0; };
+    return !isWidened(*tuned, node) || (std::ranges::all_of(layout.strides, isForward) &&
+                                        extentOf(x, layout) <= product(x.sizes()));
   }
 
   bool writes(const Node& node, const ops::Layout& layout) const override {
@@ -60,7 +62,8 @@ class Cpu : public HostBackend {
       const auto* constant = static_cast<const std::byte*>(plan.buffers[operand.buffer].constant);
       if (const auto prepacked =
               constant != nullptr ? tuned->prepack(step, pool().size()) : std::nullopt) {
-        const kernels::Prepacked wide = widened(*prepacked, step);
+        const kernels::Prepacked wide =
+            isWidened(*tuned, node) ? widened(*prepacked, step) : *prepacked;
         return {wide.kernel,
                 packed(wide, constant + bytesOf(operand.value.dtype(), operand.layout.offset))};
       }

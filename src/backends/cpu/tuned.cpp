@@ -2,6 +2,7 @@
 
 #include "backends/cpu/fused.hpp"
 #include "backends/cpu/widened.hpp"
+#include "kernels/byte_matmul.hpp"
 #include "kernels/conv.hpp"
 #include "kernels/folds.hpp"
 #include "kernels/loops.hpp"
@@ -11,6 +12,7 @@
 #include "kernels/pool.hpp"
 #include "kernels/rows.hpp"
 #include "kernels/statistics.hpp"
+#include "ops/integer_products.hpp"
 #include "ops/ops.hpp"
 #include "ops/quantized.hpp"
 #include "plan/views.hpp"
@@ -101,6 +103,14 @@ Kernel packedProduct(const Step& step, int threads) {
   return kernels::packedMatmul({span(x, 0, x.rank() - 1), codes[0], codes[1], codes[2] * 8 / bits,
                                 bits, zeros, node.integer("transposed") != 0},
                                threads);
+}
+
+kernels::ByteMatmulShape byteShape(const Step& step) {
+  const Node& node = nodeOf(step);
+  const Value a = node.input(0);
+  const Value b = node.input(1);
+  return {span(a, 0, a.rank() - 1), b.dim(1).get(),      b.dim(0).get(),
+          isSigned(a.dtype()),      isSigned(b.dtype()), node.input(3).rank() > 0};
 }
 
 // Windows.
@@ -237,6 +247,12 @@ std::vector<Tuned> makeTable() {
                     const Layout& at) { return isMatrixLayout(node.output(), at); },
        .prepack = prepackMatmul},
       {.op = &kPackedMatmul, .make = packedProduct},
+      {.op = &kByteMatmul,
+       .make = [](const Step& step, int) { return kernels::byteMatmul(byteShape(step)); },
+       .takes = [](const Node& node) { return kernels::hasByteMatmul() && isFilled(node); },
+       .isNative = always,
+       .prepack = [](const Step& step,
+                     int) { return std::optional(kernels::prepackedByteMatmul(byteShape(step))); }},
       {.op = &kConv,
        .make = convolution<kernels::conv>,
        .prepack =

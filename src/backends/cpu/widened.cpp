@@ -9,7 +9,7 @@ std::vector<kernels::Converted> toConvert(const std::vector<plan::Placed>& opera
   std::vector<kernels::Converted> converted;
   for (size_t i = 0; i < operands.size(); ++i) {
     const plan::Placed& at = operands[i];
-    if (dtype != DType::float32 && at.value.dtype() == dtype) {
+    if (at.value.dtype() == dtype) {
       converted.push_back({i, dtype, extentOf(at.value, at.layout)});
     }
   }
@@ -37,7 +37,6 @@ Kernel widened(Kernel kernel, const plan::Step& step) {
 
 kernels::Prepacked widened(kernels::Prepacked prepacked, const plan::Step& step) {
   kernels::Conversions conversions = conversionsOf(step);
-  if (conversions.inputs.empty()) return prepacked;
   const kernels::Converted operand = conversions.inputs[1];
   conversions.inputs.erase(conversions.inputs.begin() + 1);
   prepacked.pack =

@@ -12,7 +12,7 @@ inline bool isHalf(DType dtype) { return dtype == DType::float16 || dtype == DTy
 /// The elements from the first of `value` to its last, where no stride is negative.
 int64_t extentOf(Value value, const ops::Layout& layout);
 
-/// Converts each operand of the type of the step's first input, unless that is float32.
+/// Converts each operand of the type of the step's first input.
 Kernel widened(Kernel kernel, const plan::Step& step);
 /// The same, where input 1 is converted as it is packed.
 kernels::Prepacked widened(kernels::Prepacked prepacked, const plan::Step& step);

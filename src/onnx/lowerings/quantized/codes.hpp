@@ -1,20 +1,12 @@
 #pragma once
 
 #include "onnx/lowerings/common.hpp"
+#include "ops/integer_products.hpp"
 #include "ops/quantized.hpp"
 
 // The passage between real numbers and codes, and exact products of codes.
 
 namespace regrad::onnx {
-
-/// Codes, and the one that stands for 0. That may be absent, and else broadcasts to them.
-struct Codes {
-  Value values;
-  Value zero;
-
-  /// values - zero
-  Value centred(DType dtype = DType::float32) const;
-};
 
 /// saturate(round(steps) + zero) as codes of `dtype`. The gradient passes straight through the
 /// rounding, and is 0 where the code saturates, as in PyTorch's fake quantisation.
@@ -31,9 +23,7 @@ DynamicCodes quantizeByRange(Value x);
 Value perRow(Value parameter, Value matrix);
 Value perColumn(Value parameter, Value matrix);
 
-/// The product of centred 8-bit integers, exact, in int32.
-Value integerMatmul(const Codes& a, const Codes& b);
-/// The same in float32, rounded once. It takes 8-bit floats too.
+/// integerMatmul in float32, rounded once. It takes 8-bit floats too.
 Value realMatmul(const Codes& a, const Codes& b);
 
 /// A scale or zero for each slice or block of `x` along `axis`, stretched to broadcast to `x`.

@@ -69,11 +69,6 @@ constexpr Op kOps[] = {
 
 }  // namespace
 
-Value Codes::centred(DType dtype) const {
-  const Value real = realCodes(values, dtype);
-  return zero ? real - cast(zero, dtype) : real;
-}
-
 Value toCodes(Value steps, Value zero, DType dtype, bool saturate) {
   const auto [least, greatest] = rangeOf(dtype);
   const auto shifted = [&](Value x) {

@@ -1,48 +1,8 @@
-#include "base/element.hpp"
-#include "base/narrow.hpp"
 #include "onnx/lowerings/quantized/codes.hpp"
 #include "onnx/lowerings/reuse.hpp"
 
-// float32 holds every integer up to 2^24. So a product of 8-bit codes is exact on the float32
-// kernels, whatever order they add in, if it is cut into pieces whose sums cannot pass that. The
-// pieces are added in int32.
-
 namespace regrad::onnx {
 namespace {
-
-/// The greatest magnitude that a centred code can have.
-double reachOf(const Codes& codes) {
-  const auto [least, greatest] = rangeOf(codes.values.dtype());
-  if (!codes.zero) return std::max(-least, greatest);
-  const Tensor* zeros =
-      codes.zero.is(kReshape) ? codes.zero.operand(0).constant() : codes.zero.constant();
-  if (zeros == nullptr) return greatest - least;
-  double reach = 1;
-  for (int64_t i = 0; i < zeros->size(); ++i) {
-    const auto zero = elementOf<double>(*zeros, i);
-    reach = std::max({reach, zero - least, greatest - zero});
-  }
-  return reach;
-}
-
-/// How many products of these codes add up exactly: at least 258.
-int64_t exactTerms(const Codes& a, const Codes& b) {
-  return static_cast<int64_t>(0x1p24 / (reachOf(a) * reachOf(b)));
-}
-
-/// The sum of piece(start, size) over near-equal pieces of [0, depth), each of at most `most`.
-/// A dynamic depth is asked only for their number, so that most new sizes reuse the graph.
-Value sumOfPieces(Dim depth, int64_t most, FunctionRef<Value(Dim, Dim)> piece) {
-  const int64_t count = maxDim(ceilDivide(depth, most), 1).get();
-  if (count == 1) return cast(piece(0, depth), DType::int32);
-  Value total;
-  for (int64_t i = 0; i < count; ++i) {
-    const Dim start = floorDiv(depth * i, count);
-    const Value part = cast(piece(start, floorDiv(depth * (i + 1), count) - start), DType::int32);
-    total = total ? total + part : part;
-  }
-  return total;
-}
 
 /// A convolution, as it was laid out, that may not use Winograd's algorithm, which rounds.
 Value withoutWinograd(Value y) {
@@ -156,20 +116,6 @@ constexpr Op kOps[] = {
 
 Value perRow(Value parameter, Value matrix) { return perLine(parameter, matrix, -2, -1); }
 Value perColumn(Value parameter, Value matrix) { return perLine(parameter, matrix, -1, -2); }
-
-Value integerMatmul(const Codes& a, const Codes& b) {
-  const Value left = a.centred();
-  const Value right = b.centred();
-  const Value rough = matmul(left, right);
-  const int64_t axis = std::max<int64_t>(right.rank() - 2, 0);
-  const Dim depth = right.dim(axis);
-  const Shape fitted = joined(subShape(left.shape(), 0, left.rank() - 1), {depth});
-  const auto piece = [&](Dim start, Dim size) {
-    return matmul(sliceAxis(expectShape(left, fitted, "the left operand"), -1, start, size),
-                  sliceAxis(right, axis, start, size));
-  };
-  return straightThrough(sumOfPieces(depth, exactTerms(a, b), piece), rough);
-}
 
 Value realMatmul(const Codes& a, const Codes& b) {
   if (isNarrow(a.values.dtype()) || isNarrow(b.values.dtype())) {
