@@ -65,7 +65,7 @@ int encodeFloat(DType dtype, double value) {
 
 /// float8_e8m0fnu holds the powers of two from 2^-127 to 2^127, and NaN. Halves round up.
 int encodePowerOfTwo(double value) {
-  if (!(value > 0 && value < 0x1.8p127)) return 0xff;
+  if (std::isnan(value) || value <= 0 || value >= 0x1.8p127) return 0xff;
   const int exponent = std::ilogb(value);
   return std::max(exponent + 127 + (std::ldexp(value, -exponent) >= 1.5 ? 1 : 0), 0);
 }

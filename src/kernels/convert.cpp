@@ -93,11 +93,13 @@ struct Integer {
 };
 
 template <class Format>
-using Lanes = std::array<typename Format::Stored, kLanes>;
+using Stored = Format::Stored;
+template <class Format>
+using Lanes = std::array<Stored<Format>, kLanes>;
 
 template <class Format>
 void load(const void* array, int64_t stride, float* values, int64_t count) {
-  const auto* from = static_cast<const typename Format::Stored*>(array);
+  const auto* from = static_cast<const Stored<Format>*>(array);
   int64_t at = 0;
   for (; stride == 1 && at + kLanes <= count; at += kLanes)
     Whole{at}.store(Format::read(from + at), values);
@@ -111,7 +113,7 @@ void load(const void* array, int64_t stride, float* values, int64_t count) {
 
 template <class Format>
 void store(const float* values, void* array, int64_t count) {
-  auto* to = static_cast<typename Format::Stored*>(array);
+  auto* to = static_cast<Stored<Format>*>(array);
   int64_t at = 0;
   for (; at + kLanes <= count; at += kLanes) Format::write(Whole{at}.load(values), to + at);
   if (at == count) return;
@@ -133,8 +135,7 @@ void roundTo(const float* values, float* result, int64_t count) {
 }
 
 template <class Format>
-constexpr Codec kCodec = {load<Format>, store<Format>, roundTo<Format>,
-                          sizeof(typename Format::Stored)};
+constexpr Codec kCodec = {load<Format>, store<Format>, roundTo<Format>, sizeof(Stored<Format>)};
 
 Codec vectorCodec(DType dtype) {
   switch (dtype) {
