@@ -1,7 +1,5 @@
 #include "onnx/lowerings/activations.hpp"
 
-#include <numbers>
-
 namespace regrad::onnx {
 namespace {
 
@@ -47,17 +45,22 @@ Value hardSwish(Value x) { return x * hardSigmoid(x, 1.0 / 6, 0.5); }
 
 Value mish(Value x) { return x * tanh(softplus(x)); }
 
-Value swish(const OnnxNode& node) {
-  const Value x = node.input(0);
+Value swish(const OnnxNode& node, Value x) {
   const double alpha = node.real("alpha", 1);
   return alpha == 1 ? silu(x) : x * sigmoid(alpha * x);
 }
 
-Value geluOp(const OnnxNode& node) {
-  constexpr double kSqrt2OverPi = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+Value geluOp(const OnnxNode& node, Value x) {
+  return node.choice("approximate", {"none", "tanh"}) == 0 ? gelu(x) : tanhGelu(x);
+}
+
+/// The activation of the first input, as a gate on the second if there is one.
+template <Value (*Activation)(const OnnxNode&, Value)>
+Value gate(const OnnxNode& node) {
   const Value x = node.input(0);
-  if (node.choice("approximate", {"none", "tanh"}) == 0) return gelu(x);
-  return 0.5 * x * (1 + tanh(kSqrt2OverPi * (x + 0.044715 * x * square(x))));
+  Value y = Activation(node, widened(x));
+  if (node.input(1)) y = y * widened(expectShape(node.input(1), x.shape(), "the second input"));
+  return cast(y, x.dtype());
 }
 
 Value shrink(const OnnxNode& node) {
@@ -85,16 +88,18 @@ constexpr Op kOps[] = {
     {"Relu", 1, plain<relu>, "T | T: floats bf16@13 signed@14"},
     {"LeakyRelu", 1, leakyReluOp, "T | T: floats bf16@16", "alpha:float"},
     {"PRelu", 1, prelu, "T T | T: floats wide@9 bf16@16"},
-    {"ThresholdedRelu", 10, thresholdedReluOp, kFloat22, "alpha:float"},
+    {"ThresholdedRelu", 1, thresholdedReluOp, kFloat22, "alpha:float"},
     {"Elu", 1, eluOp, kFloat22, "alpha:float"},
     {"Selu", 1, selu, kFloat22, "alpha:float gamma:float"},
-    {"Celu", 12, celu, "floats", "alpha:float"},
+    {"Celu", 12, celu, "T | T: floats bf16@28", "alpha:float"},
     {"Sigmoid", 1, plain<sigmoid>, kFloat13},
     {"HardSigmoid", 1, hardSigmoidOp, kFloat22, "alpha:float beta:float"},
     {"HardSwish", 14, plain<hardSwish>, kFloat22},
-    {"Swish", 24, swish, kFloat13, "alpha:float"},
+    {"Swish", 24, gate<swish>, kFloat13, "alpha:float"},
+    {"SwiGLU", 28, gate<swish>, "T T | T: floats bf16", "alpha:float"},
     {"Mish", 18, plain<mish>, kFloat22},
-    {"Gelu", 20, geluOp, kFloat13, "approximate:string"},
+    {"Gelu", 20, gate<geluOp>, kFloat13, "approximate:string"},
+    {"GeGLU", 29, gate<geluOp>, "T T | T: floats bf16", "approximate:string"},
     {"Softplus", 1, plain<softplus>, kFloat22},
     {"Softsign", 1, plain<softsign>, kFloat22},
     {"Shrink", 9, shrink, "numbers", "bias:float lambd:float"},

@@ -152,7 +152,7 @@ Value einsum(const OnnxNode& node) {
 }
 
 constexpr Op kOps[] = {
-    {"Einsum", 12, einsum, "T* | T: numbers", "equation:string!"},
+    {"Einsum", 12, einsum, "T* | T: numbers bf16@28", "equation:string!"},
 };
 
 }  // namespace

@@ -1,4 +1,4 @@
-#include "onnx/lowerings/common.hpp"
+#include "onnx/lowerings/elements.hpp"
 
 namespace regrad::onnx {
 namespace {
@@ -39,6 +39,26 @@ Value average(const OnnxNode& node) { return variadic<Scalar::add>(node) / node.
 
 Value reciprocal(const OnnxNode& node) { return 1 / node.input(0); }
 
+/// What `x` was before a cast between floating types.
+Value beforeCast(Value x) {
+  return isScalar(x, Scalar::cast) && isFloat(x.operand(0).dtype()) ? x.operand(0) : x;
+}
+
+/// In a log-softmax that is spelled out, the logarithm is of sum(exp(s)) for s = x - max(x). The
+/// greatest term is 1, and would round the small ones away, so log1p stands for it.
+Value logarithm(const OnnxNode& node) {
+  const Value x = node.input(0);
+  const Value total = beforeCast(x);
+  const Value terms = total.is(kSum) ? beforeCast(total.operand(0)) : Value();
+  if (!terms || !isScalar(terms, Scalar::exp)) return log(x);
+  const Value s = terms.operand(0);
+  const Ints& axes = total.node().ints("axes");
+  const Value shift = isScalar(s, Scalar::sub) ? beforeCast(s.operand(1)) : Value();
+  if (!shift || shift != reduceMax(widened(s.operand(0)), axes)) return log(x);
+  const Value greatest = cast(equal(s, 0), widened(s).dtype());
+  return cast(log1p(sum(exp(widened(s)) - greatest, axes) + (sum(greatest, axes) - 1)), x.dtype());
+}
+
 Value errorFunction(const OnnxNode& node) {
   const Value x = node.input(0);
   return isFloat(x.dtype()) ? erf(x) : cast(erf(asReal(x)), x.dtype());
@@ -53,7 +73,8 @@ Value power(const OnnxNode& node) {
 
 Value modulo(const OnnxNode& node) {
   const bool truncates = node.flag("fmod");
-  require(truncates || !isFloat(node.input(0).dtype()), "floating inputs need fmod=1");
+  require(truncates || !isFloat(node.input(0).dtype()) || node.opset() >= 28,
+          "floating inputs need fmod=1 before opset 28");
   return apply(truncates ? Scalar::fmod : Scalar::mod, {node.input(0), node.input(1)});
 }
 
@@ -62,15 +83,25 @@ Value bitShift(const OnnxNode& node) {
   return apply(left ? Scalar::shiftLeft : Scalar::shiftRight, {node.input(0), node.input(1)});
 }
 
+/// The 8-bit floats have no functions of their own.
+Value testable(Value x) { return isNarrow(x.dtype()) ? cast(x, DType::float32) : x; }
+
+Value isNotANumber(const OnnxNode& node) { return isNan(testable(node.input(0))); }
+
 Value isInfinite(const OnnxNode& node) {
-  const Value x = node.input(0);
+  const Value x = testable(node.input(0));
   Value found = isInf(x);
   if (!node.flag("detect_negative", true)) found = found & (x > 0);
   if (!node.flag("detect_positive", true)) found = found & (x < 0);
   return found;
 }
 
-Value where(const OnnxNode& node) { return select(node.input(0), node.input(1), node.input(2)); }
+Value equalOp(const OnnxNode& node) {
+  if (node.input(0).dtype() != DType::string) return binary<Scalar::equal>(node);
+  return equalStrings(node.input(0), node.input(1));
+}
+
+Value where(const OnnxNode& node) { return choose(node.input(0), node.input(1), node.input(2)); }
 
 Value clipByAttributes(const OnnxNode& node) {
   constexpr float kLargest = std::numeric_limits<float>::max();
@@ -106,7 +137,9 @@ constexpr Op kOps[] = {
     {"Reciprocal", 1, reciprocal, kFloat13},
     {"Sqrt", 1, unary<Scalar::sqrt>, kFloat13},
     {"Exp", 1, unary<Scalar::exp>, kFloat13},
-    {"Log", 1, unary<Scalar::log>, kFloat13},
+    {"Expm1", 29, unary<Scalar::expm1>, kFloat13},
+    {"Log", 1, logarithm, kFloat13},
+    {"Log1p", 29, unary<Scalar::log1p>, kFloat13},
     {"Erf", 9, errorFunction, "T | T: floats integers<13 bf16@13"},
     {"Sin", 7, unary<Scalar::sin>, kFloat22},
     {"Cos", 7, unary<Scalar::cos>, kFloat22},
@@ -120,8 +153,8 @@ constexpr Op kOps[] = {
     {"Asinh", 9, unary<Scalar::asinh>, kFloat22},
     {"Acosh", 9, unary<Scalar::acosh>, kFloat22},
     {"Atanh", 9, unary<Scalar::atanh>, kFloat22},
-    {"IsNaN", 9, unary<Scalar::isNan>, kFloat13},
-    {"IsInf", 10, isInfinite, "T | T: float32 float64 float16@20 bf16@20",
+    {"IsNaN", 9, isNotANumber, "T | T: floats bf16@13 float8s@20"},
+    {"IsInf", 10, isInfinite, "T | T: float32 float64 float16@20 bf16@20 float8s@20",
      "detect_negative:int detect_positive:int"},
 
     {"Add", 1, binary<Scalar::add>, kArithmetic, kOldBroadcast},
@@ -138,12 +171,12 @@ constexpr Op kOps[] = {
     {"Clip", {1, 11}, clipByAttributes, "floats", "min:float max:float"},
     {"Clip", 11, clipByInputs, "T T? T? | T: floats integers@12 bf16@13"},
 
-    {"Equal", 1, binary<Scalar::equal>, "T T | T: bool index numbers@11 bf16@13", kOldBroadcast},
+    {"Equal", 1, equalOp, "T T | T: bool index numbers@11 bf16@13 string@19", kOldBroadcast},
     {"Less", 1, binary<Scalar::less>, kOrdered, kOldBroadcast},
     {"Greater", 1, swapped<Scalar::less>, kOrdered, kOldBroadcast},
     {"LessOrEqual", 12, binary<Scalar::lessEqual>, kOrderedOrEqual},
     {"GreaterOrEqual", 12, swapped<Scalar::lessEqual>, kOrderedOrEqual},
-    {"Where", 9, where, "bool T T | T: all bf16@16"},
+    {"Where", 9, where, "bool T T | T: all string bf16@16"},
 
     {"Not", 1, unary<Scalar::bitNot>, "bool"},
     {"And", 1, binary<Scalar::bitAnd>, "bool bool", kOldBroadcast},
@@ -153,7 +186,7 @@ constexpr Op kOps[] = {
     {"BitwiseAnd", 18, binary<Scalar::bitAnd>, kBits},
     {"BitwiseOr", 18, binary<Scalar::bitOr>, kBits},
     {"BitwiseXor", 18, binary<Scalar::bitXor>, kBits},
-    {"BitShift", 11, bitShift, "T T | T: unsigned", "direction:string!"},
+    {"BitShift", 11, bitShift, "T T | T: unsigned signed@28", "direction:string!"},
 };
 
 }  // namespace

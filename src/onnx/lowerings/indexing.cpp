@@ -1,4 +1,4 @@
-#include "onnx/lowerings/common.hpp"
+#include "onnx/lowerings/elements.hpp"
 
 namespace regrad::onnx {
 namespace {
@@ -23,10 +23,29 @@ Value gatherElements(const OnnxNode& node) {
   return gather(corner(x, coveredShape(x, node.input(1), axis)), node.input(1), axis);
 }
 
-Combine reduction(const OnnxNode& node) {
-  return Combine{node.opset() < 18
-                     ? node.choice("reduction", {"none", "add", "mul"})
-                     : node.choice("reduction", {"none", "add", "mul", "min", "max"})};
+/// The mean of each element and its updates. That of integers is rounded down.
+Value scatterMean(Value x, Value indices, Value updates, int64_t axis) {
+  require(x.dtype() != DType::boolean, "bool has no mean");
+  const DType wide = isFloat(x.dtype())    ? widened(x).dtype()
+                     : isSigned(x.dtype()) ? DType::int64
+                                           : DType::uint64;
+  const Value base = cast(x, wide), terms = cast(updates, wide);
+  const Value count = scatter(onesLike(base), indices, onesLike(terms), axis, Combine::add);
+  Value sums = scatter(base, indices, terms, axis, Combine::add);
+  if (!isFloat(wide)) sums = sums - apply(Scalar::mod, {sums, count});
+  return cast(sums / count, x.dtype());
+}
+
+/// Scatters with the node's "reduction", whose first names are in the order of Combine.
+Value combineInto(const OnnxNode& node, Value x, Value indices, Value updates, int64_t axis) {
+  const int how = node.choice("reduction", {"none", "add", "mul", "min", "max", "mean"});
+  if (how == 0) return overwrite(x, indices, updates, axis);
+  const std::string_view name = node.text("reduction");
+  const int64_t since = name == "mean" ? 29 : Combine{how} >= Combine::min ? 18 : 16;
+  require(node.opset() >= since, "the reduction '{}' needs opset {}", name, since);
+  require(isComputable(x.dtype()), "{} has no reduction '{}'", dtype_name(x.dtype()), name);
+  if (name == "mean") return scatterMean(x, indices, updates, axis);
+  return scatter(x, indices, updates, axis, Combine{how});
 }
 
 Value scatterElements(const OnnxNode& node) {
@@ -34,13 +53,12 @@ Value scatterElements(const OnnxNode& node) {
   const int64_t axis = node.axis(0);
   const Shape covered = coveredShape(x, node.input(1), axis);
   requireShape("the updates", node.input(2), node.input(1).shape());
-  const Value updated =
-      scatter(corner(x, covered), node.input(1), node.input(2), axis, reduction(node));
+  const Value updated = combineInto(node, corner(x, covered), node.input(1), node.input(2), axis);
   if (covered == x.shape()) return updated;
   const auto placed = [&](Value part) {
     return pad(part, Shape(x.rank(), 0), x.shape(), Ints(x.rank(), 1));
   };
-  return select(placed(full(node.graph(), covered, 1, DType::boolean)), placed(updated), x);
+  return choose(placed(full(node.graph(), covered, 1, DType::boolean)), placed(updated), x);
 }
 
 /// What the index tuples of GatherND and ScatterND pick, as rows of a table.
@@ -84,7 +102,7 @@ Value scatterNd(const OnnxNode& node) {
   const Dim count = countOf(indices.shape());
   const Value list = alongAxis(reshape(indices, {count}), 0, table.rank());
   const Value updates = reshape(node.input(2), joined({count}, row));
-  return reshape(scatter(table, list, updates, 0, reduction(node)), node.input(0).shape());
+  return reshape(combineInto(node, table, list, updates, 0), node.input(0).shape());
 }
 
 Value oneHot(const OnnxNode& node) {
@@ -95,7 +113,7 @@ Value oneHot(const OnnxNode& node) {
   const Value given = unsqueeze(cast(node.input(0), DType::int64), {axis});
   const Value hot = node.opset() < 11 ? given : select(given < 0, given + depth, given);
   const Value classes = iota(node.graph(), elementsOf(depth)[0], axis, given.rank());
-  return select(equal(hot, classes), sliceAxis(values, 0, 1, 1), sliceAxis(values, 0, 0, 1));
+  return choose(equal(hot, classes), sliceAxis(values, 0, 1, 1), sliceAxis(values, 0, 0, 1));
 }
 
 /// The results are sorted even where the node does not ask for that.
@@ -123,16 +141,18 @@ Value reverseSequence(const OnnxNode& node) {
 constexpr Op kOps[] = {
     {"Gather", 1, gatherOp, "T index | T: all string bf16@13 narrow@19", "axis:int"},
     {"GatherElements", 11, gatherElements, "T index | T: all string bf16@13 narrow@19", "axis:int"},
-    {"GatherND", 11, gatherNd, "T int64 | T: all string bf16@13 narrow@19", "batch_dims:int@12"},
-    {"Scatter", {9, 11}, scatterElements, "T index T | T: all", "axis:int"},
+    {"GatherND", 11, gatherNd, "T I | T: all string bf16@13 narrow@19 | I: int64 int32@29",
+     "batch_dims:int@12"},
+    {"Scatter", {9, 11}, scatterElements, "T index T | T: all string", "axis:int"},
     {"ScatterElements", 11, scatterElements, "T index T | T: all string bf16@13 narrow@19",
      "axis:int reduction:string@16"},
-    {"ScatterND", 11, scatterNd, "T int64 T | T: all string bf16@13 narrow@19",
+    {"ScatterND", 11, scatterNd, "T I T | T: all string bf16@13 narrow@19 | I: int64 int32@29",
      "reduction:string@16"},
-    {"OneHot", 9, oneHot, "numbers numbers all", "axis:int"},
+    {"OneHot", 9, oneHot, "numbers numbers T | T: all string bf16@28", "axis:int"},
     {"TopK", 1, topK, "T int64@10 -> 2 | T: floats integers@11 bf16@24",
      "axis:int k:int!<10 largest:int@11 sorted:int@11"},
-    {"ReverseSequence", 10, reverseSequence, "all int64", "batch_axis:int time_axis:int"},
+    {"ReverseSequence", 10, reverseSequence, "T int64 | T: all string bf16@28",
+     "batch_axis:int time_axis:int"},
 };
 
 }  // namespace

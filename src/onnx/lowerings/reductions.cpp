@@ -35,12 +35,8 @@ Value argExtremum(const OnnxNode& node) {
   return node.flag("keepdims", true) ? found : squeeze(found, {axis});
 }
 
-Value cumSumOp(const OnnxNode& node) {
-  const int64_t axis = intsOf(node.scalarInput(1))[0];
-  return cumSum(node.input(0), axis, node.flag("exclusive"), node.flag("reverse"));
-}
-
 constexpr std::string_view kSummable = "T int64?@18 | T: floats wide bf16@13";
+constexpr std::string_view kLogarithmic = "T int64?@18 | T: floats wide<28 bf16@13";
 constexpr std::string_view kComparable =
     "T int64?@18 | T: floats wide int8@12 uint8@12 bf16@13 bool@20";
 constexpr std::string_view kAxes = "axes:ints<18 keepdims:int noop_with_empty_axes:int@18";
@@ -56,12 +52,10 @@ constexpr Op kOps[] = {
     {"ReduceL1", 1, reduceOp<l1>, kSummable, kAxes},
     {"ReduceL2", 1, reduceOp<l2>, kSummable, kAxes},
     {"ReduceSumSquare", 1, reduceOp<sumSquare>, kSummable, kAxes},
-    {"ReduceLogSum", 1, reduceOp<logSum>, kSummable, kAxes},
-    {"ReduceLogSumExp", 1, reduceOp<logSumExp>, kSummable, kAxes},
+    {"ReduceLogSum", 1, reduceOp<logSum>, kLogarithmic, kAxes},
+    {"ReduceLogSumExp", 1, reduceOp<logSumExp>, kLogarithmic, kAxes},
     {"ArgMax", 1, argExtremum<false>, kNumber13, kArgAxis},
     {"ArgMin", 1, argExtremum<true>, kNumber13, kArgAxis},
-    {"CumSum", 11, cumSumOp, "T index | T: float32 float64 wide float16@14 bf16@14",
-     "exclusive:int reverse:int"},
 };
 
 }  // namespace

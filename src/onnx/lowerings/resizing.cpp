@@ -1,5 +1,5 @@
 #include "ir/rewriter.hpp"
-#include "onnx/lowerings/common.hpp"
+#include "onnx/lowerings/elements.hpp"
 #include "ops/resize.hpp"
 
 namespace regrad::onnx {
@@ -9,6 +9,15 @@ using Coordinates = Resampling::Coordinates;
 
 /// Early opsets have no optional inputs here, and take an empty tensor for one that is left out.
 Value unlessEmpty(Value x) { return x && countOf(x.shape()) != 0 ? x : Value(); }
+
+/// The scales of an op that may have them as attributes.
+Value givenScales(const OnnxNode& node, size_t input) {
+  std::vector<float> listed = node.reals("scales");
+  if (node.has("height_scale")) {
+    listed = {1, 1, node.reals("height_scale")[0], node.reals("width_scale")[0]};
+  }
+  return node.input(input) ? node.input(input) : node.graph().constant(listOf(listed));
+}
 
 /// The float32 scalars of a vector, as constants where it is known.
 Values scalarsOf(std::string_view what, Value vector, int64_t count) {
@@ -99,7 +108,7 @@ Value resizeOp(const OnnxNode& node) {
   const Value x = node.input(0);
   const Ints axes = node.axes(4, x.rank()).value_or(sequence(0, x.rank()));
   const int64_t count = std::ssize(axes);
-  const Value scales = unlessEmpty(node.input(node.opset() < 11 ? 1 : 2));
+  const Value scales = unlessEmpty(givenScales(node, node.opset() < 11 ? 1 : 2));
   const Value sizes = unlessEmpty(node.input(3));
   require(!scales != !sizes, "it needs exactly one of 'scales' and 'sizes'");
   const Stretch stretch =
@@ -129,11 +138,7 @@ Value resizeOp(const OnnxNode& node) {
 
 Value upsampleOp(const OnnxNode& node) {
   const Value x = node.input(0);
-  const std::vector<float> listed = node.reals("scales");
-  const Value given =
-      node.input(1) ? node.input(1)
-                    : node.graph().constant(Tensor::copy_of({listed.data(), {std::ssize(listed)}}));
-  const Values scales = checkedScales(given, x.rank());
+  const Values scales = checkedScales(givenScales(node, 1), x.rank());
   Ints axes;
   for (int64_t axis = 0; axis < x.rank(); ++axis) {
     const std::optional<double> known = uniformValue(scales[axis]);
@@ -146,12 +151,19 @@ Value upsampleOp(const OnnxNode& node) {
 }
 
 constexpr Op kOps[] = {
-    {"Resize", {10, 11}, resizeOp, "all float32", "mode:string"},
-    {"Resize", 11, resizeOp, "T floats? float32? int64? | T: all bf16@13",
+    {"Resize", {10, 11}, resizeOp, "T float32 | T: all string", "mode:string"},
+    {"Resize", 11, resizeOp, "T floats? float32? int64? | T: all string bf16@13",
      "mode:string coordinate_transformation_mode:string nearest_mode:string cubic_coeff_a:float "
      "exclude_outside:int extrapolation_value:float antialias:int@18 axes:ints@18 "
      "keep_aspect_ratio_policy:string@18"},
-    {"Upsample", {7, 10}, upsampleOp, "all float32@9", "mode:string scales:floats!<9"},
+    {"Upsample", {1, 7}, upsampleOp, "all", "mode:string height_scale:float! width_scale:float!"},
+    {"Upsample",
+     {7, 10},
+     upsampleOp,
+     "T float32@9 | T: all string",
+     "mode:string scales:floats!<9"},
+    // PopART's is the Resize of opset 10.
+    {"ai.graphcore.Resize", {1, 2}, resizeOp, "all float32?", "mode:string scales:floats"},
 };
 
 }  // namespace

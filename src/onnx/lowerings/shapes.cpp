@@ -83,9 +83,20 @@ Value expand(const OnnxNode& node) {
   return broadcast(x, broadcastShapes(x.shape(), *node.list("shape", 1)));
 }
 
+/// Before opset 6, two numbers say how many copies to make, and along which axis.
+Shape repeatsOf(const OnnxNode& node) {
+  if (node.opset() >= 6) return *node.list("repeats", 1);
+  const auto number = [&](size_t i) {
+    return elementsOf(cast(node.scalarInput(i), DType::int64))[0];
+  };
+  Shape repeats(node.input(0).rank(), 1);
+  repeats[normalizeAxis(number(2).get(), node.input(0).rank())] = number(1);
+  return repeats;
+}
+
 Value tile(const OnnxNode& node) {
   Value x = node.input(0);
-  const Shape repeats = *node.list("repeats", 1);
+  const Shape repeats = repeatsOf(node);
   require(std::ssize(repeats) == x.rank(), "it has {} repeats for {} axes", repeats.size(),
           x.rank());
   for (int64_t axis = 0; axis < x.rank(); ++axis) {
@@ -120,7 +131,9 @@ Value spaceToDepth(const OnnxNode& node) {
   const Value x = node.input(0);
   const Dim b = blockSize(node);
   const Dim n = x.dim(0), c = x.dim(1), h = floorDiv(x.dim(2), b), w = floorDiv(x.dim(3), b);
-  const Value blocks = transpose(reshape(x, {n, c, h, b, w, b}), {0, 3, 5, 1, 2, 4});
+  const bool blocksFirst = node.choice("mode", {"DCR", "CRD"}) == 0;
+  const Value blocks = transpose(reshape(x, {n, c, h, b, w, b}),
+                                 blocksFirst ? Ints{0, 3, 5, 1, 2, 4} : Ints{0, 1, 3, 5, 2, 4});
   return reshape(blocks, {n, c * b * b, h, w});
 }
 
@@ -129,14 +142,15 @@ constexpr Op kOps[] = {
     {"Size", 1, size, kAny13},
     {"Reshape", 1, reshapeOp, "T int64@5 | T: all string bf16@13 narrow@19",
      "shape:ints!<5 allowzero:int@14"},
-    {"Flatten", 1, flattenOp, "T | T: floats all@9 bf16@13", "axis:int"},
+    {"Flatten", 1, flattenOp, "T | T: floats all@9 string@9 bf16@13 narrow@21", "axis:int"},
     {"Squeeze", 1, squeezeOp, "T int64?@13 | T: all string bf16@13 narrow@19", "axes:ints<13"},
     {"Unsqueeze", 1, unsqueezeOp, "T int64@13 | T: all string bf16@13 narrow@19", "axes:ints!<13"},
     {"Transpose", 1, transposeOp, kAny13, "perm:ints"},
     {"Expand", 8, expand, "T int64 | T: all string bf16@13 narrow@19"},
+    {"Tile", {1, 6}, tile, "floats numbers numbers"},
     {"Tile", 6, tile, "T int64 | T: all string bf16@13 narrow@19"},
     {"DepthToSpace", 1, depthToSpace, kAny13, "blocksize:int! mode:string@11"},
-    {"SpaceToDepth", 1, spaceToDepth, kAny13, "blocksize:int!"},
+    {"SpaceToDepth", 1, spaceToDepth, kAny13, "blocksize:int! mode:string@28"},
 };
 
 }  // namespace

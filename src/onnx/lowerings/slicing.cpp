@@ -1,4 +1,4 @@
-#include "onnx/lowerings/common.hpp"
+#include "onnx/lowerings/elements.hpp"
 
 namespace regrad::onnx {
 namespace {
@@ -62,7 +62,9 @@ Shape equalParts(const OnnxNode& node, Dim size) {
 Values split(const OnnxNode& node) {
   const Value x = node.input(0);
   const int64_t axis = node.axis(0);
-  Shape sizes = node.list("split", 1).value_or(Shape());
+  // Opset 1 gives the sizes the floating type of the data.
+  Shape sizes = node.opset() < 2 && node.input(1) ? elementsOf(cast(node.input(1), DType::int64))
+                                                  : node.list("split", 1).value_or(Shape());
   if (sizes.empty()) sizes = equalParts(node, x.dim(axis));
   require(std::ssize(sizes) == node.outputCount(), "it has {} sizes for {} outputs", sizes.size(),
           node.outputCount());
@@ -86,17 +88,23 @@ struct Margins {
   Shape after;
 };
 
-/// Applies the negative margins, and leaves the others in `margins`.
+/// Applies the negative margins, and leaves the others in `margins`. One that removes more than
+/// there is takes the rest from the other end's.
 Value crop(Value x, Margins& margins) {
   Shape starts;
   Shape sizes;
   for (int64_t axis = 0; axis < x.rank(); ++axis) {
     Dim& before = margins.before[axis];
     Dim& after = margins.after[axis];
-    starts.push_back(Dim(0) - minDim(before, 0));
-    sizes.push_back(x.dim(axis) + minDim(before, 0) + minDim(after, 0));
-    before = maxDim(before, 0);
-    after = maxDim(after, 0);
+    const Dim size = x.dim(axis), whole = size + before + after;
+    if (whole.isStatic() && whole.get() < 0) {
+      fail("the pads remove more than axis {} of {} has", axis, toString(x.shape()));
+    }
+    const Dim removed = Dim(0) - minDim(before, 0) - minDim(after, 0);
+    starts.push_back(minDim(Dim(0) - minDim(before, 0), size));
+    sizes.push_back(removed == 0 ? size : maxDim(size - removed, 0));
+    before = removed == 0 ? before : clampDim(before, 0, whole);
+    after = removed == 0 ? after : whole - before - sizes.back();
   }
   return slice(x, starts, sizes, Ints(x.rank(), 1));
 }
@@ -108,7 +116,7 @@ Value padWithValue(Value x, const Margins& margins, Value fill) {
   }
   const auto padded = [&](Value v) { return pad(v, margins.before, sizes, Ints(x.rank(), 1)); };
   if (!fill || uniformValue(fill) == 0.0) return padded(x);
-  return select(padded(full(x.graph(), x.shape(), 1, DType::boolean)), padded(x), fill);
+  return choose(padded(full(x.graph(), x.shape(), 1, DType::boolean)), padded(x), fill);
 }
 
 enum class PadMode { constant, reflect, edge, wrap };
@@ -124,7 +132,7 @@ Value padSource(Value positions, Dim size, PadMode mode) {
 
 Value padOp(const OnnxNode& node) {
   const int64_t rank = node.input(0).rank();
-  const Shape pads = *node.list("pads", 1);
+  const Shape pads = *node.list(node.opset() < 2 ? "paddings" : "pads", 1);
   const Ints axes = node.axes(3, rank).value_or(sequence(0, rank));
   require(pads.size() == 2 * axes.size(), "it has {} pads for {} axes", pads.size(), axes.size());
   Margins margins(rank);
@@ -173,19 +181,22 @@ Value trilu(const OnnxNode& node) {
   const Value diagonal = iota(node.graph(), x.dim(-1), 1, 2) - iota(node.graph(), x.dim(-2), 0, 2);
   const Operand k = node.input(1) ? Operand(node.scalarInput(1)) : 0;
   const Value kept = node.flag("upper", true) ? diagonal >= k : diagonal <= k;
-  return select(kept, x, 0);
+  return choose(kept, x, zeroLike(x));
 }
 
 constexpr Op kOps[] = {
-    {"Slice", {1, 10}, sliceOp, "all", "starts:ints! ends:ints! axes:ints"},
+    {"Slice", {1, 10}, sliceOp, "T | T: all string", "starts:ints! ends:ints! axes:ints"},
     {"Slice", 10, sliceOp, "T I I I? I? | T: all string bf16@13 narrow@19 | I: index"},
+    {"DynamicSlice", {1, 10}, sliceOp, "T I I I? | T: all string | I: index"},
     {"Concat", 1, concatOp, "T* | T: all string bf16@13 narrow@19", "axis:int<4 axis:int!@4"},
+    {"Split", {1, 2}, split, "T T? -> * | T: floats", "axis:int split:ints"},
     {"Split", 2, split, "T int64?@13 -> * | T: all string bf16@13 narrow@19",
      "axis:int split:ints<13 num_outputs:int@18"},
-    {"Pad", {2, 11}, padOp, "floats", "pads:ints! mode:string value:float"},
-    {"Pad", 11, padOp, "T int64 T? index?@18 | T: numbers bool@13 bf16@13", "mode:string"},
-    {"CenterCropPad", 18, centerCropPad, "T index | T: all bf16", "axes:ints"},
-    {"Trilu", 14, trilu, "T int64? | T: all bf16", "upper:int"},
+    {"Pad", {1, 11}, padOp, "floats", "paddings:ints!<2 pads:ints!@2 mode:string value:float"},
+    {"Pad", 11, padOp, "T int64 T? index?@18 | T: numbers bool@13 string@13 bf16@13 narrow@21",
+     "mode:string"},
+    {"CenterCropPad", 18, centerCropPad, "T index | T: all string bf16", "axes:ints"},
+    {"Trilu", 14, trilu, "T int64? | T: all string bf16", "upper:int"},
 };
 
 }  // namespace

@@ -46,11 +46,12 @@ Dim rangeLength(Value start, Value limit, Value delta) {
 }
 
 Value range(const OnnxNode& node) {
-  const Value start = node.scalarInput(0);
-  const Value delta = node.scalarInput(2);
+  const Value start = widened(node.scalarInput(0));
+  const Value delta = widened(node.scalarInput(2));
   require(uniformValue(delta) != 0.0, "delta must not be 0");
-  const Dim length = maxDim(rangeLength(start, node.scalarInput(1), delta), 0);
-  return start + cast(iota(node.graph(), length), start.dtype()) * delta;
+  const Dim length = maxDim(rangeLength(start, widened(node.scalarInput(1)), delta), 0);
+  return cast(start + cast(iota(node.graph(), length), start.dtype()) * delta,
+              node.input(0).dtype());
 }
 
 Value eyeLike(const OnnxNode& node) {
@@ -64,8 +65,9 @@ constexpr Op kOps[] = {
     {"Constant", 1, constant, "",
      "value:tensor sparse_value:sparse_tensor@11 value_float:float@12 value_floats:floats@12 "
      "value_int:int@12 value_ints:ints@12 value_string:string@12 value_strings:strings@12"},
-    {"ConstantOfShape", 9, constantOfShape, "int64 | value: all bf16@20", "value:tensor"},
-    {"Range", 11, range, "T T T | T: float32 float64 int16 index"},
+    {"ConstantOfShape", 9, constantOfShape, "int64 | value: all bf16@20 narrow@20", "value:tensor"},
+    {"Range", 11, range, "T T T | T: float32 float64 int16 index float16@27 bf16@27",
+     "stash_type:int@27"},
     {"EyeLike", 9, eyeLike, "T | T: all bf16@22 | dtype: all bf16@22", "dtype:int k:int"},
 };
 

@@ -1,4 +1,6 @@
-#include "onnx/lowerings/common.hpp"
+#include "onnx/lowerings/windows.hpp"
+
+#include <cmath>
 
 namespace regrad::onnx {
 namespace {
@@ -7,8 +9,8 @@ enum class AutoPad { notSet, sameUpper, sameLower, valid };
 
 /// The attributes that all convolutions and pools have, with their defaults filled in.
 struct Geometry {
-  Geometry(const OnnxNode& node, Shape kernel)
-      : rank(node.input(0).rank() - 2),
+  Geometry(const OnnxNode& node, int64_t axes, Shape kernel)
+      : rank(axes),
         taps(std::move(kernel)),
         strides(perAxis(node, "strides", rank, 1)),
         dilations(perAxis(node, "dilations", rank, 1)),
@@ -23,7 +25,7 @@ struct Geometry {
   static Ints perAxis(const OnnxNode& node, std::string_view name, int64_t count, int64_t least) {
     Ints list = node.ints(name);
     if (list.empty()) list.assign(count, least);
-    if (std::ssize(list) != count || std::ranges::min(list) < least) {
+    if (count == 0 || std::ssize(list) != count || std::ranges::min(list) < least) {
       fail("{} must be {} numbers of at least {}, not {}", name, count, least, toString(list));
     }
     return list;
@@ -45,52 +47,9 @@ struct Geometry {
   AutoPad autoPad;
 };
 
-struct PaddedWindow : Sliding {
-  Shape padded;  ///< the input's sizes with the padding at both ends
-};
-
-PaddedWindow slidingOver(const OnnxNode& node, const Shape& taps) {
-  const Geometry geometry(node, taps);
+PaddedWindow windowOver(const OnnxNode& node, const Shape& taps) {
   const Value x = node.input(0);
-  PaddedWindow window{
-      {subShape(x.shape(), 2, x.rank()), {}, taps, {}, geometry.strides, geometry.dilations}, {}};
-  for (int64_t i = 0; i < geometry.rank; ++i) {
-    const Dim size = window.input[i];
-    const Dim stride = geometry.strides[i];
-    Dim before = geometry.pads[i];
-    Dim padding = before + geometry.pads[geometry.rank + i];
-    Dim count = floorDiv(size + (padding - geometry.span(i) + stride), stride);
-    if (geometry.keepsSize()) {
-      count = ceilDivide(size, stride);
-      padding = maxDim((count - 1) * stride + geometry.span(i) - size, 0);
-      before = geometry.front(padding);
-    } else if (node.flag("ceil_mode") && geometry.autoPad == AutoPad::notSet) {
-      // A window that would start in the padding at the end is left out.
-      count = minDim(ceilDivide(size + padding - geometry.span(i), stride) + 1,
-                     ceilDivide(size + before, stride));
-    }
-    if (count.isStatic() && count.get() <= 0 && size != 0) {
-      fail("a kernel of {} does not fit in the input {}", toString(taps), toString(x.shape()));
-    }
-    window.output.push_back(count);
-    window.padBefore.push_back(before);
-    window.padded.push_back(size + padding);
-  }
-  return window;
-}
-
-/// The weights [a, b, taps...] as the filter [taps..., b, a].
-Value filterOf(const OnnxNode& node) {
-  const Value w = node.input(1);
-  requireRank("the input", node.input(0), 3);
-  requireRank("the weights", w, node.input(0).rank(), node.input(0).rank());
-  if (!node.ints("kernel_shape").empty()) {
-    requireShape("the weights", w,
-                 joined({w.dim(0), w.dim(1)}, shapeOf(node.ints("kernel_shape"))));
-  }
-  Ints perm = sequence(2, w.rank());
-  perm.insert(perm.end(), {1, 0});
-  return transpose(w, perm);
+  return slidingOver(node, subShape(x.shape(), 2, x.rank()), taps);
 }
 
 int64_t groupsOf(const OnnxNode& node) {
@@ -106,15 +65,15 @@ Value withBias(Value y, Value bias) {
 }
 
 Value convOp(const OnnxNode& node) {
-  const Value filter = filterOf(node);
-  const Sliding window = slidingOver(node, subShape(filter.shape(), 0, filter.rank() - 2));
+  const Value filter = convFilterOf(node);
+  const Sliding window = windowOver(node, subShape(filter.shape(), 0, filter.rank() - 2));
   const Value y = conv(channelsLast(node.input(0)), filter, window, groupsOf(node));
   return channelsFirst(withBias(y, node.input(2)));
 }
 
 /// The window of the convolution whose result has the shape of this node's input.
 Sliding slidingInto(const OnnxNode& node, const Shape& taps, Shape requested) {
-  const Geometry geometry(node, taps);
+  const Geometry geometry(node, node.input(0).rank() - 2, taps);
   const Ints extra = Geometry::perAxis(node, "output_padding", geometry.rank, 0);
   const Value x = node.input(0);
   if (std::ssize(requested) == x.rank()) requested = subShape(requested, 2, x.rank());
@@ -138,7 +97,7 @@ Sliding slidingInto(const OnnxNode& node, const Shape& taps, Shape requested) {
 }
 
 Value convTranspose(const OnnxNode& node) {
-  const Value filter = filterOf(node);
+  const Value filter = convFilterOf(node);
   const Sliding window = slidingInto(node, subShape(filter.shape(), 0, filter.rank() - 2),
                                      shapeOf(node.ints("output_shape")));
   const Value y = convInputGrad(channelsLast(node.input(0)), filter, window, groupsOf(node));
@@ -163,7 +122,7 @@ Value columnMajor(Value positions, const Shape& sizes) {
 
 Values maxPoolOp(const OnnxNode& node) {
   const Value x = node.input(0);
-  const Sliding window = slidingOver(node, poolTaps(node));
+  const Sliding window = windowOver(node, poolTaps(node));
   const Maxima maxima = maxPool(channelsLast(x), window);
   const Value y = channelsFirst(maxima.values);
   if (!node.wants(1)) return {y};
@@ -202,14 +161,22 @@ Value windowCounts(const OnnxNode& node, PaddedWindow window, Value like) {
 }
 
 Value averagePool(const OnnxNode& node) {
-  const PaddedWindow window = slidingOver(node, poolTaps(node));
+  const PaddedWindow window = windowOver(node, poolTaps(node));
   const Value sums = sumPool(channelsLast(widened(node.input(0))), window);
   return cast(channelsFirst(sums / windowCounts(node, window, sums)), node.input(0).dtype());
 }
 
+/// Opset 1 writes it as a float.
+int64_t exponentOf(const OnnxNode& node) {
+  if (node.opset() >= 2) return node.integer("p", 2);
+  const double p = node.real("p", 2);
+  require(p >= 1 && p <= INT32_MAX && p == std::floor(p), "p must be a whole number, not {}", p);
+  return static_cast<int64_t>(p);
+}
+
 Value lpPool(const OnnxNode& node) {
-  const Sliding window = slidingOver(node, poolTaps(node));
-  const int64_t p = node.integer("p", 2);
+  const Sliding window = windowOver(node, poolTaps(node));
+  const int64_t p = exponentOf(node);
   const Value powers = absPower(channelsLast(widened(node.input(0))), p);
   return cast(channelsFirst(root(sumPool(powers, window), p)), node.input(0).dtype());
 }
@@ -226,7 +193,7 @@ Value globalAveragePool(const OnnxNode& node) {
 Value globalMaxPool(const OnnxNode& node) { return reduceMax(node.input(0), spatialAxes(node)); }
 
 Value globalLpPool(const OnnxNode& node) {
-  const Value norm = lpNorm(widened(node.input(0)), spatialAxes(node), node.integer("p", 2));
+  const Value norm = lpNorm(widened(node.input(0)), spatialAxes(node), exponentOf(node));
   return cast(norm, node.input(0).dtype());
 }
 
@@ -244,15 +211,56 @@ constexpr Op kOps[] = {
     {"AveragePool", 1, averagePool, kFloat22,
      "auto_pad:string kernel_shape:ints! pads:ints strides:ints count_include_pad:int@7 "
      "ceil_mode:int@10 dilations:ints@19"},
-    {"LpPool", 2, lpPool, kFloat22,
-     "auto_pad:string kernel_shape:ints! pads:ints strides:ints p:int ceil_mode:int@18 "
-     "dilations:ints@18"},
+    {"LpPool", 1, lpPool, kFloat22,
+     "auto_pad:string kernel_shape:ints! pads:ints strides:ints p:float<2 p:int@2 "
+     "ceil_mode:int@18 dilations:ints@18"},
     {"GlobalAveragePool", 1, globalAveragePool, kFloat22},
     {"GlobalMaxPool", 1, globalMaxPool, kFloat22},
-    {"GlobalLpPool", 2, globalLpPool, kFloat22, "p:int"},
+    {"GlobalLpPool", 1, globalLpPool, kFloat22, "p:float<2 p:int@2"},
 };
 
 }  // namespace
+
+PaddedWindow slidingOver(const OnnxNode& node, const Shape& input, const Shape& taps) {
+  const Geometry geometry(node, std::ssize(input), taps);
+  PaddedWindow window{{input, {}, taps, {}, geometry.strides, geometry.dilations}, {}};
+  for (int64_t i = 0; i < geometry.rank; ++i) {
+    const Dim size = window.input[i];
+    const Dim stride = geometry.strides[i];
+    Dim before = geometry.pads[i];
+    Dim padding = before + geometry.pads[geometry.rank + i];
+    Dim count = floorDiv(size + (padding - geometry.span(i) + stride), stride);
+    if (geometry.keepsSize()) {
+      count = ceilDivide(size, stride);
+      padding = maxDim((count - 1) * stride + geometry.span(i) - size, 0);
+      before = geometry.front(padding);
+    } else if (node.flag("ceil_mode") && geometry.autoPad == AutoPad::notSet) {
+      // A window that would start in the padding at the end is left out.
+      count = minDim(ceilDivide(size + padding - geometry.span(i), stride) + 1,
+                     ceilDivide(size + before, stride));
+    }
+    if (count.isStatic() && count.get() <= 0 && size != 0) {
+      fail("a kernel of {} does not fit in the input {}", toString(taps), toString(input));
+    }
+    window.output.push_back(count);
+    window.padBefore.push_back(before);
+    window.padded.push_back(size + padding);
+  }
+  return window;
+}
+
+Value convFilterOf(const OnnxNode& node) {
+  const Value w = node.input(1);
+  requireRank("the input", node.input(0), 3);
+  requireRank("the weights", w, node.input(0).rank(), node.input(0).rank());
+  if (!node.ints("kernel_shape").empty()) {
+    requireShape("the weights", w,
+                 joined({w.dim(0), w.dim(1)}, shapeOf(node.ints("kernel_shape"))));
+  }
+  Ints perm = sequence(2, w.rank());
+  perm.insert(perm.end(), {1, 0});
+  return transpose(w, perm);
+}
 
 OpTable windowOps() { return kOps; }
 

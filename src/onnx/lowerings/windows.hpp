@@ -1,0 +1,17 @@
+#pragma once
+
+#include "onnx/lowerings/common.hpp"
+
+namespace regrad::onnx {
+
+struct PaddedWindow : Sliding {
+  Shape padded;  ///< the input's sizes with the padding at both ends
+};
+
+/// A kernel of `taps` on the spatial sizes `input`, with the node's strides, dilations and padding.
+PaddedWindow slidingOver(const OnnxNode& node, const Shape& input, const Shape& taps);
+
+/// The weights [a, b, taps...] of a convolution, as the filter [taps..., b, a].
+Value convFilterOf(const OnnxNode& node);
+
+}  // namespace regrad::onnx
