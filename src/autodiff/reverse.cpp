@@ -5,8 +5,10 @@
 #include <unordered_set>
 
 #include "autodiff/accumulate.hpp"
+#include "autodiff/loops.hpp"
 #include "ops/derivatives.hpp"
 #include "ops/ops.hpp"
+#include "ops/scan.hpp"
 
 namespace regrad::autodiff {
 namespace {
@@ -15,8 +17,8 @@ using ValueSet = std::unordered_set<Value>;
 
 bool passesGradients(const Node& node) {
   const Primitive& op = node.op();
-  return !node.is(ops::kStopGradient) &&
-         (op.gradient.rule != nullptr || op.expand != nullptr || ops::isRequest(node));
+  return !node.is(ops::kStopGradient) && (op.gradient.rule != nullptr || op.expand != nullptr ||
+                                          ops::isRequest(node) || node.is(ops::kScan));
 }
 
 /// One sweep from some values back to others.
@@ -70,6 +72,11 @@ class Sweep {
     if (const Primitive::Gradient& gradient = node.op().gradient; gradient.rule != nullptr) {
       ++counts_[std::string(gradient.name)];
       return gradient.rule(node, g);
+    }
+    if (node.is(ops::kScan)) {
+      std::vector<bool> wanted;
+      for (const Value input : node.inputs()) wanted.push_back(varying_.contains(input));
+      return scanGradient(node, g, wanted, counts_);
     }
     require(node.op().expand != nullptr, "{} cannot be differentiated", node.op().name);
     const Values& inputs = node.inputs();

@@ -5,7 +5,9 @@
 
 #include "autodiff/reverse.hpp"
 #include "ops/batch.hpp"
+#include "ops/derivatives.hpp"
 #include "ops/ops.hpp"
+#include "ops/scan.hpp"
 
 namespace regrad::autodiff {
 namespace {
@@ -27,6 +29,64 @@ Values oneByOne(const Node& node, const Batch& batch) {
   Values results;
   for (const Values& members : parts) results.push_back(concat(members, 0));
   return results;
+}
+
+using Pairs = std::vector<std::pair<Value, Value>>;
+
+/// One loop serves all members. Its state holds each one's, and the members of what it walks and
+/// collects come after the trips.
+Values batchScan(const Node& node, const Batch& batch) {
+  const ScanBody& body = bodyOf(node);
+  const Lifted lifted(node, batch, false);
+  const Values parameters = body.parameters.all();
+  const size_t states = body.parameters.state.size();
+  const size_t perTrip = states + body.parameters.walked.size();
+  require(!body.stops, "a loop that ends on a condition cannot be batched");
+  const auto varies = [&](size_t i) { return i < states || batch.members[i]; };
+  Values inputs = node.inputs();
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (!varies(i)) continue;
+    inputs[i] = i >= states && i < perTrip ? moveAxis(lifted.whole(i), 0, 1) : lifted.whole(i);
+  }
+  const auto trip = [&](const ScanOperands& own) {
+    Values arguments = own.all();
+    Pairs batched;
+    for (size_t i = 0; i < arguments.size(); ++i) {
+      if (varies(i))
+        batched.emplace_back(parameters[i], std::exchange(arguments[i], parameters[i]));
+    }
+    return vmap(body(body.split(arguments)), batched, batch.size);
+  };
+  Values results = scan(node.graph(), node.dims()[0], body.split(inputs), trip)[0].node().outputs();
+  for (Value& stack : std::span(results).subspan(states)) stack = moveAxis(stack, 1, 0);
+  return results;
+}
+
+/// The gradient of a batch is the batch of the gradients.
+Values batchCustomGradient(const Node& node, const Batch& batch) {
+  const int64_t count = node.integer("count");
+  const auto gradient = std::make_shared<CustomGradient>();
+  gradient->rule = [single = node.get<std::shared_ptr<const Payload>>("rule")](
+                       const Values& operands, const Values& results, const Values& g) {
+    Pairs batched;
+    const auto standIns = [&](const Values& stacks) {
+      Values own = stacks;
+      for (Value& x : own) {
+        if (!x) continue;
+        const Type type{x.dtype(), subShape(x.shape(), 1, x.rank())};
+        const Value member = x.graph().input(fmt::format("member:{}", x.graph().size()), type);
+        batched.emplace_back(member, std::exchange(x, member));
+      }
+      return own;
+    };
+    Values gradients = static_cast<const CustomGradient&>(*single).rule(
+        standIns(operands), standIns(results), standIns(g));
+    for (Value& each : gradients) each = each ? vmap({each}, batched, results[0].dim(0))[0] : each;
+    return gradients;
+  };
+  const Values stacks = Lifted(node, batch, false).wholes();
+  return withGradient({stacks.begin(), stacks.begin() + count},
+                      {stacks.begin() + count, stacks.end()}, gradient);
 }
 
 class Mapper {
@@ -70,6 +130,8 @@ class Mapper {
 
     if (node.op().batch != nullptr) return node.op().batch(node, batch);
     if (node.op().scalar) return batchElementwise(node, batch);
+    if (node.is(kScan)) return batchScan(node, batch);
+    if (node.is(kCustomGradient)) return batchCustomGradient(node, batch);
     if (node.op().expand == nullptr) return oneByOne(node, batch);
     Values results = node.op().expand(node);
     visit(results);

@@ -2,6 +2,7 @@
 
 #include "onnx/lower.hpp"
 #include "onnx/requests.hpp"
+#include "onnx/staging.hpp"
 #include "ops/containers.hpp"
 
 namespace regrad::onnx {
@@ -38,6 +39,7 @@ Axis axisOf(Dim dim) {
 std::map<std::string, TensorInfo> loweredTensors(const File& file) {
   requireSupported(file);
   Graph graph;
+  graph.observer = WithoutFeed();
   LowerOptions options;
   for (const TensorInfo& input : file.inputs()) {
     if (!(options.bindings[input.name] = inputOf(graph, input))) return {};

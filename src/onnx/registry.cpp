@@ -2,7 +2,9 @@
 
 #include <map>
 
+#include "onnx/extensions.hpp"
 #include "onnx/file.hpp"
+#include "onnx/staging.hpp"
 
 namespace regrad::onnx {
 namespace {
@@ -61,16 +63,36 @@ std::string explain(const std::string& op, const NodeProto& node) {
 }  // namespace
 
 Values Registration::lower(const OnnxNode& node) const {
+  Values results;
+  try {
+    results = lowerPlainly(node);
+  } catch (const NeedsFeed&) {
+    auto* withoutFeed = node.graph().observer.target<WithoutFeed>();
+    if (withoutFeed == nullptr) throw;
+    withoutFeed->culprit = node.proto().describe();
+    results = stage(node, *this);
+  }
+  const Extension extension = extensionOf(node.proto().qualifiedOp());
+  return extension.withGradient ? extension.withGradient(node, results) : results;
+}
+
+Values Registration::lowerPlainly(const OnnxNode& node) const {
   return std::visit([&](auto function) { return Values{function(node)}; }, op.lower);
 }
 
 const Registration* findOp(const NodeProto& node) {
   const auto rows = registry().find(node.qualifiedOp());
-  if (rows == registry().end()) return nullptr;
+  if (rows == registry().end()) return findAddedOp(node);
   for (const Registration& row : rows->second) {
     if (row.op.versions.contain(node.opset)) return &row;
   }
   return nullptr;
+}
+
+Names opNames() {
+  Names names;
+  for (const auto& [name, rows] : registry()) names.emplace_back(name);
+  return names;
 }
 
 std::vector<std::string> unsupportedOps(const File& file) {

@@ -30,11 +30,16 @@ struct Registration {
   Signature signature;
   std::string pattern;  ///< "LowerConv"
 
+  /// With any gradient that the program has registered, and staged where there is no feed.
   Values lower(const OnnxNode& node) const;
+  Values lowerPlainly(const OnnxNode& node) const;
 };
 
 /// Null where the node's op is not supported in the node's opset.
 const Registration* findOp(const NodeProto& node);
+
+/// The built-in ops, with their domains.
+Names opNames();
 
 /// The ops of the file that `findOp` does not know, each once, sorted.
 std::vector<std::string> unsupportedOps(const File& file);

@@ -1,13 +1,49 @@
-#include "base/error.hpp"
-#include "onnx/file.hpp"
-#include "regrad/model.hpp"
+#include "session/saving.hpp"
+
+#include "autodiff/reverse.hpp"
+#include "onnx/export/standard.hpp"
+#include "onnx/requests.hpp"
+#include "patterns/tables.hpp"
+#include "session/model_access.hpp"
 
 namespace regrad {
+namespace {
+
+/// Of the patterns, those alone that remove nodes: the others suit our own kernels, or fold
+/// weights.
+Values differentiate(const Values& lowered) {
+  std::vector<Pattern> tidying = rewrites::algebra();
+  std::erase_if(tidying, [](const Pattern& pattern) {
+    return pattern.name != "OpToIdentity" && !pattern.name.starts_with("Merge");
+  });
+  RuleCounts counts;
+  std::vector<std::string> warnings;
+  const Values values = autodiff::resolveGradients(lowered, counts, warnings);
+  return values.empty() ? values
+                        : Rewriter(values[0].graph(), patternRule(tidying, counts))(values);
+}
+
+}  // namespace
+
+Model session::inStandardOps(const Model& model, std::optional<int64_t> opset) {
+  const onnx::File& file = ModelAccess::file(model);
+  const auto own = file.opsets().find("");
+  const bool converts = opset && (own == file.opsets().end() || own->second != *opset);
+  if (!converts && !onnx::hasRequests(file)) return model;
+  try {
+    return ModelAccess::wrap(onnx::inStandardOps(file, opset, differentiate));
+  } catch (const Error& error) {
+    fail("cannot write the model in standard ops{}: {}",
+         opset ? fmt::format(" of opset {}", *opset) : "", error.what());
+  }
+}
 
 void Model::save(const std::filesystem::path& path, std::optional<int64_t> opset) const {
-  require(!opset || opset == file_->opsets().at(""), "a model is saved in its own opset");
-  file_->save(path);
+  session::inStandardOps(*this, opset).file_->save(path);
 }
-std::vector<std::byte> Model::to_bytes() const { return file_->toBytes(); }
+
+std::vector<std::byte> Model::to_bytes() const {
+  return session::inStandardOps(*this, {}).file_->toBytes();
+}
 
 }  // namespace regrad

@@ -38,12 +38,16 @@ def fed(values, dtype=None):
     return Fed(np.asarray(values, dtype))
 
 
-def onnx_runtime(model, feed):
+def onnx_runtime_session(model):
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = 1
     options.log_severity_level = 4
-    return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feed)
+    return onnxruntime.InferenceSession(model.SerializeToString(), options)
+
+
+def onnx_runtime(model, feed):
+    return onnx_runtime_session(model).run(None, feed)
 
 
 def onnx_reference(model, feed):
@@ -80,6 +84,10 @@ class Case:
     @property
     def real_inputs(self):
         return [f"x{i}" for i, given in enumerate(self.inputs) if isinstance(given, Real)]
+
+    @property
+    def reals(self):
+        return [given for given in self.inputs if isinstance(given, Real)]
 
     def feed(self, dtype=np.float32):
         """The same numbers in either precision."""

@@ -1,12 +1,14 @@
 """Every case of op_tables/ against its oracle, and its gradients against finite differences."""
 
+import contextlib
+
 import numpy as np
 import onnx.parser
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 import regrad
-from op_case import case, fed, onnx_runtime, real
+from op_case import case, fed, onnx_runtime, onnx_runtime_session, real
 from op_tables import CASES
 from test_containers import PATTERNS as CONTAINER_PATTERNS
 
@@ -139,6 +141,46 @@ def test_float32_gradients_match_float64(row, dynamic):
     results = run(fast, row.feed())
     for name in (f"{name}.grad" for name in row.real_inputs):
         assert_close(results[name], expected[name].astype(np.float32), 5e-5)
+
+
+def saved(model):
+    """The model as a file has it, which must be valid and of ONNX's own domain alone."""
+    proto = onnx.load_from_string(model.to_bytes())
+    onnx.checker.check_model(proto, full_check=True)
+    assert [entry.domain for entry in proto.opset_import] == [""]
+    return proto
+
+
+def feeds_of_several_sizes(row):
+    """The case's own feed, and those with one size changed throughout that the model takes."""
+    feed = row.feed()
+    yield feed
+    session = regrad.InferenceSession(row.model(dynamic=True), threads=1)
+    for old in {size for name in row.real_inputs for size in feed[name].shape}:
+        for new in (1, old + 2):
+            other = dict(feed)
+            for name, given in zip(row.real_inputs, row.reals, strict=True):
+                shape = [new if size == old else size for size in given.shape]
+                values = np.random.default_rng(4).uniform(given.low, given.high, shape)
+                other[name] = values.astype(np.float32)
+            with contextlib.suppress(regrad.Error):
+                session.run(other)
+                yield other
+
+
+@each_kind_of_axis
+@pytest.mark.parametrize("row", SMOOTH, ids=str)
+def test_saved_gradients_run_in_onnx_runtime(row, dynamic):
+    model = regrad.vjp(row.model(dynamic=dynamic), "y0", row.real_inputs)
+    runtime = onnx_runtime_session(saved(model))
+    session = regrad.InferenceSession(model, threads=1)
+    forward = regrad.InferenceSession(row.model(dynamic=dynamic), threads=1)
+    names = [f"{name}.grad" for name in row.real_inputs]
+    for feed in list(feeds_of_several_sizes(row)) if dynamic else [row.feed()]:
+        y = forward.run(feed)["y0"]
+        feed["y0.grad"] = np.asarray(np.random.default_rng(5).normal(size=y.shape), y.dtype)
+        for got, want in zip(runtime.run(names, feed), session.run(names, feed), strict=True):
+            assert_close(got, want, 5e-5)
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,207 @@
+#include "onnx/export/standard.hpp"
+
+#include "onnx/export/writer.hpp"
+#include "onnx/fields.hpp"
+#include "onnx/fragment.hpp"
+#include "onnx/infer.hpp"
+#include "onnx/staging.hpp"
+#include "ops/ops.hpp"
+
+namespace regrad::onnx {
+namespace {
+
+void collectNames(const GraphProto& graph, std::set<std::string>& names) {
+  for (const ValueInfo& input : graph.inputs) names.insert(input.name);
+  for (const TensorProto& tensor : graph.initializers) names.insert(tensor.name());
+  for (const NodeProto& node : graph.nodes) {
+    names.insert(node.outputs.begin(), node.outputs.end());
+    for (const AttributeProto& attribute : node.attributes) {
+      for (const GraphProto& body : attribute.graphs) collectNames(body, names);
+    }
+  }
+}
+
+/// The node, then all those in its subgraphs.
+std::vector<const NodeProto*> nodesWithin(const NodeProto& node) {
+  std::vector<const NodeProto*> nodes = {&node};
+  for (const AttributeProto& attribute : node.attributes) {
+    for (const GraphProto& body : attribute.graphs) {
+      forEachNode(body, [&](const NodeProto& inner) { nodes.push_back(&inner); });
+    }
+  }
+  return nodes;
+}
+
+Value untagged(Value value) { return value && value.is(ops::kTag) ? value.operand(0) : value; }
+
+/// A model, lowered and differentiated once, and written in any opset.
+class Exporter {
+ public:
+  explicit Exporter(const File& file) : file_(file) { graph_.observer = WithoutFeed(); }
+
+  void prepare(FunctionRef<Values(const Values&)> differentiate) {
+    requireSupported(file_);
+    RuleCounts counts;
+    lowered_ = lower(file_, graph_, options(), counts).tensors;
+    Values values;
+    for (const auto& [name, value] : lowered_) values.push_back(value);
+    values = differentiate(values);
+    for (size_t i = 0; const auto& [name, value] : lowered_) tensors_[name] = values[i++];
+  }
+
+  Writer writeNodes(int64_t opset) {
+    std::set<std::string> taken;
+    collectNames(file_.graph(), taken);
+    Writer writer(graph_, opset, std::move(taken));
+    for (const auto& [name, value] : tensors_) {
+      if (file_.producer(name) == nullptr) writer.adopt(name, value);
+    }
+    for (const NodeProto& node : file_.graph().nodes) writeNode(node, writer);
+    return writer;
+  }
+
+  std::shared_ptr<const File> assemble(const std::vector<NodeProto>& nodes, int64_t opset) const;
+
+  std::string culprit() const { return graph_.observer.target<WithoutFeed>()->culprit; }
+
+ private:
+  LowerOptions options() {
+    LowerOptions options;
+    for (const TensorInfo& input : file_.inputs()) {
+      const Value value = options.bindings[input.name] = inputOf(graph_, input);
+      require(static_cast<bool>(value), "input '{}' must be declared as a tensor with a shape",
+              input.name);
+    }
+    // A tag keeps a weight from being folded into constants, which would store it twice.
+    const Names overridable = file_.overridableInputs();
+    for (const TensorInfo& info : file_.initializerInfo()) {
+      const bool isWeight = isFloat(info.dtype) ? !info.shape.empty() ||
+                                                      std::ranges::count(overridable, info.name) > 0
+                                                : !info.shape.empty() && bitsOf(info.dtype) <= 8;
+      if (isWeight) options.tagged.insert(info.name);
+    }
+    return options;
+  }
+
+  void writeNode(const NodeProto& node, Writer& writer) {
+    const auto forEachOutput = [&](void (Writer::*use)(const std::string&, Value)) {
+      for (const std::string& name : node.outputs) {
+        if (!name.empty()) (writer.*use)(name, tensors_.at(name));
+      }
+    };
+    if (!canStay(node, writer.opset())) {
+      try {
+        // Nothing is defined until all is known to be writable.
+        for (const std::string& name : node.outputs) {
+          if (!name.empty()) writer.nameOf(tensors_.at(name));
+        }
+        return forEachOutput(&Writer::define);
+      } catch (const NotWritable&) {
+        if (node.domain.empty() || node.isGradient()) throw;
+      }
+    }
+    writer.keep(node);
+    forEachOutput(&Writer::adopt);
+  }
+
+  /// Whether a node's own work, as lowered, includes the primitive `op`.
+  bool involves(const NodeProto& node, const Primitive& op) const {
+    int64_t newest = -1;
+    for (const std::string& name : namesRead(node)) {
+      const auto read = lowered_.find(name);
+      if (read != lowered_.end() && !read->second.is(kConstant)) {
+        newest = std::max(newest, read->second.node().id());
+      }
+    }
+    Values results;
+    for (const std::string& name : node.outputs) {
+      if (!name.empty()) results.push_back(lowered_.at(name));
+    }
+    const auto nodes = nodesBehind(results, [&](const Node& n) { return n.id() <= newest; });
+    return std::ranges::any_of(nodes, [&](const Node* n) { return n->is(op); });
+  }
+
+  // A node means the same in another opset if it lowers to the same values there.
+  bool canStay(const NodeProto& node, int64_t opset) {
+    const std::vector<const NodeProto*> nodes = nodesWithin(node);
+    // A derivative must see the random numbers that the result did.
+    if (!std::ranges::all_of(nodes, &std::string::empty, &NodeProto::domain) ||
+        involves(node, ops::kRandom)) {
+      return false;
+    }
+    if (node.opset == opset) return true;
+    if (nodes.size() > 1) return false;
+    if (node.is("Constant") && node.attribute("value")) return true;
+    try {
+      const Values results = lowerAlone(node, {{"", opset}}, lowered_, graph_);
+      const auto isSame = [&](const std::string& name, Value result) {
+        return name.empty() || lowered_.at(name) == result || untagged(lowered_.at(name)) == result;
+      };
+      // No two calls of the host, and no two loops, are equal.
+      return std::ranges::equal(node.outputs, results, isSame) || involves(node, ops::kHostCall) ||
+             involves(node, ops::kScan);
+    } catch (const Error&) {
+      return false;
+    }
+  }
+
+  const File& file_;
+  Graph graph_;
+  std::map<std::string, Value> lowered_;
+  std::map<std::string, Value> tensors_;  ///< the same, differentiated
+};
+
+std::shared_ptr<const File> Exporter::assemble(const std::vector<NodeProto>& nodes,
+                                               int64_t opset) const {
+  Message graph = file_.message().child(ModelField::graph);
+  // A node that stays is written as it came, unless it may call a function.
+  std::map<Names, Message> originals;
+  for (Message& node : graph.children(GraphField::node)) {
+    if (file_.message().has(ModelField::functions)) break;
+    originals.emplace(node.texts(NodeField::output), std::move(node));
+  }
+  graph.remove(GraphField::node);
+  Opsets opsets = {{"", opset}};
+  for (const NodeProto& node : nodes) {
+    const auto original = node.opset == 0 ? originals.end() : originals.find(node.outputs);
+    graph.add(GraphField::node, original == originals.end() ? nodeMessage(node) : original->second);
+    for (const NodeProto* inner : nodesWithin(node)) opsets.emplace(inner->domain, inner->opset);
+  }
+  auto declared = file_.graph().outputs.begin();
+  graph.editChildren(GraphField::output, [&](const Message&) -> std::optional<Message> {
+    const ValueInfo& output = *declared++;
+    const Value value = tensors_.at(output.name);
+    if ((output.hasType && output.has_rank) || ops::isContainer(value)) return std::nullopt;
+    return infoMessage(infoOf(output.name, value.type()));
+  });
+  Message model = withGraph(file_.message(), std::move(graph), opsets);
+  return std::make_shared<const File>(std::move(model.remove(ModelField::functions)));
+}
+
+}  // namespace
+
+std::shared_ptr<const File> inStandardOps(const File& file, std::optional<int64_t> opset,
+                                          FunctionRef<Values(const Values&)> differentiate) {
+  require(!opset || (*opset >= 1 && *opset <= kNewestOpset), "the opset must be 1 to {}, not {}",
+          kNewestOpset, opset.value_or(0));
+  const auto own = file.opsets().find("");
+  int64_t version = opset.value_or(own == file.opsets().end() ? kOldestWritten : own->second);
+  Exporter exporter(file);
+  try {
+    exporter.prepare(differentiate);
+    while (true) {
+      Writer writer = exporter.writeNodes(version);
+      const auto& [needed, cause] = writer.needed();
+      if (needed <= version) return exporter.assemble(writer.finish(), version);
+      require(!opset, "{} needs opset {}; ask for that, or for none", cause, needed);
+      version = needed;
+    }
+  } catch (const NeedsFeed&) {
+    fail(
+        "what {} does is known only from a feed. Make its axes, steps or number of trips constants "
+        "of the model, or fix the shapes of the inputs",
+        exporter.culprit());
+  }
+}
+
+}  // namespace regrad::onnx

@@ -1,0 +1,19 @@
+#pragma once
+
+#include "onnx/registry.hpp"
+
+// Control flow and recurrent layers where there will never be a feed to unroll them under.
+
+namespace regrad::onnx {
+
+/// The observer that marks such a graph.
+struct WithoutFeed {
+  [[noreturn]] Tensor operator()(Value, const Values&) const { throw NeedsFeed(); }
+  /// The last node that needed a feed all the same.
+  std::string culprit = "a node";
+};
+
+/// Lowers a node that needed a feed into ops::scan. Throws NeedsFeed where that does not help.
+Values stage(const OnnxNode& node, const Registration& registration);
+
+}  // namespace regrad::onnx

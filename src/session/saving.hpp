@@ -1,0 +1,10 @@
+#pragma once
+
+#include "regrad/model.hpp"
+
+namespace regrad::session {
+
+/// The model as it is saved: itself, unless it asks for derivatives or is of another opset.
+Model inStandardOps(const Model& model, std::optional<std::int64_t> opset);
+
+}  // namespace regrad::session
