@@ -1,6 +1,7 @@
 #include <cstdio>
 #include <new>
 
+#include "derivative_calls.hpp"
 #include "flags.hpp"
 #include "regrad/regrad.hpp"
 #include "terminal.hpp"
@@ -27,6 +28,30 @@ void addRun(CLI::App& app, RunCall& call) {
   regrad run model.onnx --input feed.npz --json)");
 }
 
+void addGrad(CLI::App& app, GradCall& call) {
+  CLI::App& command = addCommand(app, "grad", "Save a model with its derivatives", call);
+  command.add_option("--of", call.of, "A tensor; by default, the only output")->type_name("NAME");
+  addRepeated(command, "--wrt", "NAME", call.wrt, "A tensor; by default, each floating input");
+  command.add_option("--kind", call.kind, "grad, vjp, jvp, hvp, jacobian or hessian")
+      ->check(CLI::IsMember({"grad", "vjp", "jvp", "hvp", "jacobian", "hessian"}).description(""))
+      ->capture_default_str();
+  command.add_option("--batch-axis", call.batch_axis, "A jacobian or hessian for each sample");
+  command.add_option("--opset", call.opset, "By default, the model's, raised where it must be");
+  command.add_option("-o,--output", call.output, "An ONNX file")->required()->type_name("FILE");
+  command.footer(R"(Examples:
+  regrad grad model.onnx --of y --wrt x -o gradient.onnx
+  regrad grad model.onnx --kind jacobian --batch-axis 0 -o jacobian.onnx)");
+}
+
+void addCheck(CLI::App& app, CheckCall& call) {
+  CLI::App& command = addCommand(
+      app, "check", "Compare gradients with finite differences, and cpu with reference", call);
+  addRepeated(command, "-i,--input", "[NAME=]FILE", call.inputs, "By default, made up");
+  addRepeated(command, "--wrt", "NAME", call.wrt, "By default, each floating input and weight");
+  addSessionFlags(command, call);
+  command.footer("Example:\n  regrad check model.onnx --input x=x.npy");
+}
+
 void addPatterns(CLI::App& app, PatternsCall& call) {
   addCommand(app, "patterns", "List the named rules that rewrite a graph", call)
       .footer("Example:\n  regrad patterns | grep Grad");
@@ -41,10 +66,14 @@ void parseAndExecute(int argc, char** argv) {
   InfoCall info;
   RunCall run;
   TrainCall train;
+  GradCall grad;
+  CheckCall check;
   PatternsCall patterns;
   addInfo(app, info);
   addRun(app, run);
   addTrain(app, train);
+  addGrad(app, grad);
+  addCheck(app, check);
   addPatterns(app, patterns);
   app.footer(R"(Examples:
   regrad info model.onnx
@@ -61,7 +90,8 @@ void parseAndExecute(int argc, char** argv) {
   } catch (const CLI::ParseError& error) {
     throw WrongCall(error.what());
   }
-  if (app.get_subcommands().empty()) throw WrongCall("expected info, run, train or patterns");
+  if (app.get_subcommands().empty())
+    throw WrongCall("expected grad, check, info, run, train or patterns");
 }
 
 int exitStatus(int argc, char** argv) {

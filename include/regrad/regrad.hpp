@@ -2,10 +2,13 @@
 
 #include <string_view>
 
+#include "regrad/builder.hpp"
+#include "regrad/check.hpp"
 #include "regrad/data.hpp"
 #include "regrad/dataset.hpp"
 #include "regrad/derivatives.hpp"
 #include "regrad/error.hpp"
+#include "regrad/extensions.hpp"
 #include "regrad/inference.hpp"
 #include "regrad/losses.hpp"
 #include "regrad/model.hpp"

@@ -3,7 +3,7 @@
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
-#include "binding.hpp"
+#include "builder.hpp"
 #include "regrad/derivatives.hpp"
 #include "regrad/model.hpp"
 #include "regrad/patterns.hpp"
@@ -36,6 +36,7 @@ void bindPatterns(nb::module_& module) {
 
 void bindDerivatives(nb::module_& module) {
   bindPatterns(module);
+  bindBuilder(module);
   nb::class_<Wrt>(module, "Wrt")
       .def(nb::init<std::string>())
       .def(nb::init<std::string, std::string>());

@@ -9,10 +9,34 @@ from collections.abc import Callable, Mapping
 
 from . import _arguments, _native
 from ._arguments import Names
+from ._builder import Builder, Expression
 from ._errors import warn
+from ._extensions import (
+    OpCall,
+    register_gradient,
+    register_kernel,
+    register_op,
+    register_pattern,
+    unregister,
+)
 from ._model import Model, Source, load
 
-__all__ = ["grad", "hessian", "hvp", "jacobian", "jvp", "vjp"]
+__all__ = [
+    "Builder",
+    "Expression",
+    "OpCall",
+    "grad",
+    "hessian",
+    "hvp",
+    "jacobian",
+    "jvp",
+    "register_gradient",
+    "register_kernel",
+    "register_op",
+    "register_pattern",
+    "unregister",
+    "vjp",
+]
 
 Tensors = Names | Mapping[str, str]
 

@@ -40,8 +40,8 @@ Extensions& extensions() {
 }
 
 /// Functions are copied and destroyed outside the lock, since they may take locks of their own.
-std::shared_ptr<const Extension> exchange(const std::string& op,
-                                          std::shared_ptr<const Extension> extension) {
+std::shared_ptr<const Extension> swapIn(const std::string& op,
+                                        std::shared_ptr<const Extension> extension) {
   const std::scoped_lock lock(extensions().mutex);
   return std::exchange(extensions().byOp[op], std::move(extension));
 }
@@ -60,10 +60,10 @@ void extend(const std::string& op, const Extension& more) {
   Extension extension = extensionOf(op);
   if (more.lower) extension.lower = more.lower;
   if (more.withGradient) extension.withGradient = more.withGradient;
-  exchange(op, std::make_shared<const Extension>(std::move(extension)));
+  swapIn(op, std::make_shared<const Extension>(std::move(extension)));
 }
 
-bool removeExtension(const std::string& op) { return exchange(op, nullptr) != nullptr; }
+bool removeExtension(const std::string& op) { return swapIn(op, nullptr) != nullptr; }
 
 const Registration* findAddedOp(const NodeProto& node) {
   // In the order of AttributeType.

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+
 #include "ir/graph.hpp"
 #include "onnx/proto.hpp"
 
@@ -9,6 +11,9 @@ namespace regrad::onnx {
 
 /// The names that a node and its subgraphs read, whoever defines them.
 Names namesRead(const NodeProto& node);
+
+/// Adds the names that a graph and its subgraphs define.
+void collectNames(const GraphProto& graph, std::set<std::string>& names);
 
 /// Renames the tensors of a node and of its subgraphs.
 void rename(NodeProto& node, const std::map<std::string, std::string>& names);

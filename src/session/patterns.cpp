@@ -3,6 +3,7 @@
 #include "onnx/lower.hpp"
 #include "ops/ops.hpp"
 #include "patterns/tables.hpp"
+#include "session/extensions.hpp"
 #include "session/pipeline.hpp"
 
 namespace regrad {
@@ -29,33 +30,37 @@ std::vector<PatternInfo> listPatterns() {
   return list;
 }
 
-const std::vector<PatternInfo>& allPatterns() {
-  static const std::vector<PatternInfo> all = listPatterns();
-  return all;
-}
-
-const PatternInfo& patternNamed(const std::string& name) {
-  const auto found = std::ranges::find(allPatterns(), name, &PatternInfo::name);
-  if (found != allPatterns().end()) return *found;
+const PatternInfo& patternNamed(const std::vector<PatternInfo>& all, const std::string& name) {
+  const auto found = std::ranges::find(all, name, &PatternInfo::name);
+  if (found != all.end()) return *found;
   std::vector<std::string> names;
-  for (const PatternInfo& info : allPatterns()) names.push_back(info.name);
+  names.reserve(all.size());
+  for (const PatternInfo& info : all) names.push_back(info.name);
   fail("there is no pattern named '{}'{}", name, didYouMean(name, names));
 }
 
 }  // namespace
 
-std::vector<PatternInfo> patterns() { return allPatterns(); }
+std::vector<PatternInfo> patterns() {
+  static const std::vector<PatternInfo> builtIn = listPatterns();
+  std::vector<PatternInfo> all = builtIn;
+  for (const Pattern& added : session::addedPatterns()) {
+    all.push_back({std::string(added.name), true, false, std::string(added.summary)});
+  }
+  return all;
+}
 
 Patterns::Patterns(const std::string& level, const PatternChoices& choices) {
   require(level == "minimal" || level == "default" || level == "all",
           "the level of patterns must be 'minimal', 'default' or 'all', not '{}'", level);
-  for (const PatternInfo& info : allPatterns()) {
+  const std::vector<PatternInfo> all = patterns();
+  for (const PatternInfo& info : all) {
     enabled_[info.name] = info.mandatory || level == "all" || (level == "default" && info.enabled);
   }
-  for (const std::string& name : choices.enable) enabled_[patternNamed(name).name] = true;
+  for (const std::string& name : choices.enable) enabled_[patternNamed(all, name).name] = true;
   for (const std::string& name : choices.disable) {
-    require(!patternNamed(name).mandatory, "the pattern '{}' is mandatory, and cannot be disabled",
-            name);
+    require(!patternNamed(all, name).mandatory,
+            "the pattern '{}' is mandatory, and cannot be disabled", name);
     require(std::ranges::count(choices.enable, name) == 0,
             "the pattern '{}' is both enabled and disabled", name);
     enabled_[name] = false;
@@ -63,7 +68,10 @@ Patterns::Patterns(const std::string& level, const PatternChoices& choices) {
 }
 
 bool Patterns::enabled(const std::string& name) const {
-  return enabled_.at(patternNamed(name).name);
+  if (const auto found = enabled_.find(name); found != enabled_.end()) return found->second;
+  // It was registered after this choice was made.
+  std::ignore = patternNamed(patterns(), name);
+  return false;
 }
 
 }  // namespace regrad

@@ -2,9 +2,11 @@
 
 #include "autodiff/reverse.hpp"
 #include "ir/verify.hpp"
+#include "ops/derivatives.hpp"
 #include "ops/resize.hpp"
 #include "patterns/tables.hpp"
 #include "plan/planner.hpp"
+#include "session/extensions.hpp"
 
 namespace regrad::session {
 namespace {
@@ -28,8 +30,9 @@ Pipeline::Pipeline(const Patterns& chosen, const plan::Backend& backend)
   // A resize is expanded before it is differentiated, so that its pieces stay channels-last.
   const Pattern early =
       expansion([](const Node& node) { return node.is(ops::kResize) || node.is(ops::kUpsample); });
-  const Pattern late = expansion([&backend](const Node& node) { return !backend.hasKernel(node); });
-  recognise_ = enabledAmong(chosen, {algebra(), recognition()});
+  Pattern late = expansion([&backend](const Node& node) { return !backend.hasKernel(node); });
+  late.roots.push_back(&ops::kCustomGradient);
+  recognise_ = enabledAmong(chosen, {addedPatterns(), algebra(), recognition()});
   simplify_ = enabledAmong(chosen, {algebra(), layout(), {early}});
   optimise_ = enabledAmong(chosen, {algebra(), layout(), {late}});
 }

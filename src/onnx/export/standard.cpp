@@ -10,17 +10,6 @@
 namespace regrad::onnx {
 namespace {
 
-void collectNames(const GraphProto& graph, std::set<std::string>& names) {
-  for (const ValueInfo& input : graph.inputs) names.insert(input.name);
-  for (const TensorProto& tensor : graph.initializers) names.insert(tensor.name());
-  for (const NodeProto& node : graph.nodes) {
-    names.insert(node.outputs.begin(), node.outputs.end());
-    for (const AttributeProto& attribute : node.attributes) {
-      for (const GraphProto& body : attribute.graphs) collectNames(body, names);
-    }
-  }
-}
-
 /// The node, then all those in its subgraphs.
 std::vector<const NodeProto*> nodesWithin(const NodeProto& node) {
   std::vector<const NodeProto*> nodes = {&node};
@@ -39,7 +28,7 @@ class Exporter {
  public:
   explicit Exporter(const File& file) : file_(file) { graph_.observer = WithoutFeed(); }
 
-  void prepare(FunctionRef<Values(const Values&)> differentiate) {
+  void prepare(Differentiate differentiate) {
     requireSupported(file_);
     RuleCounts counts;
     lowered_ = lower(file_, graph_, options(), counts).tensors;
@@ -181,7 +170,7 @@ std::shared_ptr<const File> Exporter::assemble(const std::vector<NodeProto>& nod
 }  // namespace
 
 std::shared_ptr<const File> inStandardOps(const File& file, std::optional<int64_t> opset,
-                                          FunctionRef<Values(const Values&)> differentiate) {
+                                          Differentiate differentiate) {
   require(!opset || (*opset >= 1 && *opset <= kNewestOpset), "the opset must be 1 to {}, not {}",
           kNewestOpset, opset.value_or(0));
   const auto own = file.opsets().find("");

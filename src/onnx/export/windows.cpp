@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include "onnx/export/writer.hpp"
 #include "ops/ops.hpp"
 

@@ -1,0 +1,258 @@
+#include "session/draft.hpp"
+
+#include "onnx/compose.hpp"
+#include "onnx/fields.hpp"
+#include "onnx/fragment.hpp"
+#include "onnx/infer.hpp"
+#include "onnx/staging.hpp"
+#include "ops/containers.hpp"
+#include "session/model_access.hpp"
+
+namespace regrad::session {
+
+Draft::Draft(const Model& base)
+    : base_(base), ownGraph_(std::make_unique<Graph>()), graph_(ownGraph_.get()) {
+  const onnx::File& file = ModelAccess::file(base);
+  graph_->observer = onnx::WithoutFeed();
+  opsets_ = file.opsets();
+  onnx::collectNames(file.graph(), taken_);
+  for (const TensorInfo& info : file.inputs()) {
+    tensors_[info.name] = {onnx::inputOf(*graph_, info), info.dtype};
+  }
+  for (const TensorInfo& info : file.initializerInfo()) {
+    // Axes and shapes must be known, but weights are better left unread.
+    const Value value = isFloat(info.dtype) && info.shape.size() > 1
+                            ? onnx::inputOf(*graph_, info)
+                            : graph_->constant(file.initializer(info.name));
+    tensors_[info.name] = {value, info.dtype};
+  }
+  onnx::requireSupported(file);
+  for (const onnx::NodeProto& node : file.graph().nodes) record(node, lower(node));
+  for (const onnx::ValueInfo& output : file.graph().outputs) {
+    Known& known = tensors_.at(output.name);
+    if (!known.value && output.hasType) known.dtype = output.dtype;
+  }
+}
+
+Draft::Draft(Graph& borrowed) : graph_(&borrowed), opsets_{{"", kDefaultOpset}} {}
+
+// NeedsFeed must reach whoever lowers the model, but `use` may have made another exception of it.
+void Draft::borrow(Graph& graph, FunctionRef<void(Builder&, Draft&)> use) {
+  const auto draft = std::make_shared<Draft>(graph);
+  Builder builder = draft->builder();
+  try {
+    use(builder, *draft);
+  } catch (...) {
+    draft->graph_ = nullptr;
+    if (!draft->neededFeed_) throw;
+  }
+  draft->graph_ = nullptr;
+  if (draft->neededFeed_) throw NeedsFeed();
+}
+
+Draft& Draft::of(const Expression& expression) {
+  require(static_cast<bool>(expression), "the expression is empty");
+  return *expression.draft_;
+}
+
+bool Draft::sees(const Draft& other) const {
+  return this == &other || (parent_ && parent_->sees(other));
+}
+
+Expression Draft::input(const TensorInfo& info) {
+  require(parent_ || base_, "an op, gradient or pattern of your own cannot add an input");
+  TensorInfo own = info;
+  own.name = parent_ ? freshName(info.name) : info.name;
+  const Value value = onnx::inputOf(graph(), own);
+  if (!parent_) claim(own.name);
+  added_.inputs.push_back({own, true});
+  return define(own.name, {value, info.dtype});
+}
+
+Expression Draft::weight(const std::string& name, const Tensor& values) {
+  if (parent_) return root().weight(name, values);
+  require(!isBorrowed(), "an op, gradient or pattern of your own cannot add a weight");
+  const Value value = graph().constant(values);
+  added_.initializers.emplace_back(onnx::tensorMessage(claim(name), values));
+  return define(name, {value, values.dtype()});
+}
+
+Expression Draft::find(const std::string& name) {
+  onnx::Names names;
+  for (Draft* scope = this; scope != nullptr; scope = scope->parent_.get()) {
+    for (const auto& [own, chosen] : scope->renamed_) {
+      if (chosen == name) return scope->define(own, scope->tensors_.at(own));
+      names.push_back(chosen);
+    }
+    if (scope->tensors_.contains(name)) return scope->define(name, scope->tensors_.at(name));
+    for (const auto& [other, known] : scope->tensors_) names.push_back(other);
+  }
+  fail("the model has no tensor '{}'{}", name, didYouMean(name, names));
+}
+
+std::vector<Expression> Draft::add(onnx::NodeProto node, int count) {
+  for (int i = 0; i < count; ++i) node.outputs.push_back(freshName(node.op));
+  const Values values = lower(node);
+  root().opsets_.emplace(node.domain, node.opset);
+  record(node, values);
+  std::vector<Expression> results;
+  for (const std::string& name : node.outputs) results.push_back(define(name, tensors_.at(name)));
+  added_.nodes.push_back(std::move(node));
+  return results;
+}
+
+Expression Draft::constant(const Tensor& values) {
+  onnx::NodeProto node = nodeOf("Constant");
+  node.attributes = {onnx::attributeOf("value", values)};
+  node.outputs = {freshName("Constant")};
+  const Known known{graph().constant(values), values.dtype()};
+  return define(added_.nodes.emplace_back(std::move(node)).outputs[0], known);
+}
+
+void Draft::output(const std::string& name, const Expression& value) {
+  require(parent_ || base_, "an op, gradient or pattern of your own cannot add an output");
+  const std::string source = nameOf(value);
+  TensorInfo info = infoOf(value);
+  const auto isIt = [&](const TensorInfo& output) { return output.name == name; };
+  if (!parent_ && info.name == name) {
+    if (std::ranges::any_of(added_.outputs, isIt) || std::ranges::any_of(base_->outputs(), isIt)) {
+      return;
+    }
+  } else {
+    info.name = parent_ ? freshName(name) : claim(name);
+    const auto makesIt = [&](const onnx::NodeProto& node) {
+      return std::ranges::count(node.outputs, source) > 0 && !node.is("Identity");
+    };
+    // With a copy under the new name, gradients would pass that name by.
+    if (!std::ranges::any_of(added_.nodes, makesIt) ||
+        !renamed_.emplace(source, info.name).second) {
+      onnx::NodeProto& copy = added_.nodes.emplace_back(nodeOf("Identity"));
+      copy.inputs = {source};
+      copy.outputs = {info.name};
+      define(info.name, *lookUp(source));
+    }
+  }
+  added_.outputs.push_back({info, static_cast<bool>(valueOf(value))});
+}
+
+Expression Draft::wrap(Value value) {
+  return value ? define(freshName(value.node().op().name), {value, value.dtype()}) : Expression();
+}
+
+Value Draft::valueOf(const Expression& expression) { return lookUp(nameOf(expression))->value; }
+
+TensorInfo Draft::infoOf(const Expression& expression) {
+  const auto [value, dtype] = *lookUp(nameOf(expression));
+  const auto& renamed = of(expression).renamed_;
+  const auto chosen = renamed.find(expression.name_);
+  const std::string& name = chosen == renamed.end() ? expression.name_ : chosen->second;
+  if (value && !ops::isContainer(value)) return onnx::infoOf(name, value.type());
+  TensorInfo info{.name = name, .dtype = dtype, .has_rank = false};
+  if (value && !value.is(ops::kNone)) info.kind = TensorView::Kind::sequence;
+  return info;
+}
+
+std::string Draft::nameOf(const Expression& expression) {
+  graph();
+  require(sees(of(expression)), "'{}' is a tensor of another builder", expression.name_);
+  return expression.name_;
+}
+
+onnx::NodeProto Draft::nodeOf(const std::string& op) {
+  const size_t dot = op.rfind('.');
+  onnx::NodeProto node{.domain = dot == std::string::npos ? "" : op.substr(0, dot),
+                       .op = op.substr(dot + 1)};
+  const auto imported = opsets().find(node.domain);
+  node.opset = imported != opsets().end() ? imported->second
+               : node.domain.empty()      ? kDefaultOpset
+                                          : 1;
+  // A new domain is imported in the first version that has the op.
+  while (imported == opsets().end() && !onnx::findOp(node) && node.opset < onnx::kNewestOpset) {
+    ++node.opset;
+  }
+  return node;
+}
+
+onnx::GraphProto Draft::subgraph() const {
+  onnx::GraphProto graph = added_;
+  for (onnx::NodeProto& node : graph.nodes) onnx::rename(node, renamed_);
+  return graph;
+}
+
+Model Draft::build() const {
+  using onnx::GraphField;
+  require(base_.has_value(), "only the builder of a whole model can build it");
+  const onnx::Message& model = ModelAccess::file(*base_).message();
+  onnx::Message graph = model.child(onnx::ModelField::graph);
+  const onnx::Message more = onnx::graphMessage(subgraph());
+  for (const int field :
+       {GraphField::node, GraphField::initializer, GraphField::input, GraphField::output}) {
+    for (onnx::Message& part : more.children(field)) graph.add(field, std::move(part));
+  }
+  require(graph.has(GraphField::output), "the model has no output; add one with `output`");
+  return ModelAccess::wrap(std::make_shared<const onnx::File>(withGraph(model, graph, opsets_)));
+}
+
+Graph& Draft::graph() {
+  require(root().graph_ != nullptr,
+          "the builder of an op, gradient or pattern is valid only during its call");
+  return *root().graph_;
+}
+
+const Draft::Known* Draft::lookUp(const std::string& name) const {
+  const auto found = tensors_.find(name);
+  if (found != tensors_.end()) return &found->second;
+  return parent_ ? parent_->lookUp(name) : nullptr;
+}
+
+Expression Draft::define(const std::string& name, Known known) {
+  tensors_[name] = known;
+  Expression expression;
+  expression.draft_ = shared_from_this();
+  expression.name_ = name;
+  return expression;
+}
+
+std::string Draft::freshName(std::string_view stem) {
+  std::set<std::string>& taken = root().taken_;
+  std::string name = fmt::format("{}_{}", stem, taken.size());
+  while (!taken.insert(name).second) name += '_';
+  return name;
+}
+
+std::string Draft::claim(const std::string& name) {
+  require(!name.empty(), "a tensor needs a name");
+  require(root().taken_.insert(name).second, "the name '{}' is already taken", name);
+  return name;
+}
+
+/// Nothing, where that would need a feed.
+Values Draft::lower(const onnx::NodeProto& node) {
+  std::map<std::string, Value> tensors;
+  for (const std::string& name : onnx::namesRead(node)) {
+    const Known* known = lookUp(name);
+    if (known != nullptr && !(tensors[name] = known->value)) return {};
+  }
+  onnx::Opsets versions = opsets();
+  versions[node.domain] = node.opset;
+  try {
+    return onnx::lowerAlone(node, versions, tensors, graph());
+  } catch (const NeedsFeed&) {
+    root().neededFeed_ = true;
+    if (isBorrowed()) throw;
+    return {};
+  }
+}
+
+void Draft::record(const onnx::NodeProto& node, const Values& values) {
+  const Known* first = node.inputs.empty() ? nullptr : lookUp(node.inputs[0]);
+  for (size_t i = 0; i < node.outputs.size(); ++i) {
+    if (node.outputs[i].empty()) continue;
+    const Value value = values.empty() ? Value() : values[i];
+    tensors_[node.outputs[i]] = {value, value   ? value.dtype()
+                                        : first ? first->dtype
+                                                : DType::float32};
+  }
+}
+
+}  // namespace regrad::session
