@@ -4,6 +4,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "builder.hpp"
+#include "regrad/check.hpp"
 #include "regrad/derivatives.hpp"
 #include "regrad/model.hpp"
 #include "regrad/patterns.hpp"
@@ -32,11 +33,31 @@ void bindPatterns(nb::module_& module) {
       .def_ro("arena_bytes", &Report::arena_bytes);
 }
 
+void bindCheck(nb::module_& module) {
+  nb::class_<Comparison>(module, "Comparison")
+      .def_ro("tensor", &Comparison::tensor)
+      .def_ro("against", &Comparison::against)
+      .def_ro("error", &Comparison::error)
+      .def_ro("tolerance", &Comparison::tolerance)
+      .def("passed", &Comparison::passed);
+  module.def(
+      "check_model",
+      [](const Model& model, const nb::dict& arrays, const Names& wrt, std::optional<int> threads,
+         const std::string& device) {
+        const BorrowedFeed borrowed(arrays);
+        return withoutGil(
+            [&] { return check_model(model, {borrowed.feed(), wrt, threads, device}); });
+      },
+      nb::arg("model"), nb::arg("feed"), nb::arg("wrt"), nb::arg("threads").none(),
+      nb::arg("device"));
+}
+
 }  // namespace
 
 void bindDerivatives(nb::module_& module) {
   bindPatterns(module);
   bindBuilder(module);
+  bindCheck(module);
   nb::class_<Wrt>(module, "Wrt")
       .def(nb::init<std::string>())
       .def(nb::init<std::string, std::string>());

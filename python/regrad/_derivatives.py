@@ -6,9 +6,11 @@ a list of tensors, a dict from tensors to names chooses what the additions are c
 """
 
 from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
-from . import _arguments, _native
+from . import _arguments, _arrays, _native
 from ._arguments import Names
+from ._arrays import Feed
 from ._builder import Builder, Expression
 from ._errors import warn
 from ._extensions import (
@@ -23,8 +25,10 @@ from ._model import Model, Source, load
 
 __all__ = [
     "Builder",
+    "Comparison",
     "Expression",
     "OpCall",
+    "check_model",
     "grad",
     "hessian",
     "hvp",
@@ -78,6 +82,37 @@ def hessian(model: Source, of: str, wrt: Tensors, batch_axis: int | None = None)
     """
     tensors = _arguments.text("of", of), _tensors("wrt", wrt)
     return _derive(_native.hessian, model, *tensors, _options(batch_axis))
+
+
+class Comparison(NamedTuple):
+    """A tensor against "reference" or "differences". The error is relative to its size."""
+
+    tensor: str
+    against: str
+    error: float
+    tolerance: float
+    passed: bool
+
+
+def check_model(
+    model: Source,
+    feed: Feed | None = None,
+    wrt: Names = (),
+    threads: int | None = None,
+    device: str = "cpu",
+) -> list[Comparison]:
+    """Compares outputs and gradients with the reference device, and gradients with differences.
+
+    Inputs that `feed` lacks are made up. `wrt` is by default each floating input and weight.
+    """
+    found = _native.check_model(
+        load(model)._native,
+        _arrays.lend(feed or {}),
+        _arguments.names("wrt", wrt),
+        _arguments.threads(threads),
+        _arguments.text("device", device),
+    )
+    return [Comparison(c.tensor, c.against, c.error, c.tolerance, c.passed()) for c in found]
 
 
 def _derive(function: Callable[..., _native.Model], model: Source, *arguments: object) -> Model:

@@ -129,7 +129,6 @@ class Mapper {
     require(!isContainer(node.output()), "a sequence or a map cannot be batched");
 
     if (node.op().batch != nullptr) return node.op().batch(node, batch);
-    if (node.op().scalar) return batchElementwise(node, batch);
     if (node.is(kScan)) return batchScan(node, batch);
     if (node.is(kCustomGradient)) return batchCustomGradient(node, batch);
     if (node.op().expand == nullptr) return oneByOne(node, batch);

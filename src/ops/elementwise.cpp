@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "base/element.hpp"
+#include "ops/batch.hpp"
 #include "ops/ops.hpp"
 #include "ops/scalar_table.hpp"
 
@@ -93,6 +94,7 @@ const std::vector<Primitive>& table() {
                       .infer = infer,
                       .reference = reference,
                       .gradient = {row.gradient.name, row.gradient.rule ? gradient : nullptr},
+                      .batch = batchElementwise,
                       .scalar = row.function});
     }
     return list;

@@ -8,6 +8,15 @@ import onnx
 import onnx.reference
 import onnxruntime
 from onnx import helper, numpy_helper
+from onnxruntime.capi import onnxruntime_pybind11_state as errors
+
+RUNTIME_ERRORS = (
+    errors.Fail,
+    errors.InvalidArgument,
+    errors.InvalidGraph,
+    errors.NotImplemented,
+    errors.RuntimeException,
+)
 
 
 @dataclass(frozen=True)
@@ -112,7 +121,8 @@ class Case:
             yield numpy_helper.from_array(array, f"x{i}")
 
     def model(self, dtype=np.float32, dynamic=False):
-        """With `dynamic`, every axis of every fed input has a name of its own, and no size."""
+        """With `dynamic`, every axis of every fed input, or of those listed, has a name of its own."""
+        symbolic = list(self.feed()) if dynamic is True else dynamic or ()
         domain, _, op = self.op.rpartition(".")
         names = ["" if given is None else f"x{i}" for i, given in enumerate(self.inputs)]
         node = helper.make_node(op, names, self.output_names, domain=domain, **self.attributes)
@@ -120,7 +130,9 @@ class Case:
             helper.make_tensor_value_info(
                 name,
                 helper.np_dtype_to_tensor_dtype(array.dtype),
-                [f"{name}_{axis}" for axis in range(array.ndim)] if dynamic else array.shape,
+                [f"{name}_{axis}" for axis in range(array.ndim)]
+                if name in symbolic
+                else array.shape,
             )
             for name, array in self.feed(dtype).items()
         ]

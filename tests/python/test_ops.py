@@ -1,6 +1,8 @@
 """Every case of op_tables/ against its oracle, and its gradients against finite differences."""
 
 import contextlib
+import tempfile
+from pathlib import Path
 
 import numpy as np
 import onnx.parser
@@ -8,7 +10,7 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 import regrad
-from op_case import case, fed, onnx_runtime, onnx_runtime_session, real
+from op_case import RUNTIME_ERRORS, Fed, case, fed, onnx_runtime, onnx_runtime_session, real
 from op_tables import CASES
 from test_containers import PATTERNS as CONTAINER_PATTERNS
 
@@ -143,44 +145,66 @@ def test_float32_gradients_match_float64(row, dynamic):
         assert_close(results[name], expected[name].astype(np.float32), 5e-5)
 
 
-def saved(model):
+def saved(model, opset=None, full_check=True):
     """The model as a file has it, which must be valid and of ONNX's own domain alone."""
-    proto = onnx.load_from_string(model.to_bytes())
-    onnx.checker.check_model(proto, full_check=True)
+    with tempfile.TemporaryDirectory() as folder:
+        model.save(Path(folder, "saved.onnx"), opset)
+        proto = onnx.load(Path(folder, "saved.onnx"))
+    onnx.checker.check_model(proto, full_check)
     assert [entry.domain for entry in proto.opset_import] == [""]
     return proto
 
 
-def feeds_of_several_sizes(row):
-    """The case's own feed, and those with one size changed throughout that the model takes."""
+def feeds_of_several_sizes(row, model):
+    """The case's own feed, then with one size changed throughout, where the op allows that."""
     feed = row.feed()
     yield feed
-    session = regrad.InferenceSession(row.model(dynamic=True), threads=1)
-    for old in {size for name in row.real_inputs for size in feed[name].shape}:
+    sessions = [regrad.InferenceSession(model, threads=1)]
+    with contextlib.suppress(*RUNTIME_ERRORS):
+        sessions.append(onnx_runtime_session(model))
+    for old in {size for given in row.reals for size in given.shape}:
         for new in (1, old + 2):
             other = dict(feed)
             for name, given in zip(row.real_inputs, row.reals, strict=True):
                 shape = [new if size == old else size for size in given.shape]
                 values = np.random.default_rng(4).uniform(given.low, given.high, shape)
-                other[name] = values.astype(np.float32)
-            with contextlib.suppress(regrad.Error):
-                session.run(other)
-                yield other
+                other[name] = np.asarray(values, np.float32)
+            with contextlib.suppress(regrad.Error, *RUNTIME_ERRORS):
+                if len({session.run(None, other)[0].shape for session in sessions}) == 1:
+                    yield other
+
+
+def needs_a_feed(row, dynamic):
+    """Whether the feed decides the axes that the op works on, or how often it repeats."""
+    fed_inputs = [i for i, given in enumerate(row.inputs) if isinstance(given, Fed)]
+    if row.op == "Squeeze":
+        return dynamic and len(row.inputs) == 1 and "axes" not in row.attributes
+    if row.op == "Scan":
+        return dynamic and row.opset == 8
+    return row.op == "Slice" and any(i >= 3 for i in fed_inputs)
 
 
 @each_kind_of_axis
 @pytest.mark.parametrize("row", SMOOTH, ids=str)
 def test_saved_gradients_run_in_onnx_runtime(row, dynamic):
-    model = regrad.vjp(row.model(dynamic=dynamic), "y0", row.real_inputs)
-    runtime = onnx_runtime_session(saved(model))
-    session = regrad.InferenceSession(model, threads=1)
-    forward = regrad.InferenceSession(row.model(dynamic=dynamic), threads=1)
-    names = [f"{name}.grad" for name in row.real_inputs]
-    for feed in list(feeds_of_several_sizes(row)) if dynamic else [row.feed()]:
-        y = forward.run(feed)["y0"]
-        feed["y0.grad"] = np.asarray(np.random.default_rng(5).normal(size=y.shape), y.dtype)
-        for got, want in zip(runtime.run(names, feed), session.run(names, feed), strict=True):
-            assert_close(got, want, 5e-5)
+    model = row.model(dynamic=row.real_inputs if dynamic else False)
+    forward = regrad.InferenceSession(model, threads=1)
+    for of in [name for name, y in forward.run(row.feed()).items() if y.dtype.kind == "f"][:1]:
+        derived = regrad.vjp(model, of, row.real_inputs)
+        if needs_a_feed(row, dynamic):
+            with pytest.raises(regrad.Error, match=f"{row.op} node .* only from a feed"):
+                derived.to_bytes()
+            return
+        # ONNX's own inference is wrong for some of these ops, and the runtime lags in opsets.
+        proto = saved(derived, 23 if row.opset > 23 else None, full_check=False)
+        runtime = onnx_runtime_session(proto)
+        session = regrad.InferenceSession(derived, threads=1)
+        names = [f"{name}.grad" for name in row.real_inputs]
+        for feed in list(feeds_of_several_sizes(row, model)) if dynamic else [row.feed()]:
+            y = forward.run(feed)[of]
+            feed[f"{of}.grad"] = np.asarray(np.random.default_rng(5).normal(size=y.shape), y.dtype)
+            for got, want in zip(runtime.run(names, feed), session.run(names, feed), strict=True):
+                assert_close(got, want, 5e-5)
 
 
 @pytest.mark.parametrize(

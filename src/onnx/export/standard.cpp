@@ -21,6 +21,13 @@ std::vector<const NodeProto*> nodesWithin(const NodeProto& node) {
   return nodes;
 }
 
+/// Whether ONNX's checker takes the node as one of its own domain in `opset`, and ONNX Runtime too.
+bool isStandard(const NodeProto& node, int64_t opset) {
+  if (node.is("GroupNormalization")) return opset >= 21;
+  return node.domain.empty() && !node.is("SimplifiedLayerNormalization") &&
+         node.integer("layout", 0) == 0;
+}
+
 Value untagged(Value value) { return value && value.is(ops::kTag) ? value.operand(0) : value; }
 
 /// A model, lowered and differentiated once, and written in any opset.
@@ -58,8 +65,11 @@ class Exporter {
     LowerOptions options;
     for (const TensorInfo& input : file_.inputs()) {
       const Value value = options.bindings[input.name] = inputOf(graph_, input);
-      require(static_cast<bool>(value), "input '{}' must be declared as a tensor with a shape",
-              input.name);
+      if (value) continue;
+      // The vector of a product has no rank if its tensor has none. Lowering then names the cause.
+      require(input.kind == TensorView::Kind::tensor && isVector(input.name),
+              "input '{}' must be declared as a tensor with a shape", input.name);
+      options.bindings[input.name] = graph_.input(input.name, {input.dtype, {}});
     }
     // A tag keeps a weight from being folded into constants, which would store it twice.
     const Names overridable = file_.overridableInputs();
@@ -70,6 +80,12 @@ class Exporter {
       if (isWeight) options.tagged.insert(info.name);
     }
     return options;
+  }
+
+  bool isVector(const std::string& input) const {
+    return std::ranges::none_of(file_.graph().nodes, [&](const NodeProto& node) {
+      return !node.isGradient() && std::ranges::count(namesRead(node), input) > 0;
+    });
   }
 
   void writeNode(const NodeProto& node, Writer& writer) {
@@ -114,7 +130,7 @@ class Exporter {
   bool canStay(const NodeProto& node, int64_t opset) {
     const std::vector<const NodeProto*> nodes = nodesWithin(node);
     // A derivative must see the random numbers that the result did.
-    if (!std::ranges::all_of(nodes, &std::string::empty, &NodeProto::domain) ||
+    if (!std::ranges::all_of(nodes, [&](const NodeProto* n) { return isStandard(*n, opset); }) ||
         involves(node, ops::kRandom)) {
       return false;
     }

@@ -1,0 +1,1 @@
+regrad_test(derivatives regrad_session)
