@@ -2,6 +2,7 @@
 #include "autodiff/vmap.hpp"
 #include "ops/derivatives.hpp"
 #include "ops/ops.hpp"
+#include "ops/scan.hpp"
 
 // Every kind of derivative, from reverse sweeps and batching.
 
@@ -49,9 +50,9 @@ class Resolver {
   }
 
  private:
-  /// A stand-in for a vector, whose value does not matter.
+  /// A stand-in for a vector, which nothing can fold.
   static Value variableLike(Value x) {
-    return tag(zerosLike(x), fmt::format("vector:{}", x.graph().size()));
+    return x.graph().input(fmt::format("vector:{}", x.graph().size()), x.type());
   }
 
   Values vjp(const Values& of, const Values& vectors, const Values& wrt) {
@@ -72,10 +73,12 @@ class Resolver {
     Values u;
     for (const Value y : of) u.push_back(variableLike(y));
     Values changes = backward(vjp(of, u, wrt), vectors, u, counts_);
+    Values zeros;
     for (size_t i = 0; i < of.size(); ++i) {
-      if (!changes[i]) changes[i] = zerosLike(of[i]);
+      zeros.push_back(zerosLike(of[i]));
+      if (!changes[i]) changes[i] = zeros[i];
     }
-    return changes;
+    return substituted(changes, u, zeros);
   }
 
   // One batched sweep gives all the rows, or all the columns where those are fewer.

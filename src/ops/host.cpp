@@ -45,14 +45,23 @@ Types inferCall(const Node& node) {
   return Types(count, {DType::int64, {}});
 }
 
-std::optional<std::vector<Tensor>> constantsOf(const Values& values) {
+/// Plans are cut only at what depends on data, so a call on constants and sizes is made at once.
+std::optional<Values> callNow(const Callee& callee, const std::string& name,
+                              const Values& operands) {
+  Graph& graph = operands.at(0).graph();
+  const auto isData = [](Value x) { return x.node().source() == Node::Source::data; };
+  if (std::ranges::any_of(operands, isData)) return std::nullopt;
   std::vector<Tensor> tensors;
-  for (const Value value : values) {
-    const std::optional<Tensor> known = evaluate(value);
-    if (!known) return std::nullopt;
-    tensors.push_back(*known);
+  try {
+    for (const Value operand : operands) tensors.push_back(requireConstant(operand));
+  } catch (const NeedsFeed&) {
+    // An observer that has no answer belongs to a graph that is never run.
+    if (graph.observer) return std::nullopt;
+    throw;
   }
-  return tensors;
+  Values results;
+  for (const Tensor& result : callee.call(name, tensors)) results.push_back(graph.constant(result));
+  return results;
 }
 
 Tensor memberOf(const Tensor& stack, int64_t i) {
@@ -96,8 +105,9 @@ Values batchCall(const Node& node, const Batch& batch) {
   callee->function = [=](const std::vector<Tensor>& stacks) {
     return callEach(single, name, stacks);
   };
-  return node.graph().add(kHostCall, Lifted(node, batch, false).wholes(),
-                          {{"name", name}, {"function", callee}});
+  const Values stacks = Lifted(node, batch, false).wholes();
+  if (std::optional<Values> known = callNow(*callee, name, stacks)) return std::move(*known);
+  return node.graph().add(kHostCall, stacks, {{"name", name}, {"function", callee}});
 }
 
 }  // namespace
@@ -109,6 +119,7 @@ const Primitive kHostResult = {
     .infer = [](const Node& node) { return Types{{node.get<DType>("dtype"), node.dims()}}; },
     .batch =
         [](const Node& node, const Batch& batch) {
+          if (!batch.members[0].is(kHostCall)) return batch.members;
           return Values{make(kHostResult, batch.members, node.attributes(),
                              joined({batch.size}, node.dims()))};
         },
@@ -124,13 +135,9 @@ Values hostCall(const std::string& name, const Values& operands,
       shape.push_back(!dim ? kOpen : dim->isStatic() ? dim->get() : kSymbolic);
     }
   }
-  Graph& graph = operands.at(0).graph();
+  if (std::optional<Values> known = callNow(*callee, name, operands)) return std::move(*known);
+  Graph& graph = operands[0].graph();
   Values values;
-  if (const std::optional<std::vector<Tensor>> known = constantsOf(operands)) {
-    for (const Tensor& result : callee->call(name, *known))
-      values.push_back(graph.constant(result));
-    return values;
-  }
   const Values made = graph.add(kHostCall, operands, {{"name", name}, {"function", callee}});
   auto next = made.begin();
   for (const HostResult& result : results) {

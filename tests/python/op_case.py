@@ -8,15 +8,6 @@ import onnx
 import onnx.reference
 import onnxruntime
 from onnx import helper, numpy_helper
-from onnxruntime.capi import onnxruntime_pybind11_state as errors
-
-RUNTIME_ERRORS = (
-    errors.Fail,
-    errors.InvalidArgument,
-    errors.InvalidGraph,
-    errors.NotImplemented,
-    errors.RuntimeException,
-)
 
 
 @dataclass(frozen=True)

@@ -176,7 +176,8 @@ def test_saving_keeps_the_nodes_and_stores_no_weight_twice():
 
 
 OLD = """g (float[2, 3, 2] x) => (float[1, 2, 2, 2] y) <int64[2] i = {2, 2}> {
-    s = Softmax <axis = 1> (x) \n t = Gather <axis = 1> (s, i) \n y = Unsqueeze <axes = [0]> (t) }"""
+    s = Softmax <axis = 1> (x) \n t = Gather <axis = 1> (s, i) \n u = Mul(t, t)
+    y = Unsqueeze <axes = [0]> (u) }"""
 
 
 def test_the_opset_is_raised_only_where_it_must_be(tmp_path):
@@ -219,12 +220,12 @@ def test_the_untaken_branch_of_a_saved_if_contributes_zero(positive):
 
 
 RECURRENCES = {
-    "Loop": """g (T[N, 2] h, T[S, N, 2] x, int64 n) => (T[N, 2] y, T[K, N, 2] all) {
-        y, all = Loop(n, "", h) <body = b (int64 i, bool c, T[N, 2] s) => (bool d, T[N, 2] t, T[N, 2] u) {
+    "Loop": """g (T[3, 2] h, T[S, 3, 2] x, int64 n) => (T[3, 2] y, T[K, 3, 2] all) {
+        y, all = Loop(n, "", h) <body = b (int64 i, bool c, T[3, 2] s) => (bool d, T[3, 2] t, T[3, 2] u) {
             d = Identity(c) \n e = Gather(x, i)
             m = MatMul(s, w) \n a = Add(m, e) \n t = Tanh(a) \n u = Identity(t) }> }""",
-    "Scan": """g (T[N, 2] h, T[S, N, 2] x, int64 n) => (T[N, 2] y, T[S, N, 2] all) {
-        y, all = Scan(h, x) <num_scan_inputs = 1, body = b (T[N, 2] s, T[N, 2] e) => (T[N, 2] t, T[N, 2] u) {
+    "Scan": """g (T[3, 2] h, T[S, 3, 2] x, int64 n) => (T[3, 2] y, T[S, 3, 2] all) {
+        y, all = Scan(h, x) <num_scan_inputs = 1, body = b (T[3, 2] s, T[3, 2] e) => (T[3, 2] t, T[3, 2] u) {
             m = MatMul(s, w) \n a = Add(m, e) \n t = Tanh(a) \n u = Identity(t) }> }""",
 }
 

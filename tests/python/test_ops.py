@@ -1,6 +1,5 @@
 """Every case of op_tables/ against its oracle, and its gradients against finite differences."""
 
-import contextlib
 import tempfile
 from pathlib import Path
 
@@ -10,7 +9,7 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 import regrad
-from op_case import RUNTIME_ERRORS, Fed, case, fed, onnx_runtime, onnx_runtime_session, real
+from op_case import Fed, case, fed, onnx_runtime, onnx_runtime_session, real
 from op_tables import CASES
 from test_containers import PATTERNS as CONTAINER_PATTERNS
 
@@ -155,56 +154,34 @@ def saved(model, opset=None, full_check=True):
     return proto
 
 
-def feeds_of_several_sizes(row, model):
-    """The case's own feed, then with one size changed throughout, where the op allows that."""
-    feed = row.feed()
-    yield feed
-    sessions = [regrad.InferenceSession(model, threads=1)]
-    with contextlib.suppress(*RUNTIME_ERRORS):
-        sessions.append(onnx_runtime_session(model))
-    for old in {size for given in row.reals for size in given.shape}:
-        for new in (1, old + 2):
-            other = dict(feed)
-            for name, given in zip(row.real_inputs, row.reals, strict=True):
-                shape = [new if size == old else size for size in given.shape]
-                values = np.random.default_rng(4).uniform(given.low, given.high, shape)
-                other[name] = np.asarray(values, np.float32)
-            with contextlib.suppress(regrad.Error, *RUNTIME_ERRORS):
-                if len({session.run(None, other)[0].shape for session in sessions}) == 1:
-                    yield other
+def opset_for_runtime(row):
+    """ONNX Runtime lags behind the newest opsets."""
+    return 23 if row.opset > 23 else None
 
 
-def needs_a_feed(row, dynamic):
-    """Whether the feed decides the axes that the op works on, or how often it repeats."""
-    fed_inputs = [i for i, given in enumerate(row.inputs) if isinstance(given, Fed)]
-    if row.op == "Squeeze":
-        return dynamic and len(row.inputs) == 1 and "axes" not in row.attributes
-    if row.op == "Scan":
-        return dynamic and row.opset == 8
-    return row.op == "Slice" and any(i >= 3 for i in fed_inputs)
-
-
-@each_kind_of_axis
-@pytest.mark.parametrize("row", SMOOTH, ids=str)
-def test_saved_gradients_run_in_onnx_runtime(row, dynamic):
-    model = row.model(dynamic=row.real_inputs if dynamic else False)
+def assert_saved_gradients_match(row, model, feeds):
     forward = regrad.InferenceSession(model, threads=1)
     for of in [name for name, y in forward.run(row.feed()).items() if y.dtype.kind == "f"][:1]:
         derived = regrad.vjp(model, of, row.real_inputs)
-        if needs_a_feed(row, dynamic):
-            with pytest.raises(regrad.Error, match=f"{row.op} node .* only from a feed"):
-                derived.to_bytes()
-            return
-        # ONNX's own inference is wrong for some of these ops, and the runtime lags in opsets.
-        proto = saved(derived, 23 if row.opset > 23 else None, full_check=False)
-        runtime = onnx_runtime_session(proto)
+        # ONNX's own inference of shapes is wrong for some of these ops.
+        runtime = onnx_runtime_session(saved(derived, opset_for_runtime(row), full_check=False))
         session = regrad.InferenceSession(derived, threads=1)
         names = [f"{name}.grad" for name in row.real_inputs]
-        for feed in list(feeds_of_several_sizes(row, model)) if dynamic else [row.feed()]:
+        for feed in feeds:
             y = forward.run(feed)[of]
             feed[f"{of}.grad"] = np.asarray(np.random.default_rng(5).normal(size=y.shape), y.dtype)
             for got, want in zip(runtime.run(names, feed), session.run(names, feed), strict=True):
                 assert_close(got, want, 5e-5)
+
+
+@pytest.mark.parametrize("row", SMOOTH, ids=str)
+def test_saved_gradients_run_in_onnx_runtime(row):
+    """tests/full/test_gradient_sweeps.py does the same with dynamic axes, at several sizes."""
+    if row.op == "Slice" and any(isinstance(given, Fed) for given in row.inputs[3:]):
+        with pytest.raises(regrad.Error, match="Slice node .* only from a feed"):
+            assert_saved_gradients_match(row, row.model(), [])
+    else:
+        assert_saved_gradients_match(row, row.model(), [row.feed()])
 
 
 @pytest.mark.parametrize(

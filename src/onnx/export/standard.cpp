@@ -28,6 +28,18 @@ bool isStandard(const NodeProto& node, int64_t opset) {
          node.integer("layout", 0) == 0;
 }
 
+/// What the nodes read, and the inputs and outputs of the graph.
+std::set<std::string> namesUsed(const GraphProto& graph, const std::vector<NodeProto>& nodes) {
+  std::set<std::string> names;
+  for (const NodeProto& node : nodes) {
+    for (std::string& name : namesRead(node)) names.insert(std::move(name));
+  }
+  for (const auto* list : {&graph.inputs, &graph.outputs}) {
+    for (const ValueInfo& info : *list) names.insert(info.name);
+  }
+  return names;
+}
+
 Value untagged(Value value) { return value && value.is(ops::kTag) ? value.operand(0) : value; }
 
 /// A model, lowered and differentiated once, and written in any opset.
@@ -49,6 +61,7 @@ class Exporter {
     std::set<std::string> taken;
     collectNames(file_.graph(), taken);
     Writer writer(graph_, opset, std::move(taken));
+    writer.adopt("", randomKey_);
     for (const auto& [name, value] : tensors_) {
       if (file_.producer(name) == nullptr) writer.adopt(name, value);
     }
@@ -62,7 +75,7 @@ class Exporter {
 
  private:
   LowerOptions options() {
-    LowerOptions options;
+    LowerOptions options{.randomKey = randomKey_};
     for (const TensorInfo& input : file_.inputs()) {
       const Value value = options.bindings[input.name] = inputOf(graph_, input);
       if (value) continue;
@@ -152,6 +165,8 @@ class Exporter {
 
   const File& file_;
   Graph graph_;
+  /// Unknown, so that no draw is folded into a constant. The runtime's generator takes its place.
+  Value randomKey_ = graph_.input("", {DType::int64, {2}});
   std::map<std::string, Value> lowered_;
   std::map<std::string, Value> tensors_;  ///< the same, differentiated
 };
@@ -171,6 +186,16 @@ std::shared_ptr<const File> Exporter::assemble(const std::vector<NodeProto>& nod
     const auto original = node.opset == 0 ? originals.end() : originals.find(node.outputs);
     graph.add(GraphField::node, original == originals.end() ? nodeMessage(node) : original->second);
     for (const NodeProto* inner : nodesWithin(node)) opsets.emplace(inner->domain, inner->opset);
+  }
+  // A lowering may have made a constant of its own from an initializer, such as a packed one.
+  const std::set<std::string> before = namesUsed(file_.graph(), file_.graph().nodes);
+  const std::set<std::string> after = namesUsed(file_.graph(), nodes);
+  std::vector<Message> initializers = graph.children(GraphField::initializer);
+  graph.remove(GraphField::initializer);
+  for (Message& tensor : initializers) {
+    const std::string name = tensor.text(TensorField::name);
+    if (after.contains(name) || !before.contains(name))
+      graph.add(GraphField::initializer, std::move(tensor));
   }
   auto declared = file_.graph().outputs.begin();
   graph.editChildren(GraphField::output, [&](const Message&) -> std::optional<Message> {
