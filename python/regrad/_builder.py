@@ -5,7 +5,6 @@ from types import EllipsisType
 from typing import Any, NoReturn
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from . import _arguments, _arrays, _native
 from ._arrays import Array
@@ -178,7 +177,9 @@ class Builder:
     def op(self) -> Ops:
         return Ops(self._native)
 
-    def input(self, name: str, dtype: DTypeLike, shape: Sequence[int | str | None]) -> Expression:
+    def input(
+        self, name: str, dtype: str | type | np.dtype[Any], shape: Sequence[int | str | None]
+    ) -> Expression:
         """An axis of `shape` is a size, a name, or None."""
         if isinstance(shape, str) or not isinstance(shape, Iterable):
             _arguments.refuse("shape", "a list of sizes and names", shape)
