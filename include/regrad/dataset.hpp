@@ -1,12 +1,25 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
+#include <filesystem>
+#include <memory>
 #include <optional>
 #include <span>
+#include <string>
+#include <vector>
 
+#include "regrad/model.hpp"
 #include "regrad/tensor.hpp"
 
 namespace regrad {
+
+/// What opening a dataset decided. Open validation data with the same `classes` and `columns`.
+struct DatasetInfo {
+  std::vector<std::string> classes{};  ///< where labels are words: the word of each index
+  std::vector<std::string> columns{};  ///< of a table with a header: those that feed the model
+  std::vector<std::string> notes{};    ///< sentences for the user
+};
 
 /// Rows that are read on demand, and so may be more than memory holds.
 class Dataset {
@@ -19,6 +32,70 @@ class Dataset {
   /// time. Rows for training come with a `seed`, which alone decides any random crop or flip.
   virtual Tensors read(std::span<const std::int64_t> rows,
                        std::optional<std::uint64_t> seed) const = 0;
+
+  virtual DatasetInfo info() const { return {}; }
 };
+
+/// Of CSV and TSV files. What is not set is found from the file.
+struct TableOptions {
+  std::optional<char> separator{};
+  std::optional<char> decimal{};  ///< '.' or ','
+  std::optional<bool> header{};
+  /// The columns that feed the model, in order. By default, all but the target and `ignore`.
+  std::vector<std::string> columns{};
+  std::vector<std::string> ignore{};
+};
+
+struct ImageOptions {
+  /// Height and width. By default those that the model fixes, or else those of the first image.
+  std::optional<std::array<std::int64_t, 2>> size{};
+  /// Scales the shorter side to this and takes the centre, where the default stretches to fit.
+  std::optional<std::int64_t> resize{};
+  /// One value, or one a channel: a pixel becomes (pixel * scale - mean) / std.
+  std::vector<double> mean{};
+  std::vector<double> std{};
+  /// In training, takes a random part with at least this share of the area.
+  std::optional<double> crop{};
+  bool flip = false;  ///< in training, mirrors half of the images
+};
+
+struct DatasetOptions {
+  /// A model's inputs, whose names, types and shapes the rows then take. With none, arrays come as
+  /// they are stored, and a table's features or an image as float32 "x".
+  std::vector<TensorInfo> inputs{};
+  /// The name of each input that the loss adds, with the type and shape of the tensor that it is
+  /// compared with. A target with as many values takes both; any other is int64 class indices.
+  std::vector<TensorInfo> targets = {{.name = "target", .has_rank = false}};
+  /// The array or the columns to predict. A column is a name, or a number counted from 1.
+  std::vector<std::string> target{};
+  /// The word of each class index. By default the words of the data, sorted.
+  std::vector<std::string> classes{};
+  /// Multiplies floating inputs. By default 1/255 for an image folder, and otherwise 1.
+  std::optional<double> scale{};
+  TableOptions table{};
+  ImageOptions images{};
+};
+
+/// Opens an npy, npz, safetensors, IDX, CSV or TSV file, plain or gzipped, or a folder that has a
+/// folder of images for each class. Throws where it would have to guess.
+std::shared_ptr<Dataset> open_dataset(const std::filesystem::path& path,
+                                      const DatasetOptions& options = {});
+
+struct DataFile {
+  std::filesystem::path path;
+  std::string name{};  ///< for the file's one array; by default the name that it has there
+};
+
+/// The same, where the arrays are spread over files.
+std::shared_ptr<Dataset> open_dataset(std::span<const DataFile> files,
+                                      const DatasetOptions& options = {});
+
+/// The options that fit data to a model: its inputs, a "target" for its "logits" or first
+/// output, and the classes that its metadata lists, one a line, under "classes".
+DatasetOptions dataset_options(const Model& model);
+
+/// The array in the type of `input`, multiplied by `scale` if that is floating. Its rows take the
+/// shape of `input` where they differ from it only by axes of size 1 or by flattening.
+Tensor conform(const Tensor& array, const TensorInfo& input, double scale = 1);
 
 }  // namespace regrad

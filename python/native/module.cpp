@@ -2,6 +2,7 @@
 #include <new>
 
 #include "binding.hpp"
+#include "data.hpp"
 #include "regrad/regrad.hpp"
 
 namespace regrad::python {
@@ -25,15 +26,6 @@ void translate(const std::exception_ptr& failure, void*) {
   }
 }
 
-void bindData(nb::module_& module) {
-  module.def("read_array", [](const std::string& path) {
-    return toArray(withoutGil([&] { return read_array(path); }));
-  });
-  module.def("read_arrays", [](const std::string& path) {
-    return toArrays(withoutGil([&] { return read_arrays(path); }));
-  });
-}
-
 }  // namespace
 
 NB_MODULE(_native, module) {
@@ -41,8 +33,8 @@ NB_MODULE(_native, module) {
   nb::set_leak_warnings(false);
   nb::register_exception_translator(translate);
   module.attr("version") = std::string(version());
-  bindData(module);
   bindModels(module);
+  bindData(module);
   bindSessions(module);
 }
 

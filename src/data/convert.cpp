@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cmath>
 #include <utility>
 
@@ -46,12 +47,22 @@ void checkExact(const TensorView& array, DType dtype) {
   }
 }
 
+/// Data for training mostly takes these, once a batch.
+template <class From>
+Tensor toFloat32(const TensorView& array) {
+  Tensor result(DType::float32, array.shape());
+  std::ranges::copy(array.values<From>(), result.mutable_values<float>().begin());
+  return result;
+}
+
 }  // namespace
 
 Tensor convert(const TensorView& array, DType dtype) {
   if (array.dtype() == dtype) return Tensor::copy_of(array);
-  require(isComputable(array.dtype()) && isComputable(dtype), "cannot convert {} to {}",
-          dtype_name(array.dtype()), dtype_name(dtype));
+  if (dtype == DType::float32 && array.dtype() == DType::uint8) return toFloat32<uint8_t>(array);
+  if (dtype == DType::float32 && array.dtype() == DType::float64) return toFloat32<double>(array);
+  require((isComputable(array.dtype()) || isNarrow(array.dtype())) && isComputable(dtype),
+          "cannot convert {} to {}", dtype_name(array.dtype()), dtype_name(dtype));
   return withWideType(array.dtype(), [&]<class Wide>(Wide) {
     if (!isFloat(dtype)) checkExact<Wide>(array, dtype);
     Tensor result(dtype, array.shape());

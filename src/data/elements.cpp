@@ -1,8 +1,10 @@
 #include "data/elements.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/dtype.hpp"
+#include "data/text.hpp"
 
 namespace regrad::data {
 namespace {
@@ -24,12 +26,33 @@ void swapByteOrder(DType dtype, std::span<std::byte> bytes) {
   }
 }
 
+Tensor readStrings(const StoredArray& stored, ByteSpan bytes) {
+  const int64_t width = stored.elementBytes();
+  std::vector<std::byte> ordered(bytes.size());
+  if (stored.column_major) {
+    copyFromColumnMajor(stored.shape, width, bytes.data(), ordered.data());
+    bytes = ordered;
+  }
+  const char* wide = stored.order == std::endian::big ? "UTF-32BE" : "UTF-32LE";
+  std::vector<std::string> texts;
+  for (; !bytes.empty(); bytes = bytes.subspan(width)) {
+    const Bytes text = stored.character_bytes == 1 ? Bytes{bytes.first(width)}
+                                                   : transcode(bytes.first(width), wide, "UTF-8");
+    texts.emplace_back(asText(text.span).substr(0, asText(text.span).find_last_not_of('\0') + 1));
+  }
+  return Tensor::strings(texts, stored.shape);
+}
+
 }  // namespace
+
+int64_t StoredArray::elementBytes() const {
+  return dtype == DType::string ? int64_t{characters} * character_bytes : bytesOf(dtype);
+}
 
 void checkSize(const StoredArray& stored, size_t found) {
   require(stored.shape.size() <= kMaxRank, "the array has {} axes; the limit is {}",
           stored.shape.size(), kMaxRank);
-  const uint64_t promised = bytesOf(stored.dtype, product(stored.shape));
+  const uint64_t promised = product(Ints{product(stored.shape), stored.elementBytes()});
   if (promised == found) return;
   fail("the header promises {} {}, which is {} bytes, but {} follow: the file is {}",
        dtype_name(stored.dtype), toString(stored.shape), promised, found,
@@ -38,6 +61,7 @@ void checkSize(const StoredArray& stored, size_t found) {
 
 Tensor readElements(const StoredArray& stored, ByteSpan bytes) {
   checkSize(stored, bytes.size());
+  if (stored.dtype == DType::string) return readStrings(stored, bytes);
   Tensor array(stored.dtype, stored.shape);
   const std::span elements(static_cast<std::byte*>(array.mutable_data()), bytes.size());
   if (stored.column_major) {
@@ -50,6 +74,29 @@ Tensor readElements(const StoredArray& stored, ByteSpan bytes) {
     for (std::byte& flag : elements) flag = std::min(flag, std::byte{1});
   }
   return array;
+}
+
+Tensor readRows(const ArrayInFile& array, std::span<const int64_t> rows) {
+  StoredArray part = array.stored;
+  const int64_t all = std::exchange(part.shape[0], std::ssize(rows));
+  // In column-major order, the elements of a row lie `all` apart.
+  const int64_t row_bytes = std::ssize(array.elements.span) / all;
+  const int64_t piece = part.column_major ? part.elementBytes() : row_bytes;
+  std::vector<std::byte> gathered;
+  gathered.reserve(rows.size() * row_bytes);
+  for (int64_t done = 0; done < row_bytes; done += piece) {
+    for (const int64_t row : rows) {
+      const ByteSpan from = array.elements.span.subspan(done * all + row * piece, piece);
+      gathered.insert(gathered.end(), from.begin(), from.end());
+    }
+  }
+  return readElements(part, gathered);
+}
+
+ArrayInFile inMemory(const Tensor& tensor) {
+  return {{tensor.dtype(), tensor.shape()},
+          {{static_cast<const std::byte*>(tensor.data()), tensor.nbytes()},
+           std::make_shared<Tensor>(tensor)}};
 }
 
 }  // namespace regrad::data

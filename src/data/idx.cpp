@@ -2,8 +2,6 @@
 
 #include <optional>
 
-#include "data/elements.hpp"
-
 namespace regrad::data {
 namespace {
 
@@ -25,12 +23,13 @@ Cursor header(ByteSpan bytes) { return {bytes, "the IDX header", std::endian::bi
 
 bool isIdx(ByteSpan bytes) { return bytes.size() >= 3 && typeOfMagic(header(bytes).number(3)); }
 
-Tensor parseIdx(ByteSpan bytes) {
-  Cursor cursor = header(bytes);
+ArrayInFile locateIdx(const Bytes& file) {
+  Cursor cursor = header(file.span);
   StoredArray stored{.dtype = typeOfMagic(cursor.number(3)).value(), .order = std::endian::big};
   stored.shape.resize(cursor.number(1));
   for (int64_t& size : stored.shape) size = cursor.number(4);
-  return readElements(stored, cursor.rest());
+  checkSize(stored, cursor.rest().size());
+  return {stored, {cursor.rest(), file.owner}};
 }
 
 }  // namespace regrad::data

@@ -1,7 +1,6 @@
 #pragma once
 
-#include "data/bytes.hpp"
-#include "regrad/tensor.hpp"
+#include "data/elements.hpp"
 
 // IDX, the format of MNIST: two zero bytes, a type code, a rank, the sizes and the elements, all
 // big-endian.
@@ -9,6 +8,6 @@
 namespace regrad::data {
 
 bool isIdx(ByteSpan bytes);
-Tensor parseIdx(ByteSpan bytes);
+ArrayInFile locateIdx(const Bytes& file);
 
 }  // namespace regrad::data

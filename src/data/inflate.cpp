@@ -7,6 +7,8 @@
 #include <limits>
 #include <memory>
 
+#include "data/spool.hpp"
+
 namespace regrad::data {
 namespace {
 
@@ -18,7 +20,7 @@ constexpr int kGzip = MAX_WBITS + 16;
 uInt chunk(size_t bytes) { return std::min<size_t>(bytes, std::numeric_limits<uInt>::max()); }
 
 /// Appends one stream to `out`, and returns the input that follows it.
-ByteSpan inflateStream(ByteSpan in, int framing, uint64_t limit, std::vector<std::byte>& out) {
+ByteSpan inflateStream(ByteSpan in, int framing, uint64_t limit, Spool& out) {
   z_stream stream{};
   require(inflateInit2(&stream, framing) == Z_OK, "out of memory");
   const std::unique_ptr<z_stream, decltype(&inflateEnd)> closer(&stream, inflateEnd);
@@ -34,7 +36,7 @@ ByteSpan inflateStream(ByteSpan in, int framing, uint64_t limit, std::vector<std
     require(status == Z_OK || status == Z_STREAM_END, "the compressed data is damaged ({})",
             stream.msg != nullptr ? stream.msg : zError(status));
     in = in.subspan(chunk(in.size()) - stream.avail_in);
-    out.insert(out.end(), piece.begin(), piece.end() - stream.avail_out);
+    out.append(std::span(piece).first(piece.size() - stream.avail_out));
     require(out.size() <= limit, "the compressed data holds more than the {} bytes declared",
             limit);
   }
@@ -45,23 +47,23 @@ ByteSpan inflateStream(ByteSpan in, int framing, uint64_t limit, std::vector<std
 
 bool isGzip(ByteSpan bytes) { return asText(bytes).starts_with("\x1f\x8b"); }
 
-std::vector<std::byte> gunzip(ByteSpan bytes) {
-  std::vector<std::byte> out;
+Bytes gunzip(ByteSpan bytes) {
+  Spool out;
   while (isGzip(bytes)) {
     bytes = inflateStream(bytes, kGzip, std::numeric_limits<uint64_t>::max(), out);
   }
   // Zeros may pad a gzip file to a whole block.
   require(asText(bytes).find_first_not_of('\0') == std::string_view::npos,
           "{} stray bytes follow the compressed data", bytes.size());
-  return out;
+  return out.finish();
 }
 
-std::vector<std::byte> inflateExactly(ByteSpan bytes, uint64_t size) {
-  std::vector<std::byte> out;
+Bytes inflateExactly(ByteSpan bytes, uint64_t size) {
+  Spool out;
   inflateStream(bytes, kBareDeflate, size, out);
   require(out.size() == size, "the compressed data holds {} bytes, not the {} declared", out.size(),
           size);
-  return out;
+  return out.finish();
 }
 
 uint32_t crc32Of(ByteSpan bytes, uint32_t crc_so_far) {

@@ -1,18 +1,17 @@
 #pragma once
 
-#include <vector>
-
+#include "base/file.hpp"
 #include "data/bytes.hpp"
 
-// Memory grows with what has been inflated, whatever size the file claims.
+// What is inflated goes to a Spool, which grows with it, whatever size the file claims.
 
 namespace regrad::data {
 
 bool isGzip(ByteSpan bytes);
 /// The contents of all members of a gzip file, with their checksums verified.
-std::vector<std::byte> gunzip(ByteSpan bytes);
+Bytes gunzip(ByteSpan bytes);
 /// A bare deflate stream, as in a zip archive. Throws unless it holds exactly `size` bytes.
-std::vector<std::byte> inflateExactly(ByteSpan bytes, uint64_t size);
+Bytes inflateExactly(ByteSpan bytes, uint64_t size);
 
 uint32_t crc32Of(ByteSpan bytes, uint32_t crc_so_far = 0);
 

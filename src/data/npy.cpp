@@ -5,7 +5,7 @@
 #include <charconv>
 #include <set>
 
-#include "data/elements.hpp"
+#include "data/text.hpp"
 
 namespace regrad::data {
 namespace {
@@ -39,8 +39,6 @@ DType typeOfCode(std::string_view code) {
   if (known != kTypeCodes.end()) return known->dtype;
   switch (code.empty() ? '\0' : code.front()) {
     case 'O': fail("it is an object array (pickled, perhaps ragged); save an array of numbers");
-    case 'S':
-    case 'U': fail("it is a string array; save an array of numbers, with classes as indices");
     case 'M':
     case 'm': fail("it is an array of dates or times; save an array of numbers");
     case 'V': fail("it is an array of raw bytes, as NumPy saves bfloat16; save it as float32");
@@ -88,7 +86,14 @@ class HeaderParser {
     if (code.starts_with('<')) stored_.order = std::endian::little;
     if (code.starts_with('>')) stored_.order = std::endian::big;
     if (code.find_first_of("<>|=") == 0) code.remove_prefix(1);
-    stored_.dtype = typeOfCode(code);
+    if (!code.starts_with('S') && !code.starts_with('U')) {
+      stored_.dtype = typeOfCode(code);
+      return;
+    }
+    stored_.dtype = DType::string;
+    stored_.character_bytes = code.front() == 'U' ? 4 : 1;
+    std::from_chars(code.data() + 1, code.data() + code.size(), stored_.characters);
+    if (stored_.characters == 0) malformed("the length of the strings");
   }
 
   /// Items with commas between them, and perhaps after the last.
@@ -143,28 +148,12 @@ class HeaderParser {
   StoredArray stored_;
 };
 
-}  // namespace
-
-bool isNpy(ByteSpan bytes) { return asText(bytes).starts_with(kMagic); }
-
-Tensor parseNpy(ByteSpan bytes) {
-  Cursor cursor(bytes, "the npy header");
-  cursor.take(kMagic.size());
-  const uint64_t major = cursor.number(1), minor = cursor.number(1);
-  require(major >= 1 && major <= 3, "npy version {}.{} is not supported; 1 to 3 are", major, minor);
-  const ByteSpan dict = cursor.take(cursor.number(major == 1 ? 2 : 4));
-  return readElements(HeaderParser(asText(dict)).parse(), cursor.rest());
-}
-
-std::string npyHeader(const TensorView& array) {
-  const auto* type = std::ranges::find(kTypeCodes, array.dtype(), &TypeCode::dtype);
-  require(type != kTypeCodes.end(), "npy files cannot hold {}; convert the array to float32",
-          dtype_name(array.dtype()));
+std::string headerOf(std::string_view code, const Ints& shape) {
   std::string sizes;
-  for (const int64_t size : array.shape()) sizes += fmt::format("{}, ", size);
+  for (const int64_t size : shape) sizes += fmt::format("{}, ", size);
   const char order = std::endian::native == std::endian::little ? '<' : '>';
   std::string dict = fmt::format("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}), }}",
-                                 order, type->code, sizes);
+                                 order, code, sizes);
 
   // Spaces and a newline pad the header, so that the elements start on a multiple of 64 bytes.
   std::string header(kMagic);
@@ -174,6 +163,43 @@ std::string npyHeader(const TensorView& array) {
   dict.back() = '\n';
   appendNumber(header, dict.size(), 2);
   return header + dict;
+}
+
+NpyParts partsOfStrings(const TensorView& array) {
+  std::vector<Bytes> wide;
+  size_t width = sizeof(wchar_t);
+  for (const std::string_view text : array.values<std::string_view>()) {
+    wide.push_back(transcode(asBytes(text), "UTF-8", "WCHAR_T"));
+    width = std::max(width, wide.back().span.size());
+  }
+  const auto padded = std::make_shared<std::vector<std::byte>>(wide.size() * width);
+  for (size_t i = 0; i < wide.size(); ++i) std::ranges::copy(wide[i].span, &(*padded)[i * width]);
+  return {headerOf(fmt::format("U{}", width / sizeof(wchar_t)), array.shape()), {*padded, padded}};
+}
+
+}  // namespace
+
+bool isNpy(ByteSpan bytes) { return asText(bytes).starts_with(kMagic); }
+
+ArrayInFile locateNpy(const Bytes& file) {
+  Cursor cursor(file.span, "the npy header");
+  cursor.take(kMagic.size());
+  const uint64_t major = cursor.number(1), minor = cursor.number(1);
+  require(major >= 1 && major <= 3, "npy version {}.{} is not supported; 1 to 3 are", major, minor);
+  const ByteSpan dict = cursor.take(cursor.number(major == 1 ? 2 : 4));
+  const StoredArray stored = HeaderParser(asText(dict)).parse();
+  checkSize(stored, cursor.rest().size());
+  return {stored, {cursor.rest(), file.owner}};
+}
+
+NpyParts npyParts(const TensorView& array) {
+  require(array.kind() == Tensor::Kind::tensor, "npy files cannot hold a sequence or a map");
+  if (array.dtype() == DType::string) return partsOfStrings(array);
+  const auto* type = std::ranges::find(kTypeCodes, array.dtype(), &TypeCode::dtype);
+  require(type != kTypeCodes.end(), "npy files cannot hold {}; convert the array to float32",
+          dtype_name(array.dtype()));
+  return {headerOf(type->code, array.shape()),
+          {{static_cast<const std::byte*>(array.data()), array.nbytes()}}};
 }
 
 }  // namespace regrad::data

@@ -2,17 +2,19 @@
 
 #include <string>
 
-#include "data/bytes.hpp"
-#include "regrad/tensor.hpp"
+#include "data/elements.hpp"
 
 // NumPy's npy: a magic string, a version, a Python dict that describes the array, and the elements.
 
 namespace regrad::data {
 
 bool isNpy(ByteSpan bytes);
-Tensor parseNpy(ByteSpan bytes);
+ArrayInFile locateNpy(const Bytes& file);
 
-/// All of an npy file that comes before the elements of `array`.
-std::string npyHeader(const TensorView& array);
+struct NpyParts {
+  std::string header;
+  Bytes elements;  ///< those of the array itself, unless they are strings
+};
+NpyParts npyParts(const TensorView& array);
 
 }  // namespace regrad::data

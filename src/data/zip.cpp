@@ -1,7 +1,6 @@
 #include "data/zip.hpp"
 
 #include <algorithm>
-#include <memory>
 
 #include "data/inflate.hpp"
 
@@ -124,23 +123,19 @@ std::vector<ZipMember> zipMembers(ByteSpan archive) {
   return members;
 }
 
-Bytes unzip(ByteSpan archive, const ZipMember& member) {
+Bytes unzip(const Bytes& archive, const ZipMember& member) {
   require((member.flags & kEncrypted) == 0, "it is encrypted");
   require(member.method == kStored || member.method == kDeflated,
           "zip method {} is not supported; numpy.savez and savez_compressed write those that are",
           member.method);
-  Cursor local = recordAt(archive, member.offset, kLocalHeader);
+  Cursor local = recordAt(archive.span, member.offset, kLocalHeader);
   local.take(22);  // what the directory repeats, and a streaming writer leaves as zeros
   const uint64_t name = local.number(2), extra = local.number(2);
   require(asText(local.take(name)) == member.name, "its name is damaged");
   local.take(extra);
 
-  Bytes contents{local.take(member.stored_size)};
-  if (member.method == kDeflated) {
-    const auto inflated =
-        std::make_shared<std::vector<std::byte>>(inflateExactly(contents.span, member.size));
-    contents = {*inflated, inflated};
-  }
+  Bytes contents{local.take(member.stored_size), archive.owner};
+  if (member.method == kDeflated) contents = inflateExactly(contents.span, member.size);
   require(crc32Of(contents.span) == member.crc, "its checksum is wrong: the file is damaged");
   return contents;
 }

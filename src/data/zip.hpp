@@ -26,7 +26,7 @@ struct ZipMember {
 bool isZip(ByteSpan bytes);
 std::vector<ZipMember> zipMembers(ByteSpan archive);
 /// A member's contents, with their checksum verified. They may point into `archive`.
-Bytes unzip(ByteSpan archive, const ZipMember& member);
+Bytes unzip(const Bytes& archive, const ZipMember& member);
 
 /// Writes members uncompressed, and always with zip64's sizes, so that one form serves any size.
 class ZipWriter {

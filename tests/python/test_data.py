@@ -74,6 +74,13 @@ def test_npy_versions_and_shapes(read, version, shape):
     assert_same(read(npy(sample("f4", shape), version)), sample("f4", shape))
 
 
+@pytest.mark.parametrize("dtype", ["<U9", ">U9", "S9"])
+@pytest.mark.parametrize("layout", "CF")
+def test_npy_strings(read, dtype, layout):
+    words = [["cat", ""], ["a b" if dtype == "S9" else "größe", "123456789"]]
+    assert read(npy(np.array(words, dtype, order=layout))).tolist() == words
+
+
 def test_npy_header_as_other_writers_spell_it(read):
     header = '{"shape":(1L,2L),"fortran_order":False,"descr":"u1"}'
     assert_same(read(npy_with_header(header, b"\1\2")), np.array([[1, 2]], np.uint8))
@@ -119,7 +126,6 @@ def test_a_lone_array_is_named_by_its_file(tmp_path):
 HUGE = "{'descr': '<f8', 'fortran_order': False, 'shape': (100000, 100000, 100)}"
 REFUSED = {
     "object array": npy(np.array([None])),
-    "string array": npy(np.array(["cat"])),
     "structured array": npy(np.zeros(2, [("a", "f4")])),
     "dates": npy(np.zeros(2, "M8[s]")),
     "raw bytes": npy(np.zeros(2, "V2")),

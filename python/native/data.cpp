@@ -1,0 +1,80 @@
+#include "data.hpp"
+
+#include <nanobind/stl/array.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/shared_ptr.h>
+#include <nanobind/stl/vector.h>
+
+#include "regrad/data.hpp"
+#include "regrad/dataset.hpp"
+
+namespace regrad::python {
+namespace {
+
+void bindOptions(nb::module_& module) {
+  nb::class_<TableOptions>(module, "TableOptions")
+      .def_rw("separator", &TableOptions::separator)
+      .def_rw("decimal", &TableOptions::decimal)
+      .def_rw("header", &TableOptions::header)
+      .def_rw("columns", &TableOptions::columns)
+      .def_rw("ignore", &TableOptions::ignore);
+  nb::class_<ImageOptions>(module, "ImageOptions")
+      .def_rw("size", &ImageOptions::size)
+      .def_rw("resize", &ImageOptions::resize)
+      .def_rw("mean", &ImageOptions::mean)
+      .def_rw("std", &ImageOptions::std)
+      .def_rw("crop", &ImageOptions::crop)
+      .def_rw("flip", &ImageOptions::flip);
+  nb::class_<DatasetOptions>(module, "DatasetOptions")
+      .def(nb::init<>())
+      .def("name_target", [](DatasetOptions& options,
+                             const std::string& name) { options.targets.at(0).name = name; })
+      .def("drop_target", [](DatasetOptions& options) { options.targets.clear(); })
+      .def_rw("target", &DatasetOptions::target)
+      .def_rw("classes", &DatasetOptions::classes)
+      .def_rw("scale", &DatasetOptions::scale)
+      .def_rw("table", &DatasetOptions::table)
+      .def_rw("images", &DatasetOptions::images);
+  module.def("dataset_options", &dataset_options);
+}
+
+void bindDataset(nb::module_& module) {
+  nb::class_<Dataset>(module, "Dataset")
+      .def("rows", &Dataset::rows)
+      .def("classes", [](const Dataset& dataset) { return dataset.info().classes; })
+      .def("columns", [](const Dataset& dataset) { return dataset.info().columns; })
+      .def("notes", [](const Dataset& dataset) { return dataset.info().notes; })
+      .def(
+          "read",
+          [](const Dataset& dataset, const std::vector<int64_t>& rows,
+             std::optional<uint64_t> seed) {
+            return toArrays(withoutGil([&] { return dataset.read(rows, seed); }));
+          },
+          nb::arg("rows"), nb::arg("seed").none());
+  module.def(
+      "open_dataset",
+      [](const std::vector<std::pair<std::string, std::string>>& named,
+         const DatasetOptions& options) {
+        std::vector<DataFile> files;
+        files.reserve(named.size());
+        for (const auto& [name, path] : named) files.push_back({path, name});
+        return open_dataset(files, options);
+      },
+      WithoutGil());
+}
+
+}  // namespace
+
+void bindData(nb::module_& module) {
+  module.def("read_array", [](const std::string& path) {
+    return toArray(withoutGil([&] { return read_array(path); }));
+  });
+  module.def("read_arrays", [](const std::string& path) {
+    return toArrays(withoutGil([&] { return read_arrays(path); }));
+  });
+  bindOptions(module);
+  bindDataset(module);
+}
+
+}  // namespace regrad::python

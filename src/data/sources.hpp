@@ -1,0 +1,35 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "data/elements.hpp"
+#include "regrad/dataset.hpp"
+
+// The three kinds of dataset.
+
+namespace regrad::data {
+
+/// An array of a dataset, and the name, type and shape in which its rows are handed out.
+struct Field {
+  std::string source;  ///< for errors
+  ArrayInFile array;
+  TensorInfo wanted;
+  double scale = 1;
+};
+
+/// Throws unless all have the same number of rows.
+std::shared_ptr<Dataset> datasetOf(std::vector<Field> fields, DatasetInfo info);
+/// Throws unless each of `rows` is one of the dataset's.
+void checkRows(const Dataset& dataset, std::span<const int64_t> rows);
+
+/// `named` lists the arrays that the user gave a name, and so must mean to be used.
+std::shared_ptr<Dataset> openArrays(const ArraysInFile& arrays,
+                                    const std::vector<std::string>& named,
+                                    const DatasetOptions& options);
+std::shared_ptr<Dataset> openTable(const Bytes& file, const DatasetOptions& options);
+std::shared_ptr<Dataset> openImageFolder(const std::filesystem::path& folder,
+                                         const DatasetOptions& options);
+
+}  // namespace regrad::data

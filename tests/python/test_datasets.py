@@ -1,0 +1,257 @@
+"""Datasets of arrays, tables and images, against NumPy, the csv module and Pillow."""
+
+import csv
+import gzip
+import io
+import json
+import struct
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from PIL import Image
+
+import regrad
+from graphs import parse
+
+
+def model_of(x, y="N, 3", dtype="float"):
+    return parse(f"g ({dtype}[{x}] x) => (float[{y}] y) {{ y = Cast <to = 1> (x) }}")
+
+
+def write_safetensors(path, **arrays):
+    header, body = {"__metadata__": {"by": "a test"}}, b""
+    for name, array in arrays.items():
+        offsets = [len(body), len(body) + array.nbytes]
+        dtype = f"{array.dtype.kind.upper()}{8 * array.itemsize}"
+        header[name] = {"dtype": dtype, "shape": array.shape, "data_offsets": offsets}
+        body += array.tobytes()
+    text = json.dumps(header).encode()
+    path.write_bytes(struct.pack("<Q", len(text)) + text + body)
+
+
+PIXELS = np.arange(5 * 6, dtype=np.uint8).reshape(5, 2, 3)
+LABELS = np.array([2, 0, 1, 1, 0], np.int32)
+WRITERS = {
+    "npz": np.savez,
+    "compressed": np.savez_compressed,
+    "fortran": lambda path, a, b: np.savez(path, a=np.asfortranarray(a).astype(">i2"), b=b),
+    "safetensors": write_safetensors,
+    "words": lambda path, a, b: np.savez(path, a=a, b=np.array(["ant", "Bee", "élan"])[b]),
+}
+
+
+@pytest.mark.parametrize("writer", WRITERS)
+def test_rows_of_arrays_fit_the_model(tmp_path, writer):
+    WRITERS[writer](tmp_path / "d.npz", a=PIXELS, b=LABELS)
+    data = regrad.open_dataset(tmp_path / "d.npz", model_of("N, 1, 2, 3"), scale=0.5)
+    rows = data.read([4, 0, 4])
+    assert_array_equal(rows["x"], PIXELS[[4, 0, 4], None] * np.float32(0.5), strict=True)
+    assert_array_equal(rows["target"], LABELS[[4, 0, 4]].astype(np.int64), strict=True)
+    assert data.classes == (["ant", "Bee", "élan"] if writer == "words" else [])
+    with pytest.raises(regrad.Error, match="no row 5"):
+        data.read([5])
+
+
+def test_what_inflates_past_memory_goes_to_a_file(tmp_path, monkeypatch):
+    rows = np.zeros((70, 2**20), np.uint8)
+    rows[:, -1] = np.arange(70)
+    np.savez_compressed(tmp_path / "d.npz", x=rows)
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    assert_array_equal(regrad.open_dataset(tmp_path / "d.npz").read([69, 3])["x"], rows[[69, 3]])
+    assert [path.name for path in tmp_path.iterdir()] == ["d.npz"]
+    monkeypatch.setenv("TMPDIR", str(tmp_path / "absent"))
+    with pytest.raises(regrad.Error, match=r"absent.*TMPDIR"):
+        regrad.open_dataset(tmp_path / "d.npz")
+
+
+def test_every_truncation_of_safetensors_is_refused(tmp_path):
+    write_safetensors(tmp_path / "whole", a=PIXELS, b=LABELS)
+    assert_array_equal(regrad.read_arrays(tmp_path / "whole")["b"], LABELS, strict=True)
+    whole = (tmp_path / "whole").read_bytes()
+    for length in range(len(whole)):
+        (tmp_path / "cut").write_bytes(whole[:length])
+        with pytest.raises(regrad.Error, match="cut"):
+            regrad.read_arrays(tmp_path / "cut")
+
+
+HEADER = ["width", "mass", "Species"]
+ROWS = [[1.5, 1200.25, "gull"], [-0.25, 3, "sea hawk"], [2, 1e-3, "gull"], [4.125, 7, "éider"]]
+
+
+def table(rows=(HEADER, *ROWS), cell=str, **dialect):
+    text = io.StringIO()
+    csv.writer(text, **{"lineterminator": "\n"} | dialect).writerows(map(cell, row) for row in rows)
+    return text.getvalue()
+
+
+def with_commas(value):
+    if isinstance(value, str):
+        return value
+    return f"{value:,}".translate({ord("."): ",", ord(","): "."})
+
+
+@pytest.fixture
+def open_table(tmp_path):
+    def open_contents(contents, model=None, **options):
+        path = tmp_path / "t.csv"
+        path.write_bytes(contents.encode() if isinstance(contents, str) else contents)
+        return regrad.open_dataset(path, model, **options)
+
+    return open_contents
+
+
+SAVED_AS = {
+    "clean": table(),
+    "gzip": gzip.compress(table().encode()),
+    "tabs": table(delimiter="\t"),
+    "bars": table(delimiter="|"),
+    "spaces": table(delimiter=" "),
+    "decimal commas": table(cell=with_commas, delimiter=";"),
+    "quoted decimal commas": table(cell=with_commas),
+    "thousands": table(cell=lambda v: v if isinstance(v, str) else f"{v:+,}"),
+    "stated separator": "sep=~\n" + table(delimiter="~"),
+    "utf-8 mark": table().encode("utf-8-sig"),
+    "utf-16": table(delimiter="\t", lineterminator="\r\n").encode("utf-16"),
+    "old mac": table(lineterminator="\r").rstrip(),
+    "all quoted": table(quoting=csv.QUOTE_ALL),
+    "title": 'Birds, seen in 2024\n"by ""us""\nall"\n\n' + table(),
+    "padded title": table([["Birds", "", ""], ["", "", ""], HEADER, *ROWS], delimiter=";"),
+    "empty rows": table().replace("\n", "\n\n,,\n \n"),
+    "stray spaces": table(cell=lambda v: f" {v}\u00a0 "),
+    "letter case": table([HEADER, *ROWS[:2], [2, 1e-3, "GULL"], [4.125, 7, "Éider"]]).upper(),
+    "empty columns": table([["", *row, "", ""] for row in [HEADER, *ROWS]]),
+    "pandas index": table([["", *HEADER], *([i, *row] for i, row in enumerate(ROWS))]),
+    "joined files": table([HEADER, *ROWS[:2], HEADER, *ROWS[2:]]),
+    "comments": "# " + table() + "# the end\n",
+    "no header": table(ROWS),
+}
+
+
+@pytest.mark.parametrize("form", SAVED_AS)
+def test_a_table_as_people_save_it(open_table, form):
+    data = open_table(SAVED_AS[form], model_of("N, 2"))
+    assert_array_equal(data.read()["x"], np.float32([row[:2] for row in ROWS]), strict=True)
+    assert_array_equal(data.read()["target"], np.int64([0, 1, 0, 2]), strict=True)
+    assert [word.lower() for word in data.classes] == ["gull", "sea hawk", "éider"]
+
+
+@pytest.mark.parametrize(
+    ("contents", "message"),
+    [
+        ("a,b,label\n1,2,0\n\n3,,1\n", r"line 4, column 2 \('b'\): the cell is empty"),
+        ("a,b,label\n1,2,0\n3,4\n", r"line 3, column 3 \('label'\): the cell is empty"),
+        ("a,b,label\n1,n/a,0\n3,4,1\n", "line 2, column 2.*'n/a' is not a number"),
+        ("a,b,label\n1,2,0\nnan,4,1\n", "line 3, column 1.*'nan' is not a number"),
+        ("a,b,label\n1,2,0\n1e99,4,1\n", "line 3, column 1.*too large"),
+        ("a,b,label\n1,2,0\n3,4,1\n5,5,6,1\n", "line 4, column 4.*decimal comma"),
+        ("a;b;label\n1,234;2;0\n3;4;1\n", "line 2, column 1.*'1,234'.*decimal="),
+        ("a;b;label\n1,5;2;0\n3;4.5;1\n", "line 3, column 2.*decimal mark"),
+        ("1,x,0\n3,4,1\n5,6,1\n", "line 1, column 2.*header or a row"),
+        ("1,,0\n3,4,1\n5,6,1\n", "line 1, column 2: the cell is empty"),
+        ('a,b,label\n1,"2,0\n3,4,1\n', "line 2, column 2: the quote is never closed"),
+        ("a,b,label\n1,2,0\n3,4,3\n", "line 3, column 3.*classes are 0 to 2"),
+        ("a,b,label\n1,2,0\n3,4,1.5\n", "line 3, column 3.*whole number"),
+        ("a,b,label\n1,2,w\n3,4,x\n1,2,y\n3,4,z\n", "4 classes.*--classes 4"),
+        ("id,a,b,label\n1,2,3,0\n", r"\[N, 2\], but 3 columns.*'id', 'a', 'b'"),
+        ("a,b,label\n", "no rows"),
+    ],
+)
+def test_a_fault_in_a_table_is_placed(open_table, contents, message):
+    with pytest.raises(regrad.Error, match=rf"t\.csv.*{message}"):
+        open_table(contents, model_of("N, 2"))
+
+
+def test_options_settle_what_a_table_leaves_open(open_table):
+    text = "kind;id;b;a\n2;7;1,234;5\n1;8;6;0\n"
+    options = {"target": "KIND", "classes": ["2", "1"], "decimal": ","}
+    rows = open_table(text, columns=["a", "b"], **options).read()
+    assert_array_equal(rows["x"], np.float32([[5, 1.234], [0, 6]]))
+    assert_array_equal(rows["target"], [0, 1])
+    assert open_table(text, ignore="id", **options).columns == ["b", "a"]
+    assert len(open_table("0,1,2\n3,4,5\n", header=False)) == 2
+
+
+def test_columns_feed_several_inputs_and_amounts(open_table):
+    model = parse("g (float[N, 2] a, int64[N] b) => (float[N, 2] y) { y = Neg(a) }")
+    rows = open_table("b,a_0,a_1,target0,target1\n16777217,1,2,3,4\n", model).read()
+    assert_array_equal(rows["a"], np.float32([[1, 2]]), strict=True)
+    assert_array_equal(rows["b"], np.int64([16777217]), strict=True)
+    assert_array_equal(rows["target"], np.float32([[3, 4]]), strict=True)
+
+
+def photo(height=20, width=30, seed=0):
+    pixels = np.random.default_rng(seed).integers(0, 256, (height, width, 3), np.uint8)
+    return Image.fromarray(pixels)
+
+
+def folder_of(root, images, **saving):
+    for name, image in images.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        image.save(root / name, **saving)
+    return root
+
+
+ENCODINGS = [
+    *(("png", mode) for mode in ["RGB", "RGBA", "L", "LA", "P", "1"]),
+    *(("bmp", mode) for mode in ["RGB", "RGBA", "L", "P", "1"]),
+    *(("ppm", mode) for mode in ["RGB", "L", "1"]),
+    *((ending, mode) for ending in ["jpg", "tiff", "jp2"] for mode in ["RGB", "L"]),
+    ("jpg", "CMYK"),
+    ("webp", "RGB"),
+]
+
+
+@pytest.mark.parametrize(("ending", "mode"), ENCODINGS)
+def test_images_decode_as_in_pillow_and_damaged_ones_are_named(tmp_path, ending, mode):
+    path = folder_of(tmp_path, {f"a/1.{ending}": photo().convert(mode)}) / f"a/1.{ending}"
+    for channels, shown in [(3, "RGB"), (1, "L")]:
+        data = regrad.open_dataset(tmp_path, model_of(f"N, H, W, {channels}", dtype="uint8"))
+        with Image.open(path) as image:
+            want = np.atleast_3d(image.convert("RGB").convert(shown))
+        assert_array_equal(data.read()["x"][0], want, strict=True)
+    whole = path.read_bytes()
+    for length in (0, 20, len(whole) // 2, 3 * len(whole) // 4):
+        path.write_bytes(whole[:length])
+        with pytest.raises(regrad.Error, match=rf"a/1\.{ending}"):
+            data.read()
+
+
+@pytest.mark.parametrize(("size", "resize"), [(8, None), (45, None), (8, 10)])
+def test_images_are_resized_and_normalised_as_in_pillow(tmp_path, size, resize):
+    images = {"Cat/x/1.png": photo(), "ant/1.PNG": photo(40, 20, seed=1)}
+    folder_of(tmp_path, images)
+    (tmp_path / "ant/._1.png").write_text("what macOS leaves")
+    mean, std = np.array([0.4, 0.5, 0.6]), np.array([1, 2, 4])
+    model = model_of(f"N, 3, {size}, {size}", "N, 2")
+    data = regrad.open_dataset(tmp_path, model, resize=resize, mean=mean, std=std)
+    rows = data.read()
+    assert (data.classes, list(rows["target"])) == (["ant", "Cat"], [1, 0])
+    for got, image in zip(rows["x"], images.values(), strict=True):
+        side = min(image.size) * size / (resize or size)
+        left, top = (np.array(image.size) - side) / 2
+        box = (left, top, left + side, top + side) if resize else None
+        planes = [p.convert("F").resize((size, size), Image.BILINEAR, box) for p in image.split()]
+        want = (np.stack(planes, axis=-1) / 255 - mean) / std
+        assert_allclose(got, want.transpose(2, 0, 1), atol=1e-6)
+
+
+def test_the_seed_alone_decides_crops_and_flips(tmp_path):
+    ramp = Image.fromarray(np.tile(np.arange(0, 200, 5, dtype=np.uint8), (40, 1)))
+    data = regrad.open_dataset(
+        folder_of(tmp_path, {"a/1.png": ramp}), crop=0.25, flip=True, scale=1
+    )
+    assert_array_equal(data.read()["x"][0, 0], ramp)
+    assert_array_equal(data.read(seed=3)["x"], data.read(seed=3)["x"])
+    lines = np.array([data.read(seed=seed)["x"][0, 0, 0] for seed in range(100)])
+    rises = (lines[:, -1] - lines[:, 0]) / 195
+    assert 30 < np.sum(rises < 0) < 70
+    assert (
+        np.sqrt(0.25 * 3 / 4) - 0.02 < np.abs(rises).min() < 0.6 < np.abs(rises).max() <= 1 + 1e-6
+    )
+
+
+def test_the_folder_above_the_splits_is_refused(tmp_path):
+    folder_of(tmp_path, {"train/a/1.png": photo(), "val/a/1.png": photo()})
+    with pytest.raises(regrad.Error, match=r"splits.*train"):
+        regrad.open_dataset(tmp_path)
