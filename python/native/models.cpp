@@ -17,13 +17,29 @@ void bindModel(nb::module_& module) {
       .def_prop_ro("dtype",
                    [](const TensorInfo& info) { return std::string(dtype_name(info.dtype)); })
       .def_ro("shape", &TensorInfo::shape)
-      .def_ro("has_rank", &TensorInfo::has_rank);
+      .def_ro("has_rank", &TensorInfo::has_rank)
+      .def_prop_ro("kind",
+                   [](const TensorInfo& info) {
+                     using Kind = TensorView::Kind;
+                     return info.kind == Kind::sequence ? "sequence"
+                            : info.kind == Kind::map    ? "map"
+                                                        : "tensor";
+                   })
+      .def_ro("optional", &TensorInfo::optional);
 
   nb::class_<Model>(module, "Model")
       .def("inputs", &Model::inputs)
       .def("outputs", &Model::outputs)
       .def("weights", [](const Model& model) { return toArrays(model.weights()); })
       .def("weight_info", &Model::weight_info)
+      .def("non_weights", &Model::non_weights)
+      .def("metadata", &Model::metadata)
+      .def("with_metadata", &Model::with_metadata)
+      .def("with_head", &Model::with_head, nb::arg("classes"), nb::arg("output").none(),
+           nb::arg("seed"))
+      .def("tie", &Model::tie)
+      .def("untie", &Model::untie)
+      .def("reinitialized", &Model::reinitialized)
       .def("opsets", &Model::opsets)
       .def("op_counts", &Model::op_counts)
       .def("unsupported_ops", &Model::unsupported_ops)

@@ -2,29 +2,37 @@
 
 import contextlib
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from . import _arguments, _arrays, _native
-from ._arguments import Path
+from ._arguments import Names, Path
 from ._arrays import Arrays
 from ._errors import Error, warn
 
 __all__ = ["Model", "TensorInfo", "load"]
 
 
-class TensorInfo(NamedTuple):
-    """An input, output or weight of a model.
-
-    An axis of `shape` is a size, a name, or None where the file says neither; `shape` itself is
-    None where the file gives no rank. `dtype` is the type's name where NumPy has no dtype for it.
-    """
-
+class _TensorFields(NamedTuple):
     name: str
     dtype: np.dtype[Any] | str
     shape: list[int | str | None] | None
+
+
+class TensorInfo(_TensorFields):
+    """An input, output or weight of a model: the tuple of its name, dtype and shape.
+
+    An axis of `shape` is a size, a name, or None where the file says neither; `shape` itself is
+    None where the file gives no rank. `dtype` is the type's name where NumPy has no dtype for it.
+
+    `kind` is "tensor", "sequence" or "map"; the type and shape are then those of the members or
+    values. An `optional` one may be None, or be left out of a feed.
+    """
+
+    kind: str = "tensor"
+    optional: bool = False
 
 
 def describe(infos: Iterable[_native.TensorInfo]) -> list[TensorInfo]:
@@ -34,6 +42,7 @@ def describe(infos: Iterable[_native.TensorInfo]) -> list[TensorInfo]:
         with contextlib.suppress(Error):
             dtype = _arrays.numpy_dtype(info.dtype)
         described.append(TensorInfo(info.name, dtype, info.shape if info.has_rank else None))
+        described[-1].kind, described[-1].optional = info.kind, info.optional
     return described
 
 
@@ -63,6 +72,46 @@ class Model:
         """The names, types and shapes of `weights()`, with nothing copied."""
         return describe(self._native.weight_info())
 
+    def non_weights(self) -> dict[str, str]:
+        """The other initializers, each with the reason that training would leave it alone."""
+        return self._native.non_weights()
+
+    def metadata(self) -> dict[str, str]:
+        """The file's `metadata_props`."""
+        return self._native.metadata()
+
+    def with_metadata(self, entries: Mapping[str, str]) -> "Model":
+        """The model with these entries added or replaced. An empty value removes one."""
+        if not isinstance(entries, Mapping):
+            _arguments.refuse("entries", "a mapping from strings to strings", entries)
+        text = _arguments.text
+        checked = {text("each key", k): text("each value", v) for k, v in entries.items()}
+        return Model(self._native.with_metadata(checked))
+
+    def with_head(self, classes: int, output: str | None = None, seed: int = 0) -> "Model":
+        """The model with a fresh last layer, of `classes` results, under the first or named output.
+
+        The layer's weights keep their names, unless another layer shares them.
+        """
+        classes = _arguments.integer("classes", classes)
+        output = None if output is None else _arguments.text("output", output)
+        return Model(self._native.with_head(classes, output, _seed(seed)))
+
+    def tie(self, a: str, b: str) -> "Model":
+        """The model in which `b` is weight `a`, transposed if need be: the two train as one."""
+        return Model(self._native.tie(_arguments.text("a", a), _arguments.text("b", b)))
+
+    def untie(self, name: str) -> "Model":
+        """The model in which each node that uses the weight has a copy of its own."""
+        return Model(self._native.untie(_arguments.text("name", name)))
+
+    def reinitialized(self, globs: Names = "*", seed: int = 0) -> "Model":
+        """The model with these weights as PyTorch's layers start them.
+
+        Each entry is a name or a glob, of a weight or of a node that uses it.
+        """
+        return Model(self._native.reinitialized(_arguments.names("globs", globs), _seed(seed)))
+
     def opsets(self) -> dict[str, int]:
         """The version of each operator set, by domain; "" is ONNX's own."""
         return self._native.opsets()
@@ -90,6 +139,10 @@ class Model:
     def __repr__(self) -> str:
         inputs, outputs = ([info.name for info in side] for side in (self.inputs, self.outputs))
         return f"<regrad.Model from {inputs} to {outputs}>"
+
+
+def _seed(seed: object) -> int:
+    return _arguments.integer("seed", seed, 0, 2**64 - 1)
 
 
 class ModelProto(Protocol):

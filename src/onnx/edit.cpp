@@ -5,9 +5,12 @@
 
 #include "base/error.hpp"
 #include "onnx/fields.hpp"
+#include "onnx/graph_editor.hpp"
 
 namespace regrad::onnx {
 namespace {
+
+constexpr int kMetadataField = 14;  // of ModelProto
 
 Message attribute(std::string_view name, AttributeType type) {
   return Message()
@@ -28,21 +31,6 @@ void setInteger(Message& node, std::string_view name, int64_t value) {
   }
   node.add(NodeField::attribute,
            attribute(name, AttributeType::integer).add(AttributeField::integer, value));
-}
-
-Message valueInfo(const TensorInfo& info) {
-  Message shape;
-  for (const Axis& axis : info.shape) {
-    Message dim;
-    if (const auto* size = std::get_if<int64_t>(&axis)) dim.add(DimField::value, *size);
-    if (const auto* name = std::get_if<std::string>(&axis)) dim.add(DimField::name, *name);
-    shape.add(ShapeField::dim, dim);
-  }
-  Message tensor = Message().add(TensorTypeField::dtype, static_cast<int64_t>(info.dtype));
-  if (info.has_rank) tensor.add(TensorTypeField::shape, shape);
-  return Message()
-      .add(ValueInfoField::name, info.name)
-      .add(ValueInfoField::type, Message().add(TypeField::tensor, tensor));
 }
 
 /// Switches the nodes of graphs and functions to inference.
@@ -135,17 +123,32 @@ Names otherInputs(const File& file, const std::string& of, const Names& wrt) {
 
 }  // namespace
 
+std::map<std::string, std::string> metadataOf(const File& file) {
+  std::map<std::string, std::string> entries;
+  for (const Message& entry : file.message().children(kMetadataField)) {
+    entries[entry.text(EntryField::key)] = entry.text(EntryField::value);
+  }
+  return entries;
+}
+
+std::shared_ptr<const File> withMetadata(const File& file,
+                                         const std::map<std::string, std::string>& entries) {
+  Message model = file.message();
+  filterChildren(model, kMetadataField, [&](const Message& entry) {
+    return !entries.contains(entry.text(EntryField::key));
+  });
+  for (const auto& [key, value] : entries) {
+    if (value.empty()) continue;
+    model.add(kMetadataField, Message().add(EntryField::key, key).add(EntryField::value, value));
+  }
+  return std::make_shared<const File>(std::move(model));
+}
+
 std::shared_ptr<const File> forInference(const File& file, const Tensors& weights) {
   for (const auto& [name, weight] : weights) requireSameType(file, name, weight);
-  Message graph = file.message().child(ModelField::graph);
-  graph.editChildren(GraphField::initializer, [&](Message tensor) -> std::optional<Message> {
-    const auto weight = weights.find(tensor.text(TensorField::name));
-    if (weight == weights.end()) return std::nullopt;
-    setData(tensor, weight->second);
-    return tensor;
-  });
-  Message model = file.message();
-  model.set(ModelField::graph, std::move(graph));
+  GraphEditor editor(file);
+  editor.setTensors(weights);
+  Message model = editor.model();
 
   const InferenceSwitch inference(file);
   model = editAll(std::move(model), Kind::graph,
@@ -173,7 +176,7 @@ std::shared_ptr<const File> withGradient(const File& file, const std::string& of
   Message graph = file.message().child(ModelField::graph);
   for (const TensorInfo& result : results) {
     node.add(NodeField::output, result.name);
-    graph.add(GraphField::output, valueInfo(result));
+    graph.add(GraphField::output, infoMessage(result));
   }
   graph.add(GraphField::node, std::move(node));
 

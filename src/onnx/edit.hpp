@@ -12,6 +12,12 @@ namespace regrad::onnx {
 /// inference mode. It holds on to the tensors, and does not copy them.
 std::shared_ptr<const File> forInference(const File& file, const Tensors& weights);
 
+/// The file's metadata_props.
+std::map<std::string, std::string> metadataOf(const File& file);
+/// An empty value removes its entry.
+std::shared_ptr<const File> withMetadata(const File& file,
+                                         const std::map<std::string, std::string>& entries);
+
 /// The model with a Gradient node, and with its `results`, one for each of `wrt`, as outputs.
 std::shared_ptr<const File> withGradient(const File& file, const std::string& of, const Names& wrt,
                                          const std::vector<TensorInfo>& results);

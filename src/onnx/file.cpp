@@ -10,6 +10,7 @@
 #include "onnx/foreign_formats.hpp"
 #include "onnx/functions.hpp"
 #include "onnx/order.hpp"
+#include "onnx/sparse.hpp"
 
 namespace regrad::onnx {
 namespace {
@@ -28,6 +29,16 @@ std::shared_ptr<const File> load(const Bytes& bytes, const std::string& source,
     if (const auto format = foreignFormat(bytes)) fail("cannot load {}: it is {}", source, *format);
     fail("cannot load {}: {}", source, error.what());
   }
+}
+
+GraphProto inlinedGraph(const Message& model, const Opsets& opsets) {
+  std::vector<FunctionProto> functions;
+  for (const Message& function : model.children(ModelField::functions)) {
+    functions.push_back(readFunction(function, opsets));
+  }
+  GraphProto graph = readGraph(model.child(ModelField::graph), opsets);
+  inlineFunctions(graph, functions);
+  return graph;
 }
 
 /// Gathers the many small fields into few writes.
@@ -66,13 +77,10 @@ File::File(Message model)
     require(version == 1 || version == 2, "it imports no operator set, so it may be cut short");
     opsets_[""] = 1;
   }
-  std::vector<FunctionProto> functions;
-  for (const Message& function : message_.children(ModelField::functions)) {
-    functions.push_back(readFunction(function, opsets_));
-  }
-  graph_ = readGraph(message_.child(ModelField::graph), opsets_);
-  inlineFunctions(graph_, functions);
+  graph_ = inlinedGraph(message_, opsets_);
+  if (hasSparseTensors(graph_)) graph_ = inlinedGraph(densified(message_), opsets_);
   orderNodes(graph_);
+  lifted_ = liftWeights(graph_, message_);
 
   for (const TensorProto& tensor : graph_.initializers) initializers_[tensor.name()] = &tensor;
   for (const NodeProto& node : graph_.nodes) {

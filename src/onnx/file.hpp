@@ -8,6 +8,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "onnx/lifting.hpp"
 #include "onnx/message.hpp"
 #include "onnx/proto.hpp"
 #include "regrad/model.hpp"
@@ -30,8 +31,10 @@ class File {
 
   const Message& message() const { return message_; }
   const Opsets& opsets() const { return opsets_; }
-  /// With functions inlined, and each node after those whose results it reads.
+  /// With functions inlined, and each node after those whose results it reads. Sparse tensors
+  /// are dense here, and the weights that nodes hold are initializers.
   const GraphProto& graph() const { return graph_; }
+  const Lifted& lifted() const { return lifted_; }
 
   /// The inputs that have no initializer.
   std::vector<TensorInfo> inputs() const;
@@ -60,6 +63,7 @@ class File {
   Message message_;
   Opsets opsets_;
   GraphProto graph_;
+  Lifted lifted_;
   std::unordered_map<std::string_view, const TensorProto*> initializers_;
   std::unordered_map<std::string_view, const NodeProto*> producers_;
   std::unordered_map<std::string_view, std::string_view> originals_;

@@ -7,6 +7,16 @@
 
 namespace regrad::onnx {
 
+/// All its values are the same, as those of a fresh bias or scale are.
+bool isUniform(const TensorView& tensor);
+
+/// Holds zeros and ones, both of them, and nothing else.
+bool isBinary(const TensorView& tensor);
+
+/// The original Transformer's table of positions: in each row, sines and the cosines of the same
+/// angles, in turn or in two halves, beginning with the angle 0.
+bool isSinusoidal(const TensorView& tensor);
+
 /// Holds a value that is not finite, or only zeros and one large negative number.
 bool isMask(const TensorView& tensor);
 

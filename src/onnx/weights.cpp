@@ -1,28 +1,18 @@
 #include "onnx/weights.hpp"
 
 #include <algorithm>
-#include <set>
 #include <unordered_set>
 
 #include "base/dtype.hpp"
 #include "base/element.hpp"
 #include "base/error.hpp"
 #include "onnx/tables.hpp"
+#include "onnx/uses.hpp"
 
 namespace regrad::onnx {
 namespace {
 
 using NameSet = std::unordered_set<std::string_view>;
-
-bool isOneOf(const NodeProto& node, std::initializer_list<std::string_view> ops) {
-  return std::ranges::find(ops, node.op) != ops.end();
-}
-
-/// Whether the node's result is its first input in another shape, order or type.
-bool onlyRearranges(const NodeProto& node) {
-  return isOneOf(node, {"Identity", "Transpose", "Cast", "CastLike", "Reshape", "Flatten",
-                        "Squeeze", "Unsqueeze"});
-}
 
 /// How many of a node's inputs, from the first, are worth a gradient. The others are indices,
 /// shapes, bounds, exponents, ratios and running statistics.
@@ -31,10 +21,13 @@ size_t trainableInputs(const NodeProto& node) {
   if (isOneOf(node, {"Shape", "Size", "Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual",
                      "IsNaN", "IsInf", "ArgMax", "ArgMin", "Floor", "Ceil", "Round", "Sign",
                      "Hardmax", "OneHot", "Range", "EyeLike", "Detach", "NonZero",
-                     "NonMaxSuppression", "RandomNormalLike", "RandomUniformLike"})) return 0;
+                     "NonMaxSuppression", "RandomNormalLike", "RandomUniformLike",
+                     "GatherBlockQuantized"})) return 0;
+  if (node.op.starts_with("QLinear") || node.op == "QGemm") return 0;
   if (isOneOf(node, {"Resize", "Upsample", "Clip", "Pow", "Dropout", "Pad", "CastLike", "Gather",
                      "GatherElements", "QuantizeLinear", "DequantizeLinear", "RotaryEmbedding",
-                     "SoftmaxCrossEntropyLoss", "NegativeLogLikelihoodLoss"})) return 1;
+                     "SoftmaxCrossEntropyLoss", "NegativeLogLikelihoodLoss", "MatMulNBits",
+                     "MatMulBnb4", "DynamicQuantizeMatMul", "MatMulIntegerToFloat"})) return 1;
   // clang-format on
   if (node.is("BatchNormalization")) return 3;
   if (node.is("Cast") && !isFloat(dtypeFromCode(node.integer("to", 1)).value_or(DType::string))) {
@@ -51,10 +44,7 @@ bool spellsGroupNorm(const File& file, const NodeProto& node) {
     const TensorProto* proto = file.findInitializer(file.original(name));
     if (!proto || !isFloat(proto->dtype().value_or(DType::string))) return false;
     const Tensor tensor = proto->decode();
-    for (int64_t i = 0; i < tensor.size(); ++i) {
-      if (elementOf<double>(tensor, i) != value) return false;
-    }
-    return true;
+    return tensor.size() > 0 && isUniform(tensor) && elementOf<double>(tensor, 0) == value;
   };
   return source && source->is("Reshape") && isAll(node.inputs[1], 1) && isAll(node.inputs[2], 0) &&
          !file.original(node.inputs[1]).ends_with("weight");
@@ -127,35 +117,132 @@ class RotaryTables {
   std::vector<std::pair<std::string_view, Tensor>> sines_;
 };
 
+/// Says why an initializer is no weight.
+class Judge {
+ public:
+  explicit Judge(const File& file)
+      : file_(file), uses_(file), guards_(epsilons(file)), operands_(layerOperands(file)) {
+    reachBack(file, file.graph(), {}, reached_);
+    reachBack(file, file.graph(), {"Sin", "Cos"}, reached_without_angles_);
+    int64_t lead = 0;
+    for (const TensorProto& tensor : file.graph().initializers) {
+      if (operands_.contains(tensor.name()))
+        lead += (isConstant(tensor.name()) ? 1 : -1) * product(tensor.shape());
+    }
+    constants_are_weights_ = lead > 0;
+  }
+
+  /// The reason for each of `names`, which is empty for a weight.
+  std::map<std::string, std::string> reasons(const Names& names) const {
+    std::map<std::string, std::string> found;
+    RotaryTables rotary;
+    for (const std::string& name : names) {
+      const TensorProto& proto = *file_.findInitializer(name);
+      std::string& reason = found[name] = byUse(proto);
+      if (!reason.empty()) continue;
+      const Tensor tensor = proto.decode();
+      reason = byValue(name, tensor);
+      if (reason.empty()) rotary.consider(name, tensor);
+    }
+    for (const std::string_view name : rotary.found()) found[std::string(name)] = "a rotary table";
+    return found;
+  }
+
+ private:
+  bool isConstant(const std::string& name) const {
+    const auto lifted = file_.lifted().find(name);
+    return lifted != file_.lifted().end() && lifted->second == "Constant";
+  }
+
+  std::string byUse(const TensorProto& proto) const {
+    const std::string& name = proto.name();
+    const int64_t count = product(proto.shape());
+    if (!proto.dtype()) return "of an unknown type";
+    if (!isFloat(*proto.dtype())) return fmt::format("holds {}", dtype_name(*proto.dtype()));
+    if (count == 0) return "empty";
+    if (!reached_.contains(name)) return whyUnreached(name);
+    if (isConstant(name) && !constants_are_weights_) return "a Constant among initializers";
+    if (count == 1 && guards_.contains(name) && !operands_.contains(name)) return "an epsilon";
+    // torch.export calls its literals val_1, val_2 and so on.
+    const bool is_literal = name.starts_with("val_") || isConstant(name);
+    if (proto.shape().empty() || (count == 1 && is_literal && !operands_.contains(name))) {
+      return "a single constant";
+    }
+    if (name.ends_with("running_mean") || name.ends_with("running_var"))
+      return "a running statistic";
+    if (name.ends_with("_scale") &&
+        file_.findInitializer(name.substr(0, name.size() - 5) + "quantized")) {
+      return "the scale of a quantised weight";
+    }
+    return normalisesInput(proto) ? "the mean or deviation that normalises an input" : "";
+  }
+
+  std::string whyUnreached(std::string_view name) const {
+    if (uses_.of(name).empty())
+      return uses_.count(name) == 0 ? "not used" : "no gradient reaches it";
+    const auto [node, input] = uses_.of(name).front();
+    if (node->is("BatchNormalization") && input >= 3) return "a running statistic";
+    if (spellsGroupNorm(file_, *node)) return "the ones or zeros of an exported GroupNorm";
+    if (input >= trainableInputs(*node)) return fmt::format("a setting of {}", node->op);
+    return "no gradient reaches it";
+  }
+
+  /// As in (image - mean) / std, where the names or the three channels say so.
+  bool normalisesInput(const TensorProto& proto) const {
+    const std::string& name = proto.name();
+    const bool is_named = name.ends_with("mean") || name.ends_with("std");
+    const bool is_rgb = proto.shape() == Ints{3, 1, 1} || proto.shape() == Ints{1, 3, 1, 1};
+    if ((!is_named && !is_rgb) || uses_.of(name).size() != 1) return false;
+    const auto [user, input] = uses_.of(name).front();
+    if (input != 1 || !isOneOf(*user, {"Sub", "Div"})) return false;
+    const NodeProto* node = user;
+    while (node != nullptr && !node->inputs.empty() &&
+           (onlyRearranges(*node) || isOneOf(*node, {"Sub", "Div", "Mul", "Resize"}))) {
+      node = file_.producer(node->inputs[0]);
+    }
+    return node == nullptr;
+  }
+
+  std::string byValue(const std::string& name, const Tensor& tensor) const {
+    const bool is_table = tensor.shape().size() >= 2 && !operands_.contains(name);
+    if (isMask(tensor) ||
+        (is_table && isBinary(tensor) && name.find("mask") != std::string::npos)) {
+      return "a mask";
+    }
+    if (!reached_without_angles_.contains(name) && isFrequencyLadder(tensor))
+      return "the frequencies of positions";
+    return is_table && isSinusoidal(tensor) ? "a sinusoidal table of positions" : "";
+  }
+
+  const File& file_;
+  Uses uses_;
+  NameSet guards_, operands_, reached_, reached_without_angles_;
+  bool constants_are_weights_ = false;
+};
+
+Names initializerNames(const File& file) {
+  Names names;
+  for (const TensorProto& tensor : file.graph().initializers) names.push_back(tensor.name());
+  return names;
+}
+
 }  // namespace
 
 std::vector<std::string> defaultWeights(const File& file) {
-  NameSet reached;
-  NameSet reachedWithoutAngles;
-  reachBack(file, file.graph(), {}, reached);
-  reachBack(file, file.graph(), {"Sin", "Cos"}, reachedWithoutAngles);
-  const NameSet guards = epsilons(file);
-  const NameSet operands = layerOperands(file);
+  return defaultWeights(file, initializerNames(file));
+}
 
-  Names weights;
-  RotaryTables rotary;
-  for (const TensorProto& proto : file.graph().initializers) {
-    const std::string& name = proto.name();
-    const int64_t count = product(proto.shape());
-    if (!isFloat(proto.dtype().value_or(DType::string)) || proto.shape().empty()) continue;
-    if (count == 0 || !reached.contains(name)) continue;
-    // torch.export calls its literals val_1, val_2 and so on.
-    const bool isLiteral = guards.contains(name) || name.starts_with("val_");
-    if (count == 1 && isLiteral && !operands.contains(name)) continue;
-    const Tensor tensor = proto.decode();
-    if (isMask(tensor)) continue;
-    if (!reachedWithoutAngles.contains(name) && isFrequencyLadder(tensor)) continue;
-    rotary.consider(name, tensor);
-    weights.push_back(name);
-  }
-  const NameSet tables = rotary.found();
-  std::erase_if(weights, [&](const std::string& name) { return tables.contains(name); });
+std::vector<std::string> defaultWeights(const File& file, const Names& candidates) {
+  const std::map<std::string, std::string> reasons = Judge(file).reasons(candidates);
+  Names weights = candidates;
+  std::erase_if(weights, [&](const std::string& name) { return !reasons.at(name).empty(); });
   return weights;
+}
+
+std::map<std::string, std::string> nonWeights(const File& file) {
+  std::map<std::string, std::string> reasons = Judge(file).reasons(initializerNames(file));
+  std::erase_if(reasons, [](const auto& entry) { return entry.second.empty(); });
+  return reasons;
 }
 
 bool usesBatchStatistics(const NodeProto& batchNorm) {
@@ -198,32 +285,6 @@ std::map<std::string, std::vector<std::string>> userNames(const File& file) {
     }
   });
   return users;
-}
-
-std::vector<std::string> weightWarnings(const File& file) {
-  NameSet read;
-  forEachNode(file.graph(), [&](const NodeProto& node) {
-    if (!node.is("Identity")) read.insert(node.inputs.begin(), node.inputs.end());
-  });
-  // The names under which layers read each initializer.
-  std::map<std::string_view, std::set<std::string>> aliases;
-  for (const std::string_view name : read) aliases[file.original(name)].emplace(name);
-
-  std::erase_if(aliases, [&](const auto& entry) {
-    return entry.second.size() < 2 || !file.findInitializer(entry.first);
-  });
-  // Finding the weights reads all their values, which opening a model should not.
-  if (aliases.empty()) return {};
-
-  Names merged = defaultWeights(file);
-  std::erase_if(merged, [&](const std::string& weight) { return !aliases.contains(weight); });
-  if (merged.empty()) return {};
-  const std::set<std::string>& example = aliases[merged[0]];
-  return {fmt::format(
-      "the exporter merged weights that had equal values, in {} group(s) such as {}, and each "
-      "group will train as one weight. To train them apart, export with "
-      "training=TrainingMode.TRAINING and do_constant_folding=False, or once their values differ",
-      merged.size(), quotedList({example.begin(), example.end()}, 4))};
 }
 
 std::optional<std::string> logitsBehind(const File& file, std::string_view tensor) {

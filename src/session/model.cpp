@@ -1,16 +1,26 @@
 #include "regrad/model.hpp"
 
-#include <set>
+#include <algorithm>
+#include <sstream>
 
-#include "base/dtype.hpp"
 #include "base/error.hpp"
 #include "onnx/edit.hpp"
+#include "onnx/fresh_weights.hpp"
 #include "onnx/infer.hpp"
 #include "onnx/registry.hpp"
+#include "onnx/ties.hpp"
 #include "onnx/weights.hpp"
+#include "regrad/dataset.hpp"
 #include "session/model_access.hpp"
+#include "session/selection.hpp"
 
 namespace regrad {
+namespace {
+
+constexpr const char* kClassesKey = "classes";
+
+}  // namespace
+
 std::vector<TensorInfo> Model::inputs() const { return file_->inputs(); }
 std::vector<TensorInfo> Model::outputs() const { return file_->outputs(); }
 
@@ -26,12 +36,15 @@ std::vector<TensorInfo> Model::weight_info() const {
   return onnx::inferTensors(*file_, onnx::defaultWeights(*file_));
 }
 
+std::map<std::string, std::string> Model::non_weights() const { return onnx::nonWeights(*file_); }
+
 std::map<std::string, std::int64_t> Model::opsets() const { return file_->opsets(); }
 
 std::map<std::string, std::int64_t> Model::op_counts() const {
   std::map<std::string, std::int64_t> counts;
   onnx::forEachNode(file_->graph(),
                     [&](const onnx::NodeProto& node) { ++counts[node.qualifiedOp()]; });
+  for (const auto& [name, op] : file_->lifted()) ++counts[op];
   return counts;
 }
 
@@ -41,6 +54,51 @@ std::vector<std::string> Model::warnings() const {
   std::vector<std::string> warnings = file_->warnings();
   for (std::string& warning : onnx::weightWarnings(*file_)) warnings.push_back(std::move(warning));
   return warnings;
+}
+
+std::map<std::string, std::string> Model::metadata() const { return onnx::metadataOf(*file_); }
+
+Model Model::with_metadata(const std::map<std::string, std::string>& entries) const {
+  return Model(onnx::withMetadata(*file_, entries));
+}
+
+Model Model::with_head(std::int64_t classes, const std::optional<std::string>& output,
+                       std::uint64_t seed) const {
+  std::vector<std::string> names;
+  for (const TensorInfo& info : outputs()) names.push_back(info.name);
+  require(!names.empty(), "the model has no outputs");
+  const std::string name = output.value_or(names[0]);
+  require(std::ranges::count(names, name) > 0, "the model has no output '{}'; it has {}", name,
+          quotedList(names));
+  return Model(onnx::withHead(*file_, name, classes, seed)).with_metadata({{kClassesKey, ""}});
+}
+
+Model Model::tie(const std::string& a, const std::string& b) const {
+  return Model(onnx::tied(*file_, a, b));
+}
+
+Model Model::untie(const std::string& name) const { return Model(onnx::untied(*file_, name)); }
+
+Model Model::reinitialized(const std::vector<std::string>& globs, std::uint64_t seed) const {
+  const std::set<std::string> names =
+      session::WeightMatcher(*file_, onnx::defaultWeights(*file_), "weight")
+          .match(globs, "reinitialized");
+  return Model(onnx::reinitialized(*file_, {names.begin(), names.end()}, seed));
+}
+
+DatasetOptions dataset_options(const Model& model) {
+  DatasetOptions options{.inputs = model.inputs()};
+  std::erase_if(options.inputs, [](const TensorInfo& input) { return input.optional; });
+  if (const std::vector<TensorInfo> outputs = model.outputs(); !outputs.empty()) {
+    const auto logits = std::ranges::find(outputs, "logits", &TensorInfo::name);
+    options.targets = {logits != outputs.end() ? *logits : outputs[0]};
+    options.targets[0].name = "target";
+  }
+  std::istringstream lines(model.metadata()[kClassesKey]);
+  for (std::string word; std::getline(lines, word);) options.classes.push_back(word);
+  // Other programs use the key for a count or a list on one line.
+  if (options.classes.size() < 2) options.classes.clear();
+  return options;
 }
 
 Model load(const std::filesystem::path& path) { return ModelAccess::wrap(onnx::File::read(path)); }

@@ -327,12 +327,6 @@ def test_weights_are_told_from_other_initializers():
     assert list(regrad.load(model).weights()) == ["gain", "shift", "single"]
 
 
-def test_merged_biases_bring_a_warning():
-    text = "g (float[2] x) => (float[2] y) { b = Identity(a) \n h = Add(x, a) \n y = Add(h, b) }"
-    with pytest.warns(regrad.Warning, match="'a', 'b'.*train as one"):
-        regrad.load(parse(text, a=np.zeros(2, np.float32)))
-
-
 @pytest.mark.parametrize(
     ("opset", "nodes"),
     [

@@ -1,0 +1,132 @@
+#include "onnx/graph_editor.hpp"
+
+#include "base/error.hpp"
+#include "onnx/fields.hpp"
+
+namespace regrad::onnx {
+namespace {
+
+void setContents(Message& tensor, const Tensor& values) {
+  if (tensor.integers(TensorField::dims) != values.shape()) {
+    tensor.remove(TensorField::dims);
+    for (const int64_t size : values.shape()) tensor.add(TensorField::dims, size);
+  }
+  setData(tensor, values);
+}
+
+}  // namespace
+
+Message valueAttribute(Message tensor) {
+  return Message()
+      .add(AttributeField::name, "value")
+      .add(AttributeField::type, static_cast<int64_t>(AttributeType::tensor))
+      .add(AttributeField::tensor, std::move(tensor));
+}
+
+void filterChildren(Message& message, int field, FunctionRef<bool(const Message&)> keep) {
+  std::vector<Message> children = message.children(field);
+  if (std::erase_if(children, [&](const Message& child) { return !keep(child); }) == 0) return;
+  message.remove(field);
+  for (Message& child : children) message.add(field, std::move(child));
+}
+
+GraphEditor::GraphEditor(const File& file)
+    : file_(file), graph_(file.message().child(ModelField::graph)) {
+  // A merged weight must not follow the one that it was merged with.
+  Tensors merged;
+  for (const auto& [name, op] : file.lifted()) {
+    if (op == "Identity") merged[name] = file.initializer(name);
+  }
+  setTensors(merged);
+}
+
+void GraphEditor::setTensors(const Tensors& values) {
+  if (values.empty()) return;
+  std::set<std::string> left;
+  for (const auto& [name, value] : values) left.insert(name);
+  graph_.editChildren(GraphField::initializer, [&](Message tensor) -> std::optional<Message> {
+    const std::string name = tensor.text(TensorField::name);
+    if (left.erase(name) == 0) return std::nullopt;
+    setContents(tensor, values.at(name));
+    return tensor;
+  });
+  graph_.editChildren(GraphField::node, [&](Message node) -> std::optional<Message> {
+    const std::string name = node.text(NodeField::output);
+    if (node.text(NodeField::op) != "Constant" || left.erase(name) == 0) return std::nullopt;
+    return node.set(NodeField::attribute, valueAttribute(tensorMessage(name, values.at(name))));
+  });
+  if (!left.empty()) removeAll(left);
+  for (const std::string& name : left) {
+    graph_.add(GraphField::initializer, tensorMessage(name, values.at(name)));
+  }
+  declareAgain(values, left);
+}
+
+/// Initializers may be listed as inputs, and before version 4 of the format they must be.
+void GraphEditor::declareAgain(const Tensors& values, const std::set<std::string>& added) {
+  const auto declaration = [&](const std::string& name) {
+    const Tensor& value = values.at(name);
+    return infoMessage({name, value.dtype(), {value.shape().begin(), value.shape().end()}});
+  };
+  for (const int field : {int{GraphField::input}, kValueInfoField}) {
+    graph_.editChildren(field, [&](const Message& info) -> std::optional<Message> {
+      const std::string name = info.text(ValueInfoField::name);
+      const TensorProto* old = values.contains(name) ? file_.findInitializer(name) : nullptr;
+      if (old == nullptr || old->shape() == values.at(name).shape()) return std::nullopt;
+      return declaration(name);
+    });
+  }
+  if (file_.message().integer(ModelField::irVersion) >= 4) return;
+  for (const std::string& name : added) graph_.add(GraphField::input, declaration(name));
+}
+
+void GraphEditor::remove(const std::string& name) { removeAll({name}); }
+
+void GraphEditor::removeAll(const std::set<std::string>& names) {
+  const auto drop = [&](int field, int nameField) {
+    filterChildren(graph_, field,
+                   [&](const Message& m) { return !names.contains(m.text(nameField)); });
+  };
+  drop(GraphField::node, NodeField::output);
+  drop(GraphField::initializer, TensorField::name);
+  drop(GraphField::input, ValueInfoField::name);
+  drop(kValueInfoField, ValueInfoField::name);
+  filterChildren(graph_, GraphField::sparseInitializer, [&](const Message& sparse) {
+    return !names.contains(sparse.child(SparseField::values).text(TensorField::name));
+  });
+}
+
+void GraphEditor::setInput(const NodeProto& node, size_t i, const std::string& name) {
+  const bool found =
+      graph_.editChildren(GraphField::node, [&](Message m) -> std::optional<Message> {
+        if (m.texts(NodeField::output) != node.outputs || m.text(NodeField::op) != node.op)
+          return {};
+        Names inputs = m.texts(NodeField::input);
+        inputs.at(i) = name;
+        m.remove(NodeField::input);
+        for (const std::string& input : inputs) m.add(NodeField::input, input);
+        return m;
+      });
+  require(found, "{} is inside a function; inline the model's functions first", node.describe());
+}
+
+void GraphEditor::prependNode(Message node) {
+  std::vector<Message> nodes = graph_.children(GraphField::node);
+  graph_.set(GraphField::node, std::move(node));
+  for (Message& other : nodes) graph_.add(GraphField::node, std::move(other));
+}
+
+std::string GraphEditor::freshName(const std::string& wanted) {
+  if (taken_.empty()) {
+    for (std::string& name : file_.tensorNames()) taken_.insert(std::move(name));
+  }
+  std::string name = wanted;
+  for (int i = 1; !taken_.insert(name).second; ++i) name = fmt::format("{}.{}", wanted, i);
+  return name;
+}
+
+Message GraphEditor::model() const {
+  return Message(file_.message()).set(ModelField::graph, graph_);
+}
+
+}  // namespace regrad::onnx

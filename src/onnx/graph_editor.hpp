@@ -1,0 +1,51 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <set>
+#include <string>
+
+#include "onnx/compose.hpp"
+#include "onnx/file.hpp"
+
+namespace regrad::onnx {
+
+/// The attribute "value" of a Constant.
+Message valueAttribute(Message tensor);
+
+/// Changes the main graph of a file, and leaves the rest as it came.
+class GraphEditor {
+ public:
+  explicit GraphEditor(const File& file);
+
+  /// Gives each name that value, in its initializer or its Constant. Any other node that made it
+  /// goes, and a new name gets an initializer.
+  void setTensors(const Tensors& values);
+  /// Removes an initializer, or the node that makes the tensor.
+  void remove(const std::string& name);
+  /// Makes `node` read `name` as input `i`. Throws for a node that came out of a function.
+  void setInput(const NodeProto& node, size_t i, const std::string& name);
+  void prependNode(Message node);
+  /// `wanted`, or that with a number after it, so that no tensor has the name.
+  std::string freshName(const std::string& wanted);
+
+  Message& graph() { return graph_; }
+  /// The whole model, with the changes.
+  Message model() const;
+
+ private:
+  void removeAll(const std::set<std::string>& names);
+  void declareAgain(const Tensors& values, const std::set<std::string>& added);
+
+  const File& file_;
+  Message graph_;
+  std::set<std::string> taken_;
+};
+
+/// GraphProto's field for the types and shapes of the tensors within it.
+constexpr int kValueInfoField = 13;
+
+/// Keeps the children `field` for which `keep` holds.
+void filterChildren(Message& message, int field, FunctionRef<bool(const Message&)> keep);
+
+}  // namespace regrad::onnx
