@@ -17,21 +17,31 @@ namespace regrad::cli {
 
 namespace fs = std::filesystem;
 
-GivenArrays::GivenArrays(std::string flag, const std::vector<std::string>& uses)
-    : flag_(std::move(flag)) {
+std::vector<DataFile> filesOf(const std::string& flag, const std::vector<std::string>& uses) {
+  std::vector<DataFile> files;
   for (const std::string& use : uses) {
     const size_t equals = use.find('=');
     std::error_code ignored;
     if (equals == std::string::npos || fs::exists(use, ignored)) {  // as in lr=0.1/data.npz
-      for (const auto& [name, array] : read_arrays(use)) add(name, array);
-      continue;
+      files.push_back({use});
+    } else if (equals == 0 || equals + 1 == use.size()) {
+      throw WrongCall(fmt::format("{}: expected FILE or NAME=FILE, not '{}'", flag, use));
+    } else {
+      files.push_back({use.substr(equals + 1), use.substr(0, equals)});
     }
-    const std::string name = use.substr(0, equals), file = use.substr(equals + 1);
-    if (name.empty() || file.empty()) {
-      throw WrongCall(fmt::format("{}: expected FILE or NAME=FILE, not '{}'", flag_, use));
+  }
+  return files;
+}
+
+GivenArrays::GivenArrays(std::string flag, const std::vector<std::string>& uses)
+    : flag_(std::move(flag)) {
+  for (const DataFile& file : filesOf(flag_, uses)) {
+    if (file.name.empty()) {
+      for (const auto& [name, array] : read_arrays(file.path)) add(name, array);
+    } else {
+      add(file.name, read_array(file.path));
+      named_by_user_.insert(file.name);
     }
-    add(name, read_array(file));
-    named_by_user_.insert(name);
   }
 }
 

@@ -5,18 +5,20 @@
 #include <string>
 #include <vector>
 
-#include "regrad/tensor.hpp"
+#include "regrad/dataset.hpp"
 
 // The files that flags name.
 
 namespace regrad::cli {
+
+/// The uses of one flag, each as FILE or NAME=FILE.
+std::vector<DataFile> filesOf(const std::string& flag, const std::vector<std::string>& uses);
 
 /// The arrays that the uses of one flag give, each use as FILE or NAME=FILE.
 class GivenArrays {
  public:
   GivenArrays(std::string flag, const std::vector<std::string>& uses);
 
-  const std::string& flag() const { return flag_; }
   bool has(const std::string& name) const { return arrays_.contains(name); }
   const Tensor& at(const std::string& name) const { return arrays_.at(name); }
   /// Whether the name comes from the command line, and not from a file.

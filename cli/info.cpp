@@ -3,6 +3,7 @@
 #include "commands.hpp"
 #include "json.hpp"
 #include "terminal.hpp"
+#include "values.hpp"
 
 namespace regrad::cli {
 namespace {
@@ -18,6 +19,9 @@ std::vector<Row> tensorRows(const std::vector<TensorInfo>& infos) {
   rows.reserve(infos.size());
   for (const TensorInfo& info : infos) {
     rows.push_back({info.name, std::string(dtype_name(info.dtype)), shapeText(info)});
+    if (info.kind != TensorView::Kind::tensor)
+      rows.back()[1] = fmt::format("{} of {}", kindName(info.kind), rows.back()[1]);
+    if (info.optional) rows.back().emplace_back("optional");
   }
   return rows;
 }
@@ -39,14 +43,19 @@ std::vector<Row> textRows(const std::vector<std::string>& lines) {
   return rows;
 }
 
-uint64_t countValues(const std::vector<TensorInfo>& weights) {
-  uint64_t total = 0;
-  for (const TensorInfo& weight : weights) {
-    uint64_t values = 1;
-    for (const Axis& axis : weight.shape) values *= std::get<int64_t>(axis);
-    total += values;
+/// One row for each reason, since a large model has hundreds of shapes and axes.
+std::vector<Row> reasonRows(const std::map<std::string, std::string>& reasons) {
+  constexpr size_t kShown = 4;
+  std::map<std::string, std::vector<std::string>> by_reason;
+  for (const auto& [name, reason] : reasons) by_reason[reason].push_back(name);
+  std::vector<Row> rows;
+  for (auto& [reason, names] : by_reason) {
+    const size_t more = names.size() - std::min(names.size(), kShown);
+    names.resize(names.size() - more);
+    rows.push_back(
+        {reason, quotedNames(names) + (more > 0 ? fmt::format(" and {} more", more) : "")});
   }
-  return total;
+  return rows;
 }
 
 }  // namespace
@@ -61,6 +70,7 @@ void execute(const InfoCall& call) {
   if (weights.empty()) fmt::print("No weights would train\n");
   printSection(fmt::format("Weights that would train ({} values)", countValues(weights)),
                tensorRows(weights));
+  printSection("Initializers that would not train, and why", reasonRows(model.non_weights()));
   printSection("Opsets", numberRows(model.opsets()));
   printSection("Ops", numberRows(model.op_counts()));
   printSection("Unsupported ops", textRows(model.unsupported_ops()));

@@ -26,8 +26,24 @@ Json describe(const std::vector<TensorInfo>& infos) {
       if (const auto* name = std::get_if<std::string>(&axis)) entry = *name;
     }
     list.push_back({{"name", info.name}, {"dtype", dtype_name(info.dtype)}, {"shape", shape}});
+    if (info.kind != TensorView::Kind::tensor) list.back()["kind"] = kindName(info.kind);
+    if (info.optional) list.back()["optional"] = true;
   }
   return list;
+}
+
+/// The items of a map are its keys and its values.
+Json describe(const Tensor& tensor, bool with_values) {
+  if (tensor.kind() != TensorView::Kind::tensor) {
+    Json items = Json::array();
+    for (const Tensor& item : tensor.items()) items.push_back(describe(item, with_values));
+    return {{"kind", kindName(tensor.kind())}, {"items", items}};
+  }
+  Json result{{"dtype", dtype_name(tensor.dtype())}, {"shape", tensor.shape()}};
+  if (!with_values) return result;
+  result["values"] = withValues(
+      tensor, [](auto values) { return Json(Json::array_t(values.begin(), values.end())); });
+  return result;
 }
 
 }  // namespace
@@ -36,6 +52,7 @@ void printJson(const Model& model) {
   print({{"inputs", describe(model.inputs())},
          {"outputs", describe(model.outputs())},
          {"weights", describe(model.weight_info())},
+         {"non_weights", model.non_weights()},
          {"opsets", model.opsets()},
          {"ops", model.op_counts()},
          {"unsupported_ops", model.unsupported_ops()},
@@ -45,11 +62,7 @@ void printJson(const Model& model) {
 void printJson(const Results& results, bool with_values) {
   Json list = Json::array();
   for (const auto& [name, tensor] : results) {
-    Json& result = list.emplace_back(
-        Json{{"name", name}, {"dtype", dtype_name(tensor.dtype())}, {"shape", tensor.shape()}});
-    if (!with_values) continue;
-    result["values"] = withValues(
-        tensor, [](auto values) { return Json(Json::array_t(values.begin(), values.end())); });
+    list.emplace_back(Json{{"name", name}}).update(describe(tensor, with_values));
   }
   print({{"outputs", list}});
 }

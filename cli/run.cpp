@@ -13,6 +13,8 @@
 namespace regrad::cli {
 namespace {
 
+constexpr int64_t kShown = 10;
+
 Tensors readInputs(const RunCall& call, const std::vector<TensorInfo>& inputs) {
   checkScaleApplies(call.scale, inputs);
   const GivenArrays given("--input", call.inputs);
@@ -22,6 +24,7 @@ Tensors readInputs(const RunCall& call, const std::vector<TensorInfo>& inputs) {
   Tensors arrays;
   for (const TensorInfo& input : inputs) {
     const std::string& name = any_name ? names[0] : input.name;
+    if (!given.has(name) && input.optional) continue;
     if (!given.has(name)) {
       given.failMissing(fmt::format("the input '{}'", input.name),
                         fmt::format("pass --input {}=FILE", input.name));
@@ -49,20 +52,39 @@ void checkOutput(const std::string& path, const std::vector<std::string>& names)
   checkWritable(path);
 }
 
-void write(const std::string& path, Tensors arrays) {
-  for (auto& [name, array] : arrays) {
-    if (array.dtype() != DType::bfloat16) continue;
-    array = convert(array, DType::float32);
-    note(fmt::format("'{}' is written as float32, since NumPy's files have no bfloat16", name));
+/// Adds the tensors within a result: y[0] of a sequence, y.keys and y.values of a map.
+void unfold(const std::string& name, const Tensor& result, Results& tensors) {
+  if (result.kind() == Tensor::Kind::tensor) tensors.emplace_back(name, result);
+  for (size_t i = 0; i < result.items().size(); ++i) {
+    const bool is_map = result.kind() == Tensor::Kind::map;
+    unfold(name + (!is_map  ? fmt::format("[{}]", i)
+                   : i == 0 ? ".keys"
+                            : ".values"),
+           result.items()[i], tensors);
   }
-  if (path.ends_with(".npy")) return write_npy(path, arrays.begin()->second);
-  write_npz(path, arrays);
+}
+
+void write(const std::string& path, const Results& results) {
+  Results tensors;
+  for (const auto& [name, result] : results) unfold(name, result, tensors);
+  Tensors arrays(tensors.begin(), tensors.end());
+  for (auto& [name, array] : arrays) {
+    if (array.dtype() < DType::bfloat16) continue;
+    note(fmt::format("'{}' is written as float32, since NumPy's files have no {}", name,
+                     dtype_name(array.dtype())));
+    array = convert(array, DType::float32);
+  }
+  if (!path.ends_with(".npy")) return write_npz(path, arrays);
+  if (arrays.size() != 1)
+    throw Error("an npy file holds one array, and the result is not one; name an npz");
+  write_npy(path, arrays.begin()->second);
 }
 
 std::string firstValues(const Tensor& array) {
-  constexpr int64_t kShown = 10;
   const TensorView first(array.dtype(), array.data(), {std::min(array.size(), kShown)});
   const std::string text = withValues(first, []<class T>(std::span<const T> values) {
+    if (std::is_same_v<T, std::string_view> && !values.empty())
+      return fmt::format("\"{}\"", fmt::join(values, "\" \""));
     constexpr const char* kFormat = std::is_floating_point_v<T> ? "{:g}" : "{}";
     return fmt::format(kFormat, fmt::join(values, " "));
   });
@@ -71,9 +93,20 @@ std::string firstValues(const Tensor& array) {
 
 void print(const Results& results, bool with_values) {
   std::vector<Row> rows;
-  for (const auto& [name, array] : results) {
-    rows.push_back({name, std::string(dtype_name(array.dtype())), shapeText(array.shape())});
-    if (with_values) rows.back().push_back(firstValues(array));
+  for (const auto& [name, result] : results) {
+    if (result.kind() == Tensor::Kind::sequence) {
+      rows.push_back({name, fmt::format("sequence of {}", result.items().size())});
+    } else if (result.kind() != Tensor::Kind::tensor) {
+      rows.push_back({name, std::string(kindName(result.kind()))});
+    }
+    Results tensors;
+    unfold(name, result, tensors);
+    for (const auto& [part, array] :
+         std::span(tensors).first(std::min<size_t>(tensors.size(), kShown))) {
+      rows.push_back({part, std::string(dtype_name(array.dtype())), shapeText(array.shape())});
+      if (with_values) rows.back().push_back(firstValues(array));
+    }
+    if (std::ssize(tensors) > kShown) rows.push_back({"..."});
   }
   printTable(rows);
 }
@@ -90,10 +123,10 @@ void execute(const RunCall& call) {
   const Tensors inputs = readInputs(call, model.inputs());
   const Tensors arrays = session.run(Feed(inputs.begin(), inputs.end()));
   warn(session.take_warnings());
-  if (call.output) write(*call.output, arrays);
 
   Results results;
   for (const std::string& name : names) results.emplace_back(name, arrays.at(name));
+  if (call.output) write(*call.output, results);
   if (call.json) return printJson(results, !call.output);
   print(results, !call.output);
 }

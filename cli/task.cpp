@@ -1,12 +1,16 @@
 #include "task.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
-#include <cctype>
+#include <charconv>
+#include <cmath>
+#include <numeric>
+#include <random>
 
 #include "adapt.hpp"
 #include "files.hpp"
+#include "recipe.hpp"
 #include "regrad/error.hpp"
 #include "terminal.hpp"
 #include "values.hpp"
@@ -14,174 +18,189 @@
 namespace regrad::cli {
 namespace {
 
-enum class LossKind { cross_entropy, mse, output_of_model };
+/// Some of the rows of another dataset.
+class Subset : public Dataset {
+ public:
+  Subset(std::shared_ptr<const Dataset> whole, std::vector<int64_t> rows)
+      : whole_(std::move(whole)), rows_(std::move(rows)) {}
 
-/// A loss, and the output of the model that it reads.
-struct Objective {
-  std::optional<LossKind> kind;  ///< unset until the target has been seen, if --loss is not given
-  TensorInfo output;
+  int64_t rows() const override { return std::ssize(rows_); }
+  Tensors read(std::span<const int64_t> rows, std::optional<uint64_t> seed) const override {
+    std::vector<int64_t> in_whole(rows.size());
+    std::ranges::transform(rows, in_whole.begin(), [&](int64_t row) { return rows_.at(row); });
+    return whole_->read(in_whole, seed);
+  }
+
+ private:
+  std::shared_ptr<const Dataset> whole_;
+  std::vector<int64_t> rows_;
 };
 
-/// The names of the arrays for the model's inputs, in their order, and for the target.
-struct Roles {
-  std::vector<std::string> inputs;
-  std::optional<std::string> target;
-};
-
-/// CrossEntropy, cross-entropy and cross_entropy are one name.
-std::optional<LossKind> lossNamed(std::string name) {
-  std::erase_if(name, [](char c) { return c == '_' || c == '-'; });
-  for (char& c : name) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-  if (name == "crossentropy") return LossKind::cross_entropy;
-  if (name == "mse") return LossKind::mse;
-  return std::nullopt;
+void holdOut(Task& task, double share, uint64_t seed) {
+  if (!(share > 0 && share < 1)) throw WrongCall("--validation: a share lies between 0 and 1");
+  std::vector<int64_t> rows(task.data->rows());
+  if (rows.size() < 2) throw Error("one row is too few to hold some out for validation");
+  std::iota(rows.begin(), rows.end(), 0);
+  std::mt19937_64 random(seed);  // std::shuffle would give another order with each library
+  for (size_t left = rows.size(); left > 1; --left)
+    std::swap(rows[left - 1], rows[random() % left]);
+  const int64_t held = std::clamp<int64_t>(std::llround(share * static_cast<double>(rows.size())),
+                                           1, std::ssize(rows) - 1);
+  task.validation =
+      std::make_shared<Subset>(task.data, std::vector(rows.begin(), rows.begin() + held));
+  task.data = std::make_shared<Subset>(task.data, std::vector(rows.begin() + held, rows.end()));
+  note(fmt::format("--validation: {} of the {} rows are held out", held, rows.size()));
 }
 
-Objective askedObjective(const TrainCall& call, const std::vector<TensorInfo>& outputs) {
-  if (outputs.empty()) throw Error("the model has no outputs to train");
-  const auto output = [&](const std::string& name, const char* expectation) {
-    const auto found = std::ranges::find(outputs, name, &TensorInfo::name);
-    if (found != outputs.end()) return *found;
-    throw WrongCall(fmt::format("{} an output of the model ({}), not '{}'", expectation,
-                                quotedNames(namesOf(outputs)), name));
+std::optional<double> shareIn(const std::vector<std::string>& uses) {
+  std::error_code ignored;
+  if (uses.size() != 1 || std::filesystem::exists(uses[0], ignored)) return std::nullopt;
+  double share = 0;
+  const char* end = uses[0].data() + uses[0].size();
+  const bool is_number = std::from_chars(uses[0].data(), end, share).ptr == end;
+  return is_number ? std::optional(share) : std::nullopt;
+}
+
+std::shared_ptr<const Dataset> open(const std::string& flag, const std::vector<std::string>& uses,
+                                    const DatasetOptions& options) {
+  const std::shared_ptr<const Dataset> dataset = open_dataset(filesOf(flag, uses), options);
+  for (const std::string& sentence : dataset->info().notes)
+    note(fmt::format("{}: {}", flag, sentence));
+  return dataset;
+}
+
+TensorInfo outputNamed(const Model& model, const std::string& name,
+                       const std::string& expectation) {
+  const std::vector<TensorInfo> outputs = model.outputs();
+  const auto found = std::ranges::find(outputs, name, &TensorInfo::name);
+  if (found != outputs.end()) return *found;
+  throw WrongCall(fmt::format("{} an output of the model ({}), not '{}'", expectation,
+                              quotedNames(namesOf(outputs)), name));
+}
+
+/// The one that --prediction names, or else "logits", or else the first floating one.
+TensorInfo predictionOf(const Model& model, const TrainCall& call) {
+  if (call.prediction) return outputNamed(model, *call.prediction, "--prediction: expected");
+  const std::vector<TensorInfo> outputs = model.outputs();
+  auto found = std::ranges::find(outputs, "logits", &TensorInfo::name);
+  if (found == outputs.end()) found = std::ranges::find_if(outputs, isFloating, &TensorInfo::dtype);
+  if (found == outputs.end()) throw Error("the model has no floating output to train");
+  return *found;
+}
+
+/// The weights that the two do not have alike. A head of as many classes differs in value alone.
+std::vector<std::string> newWeights(const Model& before, const Model& after) {
+  const auto bytes = [](const Tensor& t) {
+    return std::string_view(static_cast<const char*>(t.data()), t.nbytes());
   };
-  const std::optional<LossKind> kind = call.loss ? lossNamed(*call.loss) : std::nullopt;
-  if (call.loss && !kind) {
-    const TensorInfo loss = output(*call.loss, "--loss: expected cross_entropy, mse or");
-    if (call.target || call.prediction) {
-      throw WrongCall("where the loss is an output, --target and --prediction do not apply");
-    }
-    return {LossKind::output_of_model, loss};
+  const Tensors old = before.weights();
+  std::vector<std::string> names;
+  for (const auto& [name, weight] : after.weights()) {
+    if (!old.contains(name) || bytes(old.at(name)) != bytes(weight)) names.push_back(name);
   }
-  return {kind, call.prediction ? output(*call.prediction, "--prediction: expected") : outputs[0]};
+  return names;
 }
 
-/// Fills in the roles that no name matched, where only one choice makes sense. With several
-/// inputs, an array that is left over is too likely to be something else, such as a mask.
-void inferRoles(const GivenArrays& given, const std::vector<TensorInfo>& inputs,
-                bool target_is_free, Roles& roles) {
-  std::vector<std::string> taken = roles.inputs;
-  if (roles.target) taken.push_back(*roles.target);
-  std::vector<std::string> spare = given.others(taken);
-  const bool lacks_input = inputs.size() == 1 && !given.has(inputs[0].name);
-  const bool lacks_target = target_is_free && !given.has(*roles.target);
-  if (std::ssize(spare) != int{lacks_input} + int{lacks_target}) return;
-
-  if (lacks_input && lacks_target) {
-    const auto suits = [&](const std::string& name) {
-      return suitedShape(given.at(name).shape(), inputs[0]).has_value();
-    };
-    if (suits(spare[0]) == suits(spare[1])) return;
-    if (suits(spare[1])) std::swap(spare[0], spare[1]);
-  }
-  if (lacks_input) {
-    roles.inputs[0] = spare.front();
-    note(fmt::format("{} '{}' is the input '{}'", given.flag(), spare.front(), inputs[0].name));
-  }
-  if (lacks_target) {
-    roles.target = spare.back();
-    note(fmt::format("{} '{}' is the target", given.flag(), spare.back()));
-  }
+Task editedModel(const TrainCall& call) {
+  Model model = load(call.model);
+  for (const std::string& name : call.edits.untie) model = model.untie(name);
+  for (const auto& [a, b] : call.edits.ties) model = model.tie(a, b);
+  if (!call.edits.reinitialize.empty())
+    model = model.reinitialized(call.edits.reinitialize, call.seed);
+  if (!call.edits.classes) return {model};
+  const std::string output = predictionOf(model, call).name;
+  Task task{model.with_head(*call.edits.classes, output, call.seed)};
+  if (call.lora) task.head = newWeights(model, task.model);
+  note(fmt::format("'{}' has a new head of {} classes", output, *call.edits.classes));
+  return task;
 }
 
-Roles assignRoles(const GivenArrays& given, const TrainCall& call,
-                  const std::vector<TensorInfo>& inputs, const Objective& objective) {
-  Roles roles{namesOf(inputs)};
-  if (objective.kind != LossKind::output_of_model) roles.target = call.target.value_or("target");
-  inferRoles(given, inputs, roles.target && !call.target, roles);
-
-  if (roles.target && !given.has(*roles.target)) {
-    given.failMissing(fmt::format("the target '{}'", *roles.target), "choose one with --target");
-  }
-  for (const std::string& name : roles.inputs) {
-    if (given.has(name)) continue;
-    given.failMissing(fmt::format("the input '{}'", name),
-                      fmt::format("pass {} {}=FILE", given.flag(), name));
-  }
-  std::vector<std::string> used = roles.inputs;
-  if (roles.target) used.push_back(*roles.target);
-  given.reportUnused(used);
-  return roles;
-}
-
-/// Whether the target has a value for each value of the output, and so is not class indices.
-/// Where the output's rows have no fixed shape, the target's type decides.
-bool isDense(const Tensor& target, const TensorInfo& output) {
-  bool is_fixed = output.has_rank;
-  for (size_t axis = 1; axis < output.shape.size(); ++axis) {
-    is_fixed &= std::holds_alternative<int64_t>(output.shape[axis]);
-  }
-  return is_fixed ? suitedShape(target.shape(), output).has_value() : isFloating(target.dtype());
-}
-
-LossKind suitableLoss(const Tensor& target, const TensorInfo& output) {
-  const bool is_dense = isDense(target, output), is_real = isFloating(target.dtype());
-  if (is_dense == is_real) return is_real ? LossKind::mse : LossKind::cross_entropy;
-  throw Error(fmt::format(
-      "the target is {} {} and the output '{}' is {}, which leaves the loss open; pass {}",
-      dtype_name(target.dtype()), shapeText(target.shape()), output.name, shapeText(output),
-      is_real ? "--loss cross_entropy if the target holds class indices"
-              : "--loss mse, or --loss cross_entropy if the target is one-hot"));
-}
-
-/// The type and shape in which the loss takes `target`.
-TensorInfo wantedTarget(const Tensor& target, const Objective& objective) {
-  if (objective.kind == LossKind::mse || isDense(target, objective.output)) return objective.output;
-  const bool one_index_a_row = objective.output.shape.size() == 2;
-  return {.dtype = DType::int64, .shape = {Axis()}, .has_rank = one_index_a_row};
-}
-
-/// The name of the input that the loss adds. The array's own may be taken: "y" often is.
+/// The name of the input that the loss adds, which must be no other tensor's.
 std::string targetInput(const Model& model) {
-  std::string name = "target";
   for (const auto& side : {model.inputs(), model.outputs()}) {
-    if (std::ranges::find(side, name, &TensorInfo::name) != side.end()) name = "target of the loss";
+    if (std::ranges::count(side, "target", &TensorInfo::name) > 0) return "target of the loss";
   }
-  return name;
+  return "target";
 }
 
-Tensors readRows(const GivenArrays& given, const TrainCall& call, const Model& model,
-                 Objective& objective) {
-  const std::vector<TensorInfo> inputs = model.inputs();
-  const Roles roles = assignRoles(given, call, inputs, objective);
-  const auto adapted = [&](const std::string& name, const TensorInfo& wanted) {
-    // An autoencoder's target is its input, and is scaled with it.
-    const bool is_input = std::ranges::count(roles.inputs, name) > 0;
-    return adapt(fmt::format("{} '{}'", given.flag(), name), given.at(name), wanted,
-                 is_input ? call.scale : std::nullopt);
-  };
-
-  Tensors rows;
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    rows[inputs[i].name] = adapted(roles.inputs[i], inputs[i]);
-  }
-  if (roles.target) {
-    const Tensor& target = given.at(*roles.target);
-    if (!objective.kind) objective.kind = suitableLoss(target, objective.output);
-    rows[targetInput(model)] = adapted(*roles.target, wantedTarget(target, objective));
-  }
-  return rows;
+/// The targets of rows that are spread over the data, which may be sorted by class.
+Tensor sampleOf(const Dataset& data, const std::string& target) {
+  constexpr int64_t kRows = 64;
+  std::vector<int64_t> rows(std::min(kRows, data.rows()));
+  for (int64_t i = 0; i < std::ssize(rows); ++i) rows[i] = i * data.rows() / std::ssize(rows);
+  return data.read(rows, std::nullopt).at(target);
 }
 
-Loss lossOf(const Objective& objective, const std::string& target) {
-  const std::string& output = objective.output.name;
-  if (objective.kind == LossKind::output_of_model) return output;
-  const bool is_mse = objective.kind == LossKind::mse;
-  note(fmt::format("the loss is {} of '{}'", is_mse ? "mse" : "cross_entropy", output));
-  return is_mse ? MSE(output, {.target = target}) : CrossEntropy(output, {.target = target});
+/// The dataset gives a target with the prediction's shape that type too, and any other as indices.
+std::string suitableLoss(const Task& task, const std::string& name, const TensorInfo& prediction) {
+  const Tensor target = sampleOf(*task.data, name);
+  const int64_t width = target.size() / target.shape()[0];
+  const bool has_one_logit = prediction.shape.size() == target.shape().size() && width == 1;
+  if (!isFloating(target.dtype())) return has_one_logit ? "bce_with_logits" : "cross_entropy";
+
+  const Tensor wide = convert(target, DType::float64);
+  const std::span values = wide.values<double>();
+  const bool is_binary = std::ranges::all_of(values, [](double x) { return x == 0 || x == 1; });
+  bool is_distribution = width > 1 && std::ranges::min(values) >= 0;
+  for (auto row = values.begin(); is_distribution && row != values.end(); row += width) {
+    is_distribution = std::abs(std::accumulate(row, row + width, 0.0) - 1) < 1e-3;
+  }
+  // Images and masks of zeros and ones are as often fitted by mse.
+  if (target.shape().size() > 2) return "mse";
+  return is_distribution ? "cross_entropy" : is_binary ? "bce_with_logits" : "mse";
+}
+
+DatasetOptions datasetOptions(const TrainCall& call, const Model& model) {
+  checkScaleApplies(call.scale, model.inputs());
+  DatasetOptions options = dataset_options(model);
+  options.target = call.data.target;
+  if (!call.data.labels.empty()) options.classes = call.data.labels;
+  options.scale = call.scale;
+  options.table = call.data.table;
+  options.images = call.data.images;
+  return options;
 }
 
 }  // namespace
 
-Task readTask(const TrainCall& call, const Model& model) {
-  checkScaleApplies(call.scale, model.inputs());
-  Objective objective = askedObjective(call, model.outputs());
-  Task task;
-  task.data = readRows({"--data", call.data}, call, model, objective);
-  if (!call.validation.empty()) {
-    task.validation = readRows({"--validation", call.validation}, call, model, objective);
+Task readTask(const TrainCall& call) {
+  Task task = editedModel(call);
+  DatasetOptions options = datasetOptions(call, task.model);
+  const std::optional<std::string> asked = call.loss ? knownLoss(*call.loss) : std::nullopt;
+  const bool loss_is_output = call.loss && !asked;
+  const TensorInfo output = loss_is_output ? outputNamed(task.model, *call.loss,
+                                                         "--loss: expected " + lossNames() + " or")
+                                           : predictionOf(task.model, call);
+  const std::string target = targetInput(task.model);
+  options.targets.clear();
+  if (!loss_is_output) {
+    options.targets.emplace_back(output).name = target;
+  } else if (!call.data.target.empty() || call.prediction || call.label_smoothing) {
+    throw WrongCall(
+        "where the loss is an output, it has no --target, --prediction or --label-smoothing");
   }
-  task.loss = lossOf(objective, targetInput(model));
+
+  task.data = open("--data", call.data.files, options);
+  const DatasetInfo info = task.data->info();
+  if (!info.classes.empty()) {
+    task.model =
+        task.model.with_metadata({{"classes", fmt::format("{}", fmt::join(info.classes, "\n"))}});
+  }
+  if (const std::optional<double> share = shareIn(call.data.validation)) {
+    holdOut(task, *share, call.seed);
+  } else if (!call.data.validation.empty()) {
+    options.classes = info.classes;
+    options.table.columns = info.columns;
+    if (!info.columns.empty()) options.table.ignore.clear();
+    task.validation = open("--validation", call.data.validation, options);
+  }
+
+  const std::string loss = loss_is_output ? "the mean"
+                           : asked        ? *asked
+                                          : suitableLoss(task, target, output);
+  note(fmt::format("the loss is {} of '{}'", loss, output.name));
+  task.loss =
+      loss_is_output ? Loss(output.name) : lossOf(loss, output.name, target, call.label_smoothing);
   return task;
 }
 

@@ -1,8 +1,7 @@
 #pragma once
 
-#include <optional>
+#include <memory>
 
-#include "commands.hpp"
 #include "regrad/losses.hpp"
 #include "regrad/model.hpp"
 #include "train_call.hpp"
@@ -11,13 +10,15 @@ namespace regrad::cli {
 
 /// What `regrad train` is to learn.
 struct Task {
-  Loss loss;
-  Tensors data;
-  std::optional<Tensors> validation;
+  Model model;  ///< with the edits that the flags ask for, and the words of its classes
+  std::vector<std::string> head{};  ///< the weights that --classes made
+  Loss loss{};
+  std::shared_ptr<const Dataset> data{};
+  std::shared_ptr<const Dataset> validation{};  ///< null where there is none
 };
 
-/// Reads the data, decides which array is which and what the loss is, and says on standard error
-/// what it decided. Throws where it would have to guess.
-Task readTask(const TrainCall& call, const Model& model);
+/// Opens the model and the data, decides what the loss is, and says on standard error what it
+/// decided. Throws where it would have to guess.
+Task readTask(const TrainCall& call);
 
 }  // namespace regrad::cli

@@ -7,13 +7,16 @@
 #include "files.hpp"
 #include "json.hpp"
 #include "progress_bar.hpp"
+#include "recipe.hpp"
 #include "regrad/regrad.hpp"
 #include "task.hpp"
 #include "terminal.hpp"
-#include "train_call.hpp"
+#include "values.hpp"
 
 namespace regrad::cli {
 namespace {
+
+namespace fs = std::filesystem;
 
 // A signal handler can reach nothing but a global.
 std::atomic<bool> interrupted = false;
@@ -26,46 +29,104 @@ void catchInterrupts() {
   for (const int signal : {SIGINT, SIGTERM}) sigaction(signal, &action, nullptr);
 }
 
-Optimizer optimizerOf(const TrainCall& call) {
-  if (call.optimizer == "sgd") {
-    return SGD{.lr = call.lr,
-               .momentum = call.momentum.value_or(SGD{}.momentum),
-               .weight_decay = call.weight_decay.value_or(SGD{}.weight_decay)};
+TrainingOptions trainingOptions(const TrainCall& call, const Task& task) {
+  const auto ceilDiv = [](int64_t a, int64_t b) { return (a - 1) / b + 1; };
+  const int64_t per_epoch = ceilDiv(ceilDiv(task.data->rows(), call.batch_size), call.accumulate);
+  const int64_t updates = std::min(call.epochs, INT64_MAX / 2 / per_epoch) * per_epoch;
+  TrainingOptions options;
+  options.loss = task.loss;
+  options.optimizer = optimizerOf(call.optimizer, updates);
+  if (!call.train.empty()) options.train = call.train;
+  options.freeze = call.freeze;
+  if (call.lora) {
+    options.lora = {*call.lora, call.lora_alpha.value_or(2.0 * static_cast<double>(*call.lora)),
+                    call.lora_targets};
+    // Adapters alone would leave a new head as random as it starts.
+    if (call.edits.classes && !options.train) options.train = task.head;
   }
-  if (call.momentum) throw WrongCall("--momentum needs --optimizer sgd");
-  return AdamW{.lr = call.lr, .weight_decay = call.weight_decay.value_or(AdamW{}.weight_decay)};
+  options.batch_norm = call.batch_norm;
+  options.accumulate = call.accumulate;
+  options.clip_norm = call.clip_norm;
+  options.precision = call.precision;
+  options.seed = call.seed;
+  options.threads = call.threads;
+  options.device = call.device;
+  return options;
 }
 
-int64_t defaultBatchSize(const Model& model) {
-  for (const TensorInfo& input : model.inputs()) {
-    const auto* fixed = input.shape.empty() ? nullptr : std::get_if<int64_t>(&input.shape.front());
-    if (fixed != nullptr && *fixed > 0) return *fixed;
-  }
-  return FitOptions{}.batch_size;
+/// Where the run's checkpoint goes, if it is asked for or the run is cut short.
+std::string checkpointOf(const TrainCall& call) {
+  if (call.checkpoint) return *call.checkpoint;
+  return call.resume && !call.resume->empty() ? *call.resume : call.output + ".checkpoint";
 }
 
-TrainingSummary fit(TrainingSession& trainer, const Task& task, const TrainCall& call,
-                    int64_t batch_size) {
+/// Leaves the state to go on from in the run's checkpoint. With --checkpoint alone that may be
+/// absent, so that one command line serves both to start a job and to restart it.
+void prepareResume(TrainingSession& trainer, const TrainCall& call) {
+  const std::string own = checkpointOf(call), from = call.resume->empty() ? own : *call.resume;
+  std::error_code ignored;
+  if (!fs::exists(from, ignored)) {
+    if (from != call.checkpoint)
+      throw Error(fmt::format("there is no checkpoint '{}' to resume", from));
+    return note(fmt::format("there is no checkpoint '{}' yet, so training starts afresh", from));
+  }
+  note(fmt::format("resuming from '{}'", from));
+  if (from == own) return;
+  trainer.load_checkpoint(from);
+  trainer.save_checkpoint(own);
+}
+
+FitOptions fitOptions(const TrainCall& call, const Task& task) {
+  FitOptions options{.epochs = call.epochs, .batch_size = call.batch_size};
+  if (task.validation) options.validation = task.validation;
+  options.patience = call.patience;
+  if (call.checkpoint || call.resume) options.checkpoint = checkpointOf(call);
+  options.checkpoint_every = call.checkpoint_every;
+  options.resume = call.resume.has_value();
+  options.log = call.log;
+  options.plot = call.plot;
+  return options;
+}
+
+void keepForResume(const TrainingSession& trainer, const TrainCall& call) {
+  trainer.save_checkpoint(checkpointOf(call));
+  note(fmt::format("the run is kept in '{}'; add --resume to go on with it", checkpointOf(call)));
+}
+
+TrainingSummary fit(TrainingSession& trainer, const Task& task, const TrainCall& call) {
   TrainingSummary summary{.output = call.output};
-  ProgressBar bar;
-  FitOptions options{.epochs = call.epochs, .batch_size = batch_size};
-  if (task.validation) options.validation = *task.validation;
-  options.callback = [&](const Progress& progress) {
-    bar.show(progress);
-    if (!progress.metrics) ++summary.steps;
-    summary.seconds = progress.seconds;
-    summary.loss = progress.loss;
-    summary.interrupted = interrupted;
-    return !summary.interrupted;
-  };
-  catchInterrupts();
-  summary.epochs = trainer.fit(Feed(task.data.begin(), task.data.end()), options);
+  FitOptions options = fitOptions(call, task);
+  try {
+    ProgressBar bar;
+    options.callback = [&](const Progress& progress) {
+      if (progress.steps == 1) warn(trainer.take_warnings());
+      bar.show(progress);
+      summary.steps = progress.steps;
+      summary.seconds = progress.seconds;
+      summary.loss = progress.loss;
+      summary.interrupted = interrupted;
+      return !summary.interrupted;
+    };
+    catchInterrupts();
+    summary.epochs = trainer.fit(task.data, options);
+  } catch (const Error&) {
+    // A damaged image late in an epoch should not cost the steps before it.
+    if (summary.steps == 0) throw;
+    try {
+      keepForResume(trainer, call);
+    } catch (const Error& other) {
+      warn({other.what()});
+    }
+    throw;
+  }
+  if (!summary.interrupted && !summary.epochs.empty())
+    summary.loss = summary.epochs.back().at("loss");
   return summary;
 }
 
 void print(const TrainingSummary& summary) {
   fmt::print("saved {} after {} steps\n", harmless(summary.output), summary.steps);
-  if (!summary.interrupted) {
+  if (!summary.interrupted && !summary.epochs.empty()) {
     for (const auto& [name, value] : summary.epochs.back()) {
       if (name != "loss") fmt::print("final {} {:g}\n", name, value);
     }
@@ -76,24 +137,27 @@ void print(const TrainingSummary& summary) {
 }  // namespace
 
 void execute(const TrainCall& call) {
-  TrainingOptions options{.optimizer = optimizerOf(call),
-                          .freeze = call.freeze,
-                          .seed = call.seed,
-                          .threads = call.threads,
-                          .device = call.device};
-  if (!call.train.empty()) options.train = call.train;
   checkWritable(call.output);
-  const Model model = load(call.model);
-  warn(model.warnings());
-  const Task task = readTask(call, model);
-  options.loss = task.loss;
-
-  TrainingSession trainer(model, options);
+  for (const auto& path : {call.adapter, call.checkpoint, call.log, call.plot}) {
+    if (path) checkWritable(*path);
+  }
+  const Task task = readTask(call);
+  TrainingSession trainer(task.model, trainingOptions(call, task));
   warn(trainer.take_warnings());
-  const TrainingSummary summary =
-      fit(trainer, task, call, call.batch_size.value_or(defaultBatchSize(model)));
+  const std::vector<TensorInfo> weights = trainer.weight_info();
+  note(fmt::format("training {} weights ({} values) on {} rows", weights.size(),
+                   countValues(weights), task.data->rows()));
+  if (call.resume) prepareResume(trainer, call);
+
+  const TrainingSummary summary = fit(trainer, task, call);
   warn(trainer.take_warnings());
   trainer.save(call.output);
+  if (call.adapter) trainer.save_adapter(*call.adapter);
+  if (summary.interrupted) {
+    keepForResume(trainer, call);
+  } else if (std::ssize(summary.epochs) < call.epochs && call.patience) {
+    note("stopped early; the saved model is that of the best epoch");
+  }
 
   call.json ? printJson(summary) : print(summary);
   // A script must not take the file for a finished one.

@@ -1,25 +1,68 @@
 #pragma once
 
+#include <utility>
+
 #include "commands.hpp"
+#include "regrad/dataset.hpp"
 
 namespace regrad::cli {
 
-struct TrainCall : SessionCall {
-  std::vector<std::string> data;
+struct DataCall {
+  std::vector<std::string> files;
   std::vector<std::string> validation;
-  std::optional<std::string> target;
-  std::optional<std::string> loss;
-  std::optional<std::string> prediction;
-  std::string optimizer = "adamw";
-  double lr = 1e-3;
+  std::vector<std::string> target;
+  std::vector<std::string> labels;
+  TableOptions table;
+  ImageOptions images;
+};
+
+struct OptimizerCall {
+  std::string name = "adamw";
+  std::optional<double> lr;
   std::optional<double> momentum;
   std::optional<double> weight_decay;
-  std::optional<std::int64_t> batch_size;
-  std::int64_t epochs = 1;
+  std::string schedule = "constant";
+  std::int64_t warmup = 0;
+};
+
+/// Changes to the model before it trains.
+struct EditCall {
+  std::optional<std::int64_t> classes;
+  std::vector<std::pair<std::string, std::string>> ties;
+  std::vector<std::string> untie;
+  std::vector<std::string> reinitialize;
+};
+
+struct TrainCall : SessionCall {
+  DataCall data;
+  EditCall edits;
+  OptimizerCall optimizer;
+  std::optional<std::string> loss;
+  std::optional<std::string> prediction;
+  std::optional<double> label_smoothing;
+
   std::vector<std::string> train;
   std::vector<std::string> freeze;
+  std::optional<std::int64_t> lora;
+  std::optional<double> lora_alpha;
+  std::vector<std::string> lora_targets;
+  std::string batch_norm = "file";
+
+  std::int64_t epochs = 1;
+  std::int64_t batch_size = 32;
+  std::int64_t accumulate = 1;
+  std::optional<double> clip_norm;
+  std::string precision = "float32";
+  std::optional<std::int64_t> patience;
   std::uint64_t seed = 0;
+
   std::string output;
+  std::optional<std::string> adapter;
+  std::optional<std::string> checkpoint;
+  std::optional<std::int64_t> checkpoint_every;
+  std::optional<std::string> resume;  ///< empty where the flag has no value
+  std::optional<std::string> log;
+  std::optional<std::string> plot;
 };
 
 void execute(const TrainCall& call);

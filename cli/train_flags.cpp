@@ -1,49 +1,185 @@
 #include "flags.hpp"
+#include "recipe.hpp"
 
 namespace regrad::cli {
 namespace {
 
-void addOptimizerFlags(CLI::App& command, TrainCall& call) {
-  command.add_option("--optimizer", call.optimizer)
-      ->transform(CLI::IsMember({"adamw", "sgd"}, CLI::ignore_case))
+/// A flag whose values may be repeated, or joined by commas.
+template <class T>
+CLI::Option* addList(CLI::App& command, const std::string& flag, const std::string& value,
+                     std::vector<T>& values, const std::string& help) {
+  return command.add_option(flag, values, help)
+      ->allow_extra_args(false)
+      ->delimiter(',')
+      ->type_name(value);
+}
+
+CLI::Option* addFile(CLI::App& command, const std::string& flag, std::optional<std::string>& path,
+                     const std::string& help) {
+  return command.add_option(flag, path, help)->type_name("FILE");
+}
+
+void addCharacter(CLI::App& command, const std::string& flag, std::optional<char>& character,
+                  const std::string& help) {
+  const auto take = [&character, flag](const std::string& text) {
+    const bool is_tab = text == "tab" || text == "\\t";
+    if (!is_tab && text.size() != 1)
+      throw WrongCall(flag + ": expected one character, not '" + text + "'");
+    character = is_tab ? '\t' : text[0];
+  };
+  command.add_option_function<std::string>(flag, take, help)->type_name("CHAR");
+}
+
+void addDataFlags(CLI::App& command, DataCall& call) {
+  command.option_defaults()->group("Data");
+  addRepeated(command, "--data", "[NAME=]PATH", call.files,
+              "CSV, TSV, npy, npz, safetensors, IDX or a folder of images")
+      ->required();
+  addRepeated(command, "--validation", "[NAME=]PATH", call.validation,
+              "Evaluated each epoch; or a share of the data, such as 0.1");
+  addRepeated(command, "--target", "NAME", call.target, "The array or column to predict");
+  addList(command, "--labels", "A,B,...", call.labels,
+          "The label of each class; by default sorted");
+  addList(command, "--columns", "A,B,...", call.table.columns, "The columns that feed the model");
+  addList(command, "--ignore", "A,B,...", call.table.ignore, "Columns to leave out");
+  addCharacter(command, "--separator", call.table.separator, "Between cells; 'tab' for a tab");
+  addCharacter(command, "--decimal", call.table.decimal, "The decimal mark");
+  command.add_flag_function(
+      "--header,!--no-header", [&call](int64_t count) { call.table.header = count > 0; },
+      "Whether a table's first line names its columns");
+}
+
+void addImageFlags(CLI::App& command, ImageOptions& images) {
+  command.option_defaults()->group("Images");
+  const auto takeSize = [&images](const std::string& text) {
+    const size_t by = text.find_first_of("x,");
+    auto& [height, width] = images.size.emplace();
+    if (!CLI::detail::lexical_cast(text.substr(0, by), height) ||
+        !CLI::detail::lexical_cast(text.substr(by + 1), width) || height < 1 || width < 1) {
+      throw WrongCall("--image-size: expected a size such as 224 or 240x320, not '" + text + "'");
+    }
+  };
+  command.add_option_function<std::string>("--image-size", takeSize, "By default the model's")
+      ->type_name("H[xW]");
+  command.add_option("--resize", images.resize, "Scale the shorter side to this; take the centre")
+      ->check(atLeast(1));
+  CLI::Option* mean =
+      addList(command, "--mean", "R,G,B", images.mean, "Subtracted from pixel / 255");
+  CLI::Option* spread = addList(command, "--std", "R,G,B", images.std, "Divides what is left");
+  const auto imagenet = [&images] {
+    images.mean = {0.485, 0.456, 0.406};
+    images.std = {0.229, 0.224, 0.225};
+  };
+  command.add_flag_callback("--imagenet", imagenet, "ImageNet's mean and std")
+      ->excludes(mean, spread);
+  command.add_option("--crop", images.crop, "Train on random parts of at least this share")
+      ->check(CLI::Range(0.0, 1.0).description(""));
+  command.add_flag("--flip", images.flip, "Mirror half of the training images");
+}
+
+void addModelFlags(CLI::App& command, TrainCall& call) {
+  command.option_defaults()->group("What trains");
+  addRepeated(command, "--train", "GLOB", call.train, "Train only these weights");
+  addRepeated(command, "--freeze", "GLOB", call.freeze, "Leave these weights as they are");
+  command
+      .add_option("--classes", call.edits.classes, "Replace the head by one of this many classes")
+      ->check(atLeast(1));
+  addRepeated(command, "--reinitialize", "GLOB", call.edits.reinitialize, "Start these afresh");
+  command.add_option("--tie", call.edits.ties, "Make the second weight a view of the first")
+      ->allow_extra_args(false)
+      ->type_name("A B");
+  addRepeated(command, "--untie", "NAME", call.edits.untie, "Give each of its layers a copy");
+  command.add_option("--batch-norm", call.batch_norm)
+      ->check(CLI::IsMember({"file", "train", "frozen"}))
       ->capture_default_str();
-  command.add_option("--lr", call.lr, "The learning rate")
+  CLI::Option* lora = command.add_option("--lora", call.lora, "Train adapters of this rank")
+                          ->expected(0, 1)
+                          ->default_str("8")
+                          ->check(atLeast(1))
+                          ->type_name("[RANK]");
+  command.add_option("--lora-alpha", call.lora_alpha, "By default twice the rank")
+      ->check(atLeast(0))
+      ->needs(lora);
+  addRepeated(command, "--lora-target", "GLOB", call.lora_targets,
+              "By default every matrix product")
+      ->needs(lora);
+  addFile(command, "--adapter", call.adapter, "Save the adapters alone too")->needs(lora);
+}
+
+void addRecipeFlags(CLI::App& command, TrainCall& call) {
+  command.option_defaults()->group("How it trains");
+  command.add_option("--loss", call.loss,
+                     lossNames() + " or an output; by default, what suits the target");
+  command.add_option("--prediction", call.prediction, "The output that the loss reads")
+      ->type_name("NAME");
+  command.add_option("--label-smoothing", call.label_smoothing, "Of cross_entropy")
+      ->check(atLeast(0));
+  OptimizerCall& optimizer = call.optimizer;
+  command.add_option("--optimizer", optimizer.name)
+      ->transform(CLI::IsMember(optimizerNames(), CLI::ignore_case))
+      ->capture_default_str();
+  command.add_option("--lr", optimizer.lr, "The learning rate; by default PyTorch's")
+      ->check(atLeast(0));
+  command.add_option("--momentum", optimizer.momentum, "Of sgd, rmsprop or muon")
+      ->check(atLeast(0));
+  command.add_option("--weight-decay", optimizer.weight_decay, "By default PyTorch's")
+      ->check(atLeast(0));
+  command.add_option("--schedule", optimizer.schedule)
+      ->transform(
+          CLI::IsMember({"constant", "cosine", "linear", "step", "one-cycle"}, CLI::ignore_case))
+      ->capture_default_str();
+  command.add_option("--warmup", optimizer.warmup, "Updates over which the rate rises from 0")
+      ->check(atLeast(0));
+  command.add_option("--epochs", call.epochs)->check(atLeast(1))->capture_default_str();
+  command.add_option("--batch-size", call.batch_size)->check(atLeast(1))->capture_default_str();
+  command.add_option("--accumulate", call.accumulate, "Batches to an update")->check(atLeast(1));
+  command.add_option("--clip-norm", call.clip_norm, "The greatest norm of all gradients")
+      ->check(atLeast(0));
+  command.add_option("--precision", call.precision)
+      ->check(CLI::IsMember({"float32", "bfloat16", "float16"}))
+      ->capture_default_str();
+  command
+      .add_option("--patience", call.patience, "Stop after this many epochs with no better loss")
+      ->check(atLeast(1));
+  command.add_option("--seed", call.seed, "Of all that is random")
       ->check(atLeast(0))
       ->capture_default_str();
-  command.add_option("--momentum", call.momentum, "Of sgd; by default 0")->check(atLeast(0));
-  command.add_option("--weight-decay", call.weight_decay, "By default 0.01 for adamw, 0 for sgd")
-      ->check(atLeast(0));
+}
+
+void addRecordFlags(CLI::App& command, TrainCall& call) {
+  command.option_defaults()->group("What is written");
+  command.add_option("-o,--output", call.output, "Where to save the trained model")
+      ->required()
+      ->type_name("FILE");
+  CLI::Option* checkpoint = addFile(command, "--checkpoint", call.checkpoint, "Written each epoch");
+  command.add_option("--checkpoint-every", call.checkpoint_every, "And every so many steps")
+      ->check(atLeast(1))
+      ->needs(checkpoint);
+  command
+      .add_option_function<std::string>(
+          "--resume", [&call](const std::string& path) { call.resume = path; },
+          "Go on from a checkpoint, to --epochs in all")
+      ->expected(0, 1)
+      ->type_name("[FILE]");
+  addFile(command, "--log", call.log, "A line of JSON an epoch");
+  addFile(command, "--plot", call.plot, "The curves, as SVG");
 }
 
 }  // namespace
 
 void addTrain(CLI::App& app, TrainCall& call) {
   CLI::App& command = addCommand(app, "train", "Train a model, and save it", call);
-  addRepeated(command, "--data", "[NAME=]FILE", call.data, "An npy, npz or IDX file")->required();
-  command.add_option("-o,--output", call.output, "Where to save the trained model")
-      ->required()
-      ->type_name("FILE");
-  command.add_option("--target", call.target, "The array to predict; by default 'target'")
-      ->type_name("NAME");
-  addRepeated(command, "--validation", "[NAME=]FILE", call.validation, "Evaluated each epoch");
-  command.add_option("--loss", call.loss,
-                     "cross_entropy, mse or an output; by default, what suits the target");
-  command.add_option("--prediction", call.prediction, "The output to train; by default the first")
-      ->type_name("NAME");
-  addOptimizerFlags(command, call);
-  command.add_option("--batch-size", call.batch_size, "By default 32, or what the model fixes")
-      ->check(atLeast(1));
-  command.add_option("--epochs", call.epochs)->check(atLeast(1))->capture_default_str();
-  addRepeated(command, "--train", "GLOB", call.train, "Train only these weights");
-  addRepeated(command, "--freeze", "GLOB", call.freeze, "Leave these weights as they are");
-  command.add_option("--seed", call.seed, "Of shuffling and dropout")
-      ->check(atLeast(0))
-      ->capture_default_str();
   addSessionFlags(command, call);
-  command.footer(R"(Ctrl-C stops within a step, and saves.
+  addDataFlags(command, call.data);
+  addImageFlags(command, call.data.images);
+  addModelFlags(command, call);
+  addRecipeFlags(command, call);
+  addRecordFlags(command, call);
+  command.footer(R"(Ctrl-C stops within a step, and saves the model and a checkpoint.
 
 Examples:
-  regrad train model.onnx --data train.npz --target label --epochs 5 -o tuned.onnx
+  regrad train model.onnx --data train.csv --target label --epochs 5 -o tuned.onnx
+  regrad train resnet18.onnx --data photos --classes 3 --imagenet --flip --lr 1e-4 -o tuned.onnx
   regrad train cnn.onnx --data x=images-idx3-ubyte.gz --data target=labels-idx1-ubyte.gz \
       --scale 1/255 --optimizer sgd --lr 0.05 --momentum 0.9 --freeze 'conv1.*' -o tuned.onnx)");
 }

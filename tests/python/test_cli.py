@@ -11,6 +11,7 @@ import onnx
 import onnxruntime
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from PIL import Image
 
 import regrad
 
@@ -40,6 +41,13 @@ def final_loss(result):
     return float(number)
 
 
+def write_table(path, rows, order=slice(None)):
+    lines = [["label", "id", "a", "b", "c", "d"]]
+    for i, (x, label) in enumerate(zip(*rows.values(), strict=True)):
+        lines.append([["ant", "bee", "cat"][label], i, *x])
+    path.write_text("".join(",".join(map(str, line[order])) + "\n" for line in lines))
+
+
 def test_version(command):
     assert command("--version").stdout == f"regrad {regrad.__version__}\n"
 
@@ -63,6 +71,14 @@ def test_info(command):
     info = json.loads(command("info", "model.onnx", "--json").stdout)
     assert info["outputs"] == [{"name": "y", "dtype": "float32", "shape": ["N", 3]}]
     assert [weight["name"] for weight in info["weights"]] == ["w", "b"]
+
+
+def test_info_says_what_would_not_train(command, parse_model, tmp_path):
+    text = "g (float[2] x) => (float[2] y) { y = Pow(x, power) }"
+    onnx.save(parse_model(text, power=np.float32([2, 3])), tmp_path / "m.onnx")
+    assert "a setting of Pow  'power'" in command("info", "m.onnx").stdout
+    info = json.loads(command("info", "m.onnx", "--json").stdout)
+    assert info["non_weights"] == {"power": "a setting of Pow"}
 
 
 def test_info_lists_unsupported_ops(command, classifier, tmp_path):
@@ -146,6 +162,19 @@ def test_train_learns(command, tmp_path, labelled_rows):
             {"optimizer": regrad.SGD(0.1, 0.9), "train": "b"},
         ),
         (
+            "--optimizer rmsprop --schedule cosine --warmup 1 --accumulate 2 --clip-norm 0.1",
+            {
+                "optimizer": regrad.RMSprop(regrad.Cosine(0.1, 4, warmup=1)),
+                "accumulate": 2,
+                "clip_norm": 0.1,
+            },
+        ),
+        (
+            "--optimizer adam --lora 2 --precision bfloat16",
+            {"optimizer": regrad.Adam(0.1), "lora": regrad.LoRA(2, 4), "precision": "bfloat16"},
+        ),
+        ("--lora", {"optimizer": regrad.AdamW(0.1), "lora": regrad.LoRA(8, 16)}),
+        (
             "--seed 7 --device reference",
             {"optimizer": regrad.AdamW(0.1), "seed": 7, "device": "reference"},
         ),
@@ -173,6 +202,8 @@ def test_flags_mean_what_the_python_arguments_mean(
         "--data extra.npz --target label",
         "--data floats.npz --loss CrossEntropy",
         "--data lr=0.1.npz",
+        "--data x.npy --data one_hot.npy",
+        "--data words.csv --target Label --ignore id",
     ],
 )
 def test_the_same_rows_in_other_forms(command, tmp_path, labelled_rows, flags):
@@ -181,6 +212,8 @@ def test_the_same_rows_in_other_forms(command, tmp_path, labelled_rows, flags):
     np.savez(tmp_path / "extra.npz", x=x, label=labels, id=np.arange(100))
     np.savez(tmp_path / "floats.npz", x=x, target=labels.astype(np.float32))
     np.savez(tmp_path / "lr=0.1.npz", **labelled_rows)
+    np.save(tmp_path / "one_hot.npy", np.eye(3, dtype=int)[labels])
+    write_table(tmp_path / "words.csv", labelled_rows)
     assert final_loss(command(*TRAIN, *flags.split())) == final_loss(command(*TRAIN_ON_ROWS))
 
 
@@ -205,18 +238,18 @@ def test_the_bar_is_live_on_a_terminal(command_path, tmp_path):
     subprocess.run(arguments, cwd=tmp_path, stderr=theirs, env=environment, check=True)
     os.close(theirs)
     shown = b""
-    while shown.count(b"\n") < 2:  # the choice of loss, and the epoch
+    while shown.count(b"\n") < 3:  # the loss, what trains, and the epoch
         shown += os.read(ours, 4096)
     os.close(ours)
     assert shown.count(b"\r\x1b[K") >= 2
 
 
-def test_ctrl_c_saves(command_path, tmp_path):
+def test_ctrl_c_saves(command, command_path, tmp_path):
     arguments = [command_path, *TRAIN_ON_ROWS, "--epochs", "1000000000", "--json"]
     pipe = subprocess.PIPE
     with subprocess.Popen(arguments, cwd=tmp_path, stdout=pipe, stderr=pipe, text=True) as process:
         try:
-            for _ in range(2):  # the choice of loss, and the first epoch
+            for _ in range(3):  # the loss, what trains, and the first epoch
                 process.stderr.readline()
             process.send_signal(signal.SIGINT)
             out, err = process.communicate(timeout=30)
@@ -226,6 +259,82 @@ def test_ctrl_c_saves(command_path, tmp_path):
     assert "interrupted" in err
     before, after = (weights_in(tmp_path / name)["w"] for name in ("model.onnx", "tuned.onnx"))
     assert np.all(before != after)
+
+    epochs = len(json.loads(out)["epochs"]) + 2
+    command(*TRAIN_ON_ROWS, "--epochs", epochs, "--resume")
+    resumed = (tmp_path / "tuned.onnx").read_bytes()
+    command(*TRAIN_ON_ROWS, "--epochs", epochs)
+    assert resumed == (tmp_path / "tuned.onnx").read_bytes()
+
+
+@pytest.mark.parametrize(
+    "flags", ["--checkpoint c --resume", "--resume c", "--resume c --checkpoint d"]
+)
+def test_a_resumed_run_ends_with_the_same_bits(command, tmp_path, flags):
+    whole = final_loss(command(*TRAIN_ON_ROWS, "--epochs", 3))
+    want = (tmp_path / "tuned.onnx").read_bytes()
+    command(*TRAIN_ON_ROWS, "--checkpoint", "c", "--resume")
+    result = command(*TRAIN_ON_ROWS, "--epochs", 3, *flags.split())
+    assert "after 8 steps" in result.stdout
+    assert (final_loss(result), (tmp_path / "tuned.onnx").read_bytes()) == (whole, want)
+
+
+def test_validation_has_the_columns_and_classes_of_the_data(command, tmp_path, labelled_rows):
+    write_table(tmp_path / "t.csv", labelled_rows)
+    cats = {name: rows[labelled_rows["target"] == 2] for name, rows in labelled_rows.items()}
+    write_table(tmp_path / "v.csv", cats, order=slice(None, None, -1))
+    flags = "--data t.csv --validation v.csv --ignore id --lr 0.1 --log log --plot plot.svg"
+    command(*TRAIN, *flags.split())
+    accuracy = np.mean(predict(tmp_path / "tuned.onnx", cats["x"]).argmax(axis=1) == 2)
+    assert json.loads((tmp_path / "log").read_text())["val_accuracy"] == pytest.approx(accuracy)
+    assert regrad.load(tmp_path / "tuned.onnx").metadata() == {"classes": "ant\nbee\ncat"}
+    assert "<svg" in (tmp_path / "plot.svg").read_text()
+
+
+def test_a_share_is_held_out_and_training_stops_early(command):
+    flags = "--validation 0.4 --batch-size 20 --epochs 50 --patience 2 --lr 0 --json"
+    summary = json.loads(command(*TRAIN_ON_ROWS, *flags.split()).stdout)
+    assert (len(summary["epochs"]), summary["steps"]) == (3, 9)
+    last, whole = summary["epochs"][-1], final_loss(command(*TRAIN_ON_ROWS, "--lr", 0))
+    assert 0.6 * last["loss"] + 0.4 * last["val_loss"] == pytest.approx(whole, rel=1e-5)
+
+
+@pytest.mark.parametrize("flags", ["--classes 2", "--classes 1", "--classes 2 --lora 1"])
+def test_a_new_head_learns_a_folder_of_images(command, tmp_path, flags):
+    for i in range(8):
+        folder = tmp_path / "photos" / ["dark", "light"][i % 2]
+        folder.mkdir(parents=True, exist_ok=True)
+        Image.new("RGB", (9, 7), (i + i % 2 * 200,) * 3).save(folder / f"{i}.jpg")
+    recipe = "--data photos --image-size 2 --mean 0.4 --flip --lr 0.3 --epochs 10"
+    assert final_loss(command(*TRAIN, *recipe.split(), *flags.split())) < 0.1
+    light, dark = predict(tmp_path / "tuned.onnx", np.float32([[0.4] * 4, [-0.4] * 4]))[:, -1]
+    assert light > 0 > dark
+
+
+def test_a_damaged_image_is_named_and_the_steps_before_it_are_kept(command, tmp_path):
+    (tmp_path / "photos/a").mkdir(parents=True)
+    for i in range(99):
+        Image.new("L", (2, 2), i).save(tmp_path / f"photos/a/{i}.png")
+    (tmp_path / "photos/a/7.png").write_bytes(b"\x89PNG")
+    arguments = [*TRAIN, "--data", "photos", "--image-size", 2, "--batch-size", 1]
+    assert "photos/a/7.png" in command(*arguments, status=1).stderr
+    Image.new("L", (2, 2), 7).save(tmp_path / "photos/a/7.png")
+    assert final_loss(command(*arguments, "--resume")) == final_loss(command(*arguments))
+
+
+def test_run_shows_strings_and_sequences(command, parse_model, tmp_path):
+    model = parse_model("""g (string[2] s, float[2] x) => (string[2] t, seq(float[2]) q) {
+        t = Identity(s) \n n = Neg(x) \n q = SequenceConstruct(x, n) }""")
+    onnx.save(model, tmp_path / "m.onnx")
+    np.savez(tmp_path / "in.npz", s=["a b", "größe"], x=np.float32([1, 2]))
+    run = ["run", "m.onnx", "-i", "in.npz"]
+    lines = [" ".join(line.split()) for line in command(*run).stdout.splitlines()]
+    assert {'t string [2] "a b" "größe"', "q sequence of 2", "q[1] float32 [2] -1 -2"} < set(lines)
+    t, q = json.loads(command(*run, "--json").stdout)["outputs"]
+    assert (t["values"], q["items"][1]["values"]) == (["a b", "größe"], [-1, -2])
+    command(*run, "-o", "out.npz")
+    written = {name: array.tolist() for name, array in np.load(tmp_path / "out.npz").items()}
+    assert written == {"t": ["a b", "größe"], "q[0]": [1, 2], "q[1]": [-1, -2]}
 
 
 @pytest.mark.parametrize(
@@ -243,7 +352,6 @@ def test_ctrl_c_saves(command_path, tmp_path):
         ([*TRAIN_ON_ROWS, "--optimizer", "lion"], "adamw"),
         ([*TRAIN_ON_ROWS, "--momentum", "0.9"], "--optimizer sgd"),
         ([*TRAIN_ON_ROWS, "--loss", "hinge"], "cross_entropy, mse"),
-        ([*TRAIN_ON_ROWS, "--data", "x.npy"], "two arrays named 'x'"),
         (["run", "model.onnx", "-i", "x="], "NAME=FILE"),
         (["run", "model.onnx", "--anchor", "h", "-o", "y.npy"], "name an npz"),
     ],
@@ -262,17 +370,18 @@ def test_wrong_calls(command, arguments, message):
         (["run", "model.onnx"], "--input x=FILE"),
         (["run", "model.onnx", "-i", "z=x.npy"], "gives 'z'"),
         (["run", "model.onnx", "-i", "x.npy", "-i", "z=x.npy"], "names 'z'"),
-        ([*TRAIN, "--data", "table.csv"], "npy, npz, safetensors and IDX"),
-        ([*TRAIN_ON_ROWS, "--target", "label"], "gives 'target', 'x'"),
+        ([*TRAIN, "--data", "table.csv"], "1 columns would feed it"),
+        ([*TRAIN_ON_ROWS, "--data", "x.npy"], "two arrays named 'x'"),
+        ([*TRAIN_ON_ROWS, "--resume", "absent"], "no checkpoint 'absent'"),
+        ([*TRAIN_ON_ROWS, "--flip"], "folder of images"),
+        ([*TRAIN_ON_ROWS, "--target", "label"], "has 'target', 'x'"),
         ([*TRAIN, "--data", "a=x.npy", "--data", "b=x.npy"], "--target"),
-        ([*TRAIN, "--data", "x.npy", "--data", "one_hot.npy"], "--loss"),
         ([*TRAIN, "--data", "x.npy", "--data", "beyond.npy"], "7"),
         ([*TRAIN_ON_ROWS, "--freeze", "conv*"], "conv*"),
     ],
 )
 def test_failures(command, tmp_path, labelled_rows, arguments, message):
     (tmp_path / "table.csv").write_text("a,b\n1,2\n")
-    np.save(tmp_path / "one_hot.npy", np.eye(3, dtype=int)[labelled_rows["target"]])
     np.save(tmp_path / "beyond.npy", np.full(100, 7))
     before = set(tmp_path.iterdir())
     result = command(*arguments, status=1)
