@@ -1,0 +1,70 @@
+// The tuned kernels of attention and recurrence.
+#include <algorithm>
+
+#include "backends/cpu/tuned.hpp"
+#include "kernels/attention.hpp"
+#include "kernels/recurrence.hpp"
+#include "ops/attention.hpp"
+#include "ops/ops.hpp"
+#include "ops/recurrence.hpp"
+
+namespace regrad::backends {
+namespace {
+
+using namespace ops;
+using plan::Step;
+
+template <auto make>
+Kernel attending(const Step& step, int threads) {
+  const Node& node = *step.nodes[0];
+  const Ints q = node.input(0).sizes(), v = node.input(2).sizes();
+  kernels::AttentionShape shape{q[0], q[2], q[1], v[1], q[3], v[3], {}, static_cast<float>(node.real("scale")), node.integer("safe") != 0};
+  for (const plan::Placed& input : step.inputs) {
+    Ints& strides = shape.strides.emplace_back(input.layout.strides);
+    for (int64_t axis = 0; axis < 4; ++axis) {
+      if (input.value.dim(axis) == 1) strides[axis] = 0;
+    }
+  }
+  return make(shape, threads);
+}
+
+/// A few queries do not repay packing the keys.
+bool takesAttention(const Node& node) { return isFilledFloat32(node) && node.input(0).dim(1).get() >= 4; }
+
+bool readsAttention(const Node& /*node*/, size_t input, const Layout& layout) {
+  return layout.strides[3] == 1 || (input == 3 && layout.strides[3] == 0);
+}
+
+kernels::RecurrenceShape recurrenceShape(const Node& node, Value states) {
+  const Ints sizes = states.sizes();
+  return {sizes[0], sizes[1], sizes[2], isLstm(node), node.integer("reversed") != 0};
+}
+
+Kernel recurring(const Step& step, int threads) {
+  const Node& node = *step.nodes[0];
+  return kernels::recurrence(recurrenceShape(node, node.output()), threads);
+}
+
+bool isZero(const Node& node, size_t input) { return uniformValue(node.input(input)) == 0.0; }
+
+Kernel recurringBack(const Step& step, int threads) {
+  const Node& node = *step.nodes[0];
+  return kernels::recurrenceGrad(recurrenceShape(node, node.input(0)), !isZero(node, 1), threads);
+}
+
+}  // namespace
+
+std::vector<Tuned> sequenceKernels() {
+  return {
+      {.op = &kAttention, .make = attending<kernels::attention>, .takes = takesAttention, .reads = readsAttention},
+      {.op = &kAttentionGrad, .make = attending<kernels::attentionGrad>, .takes = takesAttention, .reads = readsAttention},
+      {.op = &kRecurrence, .make = recurring,
+       .overwrites = [](size_t output, size_t input) { return output == 2 && input == 0; }},
+      {.op = &kRecurrenceGrad, .make = recurringBack,
+       .takes = [](const Node& node) { return isFilledFloat32(node) && isZero(node, 2); },
+       .reads = [](const Node& node, size_t i, const Layout&) { return (i == 1 || i == 2) && isZero(node, i); },
+       .overwrites = [](size_t output, size_t input) { return output == 0 && input == 4; }},
+  };
+}
+
+}  // namespace regrad::backends

@@ -1,0 +1,235 @@
+// A task packs the keys and values of one head, and takes a block of queries at a time through both
+// products, so that the scores never leave the cache. Keys that the mask hides from the end of all
+// rows of a block are left out, which halves the work under a causal mask.
+#include "kernels/attention.hpp"
+
+#include <algorithm>
+
+#include "kernels/gemm/blocking.hpp"
+#include "kernels/gemm/pack.hpp"
+#include "kernels/simd.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/attention.cpp"
+// foreach_target.h comes first.
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+#include "kernels/math-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace regrad::kernels::HWY_NAMESPACE {
+namespace {
+
+using namespace vec;
+using namespace gemm;
+
+/// Whatever score is added to a mask below this, its weight is 0 beside that of an open key.
+constexpr float kHidden = -1e30f;
+
+/// One more than the last key that `mask` leaves open, if that is over `least`; all, if none is.
+int64_t reachOf(const float* mask, int64_t keys, int64_t least) {
+  int64_t end = keys;
+  while (end >= kLanes && hn::AllTrue(kFloats, Whole{end - kLanes}.load(mask) < splat(kHidden))) end -= kLanes;
+  while (end > 0 && mask[end - 1] < kHidden) --end;
+  return end == 0 ? keys : std::max(end, least);
+}
+
+/// Turns products into weights that lack their divisor, and returns its inverse.
+HWY_INLINE float exponentiate(float* row, const float* mask, bool uniform, int64_t count, const AttentionShape& s) {
+  const Floats scale = splat(s.scale), same = splat(*mask);
+  Floats greatest = splat(-kInfinity);
+  forEachVector(0, count, [&](auto part) HWY_ATTR {
+    const Floats score = hn::MulAdd(part.load(row), scale, uniform ? same : part.load(mask));
+    part.store(score, row);
+    greatest = hn::Max(greatest, part.padded(score, -kInfinity));
+  });
+  greatest = hn::MaxOfLanes(kFloats, greatest);
+  const float sum = sumOver(count, [=](auto part) HWY_ATTR {
+    const Floats e = expOfNegative(part.padded(part.load(row) - greatest, 0));
+    part.store(e, row);
+    return e;
+  });
+  if (!s.safe || !std::isnan(sum)) return 1 / sum;
+  std::fill_n(row, count, 0.0f);
+  return 0;
+}
+
+HWY_INLINE void scaleRow(const float* from, float* to, int64_t count, float factor) {
+  forEachVector(0, count, [=](auto part) HWY_ATTR { part.store(part.load(from) * splat(factor), to); });
+}
+
+/// From the gradient of the weights, that of the products. The weights are `inverse` times `e`.
+HWY_INLINE void softmaxBack(float* e, float* gradient, int64_t count, float inverse, float scale) {
+  const float dot = sumOver(count, [=](auto part) HWY_ATTR { return part.load(e) * part.load(gradient); });
+  // Weights this small would make subnormal products, which are slow and change nothing.
+  const Floats least = splat(0x1p-64f);
+  forEachVector(0, count, [=](auto part) HWY_ATTR {
+    const Floats weight = hn::IfThenZeroElse(part.load(e) < least, part.load(e)) * splat(inverse);
+    part.store(weight, e);
+    part.store(weight * (part.load(gradient) - splat(dot * inverse)) * splat(scale), gradient);
+  });
+}
+
+class AttentionPlan {
+ public:
+  AttentionPlan(AttentionShape shape, bool backward, int threads)
+      : s_(std::move(shape)),
+        backward_(backward),
+        stride_(staggered(s_.keys)),
+        blocks_(Split::atMost(kBlockQueries, s_.queries, tile_.rows)),
+        shares_(Split::into(backward ? 1 : ceilDiv(int64_t{2} * threads, s_.batch * s_.heads), blocks_.count())),
+        along_(evenSteps(std::max({s_.keys, s_.width, s_.valueWidth}), 1)),
+        down_(evenSteps(blocks_.largest(), stride_)) {
+    const int64_t keys = roundUp(s_.keys, tile_.columns), widest = std::max(s_.width, s_.valueWidth);
+    keysAcross_ = scratch_.reserve(keys * s_.width, threads);
+    rows_ = scratch_.reserve(s_.keys * padded(widest), threads);
+    scores_ = scratch_.reserve(blocks_.largest() * stride_, threads);
+    if (!backward) return;
+    valuesAcross_ = scratch_.reserve(keys * s_.valueWidth, threads);
+    gradients_ = scratch_.reserve(blocks_.largest() * stride_, threads);
+    block_ = scratch_.reserve(blocks_.largest() * padded(widest), threads);
+  }
+
+  size_t scratchBytes() const { return scratch_.bytes(); }
+
+  void run(const Call& call) const {
+    call.pool.run(s_.batch * s_.heads * shares_.count(), [&](int64_t task, int worker) {
+      const int64_t head = task / shares_.count();
+      const Head at{call, worker, head / s_.heads, head % s_.heads};
+      backward_ ? back(at) : forth(at, shares_[task % shares_.count()]);
+    });
+  }
+
+ private:
+  static constexpr int64_t kBlockQueries = 48;
+
+  struct Head {
+    const Call& call;
+    int worker;
+    int64_t sample, head;
+
+    float* operator[](const Region& region) const { return region.in(call, worker); }
+  };
+
+  int64_t padded(int64_t width) const { return roundUp(width, tile_.lanes); }
+
+  Matrix input(const Head& at, size_t i, int64_t length, int64_t width) const {
+    const Ints& strides = s_.strides[i];
+    return {at.call.in(i) + at.sample * strides[0] + at.head * strides[2], length, width, {strides[1], 1}};
+  }
+
+  Rows<float> output(const Head& at, size_t i, int64_t length, int64_t width) const {
+    return {at.call.out(i) + (at.sample * length * s_.heads + at.head) * width, s_.heads * width};
+  }
+
+  /// As the right operand of a product, transposed or as it is.
+  Panels across(const Matrix& matrix, float* to) const {
+    packPanels(matrix.transposed(), to, matrix.columns * tile_.columns);
+    return {to, tile_.columns, matrix.columns * tile_.columns};
+  }
+  Panels asItIs(const Matrix& matrix, float* to) const {
+    const int64_t width = padded(matrix.columns);
+    if (width > matrix.columns) std::fill_n(to, matrix.rows * width, 0.0f);
+    copyMatrix(matrix, to, width);
+    return {to, width, tile_.columns};
+  }
+
+  const float* maskOf(const Head& at, int64_t query) const {
+    const Ints& strides = s_.strides[3];
+    return at.call.in(3) + at.sample * strides[0] + at.head * strides[1] + query * strides[2];
+  }
+
+  /// Fills the scores of a block with `exponentiate`, and returns how many keys it covers.
+  int64_t weigh(const Head& at, const Matrix& q, Range queries, const Panels& keys, float* inverses) const {
+    const bool uniform = s_.strides[3][3] == 0;
+    int64_t reach = uniform ? s_.keys : 0;
+    for (int64_t i = queries.end(); i-- > queries.begin && reach < s_.keys;) {
+      reach = reachOf(maskOf(at, i), s_.keys, reach);
+    }
+    multiply({queries.size, padded(reach), s_.width, {q.data + queries.begin * q.strides.row, q.strides.row},
+              along_.data(), keys, {at[scores_], stride_}});
+    for (int64_t i = 0; i < queries.size; ++i) {
+      inverses[i] = exponentiate(at[scores_] + i * stride_, maskOf(at, queries.begin + i), uniform, reach, s_);
+    }
+    return reach;
+  }
+
+  void forth(const Head& at, Range share) const {
+    const Matrix q = input(at, 0, s_.queries, s_.width);
+    const Panels keys = across(input(at, 1, s_.keys, s_.width), at[keysAcross_]);
+    const Panels values = asItIs(input(at, 2, s_.keys, s_.valueWidth), at[rows_]);
+    const Rows<float> y = output(at, 0, s_.queries, s_.valueWidth);
+    std::array<float, kBlockQueries> inverses;
+    for (int64_t block = share.begin; block < share.end(); ++block) {
+      const Range queries = blocks_[block];
+      const int64_t reach = weigh(at, q, queries, keys, inverses.data());
+      multiply({queries.size, s_.valueWidth, reach, {at[scores_], stride_}, along_.data(), values, {y[queries.begin], y.stride}});
+      for (int64_t i = 0; i < queries.size; ++i) {
+        scaleRow(y[queries.begin + i], y[queries.begin + i], s_.valueWidth, inverses[i]);
+      }
+    }
+  }
+
+  void back(const Head& at) const {
+    const Matrix q = input(at, 0, s_.queries, s_.width), k = input(at, 1, s_.keys, s_.width);
+    const Matrix dy = input(at, 4, s_.queries, s_.valueWidth);
+    const Panels keysAcross = across(k, at[keysAcross_]), keys = asItIs(k, at[rows_]);
+    const Panels values = across(input(at, 2, s_.keys, s_.valueWidth), at[valuesAcross_]);
+    const Rows<float> dq = output(at, 0, s_.queries, s_.width), dk = output(at, 1, s_.keys, s_.width);
+    const Rows<float> dv = output(at, 2, s_.keys, s_.valueWidth);
+    for (int64_t key = 0; key < s_.keys; ++key) {
+      std::fill_n(dk[key], s_.width, 0.0f);
+      std::fill_n(dv[key], s_.valueWidth, 0.0f);
+    }
+    float *weights = at[scores_], *ds = at[gradients_];
+    std::array<float, kBlockQueries> inverses;
+    for (int64_t block = 0; block < blocks_.count(); ++block) {
+      const Range queries = blocks_[block];
+      const int64_t reach = weigh(at, q, queries, keysAcross, inverses.data());
+      const Panels ownDy = asItIs(dy.part(queries, {0, dy.columns}), at[block_]);
+      multiply({queries.size, padded(reach), s_.valueWidth, {ownDy.data, ownDy.rowStride}, along_.data(), values, {ds, stride_}});
+      for (int64_t i = 0; i < queries.size; ++i) {
+        softmaxBack(weights + i * stride_, ds + i * stride_, reach, inverses[i], s_.scale);
+      }
+      multiply({reach, s_.valueWidth, queries.size, {weights, 1}, down_.data(), ownDy, dv, true});
+      multiply({queries.size, s_.width, reach, {ds, stride_}, along_.data(), keys, {dq[queries.begin], dq.stride}});
+      const Panels ownQ = asItIs(q.part(queries, {0, q.columns}), at[block_]);
+      multiply({reach, s_.width, queries.size, {ds, 1}, down_.data(), ownQ, dk, true});
+    }
+  }
+
+  TileShape tile_ = tileShape();
+  AttentionShape s_;
+  bool backward_;
+  int64_t stride_;  ///< between the rows of a block's scores
+  Split blocks_;    ///< of the queries
+  Split shares_;    ///< of a head's blocks, among tasks
+  Ints along_, down_;
+  ScratchLayout scratch_;
+  Region keysAcross_, valuesAcross_, rows_, scores_, gradients_, block_;
+};
+
+Kernel attentionKernel(const AttentionShape& shape, bool backward, int threads) {
+  return kernelOf(AttentionPlan(shape, backward, threads));
+}
+
+}  // namespace
+}  // namespace regrad::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace regrad::kernels {
+
+HWY_EXPORT(attentionKernel);
+
+Kernel attention(const AttentionShape& shape, int threads) {
+  return HWY_DYNAMIC_DISPATCH(attentionKernel)(shape, false, threads);
+}
+
+Kernel attentionGrad(const AttentionShape& shape, int threads) {
+  return HWY_DYNAMIC_DISPATCH(attentionKernel)(shape, true, threads);
+}
+
+}  // namespace regrad::kernels
+#endif

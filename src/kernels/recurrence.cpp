@@ -1,0 +1,258 @@
+// The weights are packed once. Where they fit a core's cache, each task then takes a few samples
+// through all of time, with no barrier. Otherwise the threads share out the units of every step.
+#include "kernels/recurrence.hpp"
+
+#include <algorithm>
+
+#include "kernels/gemm/blocking.hpp"
+#include "kernels/gemm/pack.hpp"
+#include "kernels/simd.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/recurrence.cpp"
+// foreach_target.h comes first.
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+#include "kernels/math-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace regrad::kernels::HWY_NAMESPACE {
+namespace {
+
+using namespace vec;
+using namespace gemm;
+
+/// One step's part of one sample: the arrays start at the first of `units`, and a gate is `hidden`
+/// after the one before.
+struct Place {
+  int64_t hidden, units;
+  int64_t now;      ///< the offset in an array of states
+  int64_t gates;    ///< in an array of gates
+  int64_t earlier;  ///< in an array of states, of the step before; negative at the first
+  int64_t sample;   ///< in a single state
+  int64_t unit;
+
+  const float* before(const float* states, const float* first) const {
+    return earlier < 0 ? first + sample : states + earlier;
+  }
+};
+
+/// `product` has the gates `stride` apart.
+template <bool kLstm>
+void cell(const Call& call, const Place& at, const float* product, int64_t stride) {
+  const int64_t size = at.hidden;
+  const float* x = call.in(0) + at.gates;
+  const float* bias = call.in(2) + at.unit;
+  const float* memory = at.before(call.out(kLstm ? 1 : 0), call.in(kLstm ? 4 : 3));
+  float *h = call.out(0) + at.now, *inner = call.out(1) + at.now, *gates = call.out(2) + at.gates;
+  forEachVector(0, at.units, [=](auto part) HWY_ATTR {
+    const auto input = [&](int g) HWY_ATTR { return part.load(x + g * size) + part.load(bias + g * size); };
+    const Floats first = sigmoid(input(0) + part.load(product));
+    const Floats second = sigmoid(input(1) + part.load(product + stride));
+    if constexpr (kLstm) {
+      const Floats forget = sigmoid(input(2) + part.load(product + 2 * stride));
+      const Floats fresh = vec::tanh(input(3) + part.load(product + 3 * stride));
+      const Floats c = hn::MulAdd(forget, part.load(memory), first * fresh);
+      part.store(c, inner);
+      part.store(second * vec::tanh(c), h);
+      part.store(forget, gates + 2 * size);
+      part.store(fresh, gates + 3 * size);
+    } else {
+      const Floats scaled = part.load(product + 2 * stride) + part.load(bias + 3 * size);
+      const Floats fresh = vec::tanh(hn::MulAdd(second, scaled, input(2)));
+      part.store(scaled, inner);
+      part.store(hn::MulAdd(first, part.load(memory) - fresh, fresh), h);
+      part.store(fresh, gates + 2 * size);
+    }
+    part.store(first, gates);
+    part.store(second, gates + size);
+  });
+}
+
+/// `carried` is the gradient that came through the weights from the step after.
+template <bool kLstm>
+void cellGrad(const Call& call, const Place& at, const float* carried, bool readsInnerGradient) {
+  const int64_t size = at.hidden;
+  const float *dy = call.in(0) + at.now, *gates = call.in(4) + at.gates, *inner = call.in(5) + at.now;
+  const float* dinner = readsInnerGradient ? call.in(1) + at.now : nullptr;
+  const float* memory = at.before(call.in(6), call.in(7));
+  float *dz = call.out(0) + at.gates, *direct = call.out(1) + at.sample;
+  float* dproduct = call.out(kLstm ? 0 : 2) + at.gates;
+  forEachVector(0, at.units, [=](auto part) HWY_ATTR {
+    const auto sigmoidSlope = [](auto y) HWY_ATTR { return hn::NegMulAdd(y, y, y); };
+    const auto tanhSlope = [](auto y) HWY_ATTR { return hn::NegMulAdd(y, y, splat(1)); };
+    const Floats first = part.load(gates), second = part.load(gates + size);
+    const Floats fresh = part.load(gates + (kLstm ? 3 : 2) * size);
+    const Floats given = dinner != nullptr ? part.load(dinner) : zeros();
+    Floats dh = part.load(dy) + part.load(carried);
+    if constexpr (kLstm) {
+      const Floats forget = part.load(gates + 2 * size), shown = vec::tanh(part.load(inner));
+      const Floats dc = hn::MulAdd(dh * second, tanhSlope(shown), part.load(direct) + given);
+      part.store(dc * fresh * sigmoidSlope(first), dz);
+      part.store(dh * shown * sigmoidSlope(second), dz + size);
+      part.store(dc * part.load(memory) * sigmoidSlope(forget), dz + 2 * size);
+      part.store(dc * first * tanhSlope(fresh), dz + 3 * size);
+      part.store(dc * forget, direct);
+    } else {
+      dh += part.load(direct);
+      const Floats dfresh = dh * (splat(1) - first) * tanhSlope(fresh);
+      const Floats dupdate = dh * (part.load(memory) - fresh) * sigmoidSlope(first);
+      const Floats dreset = dfresh * part.load(inner) * sigmoidSlope(second);
+      for (float* to : {dz, dproduct}) {
+        part.store(dupdate, to);
+        part.store(dreset, to + size);
+      }
+      part.store(dfresh, dz + 2 * size);
+      part.store(hn::MulAdd(dfresh, second, given), dproduct + 2 * size);
+      part.store(dh * first, direct);
+    }
+  });
+}
+
+class RecurrencePlan {
+ public:
+  RecurrencePlan(const RecurrenceShape& shape, bool backward, bool readsInnerGradient, int threads)
+      : s_(shape),
+        backward_(backward),
+        readsInnerGradient_(readsInnerGradient),
+        gates_(shape.lstm ? 4 : 3),
+        depth_(backward ? gates_ * s_.hidden : s_.hidden),
+        products_(backward ? 1 : gates_),
+        width_(roundUp(s_.hidden, tile_.columns)),
+        terms_(evenSteps(kBlockDepth, 1)) {
+    const int64_t weights = gates_ * s_.hidden * s_.hidden;
+    const int useful = usefulThreads(static_cast<double>(weights * std::max<int64_t>(s_.batch, 4)), threads);
+    const bool bySamples = s_.batch >= threads * (weights <= 3 * kBlockFloats ? 1 : 4 * tile_.rows);
+    samples_ = Split::into(bySamples ? threads : 1, s_.batch);
+    units_ = Split::into(bySamples ? 1 : useful, s_.hidden, tile_.columns);
+    packed_ = scratch_.reserve(products_ * depth_ * width_);
+    sums_ = scratch_.reserve(kChunk * products_ * width_, threads);
+  }
+
+  size_t scratchBytes() const { return scratch_.bytes(); }
+
+  void run(const Call& call) const {
+    pack(call);
+    if (units_.count() == 1) {
+      return call.pool.run(samples_.count(), [&](int64_t task, int worker) {
+        for (int64_t turn = 0; turn < s_.steps; ++turn) step(call, worker, turn, samples_[task], units_[0]);
+      });
+    }
+    for (int64_t turn = 0; turn < s_.steps; ++turn) {
+      call.pool.run(units_.count(), [&](int64_t task, int worker) { step(call, worker, turn, samples_[0], units_[task]); });
+    }
+  }
+
+ private:
+  /// The samples whose products stay in L1 until their cells are done.
+  static constexpr int64_t kChunk = 24;
+
+  /// Forward, a matrix for each gate from h to it; backward, one from all gates to h.
+  void pack(const Call& call) const {
+    const int64_t panels = width_ / tile_.columns, size = s_.hidden;
+    call.pool.run(products_ * panels, [&](int64_t task, int) {
+      const int64_t first = task % panels * tile_.columns;
+      const Matrix weights = backward_ ? Matrix{call.in(3), depth_, size, {size, 1}}
+                                       : Matrix{call.in(1) + task / panels * size * size, size, size, {1, size}};
+      packPanels(weights.part({0, depth_}, {first, std::min(tile_.columns, size - first)}),
+                 packed_.in(call) + task * depth_ * tile_.columns, 0);
+    });
+  }
+
+  void step(const Call& call, int worker, int64_t turn, Range samples, Range units) const {
+    const int64_t forward = s_.reversed ? -1 : 1;
+    const int64_t order = backward_ ? s_.steps - 1 - turn : turn;
+    const int64_t t = s_.reversed ? s_.steps - 1 - order : order;
+    const float* source = backward_   ? (turn == 0 ? nullptr : call.out(s_.lstm ? 0 : 2) + (t + forward) * s_.batch * depth_)
+                          : turn == 0 ? call.in(3)
+                                      : call.out(0) + (t - forward) * s_.batch * depth_;
+    float* sums = sums_.in(call, worker);
+    for (int64_t first = samples.begin; first < samples.end(); first += kChunk) {
+      const int64_t count = std::min(kChunk, samples.end() - first);
+      if (source == nullptr) {
+        std::fill_n(sums, count * width_, 0.0f);
+      } else {
+        multiplyChunk(call, source + first * depth_, count, units, t * s_.batch + first, sums);
+      }
+      for (int64_t i = 0; i < count; ++i) {
+        const int64_t row = t * s_.batch + first + i, size = s_.hidden;
+        const Place at{.hidden = size,
+                       .units = units.size,
+                       .now = row * size + units.begin,
+                       .gates = row * gates_ * size + units.begin,
+                       .earlier = order == 0 ? -1 : (row - forward * s_.batch) * size + units.begin,
+                       .sample = (first + i) * size + units.begin,
+                       .unit = units.begin};
+        const float* product = sums + i * products_ * width_;
+        if (!backward_) {
+          (s_.lstm ? cell<true> : cell<false>)(call, at, product, width_);
+          continue;
+        }
+        if (turn == 0) std::fill_n(call.out(1) + at.sample, units.size, 0.0f);
+        (s_.lstm ? cellGrad<true> : cellGrad<false>)(call, at, product, readsInnerGradient_);
+      }
+    }
+  }
+
+  /// Meanwhile it fetches what the cells of those rows will touch.
+  void multiplyChunk(const Call& call, const float* source, int64_t count, Range units, int64_t row,
+                     float* sums) const {
+    const Split depths = Split::atMost(kBlockDepth, depth_);
+    Lookahead ahead(products_ * depths.count() * tile_.countIn(count, units.size));
+    const auto fetch = [&](const float* array, int64_t parts) {
+      ahead.add({array + row * parts * s_.hidden + units.begin, count * parts, units.size, {s_.hidden, 1}});
+    };
+    fetch(call.in(backward_ ? 4 : 0), gates_);
+    fetch(backward_ ? call.in(0) : call.out(0), 1);
+    fetch(backward_ ? call.in(5) : call.out(1), 1);
+    for (int64_t product = 0; product < products_; ++product) {
+      const float* panels = packed_.in(call) + (product * width_ + units.begin) * depth_;
+      for (int64_t i = 0; i < depths.count(); ++i) {
+        multiply({.rows = count,
+                  .columns = roundUp(units.size, tile_.lanes),
+                  .depth = depths[i].size,
+                  .a = {source + depths[i].begin, depth_},
+                  .steps = terms_.data(),
+                  .b = {panels + depths[i].begin * tile_.columns, tile_.columns, depth_ * tile_.columns},
+                  .c = {sums + product * width_, products_ * width_},
+                  .accumulate = i > 0,
+                  .ahead = &ahead});
+      }
+    }
+  }
+
+  TileShape tile_ = tileShape();
+  RecurrenceShape s_;
+  bool backward_, readsInnerGradient_;
+  int64_t gates_;
+  int64_t depth_, products_, width_;  ///< of the packed matrices
+  Ints terms_;
+  Split samples_, units_;
+  ScratchLayout scratch_;
+  Region packed_, sums_;
+};
+
+Kernel recurrenceKernel(const RecurrenceShape& shape, bool backward, bool readsInnerGradient, int threads) {
+  return kernelOf(RecurrencePlan(shape, backward, readsInnerGradient, threads));
+}
+
+}  // namespace
+}  // namespace regrad::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace regrad::kernels {
+
+HWY_EXPORT(recurrenceKernel);
+
+Kernel recurrence(const RecurrenceShape& shape, int threads) {
+  return HWY_DYNAMIC_DISPATCH(recurrenceKernel)(shape, false, false, threads);
+}
+
+Kernel recurrenceGrad(const RecurrenceShape& shape, bool readsInnerGradient, int threads) {
+  return HWY_DYNAMIC_DISPATCH(recurrenceKernel)(shape, true, readsInnerGradient, threads);
+}
+
+}  // namespace regrad::kernels
+#endif

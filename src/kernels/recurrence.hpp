@@ -1,0 +1,22 @@
+#pragma once
+
+#include "base/kernel.hpp"
+
+// An LSTM or a GRU over a whole sequence, on dense float32 tensors. ops/recurrence.hpp lists the
+// operands. The result of the width of the gates may be the same memory as `projected` or `gates`.
+
+namespace regrad::kernels {
+
+struct RecurrenceShape {
+  int64_t steps;
+  int64_t batch;
+  int64_t hidden;
+  bool lstm;
+  bool reversed;
+};
+
+Kernel recurrence(const RecurrenceShape& shape, int threads);
+/// It takes dgates to be zero, and dinner too unless `readsInnerGradient`.
+Kernel recurrenceGrad(const RecurrenceShape& shape, bool readsInnerGradient, int threads);
+
+}  // namespace regrad::kernels

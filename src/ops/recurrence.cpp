@@ -1,0 +1,164 @@
+#include "ops/recurrence.hpp"
+
+#include "ops/ops.hpp"
+
+namespace regrad::ops {
+namespace {
+
+enum Forward { kProjected, kWeights, kBias, kFirstH, kFirstC };
+enum Backward { kDh, kDinner, kDgates, kGradWeights, kGates, kInner, kMemory, kFirstMemory };
+
+Value at(Value sequence, Dim t) { return squeeze(sliceAxis(sequence, 0, t, 1), {0}); }
+
+/// The equal parts of the last axis.
+Values partsOf(Value all, int64_t count) {
+  const Dim size = floorDiv(all.dim(-1), count);
+  Values parts;
+  for (int64_t i = 0; i < count; ++i) parts.push_back(sliceAxis(all, -1, size * i, size));
+  return parts;
+}
+
+/// Calls step(t) for each time in turn, and stacks each of its results along time.
+template <class Step>
+Values unrolled(int64_t steps, bool reversed, Step step) {
+  // The graph grows with the length.
+  constexpr int64_t kMostSteps = 1 << 16;
+  require(steps > 0 && steps <= kMostSteps, "it must run for 1 to {} steps, not {}", kMostSteps, steps);
+  std::vector<Values> parts;
+  for (int64_t turn = 0; turn < steps; ++turn) {
+    const int64_t t = reversed ? steps - 1 - turn : turn;
+    const Values results = step(t);
+    parts.resize(results.size(), Values(steps));
+    for (size_t i = 0; i < results.size(); ++i) parts[i][t] = unsqueeze(results[i], {0});
+  }
+  Values stacked;
+  for (const Values& part : parts) stacked.push_back(concat(part, 0));
+  return stacked;
+}
+
+/// The state that each step starts from.
+Value before(Value sequence, Value first, bool reversed) {
+  const Value others = sliceAxis(sequence, 0, reversed ? 1 : 0, sequence.dim(0) - 1);
+  first = unsqueeze(first, {0});
+  return reversed ? concat({others, first}, 0) : concat({first, others}, 0);
+}
+
+Values expand(const Node& node) {
+  const Value weights = transposeMatrix(node.input(kWeights));
+  const Value bias = node.input(kBias);
+  const Value projected = node.input(kProjected) + sliceAxis(bias, 0, 0, weights.dim(1));
+  Value h = node.input(kFirstH);
+  Value c = isLstm(node) ? node.input(kFirstC) : Value();
+  const auto lstm = [&](int64_t t) -> Values {
+    const Values z = partsOf(at(projected, t) + matmul(h, weights), 4);
+    const Value in = sigmoid(z[0]), out = sigmoid(z[1]), forget = sigmoid(z[2]), fresh = tanh(z[3]);
+    c = forget * c + in * fresh;
+    h = out * tanh(c);
+    return {h, c, concat({in, out, forget, fresh}, -1)};
+  };
+  const auto gru = [&](int64_t t) -> Values {
+    const Values x = partsOf(at(projected, t), 3), z = partsOf(matmul(h, weights), 3);
+    const Value update = sigmoid(x[0] + z[0]), reset = sigmoid(x[1] + z[1]);
+    const Value inner = z[2] + partsOf(bias, 4)[3];
+    const Value fresh = tanh(x[2] + reset * inner);
+    h = fresh + update * (h - fresh);
+    return {h, inner, concat({update, reset, fresh}, -1)};
+  };
+  return unrolled(projected.dim(0).get(), node.integer("reversed") != 0,
+                  [&](int64_t t) { return isLstm(node) ? lstm(t) : gru(t); });
+}
+
+// The gates and the memory are results of the forward op, not constants, and their own gradients
+// come in here. That makes derivatives of any order right.
+Values expandGrad(const Node& node) {
+  const bool reversed = node.integer("reversed") != 0;
+  const Value weights = node.input(kGradWeights);
+  const Value memories = before(node.input(kMemory), node.input(kFirstMemory), reversed);
+  const int64_t count = isLstm(node) ? 4 : 3;
+  Value direct = zerosLike(node.input(kFirstMemory));  // the gradient along the memory
+  Value carried = direct;                              // and that through the weights
+  const auto slope = [](Value gate) { return gate * (1 - gate); };
+  Values results = unrolled(memories.dim(0).get(), !reversed, [&](int64_t t) -> Values {
+    const Values gate = partsOf(at(node.input(kGates), t), count);
+    const Values dgate = partsOf(at(node.input(kDgates), t), count);
+    const Value inner = at(node.input(kInner), t), dinner = at(node.input(kDinner), t);
+    const Value memory = at(memories, t);
+    Value dh = at(node.input(kDh), t) + carried;
+    if (isLstm(node)) {
+      const Value dc = direct + dinner + dh * gate[1] * (1 - square(tanh(inner)));
+      const Value dz = concat({(dgate[0] + dc * gate[3]) * slope(gate[0]),
+                               (dgate[1] + dh * tanh(inner)) * slope(gate[1]),
+                               (dgate[2] + dc * memory) * slope(gate[2]),
+                               (dgate[3] + dc * gate[0]) * (1 - square(gate[3]))}, -1);
+      direct = dc * gate[2];
+      carried = matmul(dz, weights);
+      return {dz};
+    }
+    dh = dh + direct;
+    const Value dfresh = (dgate[2] + dh * (1 - gate[0])) * (1 - square(gate[2]));
+    const Value dupdate = (dgate[0] + dh * (memory - gate[2])) * slope(gate[0]);
+    const Value dreset = (dgate[1] + dfresh * inner) * slope(gate[1]);
+    const Value dproduct = concat({dupdate, dreset, dinner + dfresh * gate[1]}, -1);
+    direct = dh * gate[0];
+    carried = matmul(dproduct, weights);
+    return {concat({dupdate, dreset, dfresh}, -1), dproduct};
+  });
+  results.insert(results.begin() + 1, direct);
+  return results;
+}
+
+Values gradient(const Node& node, const Values& g) {
+  const bool lstm = isLstm(node), reversed = node.integer("reversed") != 0;
+  const Value h = node.output(0), inner = node.output(1), weights = node.input(kWeights);
+  const auto given = [&](int i) { return g[i] ? g[i] : zerosLike(node.output(i)); };
+  const Values back = node.graph().add(
+      kRecurrenceGrad,
+      {given(0), given(1), given(2), weights, node.output(2), inner, lstm ? inner : h, node.inputs().back()},
+      node.attributes());
+  const Value dproduct = back[lstm ? 0 : 2];
+  const Value dweights = matmul(transposeMatrix(flatten(dproduct, 2)),
+                                flatten(before(h, node.input(kFirstH), reversed), 2));
+  const Value dh = matmul(at(dproduct, reversed ? h.dim(0) - 1 : 0), weights);
+  const auto overRows = [](Value x) { return squeeze(sum(x, {0, 1}), {0, 1}); };
+  if (lstm) return {back[0], dweights, overRows(back[0]), dh, back[1]};
+  const Value dbias = concat({overRows(back[0]), overRows(partsOf(dproduct, 3)[2])}, 0);
+  return {back[0], dweights, dbias, dh + back[1]};
+}
+
+Types infer(const Node& node) {
+  const Value projected = node.input(kProjected), h = node.input(kFirstH);
+  const Type states{h.dtype(), {projected.dim(0), projected.dim(1), h.dim(1)}};
+  require(mayEqual(projected.dim(1), h.dim(0)) &&
+              mayEqual(node.inputs().back().shape(), h.shape()),
+          "the first state and the input differ in their batch");
+  return {states, states, projected.type()};
+}
+
+Types inferGrad(const Node& node) {
+  Types types = {node.input(kGates).type(), node.input(kFirstMemory).type()};
+  if (!isLstm(node)) types.push_back(types[0]);
+  return types;
+}
+
+}  // namespace
+
+const Primitive kRecurrence = {
+    .name = "recurrence",
+    .infer = infer,
+    .expand = expand,
+    .gradient = {"RecurrenceGradOp", gradient},
+};
+
+const Primitive kRecurrenceGrad = {.name = "recurrence_grad", .infer = inferGrad, .expand = expandGrad};
+
+Sequences recurrence(Value projected, Value weights, Value bias, Value h, Value c, bool reversed) {
+  Values inputs = {projected, weights, bias, h};
+  if (c) inputs.push_back(c);
+  const Values results = h.graph().add(
+      kRecurrence, inputs, {{"reversed", int64_t{reversed}}, {"gates", int64_t{c ? 4 : 3}}});
+  return {results[0], c ? results[1] : Value()};
+}
+
+bool isLstm(const Node& node) { return node.integer("gates") == 4; }
+
+}  // namespace regrad::ops

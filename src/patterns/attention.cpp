@@ -1,0 +1,74 @@
+#include "patterns/attention.hpp"
+
+#include "ops/attention.hpp"
+#include "patterns/match.hpp"
+
+namespace regrad::rewrites {
+namespace {
+
+using namespace ops;
+
+/// `value` without the numbers that it is multiplied or divided by, which go into `scale`.
+Value unscaled(Value value, double& scale) {
+  const auto take = [&](Value x, Value factor) {
+    const std::optional<double> number = uniformValue(factor);
+    if (!number || x.shape() != value.shape()) return Value();
+    scale *= isScalar(value, Scalar::div) ? 1 / *number : *number;
+    return x;
+  };
+  const Value inner = isScalar(value, Scalar::div) ? take(value.operand(0), value.operand(1))
+                                                   : eitherWay(Scalar::mul, value, take);
+  return inner ? unscaled(inner, scale) : value;
+}
+
+/// The same matrices with each axis in place, where an exporter transposed them between reshapes.
+Value transposedBack(Value x) {
+  if (x.is(kReshape) && x.operand(0).is(kTranspose) && x.operand(0).operand(0).is(kReshape)) {
+    const Value flat = x.operand(0).operand(0), source = flat.operand(0);
+    if (transposeMatrix(flat) == x.operand(0) && source.rank() == x.rank() &&
+        transposeMatrix(source).shape() == x.shape() && flat.dim(-1) == source.dim(-1) &&
+        flat.dim(-2) == source.dim(-2)) {
+      return source;
+    }
+  }
+  return transposeMatrix(x);
+}
+
+}  // namespace
+
+Replacement recogniseAttention(const Node& node) {
+  Value weights = node.input(0);
+  const int64_t rank = weights.rank();
+  if (rank < 3 || rank > 4 || node.input(1).rank() != rank || node.dtype() != DType::float32) return std::nullopt;
+  const bool safe = isScalar(weights, Scalar::select) && isNumber(weights.operand(1), 0) &&
+                    argumentOf(Scalar::isNan, weights.operand(0)) == weights.operand(2);
+  if (safe) weights = weights.operand(2);
+  if (!weights.is(kSoftmax)) return std::nullopt;
+
+  const Value scores = weights.operand(0);
+  Value mask = node.graph().scalar(0, node.dtype());
+  double scale = 1;
+  const auto productIn = [&](Value x, Value added) {
+    scale = 1;
+    const Value product = unscaled(x, scale);
+    if (!product.is(kMatmul) || product.rank() != rank || product.operand(1).rank() != rank) return Value();
+    mask = added;
+    return product;
+  };
+  Value product = productIn(scores, mask);
+  if (!product) product = eitherWay(Scalar::add, scores, productIn);
+  if (!product || !mayEqual(product.shape(), scores.shape())) return std::nullopt;
+
+  // Dynamic sizes that are not known to be equal may yet stretch one another.
+  const auto heads = [&](Value x) {
+    Shape shape = node.shape();
+    std::tie(shape[rank - 2], shape[rank - 1]) = std::pair(x.dim(-2), x.dim(-1));
+    return rank == 4 ? broadcast(x, shape) : unsqueeze(broadcast(x, shape), {1});
+  };
+  const Value q = heads(unscaled(product.operand(0), scale));
+  const Value k = heads(unscaled(transposedBack(unscaled(product.operand(1), scale)), scale));
+  if (mask.rank() == 3) mask = unsqueeze(mask, {1});
+  return reshape(fusedAttention(q, k, heads(node.input(1)), mask, scale, safe), node.shape());
+}
+
+}  // namespace regrad::rewrites
