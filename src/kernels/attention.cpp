@@ -11,9 +11,7 @@
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/attention.cpp"
-// foreach_target.h comes first.
 #include <hwy/foreach_target.h>
-#include <hwy/highway.h>
 
 #include "kernels/math-inl.hpp"
 
@@ -39,13 +37,13 @@ int64_t reachOf(const float* mask, int64_t keys, int64_t least) {
 HWY_INLINE float exponentiate(float* row, const float* mask, bool uniform, int64_t count, const AttentionShape& s) {
   const Floats scale = splat(s.scale), same = splat(*mask);
   Floats greatest = splat(-kInfinity);
-  forEachVector(0, count, [&](auto part) HWY_ATTR {
+  forEachVector(0, count, [&](auto part) {
     const Floats score = hn::MulAdd(part.load(row), scale, uniform ? same : part.load(mask));
     part.store(score, row);
     greatest = hn::Max(greatest, part.padded(score, -kInfinity));
   });
   greatest = hn::MaxOfLanes(kFloats, greatest);
-  const float sum = sumOver(count, [=](auto part) HWY_ATTR {
+  const float sum = sumOver(count, [=](auto part) {
     const Floats e = expOfNegative(part.padded(part.load(row) - greatest, 0));
     part.store(e, row);
     return e;
@@ -56,15 +54,15 @@ HWY_INLINE float exponentiate(float* row, const float* mask, bool uniform, int64
 }
 
 HWY_INLINE void scaleRow(const float* from, float* to, int64_t count, float factor) {
-  forEachVector(0, count, [=](auto part) HWY_ATTR { part.store(part.load(from) * splat(factor), to); });
+  forEachVector(0, count, [=](auto part) { part.store(part.load(from) * splat(factor), to); });
 }
 
 /// From the gradient of the weights, that of the products. The weights are `inverse` times `e`.
 HWY_INLINE void softmaxBack(float* e, float* gradient, int64_t count, float inverse, float scale) {
-  const float dot = sumOver(count, [=](auto part) HWY_ATTR { return part.load(e) * part.load(gradient); });
+  const float dot = sumOver(count, [=](auto part) { return part.load(e) * part.load(gradient); });
   // Weights this small would make subnormal products, which are slow and change nothing.
   const Floats least = splat(0x1p-64f);
-  forEachVector(0, count, [=](auto part) HWY_ATTR {
+  forEachVector(0, count, [=](auto part) {
     const Floats weight = hn::IfThenZeroElse(part.load(e) < least, part.load(e)) * splat(inverse);
     part.store(weight, e);
     part.store(weight * (part.load(gradient) - splat(dot * inverse)) * splat(scale), gradient);

@@ -10,9 +10,7 @@
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/recurrence.cpp"
-// foreach_target.h comes first.
 #include <hwy/foreach_target.h>
-#include <hwy/highway.h>
 
 #include "kernels/math-inl.hpp"
 
@@ -46,8 +44,8 @@ void cell(const Call& call, const Place& at, const float* product, int64_t strid
   const float* bias = call.in(2) + at.unit;
   const float* memory = at.before(call.out(kLstm ? 1 : 0), call.in(kLstm ? 4 : 3));
   float *h = call.out(0) + at.now, *inner = call.out(1) + at.now, *gates = call.out(2) + at.gates;
-  forEachVector(0, at.units, [=](auto part) HWY_ATTR {
-    const auto input = [&](int g) HWY_ATTR { return part.load(x + g * size) + part.load(bias + g * size); };
+  forEachVector(0, at.units, [=](auto part) {
+    const auto input = [&](int g) { return part.load(x + g * size) + part.load(bias + g * size); };
     const Floats first = sigmoid(input(0) + part.load(product));
     const Floats second = sigmoid(input(1) + part.load(product + stride));
     if constexpr (kLstm) {
@@ -79,9 +77,9 @@ void cellGrad(const Call& call, const Place& at, const float* carried, bool read
   const float* memory = at.before(call.in(6), call.in(7));
   float *dz = call.out(0) + at.gates, *direct = call.out(1) + at.sample;
   float* dproduct = call.out(kLstm ? 0 : 2) + at.gates;
-  forEachVector(0, at.units, [=](auto part) HWY_ATTR {
-    const auto sigmoidSlope = [](auto y) HWY_ATTR { return hn::NegMulAdd(y, y, y); };
-    const auto tanhSlope = [](auto y) HWY_ATTR { return hn::NegMulAdd(y, y, splat(1)); };
+  forEachVector(0, at.units, [=](auto part) {
+    const auto sigmoidSlope = [](auto y) { return hn::NegMulAdd(y, y, y); };
+    const auto tanhSlope = [](auto y) { return hn::NegMulAdd(y, y, splat(1)); };
     const Floats first = part.load(gates), second = part.load(gates + size);
     const Floats fresh = part.load(gates + (kLstm ? 3 : 2) * size);
     const Floats given = dinner != nullptr ? part.load(dinner) : zeros();

@@ -3,6 +3,8 @@
 #include "ops/integer_products.hpp"
 #include "ops/quantized.hpp"
 #include "ops/resize.hpp"
+#include "ops/attention.hpp"
+#include "ops/recurrence.hpp"
 
 namespace regrad::ops {
 
@@ -19,6 +21,7 @@ const std::vector<const Primitive*>& primitives() {
         &kStopGradient, &kTag, &kCheck, &kExpectShape, &kGradient,
         &kSoftmax, &kSoftmaxGrad, &kLogSoftmax, &kCrossEntropy, &kCrossEntropyGrad,
         &kNormalize, &kNormalizeGrad, &kMoments,
+        &kAttention, &kAttentionGrad, &kRecurrence, &kRecurrenceGrad,
         &kResize, &kUpsample,
         &kStraightThrough, &kPackedMatmul, &kByteMatmul,
         &kAdamUpdate, &kMomentumUpdate, &kAllFinite,

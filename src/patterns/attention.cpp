@@ -37,9 +37,9 @@ Value transposedBack(Value x) {
 }  // namespace
 
 Replacement recogniseAttention(const Node& node) {
-  Value weights = node.input(0);
+  Value weights = node.input(0).is(kBroadcast) ? node.input(0).operand(0) : node.input(0);
   const int64_t rank = weights.rank();
-  if (rank < 3 || rank > 4 || node.input(1).rank() != rank || node.dtype() != DType::float32) return std::nullopt;
+  if (rank < 3 || rank > 4 || node.input(1).rank() != rank) return std::nullopt;
   const bool safe = isScalar(weights, Scalar::select) && isNumber(weights.operand(1), 0) &&
                     argumentOf(Scalar::isNan, weights.operand(0)) == weights.operand(2);
   if (safe) weights = weights.operand(2);
@@ -60,15 +60,16 @@ Replacement recogniseAttention(const Node& node) {
   if (!product || !mayEqual(product.shape(), scores.shape())) return std::nullopt;
 
   // Dynamic sizes that are not known to be equal may yet stretch one another.
-  const auto heads = [&](Value x) {
+  const auto heads = [&](Value x, Dim length) {
     Shape shape = node.shape();
-    std::tie(shape[rank - 2], shape[rank - 1]) = std::pair(x.dim(-2), x.dim(-1));
+    std::tie(shape[rank - 2], shape[rank - 1]) = std::pair(length, x.dim(-1));
     return rank == 4 ? broadcast(x, shape) : unsqueeze(broadcast(x, shape), {1});
   };
-  const Value q = heads(unscaled(product.operand(0), scale));
-  const Value k = heads(unscaled(transposedBack(unscaled(product.operand(1), scale)), scale));
+  const Value v = node.input(1);
+  const Value q = heads(unscaled(product.operand(0), scale), node.shape()[rank - 2]);
+  const Value k = heads(unscaled(transposedBack(unscaled(product.operand(1), scale)), scale), v.dim(-2));
   if (mask.rank() == 3) mask = unsqueeze(mask, {1});
-  return reshape(fusedAttention(q, k, heads(node.input(1)), mask, scale, safe), node.shape());
+  return reshape(fusedAttention(q, k, heads(v, v.dim(-2)), mask, scale, safe), node.shape());
 }
 
 }  // namespace regrad::rewrites

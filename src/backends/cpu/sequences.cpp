@@ -29,7 +29,7 @@ Kernel attending(const Step& step, int threads) {
 }
 
 /// A few queries do not repay packing the keys.
-bool takesAttention(const Node& node) { return isFilledFloat32(node) && node.input(0).dim(1).get() >= 4; }
+bool takesAttention(const Node& node) { return isFilledFloat(node) && node.input(0).dim(1).get() >= 4; }
 
 bool readsAttention(const Node& /*node*/, size_t input, const Layout& layout) {
   return layout.strides[3] == 1 || (input == 3 && layout.strides[3] == 0);
@@ -61,7 +61,7 @@ std::vector<Tuned> sequenceKernels() {
       {.op = &kRecurrence, .make = recurring,
        .overwrites = [](size_t output, size_t input) { return output == 2 && input == 0; }},
       {.op = &kRecurrenceGrad, .make = recurringBack,
-       .takes = [](const Node& node) { return isFilledFloat32(node) && isZero(node, 2); },
+       .takes = [](const Node& node) { return isFilledFloat(node) && isZero(node, 2); },
        .reads = [](const Node& node, size_t i, const Layout&) { return (i == 1 || i == 2) && isZero(node, i); },
        .overwrites = [](size_t output, size_t input) { return output == 0 && input == 4; }},
   };

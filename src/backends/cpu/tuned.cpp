@@ -31,16 +31,6 @@ int64_t span(Value x, int64_t begin, int64_t end) {
 }
 int64_t count(Value x) { return product(x.sizes()); }
 
-bool isFilled(const Node& node) {
-  const auto isEmpty = [](Value x) { return count(x) == 0; };
-  return std::ranges::none_of(node.inputs(), isEmpty) && !isEmpty(node.output());
-}
-
-bool isFilledFloat(const Node& node) {
-  const DType dtype = node.input(0).dtype();
-  return (dtype == DType::float32 || isHalf(dtype)) && isFilled(node);
-}
-
 /// For the kernels that only choose among elements, and so are exact on 8-bit integers too.
 bool isFilledFloatOrByte(const Node& node) {
   const DType dtype = node.input(0).dtype();
@@ -327,8 +317,22 @@ std::vector<Tuned> makeTable() {
 
 }  // namespace
 
+bool isFilled(const Node& node) {
+  const auto isEmpty = [](Value x) { return count(x) == 0; };
+  return std::ranges::none_of(node.inputs(), isEmpty) && !isEmpty(node.output());
+}
+
+bool isFilledFloat(const Node& node) {
+  const DType dtype = node.input(0).dtype();
+  return (dtype == DType::float32 || isHalf(dtype)) && isFilled(node);
+}
+
 const Tuned* tunedFor(const Node& node) {
-  static const std::vector<Tuned> table = makeTable();
+  static const std::vector<Tuned> table = [] {
+    std::vector<Tuned> rows = makeTable();
+    std::ranges::copy(sequenceKernels(), std::back_inserter(rows));
+    return rows;
+  }();
   static const Tuned loop = {.make = looping, .isNative = always, .reads = anyLayout};
   if (node.op().scalar) return loopOf(node) != nullptr && isFilled(node) ? &loop : nullptr;
   const auto row = std::ranges::find(table, &node.op(), &Tuned::op);

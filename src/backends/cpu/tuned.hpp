@@ -29,6 +29,14 @@ inline bool isWidened(const Tuned& tuned, const Node& node) {
          (tuned.isNative == nullptr || !tuned.isNative(node));
 }
 
+/// Whether no operand is empty, nor the result.
+bool isFilled(const Node& node);
+/// The default of Tuned::takes.
+bool isFilledFloat(const Node& node);
+
+/// The rows for attention and recurrence.
+std::vector<Tuned> sequenceKernels();
+
 /// The kernel that takes `node`, or null.
 const Tuned* tunedFor(const Node& node);
 

@@ -1,11 +1,12 @@
 #include <functional>
 
 #include "onnx/lowerings/activations.hpp"
+#include "ops/recurrence.hpp"
 
 namespace regrad::onnx {
 namespace {
 
-/// The cell is unrolled, so the graph grows with the length.
+/// A cell that ops::recurrence does not cover is unrolled, so the graph grows with the length.
 constexpr int64_t kMostSteps = 1 << 16;
 
 using Activation = std::function<Value(Value)>;
@@ -130,7 +131,7 @@ class Recurrence {
   Values run() const {
     std::vector<Values> parts(1 + cell_.states);
     for (int64_t d = 0; d < directions_; ++d) {
-      const Values results = runDirection(d);
+      const Values results = isUsual() ? runFused(d) : runUnrolled(d);
       for (size_t i = 0; i < parts.size(); ++i) parts[i].push_back(results[i]);
     }
     const Value y = concat(parts[0], 1);
@@ -214,13 +215,36 @@ class Recurrence {
     return unsqueeze(check(given, valid, "the sequence length {} is out of range"), {1});
   }
 
+  bool isBackward(int64_t d) const { return direction_ == Direction::reverse || d == 1; }
+
+  bool isUsual() const {
+    const Names given = node_.texts("activations");
+    for (size_t i = 0; i < given.size(); ++i) {
+      if (given[i] != cell_.activations[i % cell_.activations.size()]) return false;
+    }
+    return (cell_.gates == 4 || node_.flag("linear_before_reset")) && !node_.has("clip") &&
+           !node_.flag("input_forget") && !node_.input(kLengths) && !node_.input(kPeepholes);
+  }
+
+  Values runFused(int64_t d) const {
+    const Layer layer = layerOf(d);
+    Value bias = layer.inputBias ? layer.inputBias : full(node_.graph(), {hidden_ * 4}, 0, x_.dtype());
+    if (const Value own = layer.recurrentBias) {
+      bias = concat({layer.gate(bias, 0, 2) + layer.gate(own, 0, 2), layer.gate(bias, 2), layer.gate(own, 2)}, 0);
+    }
+    const Values state = initialState(d);
+    const auto [h, c] = recurrence(matmul(x_, layer.inputWeights), ofDirection(node_.input(kR), d), bias,
+                                   state[0], state.size() > 1 ? state[1] : Value(), isBackward(d));
+    const auto last = [&](Value all) { return sliceAxis(all, 0, isBackward(d) ? 0 : x_.dim(0) - 1, 1); };
+    return c ? Values{unsqueeze(h, {1}), last(h), last(c)} : Values{unsqueeze(h, {1}), last(h)};
+  }
+
   /// Past the end of its sequence a sample keeps its state and outputs zeros, which serves the
   /// reverse direction as well.
-  Values runDirection(int64_t d) const {
+  Values runUnrolled(int64_t d) const {
     const int64_t steps = x_.dim(0).get();
     require(steps > 0 && steps <= kMostSteps, "it must run for 1 to {} steps, not {}", kMostSteps,
             steps);
-    const bool backward = direction_ == Direction::reverse || d == 1;
     const Layer layer = layerOf(d);
     const Value ends = lengths(steps);
     const Value projected = plus(matmul(x_, layer.inputWeights), layer.inputBias);
@@ -228,7 +252,7 @@ class Recurrence {
     Values state = initialState(d);
     Values outputs(steps);
     for (int64_t turn = 0; turn < steps; ++turn) {
-      const int64_t t = backward ? steps - 1 - turn : turn;
+      const int64_t t = isBackward(d) ? steps - 1 - turn : turn;
       const Values next = cell_.step(layer, squeeze(sliceAxis(projected, 0, t, 1), {0}), state);
       for (size_t i = 0; i < state.size(); ++i) {
         state[i] = ends ? select(ends > t, next[i], state[i]) : next[i];

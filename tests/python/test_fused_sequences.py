@@ -1,0 +1,88 @@
+"""The fused kernels of attention and recurrence, at sizes that reach each of their paths."""
+
+import numpy as np
+import pytest
+
+import regrad
+from graphs import assert_all_close, normal, parse, run_onnxruntime
+
+LOWEST = np.finfo(np.float32).min
+
+
+def check(model, feed, wrt, kernel):
+    """Results against ONNX Runtime, gradients against the definition, and bits across threads."""
+    assert_all_close(regrad.InferenceSession(model).run(feed), run_onnxruntime(model, feed))
+    model = regrad.grad(model, "wave", wrt)
+    plain = regrad.InferenceSession(model, device="reference", patterns=regrad.Patterns("minimal"))
+    sessions = [regrad.InferenceSession(model, threads=threads) for threads in (1, 3)]
+    results = [session.run(feed) for session in sessions]
+    assert f"{kernel}_grad(" in sessions[0].report().graph
+    assert_all_close(results[0], plain.run(feed), 2e-5)
+    assert_all_close(results[0], results[1], 0)
+
+
+def attention(ending="y = MatMul(p, v)"):
+    return parse(
+        f"""g (float[B, H, Q, D] q, float[B, H, K, D] k, float[B, H, K, E] v, float[] mask)
+              => (float[] wave) {{
+          t = Transpose<perm=[0, 1, 3, 2]>(k) scaled = Mul(q, half) s = MatMul(scaled, t)
+          small = Div(s, three) masked = Add(mask, small) p = Softmax(masked) {ending}
+          wave = Sin(y)
+        }}""",
+        half=np.float32(0.5),
+        three=np.float32(3),
+        zero=np.float32(0),
+    )
+
+
+def heads(queries, keys, width=8, value_width=8):
+    return {
+        "q": normal(2, 3, queries, width),
+        "k": normal(2, 3, keys, width, seed=1),
+        "v": normal(2, 3, keys, value_width, seed=2),
+    }
+
+
+@pytest.mark.parametrize("sizes", [(5, 1), (7, 19, 3, 21), (101, 70, 32, 16), (60, 130, 65, 5)])
+@pytest.mark.parametrize("kind", ["number", "dense", "causal", "padding"])
+def test_attention(sizes, kind):
+    queries, keys = sizes[:2]
+    mask = {
+        "number": np.zeros((), np.float32),
+        "dense": normal(3, queries, keys),
+        "causal": np.triu(np.full((queries, keys), -np.inf, np.float32), 1),
+        # The second sample has no key open, and so weighs all alike.
+        "padding": np.where(np.arange(keys) < [[[[keys // 2 + 1]]], [[[0]]]], 0, LOWEST),
+    }[kind]
+    check(attention(), heads(*sizes) | {"mask": mask}, ["q", "k", "v", "mask"], "attention")
+
+
+def test_rows_that_see_no_key_give_zeros_where_the_model_says_so():
+    model = attention("bad = IsNaN(p) safe = Where(bad, zero, p) y = MatMul(safe, v)")
+    feed = heads(9, 20) | {"mask": np.triu(np.full((9, 20), -np.inf, np.float32), -2)}
+    results = regrad.InferenceSession(regrad.grad(model, "wave", ["q", "k"])).run(feed)
+    assert_all_close({"wave": results["wave"]}, run_onnxruntime(model, feed))
+    assert not results["q.grad"][:, :, :3].any() and results["q.grad"][:, :, 4:].all()
+    assert np.isfinite(results["k.grad"]).all()
+
+
+@pytest.mark.parametrize("op", ["LSTM", "GRU"])
+@pytest.mark.parametrize(("steps", "batch", "hidden"), [(1, 1, 1), (6, 31, 19), (3, 2, 290)])
+def test_recurrence(op, steps, batch, hidden):
+    gates, extra, c = (4, "", ", c") if op == "LSTM" else (3, ", linear_before_reset=1", "")
+    model = parse(
+        f"""g (float[T, N, 3] x, float[] w, float[] r, float[] b, float[] h{c and ", float[] c"})
+              => (float[] wave) {{
+          y, last{c and ", cell"} = {op}<hidden_size={hidden}, direction="bidirectional"{extra}>(
+            x, w, r, b, , h{c})
+          all = Sum(y, last{c and ", cell"}) wave = Sin(all)
+        }}"""
+    )
+    feed = {
+        "x": normal(steps, batch, 3),
+        "w": normal(2, gates * hidden, 3),
+        "r": normal(2, gates * hidden, hidden, scale=hidden**-0.5),
+        "b": normal(2, 2 * gates * hidden),
+        "h": normal(2, batch, hidden),
+    } | ({"c": normal(2, batch, hidden, seed=1)} if c else {})
+    check(model, feed, list(feed), "recurrence")
