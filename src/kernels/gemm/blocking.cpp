@@ -2,11 +2,18 @@
 
 #include <algorithm>
 #include <limits>
+#include <unistd.h>
 
 #include "base/memory.hpp"
 #include "kernels/gemm/pack.hpp"
 
 namespace regrad::kernels::gemm {
+
+int64_t cachedFloats() {
+  static const int64_t floats = std::clamp<int64_t>(
+      sysconf(_SC_LEVEL2_CACHE_SIZE) / 2 / int64_t{sizeof(float)}, kBlockFloats, 4 * kBlockFloats);
+  return floats;
+}
 
 Split Split::into(int64_t pieces, int64_t total, int64_t grain) {
   const int64_t grains = ceilDiv(total, grain);

@@ -21,6 +21,9 @@ constexpr int64_t kStridedDepth = 64;
 /// A block of the right operand fills half of a 512 KB L2.
 constexpr int64_t kBlockFloats = 64 << 10;
 
+/// The same for the L2 of this machine. It may cut a result, but never a sum.
+int64_t cachedFloats();
+
 /// An odd number of cache lines: things that lie so far apart fall in different cache sets.
 constexpr int64_t staggered(int64_t floats) {
   return (ceilDiv(floats, kLineFloats) | 1) * kLineFloats;

@@ -10,10 +10,15 @@ namespace regrad::kernels::gemm {
 
 constexpr int64_t kLineFloats = 16;
 
+inline void fetchIntoL2(const float* line) { __builtin_prefetch(line, 0, 2); }
+
 /// Memory that a task will soon copy, transform or write. The micro-kernel asks for a few of its
 /// cache lines with each tile, so that they arrive while the multiply-adds keep the core busy.
 class Lookahead {
  public:
+  /// For one tile. More would take longer to arrive than the tile does to compute.
+  static constexpr int64_t kMostLines = 32;
+
   /// Paces the requests to last for so many tiles.
   explicit Lookahead(int64_t tiles) : tiles_(std::max<int64_t>(tiles, 1)) {}
 
@@ -28,16 +33,18 @@ class Lookahead {
     if (area.stride == area.length) area = {area.data, 1, area.runs * area.length, 0};
     areas_[count_++] = area;
     lines_ += area.runs * ceilDiv(area.length, kLineFloats);
-    linesEach_ = std::min(ceilDiv(lines_, tiles_), kMostInFlight);
+    linesEach_ = std::min(ceilDiv(lines_, tiles_), kMostLines);
   }
 
-  void advance() {
+  /// Calls fetch(address) for the next few lines.
+  template <class Fetch>
+  void advance(Fetch fetch) {
     for (int64_t left = linesEach_; left > 0 && current_ < count_;) {
       const Area& area = areas_[current_];
       const float* run = area.data + run_ * area.stride;
       int64_t at = at_;
       for (; left > 0 && at < area.length; --left, at += kLineFloats) {
-        __builtin_prefetch(run + at, 0, 2);  // for reading, into L2
+        fetch(run + at);
       }
       at_ = at < area.length ? at : 0;
       if (at_ == 0 && ++run_ == area.runs) {
@@ -49,8 +56,6 @@ class Lookahead {
 
  private:
   static constexpr int kMostAreas = 12;  ///< any more are not fetched
-  /// More misses than a core can have outstanding would stall it.
-  static constexpr int64_t kMostInFlight = 32;
 
   struct Area {
     const float* data;

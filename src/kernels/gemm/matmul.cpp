@@ -21,7 +21,9 @@ int64_t blockDepth(const Product& p) {
   if (isNarrow(p)) return kNarrowDepth;
   // A skinny product has too little work to hide the misses on a column-major a, so it keeps a
   // block of both operands in L1.
-  return p.a.column != 1 && std::min(p.m, p.n) <= kSkinny ? kStridedDepth : kBlockDepth;
+  if (p.a.column == 1) return kBlockDepth;
+  // Otherwise the lines of its terms must at least fit the few sets of L2 that they may fall in.
+  return std::min(p.m, p.n) <= kSkinny ? kStridedDepth : kBlockDepth / 2;
 }
 
 /// A long sum with a small result is cut into parts, to make enough tasks for many cores.
@@ -49,7 +51,7 @@ class MatmulPlan {
 
     parts_ = Split::into(partsOfSum(p_), p_.k, kLineFloats);
     depth_ = Split::atMost(blockDepth(p_), parts_.largest(), kLineFloats).largest();
-    grid_ = chooseGrid(p_.m, p_.n, kBlockFloats / depth_, p_.count() * parts_.count(), useful);
+    grid_ = chooseGrid(p_.m, p_.n, cachedFloats() / depth_, p_.count() * parts_.count(), useful);
     sums_ = PartialSums(parts_.count(), p_.m, p_.n, scratch_);
     planLeft();
     prepacked ? planPrepackedRight() : planRight();
@@ -106,7 +108,7 @@ class MatmulPlan {
       rightBlock_ = scratch_.reserve(depth_ * roundUp(columns, tile_.columns), workers_);
     }
     // A large block would push the one in use out of L2.
-    fetchesRight_ = depth_ * columns <= kBlockFloats / 2;
+    fetchesRight_ = depth_ * columns <= cachedFloats() / 2;
   }
 
   void planPrepackedRight() {

@@ -52,6 +52,23 @@ HWY_INLINE void locate(const Rows<T>& rows, int64_t first, T* (&starts)[kRows]) 
   for (int i = 0; i < kRows; ++i) starts[i] = rows[first + i];
 }
 
+template <int kRows, int kVectors>
+HWY_INLINE void addTerm(const float* const (&a)[kRows], int64_t step, const float* b, int64_t panelStride,
+                        Vector (&sums)[kRows][kVectors]) {
+  const Floats d;
+  Vector right[kVectors];
+#pragma GCC unroll 8
+  for (int v = 0; v < kVectors; ++v) {
+    right[v] = hn::LoadU(d, b + v / kTileVectors * panelStride + v % kTileVectors * kLanes);
+  }
+#pragma GCC unroll 8
+  for (int i = 0; i < kRows; ++i) {
+    const Vector left = hn::Set(d, a[i][step]);
+#pragma GCC unroll 8
+    for (int v = 0; v < kVectors; ++v) sums[i][v] = hn::MulAdd(left, right[v], sums[i][v]);
+  }
+}
+
 /// One tile, whose last vector may reach past the last column.
 template <int kRows, int kVectors>
 HWY_INLINE void multiplyTile(const Block& block, const float* const (&a)[kRows],
@@ -61,31 +78,30 @@ HWY_INLINE void multiplyTile(const Block& block, const float* const (&a)[kRows],
   const int64_t panelStride = block.b.panelStride;
   const float* b = block.b.data + column / kTileColumns * panelStride;
 
+  // A burst of requests would fill the buffers that b streams through, so they go one at a time.
+  const float* lines[Lookahead::kMostLines + int64_t{kRows} * kVectors];
+  const float** lastLine = lines;
   Vector sums[kRows][kVectors];
-#pragma GCC unroll 8
-  for (int i = 0; i < kRows; ++i) {
-#pragma GCC unroll 8
-    for (int v = 0; v < kVectors; ++v) {
-      if (v * kLanes % kLineFloats == 0) hwy::Prefetch(c[i] + column + v * kLanes);
-      sums[i][v] = hn::Zero(d);
-    }
+#pragma GCC unroll 32
+  for (int e = 0; e < kRows * kVectors; ++e) {
+    const int i = e / kVectors, v = e % kVectors;
+    if (v * kLanes % kLineFloats == 0) *lastLine++ = c[i] + column + v * kLanes;
+    sums[i][v] = hn::Zero(d);
   }
+  if (block.ahead) block.ahead->advance([&](const float* line) { *lastLine++ = line; });
 
-#pragma GCC unroll 2
-  for (const int64_t *step = block.steps, *end = step + block.depth; step != end; ++step) {
-    Vector right[kVectors];
-#pragma GCC unroll 8
-    for (int v = 0; v < kVectors; ++v) {
-      right[v] = hn::LoadU(d, b + v / kTileVectors * panelStride + v % kTileVectors * kLanes);
-    }
-#pragma GCC unroll 8
-    for (int i = 0; i < kRows; ++i) {
-      const Vector left = hn::Set(d, a[i][*step]);
-#pragma GCC unroll 8
-      for (int v = 0; v < kVectors; ++v) sums[i][v] = hn::MulAdd(left, right[v], sums[i][v]);
-    }
-    b += rowStride;
+  const int64_t *step = block.steps, *end = step + block.depth;
+  const float** line = lines;
+  for (const float** early = lastLine - std::min(lastLine - lines, block.depth / 2); line != early; ++line) {
+    fetchIntoL2(*line);
   }
+  for (; line != lastLine; ++line, step += 2, b += 2 * rowStride) {
+    fetchIntoL2(*line);
+    addTerm(a, step[0], b, panelStride, sums);
+    addTerm(a, step[1], b + rowStride, panelStride, sums);
+  }
+#pragma GCC unroll 2
+  for (; step != end; ++step, b += rowStride) addTerm(a, *step, b, panelStride, sums);
 
   const bool accumulate = block.accumulate;
   const int64_t columns = block.columns - column;
@@ -114,7 +130,6 @@ HWY_NOINLINE void multiplyStrip(const Block& block, int64_t row, int64_t column)
   locate(block.a, row, a);
   locate(block.c, row, c);
   for (; block.columns - column > (kVectors - 1) * kLanes; column += kVectors * kLanes) {
-    if (block.ahead) block.ahead->advance();
     multiplyTile<kRows, kVectors>(block, a, c, column);
   }
   if constexpr (kVectors > 1) {
@@ -143,7 +158,7 @@ HWY_INLINE int64_t multiplyStripByColumn(D d, const Block& block, const float* c
                                          int64_t column) {
   constexpr int64_t kWidth = hn::MaxLanes(D());
   for (; column + kVectors * kWidth <= block.columns; column += kVectors * kWidth) {
-    if (block.ahead) block.ahead->advance();
+    if (block.ahead) block.ahead->advance(fetchIntoL2);
 #pragma GCC unroll 8
     for (float* row : nextC) hwy::Prefetch(row + column);
     hn::Vec<D> sums[kRows * kVectors];
