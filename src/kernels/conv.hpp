@@ -12,6 +12,7 @@ struct ConvOptions {
   int threads = 1;
   /// Allows Winograd's algorithm, which is then used where the shape alone says that it is faster.
   bool winograd = false;
+  Epilogue epilogue{};  ///< not for the filter's gradient
 };
 
 /// (x, filter) -> y

@@ -4,6 +4,7 @@
 
 #include "base/ints.hpp"
 #include "base/kernel.hpp"
+#include "kernels/epilogue.hpp"
 
 namespace regrad::kernels {
 
@@ -18,6 +19,7 @@ struct MatmulShape {
   Ints aStrides;
   Ints bStrides;
   Ints cStrides;
+  Epilogue epilogue{};  ///< for a dense c
 };
 
 /// A kernel whose input 1 never changes, and so is packed once ahead of all runs.

@@ -32,6 +32,12 @@ class Backend {
   virtual bool usesViews() const { return false; }
   /// Whether an element-wise node or a sum can be part of a fused step, which reads any layout.
   virtual bool fuses(const Node& /*node*/) const { return false; }
+  /// Whether the kernel of `node` can go on to compute `chain`, element-wise nodes of which each
+  /// reads the one before. Their other operands then follow its own inputs, and are dense.
+  virtual bool continues(const Node& /*node*/, std::span<const Node* const> /*chain*/) const {
+    return false;
+  }
+
   /// Whether a node's kernel takes an input, or gives its first output, in a layout that is not
   /// dense.
   virtual bool reads(const Node& /*node*/, size_t /*input*/, const ops::Layout& /*layout*/) const {

@@ -46,7 +46,7 @@ class Grouper {
 
   std::vector<Group> run() {
     std::vector<Group> groups;
-    for (Group& group : ordered(expressions())) {
+    for (Group& group : ordered(withEpilogues(expressions()))) {
       if (fuse_ && !groups.empty() && canJoin(groups.back(), group)) {
         join(groups.back(), group);
       } else {
@@ -92,6 +92,36 @@ class Grouper {
     return groups;
   }
 
+  /// Moves a node into the one expression that reads it, if its kernel can compute that too.
+  std::vector<Group> withEpilogues(std::vector<Group> groups) const {
+    if (!fuse_) return groups;
+    std::unordered_map<Value, int> readers;
+    std::unordered_map<Value, Group*> makers;
+    for (const Group& group : groups) {
+      for (const Value input : group.inputs) ++readers[baseOf(input)];
+    }
+    for (Group& group : groups) {
+      if (!group.fused && !uses_.isKept(group.outputs[0])) makers[group.outputs[0]] = &group;
+      for (const Value input : group.fused ? group.nodes[0]->inputs() : Values()) {
+        const auto maker = makers.find(input);
+        if (maker == makers.end() || readers[input] != 1 || uses_.usersOf(input).size() != 1 ||
+            maker->second->updating != group.updating ||
+            !backend_.continues(input.node(), group.nodes)) {
+          continue;
+        }
+        Group whole = std::exchange(*maker->second, {});
+        std::erase(group.inputs, input);
+        addNew(whole.nodes, group.nodes);
+        whole.inputs.insert(whole.inputs.end(), group.inputs.begin(), group.inputs.end());
+        whole.outputs = group.outputs;
+        group = std::move(whole);
+        break;
+      }
+    }
+    std::erase_if(groups, [](const Group& group) { return group.nodes.empty(); });
+    return groups;
+  }
+
   bool shouldInline(const Node& node, const Group& expression) const {
     if (!fuse_ || !expression.fused || !node.op().scalar || uses_.isKept(node.output()))
       return false;
@@ -117,7 +147,8 @@ class Grouper {
   }
 
   /// In the order of creation, which follows the model and then its backward pass. A sum or a check
-  /// moves up to the step that makes its last operand, while that is still in cache.
+  /// moves up to the step that makes its last operand, while that is still in cache. What
+  /// is made of constants, as a dequantised weight is, moves down to its first reader.
   std::vector<Group> ordered(std::vector<Group> groups) const {
     std::unordered_map<Value, size_t> turnOf;
     std::vector<std::tuple<bool, size_t, size_t>> keys;
@@ -130,6 +161,19 @@ class Grouper {
       }
       for (const Value output : groups[i].outputs) turnOf[output] = turn;
       keys.emplace_back(groups[i].updating, turn, i);
+    }
+    std::unordered_map<Value, size_t> firstRead;
+    for (size_t i = groups.size(); i-- > 0;) {
+      size_t& turn = std::get<1>(keys[i]);
+      const auto read = firstRead.find(groups[i].outputs[0]);
+      if (groups[i].nodes.back()->source() == Node::Source::constants &&
+          groups[i].outputs.size() == 1 && read != firstRead.end()) {
+        turn = read->second;
+      }
+      for (const Value input : groups[i].inputs) {
+        size_t& first = firstRead.try_emplace(baseOf(input), turn).first->second;
+        first = std::min(first, turn);
+      }
     }
     std::ranges::sort(keys);
     std::vector<Group> result;

@@ -48,7 +48,7 @@ inline bool isLiteral(Value value) { return value.is(kConstant) && value.constan
 /// One kernel's work.
 struct Step {
   enum class Kind {
-    node,   ///< one node, with its inputs and outputs in order
+    node,   ///< one node, with its inputs and outputs in order, and any that it continues with
     fused,  ///< element-wise nodes of one shape and sums of them, oldest first
     copy,   ///< from one layout to another, with no nodes
   };

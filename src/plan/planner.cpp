@@ -107,8 +107,10 @@ class Planner {
     Step step{group.fused ? Step::Kind::fused : Step::Kind::node, group.nodes};
     for (const Value input : group.inputs) {
       const Placed& at = locate(input);
+      const Node& node = *group.nodes[0];
+      const size_t i = step.inputs.size();
       const bool asItIs =
-          group.fused || backend_.reads(*group.nodes[0], step.inputs.size(), at.layout);
+          group.fused || (i < node.inputs().size() && backend_.reads(node, i, at.layout));
       step.inputs.push_back(asItIs ? at : locateDense(input));
     }
     for (const Value output : group.outputs) {

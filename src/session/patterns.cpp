@@ -2,6 +2,7 @@
 
 #include "onnx/lower.hpp"
 #include "ops/ops.hpp"
+#include "patterns/narrowing.hpp"
 #include "patterns/tables.hpp"
 #include "session/extensions.hpp"
 #include "session/pipeline.hpp"
@@ -18,6 +19,9 @@ std::vector<PatternInfo> listPatterns() {
                       pattern.use == Pattern::Use::mandatory, std::string(pattern.summary)});
     }
   }
+  list.push_back(
+      {std::string(kNarrowingName), true, false,
+       "Computes only the position that is read of a tensor, such as a classifier's token"});
   list.push_back({std::string(session::kFusionName), true, false,
                   "Runs a chain of element-wise ops, and sums of it, in one pass over memory"});
   for (const Primitive* op : ops::primitives()) {

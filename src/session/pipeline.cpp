@@ -4,6 +4,7 @@
 #include "ir/verify.hpp"
 #include "ops/derivatives.hpp"
 #include "ops/resize.hpp"
+#include "patterns/narrowing.hpp"
 #include "patterns/tables.hpp"
 #include "plan/planner.hpp"
 #include "session/extensions.hpp"
@@ -25,7 +26,9 @@ std::vector<Pattern> enabledAmong(const Patterns& chosen,
 }  // namespace
 
 Pipeline::Pipeline(const Patterns& chosen, const plan::Backend& backend)
-    : backend_(backend), fuse_(chosen.enabled(std::string(kFusionName))) {
+    : backend_(backend),
+      fuse_(chosen.enabled(std::string(kFusionName))),
+      narrow_(chosen.enabled(std::string(rewrites::kNarrowingName))) {
   using namespace rewrites;
   // A resize is expanded before it is differentiated, so that its pieces stay channels-last.
   const Pattern early =
@@ -44,6 +47,7 @@ plan::Computation Pipeline::prepare(const plan::Computation& lowered, RuleCounts
   Graph& graph = values[0].graph();
   values = Rewriter(graph, patternRule(recognise_, counts))(values);
   values = Rewriter(graph, patternRule(simplify_, counts))(values);
+  if (narrow_) values = rewrites::narrowToRowsRead(values, counts);
   return lowered.with(autodiff::resolveGradients(values, counts, warnings));
 }
 

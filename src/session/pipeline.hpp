@@ -32,6 +32,7 @@ class Pipeline {
  private:
   const plan::Backend& backend_;
   bool fuse_;
+  bool narrow_;
   std::vector<Pattern> recognise_;
   std::vector<Pattern> simplify_;
   std::vector<Pattern> optimise_;

@@ -1,6 +1,7 @@
 #include <map>
 
 #include "backends/backends.hpp"
+#include "backends/cpu/epilogue.hpp"
 #include "backends/cpu/fused.hpp"
 #include "backends/cpu/tuned.hpp"
 #include "backends/cpu/widened.hpp"
@@ -21,6 +22,10 @@ class Cpu : public HostBackend {
   bool hasKernel(const Node& composite) const override { return tunedFor(composite) != nullptr; }
   bool usesViews() const override { return true; }
   bool fuses(const Node& node) const override { return isFusible(node); }
+
+  bool continues(const Node& node, std::span<const Node* const> chain) const override {
+    return epilogueOf(node, chain).has_value();
+  }
 
   bool reads(const Node& node, size_t input, const ops::Layout& layout) const override {
     const Tuned* tuned = tunedFor(node);

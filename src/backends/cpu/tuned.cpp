@@ -1,5 +1,6 @@
 #include "backends/cpu/tuned.hpp"
 
+#include "backends/cpu/epilogue.hpp"
 #include "backends/cpu/fused.hpp"
 #include "backends/cpu/widened.hpp"
 #include "kernels/byte_matmul.hpp"
@@ -41,6 +42,10 @@ bool always(const Node& /*node*/) { return true; }
 bool anyInput(size_t /*output*/, size_t /*input*/) { return true; }
 bool ownInput(size_t output, size_t input) { return output == input; }
 
+kernels::Epilogue epilogueIn(const Step& step) {
+  return epilogueOf(nodeOf(step), std::span(step.nodes).subspan(1)).value_or(kernels::Epilogue{});
+}
+
 // Matrix products.
 
 bool isMatrixLayout(Value x, const Layout& layout) {
@@ -60,7 +65,8 @@ kernels::MatmulShape matmulShape(const Step& step) {
                              a.dim(-1).get(),
                              step.inputs[0].layout.strides,
                              step.inputs[1].layout.strides,
-                             step.outputs[0].layout.strides};
+                             step.outputs[0].layout.strides,
+                             epilogueIn(step)};
   if (b.rank() == 2 && a.rank() > 2) {
     // With one matrix for the whole batch, the batch is just more rows, if they are evenly spaced.
     const int64_t rows = span(a, 0, a.rank() - 1);
@@ -68,7 +74,7 @@ kernels::MatmulShape matmulShape(const Step& step) {
     const auto cRows = plan::reshapedStrides(c.sizes(), shape.cStrides, {rows, shape.n});
     const auto hasUnit = [](const Ints& strides) { return std::min(strides[0], strides[1]) == 1; };
     if (aRows && cRows && hasUnit(*aRows) && hasUnit(*cRows)) {
-      return {{}, rows, shape.n, shape.k, *aRows, shape.bStrides, *cRows};
+      return {{}, rows, shape.n, shape.k, *aRows, shape.bStrides, *cRows, shape.epilogue};
     }
     shape.bStrides.insert(shape.bStrides.begin(), shape.batch.size(), 0);
   }
@@ -108,7 +114,8 @@ kernels::ByteMatmulShape byteShape(const Step& step) {
 template <auto make>
 auto convolution(const Step& step, int threads) {
   const Node& node = nodeOf(step);
-  return make(convShapeOf(node), {threads, node.has("winograd") && node.integer("winograd") != 0});
+  return make(convShapeOf(node),
+              {threads, node.has("winograd") && node.integer("winograd") != 0, epilogueIn(step)});
 }
 
 kernels::PoolShape poolShape(const Step& step) {

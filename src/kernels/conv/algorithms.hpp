@@ -1,6 +1,7 @@
 #pragma once
 
 #include "base/window.hpp"
+#include "kernels/conv.hpp"
 #include "kernels/conv/bands.hpp"
 #include "kernels/matmul.hpp"
 
@@ -21,13 +22,14 @@ inline double multiplyAdds(const ConvShape& shape) {
 }
 
 /// (x, filter) -> y, or backward (dy, filter) -> dx
-Prepacked direct(const ConvShape& shape, Direction direction, int threads);
+Prepacked direct(const ConvShape& shape, Direction direction, const ConvOptions& options);
 /// (x, dy) -> dfilter
 Kernel directFilterGrad(const ConvShape& shape, int threads);
 
 // For ungrouped 3x3 taps at a stride and dilation of 1, and channels that fill whole cache lines.
-Kernel winograd(const ConvShape& shape, Direction direction, int threads);
-Prepacked prepackedWinograd(const ConvShape& shape, Direction direction, int threads);
+Kernel winograd(const ConvShape& shape, Direction direction, const ConvOptions& options);
+Prepacked prepackedWinograd(const ConvShape& shape, Direction direction,
+                            const ConvOptions& options);
 Kernel winogradFilterGrad(const ConvShape& shape, int threads);
 
 }  // namespace regrad::kernels::convolution

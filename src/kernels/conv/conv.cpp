@@ -53,9 +53,9 @@ bool isPointwise(const ConvShape& s) {
 
 int64_t pixels(const ConvShape& s) { return s.batch * product(s.window.output); }
 
-MatmulShape pointwiseProduct(const ConvShape& s) {
+MatmulShape pointwiseProduct(const ConvShape& s, const ConvOptions& options) {
   const int64_t in = s.inChannels, out = s.outChannels;
-  return {{}, pixels(s), out, in, {in, 1}, {out, 1}, {out, 1}};
+  return {{}, pixels(s), out, in, {in, 1}, {out, 1}, {out, 1}, options.epilogue};
 }
 
 bool usesWinograd(const ConvShape& s, const ConvOptions& options) {
@@ -80,17 +80,17 @@ bool usesWinograd(const ConvShape& s, const ConvOptions& options) {
 Kernel conv(const ConvShape& shape, const ConvOptions& options) {
   const ConvShape s = withoutIdleAxes(shape);
   if (hasNoTerms(s)) return zeros(outputFloats(s));
-  if (isPointwise(s)) return matmul(pointwiseProduct(s), options.threads);
-  if (usesWinograd(s, options)) return winograd(s, Direction::forward, options.threads);
-  return gemm::packingEachRun(direct(s, Direction::forward, options.threads));
+  if (isPointwise(s)) return matmul(pointwiseProduct(s, options), options.threads);
+  if (usesWinograd(s, options)) return winograd(s, Direction::forward, options);
+  return gemm::packingEachRun(direct(s, Direction::forward, options), options.epilogue);
 }
 
 Prepacked prepackedConv(const ConvShape& shape, const ConvOptions& options) {
   const ConvShape s = withoutIdleAxes(shape);
   if (hasNoTerms(s)) return gemm::withCopiedOperand(zeros(outputFloats(s)), 0);
-  if (isPointwise(s)) return prepackedMatmul(pointwiseProduct(s), options.threads);
-  if (usesWinograd(s, options)) return prepackedWinograd(s, Direction::forward, options.threads);
-  return direct(s, Direction::forward, options.threads);
+  if (isPointwise(s)) return prepackedMatmul(pointwiseProduct(s, options), options.threads);
+  if (usesWinograd(s, options)) return prepackedWinograd(s, Direction::forward, options);
+  return direct(s, Direction::forward, options);
 }
 
 Kernel convInputGrad(const ConvShape& shape, const ConvOptions& options) {
@@ -98,10 +98,11 @@ Kernel convInputGrad(const ConvShape& shape, const ConvOptions& options) {
   const int64_t in = s.inChannels, out = s.outChannels;
   if (hasNoTerms(s)) return zeros(inputFloats(s));
   if (isPointwise(s)) {
-    return matmul({{}, pixels(s), in, out, {out, 1}, {1, out}, {in, 1}}, options.threads);
+    return matmul({{}, pixels(s), in, out, {out, 1}, {1, out}, {in, 1}, options.epilogue},
+                  options.threads);
   }
-  if (usesWinograd(s, options)) return winograd(s, Direction::backward, options.threads);
-  return gemm::packingEachRun(direct(s, Direction::backward, options.threads));
+  if (usesWinograd(s, options)) return winograd(s, Direction::backward, options);
+  return gemm::packingEachRun(direct(s, Direction::backward, options), options.epilogue);
 }
 
 Kernel convFilterGrad(const ConvShape& shape, const ConvOptions& options) {

@@ -13,8 +13,9 @@ using namespace gemm;
 
 class DirectPlan {
  public:
-  DirectPlan(const ConvShape& shape, Direction direction, int threads)
-      : groups_(isDepthwise(shape) ? 1 : shape.groups),
+  DirectPlan(const ConvShape& shape, Direction direction, int threads, const Epilogue& epilogue)
+      : epilogue_(epilogue),
+        groups_(isDepthwise(shape) ? 1 : shape.groups),
         sourceChannels_(shape.inChannels / shape.groups),
         targetChannels_(shape.outChannels / groups_),
         tapStride_(sourceChannels_ * shape.outChannels),
@@ -130,6 +131,11 @@ class DirectPlan {
         sum(block, terms_[i], filter + group * packedGroupStride());
       }
     }
+    const int64_t channels = groups_ * targetChannels_;
+    for (int64_t group = 0; group < groups_; ++group) {
+      float* corner = call.out(0) + target.begin + group * targetChannels_ + columns.begin;
+      finish(epilogue_, call, corner, target.size / channels, columns.size, channels);
+    }
   }
 
   void sum(Block block, const Terms& terms, const float* filter) const {
@@ -153,6 +159,7 @@ class DirectPlan {
     }
   }
 
+  Epilogue epilogue_;
   int64_t groups_;  ///< a depthwise convolution counts as one, with one source channel a column
   int64_t sourceChannels_;  ///< of a group
   int64_t targetChannels_;  ///< of a group
@@ -173,8 +180,8 @@ class DirectPlan {
 
 }  // namespace
 
-Prepacked direct(const ConvShape& shape, Direction direction, int threads) {
-  return prepackedOf("direct", DirectPlan(shape, direction, threads));
+Prepacked direct(const ConvShape& shape, Direction direction, const ConvOptions& options) {
+  return prepackedOf("direct", DirectPlan(shape, direction, options.threads, options.epilogue));
 }
 
 }  // namespace regrad::kernels::convolution

@@ -17,7 +17,7 @@ using namespace gemm;
 constexpr int64_t kBlockChannels = 64;
 /// The tiles of a task. The 36 planes of its source block and of its sums fill L2.
 constexpr int64_t kTaskTiles = 24;
-/// The same for a task that transforms the filter itself, and needs more to repay that.
+/// The same for a task that transforms or streams the filter, and needs more to repay that.
 constexpr int64_t kUnpackedTaskTiles = 72;
 
 TiledImages sourceOf(const ConvShape& shape, Direction direction) {
@@ -30,8 +30,9 @@ class WinogradPlan {
  public:
   /// With `packed`, input 1 is what `pack` writes. Otherwise it is the filter, and each task
   /// transforms the blocks that it needs as it goes.
-  WinogradPlan(const ConvShape& shape, Direction direction, int threads, bool packed)
-      : backward_(direction == Direction::backward),
+  WinogradPlan(const ConvShape& shape, Direction direction, const ConvOptions& options, bool packed)
+      : epilogue_(options.epilogue),
+        backward_(direction == Direction::backward),
         packed_(packed),
         source_(sourceOf(shape, direction)),
         target_(backward_ ? shape.window.input : shape.window.output,
@@ -39,10 +40,13 @@ class WinogradPlan {
         depths_(Split::atMost(kBlockChannels, source_.channels(), kLineFloats)),
         widths_(Split::atMost(kBlockChannels, target_.channels(), tile_.columns)),
         steps_(evenSteps(depths_.largest(), 1)) {
+    const int threads = options.threads;
     const int64_t tiles =
         tileCount(shape.batch, backward_ ? shape.window.input : shape.window.output);
     const int useful = usefulThreads(multiplyAdds(shape) / 4, threads);
-    tiles_ = Split::atMost(packed ? kTaskTiles : kUnpackedTaskTiles, tiles, tile_.rows);
+    streams_ = packed && kPlanes * shape.inChannels * shape.outChannels > cachedFloats();
+    tiles_ =
+        Split::atMost(packed && !streams_ ? kTaskTiles : kUnpackedTaskTiles, tiles, tile_.rows);
     // Tasks that share tiles each transform the source, so they do only to keep the threads busy.
     const bool balanced = tiles_.count() % useful == 0 || tiles_.count() >= int64_t{4} * useful;
     shares_ = Split::into(balanced ? 1 : useful, widths_.count());
@@ -80,10 +84,10 @@ class WinogradPlan {
     const Range tiles = tiles_[piece];
     transformSource(call.in(0), tiles, sources_.in(call, worker));
 
-    // A packed filter streams in by itself, which leaves time to fetch the images.
+    // A small packed filter stays in cache, which leaves time to fetch the images.
     const int64_t blockWork = kPlanes * tile_.countIn(tiles.size, widths_.largest());
     Lookahead ahead(blockWork * depths_.count() * share.size);
-    if (packed_) fetchImages(call, piece, share, ahead);
+    if (packed_ && !streams_) fetchImages(call, piece, share, ahead);
 
     for (int64_t across = share.begin; across < share.end(); ++across) {
       for (int64_t down = 0; down < depths_.count(); ++down) {
@@ -93,7 +97,7 @@ class WinogradPlan {
         }
         multiplyPlanes(call, worker, tiles.size, across, down, ahead);
       }
-      transformSums(sums_.in(call, worker), tiles, widths_[across], call.out(0));
+      transformSums(sums_.in(call, worker), tiles, widths_[across], call);
     }
   }
 
@@ -165,6 +169,11 @@ class WinogradPlan {
                 .accumulate = down > 0,
                 .ahead = &ahead};
     for (int plane = 0; plane < kPlanes; ++plane) {
+      if (streams_) {
+        ahead = Lookahead(tile_.countIn(tiles, columns.size));
+        ahead.add(block.b.data + filterPlane_, filterPlane_);
+        ahead.add(block.a.data + sourcePlane_, sourcePlane_);
+      }
       multiply(block);
       block.a.data += sourcePlane_;
       block.b.data += filterPlane_;
@@ -172,16 +181,25 @@ class WinogradPlan {
     }
   }
 
-  void transformSums(const float* sums, Range tiles, Range channels, float* target) const {
+  void transformSums(const float* sums, Range tiles, Range channels, const Call& call) const {
     for (int64_t t = 0; t < tiles.size; ++t) {
-      transform(Transform::output, acrossPlanes(sums + t * channels.size, sumPlane_),
-                target_.patch(target, tiles.begin + t, channels.begin), channels.size);
+      const Patch<float> patch = target_.patch(call.out(0), tiles.begin + t, channels.begin);
+      transform(Transform::output, acrossPlanes(sums + t * channels.size, sumPlane_), patch,
+                channels.size);
+      // A tile of the result is cut short only at its bottom and its right.
+      const int pixels = std::countr_one(patch.present & ((1 << kTileSide) - 1));
+      for (int64_t row = 0; row < kTileSide && (patch.present >> 8 * row & 1) != 0; ++row) {
+        finish(epilogue_, call, patch.data + patch.corner + row * patch.rowStride, pixels,
+               channels.size, patch.columnStride);
+      }
     }
   }
 
   TileShape tile_ = tileShape();
+  Epilogue epilogue_;
   bool backward_;
   bool packed_;
+  bool streams_;  ///< whether the packed filter is too large to stay in L2
   TiledImages source_;
   TiledImages target_;
   Split depths_;  ///< of the source channels
@@ -196,16 +214,17 @@ class WinogradPlan {
 
 }  // namespace
 
-Prepacked prepackedWinograd(const ConvShape& shape, Direction direction, int threads) {
-  return prepackedOf("winograd", WinogradPlan(shape, direction, threads, true));
+Prepacked prepackedWinograd(const ConvShape& shape, Direction direction,
+                            const ConvOptions& options) {
+  return prepackedOf("winograd", WinogradPlan(shape, direction, options, true));
 }
 
-Kernel winograd(const ConvShape& shape, Direction direction, int threads) {
+Kernel winograd(const ConvShape& shape, Direction direction, const ConvOptions& options) {
   // With few tiles, a transformed filter is used too seldom to repay its trip through memory.
   if (tileCount(shape.batch, shape.window.output) <= 2 * kUnpackedTaskTiles) {
-    return kernelOf(WinogradPlan(shape, direction, threads, false));
+    return kernelOf(WinogradPlan(shape, direction, options, false));
   }
-  return packingEachRun(prepackedWinograd(shape, direction, threads));
+  return packingEachRun(prepackedWinograd(shape, direction, options), options.epilogue);
 }
 
 }  // namespace regrad::kernels::convolution

@@ -1,8 +1,8 @@
 #include "kernels/gemm/blocking.hpp"
 
+#include <unistd.h>
 #include <algorithm>
 #include <limits>
-#include <unistd.h>
 
 #include "base/memory.hpp"
 #include "kernels/gemm/pack.hpp"
@@ -103,14 +103,16 @@ void PartialSums::combine(Rows<float> result, const Call& call) const {
   });
 }
 
-Kernel packingEachRun(Prepacked prepacked) {
+Kernel packingEachRun(Prepacked prepacked, const Epilogue& epilogue) {
   const size_t packedBytes = roundUp(static_cast<int64_t>(prepacked.packedBytes), kAlignment);
   const size_t scratchBytes = std::max(prepacked.pack.scratchBytes, prepacked.kernel.scratchBytes);
-  return {[packedBytes, steps = std::move(prepacked)](const Call& call) {
+  return {[packedBytes, count = epilogue.inputs(), steps = std::move(prepacked)](const Call& call) {
             void* const packed = call.scratch;
             std::byte* const scratch = call.scratch + packedBytes;
             steps.pack.run({call.inputs + 1, &packed, scratch, call.pool});
-            const void* const inputs[] = {call.inputs[0], packed};
+            const void* inputs[4];
+            std::copy_n(call.inputs, count, inputs);
+            inputs[1] = packed;
             steps.kernel.run({inputs, call.outputs, scratch, call.pool});
           },
           packedBytes + scratchBytes};

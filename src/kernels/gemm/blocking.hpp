@@ -144,7 +144,7 @@ Prepacked prepackedOf(const std::string& name, Plan plan) {
 }
 
 /// A kernel that packs input 1 into its scratch on every run.
-Kernel packingEachRun(Prepacked prepacked);
+Kernel packingEachRun(Prepacked prepacked, const Epilogue& epilogue);
 
 /// For a kernel that has no use for packing: the packed operand is a copy of its first `floats`.
 Prepacked withCopiedOperand(Kernel kernel, int64_t floats);

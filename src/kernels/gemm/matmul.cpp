@@ -42,7 +42,8 @@ int64_t prepackedPanelStride(int64_t k) {
 
 class MatmulPlan {
  public:
-  MatmulPlan(Product product, int threads, bool prepacked) : p_(std::move(product)) {
+  MatmulPlan(Product product, int threads, bool prepacked, const Epilogue& epilogue = {})
+      : p_(std::move(product)), epilogue_(epilogue) {
     // A product of few rows or columns waits for memory, and takes as long as a larger one.
     const double work = static_cast<double>(p_.count() * p_.k) *
                         static_cast<double>(std::max<int64_t>(p_.m, 4) * roundUp(p_.n, 4));
@@ -155,7 +156,8 @@ class MatmulPlan {
       } else if (task + 1 < taskCount()) {
         next = operandsOf(call, task + 1).terms(0, depth_);
       }
-      multiplyByChunks(block, now.a, next, leftBlock_.in(call, worker));
+      multiplyByChunks(call, block, now.a, next, leftBlock_.in(call, worker),
+                       first + depth_ >= terms);
     }
   }
 
@@ -173,7 +175,8 @@ class MatmulPlan {
   }
 
   /// Each chunk of rows fetches the next one, and the last fetches the start of the `next` block.
-  void multiplyByChunks(Block block, const Matrix& a, const Operands& next, float* scratch) const {
+  void multiplyByChunks(const Call& call, Block block, const Matrix& a, const Operands& next,
+                        float* scratch, bool completes) const {
     const auto chunkOf = [&](const Matrix& matrix, int64_t row) {
       return matrix.part({row, std::min(chunkRows_, matrix.rows - row)}, {0, matrix.columns});
     };
@@ -187,6 +190,10 @@ class MatmulPlan {
         if (next.a.data != a.data) ahead.add(chunkOf(next.a, 0));
         if (fetchesRight_) ahead.add(next.b);
       }
+      if (completes && epilogue_.residual >= 0) {
+        const float* residual = call.in(epilogue_.residual) + (c[row] - call.out(0));
+        ahead.add({residual, chunk.rows, block.columns, {p_.n, 1}});
+      }
       block.rows = chunk.rows;
       block.a.data = chunk.data;
       block.c.data = c[row];
@@ -196,10 +203,12 @@ class MatmulPlan {
         copyMatrix(chunk, scratch, block.a.stride);
       }
       multiply(block);
+      if (completes) finish(epilogue_, call, c[row], chunk.rows, block.columns, p_.n);
     }
   }
 
   Product p_;
+  Epilogue epilogue_;
   TileShape tile_ = tileShape();
   int workers_;
   Split parts_;
@@ -238,6 +247,16 @@ Kernel zeroProduct(const Product& p) {
   }};
 }
 
+/// A plan finishes its blocks itself where it writes the rows of c, whole and in one part.
+Kernel planned(const MatmulShape& shape, const Product& p, int threads, bool prepacked) {
+  if (!p.swapped && !isNarrow(p) && !prefersTranspose(p) && partsOfSum(p) == 1) {
+    return kernelOf(MatmulPlan(p, threads, prepacked, shape.epilogue));
+  }
+  Kernel kernel = prefersTranspose(p) ? throughTranspose(p, threads)
+                                      : kernelOf(MatmulPlan(p, threads, prepacked));
+  return thenFinish(std::move(kernel), shape.epilogue, product(shape.batch) * shape.m, shape.n);
+}
+
 bool hasNoTerms(const Product& p) { return p.count() == 0 || p.m == 0 || p.n == 0 || p.k == 0; }
 
 }  // namespace
@@ -245,8 +264,7 @@ bool hasNoTerms(const Product& p) { return p.count() == 0 || p.m == 0 || p.n == 
 Kernel matmul(const MatmulShape& shape, int threads) {
   const Product p = canonical(shape);
   if (hasNoTerms(p)) return zeroProduct(p);
-  return prefersTranspose(p) ? throughTranspose(p, threads)
-                             : kernelOf(MatmulPlan(p, threads, false));
+  return planned(shape, p, threads, false);
 }
 
 Prepacked prepackedMatmul(const MatmulShape& shape, int threads) {
@@ -269,7 +287,7 @@ Prepacked prepackedMatmul(const MatmulShape& shape, int threads) {
   return {.pack = {pack},
           .packedBytes = ceilDiv(p.n, width) * stride * sizeof(float),
           .format = "panels " + toString({width, p.k, p.n, p.b.row, p.b.column}),
-          .kernel = kernelOf(MatmulPlan(p, threads, true))};
+          .kernel = planned(shape, p, threads, true)};
 }
 
 }  // namespace regrad::kernels

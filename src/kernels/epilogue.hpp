@@ -1,0 +1,30 @@
+#pragma once
+
+#include <optional>
+
+#include "base/kernel.hpp"
+#include "base/scalar.hpp"
+
+namespace regrad::kernels {
+
+/// What a contraction does to each block of its dense result while that is still in cache:
+/// function(y + bias + residual), to the same bits as a pass of its own would give.
+struct Epilogue {
+  int bias = -1;                     ///< the input with a number for each column, if there is one
+  int residual = -1;                 ///< the input of the result's shape
+  std::optional<Scalar> function{};  ///< relu, clamp, gelu or silu
+  float low = 0, high = 0;           ///< of clamp
+
+  bool isEmpty() const { return bias < 0 && residual < 0 && !function; }
+  /// Those of the kernel, whose own operands are the first two.
+  int inputs() const { return 2 + (bias >= 0 ? 1 : 0) + (residual >= 0 ? 1 : 0); }
+};
+
+/// Applies it to `rows` by `columns` from `corner`, in output 0, whose rows have `width` elements.
+void finish(const Epilogue& epilogue, const Call& call, float* corner, int64_t rows,
+            int64_t columns, int64_t width);
+
+/// For a kernel that cannot do that itself: a pass over the whole result afterwards.
+Kernel thenFinish(Kernel kernel, const Epilogue& epilogue, int64_t rows, int64_t width);
+
+}  // namespace regrad::kernels
