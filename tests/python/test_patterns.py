@@ -7,6 +7,7 @@ import regrad
 from graphs import assert_all_close, floats, normal, parse, run_onnxruntime
 
 CONSTANTS = {
+    "square": normal(12, 12, scale=0.2),
     "zero": np.float32(0),
     "half": np.float32(0.5),
     "one": np.float32(1),
@@ -47,6 +48,11 @@ CASES = {
     "RecogniseSilu": "s = Sigmoid(x) z = Mul(s, x)",
     "RecogniseSoftmax": "m = ReduceMax<axes=[1]>(x) d = Sub(x, m) e = Exp(d) "
     "s = ReduceSum(e, first) z = Div(e, s)",
+    "RecogniseAttention": "t = Transpose<perm=[0, 1, 3, 2]>(x) s = MatMul(x, t) d = Mul(s, half) "
+    "p = Softmax(d) z = MatMul(p, x)",
+    "ComputeOnlyRowsRead": "t = Transpose<perm=[0, 1, 3, 2]>(x) s = MatMul(x, t) d = Mul(s, half) "
+    "p = Softmax(d) a = MatMul(p, x) r = Add(a, x) m = MatMul(r, square) "
+    "z = Gather<axis=2>(m, last)",
     "RecogniseRmsNorm": "d = Identity(x) " + RMS + "i = Reciprocal(r) z = Mul(d, i)",
     "RecogniseLayerNorm": "m = ReduceMean<axes=[-1]>(x) d = Sub(x, m) " + RMS + "z = Div(d, r)",
     "SinkBroadcast": "a = Expand(x, wide) z = Tanh(a)",
