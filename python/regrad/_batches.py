@@ -7,19 +7,22 @@ from typing import Any
 from . import _arguments, _arrays
 from ._arguments import Path
 from ._arrays import Feed
+from ._data import Dataset
 from ._errors import Error
 
-Data = Feed | Path | Iterable[Feed | Sequence[Any]]
+Data = Feed | Path | Dataset | Iterable[Feed | Sequence[Any]]
 
 
 def lend(data: Data, argument: str, names: list[str], passes: int = 1) -> object:
     """`data` in a form that the extension takes. A batch that is a tuple holds `names` in order."""
     if isinstance(data, Mapping):
         return _arrays.lend(data, argument)
+    if isinstance(data, Dataset):
+        return data._native
     if isinstance(data, str | os.PathLike):
         return _arguments.path(argument, data)
     if not isinstance(data, Iterable) or hasattr(data, "__dlpack__"):
-        _arguments.refuse(argument, "a feed of all rows, a path, or an iterable of feeds", data)
+        _arguments.refuse(argument, "a feed of all rows, a path, a dataset, or batches", data)
     if isinstance(data, Iterator) and passes > 1:
         raise Error(
             f"{argument} is an iterator, which gives its batches once, but {passes} epochs need "

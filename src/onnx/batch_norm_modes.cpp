@@ -4,6 +4,7 @@
 
 #include "base/error.hpp"
 #include "onnx/fields.hpp"
+#include "onnx/graph_editor.hpp"
 #include "onnx/weights.hpp"
 
 namespace regrad::onnx {
@@ -14,14 +15,10 @@ bool isBatchNorm(const NodeProto& node) {
 }
 
 void setFlag(Message& node, std::string_view name, bool value) {
-  const Message flag = Message()
-                           .add(AttributeField::name, name)
-                           .add(AttributeField::type, static_cast<int64_t>(AttributeType::integer))
-                           .add(AttributeField::integer, int64_t{value});
-  const auto replace = [&](const Message& old) {
-    return old.text(AttributeField::name) == name ? std::optional(flag) : std::nullopt;
-  };
-  if (!node.editChildren(NodeField::attribute, replace)) node.add(NodeField::attribute, flag);
+  filterChildren(node, NodeField::attribute,
+                 [&](const Message& other) { return other.text(AttributeField::name) != name; });
+  const NodeProto holder{.attributes = {attributeOf(std::string(name), int64_t{value})}};
+  node.add(NodeField::attribute, nodeMessage(holder).child(NodeField::attribute));
 }
 
 /// From opset 7 to 13 the mode is told by whether the node has outputs for means and variances.
@@ -33,10 +30,9 @@ void setMode(Message& message, const NodeProto& node, bool usesBatch,
   if (usesBatch) message.add(NodeField::output, node.outputs[0] + "/running_mean");
   for (size_t i = 1; i < node.outputs.size(); ++i) {
     if (node.outputs[i].empty()) continue;
-    before.push_back(Message()
-                         .add(NodeField::op, "Identity")
-                         .add(NodeField::input, node.inputs[i % 2 == 1 ? 3 : 4])
-                         .add(NodeField::output, node.outputs[i]));
+    before.push_back(nodeMessage({.op = "Identity",
+                                  .inputs = {node.inputs[i % 2 == 1 ? 3 : 4]},
+                                  .outputs = {node.outputs[i]}}));
   }
 }
 

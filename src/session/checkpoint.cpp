@@ -220,7 +220,7 @@ void loadCheckpoint(Trainer& trainer, const std::filesystem::path& path) {
     kept[key] = reader.take(key, like.dtype(), like.shape());
   }
   const auto scale = kept.at(LossScale::kScale).item<float>();
-  if (!(scale > 0 && std::isfinite(scale)))
+  if (scale <= 0 || !std::isfinite(scale))
     reader.refuse(fmt::format("its loss scale is {}", scale));
   forEachSlot(trainer, pending > 0, [&](const std::string& key, const Variable& variable) {
     kept[key] = reader.take(key, variable);

@@ -1,6 +1,7 @@
 #include "session/passes.hpp"
 
 #include "base/element.hpp"
+#include "onnx/infer.hpp"
 #include "regrad/data.hpp"
 
 namespace regrad {
@@ -13,6 +14,29 @@ std::optional<int64_t> fixedBatch(const onnx::File& file) {
   if (inputs.empty() || inputs[0].shape.empty()) return std::nullopt;
   const auto* size = std::get_if<int64_t>(inputs[0].shape.data());
   return size != nullptr ? std::optional(*size) : std::nullopt;
+}
+
+/// What fits a file to the model, to the loss, and to the data that the session has seen.
+DatasetOptions optionsFor(Trainer& trainer) {
+  const std::scoped_lock lock(trainer.engine.mutex);
+  DatasetOptions options = dataset_options(trainer.model.source());
+  if (!trainer.seenData.classes.empty()) options.classes = trainer.seenData.classes;
+  options.table.columns = trainer.seenData.columns;
+  const train::LossBuilder* loss = trainer.loss();
+  if (loss == nullptr) return options;
+  // Arrays that a feed may or may not hold come only where all are taken as they are stored.
+  if (!loss->optionalTargets().empty()) options.inputs.clear();
+  options.targets.clear();
+  std::vector<std::string> known = trainer.file.tensorNames();
+  for (const Loss::Term& term : loss->terms()) {
+    for (const std::string& name : Loss(term).targets()) {
+      if (std::ranges::count(known, name) > 0) continue;
+      known.push_back(name);
+      options.targets.push_back(onnx::inferTensors(trainer.file, {term.tensor})[0]);
+      options.targets.back().name = name;
+    }
+  }
+  return options;
 }
 
 void checkKeep(const Keep& keep) {
@@ -68,9 +92,18 @@ class Collector {
 
 OpenedData::OpenedData(Trainer& trainer, const Data& data, int64_t batchSize) : trainer_(trainer) {
   if (const auto* path = std::get_if<std::filesystem::path>(&data.source())) {
-    opened_.emplace(arrays_ = read_arrays(*path));
+    opened_.emplace(open_dataset(*path, optionsFor(trainer)));
   }
-  batches_ = batchesOf(opened_ ? *opened_ : data, batchSize);
+  const Data& source = opened_ ? *opened_ : data;
+  batches_ = batchesOf(source, batchSize);
+  if (const auto* dataset = std::get_if<std::shared_ptr<const Dataset>>(&source.source())) {
+    const DatasetInfo info = (*dataset)->info();
+    const std::scoped_lock lock(trainer.engine.mutex);
+    if (trainer.seenData.classes.empty()) trainer.seenData.classes = info.classes;
+    if (trainer.seenData.columns.empty()) trainer.seenData.columns = info.columns;
+    if (!opened_) return;  // whoever opened it has had its notes
+    for (const std::string& note : info.notes) trainer.engine.warn(note);
+  }
 }
 
 void OpenedData::planAhead(Program Trainer::Programs::* program) const {

@@ -23,7 +23,6 @@ class OpenedData {
 
  private:
   Trainer& trainer_;
-  Tensors arrays_;
   std::optional<Data> opened_;
   std::unique_ptr<Batches> batches_;
 };

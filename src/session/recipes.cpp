@@ -152,6 +152,7 @@ void Trainer::addTraining(const BuildContext& context, const train::LossValues& 
   std::vector<Values> gradients;
   if (accumulator) {
     std::vector<Accumulator::Share> shares;
+    shares.reserve(loss.parts.size());
     for (const auto& [part, count] : loss.parts) {
       shares.push_back({gradients.emplace_back(weightGradients(context, part)), count});
     }

@@ -12,6 +12,7 @@ class TrainedModel {
  public:
   TrainedModel(const Model& source, const TrainingOptions& options, Engine& engine);
 
+  const Model& source() const { return source_; }
   const onnx::File& file() const { return *file_; }
   /// The initializers to train, in the file's order.
   const std::vector<std::string>& weights() const { return weights_; }

@@ -222,7 +222,7 @@ void Trainer::applyGradients(const Feed& gradients) {
 
 Tensors Trainer::run(const Feed& feed) {
   if (!runner_) {
-    runner_.emplace(engine, feedRules(programs_ ? &programs_->loss : nullptr, false, false),
+    runner_.emplace(engine, feedRules(loss(), false, false),
                     [this](BuildContext& c) { return buildInference(c); });
   }
   setRandomKey();

@@ -38,6 +38,8 @@ class Trainer {
   /// Readies the programs to run on `batch`, from which it chooses the loss if there is none yet.
   Programs& programsFor(const Feed& batch);
 
+  /// Null until it is chosen.
+  const train::LossBuilder* loss() const { return programs_ ? &programs_->loss : nullptr; }
   /// The metrics of a tally, once there is a loss.
   Metrics summarize(std::span<const double> tally) const;
 
@@ -71,6 +73,7 @@ class Trainer {
   uint64_t seed;
   int64_t pending = 0;  ///< the steps accumulated since the last update
   RunRecord record;
+  DatasetInfo seenData;  ///< the first classes and columns, which later files must share
 
  private:
   class Forward;

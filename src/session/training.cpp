@@ -1,5 +1,7 @@
 #include "regrad/training.hpp"
 
+#include <fmt/format.h>
+
 #include "regrad/data.hpp"
 #include "session/trainer.hpp"
 
@@ -110,7 +112,10 @@ Model TrainingSession::model() const {
   const std::scoped_lock lock(state_->engine.mutex);
   Tensors tensors = state_->read(state_->weights, state_->inferenceSlot());
   tensors.merge(state_->read(state_->statistics));
-  return state_->model.tuned(std::move(tensors));
+  Model tuned = state_->model.tuned(std::move(tensors));
+  const std::vector<std::string>& classes = state_->seenData.classes;
+  if (classes.empty()) return tuned;
+  return tuned.with_metadata({{"classes", fmt::format("{}", fmt::join(classes, "\n"))}});
 }
 
 void TrainingSession::save(const std::filesystem::path& path) const { model().save(path); }

@@ -1,5 +1,6 @@
 #include "train/criteria.hpp"
 
+#include "ops/ctc.hpp"
 #include "ops/ops.hpp"
 
 namespace regrad::train {
@@ -230,8 +231,37 @@ Totals totals(NLLOptions& options, const Operands& in) {
   return rows.totalsOf(rows.byLabel(-gather(rows.scores, rows.labels, -1)));
 }
 
-Totals totals(const CTCOptions& /*options*/, const Operands& /*in*/) {
-  fail("CTC is not supported");
+// Sequences.
+
+/// Labels that lie end to end, as a row for each of `lengths`. Whatever follows a row pads it.
+Value inRows(Value labels, Value lengths, const std::string& name) {
+  Graph& graph = labels.graph();
+  const Value size = graph.scalar(labels.dim(0));
+  lengths = check(lengths, broadcast(equal(total(lengths), size), lengths.shape()),
+                  "the lengths of the targets do not add up to the size of " + inputNamed(name));
+  const Value places = unsqueeze(cumSum(lengths, 0, true), {1}) + iota(graph, labels.dim(0), 1, 2);
+  return take(labels, clamp(places, 0, size - 1), 0);
+}
+
+Totals totals(const CTCOptions& options, const Operands& in) {
+  require(in.y.rank() == 3, "log-probabilities need three axes, of time, batch and classes, not {}",
+          toString(in.y.shape()));
+  const Value logs = options.batch_first ? transpose(in.y, {1, 0, 2}) : in.y;
+  Value labels = in.integers(options.target);
+  Value frames = in.inputs.optional(options.input_lengths);
+  Value lengths = in.inputs.optional(options.target_lengths);
+  if (labels.rank() == 1 && lengths) labels = inRows(labels, lengths, options.target);
+  require(labels.rank() == 2, "input '{}' has shape {}, but [batch, length] is expected",
+          options.target, toString(labels.shape()));
+  if (!frames) frames = broadcast(logs.graph().scalar(logs.dim(0)), {logs.dim(1)});
+  if (!lengths) {
+    const Value counts = (labels >= 0) & ~equal(labels, options.blank);
+    lengths = squeeze(sum(cast(counts, DType::int64), {1}), {1});
+  }
+  Value each = ctcLoss(logs, labels, frames, lengths, options.blank);
+  if (options.zero_infinity) each = select(isInf(each), 0, each);
+  if (options.reduction == "mean") each = each / maximum(cast(lengths, each.dtype()), 1);
+  return meanOf(each);
 }
 
 }  // namespace

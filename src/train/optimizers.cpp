@@ -171,20 +171,14 @@ Values step(const LAMB& lamb, const Clock& clock, const Values& state, Value g) 
   return {w - scaled(clock.lr, trust) * change, m, v};
 }
 
-/// Rounds float32 to the 8 bits of bfloat16 by Veltkamp's splitting, which fuses as a cast does
-/// not.
-Value coarse(Value x) {
-  const Value shifted = x * 65537;
-  return shifted + (x - shifted);
-}
+Value coarse(Value x) { return cast(cast(x, DType::bfloat16), DType::float32); }
 
 /// Newton-Schulz steps that bring all singular values near 1, in bfloat16 as PyTorch takes them.
 Value orthogonalized(const Muon& muon, Value matrix) {
-  constexpr double kLargest = 1e18;  // its square is finite
   const auto [a, b, c] = muon.ns_coefficients;
   const bool tall = matrix.dim(0).get() > matrix.dim(1).get();
-  Value x = coarse(clamp(cast(matrix, DType::float32), -kLargest, kLargest));
-  x = coarse(x / maximum(coarse(minimum(norm(x), kLargest)), muon.eps));
+  Value x = coarse(matrix);
+  x = coarse(x / maximum(coarse(norm(x)), muon.eps));
   if (tall) x = transposeMatrix(x);
   for (int64_t i = 0; i < muon.ns_steps; ++i) {
     const Value gram = coarse(matmul(x, transposeMatrix(x)));

@@ -3,8 +3,16 @@
 #include "ops/ops.hpp"
 
 namespace regrad::train {
+namespace {
 
 using namespace ops;
+
+/// An outer product is none: it sums nothing, and one makes rotary angles, which need all digits.
+bool isContraction(const Node& node) {
+  return node.is(kMatmul) ? node.input(0).dim(-1) != 1 : node.is(kConv) || node.is(kConvInputGrad);
+}
+
+}  // namespace
 
 DType precisionNamed(std::string_view name) {
   for (const DType dtype : {DType::float32, DType::bfloat16, DType::float16}) {
@@ -13,32 +21,23 @@ DType precisionNamed(std::string_view name) {
   fail("precision must be 'float32', 'bfloat16' or 'float16', not '{}'", name);
 }
 
-bool MixedPrecision::applies(const Node& node) const {
-  if (!node.is(kMatmul) && !node.is(kConv) && !node.is(kConvInputGrad)) return false;
-  if (node.dtype() == DType::float16 || node.dtype() == DType::bfloat16) return true;
-  // An outer product sums nothing, and the one that makes rotary angles needs all its digits.
-  const bool isOuter = node.is(kMatmul) && node.input(0).dim(-1) == 1;
-  return node.dtype() == DType::float32 && precision_ != DType::float32 && !isOuter;
-}
-
 Value MixedPrecision::operator()(Value value) {
+  if (precision_ == DType::float32) return value;
   for (const Node* node : nodesBehind({value}, [&](const Node& n) { return seen_.contains(&n); })) {
     seen_.insert(node);
-    if (!applies(*node)) continue;
-    const DType narrow = node->dtype() == DType::float32 ? precision_ : node->dtype();
+    if (!isContraction(*node) || node->dtype() != DType::float32) continue;
     Values operands = rewriter_(node->inputs());
     Shape dims = node->dims();
     for (Dim& dim : dims) {
       if (!dim.isStatic()) dim = Dim(rewriter_(dim.value()));
     }
     node->graph().within(node->origin(), [&] {
-      for (Value& operand : operands) operand = cast(cast(operand, narrow), DType::float32);
-      const Value sums = make(node->op(), operands, node->attributes(), dims);
-      rewriter_.substitute(node->output(), cast(cast(sums, narrow), node->dtype()));
+      for (Value& operand : operands) operand = cast(operand, precision_);
+      const Value narrow = make(node->op(), operands, node->attributes(), dims);
+      rewriter_.substitute(node->output(), cast(narrow, DType::float32));
     });
-    hasChanges_ = true;
   }
-  return hasChanges_ ? rewriter_(value) : value;
+  return rewriter_(value);
 }
 
 }  // namespace regrad::train

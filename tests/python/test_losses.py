@@ -1,5 +1,7 @@
 """Losses and their gradients against NumPy in float64."""
 
+import itertools
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -99,6 +101,104 @@ def test_losses_add_and_scale():
     )
 
 
+def check_formula(loss, y, targets, formula):
+    """The gradient that is expected comes from central differences of the formula."""
+    exact, gradient = y.astype(np.float64), np.zeros(y.shape)
+    for index in np.ndindex(y.shape):
+        nudge = np.zeros(y.shape)
+        nudge[index] = 1e-6
+        gradient[index] = (formula(exact + nudge) - formula(exact - nudge)) / 2e-6
+    check(loss, y, targets, formula(exact), gradient)
+
+
+Y, T = normal(4, 3), normal(4, 3, seed=1)
+Y[0, 0] = 0
+P = np.float32([[0.2, 0.8, 0], [1, 0, 0], [0.3, 0.3, 0.4], [0.1, 0.4, 0.5]])
+LABELS, CLASSES = np.array([2, -100, 0, 2]), np.array([0.1, 2, 0.3])
+HOT = LABELS[:, None] == np.arange(3)
+
+
+def logs(y):
+    return y - np.log(np.exp(y).sum(-1, keepdims=True))
+
+
+def binary(y, t, pos_weight=1):
+    return pos_weight * t * np.log1p(np.exp(-y)) + (1 - t) * np.log1p(np.exp(y))
+
+
+def huber(d, delta):
+    return np.where(abs(d) < delta, d * d / 2, delta * (abs(d) - delta / 2))
+
+
+def divergence(y):
+    return (P * (np.log(np.where(P > 0, P, 1)) - y)).sum()
+
+
+@pytest.mark.parametrize(
+    ("loss", "target", "formula"),
+    [
+        (regrad.L1("y"), T, lambda y: abs(y - T).mean()),
+        (regrad.Huber("y"), T, lambda y: huber(y - T, 1).mean()),
+        (regrad.Huber("y", delta=0.5, reduction="sum"), T, lambda y: huber(y - T, 0.5).sum()),
+        (regrad.BCEWithLogits("y"), P, lambda y: binary(y, P).mean()),
+        (regrad.BCEWithLogits("y", weight=2), HOT, lambda y: 2 * binary(y, HOT).mean()),
+        (regrad.BCEWithLogits("y", pos_weight=CLASSES), P, lambda y: binary(y, P, CLASSES).mean()),
+        (regrad.KLDiv("y"), P, lambda y: divergence(y) / 12),
+        (regrad.KLDiv("y", reduction="batchmean"), P, lambda y: divergence(y) / 4),
+        (regrad.KLDiv("y", log_target=True), T, lambda y: (np.exp(T) * (T - y)).mean()),
+        (regrad.NLL("y"), LABELS, lambda y: -y[HOT].mean()),
+        (regrad.NLL("y", weight=CLASSES), LABELS, lambda y: -(y * CLASSES)[HOT].sum() / 0.7),
+        (
+            regrad.CrossEntropy("y", weight=CLASSES, label_smoothing=0.3),
+            LABELS,
+            lambda y: -((0.7 * HOT + 0.1) * CLASSES * logs(y))[LABELS >= 0].sum() / 0.7,
+        ),
+        (regrad.CrossEntropy("y", weight=CLASSES), P, lambda y: -(P * CLASSES * logs(y)).sum() / 4),
+    ],
+)
+def test_losses_follow_their_formulas(loss, target, formula):
+    check_formula(loss, Y, {"target": target}, formula)
+
+
+def test_binary_cross_entropy_of_large_logits():
+    y, target = np.float32([[200], [-200]]), np.array([0, 0])
+    check(regrad.BCEWithLogits("y"), y, {"target": target}, 100, [[0.5], [0]])
+
+
+def ctc(y, spelling):
+    """Adds up every path through the frames `y` that spells these labels."""
+    total = 0
+    for path in itertools.product(range(3), repeat=len(y)):
+        if [label for label, _ in itertools.groupby(path) if label] == spelling:
+            total += np.exp(y[range(len(y)), path].sum())
+    return -np.log(total)
+
+
+@pytest.mark.parametrize(
+    ("targets", "frames"),
+    [
+        ({"target": [[1, 1], [2, 0]]}, 4),
+        ({"target": [[1, 1], [2, -100]], "input_lengths": [4, 2]}, 2),
+        ({"target": [[1, 1], [2, 2]], "target_lengths": [2, 1]}, 4),
+        ({"target": [1, 1, 2], "target_lengths": [2, 1]}, 4),
+    ],
+)
+def test_ctc(targets, frames):
+    targets = {name: np.array(values) for name, values in targets.items()}
+    check_formula(
+        regrad.CTC("y"),
+        logs(normal(4, 2, 3)),
+        targets,
+        lambda y: (ctc(y[:, 0], [1, 1]) / 2 + ctc(y[:frames, 1], [2])) / 2,
+    )
+
+
+def test_ctc_can_pass_over_a_target_that_does_not_fit():
+    loss = regrad.CTC("y", reduction="sum", zero_infinity=True, batch_first=True)
+    target = np.array([[1, 1], [1, 2]])
+    check_formula(loss, logs(normal(2, 2, 3)), {"target": target}, lambda y: ctc(y[1], [1, 2]))
+
+
 def test_the_mean_of_a_tensor():
     check("y", normal(4, 3), {}, normal(4, 3).mean(), 1 / 12)
 
@@ -113,6 +213,9 @@ def test_the_mean_of_a_tensor():
         (regrad.CrossEntropy("y"), normal(4), "'target' has type float32.*integers"),
         (regrad.MSE("y"), normal(4, 1), r"'target' has shape \[4, 1\], but \[4, 3\]"),
         (regrad.MSE("y"), normal(3), "'target' has shape"),
+        (regrad.NLL("y"), normal(4), "'target' has type float32.*integers"),
+        (regrad.NLL("y", weight=[1, 2]), LABELS, r"weight has shape \[2\], but \[3\]"),
+        (regrad.CTC("y"), LABELS, "three axes"),
         (regrad.MSE("y"), np.zeros((4, 3)), "'target' has type float64"),
     ],
 )
@@ -130,3 +233,11 @@ def test_a_final_softmax_is_passed_over():
         )
     loss = trainer.step({"x": np.array(1, np.float32), "target": labels})["loss"]
     assert_allclose(loss, cross_entropy(y, np.eye(3)[labels], 1, 4)[0], rtol=1e-5)
+
+
+def test_a_final_sigmoid_is_passed_over():
+    model = parse("g (float x) => (float[4, 3] y) { z = Mul(w, x) y = Sigmoid(z) }", w=Y)
+    with pytest.warns(regrad.Warning, match="BCEWithLogits takes logits, so it reads 'z'"):
+        trainer = regrad.TrainingSession(model, loss=regrad.BCEWithLogits("y"))
+    loss = trainer.step({"x": np.array(1, np.float32), "target": P})["loss"]
+    assert_allclose(loss, binary(Y, P).mean(), rtol=1e-5)

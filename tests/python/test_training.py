@@ -1,12 +1,13 @@
 """TrainingSession: state, modes, failures and saving."""
 
+import ml_dtypes
 import numpy as np
 import onnx
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import regrad
-from graphs import assert_all_close, normal, parse, run_onnxruntime
+from graphs import assert_all_close, floats, normal, parse, run_onnxruntime
 
 
 def trainer_for(model, optimizer=None, loss=None, **options):
@@ -83,7 +84,59 @@ def test_running_statistics_follow_the_data_and_are_saved(momentum, tmp_path):
     assert_allclose(results["n"], want, atol=1e-5)
     saved = saved_tensors(trainer, tmp_path / "tuned.onnx")
     assert_allclose(saved["mean"], (1 - momentum) * mean.ravel(), atol=1e-6)
-    assert_allclose(saved["var"], momentum + (1 - momentum) * var.ravel(), rtol=1e-5)
+    assert_allclose(saved["var"], momentum + (1 - momentum) * c.var((0, 2, 3), ddof=1), rtol=1e-5)
+
+
+def two_norms(opset, training):
+    """Each opset has its own way to say that a BatchNormalization is in training mode."""
+    flag = f"<training_mode={int(training)}>" if opset >= 14 else ""
+    nodes, arrays = "", {}
+    for i, (x, y) in enumerate([("x", "h"), ("h", "y")]):
+        extra = f", m{i}, v{i}" + f", sm{i}, sv{i}" * (opset < 14) if training else ""
+        nodes += f"{y}{extra} = BatchNormalization{flag}({x}, bn{i}_w, bn{i}_b, mean{i}, var{i})\n"
+        arrays |= {f"bn{i}_w": normal(3, seed=i), f"bn{i}_b": normal(3, seed=2 + i)}
+        arrays |= {f"mean{i}": normal(3, seed=4 + i), f"var{i}": 1 + normal(3, seed=6 + i) ** 2}
+    return parse(f"g (float[N, 3] x) => (float[N, 3] y) {{ {nodes} }}", opset, **arrays), arrays
+
+
+@pytest.mark.parametrize("opset", [7, 9, 15])
+@pytest.mark.parametrize(
+    ("filed", "batch_norm", "training"),
+    [
+        (False, "file", [False, False]),
+        (True, "file", [True, True]),
+        (False, "train", [True, True]),
+        (True, "frozen", [False, False]),
+        (True, {"bn0*": "frozen"}, [False, True]),
+        (False, {"y": "frozen", "*": "train"}, [True, False]),
+    ],
+)
+def test_batch_norm_modes(opset, filed, batch_norm, training, tmp_path):
+    (model, want), x = two_norms(opset, filed), normal(5, 3)
+    trainer = trainer_for(model, regrad.SGD(0), "y", batch_norm=batch_norm, anchors="y")
+    got, y = trainer.step({"x": x})["y"], x
+    for i in (0, 1):
+        mean, var = (y.mean(0), y.var(0)) if training[i] else (want[f"mean{i}"], want[f"var{i}"])
+        if training[i]:
+            want[f"mean{i}"] = 0.9 * want[f"mean{i}"] + 0.1 * mean
+            want[f"var{i}"] = 0.9 * want[f"var{i}"] + 0.1 * y.var(0, ddof=1)
+        y = (y - mean) / np.sqrt(var + 1e-5) * want[f"bn{i}_w"] + want[f"bn{i}_b"]
+    assert_allclose(got, y, atol=1e-5)
+    assert_all_close(saved_tensors(trainer, tmp_path / "tuned.onnx"), want)
+    assert_all_close(trainer.run({"x": x}), run_onnxruntime(tmp_path / "tuned.onnx", {"x": x}))
+
+
+def test_batch_norm_inside_a_function_is_switched():
+    model = onnx.parser.parse_model(
+        """<ir_version: 8, opset_import: ["": 17, "local": 1]>
+        g (float[N, 3] x) => (float[N, 3] y) { y = local.Norm(x, w, b, mean, var) }
+        <domain: "local", opset_import: ["": 17]>
+        Norm (a, s, t, m, v) => (r) { r = BatchNormalization(a, s, t, m, v) }"""
+    )
+    for name, value in {"w": 1, "b": 0, "mean": 0, "var": 1}.items():
+        model.graph.initializer.append(onnx.numpy_helper.from_array(floats(*[value] * 3), name))
+    trainer, x = trainer_for(model, loss="y", batch_norm="train", anchors="y"), normal(5, 3)
+    assert_allclose(trainer.step({"x": x})["y"], (x - x.mean(0)) / x.std(0), atol=1e-4)
 
 
 def test_the_saved_model_is_ready_for_inference(tmp_path):
@@ -97,11 +150,13 @@ def test_the_saved_model_is_ready_for_inference(tmp_path):
     assert_all_close(trainer.run(IMAGES), run_onnxruntime(path, {"x": IMAGES["x"]}))
 
 
-@pytest.mark.parametrize("inputs", ["h, ratio, yes", "h, ratio"])
-def test_dropout_has_a_fresh_mask_each_step_and_the_same_one_backward(inputs):
+@pytest.mark.parametrize(
+    ("opset", "inputs"), [(17, "h, ratio, yes"), (17, "h, ratio"), (17, "h"), (7, "h")]
+)
+def test_dropout_has_a_fresh_mask_each_step_and_the_same_one_backward(opset, inputs):
     graph = f"g (float[4000] x) => (float[4000] y) {{ h = Mul(x, w) y = Dropout({inputs}) }}"
     ones = np.ones(4000, np.float32)
-    model = parse(graph, w=ones, ratio=np.float32(0.5), yes=True)
+    model = parse(graph, opset, w=ones, ratio=np.float32(0.5), yes=True)
 
     def masks(seed):
         anchors = ["y", regrad.Grad("w")]
@@ -214,6 +269,74 @@ def test_float16_weights_keep_updates_that_float16_would_lose():
     assert_array_equal(trainer.weights()["w"], np.full(2, 0.99, np.float16), strict=True)
 
 
+def test_accumulated_steps_draw_masks_of_their_own():
+    model = parse("g (float[99] x) => (float[99] y) { h = Mul(x, w) y = Dropout(h) }", w=normal(99))
+    trainer = trainer_for(model, regrad.SGD(0), "y", accumulate=2, anchors="y")
+    masks = trainer.steps([{"x": normal(99)}] * 4)["y"]
+    assert len({(y == 0).tobytes() for y in masks}) == 4
+
+
+PRODUCT = "g (float[N, 5] x) => (float[N, 3] y) { y = MatMul(x, w) }"
+
+
+@pytest.mark.parametrize("device", ["cpu", "reference"])
+@pytest.mark.parametrize("dtype", [ml_dtypes.bfloat16, np.float16])
+def test_precision_rounds_products_and_keeps_float32_weights(dtype, device):
+    def rounded(array):
+        return array.astype(dtype).astype(np.float64)
+
+    x, w, target = normal(4, 5), normal(5, 3), normal(4, 3)
+    options = {"precision": np.dtype(dtype).name, "anchors": ["y", regrad.Grad("y")]}
+    trainer = trainer_for(
+        parse(PRODUCT, w=w), regrad.SGD(1e-3), regrad.MSE("y"), device=device, **options
+    )
+    got = trainer.step({"x": x, "target": target})
+    y = rounded(rounded(x) @ rounded(w))
+    dy = (y - target) / 6
+    assert_array_equal(got["y"], y)
+    assert_allclose(got[regrad.Grad("y")], dy, rtol=1e-6)
+    tuned = trainer.weights()["w"]
+    assert_allclose(tuned, w - 1e-3 * rounded(rounded(x).T @ rounded(dy)), rtol=3e-7)
+    assert_allclose(trainer.run({"x": x})["y"], x @ tuned, atol=1e-6)
+
+
+@pytest.mark.parametrize("precision", ["bfloat16", "float16"])
+def test_a_convnet_in_16_bits_follows_float32(precision):
+    narrow, wide = (
+        trainer_for(convnet(), regrad.SGD(0.003), precision=p).steps([IMAGES] * 4)["loss"]
+        for p in (precision, "float32")
+    )
+    assert narrow != wide
+    assert_allclose(narrow, wide, rtol=0.03)
+
+
+@pytest.mark.parametrize("size", [1e-8, 1e6])
+@pytest.mark.parametrize("accumulate", [1, 2])
+def test_the_loss_scale_keeps_float16_gradients_in_range(size, accumulate):
+    x, w = normal(4, 5), normal(5, 3)
+    options = {"precision": "float16", "accumulate": accumulate}
+    trainer = trainer_for(
+        parse(PRODUCT, w=w), regrad.SGD(1 / size), size * regrad.Loss("y"), **options
+    )
+    want = np.tile(x.sum(0)[:, None], 3) / 12
+    assert_allclose(trainer.gradients({"x": x})["w"] / size, want, atol=2e-3)
+    assert trainer.loss_scale == 2**16
+    trainer.steps([{"x": x}] * accumulate)
+    assert_allclose(trainer.weights()["w"], w - want, atol=2e-3)
+    assert (trainer.loss_scale < 1) == (size > 1)
+
+
+def test_the_loss_scale_grows_and_outlives_a_failed_step():
+    model = parse(PRODUCT, w=normal(5, 3))
+    trainer = trainer_for(model, regrad.SGD(0), 1e-3 * regrad.Loss("y"), precision="float16")
+    trainer.steps([{"x": normal(4, 5)}] * 1999, "last")
+    with pytest.raises(regrad.Error, match="loss is not finite"):
+        trainer.step({"x": normal(4, 5) * 1e9})
+    assert trainer.loss_scale == 2**16
+    trainer.step({"x": normal(4, 5)})
+    assert trainer.loss_scale == 2**17
+
+
 def test_set_weights_changes_all_or_none():
     trainer = trainer_for(convnet())
     before = trainer.weights()
@@ -229,6 +352,8 @@ def test_set_weights_changes_all_or_none():
     [
         ({"train": ["nothing*"]}, r"'nothing\*' in train matches no weight"),
         ({"freeze": ["*"]}, "every weight is frozen"),
+        ({"batch_norm": "eval"}, "must be 'file', 'train' or 'frozen'"),
+        ({"batch_norm": {"bn*": "train"}}, r"'bn\*' in batch_norm matches no"),
         ({"train": ["mean"]}, "running statistic"),
         ({"loss": "logits"}, "loss names 'logits'.*outputs are 'y'"),
         ({"anchors": [regrad.Grad("q9")]}, "anchor names 'q9'"),

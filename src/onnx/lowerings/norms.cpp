@@ -33,14 +33,21 @@ Values batchNorm(const OnnxNode& node) {
   if (!normalizesByBatch(node)) return results;
 
   const double momentum = node.real("momentum", 0.9F);
+  // ONNX defines the outputs by the biased variance. A model that is being trained keeps the
+  // unbiased one, as it did in PyTorch.
+  const Value samples = numberLike(x, countOf(subShape(x.shape(), 0, x.rank() - 1)));
+  const Value unbiased = used.variance * (samples / maximum(samples - 1, 1));
   for (const size_t i : {0, 1}) {
     const Value running = node.input(3 + i);
-    const Value batch =
-        cast(reshape(i == 0 ? used.mean : used.variance, running.shape()), running.dtype());
-    const auto step = [&](Value old) { return old * momentum + batch * (1 - momentum); };
-    node.context().updateStatistic(node.proto().inputs[3 + i], step);
-    results[1 + i] = step(running);
-    results[3 + i] = batch;
+    const auto filed = [&](Value v) { return cast(reshape(v, running.shape()), running.dtype()); };
+    const auto moved = [&](Value old, Value v) {
+      return old * momentum + filed(v) * (1 - momentum);
+    };
+    node.context().updateStatistic(node.proto().inputs[3 + i], [&](Value old) {
+      return moved(old, i == 0 ? used.mean : unbiased);
+    });
+    results[1 + i] = moved(running, i == 0 ? used.mean : used.variance);
+    results[3 + i] = filed(i == 0 ? used.mean : used.variance);
   }
   return results;
 }

@@ -1,0 +1,146 @@
+"""Checkpoints resume to the same bits, and their format stays."""
+
+import json
+import struct
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import regrad
+from graphs import assert_all_close, floats, normal, parse
+
+OPTIONS = {
+    "Adam": {"optimizer": regrad.Adam(regrad.Cosine(0.01, 10, warmup=2))},
+    "accumulating": {"accumulate": 3, "clip_norm": 1, "average": regrad.Average(0.5)},
+    "float16": {"optimizer": regrad.RMSprop(momentum=0.5), "precision": "float16"},
+    "LoRA": {"lora": regrad.LoRA(2, targets=["filter", "head"])},
+}
+
+
+def trainer_for(seed=7, **options):
+    graph = """g (float[N, 2, 5] x) => (float[N, 3] y) {
+      c = Conv(x, filter) n = BatchNormalization(c, scale, shift, mean, var)
+      f = Flatten(n) d = Dropout(f) y = MatMul(d, head) }"""
+    vectors = {name: 1 + normal(4, seed=len(name)) ** 2 for name in ("scale", "mean", "var")}
+    model = parse(graph, filter=normal(4, 2, 3), shift=normal(4), head=normal(12, 3), **vectors)
+    return regrad.TrainingSession(
+        model, regrad.CrossEntropy("y"), batch_norm="train", seed=seed, threads=1, **options
+    )
+
+
+def batches(steps):
+    return [{"x": normal(4, 2, 5, seed=step), "target": np.arange(4) % 3} for step in steps]
+
+
+def finish(name, folder):
+    trainer = trainer_for(seed=0, **OPTIONS[name])
+    trainer.load_checkpoint(Path(folder, "half"))
+    trainer.steps(batches(range(5, 10)))
+    trainer.save_checkpoint(Path(folder, "resumed"))
+
+
+@pytest.mark.parametrize("name", OPTIONS)
+def test_five_steps_a_checkpoint_and_five_more_are_ten(name, tmp_path):
+    trainer = trainer_for(**OPTIONS[name])
+    trainer.steps(batches(range(4)))
+    if name == "LoRA":
+        trainer.lr = 0.02
+    trainer.steps(batches([4]))
+    trainer.save_checkpoint(tmp_path / "half")
+    trainer.steps(batches(range(5, 10)))
+    trainer.save_checkpoint(tmp_path / "whole")
+    if name == "Adam":
+        code = f"import test_checkpoints as t; t.finish('Adam', {str(tmp_path)!r})"
+        subprocess.run([sys.executable, "-B", "-c", code], cwd=Path(__file__).parent, check=True)
+    else:
+        finish(name, tmp_path)
+    whole = (tmp_path / "whole").read_bytes()
+    assert (tmp_path / "resumed").read_bytes() == whole != (tmp_path / "half").read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"optimizer": regrad.SGD(momentum=0.9)}, "lacks 'momentum:filter'"),
+        ({"freeze": "head"}, "nothing here takes its 'exp_avg:head'"),
+        ({"lora": regrad.LoRA()}, "it has no adapters"),
+    ],
+)
+def test_a_checkpoint_of_another_session_changes_nothing(options, message, tmp_path):
+    trainer, other = trainer_for(), trainer_for(**options)
+    trainer.steps(batches(range(2)))
+    trainer.save_checkpoint(tmp_path / "checkpoint")
+    before = other.weights()
+    with pytest.raises(regrad.Error, match=message):
+        other.load_checkpoint(tmp_path / "checkpoint")
+    assert_all_close(other.weights(), before, 0)
+
+
+def write_by_hand(path, tensors, version="1"):
+    codes = {"float32": "F32", "float64": "F64", "int64": "I64", "uint64": "U64", "uint8": "U8"}
+    header, body = {"__metadata__": {"format": "regrad checkpoint", "version": version}}, b""
+    for name, tensor in tensors.items():
+        span = [len(body), len(body) + tensor.nbytes]
+        header[name] = {"dtype": codes[tensor.dtype.name], "shape": tensor.shape}
+        header[name]["data_offsets"] = span
+        body += tensor.tobytes()
+    text = json.dumps(header).encode()
+    path.write_bytes(struct.pack("<Q", len(text)) + text + body)
+
+
+W, M = normal(3, 2, 4), normal(3, 2, 4, seed=1)
+
+# A run of two epochs of two batches, stopped after its third step. Never edit this: add a version.
+VERSION_1 = {
+    "weight:w": W,
+    "momentum:w": M,
+    "state:updates": np.int64(3),
+    "state:pending": np.int64(0),
+    "state:seed": np.uint64(0),
+    "state:loss_scale": np.float32(1),
+    "state:loss_scale_age": np.int64(0),
+    "fit:pass": np.int64(1),
+    "fit:epochs": np.int64(2),
+    "fit:rows": np.int64(2),
+    "fit:batch_size": np.int64(1),
+    "fit:batch": np.int64(1),
+    "fit:steps": np.int64(3),
+    "fit:over": np.uint8(0),
+    "fit:tally": np.float64([6, 3, 0, 0]),
+    "fit:ends": np.int64([2]),
+    "fit:curve": np.float64([5, 3, 2]),
+    "fit:history:loss": np.float64([4]),
+}
+
+
+def filter_trainer():
+    model = parse("g (float[N, 2, 4] x) => (float[N, 3, 1] y) { y = Conv(x, w) }", w=W * 0)
+    return regrad.TrainingSession(model, "y", regrad.SGD(lambda step: 0.1 * step, momentum=0.5))
+
+
+def test_version_1_opens(tmp_path):
+    write_by_hand(tmp_path / "old", VERSION_1)
+    trainer, x = filter_trainer(), normal(2, 2, 4)
+    history = trainer.fit({"x": x}, 2, 1, shuffle=False, checkpoint=tmp_path / "old", resume=True)
+    assert history == [{"loss": 4}, {"loss": pytest.approx((6 + (W * x[1]).sum()) / 6)}]
+    assert_all_close(trainer.weights(), {"w": W - 0.3 * (0.5 * M + x[1] / 3)})
+    assert_all_close({"w": regrad.read_arrays(tmp_path / "old")["weight:w"]}, trainer.weights(), 0)
+
+
+@pytest.mark.parametrize(
+    ("change", "version", "message"),
+    [
+        ({}, "2", "format version 2"),
+        ({"weight:w": floats(1)}, "1", r"'weight:w' is float32\[1\], not float32\[3, 2, 4\]"),
+        ({"fit:batch": np.int64(-1)}, "1", "'fit:batch' is -1"),
+        ({"fit:curve": np.float64([])}, "1", "'fit:curve' is"),
+        ({"state:pending": np.int64(1)}, "1", "accumulated 1 steps"),
+    ],
+)
+def test_damaged_checkpoints(change, version, message, tmp_path):
+    write_by_hand(tmp_path / "bad", VERSION_1 | change, version)
+    with pytest.raises(regrad.Error, match=message):
+        filter_trainer().load_checkpoint(tmp_path / "bad")

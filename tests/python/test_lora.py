@@ -1,0 +1,126 @@
+"""Low-rank adapters: what trains, and what is saved."""
+
+import numpy as np
+import onnx
+import pytest
+from numpy.testing import assert_allclose
+
+import regrad
+from graphs import assert_all_close, normal, parse, run_onnxruntime
+
+LORA = regrad.LoRA(rank=2, alpha=6)
+
+
+def trainer_for(model, lora=LORA, **options):
+    return regrad.TrainingSession(
+        model, regrad.MSE("y"), regrad.SGD(0.05), lora=lora, threads=1, **options
+    )
+
+
+def train_and_save(trainer, x, path):
+    """Returns the saved model, once ONNX Runtime has run it to the trainer's own results."""
+    before = trainer.run({"x": x})["y"]
+    losses = trainer.steps([{"x": x, "target": before + 1}] * 3)["loss"]
+    assert losses[2] < losses[0] == pytest.approx(1)
+    trainer.save(path)
+    onnx.checker.check_model(path, full_check=True)
+    assert_all_close(trainer.run({"x": x}), run_onnxruntime(path, {"x": x}))
+    return onnx.load(path)
+
+
+def test_only_the_factors_train_and_the_weight_has_no_gradient():
+    w, x, target = normal(7, 5), normal(4, 7), normal(4, 5)
+    trainer = trainer_for(parse("g (float[N, 7] x) => (float[N, 5] y) { y = MatMul(x, w) }", w=w))
+    start = trainer.weights()
+    assert list(start) == ["w.lora_A", "w.lora_B"]
+    assert 0 < np.abs(start["w.lora_A"]).max() < 7**-0.5
+    assert not start["w.lora_B"].any()
+
+    a, b = start["w.lora_A"], normal(5, 2)
+    trainer.set_weights({"w.lora_B": b})
+    dw = 2 * (x @ (w + 3 * (b @ a).T) - target).T @ x / target.size
+    got = trainer.gradients({"x": x, "target": target})
+    assert_all_close(got, {"w.lora_A": 3 * b.T @ dw, "w.lora_B": 3 * dw @ a.T})
+    products = [line for line in trainer.report().graph.splitlines() if "matmul" in line]
+    assert products
+    assert not [line for line in products if "[7, 5]" in line or "[5, 7]" in line]
+
+
+@pytest.mark.parametrize(
+    ("nodes", "x", "w"),
+    [
+        ("y = MatMul(x, w)", (4, 3), (3, 5)),
+        ("y = Gemm<transB=1, alpha=0.5>(x, w)", (4, 3), (5, 3)),
+        ("y = Gemm<transA=1>(x, w)", (3, 4), (3, 5)),
+        ("t = Transpose(w) c = Identity(t) y = MatMul(x, c)", (4, 3), (5, 3)),
+        ("h = MatMul(x, w) y = Gemm<transB=1>(h, w)", (4, 3), (3, 5)),
+        ("y = Conv<strides=[2], pads=[1, 1]>(x, w)", (2, 3, 6), (4, 3, 2)),
+    ],
+)
+def test_a_saved_model_has_its_adapters_merged(nodes, x, w, tmp_path):
+    axes = ", ".join("?" * len(x))
+    graph = f"g (float[{axes}] x) => (float[{axes}] y) {{ {nodes} }}"
+    model = parse(graph, w=normal(*w, scale=0.3))
+    trainer = trainer_for(model, regrad.LoRA(2, 2, targets="w"))
+    saved = train_and_save(trainer, normal(*x), tmp_path / "tuned.onnx")
+    assert saved.graph.node == model.graph.node
+    assert [tensor.name for tensor in saved.graph.initializer] == ["w"]
+
+
+def test_an_adapter_stays_beside_a_weight_that_is_also_an_embedding(tmp_path):
+    nodes = "e = Gather(w, x) t = Transpose(w) y = MatMul(e, t)"
+    model = parse(f"g (int64[N] x) => (float[N, 5] y) {{ {nodes} }}", w=normal(5, 3))
+    saved = train_and_save(trainer_for(model), np.array([0, 3, 1]), tmp_path / "tuned.onnx")
+    assert saved.graph.initializer[0] == model.graph.initializer[0]
+
+
+def test_an_adapter_trains_beside_four_bit_weights(tmp_path):
+    codes = np.random.default_rng(0).integers(256, size=(8, 1, 16), dtype=np.uint8)
+    layer = "com.microsoft.MatMulNBits<K=32, N=8, bits=4, block_size=32>(h, codes, scales)"
+    graph = f"g (float[N, 3] x) => (float[N, 8] y) {{ h = MatMul(x, w) y = {layer} }}"
+    model = parse(graph, w=normal(3, 32, scale=0.3), codes=codes, scales=normal(8, scale=0.03))
+    model.opset_import[1].CopyFrom(onnx.helper.make_opsetid("com.microsoft", 1))
+    trainer = trainer_for(model)
+    saved = train_and_save(trainer, normal(4, 3), tmp_path / "tuned.onnx")
+    assert all(factor.any() for factor in trainer.weights().values())
+    names = [tensor.name for tensor in saved.graph.initializer]
+    assert names == ["w", "codes", "scales", "codes.lora_A", "codes.lora_B"]
+
+
+def two_layers():
+    graph = "g (float[N, 3] x) => (float[N, 2] y) { h = MatMul(x, w) y = Gemm(h, head, bias) }"
+    model = parse(graph, w=normal(3, 4), head=normal(4, 2), bias=normal(2))
+    model.graph.node[0].name = "/q_proj/MatMul"
+    return model
+
+
+def test_the_adapter_alone_carries_all_that_was_trained(tmp_path):
+    options = {"lora": regrad.LoRA(2, 1, ["*q_proj*"]), "train": ["bias"]}
+    trainer, fresh = (
+        trainer_for(two_layers(), **options),
+        trainer_for(two_layers(), seed=1, **options),
+    )
+    assert list(trainer.weights()) == ["bias", "w.lora_A", "w.lora_B"]
+    train_and_save(trainer, normal(4, 3), tmp_path / "tuned.onnx")
+    trainer.save_adapter(tmp_path / "adapter")
+    fresh.load_adapter(tmp_path / "adapter")
+    assert_allclose(fresh.run({"x": normal(4, 3)})["y"], trainer.run({"x": normal(4, 3)})["y"], 0)
+
+    for lora in (None, regrad.LoRA(2, 4, ["w"])):
+        with pytest.raises(regrad.Error, match=r"its adapters are LoRA\(rank=2, alpha=1\)"):
+            trainer_for(two_layers(), lora).load_adapter(tmp_path / "adapter")
+    with pytest.raises(regrad.Error, match="is a regrad adapter, not a regrad checkpoint"):
+        fresh.load_checkpoint(tmp_path / "adapter")
+
+
+@pytest.mark.parametrize(
+    ("lora", "message"),
+    [
+        (regrad.LoRA(targets=["bias"]), "'bias' in the targets of lora matches no"),
+        (regrad.LoRA(rank=0), "rank of lora must be"),
+        (8, "must be a regrad.LoRA"),
+    ],
+)
+def test_bad_adapters(lora, message):
+    with pytest.raises(regrad.Error, match=message):
+        trainer_for(two_layers(), lora)
