@@ -26,6 +26,11 @@ constexpr size_t kMapFrom = size_t{64} << 20;
   fail("cannot {} '{}': {}", action, path.string(), std::generic_category().message(code));
 }
 
+struct Unmap {
+  void operator()(void* address) const { munmap(address, size); }
+  size_t size;
+};
+
 class OpenFile {
  public:
   explicit OpenFile(fs::path path)
@@ -67,7 +72,7 @@ class OpenFile {
     void* address = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, descriptor_, 0);
     if (address == MAP_FAILED) failOn("map", path_);
     return {{static_cast<const std::byte*>(address), size},
-            std::shared_ptr<void>(address, [size](void* mapped) { munmap(mapped, size); })};
+            std::shared_ptr<void>(address, Unmap{size})};
   }
 
   /// A pipe does not know its size.
@@ -97,6 +102,13 @@ void syncFolderOf(const fs::path& path) {
 }  // namespace
 
 Bytes readFile(const fs::path& path) { return OpenFile(path).contents(); }
+
+void dropPages(const Bytes& bytes) {
+  if (std::get_deleter<Unmap>(bytes.owner) == nullptr) return;
+  const size_t intoPage = reinterpret_cast<uintptr_t>(bytes.span.data()) % sysconf(_SC_PAGESIZE);
+  madvise(const_cast<std::byte*>(bytes.span.data()) - intoPage, bytes.span.size() + intoPage,
+          MADV_DONTNEED);
+}
 
 FileWriter::FileWriter(const fs::path& path) : path_(path) {
   struct stat existing{};

@@ -17,6 +17,9 @@ struct Bytes {
 /// rewrite them while they are in use.
 Bytes readFile(const std::filesystem::path& path);
 
+/// Takes mapped bytes out of the resident memory until they are next read. Others stay as they are.
+void dropPages(const Bytes& bytes);
+
 /// Writes a file under a temporary name. `commit` syncs and renames it; without that call, or on
 /// any failure, whatever was at `path` stays whole.
 class FileWriter {

@@ -114,8 +114,13 @@ Tensor TensorProto::decode() const {
     return truths;
   }
   const bool aligned = reinterpret_cast<uintptr_t>(view.data()) % bytesOf(*type) == 0;
-  return aligned ? Tensor(view, data->owner) : Tensor::copy_of(view);
+  if (aligned) return {view, data->owner};
+  Tensor copy = Tensor::copy_of(view);
+  release();
+  return copy;
 }
+
+void TensorProto::release() const { dropPages(message_.bytes(TensorField::rawData)); }
 
 void setData(Message& tensor, const Tensor& values) {
   const auto stored =

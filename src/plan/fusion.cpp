@@ -110,9 +110,12 @@ class Grouper {
           continue;
         }
         Group whole = std::exchange(*maker->second, {});
-        std::erase(group.inputs, input);
-        addNew(whole.nodes, group.nodes);
-        whole.inputs.insert(whole.inputs.end(), group.inputs.begin(), group.inputs.end());
+        for (const Node* link : group.nodes) {
+          const Value before = whole.nodes.back()->output();
+          std::ranges::copy_if(link->inputs(), std::back_inserter(whole.inputs),
+                               [&](Value other) { return other != before && !isLiteral(other); });
+          whole.nodes.push_back(link);
+        }
         whole.outputs = group.outputs;
         group = std::move(whole);
         break;

@@ -22,6 +22,7 @@ ENDINGS = [
     "y = Add(c, bias)",
     "b = Add(bias, c) y = Clip(b, low, high)",
     "b = Add(c, bias) r = Add(other, b) y = Relu(r)",
+    "b = Add(c, bias) r = Add(b, other) y = Gelu(r)",
     "r = Add(c, other) b = Add(r, bias) y = Gelu(b)",
     "s = Sigmoid(c) y = Mul(c, s)",
 ]
@@ -37,7 +38,7 @@ def test_epilogue(name, ending, constant):
     fixed = {"w": feed.pop("w")} if constant else {}
     inputs = ", ".join(f"float{list(array.shape)} {key}" for key, array in feed.items())
     model = parse(
-        f"g ({inputs}) => (float[] y) {{ d = {op}(z, w) other = Tanh(d) c = {op}(x, w) {ending} }}",
+        f"g ({inputs}) => (float[] y, float[] other) {{ other = {op}(z, w) c = {op}(x, w) {ending} }}",
         20, bias=bias, low=np.float32(-0.5), high=np.float32(0.25), **fixed,
     )  # fmt: skip
     fused = regrad.InferenceSession(model).run(feed)

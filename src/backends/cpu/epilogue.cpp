@@ -24,8 +24,7 @@ std::optional<kernels::Epilogue> epilogueOf(const Node& node, std::span<const No
         return std::nullopt;
       if (isBias && epilogue.bias < 0) {
         epilogue.bias = epilogue.inputs();
-      } else if (other.shape() == y.shape() &&
-                 !(epilogue.bias >= 0 && std::ranges::count(y.node().inputs(), other) > 0)) {
+      } else if (other.shape() == y.shape()) {
         epilogue.residual = epilogue.inputs();
       } else {
         return std::nullopt;
