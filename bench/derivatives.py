@@ -86,9 +86,8 @@ def compare(name: str, trainer: Any, feed: Arrays, more: Arrays, options: Any) -
     expected, theirs = json.loads(reply)
     losses, ours = measure(lambda: float(trainer.step(feed)["loss"]), options.scale)
     np.testing.assert_allclose(losses, expected, rtol=1e-3)
-    print(
-        f"{name:8} regrad {ours * 1e3:8.3f} ms   torch-tuned {theirs * 1e3:8.3f} ms   {theirs / ours:5.2f}x"
-    )
+    times = f"regrad {ours * 1e3:8.3f} ms   torch-tuned {theirs * 1e3:8.3f} ms"
+    print(f"{name:8} {times}   {theirs / ours:5.2f}x")
 
 
 def time_losses(options: Any) -> None:
@@ -131,9 +130,8 @@ def time_loop(options: Any) -> None:
         session.run(feed)
         first = time.perf_counter() - began
         _, later = measure(lambda: float(session.run(feed)["w.grad"][0, 0]), options.scale)
-        print(
-            f"loop of {trips:5} trips: first run {first / trips * 1e6:7.1f} us a trip, later runs {later / trips * 1e6:7.1f}"
-        )
+        first, later = first / trips * 1e6, later / trips * 1e6
+        print(f"loop of {trips:5} trips: {first:7.1f} us a trip at first, then {later:7.1f}")
 
     for trips in (100, 400, 1600, 6400):
         time_trips(max(1, round(trips * options.scale)))

@@ -42,7 +42,8 @@ std::map<std::string, TensorInfo> loweredTensors(const File& file) {
   graph.observer = WithoutFeed();
   LowerOptions options;
   for (const TensorInfo& input : file.inputs()) {
-    if (!(options.bindings[input.name] = inputOf(graph, input))) return {};
+    const Value value = options.bindings[input.name] = inputOf(graph, input);
+    if (!value) return {};
   }
   std::map<std::string, TensorInfo> found;
   try {

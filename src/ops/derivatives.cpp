@@ -51,6 +51,10 @@ Values product(const Primitive& op, const Values& of, const Values& wrt, const V
   return of.at(0).graph().add(op, inputs, {{"count", std::ssize(wrt)}});
 }
 
+Values plainResults(const Node& node) {
+  return {node.inputs().begin(), node.inputs().begin() + node.integer("count")};
+}
+
 Values customGradient(const Node& node, const Values& g) {
   const Values operands(node.inputs().begin() + node.integer("count"), node.inputs().end());
   Values gradients = node.payload<CustomGradient>("rule").rule(operands, node.outputs(), g);
@@ -67,10 +71,7 @@ const Primitive kJacobian = {.name = "jacobian", .infer = inferJacobian};
 const Primitive kCustomGradient = {
     .name = "custom_gradient",
     .infer = [](const Node& node) { return typesOf(node, 0, node.integer("count")); },
-    .expand =
-        [](const Node& node) {
-          return Values(node.inputs().begin(), node.inputs().begin() + node.integer("count"));
-        },
+    .expand = plainResults,
     .gradient = {"CustomGradOp", customGradient},
 };
 

@@ -110,6 +110,12 @@ Values batchCall(const Node& node, const Batch& batch) {
   return node.graph().add(kHostCall, stacks, {{"name", name}, {"function", callee}});
 }
 
+/// A call that was made at once gave constants in place of handles.
+Values batchResult(const Node& node, const Batch& batch) {
+  if (!batch.members[0].is(kHostCall)) return batch.members;
+  return {make(kHostResult, batch.members, node.attributes(), joined({batch.size}, node.dims()))};
+}
+
 }  // namespace
 
 const Primitive kHostCall = {.name = "host_call", .infer = inferCall, .batch = batchCall};
@@ -117,12 +123,7 @@ const Primitive kHostCall = {.name = "host_call", .infer = inferCall, .batch = b
 const Primitive kHostResult = {
     .name = "host_result",
     .infer = [](const Node& node) { return Types{{node.get<DType>("dtype"), node.dims()}}; },
-    .batch =
-        [](const Node& node, const Batch& batch) {
-          if (!batch.members[0].is(kHostCall)) return batch.members;
-          return Values{make(kHostResult, batch.members, node.attributes(),
-                             joined({batch.size}, node.dims()))};
-        },
+    .batch = batchResult,
 };
 
 Values hostCall(const std::string& name, const Values& operands,

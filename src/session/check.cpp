@@ -95,7 +95,10 @@ class Checker {
     for (const TensorInfo& output : model_.outputs()) {
       const Tensor& y = results.at(output.name);
       if (y.kind() != TensorView::Kind::tensor || !isComputable(y.dtype())) continue;
-      comparisons.push_back(againstReference(output.name, y, expected.at(output.name), 0));
+      // A result near 0 is often a difference of numbers near 1, and has their rounding.
+      const double floor = std::sqrt(y.size()) * epsilon_ / std::cbrt(epsilon_);
+      comparisons.push_back(againstReference(output.name, y, expected.at(output.name),
+                                             isFloat(y.dtype()) ? floor : 0));
     }
     for (const std::string& name : wrt_) {
       const Tensor& gradient = results.at(name + ".checked");

@@ -231,7 +231,9 @@ Values Draft::lower(const onnx::NodeProto& node) {
   std::map<std::string, Value> tensors;
   for (const std::string& name : onnx::namesRead(node)) {
     const Known* known = lookUp(name);
-    if (known != nullptr && !(tensors[name] = known->value)) return {};
+    if (known == nullptr) continue;
+    if (!known->value) return {};
+    tensors[name] = known->value;
   }
   onnx::Opsets versions = opsets();
   versions[node.domain] = node.opset;

@@ -14,8 +14,8 @@ import regrad
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "python"))
 import test_onnx_backend as backend
-from op_case import Fed, onnx_runtime_session
-from test_ops import SMOOTH, assert_saved_gradients_match, opset_for_runtime
+from op_case import onnx_runtime_session
+from test_ops import SAVED, assert_saved_gradients_match, has_fed_steps, opset_for_runtime
 
 pytestmark = pytest.mark.filterwarnings("ignore::regrad.Warning")
 
@@ -28,17 +28,25 @@ REFUSALS = (
     runtime.RuntimeException,
 )
 # Their lowerings repeat a step for each position along some axis, or need its size in an attribute.
-NEED_SIZES = {"CausalConvWithState", "GroupedMatMul", "LinearAttention"}
+NEED_SIZES = {
+    "CausalConvWithState",
+    "GroupedMatMul",
+    "LinearAttention",
+    "CumProd",
+    "LogCumSumExp",
+    "DFT",
+    "STFT",
+    "Det",
+    "ai.graphcore.Ctc",
+}
 
 
 def needs_a_feed(row):
     if row.op == "Squeeze":
         return len(row.inputs) == 1 and "axes" not in row.attributes
-    if row.op == "Slice":
-        return any(isinstance(given, Fed) for given in row.inputs[3:])
     if row.op == "com.microsoft.RotaryEmbedding":
         return len(row.reals[0].shape) == 3 and "num_heads" not in row.attributes
-    return row.op in NEED_SIZES or (row.op, row.opset) == ("Scan", 8)
+    return has_fed_steps(row) or row.op in NEED_SIZES or (row.op, row.opset) == ("Scan", 8)
 
 
 def feeds_of_several_sizes(row, model, folder):
@@ -59,7 +67,7 @@ def feeds_of_several_sizes(row, model, folder):
                 yield feed
 
 
-@pytest.mark.parametrize("row", SMOOTH, ids=str)
+@pytest.mark.parametrize("row", SAVED, ids=str)
 def test_saved_gradients_keep_dynamic_axes(row, tmp_path):
     model = row.model(dynamic=row.real_inputs)
     if needs_a_feed(row):
@@ -71,8 +79,13 @@ def test_saved_gradients_keep_dynamic_axes(row, tmp_path):
 
 # Inputs that say how an op works, and by convention get no gradient.
 SETTINGS = {"scales", "roi", "depth", "limit", "r", "ratio"}
-# Cases whose gradient is by design not their slope, as patterns of their names.
+# Quantisation passes gradients straight through its steps.
 NO_SLOPE = r"quantizelinear|qlinear"
+# These take the softmax of a row of -inf, and then select around it. As in PyTorch, that gives NaN.
+NAN_GRADIENT = (
+    r"attention_.*(nan_robustness|structural_empty|fullymasked.*|mode3_softmax_precision"
+    r"|gqa_rank4_mask)_expanded"
+)
 
 
 def floating_feed(case):
@@ -95,7 +108,7 @@ FLOATING = {
     case.name: found
     for case in backend.CASES
     if not backend.is_failing(case)
-    and not re.search(NO_SLOPE, case.name)
+    and not re.search(f"{NO_SLOPE}|{NAN_GRADIENT}", case.name)
     and (found := floating_feed(case))
 }
 
@@ -103,12 +116,13 @@ FLOATING = {
 @pytest.mark.parametrize("name", FLOATING)
 def test_gradients_of_the_backend_suite(name):
     model, feed, wrt = FLOATING[name]
-    # The cases' round numbers sit on ties and kinks.
+    # The cases' round numbers sit on ties and kinks. Shrinking them leaves few domains.
     random = np.random.default_rng(0)
     for x in wrt:
-        moved = feed[x] * random.uniform(0.93, 0.97, feed[x].shape) + random.uniform(
-            0.01, 0.02, feed[x].shape
+        factor = random.uniform(0.93, 0.97, feed[x].shape) + (
+            0.1 if re.search("acosh|range", name) else 0
         )
+        moved = feed[x] * factor + random.uniform(0.01, 0.02, feed[x].shape)
         feed = feed | {x: np.asarray(moved, feed[x].dtype)}
     comparisons = regrad.check_model(model, feed, wrt, threads=1)
     assert "differences" in {c.against for c in comparisons}

@@ -112,7 +112,7 @@ class Case:
             yield numpy_helper.from_array(array, f"x{i}")
 
     def model(self, dtype=np.float32, dynamic=False):
-        """With `dynamic`, every axis of every fed input, or of those listed, has a name of its own."""
+        """With `dynamic`, each axis of each fed input, or of those listed, has its own name."""
         symbolic = list(self.feed()) if dynamic is True else dynamic or ()
         domain, _, op = self.op.rpartition(".")
         names = ["" if given is None else f"x{i}" for i, given in enumerate(self.inputs)]

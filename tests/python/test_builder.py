@@ -169,7 +169,7 @@ def test_a_kernel_keeps_to_the_types_that_it_declares():
     model = built(lambda b, x: b.op["test.Op"](x), x=X)
     np.testing.assert_array_equal(run(model, {"x": X})["y"], np.median(X, axis=1))
     regrad.register_kernel("test.Op")(lambda x: x.astype(np.float64))
-    with pytest.raises(regrad.Error, match="is float64.*float32.* is expected"):
+    with pytest.raises(regrad.Error, match=r"is float64.*float32.* is expected"):
         run(model, {"x": X})
 
 

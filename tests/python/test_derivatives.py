@@ -130,12 +130,30 @@ def test_an_unrelated_tensor_gets_zeros_and_a_warning():
     np.testing.assert_array_equal(matrix, np.zeros((2, 2, 2, 2)))
 
 
-def test_equal_operands_of_max_share_the_gradient():
-    model = parse("g (float[1] a, float[1] b) => (float[1] y) { y = Max(a, b) }")
-    results = in_both_runtimes(
-        regrad.grad(model, "y", ["a", "b"]), {"a": floats(2), "b": floats(2)}
-    )
-    assert (results["a.grad"], results["b.grad"]) == (0.5, 0.5)
+@pytest.mark.filterwarnings("ignore::regrad.Warning")
+@pytest.mark.parametrize(
+    ("function", "x", "expected"),
+    [
+        (lambda op, x: op.Relu(x) + abs(x), [0], [0]),
+        (lambda op, x: op.LeakyRelu(x, alpha=0.25) + op.PRelu(x, [0.5]), [0], [0.75]),
+        (lambda op, x: op.Clip(x, 0, 1), [0, 1], [1, 1]),
+        (lambda op, x: op.Max(x[0], x[1]) + op.Min(x[0], x[1]) * 2, [2, 2], [1.5, 1.5]),
+        (lambda op, x: op.ReduceMax(x), [3, 1, 3], [0.5, 0, 0.5]),
+        (lambda op, x: op.MaxPool(op.Reshape(x, [1, 1, 2]), kernel_shape=[2]), [3, 3], [1, 0]),
+        (lambda op, x: op.TopK(x, [2])[0], [3, 3, 3], [1, 1, 0]),
+        (lambda op, x: op.ScatterElements(x[:1], [0, 0], x[1:]), [1, 2, 3], [0, 0, 1]),
+        (lambda op, x: op.ReduceProd(x), [2, 0, 3], [0, 6, 0]),
+        (lambda op, x: x[0] ** x[1], [0, 0], [0, 0]),
+        (lambda op, x: op.ReduceL2(x), [0, 0], [0, 0]),
+        (lambda op, x: op.Floor(x) + op.Sign(x), [1], [0]),
+        (lambda op, x: op.DequantizeLinear(op.QuantizeLinear(x, 0.5), 0.5), [1.2], [1]),
+    ],
+)
+def test_the_conventions_at_ties_and_kinks(function, x, expected):
+    b = regrad.Builder()
+    b.output("y", function(b.op, b.input("x", "float32", [len(x)])))
+    results = in_both_runtimes(regrad.grad(b.build(), "y", "x"), {"x": floats(*x)})
+    np.testing.assert_array_equal(results["x.grad"], expected)
 
 
 @pytest.mark.parametrize("shape", [(1, 1, 4), (1, 3, 4), (2, 1, 4), (2, 3, 4)])
@@ -187,7 +205,7 @@ def test_the_opset_is_raised_only_where_it_must_be(tmp_path):
     assert opset_of(derived) == 16
     expected = run_onnxruntime(parse(OLD, 11), feed)
     assert_all_close({"y": in_both_runtimes(derived, feed)["y"]}, expected)
-    with pytest.raises(regrad.Error, match="ScatterElements.* needs opset 16"):
+    with pytest.raises(regrad.Error, match=r"ScatterElements.* needs opset 16"):
         derived.save(tmp_path / "old.onnx", opset=13)
     assert not list(tmp_path.iterdir())
 
@@ -221,11 +239,13 @@ def test_the_untaken_branch_of_a_saved_if_contributes_zero(positive):
 
 RECURRENCES = {
     "Loop": """g (T[3, 2] h, T[S, 3, 2] x, int64 n) => (T[3, 2] y, T[K, 3, 2] all) {
-        y, all = Loop(n, "", h) <body = b (int64 i, bool c, T[3, 2] s) => (bool d, T[3, 2] t, T[3, 2] u) {
+        y, all = Loop(n, "", h) <
+          body = b (int64 i, bool c, T[3, 2] s) => (bool d, T[3, 2] t, T[3, 2] u) {
             d = Identity(c) \n e = Gather(x, i)
             m = MatMul(s, w) \n a = Add(m, e) \n t = Tanh(a) \n u = Identity(t) }> }""",
     "Scan": """g (T[3, 2] h, T[S, 3, 2] x, int64 n) => (T[3, 2] y, T[S, 3, 2] all) {
-        y, all = Scan(h, x) <num_scan_inputs = 1, body = b (T[3, 2] s, T[3, 2] e) => (T[3, 2] t, T[3, 2] u) {
+        y, all = Scan(h, x) <num_scan_inputs = 1,
+          body = b (T[3, 2] s, T[3, 2] e) => (T[3, 2] t, T[3, 2] u) {
             m = MatMul(s, w) \n a = Add(m, e) \n t = Tanh(a) \n u = Identity(t) }> }""",
 }
 
@@ -248,7 +268,7 @@ def test_a_loop_has_the_derivatives_of_its_trips(op, trips):
 
 def test_what_cannot_be_saved_says_what_to_do():
     model = parse("g (float[2, 3] x, int64[1] axes) => (float y) { y = ReduceSum(x, axes) }")
-    with pytest.raises(regrad.Error, match="ReduceSum node.*Make its axes"):
+    with pytest.raises(regrad.Error, match=r"ReduceSum node.*Make its axes"):
         regrad.grad(model, "y", "x").to_bytes()
 
 

@@ -12,8 +12,11 @@ import regrad
 from op_case import Fed, case, fed, onnx_runtime, onnx_runtime_session, real
 from op_tables import CASES
 from test_containers import PATTERNS as CONTAINER_PATTERNS
+from test_machine_learning import PATTERNS as MAP_PATTERNS
 
 SMOOTH = [row for row in CASES if row.smooth and row.real_inputs]
+# ONNX Runtime has no GridSample along one axis.
+SAVED = [row for row in SMOOTH if row.op != "GridSample" or len(row.reals[0].shape) > 3]
 
 each_device = pytest.mark.parametrize("device", ["cpu", "reference"])
 each_kind_of_axis = pytest.mark.parametrize("dynamic", [False, True], ids=["static", "dynamic"])
@@ -84,7 +87,7 @@ def assert_matches_differences(model, of, wrt, feed):
 def test_every_op_has_a_case():
     lowerings = {info.name for info in regrad.patterns() if info.name.startswith("Lower")}
     lowerings -= {name for name in lowerings if name.startswith("LowerDerivatives")}  # requests
-    assert lowerings == {row.pattern for row in CASES} | CONTAINER_PATTERNS
+    assert lowerings == {row.pattern for row in CASES} | CONTAINER_PATTERNS | MAP_PATTERNS
 
 
 @each_device
@@ -154,6 +157,11 @@ def saved(model, opset=None, full_check=True):
     return proto
 
 
+def has_fed_steps(row):
+    steps = {"Slice": row.inputs[3:], "STFT": row.inputs[1:2]}.get(row.op, ())
+    return any(isinstance(given, Fed) for given in steps)
+
+
 def opset_for_runtime(row):
     """ONNX Runtime lags behind the newest opsets."""
     return 23 if row.opset > 23 else None
@@ -174,11 +182,11 @@ def assert_saved_gradients_match(row, model, feeds):
                 assert_close(got, want, 5e-5)
 
 
-@pytest.mark.parametrize("row", SMOOTH, ids=str)
+@pytest.mark.parametrize("row", SAVED, ids=str)
 def test_saved_gradients_run_in_onnx_runtime(row):
     """tests/full/test_gradient_sweeps.py does the same with dynamic axes, at several sizes."""
-    if row.op == "Slice" and any(isinstance(given, Fed) for given in row.inputs[3:]):
-        with pytest.raises(regrad.Error, match="Slice node .* only from a feed"):
+    if has_fed_steps(row):
+        with pytest.raises(regrad.Error, match=f"{row.op} node .* only from a feed"):
             assert_saved_gradients_match(row, row.model(), [])
     else:
         assert_saved_gradients_match(row, row.model(), [row.feed()])

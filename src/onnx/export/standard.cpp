@@ -74,6 +74,9 @@ class Exporter {
   std::string culprit() const { return graph_.observer.target<WithoutFeed>()->culprit; }
 
  private:
+  void dropUnusedInitializers(Message& graph, const std::vector<NodeProto>& nodes) const;
+  void declareOutputs(Message& graph) const;
+
   LowerOptions options() {
     LowerOptions options{.randomKey = randomKey_};
     for (const TensorInfo& input : file_.inputs()) {
@@ -171,6 +174,31 @@ class Exporter {
   std::map<std::string, Value> tensors_;  ///< the same, differentiated
 };
 
+// A lowering may have made a constant of its own from an initializer, such as a packed one.
+void Exporter::dropUnusedInitializers(Message& graph, const std::vector<NodeProto>& nodes) const {
+  const std::set<std::string> before = namesUsed(file_.graph(), file_.graph().nodes);
+  const std::set<std::string> after = namesUsed(file_.graph(), nodes);
+  std::vector<Message> initializers = graph.children(GraphField::initializer);
+  graph.remove(GraphField::initializer);
+  for (Message& tensor : initializers) {
+    const std::string name = tensor.text(TensorField::name);
+    if (after.contains(name) || !before.contains(name))
+      graph.add(GraphField::initializer, std::move(tensor));
+  }
+}
+
+// ONNX's checker wants a type and a rank for each.
+void Exporter::declareOutputs(Message& graph) const {
+  std::vector<Message> outputs = graph.children(GraphField::output);
+  graph.remove(GraphField::output);
+  for (size_t i = 0; const ValueInfo& output : file_.graph().outputs) {
+    const Value value = tensors_.at(output.name);
+    const bool isDeclared = (output.hasType && output.has_rank) || ops::isContainer(value);
+    if (!isDeclared) outputs[i] = infoMessage(infoOf(output.name, value.type()));
+    graph.add(GraphField::output, std::move(outputs[i++]));
+  }
+}
+
 std::shared_ptr<const File> Exporter::assemble(const std::vector<NodeProto>& nodes,
                                                int64_t opset) const {
   Message graph = file_.message().child(ModelField::graph);
@@ -187,23 +215,8 @@ std::shared_ptr<const File> Exporter::assemble(const std::vector<NodeProto>& nod
     graph.add(GraphField::node, original == originals.end() ? nodeMessage(node) : original->second);
     for (const NodeProto* inner : nodesWithin(node)) opsets.emplace(inner->domain, inner->opset);
   }
-  // A lowering may have made a constant of its own from an initializer, such as a packed one.
-  const std::set<std::string> before = namesUsed(file_.graph(), file_.graph().nodes);
-  const std::set<std::string> after = namesUsed(file_.graph(), nodes);
-  std::vector<Message> initializers = graph.children(GraphField::initializer);
-  graph.remove(GraphField::initializer);
-  for (Message& tensor : initializers) {
-    const std::string name = tensor.text(TensorField::name);
-    if (after.contains(name) || !before.contains(name))
-      graph.add(GraphField::initializer, std::move(tensor));
-  }
-  auto declared = file_.graph().outputs.begin();
-  graph.editChildren(GraphField::output, [&](const Message&) -> std::optional<Message> {
-    const ValueInfo& output = *declared++;
-    const Value value = tensors_.at(output.name);
-    if ((output.hasType && output.has_rank) || ops::isContainer(value)) return std::nullopt;
-    return infoMessage(infoOf(output.name, value.type()));
-  });
+  dropUnusedInitializers(graph, nodes);
+  declareOutputs(graph);
   Message model = withGraph(file_.message(), std::move(graph), opsets);
   return std::make_shared<const File>(std::move(model.remove(ModelField::functions)));
 }
