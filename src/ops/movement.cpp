@@ -26,6 +26,7 @@ Kernel readView(const Node& node) {
 
 Kernel placeInputs(const Node& node) {
   std::vector<std::pair<Ints, Layout>> parts;
+  parts.reserve(node.inputs().size());
   for (size_t i = 0; i < node.inputs().size(); ++i) {
     parts.emplace_back(node.input(i).sizes(), placement(node, i));
   }

@@ -80,7 +80,7 @@ void forEachTap(const Window& window, Visit visit) {
 
 /// A kernel that lets `add(call, totals)` add up each element of the result in float64.
 template <class Add>
-Kernel summing(const Node& node, Add add) {
+Kernel summing(const Node& node, const Add& add) {
   const int64_t count = product(sizesOf(node.shape()));
   const auto run = [=, dtype = node.dtype()](const Call& call) {
     auto* totals = reinterpret_cast<double*>(call.scratch);

@@ -1,5 +1,6 @@
 #include <gmock/gmock.h>
 
+#include <array>
 #include <cmath>
 
 #include "regrad/regrad.hpp"
@@ -10,7 +11,7 @@ using regrad::Builder;
 using regrad::Expression;
 using Expressions = std::vector<Expression>;
 
-const std::vector<float> kPoint = {-1, 0.5, 2};
+constexpr std::array kPoint = {-1.0F, 0.5F, 2.0F};
 
 void expectResult(const regrad::Model& model, const std::string& name, float (*formula)(float)) {
   regrad::InferenceSession session(model, {.threads = 1});
