@@ -1,5 +1,6 @@
 #pragma once
 
+#include <concepts>
 #include <cstdint>
 #include <filesystem>
 #include <map>
@@ -96,6 +97,17 @@ class TrainingSession {
   /// float32, or of float64 if a weight is. `unflatten` is the inverse.
   Tensor flatten(const Feed& tensors) const;
   Tensors unflatten(const TensorView& flat) const;
+
+  /// Results may be passed straight back. As templates, these leave a braced list to the Feed.
+  void apply_gradients(const std::same_as<Tensors> auto& gradients) {
+    apply_gradients(Feed(gradients.begin(), gradients.end()));
+  }
+  void set_weights(const std::same_as<Tensors> auto& weights) {
+    set_weights(Feed(weights.begin(), weights.end()));
+  }
+  Tensor flatten(const std::same_as<Tensors> auto& tensors) const {
+    return flatten(Feed(tensors.begin(), tensors.end()));
+  }
 
   /// The rate of the next update.
   double lr() const;

@@ -91,7 +91,7 @@ nb::dict steps(TrainingSession& trainer, nb::handle data, const Keep& keep,
   return results;
 }
 
-template <auto method>
+template <void (TrainingSession::*method)(const Feed&)>
 void takeFeed(TrainingSession& trainer, const nb::dict& arrays) {
   const BorrowedFeed borrowed(arrays);
   withoutGil([&] { (trainer.*method)(borrowed.feed()); });
