@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "autodiff/reverse.hpp"
+#include "autodiff/samples.hpp"
 #include "ops/batch.hpp"
 #include "ops/derivatives.hpp"
 #include "ops/ops.hpp"
@@ -131,6 +132,7 @@ class Mapper {
     if (node.op().batch != nullptr) return node.op().batch(node, batch);
     if (node.is(kScan)) return batchScan(node, batch);
     if (node.is(kCustomGradient)) return batchCustomGradient(node, batch);
+    if (Values fused = batchAsSamples(node, batch); !fused.empty()) return fused;
     if (node.op().expand == nullptr) return oneByOne(node, batch);
     Values results = node.op().expand(node);
     visit(results);

@@ -63,14 +63,16 @@ std::string explain(const std::string& op, const NodeProto& node) {
 }  // namespace
 
 Values Registration::lower(const OnnxNode& node) const {
+  auto* withoutFeed = node.graph().observer.target<WithoutFeed>();
   Values results;
   try {
     results = lowerPlainly(node);
+    if (withoutFeed != nullptr && recursOverDynamicLength(node)) throw NeedsFeed();
   } catch (const NeedsFeed&) {
-    auto* withoutFeed = node.graph().observer.target<WithoutFeed>();
     if (withoutFeed == nullptr) throw;
     withoutFeed->culprit = node.proto().describe();
     results = stage(node, *this);
+    withoutFeed->culprit = WithoutFeed().culprit;
   }
   const Extension extension = extensionOf(node.proto().qualifiedOp());
   return extension.withGradient ? extension.withGradient(node, results) : results;

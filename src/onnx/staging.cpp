@@ -217,14 +217,18 @@ class Recurrence {
 
 }  // namespace
 
+bool recursOverDynamicLength(const OnnxNode& node) {
+  const NodeProto& proto = node.proto();
+  return (proto.is("RNN") || proto.is("GRU") || proto.is("LSTM")) &&
+         !node.input(0).dim(node.flag("layout") ? 1 : 0).isStatic();
+}
+
 Values stage(const OnnxNode& node, const Registration& registration) {
   const NodeProto& proto = node.proto();
   if (proto.is("If")) return branches(node);
   if (proto.is("Loop")) return loop(node);
   if (proto.is("Scan") && node.opset() >= 9) return scanOp(node);
-  if (proto.is("RNN") || proto.is("GRU") || proto.is("LSTM")) {
-    return Recurrence(node, registration).run();
-  }
+  if (recursOverDynamicLength(node)) return Recurrence(node, registration).run();
   throw NeedsFeed();
 }
 

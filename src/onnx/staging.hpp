@@ -13,6 +13,10 @@ struct WithoutFeed {
   std::string culprit = "a node";
 };
 
+/// Whether it is a recurrent layer over a dynamic length. That may lower to one fused op, whose
+/// definition then needs the feed.
+bool recursOverDynamicLength(const OnnxNode& node);
+
 /// Lowers a node that needed a feed into ops::scan. Throws NeedsFeed where that does not help.
 Values stage(const OnnxNode& node, const Registration& registration);
 

@@ -266,6 +266,19 @@ def test_a_loop_has_the_derivatives_of_its_trips(op, trips):
     in_both_runtimes(regrad.hessian(regrad.grad(first, "w.grad", {"x": "mixed"}), "y", "w"), feed)
 
 
+@pytest.mark.parametrize(
+    "op", ["LSTM <hidden_size = 2,", "GRU <hidden_size = 2, linear_before_reset = 1,"]
+)
+def test_a_recurrent_layer_is_saved_for_any_length(op):
+    rows = 8 if "LSTM" in op else 6
+    layer = f'y = {op} direction = "bidirectional"> (x, w, r)'
+    weights = {"w": normal(2, rows, 3), "r": normal(2, rows, 2)}
+    model = parse(f"g (float[T, N, 3] x) => (float[T, 2, N, 2] y) {{ {layer} }}", **weights)
+    derived = regrad.jacobian(regrad.grad(model, "y", ["x", "r"]), "y", "x")
+    for length, batch in [(1, 2), (4, 1), (3, 2)]:
+        in_both_runtimes(derived, {"x": normal(length, batch, 3)})
+
+
 def test_what_cannot_be_saved_says_what_to_do():
     model = parse("g (float[2, 3] x, int64[1] axes) => (float y) { y = ReduceSum(x, axes) }")
     with pytest.raises(regrad.Error, match=r"ReduceSum node.*Make its axes"):
