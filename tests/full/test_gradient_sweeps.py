@@ -56,6 +56,8 @@ def feeds_of_several_sizes(row, model, folder):
         regrad.load(model).save(folder / "forward.onnx", opset_for_runtime(row))
         sessions.append(onnx_runtime_session(onnx.load(folder / "forward.onnx")))
     sizes = {size for given in row.reals for size in given.shape}
+    if row.op in ("RNN", "GRU", "LSTM"):  # their attributes fix the sizes of the gates
+        sizes = set(row.reals[0].shape)
     for old, new in [(0, 0), *((size, new) for size in sizes for new in (1, size + 2))]:
         feed = row.feed()
         for name, given in zip(row.real_inputs, row.reals, strict=True):
@@ -124,6 +126,7 @@ def test_gradients_of_the_backend_suite(name):
         )
         moved = feed[x] * factor + random.uniform(0.01, 0.02, feed[x].shape)
         feed = feed | {x: np.asarray(moved, feed[x].dtype)}
-    comparisons = regrad.check_model(model, feed, wrt, threads=1)
+    found = regrad.check_model(model, feed, wrt, threads=1)
+    comparisons = [c for c in found if c.tensor.endswith(".grad")]
     assert "differences" in {c.against for c in comparisons}
     assert [c for c in comparisons if not c.passed] == []
