@@ -125,8 +125,12 @@ std::string targetInput(const Model& model) {
 
 /// The targets of rows that are spread over the data, which may be sorted by class.
 Tensor sampleOf(const Dataset& data, const std::string& target) {
-  constexpr int64_t kRows = 64;
-  std::vector<int64_t> rows(std::min(kRows, data.rows()));
+  constexpr int64_t kBytes = 4 << 20;
+  const Tensors first = data.read(std::array{int64_t{0}}, std::nullopt);
+  if (!isFloating(first.at(target).dtype())) return first.at(target);  // its type says enough
+  int64_t row_bytes = 1;
+  for (const auto& [name, array] : first) row_bytes += static_cast<int64_t>(array.nbytes());
+  std::vector<int64_t> rows(std::min(kBytes / row_bytes + 16, data.rows()));
   for (int64_t i = 0; i < std::ssize(rows); ++i) rows[i] = i * data.rows() / std::ssize(rows);
   return data.read(rows, std::nullopt).at(target);
 }

@@ -123,6 +123,9 @@ Columns targetColumns(ColumnChooser& chooser, const TensorInfo& target,
   require(options.targets.size() == 1, "it has no column for the target '{}'", target.name);
   found =
       chooser.takeIf([](const Column& c) { return c.isCalled("label") || c.isCalled("class"); });
+  if (found.empty() && std::ranges::count(chooser.left(), false, &Column::holds_numbers) == 1) {
+    found = chooser.takeIf([](const Column& column) { return !column.holds_numbers; });
+  }
   if (found.empty() && !chooser.left().empty()) {
     // All that the model's input leaves over, if those are as many as it predicts; or else one.
     const int64_t all = std::ssize(chooser.left()), width = rowSize(target).value_or(1);
@@ -193,7 +196,7 @@ class ArrayBuilder {
       return;
     }
     const bool is_single = group_.columns.size() == 1;
-    const bool names_numbers = !options.classes.empty() && isNumber(options.classes[0]);
+    const bool names_numbers = std::ranges::any_of(options.classes, isNumber);
     if (is_single && (!group_.columns[0].holds_numbers || names_numbers))
       labels_.emplace(options.classes);
     wanted_ = wantedTarget(labels_ ? DType::string : DType::float64, shapeOf(1), group_.info);

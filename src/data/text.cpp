@@ -44,6 +44,23 @@ void lowerPair(char& first, char& second) {
   second = static_cast<char>(0x80 | (lower & 0x3F));
 }
 
+/// macOS spells an accented letter as the plain one and a combining mark. This joins such a pair at
+/// the end of `text`, for the lower-case letters of Latin-1.
+void composeLast(std::string& text) {
+  // Of U+00E0 to U+00FF in turn: the plain letter, and the last byte of the mark.
+  constexpr std::string_view kLetters = "aaaaaa ceeeeiiii nooooo  uuuuy y";
+  constexpr std::string_view kMarks =
+      "\x80\x81\x82\x83\x88\x8A \xA7\x80\x81\x82\x88\x80\x81\x82\x88"
+      " \x83\x80\x81\x82\x83\x88  \x80\x81\x82\x88\x81 \x88";
+  if (text.size() < 3 || text[text.size() - 2] != '\xCC') return;
+  const size_t letter = text.size() - 3;
+  for (size_t i = 0; i < kLetters.size(); ++i) {
+    if (text[letter] != kLetters[i] || text.back() != kMarks[i]) continue;
+    text.replace(letter, 3, {'\xC3', static_cast<char>(0xA0 + i)});
+    return;
+  }
+}
+
 }  // namespace
 
 Bytes transcode(ByteSpan bytes, const char* from, const char* to) {
@@ -93,6 +110,7 @@ std::string folded(std::string_view text) {
     if (c == ' ' && result.ends_with(' ')) continue;
     result += c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
     if (result.size() >= 2) lowerPair(result[result.size() - 2], result.back());
+    composeLast(result);
   }
   return result;
 }

@@ -9,6 +9,7 @@
 #include "onnx/fields.hpp"
 #include "onnx/foreign_formats.hpp"
 #include "onnx/functions.hpp"
+#include "onnx/lifting.hpp"
 #include "onnx/order.hpp"
 #include "onnx/sparse.hpp"
 
@@ -31,13 +32,14 @@ std::shared_ptr<const File> load(const Bytes& bytes, const std::string& source,
   }
 }
 
-GraphProto inlinedGraph(const Message& model, const Opsets& opsets) {
+GraphProto meaningOf(const Message& model, const Opsets& opsets) {
   std::vector<FunctionProto> functions;
   for (const Message& function : model.children(ModelField::functions)) {
     functions.push_back(readFunction(function, opsets));
   }
   GraphProto graph = readGraph(model.child(ModelField::graph), opsets);
   inlineFunctions(graph, functions);
+  orderNodes(graph);
   return graph;
 }
 
@@ -69,7 +71,9 @@ std::shared_ptr<const File> File::parse(std::span<const std::byte> bytes) {
 }
 
 File::File(Message model)
-    : message_(std::move(model)), opsets_(readOpsets(message_.children(ModelField::opsetImport))) {
+    : as_it_came_(model),
+      message_(std::move(model)),
+      opsets_(readOpsets(message_.children(ModelField::opsetImport))) {
   require(message_.has(ModelField::graph), "it has no graph, so it is cut short or is not ONNX");
   if (opsets_.empty()) {
     // Imports came with version 3 of the format. They follow the graph, so a cut loses them first.
@@ -77,10 +81,15 @@ File::File(Message model)
     require(version == 1 || version == 2, "it imports no operator set, so it may be cut short");
     opsets_[""] = 1;
   }
-  graph_ = inlinedGraph(message_, opsets_);
-  if (hasSparseTensors(graph_)) graph_ = inlinedGraph(densified(message_), opsets_);
-  orderNodes(graph_);
-  lifted_ = liftWeights(graph_, message_);
+  graph_ = meaningOf(message_, opsets_);
+  if (hasSparseTensors(graph_)) {
+    message_ = densified(message_);
+    graph_ = meaningOf(message_, opsets_);
+  }
+  if (std::optional<Message> lifted = withLiftedWeights(message_, graph_)) {
+    message_ = std::move(*lifted);
+    graph_ = meaningOf(message_, opsets_);
+  }
 
   for (const TensorProto& tensor : graph_.initializers) initializers_[tensor.name()] = &tensor;
   for (const NodeProto& node : graph_.nodes) {
@@ -167,12 +176,12 @@ std::string_view File::original(std::string_view tensor) const {
 
 void File::save(const fs::path& path) const {
   FileWriter file(path);
-  if (message_.size() <= kProtobufLimit) {
-    writeBuffered(message_, file);
+  if (as_it_came_.size() <= kProtobufLimit) {
+    writeBuffered(as_it_came_, file);
   } else {
     const std::string location = path.filename().string() + ".data";
     FileWriter data(path.parent_path() / location);
-    const Message model = detachExternalData(message_, data, location);
+    const Message model = detachExternalData(as_it_came_, data, location);
     require(model.size() <= kProtobufLimit,
             "cannot save '{}': it passes protobuf's limit of 2 GB even without its weights",
             path.string());
@@ -183,13 +192,13 @@ void File::save(const fs::path& path) const {
 }
 
 std::vector<std::byte> File::toBytes() const {
-  const size_t size = message_.size();
+  const size_t size = as_it_came_.size();
   require(size <= kProtobufLimit,
           "the model takes {} bytes, and protobuf's limit is 2 GB; save it to a file instead",
           size);
   std::vector<std::byte> bytes;
   bytes.reserve(size);
-  message_.write([&](std::span<const std::byte> part) {
+  as_it_came_.write([&](std::span<const std::byte> part) {
     bytes.insert(bytes.end(), part.begin(), part.end());
   });
   return bytes;

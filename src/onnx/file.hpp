@@ -8,7 +8,6 @@
 #include <unordered_map>
 #include <vector>
 
-#include "onnx/lifting.hpp"
 #include "onnx/message.hpp"
 #include "onnx/proto.hpp"
 #include "regrad/model.hpp"
@@ -29,12 +28,12 @@ class File {
   File(const File&) = delete;
   File& operator=(const File&) = delete;
 
+  /// As `graph` has it, with sparse tensors dense, and the weights that nodes held as initializers.
+  /// Edits start from this, but `save` writes what came.
   const Message& message() const { return message_; }
   const Opsets& opsets() const { return opsets_; }
-  /// With functions inlined, and each node after those whose results it reads. Sparse tensors
-  /// are dense here, and the weights that nodes hold are initializers.
+  /// With functions inlined, and each node after those whose results it reads.
   const GraphProto& graph() const { return graph_; }
-  const Lifted& lifted() const { return lifted_; }
 
   /// The inputs that have no initializer.
   std::vector<TensorInfo> inputs() const;
@@ -60,10 +59,10 @@ class File {
   std::vector<std::byte> toBytes() const;
 
  private:
+  Message as_it_came_;
   Message message_;
   Opsets opsets_;
   GraphProto graph_;
-  Lifted lifted_;
   std::unordered_map<std::string_view, const TensorProto*> initializers_;
   std::unordered_map<std::string_view, const NodeProto*> producers_;
   std::unordered_map<std::string_view, std::string_view> originals_;

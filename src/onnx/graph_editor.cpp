@@ -14,13 +14,18 @@ void setContents(Message& tensor, const Tensor& values) {
   setData(tensor, values);
 }
 
+Message declaration(const std::string& name, const Tensor& value) {
+  return infoMessage({name, value.dtype(), {value.shape().begin(), value.shape().end()}});
+}
+
 }  // namespace
 
-Message valueAttribute(Message tensor) {
-  return Message()
-      .add(AttributeField::name, "value")
-      .add(AttributeField::type, static_cast<int64_t>(AttributeType::tensor))
-      .add(AttributeField::tensor, std::move(tensor));
+void addInitializer(Message& graph, const Message& model, const std::string& name,
+                    const Tensor& value) {
+  graph.add(GraphField::initializer, tensorMessage(name, value));
+  // Before version 4 of the format, every initializer is an input too.
+  if (model.integer(ModelField::irVersion) < 4)
+    graph.add(GraphField::input, declaration(name, value));
 }
 
 void filterChildren(Message& message, int field, FunctionRef<bool(const Message&)> keep) {
@@ -31,14 +36,7 @@ void filterChildren(Message& message, int field, FunctionRef<bool(const Message&
 }
 
 GraphEditor::GraphEditor(const File& file)
-    : file_(file), graph_(file.message().child(ModelField::graph)) {
-  // A merged weight must not follow the one that it was merged with.
-  Tensors merged;
-  for (const auto& [name, op] : file.lifted()) {
-    if (op == "Identity") merged[name] = file.initializer(name);
-  }
-  setTensors(merged);
-}
+    : file_(file), graph_(file.message().child(ModelField::graph)) {}
 
 void GraphEditor::setTensors(const Tensors& values) {
   if (values.empty()) return;
@@ -50,34 +48,18 @@ void GraphEditor::setTensors(const Tensors& values) {
     setContents(tensor, values.at(name));
     return tensor;
   });
-  graph_.editChildren(GraphField::node, [&](Message node) -> std::optional<Message> {
-    const std::string name = node.text(NodeField::output);
-    if (node.text(NodeField::op) != "Constant" || left.erase(name) == 0) return std::nullopt;
-    return node.set(NodeField::attribute, valueAttribute(tensorMessage(name, values.at(name))));
-  });
-  if (!left.empty()) removeAll(left);
-  for (const std::string& name : left) {
-    graph_.add(GraphField::initializer, tensorMessage(name, values.at(name)));
-  }
-  declareAgain(values, left);
-}
-
-/// Initializers may be listed as inputs, and before version 4 of the format they must be.
-void GraphEditor::declareAgain(const Tensors& values, const std::set<std::string>& added) {
-  const auto declaration = [&](const std::string& name) {
-    const Tensor& value = values.at(name);
-    return infoMessage({name, value.dtype(), {value.shape().begin(), value.shape().end()}});
-  };
   for (const int field : {int{GraphField::input}, kValueInfoField}) {
     graph_.editChildren(field, [&](const Message& info) -> std::optional<Message> {
-      const std::string name = info.text(ValueInfoField::name);
-      const TensorProto* old = values.contains(name) ? file_.findInitializer(name) : nullptr;
-      if (old == nullptr || old->shape() == values.at(name).shape()) return std::nullopt;
-      return declaration(name);
+      const auto value = values.find(info.text(ValueInfoField::name));
+      const TensorProto* old =
+          value != values.end() ? file_.findInitializer(value->first) : nullptr;
+      if (old == nullptr || old->shape() == value->second.shape()) return std::nullopt;
+      return declaration(value->first, value->second);
     });
   }
-  if (file_.message().integer(ModelField::irVersion) >= 4) return;
-  for (const std::string& name : added) graph_.add(GraphField::input, declaration(name));
+  if (!left.empty()) removeAll(left);
+  for (const std::string& name : left)
+    addInitializer(graph_, file_.message(), name, values.at(name));
 }
 
 void GraphEditor::remove(const std::string& name) { removeAll({name}); }
@@ -91,9 +73,6 @@ void GraphEditor::removeAll(const std::set<std::string>& names) {
   drop(GraphField::initializer, TensorField::name);
   drop(GraphField::input, ValueInfoField::name);
   drop(kValueInfoField, ValueInfoField::name);
-  filterChildren(graph_, GraphField::sparseInitializer, [&](const Message& sparse) {
-    return !names.contains(sparse.child(SparseField::values).text(TensorField::name));
-  });
 }
 
 void GraphEditor::setInput(const NodeProto& node, size_t i, const std::string& name) {

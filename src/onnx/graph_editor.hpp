@@ -10,16 +10,16 @@
 
 namespace regrad::onnx {
 
-/// The attribute "value" of a Constant.
-Message valueAttribute(Message tensor);
+/// `graph` is, or is to be, that of `model`.
+void addInitializer(Message& graph, const Message& model, const std::string& name,
+                    const Tensor& value);
 
 /// Changes the main graph of a file, and leaves the rest as it came.
 class GraphEditor {
  public:
   explicit GraphEditor(const File& file);
 
-  /// Gives each name that value, in its initializer or its Constant. Any other node that made it
-  /// goes, and a new name gets an initializer.
+  /// Makes each name an initializer of that value. A node that made it goes.
   void setTensors(const Tensors& values);
   /// Removes an initializer, or the node that makes the tensor.
   void remove(const std::string& name);
@@ -35,7 +35,6 @@ class GraphEditor {
 
  private:
   void removeAll(const std::set<std::string>& names);
-  void declareAgain(const Tensors& values, const std::set<std::string>& added);
 
   const File& file_;
   Message graph_;

@@ -6,6 +6,7 @@
 
 #include "base/dtype.hpp"
 #include "onnx/fields.hpp"
+#include "onnx/graph_editor.hpp"
 #include "onnx/tables.hpp"
 
 namespace regrad::onnx {
@@ -21,16 +22,27 @@ bool mayBeWeight(const TensorProto& tensor) {
 
 Sources constantWeights(const GraphProto& graph) {
   Sources constants;
-  bool feeds_a_layer = false;
+  std::set<std::string_view> operands;
   for (const NodeProto& node : graph.nodes) {
     for (size_t i = 0; i < node.inputs.size(); ++i) {
-      feeds_a_layer |= isWeightOperand(node, i) && constants.contains(node.inputs[i]);
+      if (isWeightOperand(node, i)) operands.insert(node.inputs[i]);
     }
     if (!node.is("Constant") || node.attributes.size() != 1 || node.outputs.size() != 1) continue;
     const TensorProto* value = node.attributes[0].tensor.get();
     if (value != nullptr && mayBeWeight(*value)) constants[node.outputs[0]] = value;
   }
-  return feeds_a_layer ? constants : Sources();
+  // A lone number is a literal, unless it is a layer's weight or bias.
+  std::erase_if(constants, [&](const auto& entry) {
+    return product(entry.second->shape()) == 1 && !operands.contains(entry.first) &&
+           !entry.first.ends_with("bias");
+  });
+  int64_t lead = 0;
+  for (const auto& [name, value] : constants)
+    lead += operands.contains(name) ? product(value->shape()) : 0;
+  for (const TensorProto& tensor : graph.initializers) {
+    if (mayBeWeight(tensor)) lead -= product(tensor.shape());
+  }
+  return lead > 0 ? constants : Sources();
 }
 
 /// PyTorch writes a shared parameter once, with no Identity, so each of its Identities is a
@@ -44,6 +56,7 @@ Sources mergedWeights(const GraphProto& graph, bool is_from_pytorch) {
 
   std::unordered_map<const TensorProto*, std::set<std::string_view>> names_read;
   for (const NodeProto& node : graph.nodes) {
+    if (node.isGradient()) continue;  // asking for a derivative must not change the weights
     const bool is_alias =
         node.is("Identity") && node.inputs.size() == 1 && node.outputs.size() == 1;
     for (const std::string& input : node.inputs) {
@@ -52,6 +65,10 @@ Sources mergedWeights(const GraphProto& graph, bool is_from_pytorch) {
       if (is_alias) aliases[node.outputs[0]] = source->second;
       names_read[source->second].insert(is_alias ? node.outputs[0] : input);
     }
+  }
+  for (const ValueInfo& output : graph.outputs) {  // a weight that is handed out is still itself
+    if (const auto alias = aliases.extract(output.name))
+      names_read[alias.mapped()].erase(output.name);
   }
   std::erase_if(aliases, [&](const auto& alias) {
     const TensorProto& source = *alias.second;
@@ -68,25 +85,23 @@ bool isWeightOperand(const NodeProto& node, size_t i) {
          (node.is("Conv") || node.is("ConvTranspose") || node.is("Gemm") || node.is("MatMul"));
 }
 
-Lifted liftWeights(GraphProto& graph, const Message& model) {
+std::optional<Message> withLiftedWeights(const Message& model, const GraphProto& graph) {
   Sources sources = constantWeights(graph);
   sources.merge(mergedWeights(graph, model.text(kProducerField) == "pytorch"));
-  if (sources.empty()) return {};
+  if (sources.empty()) return std::nullopt;
 
-  // A node that came out of a function is not here, and a new value could not be saved in it.
-  Lifted lifted;
-  std::vector<TensorProto> weights;
-  for (const Message& node : model.child(ModelField::graph).children(GraphField::node)) {
+  // A node that came out of a function is not here, and stays as it is.
+  Names names;
+  Message lifted = model.child(ModelField::graph);
+  filterChildren(lifted, GraphField::node, [&](const Message& node) {
     const std::string name = node.text(NodeField::output), op = node.text(NodeField::op);
-    if (!sources.contains(name) || (op != "Constant" && op != "Identity")) continue;
-    weights.emplace_back(*sources[name]).name() = name;
-    lifted[name] = op;
-  }
-  std::erase_if(graph.nodes, [&](const NodeProto& node) {
-    return node.outputs.size() == 1 && lifted.contains(node.outputs[0]);
+    if (!sources.contains(name) || (op != "Constant" && op != "Identity")) return true;
+    names.push_back(name);
+    return false;
   });
-  graph.initializers.insert(graph.initializers.end(), weights.begin(), weights.end());
-  return lifted;
+  for (const std::string& name : names)
+    addInitializer(lifted, model, name, sources[name]->decode());
+  return Message(model).set(ModelField::graph, std::move(lifted));
 }
 
 }  // namespace regrad::onnx

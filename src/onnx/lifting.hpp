@@ -1,7 +1,6 @@
 #pragma once
 
-#include <map>
-#include <string>
+#include <optional>
 
 #include "onnx/proto.hpp"
 
@@ -10,12 +9,10 @@
 
 namespace regrad::onnx {
 
-/// The op of the node that each new initializer replaces.
-using Lifted = std::map<std::string, std::string, std::less<>>;
-
-/// Makes initializers of the floating Constants, if a layer takes its weight from one; and of each
-/// Identity by which the exporter merged weights that had equal values.
-Lifted liftWeights(GraphProto& graph, const Message& model);
+/// The model with initializers in place of its floating Constants, if those hold most of its
+/// layers' weights; and of each Identity by which the exporter merged weights that had equal
+/// values. Nothing where there are none. `graph` is what the model means.
+std::optional<Message> withLiftedWeights(const Message& model, const GraphProto& graph);
 
 /// Whether input `i` is where a layer such as Conv, Gemm, MatMul or LSTM has its weight.
 bool isWeightOperand(const NodeProto& node, size_t i);

@@ -5,8 +5,8 @@
 #include "base/dtype.hpp"
 #include "base/element.hpp"
 #include "base/error.hpp"
+#include "onnx/compose.hpp"
 #include "onnx/fields.hpp"
-#include "onnx/graph_editor.hpp"
 
 namespace regrad::onnx {
 namespace {
@@ -69,7 +69,10 @@ bool densifyConstant(Message& node) {
   return node.editChildren(
       NodeField::attribute, [](const Message& value) -> std::optional<Message> {
         if (!value.has(AttributeField::sparseTensor)) return std::nullopt;
-        return valueAttribute(denseTensor(value.child(AttributeField::sparseTensor)));
+        return Message()
+            .add(AttributeField::name, "value")
+            .add(AttributeField::type, static_cast<int64_t>(AttributeType::tensor))
+            .add(AttributeField::tensor, denseTensor(value.child(AttributeField::sparseTensor)));
       });
 }
 

@@ -80,7 +80,11 @@ void warnOfSplits(const File& file, const Uses& uses, Names& warnings) {
 void warnOfMerges(const File& file, const Uses& uses, Names& warnings) {
   Names merged;
   for (const TensorProto& tensor : file.graph().initializers) {
-    const std::vector<Use>& all = uses.of(tensor.name());
+    std::vector<Use> all = uses.of(tensor.name());
+    std::erase_if(all, [&](const Use& use) {  // neither is a layer
+      return use.node->isGradient() || (use.node->is("Identity") && !use.node->outputs.empty() &&
+                                        uses.of(use.node->outputs[0]).empty());
+    });
     if (all.size() < 2 || !isFloat(tensor.dtype().value_or(DType::string))) continue;
     const bool has_alias =
         std::ranges::any_of(all, [](const Use& use) { return use.node->is("Identity"); });
@@ -125,8 +129,6 @@ std::shared_ptr<const File> tied(const File& file, const std::string& a, const s
   // An Identity would read as a merge, and be split again.
   const Ints order = transposes ? Ints{1, 0} : sequence(0, std::ssize(kept.shape()));
   GraphEditor editor(file);
-  editor.remove(a);  // it may be a Constant, which would then come after its use
-  editor.setTensors({{a, kept}});
   editor.remove(b);
   editor.prependNode(nodeMessage({.op = "Transpose",
                                   .inputs = {a},

@@ -124,12 +124,6 @@ class Judge {
       : file_(file), uses_(file), guards_(epsilons(file)), operands_(layerOperands(file)) {
     reachBack(file, file.graph(), {}, reached_);
     reachBack(file, file.graph(), {"Sin", "Cos"}, reached_without_angles_);
-    int64_t lead = 0;
-    for (const TensorProto& tensor : file.graph().initializers) {
-      if (operands_.contains(tensor.name()))
-        lead += (isConstant(tensor.name()) ? 1 : -1) * product(tensor.shape());
-    }
-    constants_are_weights_ = lead > 0;
   }
 
   /// The reason for each of `names`, which is empty for a weight.
@@ -149,11 +143,6 @@ class Judge {
   }
 
  private:
-  bool isConstant(const std::string& name) const {
-    const auto lifted = file_.lifted().find(name);
-    return lifted != file_.lifted().end() && lifted->second == "Constant";
-  }
-
   std::string byUse(const TensorProto& proto) const {
     const std::string& name = proto.name();
     const int64_t count = product(proto.shape());
@@ -161,10 +150,9 @@ class Judge {
     if (!isFloat(*proto.dtype())) return fmt::format("holds {}", dtype_name(*proto.dtype()));
     if (count == 0) return "empty";
     if (!reached_.contains(name)) return whyUnreached(name);
-    if (isConstant(name) && !constants_are_weights_) return "a Constant among initializers";
     if (count == 1 && guards_.contains(name) && !operands_.contains(name)) return "an epsilon";
     // torch.export calls its literals val_1, val_2 and so on.
-    const bool is_literal = name.starts_with("val_") || isConstant(name);
+    const bool is_literal = name.starts_with("val_");
     if (proto.shape().empty() || (count == 1 && is_literal && !operands_.contains(name))) {
       return "a single constant";
     }
@@ -217,7 +205,6 @@ class Judge {
   const File& file_;
   Uses uses_;
   NameSet guards_, operands_, reached_, reached_without_angles_;
-  bool constants_are_weights_ = false;
 };
 
 Names initializerNames(const File& file) {

@@ -44,7 +44,6 @@ std::map<std::string, std::int64_t> Model::op_counts() const {
   std::map<std::string, std::int64_t> counts;
   onnx::forEachNode(file_->graph(),
                     [&](const onnx::NodeProto& node) { ++counts[node.qualifiedOp()]; });
-  for (const auto& [name, op] : file_->lifted()) ++counts[op];
   return counts;
 }
 

@@ -5,6 +5,7 @@ import gzip
 import io
 import json
 import struct
+import unicodedata
 
 import numpy as np
 import pytest
@@ -120,6 +121,8 @@ SAVED_AS = {
     "empty rows": table().replace("\n", "\n\n,,\n \n"),
     "stray spaces": table(cell=lambda v: f" {v}\u00a0 "),
     "letter case": table([HEADER, *ROWS[:2], [2, 1e-3, "GULL"], [4.125, 7, "Éider"]]).upper(),
+    "combining accents": table([HEADER, *ROWS[:3], [4.125, 7, "E\u0301ider"]]),
+    "label first": table([[row[2], *row[:2]] for row in [HEADER, *ROWS]]),
     "empty columns": table([["", *row, "", ""] for row in [HEADER, *ROWS]]),
     "pandas index": table([["", *HEADER], *([i, *row] for i, row in enumerate(ROWS))]),
     "joined files": table([HEADER, *ROWS[:2], HEADER, *ROWS[2:]]),
@@ -133,7 +136,15 @@ def test_a_table_as_people_save_it(open_table, form):
     data = open_table(SAVED_AS[form], model_of("N, 2"))
     assert_array_equal(data.read()["x"], np.float32([row[:2] for row in ROWS]), strict=True)
     assert_array_equal(data.read()["target"], np.int64([0, 1, 0, 2]), strict=True)
-    assert [word.lower() for word in data.classes] == ["gull", "sea hawk", "éider"]
+    classes = [unicodedata.normalize("NFC", word.lower()) for word in data.classes]
+    assert classes == ["gull", "sea hawk", "éider"]
+
+
+def test_an_accent_may_be_a_character_of_its_own(open_table):
+    letters = [chr(code) for code in range(0xE0, 0x100)]
+    apart = [unicodedata.normalize("NFD", letter) for letter in letters]
+    data = open_table(table([["x", "label"], *([0, word] for word in letters + apart)]))
+    assert data.read()["target"].tolist() == 2 * list(range(32))
 
 
 @pytest.mark.parametrize(

@@ -111,8 +111,29 @@ def test_weights_in_constant_nodes_train():
     for tensor in plain.graph.initializer:
         model.graph.node.insert(0, helper.make_node("Constant", [], [tensor.name], value=tensor))
     assert_all_close(trained(model, {"x": X}), trained(plain, {"x": X}))
-    assert regrad.load(model).op_counts() == {"Constant": 2, "MatMul": 1, "Add": 1}
+    gradient = run_onnxruntime(checked(regrad.grad(model, "y", ["x", "w"])), {"x": X})["w.grad"]
+    assert_allclose(gradient, X.T @ np.ones((5, 3)), 1e-5)
+    assert regrad.load(model).to_bytes() == model.SerializeToString()
     assert run_onnxruntime(checked(regrad.load(model).with_head(7)), {"x": X})["y"].shape == (5, 7)
+
+
+@pytest.mark.parametrize(
+    "rest", ["y = Mul(x, b) \n z = Neg(x)", "y = Mul(x, a) \n z = Identity(a)"]
+)
+def test_an_identity_alone_is_no_merge(rest):
+    graph = f"g (float[4] x) => (float[4] y, float[4] z) {{ b = Identity(a) \n {rest} }}"
+    model = parse(graph if "(x, b)" in rest else graph.replace("b = Identity(a)", ""), a=0 * X[0])
+    with warnings.catch_warnings(action="error"):
+        assert regrad.load(model).weights().keys() == {"a"}
+    got = regrad.InferenceSession(regrad.grad(model, "y", ["a"])).run({"x": X[1]})
+    assert_array_equal(got["a.grad"], X[1])
+
+
+def test_derivatives_of_merged_weights_are_saved():
+    model = regrad.grad(parse(TWO_BIASES, a=0 * X[0]), "y", ["a", "b"])
+    got = run_onnxruntime(checked(model), {"x": X})
+    assert_allclose(got["a.grad"], (1 - np.tanh(X) ** 2).sum(axis=0), 1e-5)
+    assert_array_equal(got["b.grad"], [5] * 4)
 
 
 def sparse(name, indices, dims):
