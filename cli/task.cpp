@@ -37,7 +37,8 @@ class Subset : public Dataset {
 };
 
 void holdOut(Task& task, double share, uint64_t seed) {
-  if (!(share > 0 && share < 1)) throw WrongCall("--validation: a share lies between 0 and 1");
+  if (std::isnan(share) || share <= 0 || share >= 1)
+    throw WrongCall("--validation: a share lies between 0 and 1");
   std::vector<int64_t> rows(task.data->rows());
   if (rows.size() < 2) throw Error("one row is too few to hold some out for validation");
   std::iota(rows.begin(), rows.end(), 0);

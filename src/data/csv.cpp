@@ -29,9 +29,9 @@ bool take(std::string_view& text, std::string_view prefix) {
 
 std::optional<double> plainNumber(std::string_view text, char decimal) {
   double value = 0;
-  const char* last = text.data() + text.size();
+  const char *first = text.data(), *last = first + text.size();
   const auto [end, error] = fast_float::from_chars_advanced(
-      text.data(), last, value, fast_float::parse_options(fast_float::general, decimal));
+      first, last, value, fast_float::parse_options(fast_float::general, decimal));
   if (error != std::errc() || end != last || !std::isfinite(value)) return std::nullopt;
   return value;
 }

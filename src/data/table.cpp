@@ -71,7 +71,7 @@ class ColumnChooser {
   const Columns& left() const { return left_; }
 
   template <class Predicate>
-  Columns takeIf(Predicate wanted) {
+  Columns takeIf(const Predicate& wanted) {
     Columns taken;
     std::ranges::copy_if(left_, std::back_inserter(taken), wanted);
     std::erase_if(left_, wanted);

@@ -55,8 +55,8 @@ class Draws {
 
 /// A weight as a node sees it: an initializer, perhaps copied, cast or transposed.
 struct Operand {
-  DType dtype;
-  Ints shape;
+  DType dtype = DType::float32;
+  Ints shape{};
 };
 
 std::optional<Operand> operandOf(const File& file, const NodeProto& node, size_t i) {

@@ -88,8 +88,10 @@ void warnOfMerges(const File& file, const Uses& uses, Names& warnings) {
     if (all.size() < 2 || !isFloat(tensor.dtype().value_or(DType::string))) continue;
     const bool has_alias =
         std::ranges::any_of(all, [](const Use& use) { return use.node->is("Identity"); });
-    const bool is_shared_vector =
-        tensor.shape().size() == 1 && tensor.shape()[0] > 1 && all.front().node != all.back().node;
+    // An exported GroupNorm holds its scale as [C, 1, 1].
+    const bool is_vector =
+        std::ranges::count_if(tensor.shape(), [](int64_t n) { return n > 1; }) == 1;
+    const bool is_shared_vector = is_vector && all.front().node != all.back().node;
     if (has_alias || (is_shared_vector && isUniform(tensor.decode())))
       merged.push_back(tensor.name());
   }
