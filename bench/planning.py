@@ -39,7 +39,7 @@ def layers(nodes: int) -> bytes:
     )
     for name, array in {"w": np.eye(WIDTH), "g": np.ones(WIDTH)}.items():
         model.graph.initializer.append(onnx.numpy_helper.from_array(array.astype("f4"), name))
-    return model.SerializeToString()
+    return bytes(model.SerializeToString())
 
 
 def seconds(work: Callable[..., object], *arguments: object) -> float:

@@ -48,6 +48,7 @@ TrainingOptions trainingOptions(const TrainCall& call, const Task& task) {
   options.accumulate = call.accumulate;
   options.clip_norm = call.clip_norm;
   options.precision = call.precision;
+  options.memory_limit = call.memory_limit;
   options.seed = call.seed;
   options.threads = call.threads;
   options.device = call.device;

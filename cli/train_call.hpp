@@ -53,6 +53,7 @@ struct TrainCall : SessionCall {
   std::int64_t accumulate = 1;
   std::optional<double> clip_norm;
   std::string precision = "float32";
+  std::optional<std::size_t> memory_limit;
   std::optional<std::int64_t> patience;
   std::uint64_t seed = 0;
 

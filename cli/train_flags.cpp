@@ -135,6 +135,9 @@ void addRecipeFlags(CLI::App& command, TrainCall& call) {
   command.add_option("--accumulate", call.accumulate, "Batches to an update")->check(atLeast(1));
   command.add_option("--clip-norm", call.clip_norm, "The greatest norm of all gradients")
       ->check(atLeast(0));
+  command
+      .add_option("--memory-limit", call.memory_limit, "Of the arena, such as 500MB; costs time")
+      ->transform(CLI::AsSizeValue(false));
   command.add_option("--precision", call.precision)
       ->check(CLI::IsMember({"float32", "bfloat16", "float16"}))
       ->capture_default_str();

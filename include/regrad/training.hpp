@@ -57,6 +57,8 @@ struct TrainingOptions {
   Patterns patterns{};
   std::vector<WeightGroup> groups{};  ///< a weight belongs to the first that names it
   std::optional<Average> average{};
+  /// The most bytes of arena. Activations are computed twice to fit, with the same results.
+  std::optional<std::size_t> memory_limit{};
 };
 
 /// Trains a model. Forward pass, backward pass and optimizer are compiled into one step.

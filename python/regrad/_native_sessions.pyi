@@ -110,6 +110,7 @@ class TrainingOptions:
     accumulate: int
     clip_norm: float | None
     precision: str
+    memory_limit: int | None
     seed: int
     threads: int | None
     device: str

@@ -86,6 +86,8 @@ class TrainingSession(Session[_native.TrainingSession]):
         clip_norm: The greatest norm of all gradients together.
         precision: "bfloat16" and "float16" round the operands and results of matrix products and
             convolutions. The weights stay in float32.
+        memory_limit: The most bytes of arena. Activations are computed twice to fit, with the same
+            results.
         seed: Of dropout masks, shuffling and adapters.
         threads: By default, the cores that the process may use.
         device: "cpu", or "reference" for plain loops with no fusion.
@@ -108,6 +110,7 @@ class TrainingSession(Session[_native.TrainingSession]):
         accumulate: int = 1,
         clip_norm: float | None = None,
         precision: str = "float32",
+        memory_limit: int | None = None,
         seed: int = 0,
         threads: int | None = None,
         device: str = "cpu",
@@ -131,6 +134,8 @@ class TrainingSession(Session[_native.TrainingSession]):
         options.accumulate = integer("accumulate", accumulate)
         options.clip_norm = _optional(_arguments.real, "clip_norm", clip_norm)
         options.precision = _arguments.text("precision", precision)
+        if memory_limit is not None:
+            options.memory_limit = _arguments.integer("memory_limit", memory_limit, 1)
         options.seed = integer("seed", seed, 0, 2**64 - 1)
         options.threads = _arguments.threads(threads)
         options.device = _arguments.text("device", device)

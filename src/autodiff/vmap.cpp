@@ -129,6 +129,11 @@ class Mapper {
     if (!drawsAnew && std::ranges::none_of(batch.members, &Value::operator bool)) return {};
     require(!isContainer(node.output()), "a sequence or a map cannot be batched");
 
+    if (node.is(kMoments) && node.integer("begin") == 0 && draws_ == Draws::separate) {
+      const Moments all = moments(Lifted(node, batch, false).input(0), 0, node.integer("end") + 1);
+      return {broadcast(all.mean, joined({size_}, node.shape())),
+              broadcast(all.variance, joined({size_}, node.shape()))};
+    }
     if (node.op().batch != nullptr) return node.op().batch(node, batch);
     if (node.is(kScan)) return batchScan(node, batch);
     if (node.is(kCustomGradient)) return batchCustomGradient(node, batch);

@@ -8,7 +8,7 @@
 namespace regrad::autodiff {
 
 /// Whether the members of a batch see the same random numbers, as the rows of a Jacobian must, or
-/// each its own, as samples do.
+/// each its own, as samples do. Statistics over the first axis of samples cover the whole batch.
 enum class Draws { shared, separate };
 
 /// Each of `values` for each of `size` members of a batch, as [size, its shape...]. In a pair of

@@ -48,6 +48,7 @@ class Lowerer final : public Context {
 
   Graph& graph() override { return graph_; }
   Mode mode() const override { return options_.mode; }
+  Dim samples() const override { return options_.samples; }
 
   Value random(const NodeProto& node, const Shape& shape, int draw) override {
     const Value key =

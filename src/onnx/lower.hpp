@@ -26,6 +26,8 @@ struct LowerOptions {
   std::set<std::string> tagged{};
   /// The key of ops::randomUniform.
   Value randomKey{};
+  /// The samples that the result will be mapped over, and that batch statistics then cover.
+  Dim samples = 1;
 };
 
 struct Lowered {

@@ -17,6 +17,8 @@ class Context {
  public:
   virtual Graph& graph() = 0;
   virtual Mode mode() const = 0;
+  /// See LowerOptions::samples.
+  virtual Dim samples() const = 0;
   /// Uniform float32 numbers in [0, 1). `draw` tells apart the calls of one node.
   virtual Value random(const NodeProto& node, const Shape& shape, int draw) = 0;
   /// The outputs of a subgraph, which sees the tensors around it. Each call draws anew.

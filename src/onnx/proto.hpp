@@ -26,7 +26,17 @@ constexpr std::string_view kGraphcoreDomain = "ai.graphcore";
 struct GraphProto;
 
 /// Numbered as in AttributeProto. The other numbers are kinds that no op of ours takes.
-enum class AttributeType { real = 1, integer, string, tensor, graph, reals, integers, strings };
+enum class AttributeType {
+  undefined,
+  real,
+  integer,
+  string,
+  tensor,
+  graph,
+  reals,
+  integers,
+  strings
+};
 
 /// A single number or string is a list of one.
 struct AttributeProto {

@@ -22,14 +22,16 @@ void requireTensor(const onnx::File& file, const std::string& name, std::string_
 
 LoweredModel::LoweredModel(const onnx::File& file, const BuildContext& context,
                            onnx::LowerOptions options)
-    : file_(file), context_(context) {
-  options.bindings.insert(context.feed.begin(), context.feed.end());
+    : file_(file), context_(context), bindings_(context.feed), rebatching_(file, bindings_) {
+  options.bindings.merge(bindings_);
   options.randomKey = context.state(Engine::kRandomKey);
-  lowered_ = onnx::lower(file, context.graph, options, context.counts);
-  bindings_ = std::move(options.bindings);
+  bindings_ = options.bindings;
+  lowered_ = rebatching_.lower(file, context.graph, std::move(options), context.counts);
 }
 
-Value LoweredModel::tensor(const std::string& name) const {
+Value LoweredModel::tensor(const std::string& name) const { return rebatching_(single(name)); }
+
+Value LoweredModel::single(const std::string& name) const {
   for (const auto* values : {&lowered_.tensors, &bindings_}) {
     if (const auto found = values->find(name); found != values->end()) return found->second;
   }

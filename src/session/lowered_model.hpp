@@ -6,6 +6,7 @@
 #include "onnx/file.hpp"
 #include "onnx/lower.hpp"
 #include "session/program.hpp"
+#include "session/rebatching.hpp"
 
 namespace regrad::session {
 
@@ -28,9 +29,12 @@ class LoweredModel {
   Recipe outputs() const;
 
  private:
+  Value single(const std::string& name) const;
+
   const onnx::File& file_;
   const BuildContext& context_;
   std::map<std::string, Value> bindings_;
+  Rebatching rebatching_;
   onnx::Lowered lowered_;
 };
 

@@ -8,12 +8,13 @@ namespace regrad {
 namespace session {
 namespace {
 
-/// The size at which the model fixes the first axis of its first input, if it does.
+/// The size at which the model fixes the first axis of its first input, if it does. A model
+/// that is fixed at 1 takes any batch.
 std::optional<int64_t> fixedBatch(const onnx::File& file) {
   const std::vector<TensorInfo> inputs = file.inputs();
   if (inputs.empty() || inputs[0].shape.empty()) return std::nullopt;
   const auto* size = std::get_if<int64_t>(inputs[0].shape.data());
-  return size != nullptr ? std::optional(*size) : std::nullopt;
+  return size != nullptr && *size != 1 ? std::optional(*size) : std::nullopt;
 }
 
 /// What fits a file to the model, to the loss, and to the data that the session has seen.

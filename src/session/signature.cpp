@@ -64,7 +64,8 @@ void checkFits(const TensorInfo& info, const TensorView& given, bool anyBatch) {
          dtype_name(given.dtype()), dtype_name(info.dtype));
   }
   bool fits = given.shape().size() == info.shape.size();
-  for (size_t axis = anyBatch ? 1 : 0; fits && axis < info.shape.size(); ++axis) {
+  const bool fixedAtOne = !info.shape.empty() && info.shape[0] == Axis(1);  // see Rebatching
+  for (size_t axis = anyBatch || fixedAtOne ? 1 : 0; fits && axis < info.shape.size(); ++axis) {
     const auto* size = std::get_if<int64_t>(&info.shape[axis]);
     fits = size == nullptr || *size == given.shape()[axis];
   }

@@ -55,6 +55,7 @@ Trainer::Trainer(const Model& source, const TrainingOptions& settings)
       lossScale(engine, hasFloat16(options, weights)),
       seed(options.seed) {
   require(options.accumulate >= 1, "accumulate must be at least 1, not {}", options.accumulate);
+  engine.memoryLimit = options.memory_limit;
   if (options.accumulate > 1) {
     accumulator.emplace(engine, weights, updater, std::max<size_t>(options.loss.terms().size(), 1));
   }
@@ -73,6 +74,7 @@ std::vector<Variable> Trainer::initialWeights() {
   chooseWeightOrders(variables);
   for (const Variable& weight : variables) {
     engine.state[weight.key()] = weight.toKept(file.initializer(weight.name));
+    file.findInitializer(weight.name)->release();
   }
   return variables;
 }

@@ -38,7 +38,8 @@ def test_epilogue(name, ending, constant):
     fixed = {"w": feed.pop("w")} if constant else {}
     inputs = ", ".join(f"float{list(array.shape)} {key}" for key, array in feed.items())
     model = parse(
-        f"g ({inputs}) => (float[] y, float[] other) {{ other = {op}(z, w) c = {op}(x, w) {ending} }}",
+        f"g ({inputs}) => (float[] y, float[] other) "
+        f"{{ other = {op}(z, w) c = {op}(x, w) {ending} }}",
         20, bias=bias, low=np.float32(-0.5), high=np.float32(0.25), **fixed,
     )  # fmt: skip
     fused = regrad.InferenceSession(model).run(feed)

@@ -35,7 +35,8 @@ Values batchNorm(const OnnxNode& node) {
   const double momentum = node.real("momentum", 0.9F);
   // ONNX defines the outputs by the biased variance. A model that is being trained keeps the
   // unbiased one, as it did in PyTorch.
-  const Value samples = numberLike(x, countOf(subShape(x.shape(), 0, x.rank() - 1)));
+  const Value samples =
+      numberLike(x, countOf(subShape(x.shape(), 0, x.rank() - 1)) * node.context().samples());
   const Value unbiased = used.variance * (samples / maximum(samples - 1, 1));
   for (const size_t i : {0, 1}) {
     const Value running = node.input(3 + i);

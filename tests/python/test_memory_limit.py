@@ -1,0 +1,60 @@
+"""Training within a memory limit gives the bits of training without one."""
+
+import numpy as np
+import pytest
+
+import regrad
+from graphs import assert_all_close, normal, parse
+
+# Each makes h{j} from h{i}[N, 8, 16, 16] with the weight w{i}, of the shape beside it.
+LAYERS = {
+    "convolution": (
+        """c{i} = Conv<pads=[1, 1, 1, 1]>(h{i}, w{i})
+        n{i}, m{i}, v{i} = BatchNormalization<training_mode=1>(c{i}, ones, zeros, zeros, ones)
+        r{i} = Relu(n{i}) h{j} = Add(r{i}, h{i})""",
+        (8, 8, 3, 3),
+    ),
+    "attention": (
+        """q{i} = MatMul(h{i}, w{i}) t{i} = Transpose<perm=[0, 1, 3, 2]>(h{i})
+        s{i} = MatMul(q{i}, t{i}) p{i} = Softmax(s{i}) a{i} = MatMul(p{i}, h{i})
+        d{i} = Dropout(a{i}) h{j} = Tanh(d{i})""",
+        (16, 16),
+    ),
+}
+FEED = {"h0": normal(32, 8, 16, 16), "target": normal(32, 8, 16, 16, seed=1)}
+
+
+def trainer_of(name, **options):
+    layer, shape = LAYERS[name]
+    weights = {f"w{i}": normal(*shape, seed=i, scale=0.2) for i in range(12)}
+    model = parse(
+        "g (float[N, 8, 16, 16] h0) => (float[N, 8, 16, 16] h12) {"
+        + " ".join(layer.format(i=i, j=i + 1) for i in range(12))
+        + "}",
+        ones=np.ones(8, np.float32),
+        zeros=np.zeros(8, np.float32),
+        **weights,
+    )
+    return regrad.TrainingSession(
+        model, regrad.MSE("h12"), train=list(weights), threads=1, **options
+    )
+
+
+@pytest.mark.parametrize("share", [0.8, 0.5])
+@pytest.mark.parametrize("name", LAYERS)
+def test_the_arena_fits_and_the_bits_stay(name, share):
+    free = trainer_of(name)
+    losses = [free.step(FEED)["loss"] for _ in range(2)]
+    limit = int(free.report().arena_bytes * share)
+    limited = trainer_of(name, memory_limit=limit)
+    assert [limited.step(FEED)["loss"] for _ in range(2)] == losses
+    assert limited.report().arena_bytes <= limit
+    assert_all_close(limited.weights(), free.weights(), 0)
+
+
+@pytest.mark.parametrize("limit", [1, 100_000])
+def test_a_limit_that_cannot_be_met_says_what_can(limit):
+    with pytest.raises(
+        regrad.Error, match=rf"memory_limit is {limit} bytes, but the least .* is \d+"
+    ):
+        trainer_of("convolution", memory_limit=limit).step(FEED)
