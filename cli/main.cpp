@@ -91,7 +91,7 @@ void parseAndExecute(int argc, char** argv) {
     throw WrongCall(error.what());
   }
   if (app.get_subcommands().empty())
-    throw WrongCall("expected grad, check, info, run, train or patterns");
+    throw WrongCall("expected info, run, train, grad, check or patterns");
 }
 
 int exitStatus(int argc, char** argv) {

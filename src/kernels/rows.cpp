@@ -58,7 +58,13 @@ LogSumExp logSumExp(const float* x, int64_t length) {
   const float sum = sumOver(length, [=](auto part) {
     return expOfNegative(part.padded(part.load(x) - splat(greatest), 0));
   });
-  return {greatest, std::log(sum)};
+  if (!(sum < 1.01f)) return {greatest, std::log(sum)};
+  // The greatest term is 1, and has rounded the others away.
+  const float others = sumOver(length, [=](auto part) {
+    const Floats shifted = part.padded(part.load(x) - splat(greatest), 0);
+    return hn::IfThenElseZero(shifted < splat(0), expOfNegative(shifted));
+  });
+  return {greatest, std::log1p(others)};
 }
 
 /// The normalized row is (x - mean) * scale.

@@ -27,6 +27,7 @@ size_t trainableInputs(const NodeProto& node) {
   if (isOneOf(node, {"Resize", "Upsample", "Clip", "Pow", "Dropout", "Pad", "CastLike", "Gather",
                      "GatherElements", "QuantizeLinear", "DequantizeLinear", "RotaryEmbedding",
                      "SoftmaxCrossEntropyLoss", "NegativeLogLikelihoodLoss", "MatMulNBits",
+                     "STFT", "RoiAlign", "MaxRoiPool",
                      "MatMulBnb4", "DynamicQuantizeMatMul", "MatMulIntegerToFloat"})) return 1;
   // clang-format on
   if (node.is("BatchNormalization")) return 3;

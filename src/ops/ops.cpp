@@ -1,10 +1,11 @@
 #include "ops/ops.hpp"
 
+#include "ops/attention.hpp"
+#include "ops/derivatives.hpp"
 #include "ops/integer_products.hpp"
 #include "ops/quantized.hpp"
-#include "ops/resize.hpp"
-#include "ops/attention.hpp"
 #include "ops/recurrence.hpp"
+#include "ops/resize.hpp"
 
 namespace regrad::ops {
 
@@ -18,7 +19,7 @@ const std::vector<const Primitive*>& primitives() {
         &kSum, &kProduct, &kMax, &kMin, &kSumTo, &kArgMax, &kCumSum, &kArgSort,
         &kMatmul, &kConv, &kConvInputGrad, &kConvFilterGrad,
         &kMaxPool, &kSumPool, &kSumPoolGrad,
-        &kStopGradient, &kTag, &kCheck, &kExpectShape, &kGradient,
+        &kStopGradient, &kTag, &kCheck, &kExpectShape, &kGradient, &kCustomGradient,
         &kSoftmax, &kSoftmaxGrad, &kLogSoftmax, &kCrossEntropy, &kCrossEntropyGrad,
         &kNormalize, &kNormalizeGrad, &kMoments,
         &kAttention, &kAttentionGrad, &kRecurrence, &kRecurrenceGrad,

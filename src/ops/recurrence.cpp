@@ -23,7 +23,8 @@ template <class Step>
 Values unrolled(int64_t steps, bool reversed, Step step) {
   // The graph grows with the length.
   constexpr int64_t kMostSteps = 1 << 16;
-  require(steps > 0 && steps <= kMostSteps, "it must run for 1 to {} steps, not {}", kMostSteps, steps);
+  require(steps > 0 && steps <= kMostSteps, "it must run for 1 to {} steps, not {}", kMostSteps,
+          steps);
   std::vector<Values> parts;
   for (int64_t turn = 0; turn < steps; ++turn) {
     const int64_t t = reversed ? steps - 1 - turn : turn;
@@ -89,7 +90,8 @@ Values expandGrad(const Node& node) {
       const Value dz = concat({(dgate[0] + dc * gate[3]) * slope(gate[0]),
                                (dgate[1] + dh * tanh(inner)) * slope(gate[1]),
                                (dgate[2] + dc * memory) * slope(gate[2]),
-                               (dgate[3] + dc * gate[0]) * (1 - square(gate[3]))}, -1);
+                               (dgate[3] + dc * gate[0]) * (1 - square(gate[3]))},
+                              -1);
       direct = dc * gate[2];
       carried = matmul(dz, weights);
       return {dz};
@@ -111,10 +113,10 @@ Values gradient(const Node& node, const Values& g) {
   const bool lstm = isLstm(node), reversed = node.integer("reversed") != 0;
   const Value h = node.output(0), inner = node.output(1), weights = node.input(kWeights);
   const auto given = [&](int i) { return g[i] ? g[i] : zerosLike(node.output(i)); };
-  const Values back = node.graph().add(
-      kRecurrenceGrad,
-      {given(0), given(1), given(2), weights, node.output(2), inner, lstm ? inner : h, node.inputs().back()},
-      node.attributes());
+  const Values back = node.graph().add(kRecurrenceGrad,
+                                       {given(0), given(1), given(2), weights, node.output(2),
+                                        inner, lstm ? inner : h, node.inputs().back()},
+                                       node.attributes());
   const Value dproduct = back[lstm ? 0 : 2];
   const Value dweights = matmul(transposeMatrix(flatten(dproduct, 2)),
                                 flatten(before(h, node.input(kFirstH), reversed), 2));
@@ -128,9 +130,16 @@ Values gradient(const Node& node, const Values& g) {
 Types infer(const Node& node) {
   const Value projected = node.input(kProjected), h = node.input(kFirstH);
   const Type states{h.dtype(), {projected.dim(0), projected.dim(1), h.dim(1)}};
-  require(mayEqual(projected.dim(1), h.dim(0)) &&
-              mayEqual(node.inputs().back().shape(), h.shape()),
-          "the first state and the input differ in their batch");
+  const Dim hidden = h.dim(1), width = hidden * node.integer("gates");
+  if (!mayEqual(projected.shape(), {projected.dim(0), h.dim(0), width}) ||
+      !mayEqual(node.input(kWeights).shape(), {width, hidden}) ||
+      !mayEqual(node.input(kBias).shape(), {hidden * 4}) ||
+      !mayEqual(node.inputs().back().shape(), h.shape())) {
+    fail(
+        "inputs projected to {}, recurrent weights {}, a bias {} and a state {} do not go together",
+        toString(projected.shape()), toString(node.input(kWeights).shape()),
+        toString(node.input(kBias).shape()), toString(node.inputs().back().shape()));
+  }
   return {states, states, projected.type()};
 }
 
@@ -149,7 +158,8 @@ const Primitive kRecurrence = {
     .gradient = {"RecurrenceGradOp", gradient},
 };
 
-const Primitive kRecurrenceGrad = {.name = "recurrence_grad", .infer = inferGrad, .expand = expandGrad};
+const Primitive kRecurrenceGrad = {
+    .name = "recurrence_grad", .infer = inferGrad, .expand = expandGrad};
 
 Sequences recurrence(Value projected, Value weights, Value bias, Value h, Value c, bool reversed) {
   Values inputs = {projected, weights, bias, h};

@@ -26,7 +26,10 @@ Values expandSoftmaxGrad(const Node& node) {
 
 Values expandLogSoftmax(const Node& node) {
   const Value x = shifted(node);
-  return {cast(x - log(sum(exp(x), {-1})), node.dtype())};
+  // The greatest term of the sum is 1, and would round the small ones away.
+  const Value greatest = cast(equal(x, 0), x.dtype());
+  const Value others = sum(exp(x) - greatest, {-1}) + (sum(greatest, {-1}) - 1);
+  return {cast(x - log1p(others), node.dtype())};
 }
 
 Types inferCrossEntropy(const Node& node) {

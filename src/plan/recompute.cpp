@@ -15,6 +15,8 @@ namespace {
 
 constexpr size_t kNever = std::numeric_limits<size_t>::max();
 
+constexpr size_t kMostRuns = 4;  ///< of a step, on average
+
 /// In the time that moving a byte takes.
 double arithmeticCost(const Node& node) {
   constexpr double kMultiplyAddsPerByte = 8;
@@ -115,7 +117,9 @@ class Simulation {
       if (item.present && !whole)
         group.outputs.erase(group.outputs.begin() + static_cast<int64_t>(i));
     }
-    while (used_ + needed > budget_ && dropSome()) {
+    // Under too small a budget, the work would grow exponentially.
+    const bool givesUp = order_.size() > kMostRuns * groups_.size();
+    while (!givesUp && used_ + needed > budget_ && dropSome()) {
     }
     used_ += needed;
     for (const size_t i : work.writes) items_[i].present = true;

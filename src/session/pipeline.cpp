@@ -33,8 +33,7 @@ Pipeline::Pipeline(const Patterns& chosen, const plan::Backend& backend)
   // A resize is expanded before it is differentiated, so that its pieces stay channels-last.
   const Pattern early =
       expansion([](const Node& node) { return node.is(ops::kResize) || node.is(ops::kUpsample); });
-  Pattern late = expansion([&backend](const Node& node) { return !backend.hasKernel(node); });
-  late.roots.push_back(&ops::kCustomGradient);
+  const Pattern late = expansion([&backend](const Node& node) { return !backend.hasKernel(node); });
   recognise_ = enabledAmong(chosen, {addedPatterns(), algebra(), recognition()});
   simplify_ = enabledAmong(chosen, {algebra(), layout(), {early}});
   optimise_ = enabledAmong(chosen, {algebra(), layout(), {late}});

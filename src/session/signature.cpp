@@ -1,5 +1,6 @@
 #include "session/signature.hpp"
 #include "ops/containers.hpp"
+#include "ops/elementwise.hpp"
 #include "session/containers.hpp"
 
 namespace regrad::session {
@@ -35,7 +36,10 @@ Value add(Graph& graph, const std::string& name, const Signature::Input& input) 
     items.push_back(add(graph, itemName(name, items.size()), item));
   }
   if (input.kind == Kind::sequence) return ops::sequenceOf(graph, items, input.dtype);
-  if (input.kind == Kind::map) return ops::mapOf(items[0], items[1]);
+  if (input.kind == Kind::map) {
+    const bool isNumeric = isComputable(items[1].dtype()) && isComputable(input.dtype);
+    return ops::mapOf(items[0], isNumeric ? ops::cast(items[1], input.dtype) : items[1]);
+  }
   if (input.kind == Kind::none) return ops::none(graph);
   Type type{input.dtype, {}};
   for (const Axis& axis : input.shape) {
@@ -56,7 +60,7 @@ void checkFits(const TensorInfo& info, const TensorView& given, bool anyBatch) {
   if (given.kind() == Kind::none && info.optional) return;
   require(given.kind() == info.kind, "input '{}' is {}, but {} is expected", info.name,
           nameOf(given.kind()), nameOf(info.kind));
-  // A map's numbers are cast by the op that reads them, and members may have any shape.
+  // A map's numbers are cast to the declared type, and members may have any shape.
   if (given.kind() == Kind::map || (given.kind() == Kind::sequence && given.items().empty()))
     return;
   if (given.dtype() != info.dtype) {

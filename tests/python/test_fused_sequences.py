@@ -86,3 +86,14 @@ def test_recurrence(op, steps, batch, hidden):
         "h": normal(2, batch, hidden),
     } | ({"c": normal(2, batch, hidden, seed=1)} if c else {})
     check(model, feed, list(feed), "recurrence")
+
+
+def test_recurrent_weights_of_the_wrong_size_are_refused():
+    model = parse(
+        """g (float[2, 1, 3] x, float[1, 20, 3] w, float[1, G, H] r) => (float[] y) {
+          y = LSTM<hidden_size=5>(x, w, r)
+        }"""
+    )
+    feed = {"x": normal(2, 1, 3), "w": normal(1, 20, 3), "r": normal(1, 20, 1)}
+    with pytest.raises(regrad.Error, match=r"LSTM node.*recurrent weights \[20, 1\]"):
+        regrad.InferenceSession(model).run(feed)

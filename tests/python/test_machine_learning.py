@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import regrad
-from graphs import floats, normal
+from graphs import normal
 from op_case import fed, real
 from op_tables.machine_learning import COUPLED, DIFFERENTIABLE, THREE_WAYS, X, ml, numbers, trees
 
@@ -39,7 +39,7 @@ def test_zip_map_gives_a_dict_for_each_row(kind, labels, rows):
     ("given", "made", "node", "x", "expected"),
     [
         ("string, float", "float", 'DictVectorizer<string_vocabulary = ["a", "b", "c"]>',
-         dict(zip("cza", floats(2, 5, 1), strict=True)), [1, 0, 2]),
+         {"c": 2.0, "z": 5, "a": 1}, [1, 0, 2]),
         ("string, double", "double", 'DictVectorizer<string_vocabulary = ["a"]>', {}, [0]),
         ("int64, string", "string", "DictVectorizer<int64_vocabulary = [4, 2]>",
          {2: "x"}, ["", "x"]),

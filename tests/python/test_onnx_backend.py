@@ -15,12 +15,13 @@ import regrad
 
 # These expect NumPy's own random numbers. test_ops.py checks the distributions instead.
 RANDOM = r"bernoulli|training_dropout(?!_zero_ratio)"
-# The cases that fail, as patterns of their names, each with its reason.
+# The cases that fail on either device, as patterns of their names, each with its reason.
 FAILING = {
-    r"resize_downsample_scales_(linear|cubic)_align_corners": (
-        "they align the corners of a fractional size; PyTorch, ONNX Runtime and Regrad "
-        "align those of the size that comes out"
+    r"attention_4d_causal_fp16_expanded": "it allows one float16 ulp after several roundings",
+    r"averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
+        "it counts what ceil_mode adds beyond the padding; ONNX Runtime and Regrad do not"
     ),
+    r"dft_inverse": "it expects NumPy's rounding error of 1.9e-7, within 1e-7, where 0 is exact",
 }
 
 DATA = Path(onnx.__file__).parent / "backend/test/data"
@@ -97,7 +98,8 @@ def test_passes(case, device):
 @each([case for case in CASES if is_failing(case)])
 def test_fails_as_listed(case):
     with pytest.raises((AssertionError, regrad.Error)):
-        compare(case, "cpu")
+        for device in ("cpu", "reference"):
+            compare(case, device)
 
 
 def test_at_least_99_percent_pass():

@@ -59,14 +59,17 @@ def test_one_session_follows_sizes_that_the_data_decides():
         assert_array_equal(session.run({"x": floats(*x)})["x.grad"], dx)
 
 
-def test_sizes_may_follow_from_a_shape_alone():
+@pytest.mark.parametrize(
+    ("node", "expected"), [("y = NonZero(ones)", [[0, 1, 2]]), ("y = Unique(ones)", [1])]
+)
+def test_sizes_may_follow_from_a_shape_alone(node, expected):
     """Old exports spell arange(N) with NonZero."""
     model = parse(
-        """g (float[N] x) => (int64[] y) {
-          n = Shape(x) ones = ConstantOfShape<value = int64[1] {1}>(n) y = NonZero(ones)
-        }"""
+        f"""g (float[N] x) => (int64[] y) {{
+          n = Shape(x) ones = ConstantOfShape<value = int64[1] {{1}}>(n) {node}
+        }}"""
     )
-    assert_array_equal(run(model, x=normal(3))["y"], [[0, 1, 2]])
+    assert_array_equal(run(model, x=normal(3))["y"], expected)
 
 
 def test_a_long_transform_matches_numpy():
