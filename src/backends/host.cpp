@@ -89,6 +89,13 @@ class HostExecutable : public plan::Executable {
 }  // namespace
 
 std::unique_ptr<plan::Executable> HostBackend::load(const plan::Plan& plan) {
+  // Preparing a kernel takes time by the size of its tensors, so what cannot fit must fail first.
+  size_t largest = plan.arenaBytes;
+  for (const Buffer& buffer : plan.buffers) {
+    if (buffer.kind == Buffer::Kind::result) largest = std::max(largest, buffer.bytes);
+  }
+  if (largest > size_t{1} << 32) std::ignore = allocate(largest);
+
   auto executable = std::make_unique<HostExecutable>(*this, plan);
   const auto add = [&](std::span<const plan::Step> steps) {
     for (const plan::Step& step : steps) executable->add(plan, step, compile(step, plan));

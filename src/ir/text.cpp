@@ -50,7 +50,7 @@ std::string toText(const Values& results, const std::vector<std::string>& names)
   };
 
   std::string text;
-  for (const Node* node : nodesBehind(results, &isLiteral)) {
+  for (const Node* node : nodesBehind(results, [](const Node& n) { return isLiteral(n); })) {
     text += join(node->outputs(), nameOf);
     text += fmt::format(" = {}({})", node->op().name, join(node->inputs(), nameOf));
     for (const auto& [name, attribute] : node->attributes()) {

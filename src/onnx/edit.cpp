@@ -102,25 +102,6 @@ void requireSameType(const File& file, const std::string& name, const Tensor& we
   }
 }
 
-/// The inputs that `of` depends on, other than through `wrt`: what Gradient calls `zs`.
-Names otherInputs(const File& file, const std::string& of, const Names& wrt) {
-  std::set<std::string> seen(wrt.begin(), wrt.end());
-  for (Names pending = {of}; !pending.empty();) {
-    const std::string name = std::move(pending.back());
-    pending.pop_back();
-    const NodeProto* node = file.producer(name);
-    if (!seen.insert(name).second || !node) continue;
-    pending.insert(pending.end(), node->inputs.begin(), node->inputs.end());
-    pending.insert(pending.end(), node->captures.begin(), node->captures.end());
-  }
-  for (const std::string& name : wrt) seen.erase(name);
-  Names others;
-  for (const TensorInfo& input : file.inputs()) {
-    if (seen.contains(input.name)) others.push_back(input.name);
-  }
-  return others;
-}
-
 }  // namespace
 
 std::map<std::string, std::string> metadataOf(const File& file) {
@@ -155,41 +136,6 @@ std::shared_ptr<const File> forInference(const File& file, const Tensors& weight
                   [&](Message& body) { return inference.apply(body, GraphField::node); });
   model = editAll(std::move(model), Kind::function,
                   [&](Message& body) { return inference.apply(body, FunctionField::node); });
-  return std::make_shared<const File>(std::move(model));
-}
-
-std::shared_ptr<const File> withGradient(const File& file, const std::string& of, const Names& wrt,
-                                         const std::vector<TensorInfo>& results) {
-  Message node = Message().add(NodeField::op, "Gradient").add(NodeField::domain, kTrainingDomain);
-  const auto addArguments = [&](std::string_view name, const Names& tensors) {
-    if (tensors.empty()) return;
-    Message list = attribute(name, AttributeType::strings);
-    setTexts(list, AttributeField::strings, tensors);
-    node.add(NodeField::attribute, list);
-    for (const std::string& tensor : tensors) node.add(NodeField::input, tensor);
-  };
-  addArguments("xs", wrt);
-  addArguments("zs", otherInputs(file, of, wrt));
-  node.add(NodeField::attribute,
-           attribute("y", AttributeType::string).add(AttributeField::string, of));
-
-  Message graph = file.message().child(ModelField::graph);
-  for (const TensorInfo& result : results) {
-    node.add(NodeField::output, result.name);
-    graph.add(GraphField::output, infoMessage(result));
-  }
-  graph.add(GraphField::node, std::move(node));
-
-  Message model = file.message();
-  model.set(ModelField::graph, std::move(graph));
-  Opsets opsets = file.opsets();
-  if (opsets.emplace(kTrainingDomain, 1).second) {
-    model.remove(ModelField::opsetImport);
-    for (const auto& [domain, version] : opsets) {
-      model.add(ModelField::opsetImport,
-                Message().add(OpsetField::domain, domain).add(OpsetField::version, version));
-    }
-  }
   return std::make_shared<const File>(std::move(model));
 }
 

@@ -18,8 +18,4 @@ std::map<std::string, std::string> metadataOf(const File& file);
 std::shared_ptr<const File> withMetadata(const File& file,
                                          const std::map<std::string, std::string>& entries);
 
-/// The model with a Gradient node, and with its `results`, one for each of `wrt`, as outputs.
-std::shared_ptr<const File> withGradient(const File& file, const std::string& of, const Names& wrt,
-                                         const std::vector<TensorInfo>& results);
-
 }  // namespace regrad::onnx

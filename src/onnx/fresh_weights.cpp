@@ -248,7 +248,7 @@ class HeadReplacer {
       return !isChanged(info.text(ValueInfoField::name));
     });
     auto next = file_.graph().outputs.begin();
-    editor_.graph().editChildren(GraphField::output, [&](const Message&) -> std::optional<Message> {
+    editor_.graph().editChildren(GraphField::output, [&](Message&&) -> std::optional<Message> {
       TensorInfo output = *next++;
       if (!isChanged(output.name) || !isFloat(output.dtype) ||
           output.kind != Tensor::Kind::tensor) {

@@ -49,7 +49,7 @@ void GraphEditor::setTensors(const Tensors& values) {
     return tensor;
   });
   for (const int field : {int{GraphField::input}, kValueInfoField}) {
-    graph_.editChildren(field, [&](const Message& info) -> std::optional<Message> {
+    graph_.editChildren(field, [&](Message&& info) -> std::optional<Message> {
       const auto value = values.find(info.text(ValueInfoField::name));
       const TensorProto* old =
           value != values.end() ? file_.findInitializer(value->first) : nullptr;

@@ -66,14 +66,13 @@ bool densifyInitializers(Message& graph) {
 
 bool densifyConstant(Message& node) {
   if (node.text(NodeField::op) != "Constant") return false;
-  return node.editChildren(
-      NodeField::attribute, [](const Message& value) -> std::optional<Message> {
-        if (!value.has(AttributeField::sparseTensor)) return std::nullopt;
-        return Message()
-            .add(AttributeField::name, "value")
-            .add(AttributeField::type, static_cast<int64_t>(AttributeType::tensor))
-            .add(AttributeField::tensor, denseTensor(value.child(AttributeField::sparseTensor)));
-      });
+  return node.editChildren(NodeField::attribute, [](Message&& value) -> std::optional<Message> {
+    if (!value.has(AttributeField::sparseTensor)) return std::nullopt;
+    return Message()
+        .add(AttributeField::name, "value")
+        .add(AttributeField::type, static_cast<int64_t>(AttributeType::tensor))
+        .add(AttributeField::tensor, denseTensor(value.child(AttributeField::sparseTensor)));
+  });
 }
 
 }  // namespace

@@ -180,6 +180,7 @@ class Grouper {
     }
     std::ranges::sort(keys);
     std::vector<Group> result;
+    result.reserve(groups.size());
     for (const auto& [updating, turn, i] : keys) result.push_back(std::move(groups[i]));
     return result;
   }

@@ -5,6 +5,7 @@
 #include "onnx/fragment.hpp"
 #include "onnx/infer.hpp"
 #include "onnx/staging.hpp"
+#include "onnx/weights.hpp"
 #include "ops/containers.hpp"
 #include "session/model_access.hpp"
 
@@ -73,7 +74,8 @@ Expression Draft::weight(const std::string& name, const Tensor& values) {
   if (parent_) return root().weight(name, values);
   require(!isBorrowed(), "an op, gradient or pattern of your own cannot add a weight");
   const Value value = graph().constant(values);
-  added_.initializers.emplace_back(onnx::tensorMessage(claim(name), values));
+  added_.initializers.emplace_back(
+      onnx::tensorMessage(claim(name), values).add(onnx::kDocStringField, onnx::kDeclaredWeight));
   return define(name, {value, values.dtype()});
 }
 

@@ -49,12 +49,13 @@ bool isBinary(const TensorView& labels) {
 
 Loss choose(const TensorInfo& y, const std::string& last, const std::string& name,
             const TensorView& target) {
+  const bool hasOneUnit = !y.shape.empty() && y.shape.back() == Axis(int64_t{1});
   if (isFloat(target.dtype())) {
     if (last == "Softmax") return CrossEntropy(y.name, {.target = name});
-    return last == "Sigmoid" ? BCEWithLogits(y.name, {.target = name})
-                             : MSE(y.name, {.target = name});
+    const bool isLabel = hasOneUnit && target.shape().size() <= 2 && isBinary(target);
+    return last == "Sigmoid" || isLabel ? BCEWithLogits(y.name, {.target = name})
+                                        : MSE(y.name, {.target = name});
   }
-  const bool hasOneUnit = !y.shape.empty() && y.shape.back() == Axis(int64_t{1});
   const bool hasClassAxis = !y.has_rank || (!hasOneUnit && y.shape.size() != target.shape().size());
   if (hasClassAxis && isInteger(target.dtype())) return CrossEntropy(y.name, {.target = name});
   require(isComputable(target.dtype()) && isBinary(target),

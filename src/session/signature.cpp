@@ -81,6 +81,7 @@ void checkFits(const TensorInfo& info, const TensorView& given, bool anyBatch) {
 
 void checkNames(const FeedRules& rules, const Feed& feed) {
   std::vector<std::string> needed;
+  needed.reserve(rules.required.size() + rules.targets.size());
   for (const TensorInfo& info : rules.required) needed.push_back(info.name);
   needed.insert(needed.end(), rules.targets.begin(), rules.targets.end());
   for (const auto& [name, tensor] : feed) {

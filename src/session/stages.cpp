@@ -193,6 +193,7 @@ std::shared_ptr<CompiledPlan> Stages::compile(const Stage& stage, const Ints& si
   auto compiled = std::make_shared<CompiledPlan>();
   if (&stage == &stages_.back()) std::tie(compiled->names, compiled->counts) = {names_, counts_};
   std::vector<std::pair<Value, Value>> substitutes;
+  substitutes.reserve(stage.sizes.size() + stage.handed.size());
   for (size_t i = 0; i < stage.sizes.size(); ++i) {
     substitutes.emplace_back(stage.sizes[i], compiled->graph.scalar(sizes[i]));
   }

@@ -219,3 +219,11 @@ def test_a_pattern_is_listed_counted_and_switched_like_any_other():
 def test_a_wrong_registration_is_refused(decorator, message):
     with pytest.raises(regrad.Error, match=message):
         decorator(lambda *arguments: None)
+
+
+def test_a_single_number_declared_as_a_weight_trains():
+    b = regrad.Builder()
+    b.output("y", b.input("x", "float32", ["N"]) * b.weight("k", np.array(1, np.float32)) + 2)
+    trainer = regrad.TrainingSession(b.build().to_bytes(), "y", regrad.SGD(lr=0.5))
+    trainer.step({"x": np.float32([3])})
+    assert trainer.weights() == {"k": -0.5}

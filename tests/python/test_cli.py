@@ -393,3 +393,18 @@ def test_failures(command, tmp_path, labelled_rows, arguments, message):
 def test_an_unwritable_output_is_found_before_training(command, output):
     result = command("train", "model.onnx", "--data", "rows.npz", "-o", output, status=1)
     assert result.stderr.startswith(f"error: cannot write '{output}'")
+
+
+def test_train_takes_a_model_fixed_at_batch_1_and_a_memory_limit(command, parse_model, tmp_path):
+    model = parse_model(
+        "g (float[1, 4] x) => (float[1, 3] y) { f = Reshape(x, row) y = MatMul(f, w) }",
+        row=np.array([1, 4]),
+        w=np.zeros((4, 3), np.float32),
+    )
+    onnx.save(model, tmp_path / "fixed.onnx")
+    flags = ["fixed.onnx", "--data", "rows.npz", "--epochs", 20, "--lr", 0.05, "-o", "tuned.onnx"]
+    assert float(command("train", *flags, "--memory-limit", "1MB").stdout.split()[-1]) < 0.5
+    assert (
+        "memory_limit is 64 bytes"
+        in command("train", *flags, "--memory-limit", 64, status=1).stderr
+    )

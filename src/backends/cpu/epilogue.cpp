@@ -29,17 +29,17 @@ std::optional<kernels::Epilogue> epilogueOf(const Node& node, std::span<const No
       } else {
         return std::nullopt;
       }
-    } else if (link->input(0) != y) {
-      return std::nullopt;
-    } else if (function == Scalar::clamp && plan::isLiteral(link->input(1)) &&
-               plan::isLiteral(link->input(2))) {
-      epilogue.function = function;
-      epilogue.low = link->input(1).constant()->item<float>();
-      epilogue.high = link->input(2).constant()->item<float>();
-    } else if (function == Scalar::relu || function == Scalar::gelu || function == Scalar::silu) {
-      epilogue.function = function;
     } else {
-      return std::nullopt;
+      const bool clamps = function == Scalar::clamp && plan::isLiteral(link->input(1)) &&
+                          plan::isLiteral(link->input(2));
+      const bool activates =
+          function == Scalar::relu || function == Scalar::gelu || function == Scalar::silu;
+      if (link->input(0) != y || (!clamps && !activates)) return std::nullopt;
+      epilogue.function = function;
+      if (clamps) {
+        epilogue.low = link->input(1).constant()->item<float>();
+        epilogue.high = link->input(2).constant()->item<float>();
+      }
     }
     y = link->output();
   }
