@@ -164,12 +164,18 @@ def load(source: Source) -> Model:
     """
     if isinstance(source, Model):
         return source
-    if isinstance(source, str | os.PathLike):
-        native = _native.load_file(_arguments.path("the model", source))
-    else:
-        native = _native.load_bytes(_serialized(source))
+    native = native_of(source)
     warn(native.warnings())
     return Model(native)
+
+
+def native_of(source: Source) -> _native.Model:
+    """For a session, which itself gives the warnings that concern it."""
+    if isinstance(source, Model):
+        return source._native
+    if isinstance(source, str | os.PathLike):
+        return _native.load_file(_arguments.path("the model", source))
+    return _native.load_bytes(_serialized(source))
 
 
 def _serialized(source: bytes | bytearray | memoryview | ModelProto) -> bytes:

@@ -129,7 +129,9 @@ Message graphMessage(const GraphProto& graph) {
   for (const NodeProto& node : graph.nodes) message.add(GraphField::node, nodeMessage(node));
   message.add(kGraphName, "graph");
   for (const TensorProto& tensor : graph.initializers) {
-    message.add(GraphField::initializer, tensorMessage(tensor.name(), tensor.decode()));
+    Message written = tensorMessage(tensor.name(), tensor.decode());
+    if (!tensor.note().empty()) written.add(TensorField::docString, tensor.note());
+    message.add(GraphField::initializer, std::move(written));
   }
   for (const ValueInfo& info : graph.inputs) message.add(GraphField::input, declaration(info));
   for (const ValueInfo& info : graph.outputs) message.add(GraphField::output, declaration(info));

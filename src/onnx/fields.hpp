@@ -22,7 +22,7 @@ struct AttributeField { enum { name = 1, real = 2, integer = 3, string = 4, tens
                                type = 20, reference = 21, sparseTensor = 22,
                                sparseTensors = 23 }; };
 struct TensorField { enum { dims = 1, dtype = 2, segment = 3, floatData = 4, int32Data = 5,
-                            stringData = 6, int64Data = 7, name = 8, rawData = 9, doubleData = 10, uint64Data = 11,
+                            stringData = 6, int64Data = 7, name = 8, rawData = 9, docString = 12, doubleData = 10, uint64Data = 11,
                             externalData = 13, dataLocation = 14 }; };
 struct SparseField { enum { values = 1, indices = 2 }; };
 struct EntryField { enum { key = 1, value = 2 }; };

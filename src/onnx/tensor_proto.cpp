@@ -92,6 +92,8 @@ int64_t TensorProto::storedBytes(DType dtype) const {
   return bytesOf(dtype, std::ssize(message_.integers(typedField(dtype))));
 }
 
+std::string TensorProto::note() const { return message_.text(TensorField::docString); }
+
 Tensor TensorProto::decode() const {
   const std::optional<DType> type = dtype();
   require(type.has_value(), "tensor '{}' has the unknown element type {}", name_,

@@ -23,6 +23,8 @@ class TensorProto {
   /// Shares the file's memory where that is aligned for the type. Throws for types that graphs
   /// cannot hold.
   Tensor decode() const;
+  /// Its doc_string.
+  std::string note() const;
   /// Says that its data has been copied, and will not be read for a while.
   void release() const;
 

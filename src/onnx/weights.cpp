@@ -2,12 +2,10 @@
 
 #include <algorithm>
 #include <unordered_set>
-#include <set>
 
 #include "base/dtype.hpp"
 #include "base/element.hpp"
 #include "base/error.hpp"
-#include "onnx/fields.hpp"
 #include "onnx/tables.hpp"
 #include "onnx/uses.hpp"
 
@@ -127,11 +125,6 @@ class Judge {
       : file_(file), uses_(file), guards_(epsilons(file)), operands_(layerOperands(file)) {
     reachBack(file, file.graph(), {}, reached_);
     reachBack(file, file.graph(), {"Sin", "Cos"}, reached_without_angles_);
-    for (const Message& tensor :
-         file.message().child(ModelField::graph).children(GraphField::initializer)) {
-      if (tensor.text(kDocStringField) == kDeclaredWeight)
-        declared_.insert(tensor.text(TensorField::name));
-    }
   }
 
   /// The reason for each of `names`, which is empty for a weight.
@@ -141,7 +134,7 @@ class Judge {
     for (const std::string& name : names) {
       const TensorProto& proto = *file_.findInitializer(name);
       std::string& reason = found[name] = byUse(proto);
-      if (!reason.empty() || declared_.contains(name)) continue;
+      if (!reason.empty() || proto.note() == kDeclaredWeight) continue;
       const Tensor tensor = proto.decode();
       reason = byValue(name, tensor);
       if (reason.empty()) rotary.consider(name, tensor);
@@ -158,7 +151,7 @@ class Judge {
     if (!isFloat(*proto.dtype())) return fmt::format("holds {}", dtype_name(*proto.dtype()));
     if (count == 0) return "empty";
     if (!reached_.contains(name)) return whyUnreached(name);
-    if (declared_.contains(name)) return "";
+    if (proto.note() == kDeclaredWeight) return "";
     if (count == 1 && guards_.contains(name) && !operands_.contains(name)) return "an epsilon";
     // torch.export calls its literals val_1, val_2 and so on.
     const bool is_literal = name.starts_with("val_");
@@ -214,7 +207,6 @@ class Judge {
   const File& file_;
   Uses uses_;
   NameSet guards_, operands_, reached_, reached_without_angles_;
-  std::set<std::string> declared_;
 };
 
 Names initializerNames(const File& file) {

@@ -13,7 +13,6 @@
 namespace regrad::onnx {
 
 /// The field of a TensorProto, and its text, that declare a floating initializer to be a weight.
-constexpr int kDocStringField = 12;
 constexpr std::string_view kDeclaredWeight = "regrad: weight";
 
 /// The floating initializers of rank 1 or more that reach an output through differentiable inputs,

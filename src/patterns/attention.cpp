@@ -51,7 +51,8 @@ Replacement recogniseAttention(const Node& node) {
   const auto productIn = [&](Value x, Value added) {
     scale = 1;
     const Value product = unscaled(x, scale);
-    if (!product.is(kMatmul) || product.rank() != rank || product.operand(1).rank() != rank) return Value();
+    if (!product.is(kMatmul) || product.rank() != rank || product.operand(1).rank() != rank)
+      return Value();
     mask = added;
     return product;
   };
@@ -67,7 +68,8 @@ Replacement recogniseAttention(const Node& node) {
   };
   const Value v = node.input(1);
   const Value q = heads(unscaled(product.operand(0), scale), node.shape()[rank - 2]);
-  const Value k = heads(unscaled(transposedBack(unscaled(product.operand(1), scale)), scale), v.dim(-2));
+  const Value k =
+      heads(unscaled(transposedBack(unscaled(product.operand(1), scale)), scale), v.dim(-2));
   if (mask.rank() == 3) mask = unsqueeze(mask, {1});
   return reshape(fusedAttention(q, k, heads(v, v.dim(-2)), mask, scale, safe), node.shape());
 }

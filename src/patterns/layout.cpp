@@ -22,8 +22,8 @@ class Sinking {
 
   /// Whether transposing `operand` too costs next to nothing.
   bool takes(Value operand) const {
-    return isLikeLead(operand) ||
-           operand.is(kConstant) || operand.is(kBroadcast) || realAxes(operand) < realAxes(lead_);
+    return isLikeLead(operand) || operand.is(kConstant) || operand.is(kBroadcast) ||
+           realAxes(operand) < realAxes(lead_);
   }
   bool takesAll(const Values& operands) const {
     return std::ranges::all_of(operands, [&](Value operand) { return takes(operand); });

@@ -1,8 +1,8 @@
 #include <numbers>
 
+#include "patterns/attention.hpp"
 #include "patterns/match.hpp"
 #include "patterns/tables.hpp"
-#include "patterns/attention.hpp"
 
 namespace regrad::rewrites {
 namespace {
@@ -124,7 +124,10 @@ std::vector<Pattern> recognition() {
       {"RecogniseSilu", byDefault, rootsOf({S::mul}), recogniseSilu, "Finds x * sigmoid(x)"},
       {"RecogniseSoftmax", byDefault, rootsOf({S::div}), recogniseSoftmax,
        "Finds softmax in exponentials divided by their sum"},
-      {"RecogniseAttention", byDefault, {&kMatmul}, recogniseAttention,
+      {"RecogniseAttention",
+       byDefault,
+       {&kMatmul},
+       recogniseAttention,
        "Finds attention, which then never holds all of its scores at once"},
       {"RecogniseRmsNorm", byDefault, rootsOf({S::mul, S::div}), recogniseRmsNorm,
        "Finds a division by the root mean square of the last axis"},

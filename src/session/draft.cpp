@@ -74,8 +74,8 @@ Expression Draft::weight(const std::string& name, const Tensor& values) {
   if (parent_) return root().weight(name, values);
   require(!isBorrowed(), "an op, gradient or pattern of your own cannot add a weight");
   const Value value = graph().constant(values);
-  added_.initializers.emplace_back(
-      onnx::tensorMessage(claim(name), values).add(onnx::kDocStringField, onnx::kDeclaredWeight));
+  added_.initializers.emplace_back(onnx::tensorMessage(claim(name), values)
+                                       .add(onnx::TensorField::docString, onnx::kDeclaredWeight));
   return define(name, {value, values.dtype()});
 }
 

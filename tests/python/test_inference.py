@@ -134,3 +134,14 @@ def test_a_session_works_after_fork():
         del session
         os._exit(0 if same else 1)
     assert os.waitpid(child, 0)[1] == 0
+
+
+def test_the_earlier_meaning_of_attention_s_output_mode_1_is_kept():
+    model = parse(
+        """g (float[1, 1, 1, 1] q, float[1, 1] mask) => (float[] y, float[] scores) {
+          y, k, v, scores = Attention<qk_matmul_output_mode=1>(q, q, q, mask)
+        }""",
+        23,
+    )
+    feed = {"q": np.full((1, 1, 1, 1), 3, np.float32), "mask": np.full((1, 1), -2, np.float32)}
+    assert regrad.InferenceSession(model).run(feed)["scores"] == 7

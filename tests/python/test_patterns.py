@@ -7,6 +7,8 @@ import regrad
 from graphs import assert_all_close, floats, normal, parse, run_onnxruntime
 
 CONSTANTS = {
+    "gains": normal(16),
+    "spreads": 1 + normal(16) ** 2,
     "square": normal(12, 12, scale=0.2),
     "zero": np.float32(0),
     "half": np.float32(0.5),
@@ -43,6 +45,7 @@ CASES = {
     "MergeSlices": "a = Slice(x, last, first, last, last) z = Slice(a, first, end, last, step)",
     "FactorOutOfSum": "a = Mul(x, half) z = ReduceSum(a, last)",
     "AddIntoScatter": "a = Gather<axis=1>(x, rows) b = ReduceSum(x, first) z = Mul(a, b)",
+    "FoldIntoConv": CONV + "z = BatchNormalization(c, gains, gains, gains, spreads)",
     "Winograd": CONV + "z = Identity(c)",
     "RecogniseGelu": "a = Div(x, root2) e = Erf(a) p = Add(e, one) m = Mul(x, p) z = Mul(m, half)",
     "RecogniseSilu": "s = Sigmoid(x) z = Mul(s, x)",

@@ -70,8 +70,11 @@ Value biasOf(const OnnxNode& node, Value scores) {
 Values attention(const OnnxNode& node) {
   require(!node.input(4) == !node.input(5), "past_key and past_value must be given together");
   require(!node.input(4) || !node.input(6), "nonpad_kv_seqlen cannot be combined with a past");
-  const int64_t shown = node.integer("qk_matmul_output_mode");
+  int64_t shown = node.integer("qk_matmul_output_mode");
   require(shown >= 0 && shown <= 3, "qk_matmul_output_mode must be 0 to 3, not {}", shown);
+  // Up to onnx 1.21, 1 asked for the masked scores. It now asks for the capped ones, which without
+  // a cap are those of 0, so such a node was written to the earlier text.
+  if (shown == 1 && node.opset() < 25 && node.real("softcap") == 0) shown = 2;
   const auto afterPast = [](Value past, Value x) { return past ? concat({past, x}, 2) : x; };
   const Value q = headsOf(node, 0, "q_num_heads");
   const Value k = afterPast(node.input(4), headsOf(node, 1, "kv_num_heads"));

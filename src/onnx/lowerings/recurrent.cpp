@@ -228,14 +228,20 @@ class Recurrence {
 
   Values runFused(int64_t d) const {
     const Layer layer = layerOf(d);
-    Value bias = layer.inputBias ? layer.inputBias : full(node_.graph(), {hidden_ * 4}, 0, x_.dtype());
+    Value bias =
+        layer.inputBias ? layer.inputBias : full(node_.graph(), {hidden_ * 4}, 0, x_.dtype());
     if (const Value own = layer.recurrentBias) {
-      bias = concat({layer.gate(bias, 0, 2) + layer.gate(own, 0, 2), layer.gate(bias, 2), layer.gate(own, 2)}, 0);
+      bias = concat(
+          {layer.gate(bias, 0, 2) + layer.gate(own, 0, 2), layer.gate(bias, 2), layer.gate(own, 2)},
+          0);
     }
     const Values state = initialState(d);
-    const auto [h, c] = recurrence(matmul(x_, layer.inputWeights), ofDirection(node_.input(kR), d), bias,
-                                   state[0], state.size() > 1 ? state[1] : Value(), isBackward(d));
-    const auto last = [&](Value all) { return sliceAxis(all, 0, isBackward(d) ? 0 : x_.dim(0) - 1, 1); };
+    const auto [h, c] =
+        recurrence(matmul(x_, layer.inputWeights), ofDirection(node_.input(kR), d), bias, state[0],
+                   state.size() > 1 ? state[1] : Value(), isBackward(d));
+    const auto last = [&](Value all) {
+      return sliceAxis(all, 0, isBackward(d) ? 0 : x_.dim(0) - 1, 1);
+    };
     return c ? Values{unsqueeze(h, {1}), last(h), last(c)} : Values{unsqueeze(h, {1}), last(h)};
   }
 

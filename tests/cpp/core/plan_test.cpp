@@ -43,9 +43,9 @@ TEST(Arena, IsSharedByBlocksThatAreNotInUseTogether) {
 
 TEST(Arena, KeepsBlocksInUseTogetherApart) {
   std::mt19937 random(0);
-  std::vector<Lifetime> blocks;
-  for (size_t step = 0; step < 300; ++step)
-    blocks.push_back({random() % 5000, step, step + random() % 20});
+  std::vector<Lifetime> blocks(300);
+  for (size_t step = 0; step < blocks.size(); ++step)
+    blocks[step] = {random() % 5000, step, step + random() % 20};
   const Allocation placed = placeInArena(blocks);
   for (size_t a = 0; a < blocks.size(); ++a) {
     for (size_t b = a + 1; b <= blocks[a].last && b < blocks.size(); ++b) {

@@ -31,7 +31,8 @@ Bytes bytesOf(const std::vector<T>& values) {
 template <class T = float>
 std::vector<T> valuesOf(const Bytes& bytes) {
   const auto* first = reinterpret_cast<const T*>(bytes.data());
-  return {first, first + bytes.size() / sizeof(T)};
+  const size_t count = bytes.size() / sizeof(T);
+  return {first, first + count};
 }
 
 /// From `low` to `high` inclusive.
