@@ -5,48 +5,10 @@
 #include <limits>
 
 #include "base/memory.hpp"
-#include "kernels/simd.hpp"
+#include "kernels/peak.hpp"
 
-#undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "bench/measure.cpp"
-#include <hwy/foreach_target.h>
-// foreach_target.h comes first.
-#include <hwy/highway.h>
-
-HWY_BEFORE_NAMESPACE();
-namespace regrad::bench::HWY_NAMESPACE {
-namespace {
-
-namespace hn = hwy::HWY_NAMESPACE;
-
-/// Does nothing but multiply-adds in registers, and returns how many.
-double burn() {
-  constexpr int kChains = HWY_ARCH_ARM_A64 ? 24 : 12;  // enough to hide the latency on every unit
-  constexpr int kRounds = 100'000;
-  const hn::ScalableTag<float> d;
-  volatile float opaque = 0.5f;
-  const auto half = hn::Set(d, opaque);
-  hn::Vec<decltype(d)> chains[kChains];
-#pragma GCC unroll 24
-  for (auto& chain : chains) chain = hn::Set(d, opaque);
-  for (int round = 0; round < kRounds; ++round) {
-#pragma GCC unroll 24
-    for (auto& chain : chains) chain = hn::MulAdd(chain, half, half);
-  }
-#pragma GCC unroll 24
-  for (const auto& chain : chains) opaque = hn::GetLane(hn::SumOfLanes(d, chain));
-  return static_cast<double>(hn::Lanes(d)) * kChains * kRounds;
-}
-
-}  // namespace
-}  // namespace regrad::bench::HWY_NAMESPACE
-HWY_AFTER_NAMESPACE();
-
-#if HWY_ONCE
 namespace regrad::bench {
 namespace {
-
-HWY_EXPORT(burn);
 
 template <class Work>
 double secondsOf(Work work) {
@@ -80,14 +42,7 @@ Timing measure(const Kernel& kernel, const std::array<int64_t, 3>& floats, Threa
   Timing best{std::numeric_limits<double>::infinity(), 0};
   double total = 0;
   for (int turn = 0; turn < kLeastTurns || total < kLeastSeconds; ++turn) {
-    double each = 0;
-    const double burning = secondsOf([&] {
-      pool.run(pool.size(), [&](int64_t task, int) {
-        const double done = HWY_DYNAMIC_DISPATCH(burn)();
-        if (task == 0) each = done;
-      });
-    });
-    best.peak = std::max(best.peak, each * pool.size() / burning);
+    best.peak = std::max(best.peak, kernels::multiplyAddPeak(pool));
     for (const double end = total + kTurnSeconds; total < end;) {
       const double seconds = secondsOf([&] { kernel.run({inputs, &output, scratch.get(), pool}); });
       best.seconds = std::min(best.seconds, seconds);
@@ -98,4 +53,3 @@ Timing measure(const Kernel& kernel, const std::array<int64_t, 3>& floats, Threa
 }
 
 }  // namespace regrad::bench
-#endif

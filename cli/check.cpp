@@ -3,29 +3,13 @@
 #include <algorithm>
 #include <cmath>
 
-#include "adapt.hpp"
 #include "derivative_calls.hpp"
-#include "files.hpp"
+#include "inputs.hpp"
 #include "regrad/regrad.hpp"
 #include "terminal.hpp"
 
 namespace regrad::cli {
 namespace {
-
-Tensors readInputs(const CheckCall& call, const std::vector<TensorInfo>& inputs) {
-  const GivenArrays given("--input", call.inputs);
-  const std::vector<std::string> names = given.others({});
-  const bool any_name = inputs.size() == 1 && names.size() == 1 && !given.namedByUser(names[0]);
-  Tensors arrays;
-  for (const TensorInfo& input : inputs) {
-    const std::string& name = any_name ? names[0] : input.name;
-    if (!given.has(name)) continue;
-    arrays[input.name] =
-        adapt(fmt::format("--input '{}'", name), given.at(name), input, call.scale);
-  }
-  given.reportUnused(any_name ? names : namesOf(inputs));
-  return arrays;
-}
 
 std::string quoted(const std::string& name) {
   std::string text;
@@ -52,7 +36,7 @@ void printAsJson(const std::vector<Comparison>& comparisons, bool passed) {
 
 void execute(const CheckCall& call) {
   const Model model = load(call.model);
-  const Tensors inputs = readInputs(call, model.inputs());
+  const Tensors inputs = readInputs(call.inputs, call.scale, model.inputs(), Missing::allowed);
   const std::vector<Comparison> comparisons =
       check_model(model, {{inputs.begin(), inputs.end()}, call.wrt, call.threads, call.device});
   const auto failed = std::ranges::count(comparisons, false, &Comparison::passed);

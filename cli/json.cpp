@@ -11,10 +11,12 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-void print(const Json& json) {
+std::string textOf(const Json& json) {
   constexpr bool kAsciiOnly = true;  // which escapes every control character too
-  fmt::print("{}\n", json.dump(-1, ' ', kAsciiOnly, Json::error_handler_t::replace));
+  return json.dump(-1, ' ', kAsciiOnly, Json::error_handler_t::replace);
 }
+
+void print(const Json& json) { fmt::print("{}\n", textOf(json)); }
 
 Json describe(const std::vector<TensorInfo>& infos) {
   Json list = Json::array();
@@ -85,6 +87,44 @@ void printJson(const std::vector<PatternInfo>& patterns) {
                     {"summary", pattern.summary}});
   }
   print(list);
+}
+
+void printJson(const std::string& graph, const std::map<std::string, int64_t>& patterns) {
+  print({{"graph", graph}, {"patterns", patterns}});
+}
+
+void printJson(const std::vector<ProfileRow>& rows, const Report& report) {
+  Json list = Json::array();
+  for (const ProfileRow& row : rows) {
+    list.push_back({{"name", row.name},
+                    {"seconds", row.seconds()},
+                    {"forward", row.forward},
+                    {"backward", row.backward},
+                    {"update", row.update},
+                    {"multiply_adds", row.multiply_adds},
+                    {"bytes", row.bytes}});
+  }
+  print({{"rows", list}, {"arena_bytes", report.arena_bytes}, {"peak", report.peak}});
+}
+
+std::string traceOf(const Report& report) {
+  Json events = Json::array();
+  double now = 0;  // in microseconds
+  for (const KernelReport& kernel : report.kernels) {
+    events.push_back({{"name", kernel.node},
+                      {"cat", kernel.phase},
+                      {"ph", "X"},
+                      {"ts", now},
+                      {"dur", 1e6 * kernel.seconds},
+                      {"pid", 1},
+                      {"tid", 1},
+                      {"args",
+                       {{"kernel", kernel.kernel},
+                        {"multiply_adds", kernel.multiply_adds},
+                        {"bytes", kernel.bytes}}}});
+    now += 1e6 * kernel.seconds;
+  }
+  return textOf({{"traceEvents", events}});
 }
 
 }  // namespace regrad::cli

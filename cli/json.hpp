@@ -4,6 +4,7 @@
 #include <utility>
 #include <vector>
 
+#include "profile.hpp"
 #include "regrad/training.hpp"
 
 // What --json prints. It is all here so that one file alone compiles the JSON library.
@@ -26,5 +27,10 @@ void printJson(const Model& model);
 void printJson(const Results& results, bool with_values);
 void printJson(const TrainingSummary& summary);
 void printJson(const std::vector<PatternInfo>& patterns);
+void printJson(const std::string& graph, const std::map<std::string, std::int64_t>& patterns);
+void printJson(const std::vector<ProfileRow>& rows, const Report& report);
+
+/// The kernels end to end, in the trace format of Chrome, which Perfetto opens.
+std::string traceOf(const Report& report);
 
 }  // namespace regrad::cli

@@ -3,6 +3,7 @@
 
 #include "derivative_calls.hpp"
 #include "flags.hpp"
+#include "probe.hpp"
 #include "regrad/regrad.hpp"
 #include "terminal.hpp"
 
@@ -52,6 +53,39 @@ void addCheck(CLI::App& app, CheckCall& call) {
   command.footer("Example:\n  regrad check model.onnx --input x=x.npy");
 }
 
+void addProbeFlags(CLI::App& command, ProbeCall& call) {
+  command.add_flag("--train", call.train, "Of a training step");
+  addRepeated(command, "-i,--input", "[NAME=]FILE", call.inputs, "By default, made up");
+  addRepeated(command, "--size", "AXIS=SIZE", call.sizes, "Of a dynamic axis; by default, 1");
+  command.add_option("--patterns", call.patterns, "minimal, default or all")
+      ->check(CLI::IsMember({"minimal", "default", "all"}).description(""))
+      ->capture_default_str();
+  addSessionFlags(command, call);
+}
+
+void addProfile(CLI::App& app, ProfileCall& call) {
+  CLI::App& command = addCommand(app, "profile", "Show the time and memory of each node", call);
+  addProbeFlags(command, call);
+  command.add_option("--trace", call.trace, "A JSON file for Perfetto")->type_name("FILE");
+  command.add_option("--runs", call.runs, "By default, for a second")->check(atLeast(1));
+  command.add_option("--top", call.top, "The rows to show")
+      ->check(atLeast(1))
+      ->capture_default_str();
+  command.add_flag("--kernels", call.kernels, "A row for each kind of kernel, not each node");
+  command.footer(R"(Examples:
+  regrad profile model.onnx --size batch=32
+  regrad profile model.onnx --train --input x=x.npy --trace trace.json)");
+}
+
+void addGraph(CLI::App& app, GraphCall& call) {
+  CLI::App& command = addCommand(app, "graph", "Show the graph of primitives that runs", call);
+  addProbeFlags(command, call);
+  command.add_flag("--dot", call.dot, "For Graphviz");
+  command.footer(R"(Examples:
+  regrad graph model.onnx --patterns minimal   # before the optional patterns
+  regrad graph model.onnx --train --dot | dot -Tsvg -o step.svg)");
+}
+
 void addPatterns(CLI::App& app, PatternsCall& call) {
   addCommand(app, "patterns", "List the named rules that rewrite a graph", call)
       .footer("Example:\n  regrad patterns | grep Grad");
@@ -68,12 +102,16 @@ void parseAndExecute(int argc, char** argv) {
   TrainCall train;
   GradCall grad;
   CheckCall check;
+  ProfileCall profile;
+  GraphCall graph;
   PatternsCall patterns;
   addInfo(app, info);
   addRun(app, run);
   addTrain(app, train);
   addGrad(app, grad);
   addCheck(app, check);
+  addProfile(app, profile);
+  addGraph(app, graph);
   addPatterns(app, patterns);
   app.footer(R"(Examples:
   regrad info model.onnx
@@ -91,7 +129,7 @@ void parseAndExecute(int argc, char** argv) {
     throw WrongCall(error.what());
   }
   if (app.get_subcommands().empty())
-    throw WrongCall("expected info, run, train, grad, check or patterns");
+    throw WrongCall("expected info, run, train, grad, check, profile, graph or patterns");
 }
 
 int exitStatus(int argc, char** argv) {

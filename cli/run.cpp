@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "adapt.hpp"
 #include "commands.hpp"
 #include "files.hpp"
+#include "inputs.hpp"
 #include "json.hpp"
 #include "regrad/regrad.hpp"
 #include "terminal.hpp"
@@ -14,27 +14,6 @@ namespace regrad::cli {
 namespace {
 
 constexpr int64_t kShown = 10;
-
-Tensors readInputs(const RunCall& call, const std::vector<TensorInfo>& inputs) {
-  checkScaleApplies(call.scale, inputs);
-  const GivenArrays given("--input", call.inputs);
-  const std::vector<std::string> names = given.others({});
-  const bool any_name = inputs.size() == 1 && names.size() == 1 && !given.namedByUser(names[0]);
-
-  Tensors arrays;
-  for (const TensorInfo& input : inputs) {
-    const std::string& name = any_name ? names[0] : input.name;
-    if (!given.has(name) && input.optional) continue;
-    if (!given.has(name)) {
-      given.failMissing(fmt::format("the input '{}'", input.name),
-                        fmt::format("pass --input {}=FILE", input.name));
-    }
-    arrays[input.name] =
-        adapt(fmt::format("--input '{}'", name), given.at(name), input, call.scale);
-  }
-  given.reportUnused(any_name ? names : namesOf(inputs));
-  return arrays;
-}
 
 std::vector<std::string> resultNames(const RunCall& call, const Model& model) {
   std::vector<std::string> names = namesOf(model.outputs());
@@ -120,7 +99,7 @@ void execute(const RunCall& call) {
   InferenceSession session(
       model, {.threads = call.threads, .device = call.device, .anchors = call.anchors});
 
-  const Tensors inputs = readInputs(call, model.inputs());
+  const Tensors inputs = readInputs(call.inputs, call.scale, model.inputs(), Missing::refused);
   const Tensors arrays = session.run(Feed(inputs.begin(), inputs.end()));
   warn(session.take_warnings());
 

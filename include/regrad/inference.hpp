@@ -17,6 +17,7 @@ struct InferenceOptions {
   /// Tensors of the model to return beside its outputs.
   std::vector<std::string> anchors{};
   Patterns patterns{};
+  bool profile = false;  ///< time each kernel, for `report`
 };
 
 /// Runs a model. Each new set of input shapes is planned once. Calls from several threads take

@@ -37,11 +37,29 @@ class Patterns {
   std::map<std::string, bool> enabled_;
 };
 
+/// One kernel of a plan. Fusion may give it the work of several nodes.
+struct KernelReport {
+  /// The node that it mainly computes, as in "Conv node '/layer1/Conv'", or else the loss or the
+  /// optimizer.
+  std::string node;
+  std::string phase;   ///< "forward", "backward" or "update"
+  std::string kernel;  ///< its primitives and shapes, for people to read
+  double seconds = 0;  ///< the least over all runs
+  /// Of its matrix products and convolutions, by their direct algorithms.
+  double multiply_adds = 0;
+  std::size_t bytes = 0;  ///< of its results
+};
+
 /// How the plan that a session ran last came to be.
 struct Report {
   std::map<std::string, std::int64_t> patterns;  ///< times applied, from lowering on
   std::string graph;                             ///< the optimised graph, as text
   std::size_t arena_bytes = 0;
+  std::string dot;  ///< the optimised graph, for Graphviz
+  /// In a session with `profile`: the kernels that have run, in order, and the multiply-adds a
+  /// second that the device can reach, where that is known.
+  std::vector<KernelReport> kernels;
+  double peak = 0;
 };
 
 }  // namespace regrad

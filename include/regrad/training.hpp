@@ -59,6 +59,7 @@ struct TrainingOptions {
   std::optional<Average> average{};
   /// The most bytes of arena. Activations are computed twice to fit, with the same results.
   std::optional<std::size_t> memory_limit{};
+  bool profile = false;  ///< time each kernel, for `report`
 };
 
 /// Trains a model. Forward pass, backward pass and optimizer are compiled into one step.

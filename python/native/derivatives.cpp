@@ -27,7 +27,17 @@ void bindPatterns(nb::module_& module) {
       .def(nb::init<const std::string&, const PatternChoices&>())
       .def("enabled", &Patterns::enabled);
 
+  nb::class_<KernelReport>(module, "KernelReport")
+      .def_ro("node", &KernelReport::node)
+      .def_ro("phase", &KernelReport::phase)
+      .def_ro("kernel", &KernelReport::kernel)
+      .def_ro("seconds", &KernelReport::seconds)
+      .def_ro("multiply_adds", &KernelReport::multiply_adds)
+      .def_ro("bytes", &KernelReport::bytes);
   nb::class_<Report>(module, "Report")
+      .def_ro("dot", &Report::dot)
+      .def_ro("kernels", &Report::kernels)
+      .def_ro("peak", &Report::peak)
       .def_ro("patterns", &Report::patterns)
       .def_ro("graph", &Report::graph)
       .def_ro("arena_bytes", &Report::arena_bytes);

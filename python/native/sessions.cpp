@@ -9,8 +9,8 @@ using namespace nb::literals;
 
 void bindInference(nb::module_& module) {
   nb::class_<InferenceOptions>(module, "InferenceOptions")
-      .def(nb::init<std::optional<int>, std::string, Names, Patterns>(), "threads"_a.none(),
-           "device"_a, "anchors"_a, "patterns"_a);
+      .def(nb::init<std::optional<int>, std::string, Names, Patterns, bool>(), "threads"_a.none(),
+           "device"_a, "anchors"_a, "patterns"_a, "profile"_a);
 
   sessionClass<InferenceSession, InferenceOptions>(module, "InferenceSession")
       .def("run_named", [](InferenceSession& session, const Names& names, const nb::dict& arrays) {

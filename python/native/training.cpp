@@ -144,6 +144,7 @@ void bindOptions(nb::module_& module) {
       .def_rw("accumulate", &Options::accumulate)
       .def_rw("clip_norm", &Options::clip_norm, nb::arg().none())
       .def_rw("precision", &Options::precision)
+      .def_rw("profile", &Options::profile)
       .def_rw("memory_limit", &Options::memory_limit, nb::arg().none())
       .def_rw("seed", &Options::seed)
       .def_rw("threads", &Options::threads, nb::arg().none())

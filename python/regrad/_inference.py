@@ -5,7 +5,7 @@ from typing import Any, overload
 from . import _arguments, _arrays, _native, _patterns
 from ._arguments import Names
 from ._arrays import Array, Arrays, Feed
-from ._model import Source, load
+from ._model import Source, native_of
 from ._patterns import Patterns
 from ._session import Session
 
@@ -21,6 +21,7 @@ class InferenceSession(Session[_native.InferenceSession]):
         device: "cpu", or "reference" for plain loops with no fusion.
         anchors: Tensors of the model to return beside its outputs.
         patterns: The rewrites to apply; by default, the level "default".
+        profile: Whether to time each kernel, for `report`.
     """
 
     def __init__(
@@ -30,6 +31,8 @@ class InferenceSession(Session[_native.InferenceSession]):
         device: str = "cpu",
         anchors: Names = (),
         patterns: Patterns | None = None,
+        *,
+        profile: bool = False,
     ) -> None:
         anchors = _arguments.names("anchors", anchors)
         options = _native.InferenceOptions(
@@ -37,8 +40,9 @@ class InferenceSession(Session[_native.InferenceSession]):
             device=_arguments.text("device", device),
             anchors=anchors,
             patterns=_patterns.chosen(patterns),
+            profile=bool(profile),
         )
-        super().__init__(_native.InferenceSession(load(model)._native, options))
+        super().__init__(_native.InferenceSession(native_of(model), options))
         self._results = self._outputs + anchors
 
     @overload

@@ -89,7 +89,18 @@ class Patterns:
     def __init__(self, level: str, choices: PatternChoices, /) -> None: ...
     def enabled(self, name: str, /) -> bool: ...
 
+class KernelReport:
+    node: str
+    phase: str
+    kernel: str
+    seconds: float
+    multiply_adds: float
+    bytes: int
+
 class Report:
+    dot: str
+    kernels: list[KernelReport]
+    peak: float
     patterns: dict[str, int]
     graph: str
     arena_bytes: int

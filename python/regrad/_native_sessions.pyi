@@ -18,7 +18,12 @@ class _Session:
 
 class InferenceOptions:
     def __init__(
-        self, threads: int | None, device: str, anchors: list[str], patterns: Patterns
+        self,
+        threads: int | None,
+        device: str,
+        anchors: list[str],
+        patterns: Patterns,
+        profile: bool,
     ) -> None: ...
 
 class InferenceSession(_Session):
@@ -111,6 +116,7 @@ class TrainingOptions:
     clip_norm: float | None
     precision: str
     memory_limit: int | None
+    profile: bool
     seed: int
     threads: int | None
     device: str

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from . import _arguments, _native
 from ._arguments import Names
 
-__all__ = ["PatternInfo", "Patterns", "Report", "patterns"]
+__all__ = ["KernelReport", "PatternInfo", "Patterns", "Report", "patterns"]
 
 
 class PatternInfo(NamedTuple):
@@ -47,13 +47,35 @@ def chosen(value: Patterns | None) -> _native.Patterns:
 
 
 @dataclass(frozen=True)
+class KernelReport:
+    """One kernel of a plan. Fusion may give it the work of several nodes.
+
+    `node` is the one that it mainly computes, and `phase` is "forward", "backward" or "update".
+    `kernel` lists its primitives and shapes, for people to read. `seconds` is the least over all
+    runs, `multiply_adds` counts by the direct algorithms, and `bytes` is the size of its results.
+    """
+
+    node: str
+    phase: str
+    kernel: str
+    seconds: float
+    multiply_adds: float
+    bytes: int
+
+
+@dataclass(frozen=True)
 class Report:
     """How the plan that a session ran last came to be.
 
     `patterns` counts the times that each was applied, from lowering on. `graph` is the optimised
-    graph as text, and `arena_bytes` the memory that holds its intermediate tensors.
+    graph as text, `dot` the same for Graphviz, and `arena_bytes` the memory that holds its
+    intermediate tensors. A session with `profile` also gives the `kernels` that have run, and the
+    device's `peak` in multiply-adds a second.
     """
 
     patterns: dict[str, int]
     graph: str = field(repr=False)
     arena_bytes: int
+    dot: str = field(repr=False)
+    kernels: list[KernelReport] = field(repr=False)
+    peak: float

@@ -5,7 +5,7 @@ from typing import Generic, TypeVar
 from . import _native
 from ._errors import warn
 from ._model import TensorInfo, describe
-from ._patterns import Report
+from ._patterns import KernelReport, Report
 
 Native = TypeVar("Native", _native.InferenceSession, _native.TrainingSession)
 
@@ -27,7 +27,13 @@ class Session(Generic[Native]):
     def report(self) -> Report:
         """The patterns, graph and memory of the plan that ran last."""
         report = self._native.report()
-        return Report(report.patterns, report.graph, report.arena_bytes)
+        kernels = [
+            KernelReport(k.node, k.phase, k.kernel, k.seconds, k.multiply_adds, k.bytes)
+            for k in report.kernels
+        ]
+        return Report(
+            report.patterns, report.graph, report.arena_bytes, report.dot, kernels, report.peak
+        )
 
     def _warn(self) -> None:
         """Follows each call that may plan, since planning may have something to say."""

@@ -95,6 +95,7 @@ class TrainingSession(Session[_native.TrainingSession]):
         patterns: The rewrites to apply; by default, the level "default".
         groups: Settings for some of the weights. A weight belongs to the first that names it.
         average: A running average of the weights, for inference.
+        profile: Whether to time each kernel, for `report`.
     """
 
     def __init__(
@@ -118,6 +119,7 @@ class TrainingSession(Session[_native.TrainingSession]):
         patterns: Patterns | None = None,
         groups: Iterable[WeightGroup] = (),
         average: Average | None = None,
+        profile: bool = False,
     ) -> None:
         if not isinstance(groups, Iterable):
             _arguments.refuse("groups", "a list of regrad.WeightGroup", groups)
@@ -136,6 +138,7 @@ class TrainingSession(Session[_native.TrainingSession]):
         options.precision = _arguments.text("precision", precision)
         if memory_limit is not None:
             options.memory_limit = _arguments.integer("memory_limit", memory_limit, 1)
+        options.profile = bool(profile)
         options.seed = integer("seed", seed, 0, 2**64 - 1)
         options.threads = _arguments.threads(threads)
         options.device = _arguments.text("device", device)

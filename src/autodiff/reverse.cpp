@@ -34,7 +34,9 @@ class Sweep {
     const std::vector<const Node*> path = nodesBetween(of);
     for (size_t i = 0; i < of.size(); ++i) send(of[i], seeds[i]);
     for (const Node* node : path | std::views::reverse) {
-      node->graph().within(node->origin(), [&] { stepBack(*node); });
+      const Origin& origin = node->origin();
+      node->graph().within(origin ? makeOrigin(std::string(kGradientOrigin) + *origin) : origin,
+                           [&] { stepBack(*node); });
     }
     Values gradients;
     for (const Value value : wrt_) gradients.push_back(gradientAt(value));

@@ -8,6 +8,9 @@
 
 namespace regrad::autodiff {
 
+/// Goes before a node's origin in that of its gradient.
+constexpr std::string_view kGradientOrigin = "the gradient of ";
+
 /// The gradient for each of `wrt`, given the gradients `seeds` of the values `of`. It is absent
 /// where nothing flows back. Each gradient rule that is applied is counted under its name.
 Values backward(const Values& of, const Values& seeds, const Values& wrt, RuleCounts& counts);

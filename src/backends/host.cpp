@@ -1,5 +1,7 @@
 #include "backends/host.hpp"
 
+#include <chrono>
+
 #include "base/memory.hpp"
 
 namespace regrad::backends {
@@ -46,6 +48,7 @@ class HostExecutable : public plan::Executable {
 
   void update() override { run(std::span(steps_).subspan(firstUpdate_)); }
   size_t arenaBytes() const override { return tensorBytes_ + scratchBytes_; }
+  void profile(std::span<double> seconds) override { seconds_ = seconds; }
 
  private:
   struct Address {
@@ -66,13 +69,18 @@ class HostExecutable : public plan::Executable {
   }
 
   void run(std::span<const Step> steps) {
+    using Clock = std::chrono::steady_clock;
     for (const Step& step : steps) {
+      const Clock::time_point start = seconds_.empty() ? Clock::time_point() : Clock::now();
       try {
         step.compiled.kernel.run(
             {&pointers_[step.inputs], &pointers_[step.outputs], scratch_, backend_.pool()});
       } catch (const Error& error) {
         throw NodeError(step.origin, error);
       }
+      if (seconds_.empty()) continue;
+      double& least = seconds_[&step - steps_.data()];
+      least = std::min(least, std::chrono::duration<double>(Clock::now() - start).count());
     }
   }
 
@@ -84,6 +92,7 @@ class HostExecutable : public plan::Executable {
   std::vector<Address> addresses_;
   std::vector<void*> pointers_;
   std::byte* scratch_ = nullptr;
+  std::span<double> seconds_;
 };
 
 }  // namespace

@@ -28,13 +28,15 @@ constexpr float kHidden = -1e30f;
 /// One more than the last key that `mask` leaves open, if that is over `least`; all, if none is.
 int64_t reachOf(const float* mask, int64_t keys, int64_t least) {
   int64_t end = keys;
-  while (end >= kLanes && hn::AllTrue(kFloats, Whole{end - kLanes}.load(mask) < splat(kHidden))) end -= kLanes;
+  while (end >= kLanes && hn::AllTrue(kFloats, Whole{end - kLanes}.load(mask) < splat(kHidden)))
+    end -= kLanes;
   while (end > 0 && mask[end - 1] < kHidden) --end;
   return end == 0 ? keys : std::max(end, least);
 }
 
 /// Turns products into weights that lack their divisor, and returns its inverse.
-HWY_INLINE float exponentiate(float* row, const float* mask, bool uniform, int64_t count, const AttentionShape& s) {
+HWY_INLINE float exponentiate(float* row, const float* mask, bool uniform, int64_t count,
+                              const AttentionShape& s) {
   const Floats scale = splat(s.scale), same = splat(*mask);
   Floats greatest = splat(-kInfinity);
   forEachVector(0, count, [&](auto part) {
@@ -76,10 +78,12 @@ class AttentionPlan {
         backward_(backward),
         stride_(staggered(s_.keys)),
         blocks_(Split::atMost(kBlockQueries, s_.queries, tile_.rows)),
-        shares_(Split::into(backward ? 1 : ceilDiv(int64_t{2} * threads, s_.batch * s_.heads), blocks_.count())),
+        shares_(Split::into(backward ? 1 : ceilDiv(int64_t{2} * threads, s_.batch * s_.heads),
+                            blocks_.count())),
         along_(evenSteps(std::max({s_.keys, s_.width, s_.valueWidth}), 1)),
         down_(evenSteps(blocks_.largest(), stride_)) {
-    const int64_t keys = roundUp(s_.keys, tile_.columns), widest = std::max(s_.width, s_.valueWidth);
+    const int64_t keys = roundUp(s_.keys, tile_.columns),
+                  widest = std::max(s_.width, s_.valueWidth);
     keysAcross_ = scratch_.reserve(keys * s_.width, threads);
     rows_ = scratch_.reserve(s_.keys * padded(widest), threads);
     scores_ = scratch_.reserve(blocks_.largest() * stride_, threads);
@@ -114,7 +118,10 @@ class AttentionPlan {
 
   Matrix input(const Head& at, size_t i, int64_t length, int64_t width) const {
     const Ints& strides = s_.strides[i];
-    return {at.call.in(i) + at.sample * strides[0] + at.head * strides[2], length, width, {strides[1], 1}};
+    return {at.call.in(i) + at.sample * strides[0] + at.head * strides[2],
+            length,
+            width,
+            {strides[1], 1}};
   }
 
   Rows<float> output(const Head& at, size_t i, int64_t length, int64_t width) const {
@@ -139,16 +146,23 @@ class AttentionPlan {
   }
 
   /// Fills the scores of a block with `exponentiate`, and returns how many keys it covers.
-  int64_t weigh(const Head& at, const Matrix& q, Range queries, const Panels& keys, float* inverses) const {
+  int64_t weigh(const Head& at, const Matrix& q, Range queries, const Panels& keys,
+                float* inverses) const {
     const bool uniform = s_.strides[3][3] == 0;
     int64_t reach = uniform ? s_.keys : 0;
     for (int64_t i = queries.end(); i-- > queries.begin && reach < s_.keys;) {
       reach = reachOf(maskOf(at, i), s_.keys, reach);
     }
-    multiply({queries.size, padded(reach), s_.width, {q.data + queries.begin * q.strides.row, q.strides.row},
-              along_.data(), keys, {at[scores_], stride_}});
+    multiply({queries.size,
+              padded(reach),
+              s_.width,
+              {q.data + queries.begin * q.strides.row, q.strides.row},
+              along_.data(),
+              keys,
+              {at[scores_], stride_}});
     for (int64_t i = 0; i < queries.size; ++i) {
-      inverses[i] = exponentiate(at[scores_] + i * stride_, maskOf(at, queries.begin + i), uniform, reach, s_);
+      inverses[i] = exponentiate(at[scores_] + i * stride_, maskOf(at, queries.begin + i), uniform,
+                                 reach, s_);
     }
     return reach;
   }
@@ -162,7 +176,13 @@ class AttentionPlan {
     for (int64_t block = share.begin; block < share.end(); ++block) {
       const Range queries = blocks_[block];
       const int64_t reach = weigh(at, q, queries, keys, inverses.data());
-      multiply({queries.size, s_.valueWidth, reach, {at[scores_], stride_}, along_.data(), values, {y[queries.begin], y.stride}});
+      multiply({queries.size,
+                s_.valueWidth,
+                reach,
+                {at[scores_], stride_},
+                along_.data(),
+                values,
+                {y[queries.begin], y.stride}});
       for (int64_t i = 0; i < queries.size; ++i) {
         scaleRow(y[queries.begin + i], y[queries.begin + i], s_.valueWidth, inverses[i]);
       }
@@ -174,7 +194,8 @@ class AttentionPlan {
     const Matrix dy = input(at, 4, s_.queries, s_.valueWidth);
     const Panels keysAcross = across(k, at[keysAcross_]), keys = asItIs(k, at[rows_]);
     const Panels values = across(input(at, 2, s_.keys, s_.valueWidth), at[valuesAcross_]);
-    const Rows<float> dq = output(at, 0, s_.queries, s_.width), dk = output(at, 1, s_.keys, s_.width);
+    const Rows<float> dq = output(at, 0, s_.queries, s_.width),
+                      dk = output(at, 1, s_.keys, s_.width);
     const Rows<float> dv = output(at, 2, s_.keys, s_.valueWidth);
     for (int64_t key = 0; key < s_.keys; ++key) {
       std::fill_n(dk[key], s_.width, 0.0f);
@@ -186,12 +207,24 @@ class AttentionPlan {
       const Range queries = blocks_[block];
       const int64_t reach = weigh(at, q, queries, keysAcross, inverses.data());
       const Panels ownDy = asItIs(dy.part(queries, {0, dy.columns}), at[block_]);
-      multiply({queries.size, padded(reach), s_.valueWidth, {ownDy.data, ownDy.rowStride}, along_.data(), values, {ds, stride_}});
+      multiply({queries.size,
+                padded(reach),
+                s_.valueWidth,
+                {ownDy.data, ownDy.rowStride},
+                along_.data(),
+                values,
+                {ds, stride_}});
       for (int64_t i = 0; i < queries.size; ++i) {
         softmaxBack(weights + i * stride_, ds + i * stride_, reach, inverses[i], s_.scale);
       }
       multiply({reach, s_.valueWidth, queries.size, {weights, 1}, down_.data(), ownDy, dv, true});
-      multiply({queries.size, s_.width, reach, {ds, stride_}, along_.data(), keys, {dq[queries.begin], dq.stride}});
+      multiply({queries.size,
+                s_.width,
+                reach,
+                {ds, stride_},
+                along_.data(),
+                keys,
+                {dq[queries.begin], dq.stride}});
       const Panels ownQ = asItIs(q.part(queries, {0, q.columns}), at[block_]);
       multiply({reach, s_.width, queries.size, {ds, 1}, down_.data(), ownQ, dk, true});
     }

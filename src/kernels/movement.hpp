@@ -24,7 +24,8 @@ Kernel copy(const std::vector<CopyPiece>& pieces, int64_t elementBytes, int64_t 
 
 /// Indexing along the middle axis of a dense table[outer, size, inner], by indices that broadcast
 /// to [outer, count, inner]. An index from -size to -1 counts from the end. One outside
-/// [-size, size) is an Error that gives its value and the size, thrown with no access out of bounds.
+/// [-size, size) is an Error that gives its value and the size, thrown with no access out of
+/// bounds.
 struct Indexing {
   int64_t outer = 1;
   int64_t size = 1;

@@ -72,7 +72,8 @@ void cell(const Call& call, const Place& at, const float* product, int64_t strid
 template <bool kLstm>
 void cellGrad(const Call& call, const Place& at, const float* carried, bool readsInnerGradient) {
   const int64_t size = at.hidden;
-  const float *dy = call.in(0) + at.now, *gates = call.in(4) + at.gates, *inner = call.in(5) + at.now;
+  const float *dy = call.in(0) + at.now, *gates = call.in(4) + at.gates,
+              *inner = call.in(5) + at.now;
   const float* dinner = readsInnerGradient ? call.in(1) + at.now : nullptr;
   const float* memory = at.before(call.in(6), call.in(7));
   float *dz = call.out(0) + at.gates, *direct = call.out(1) + at.sample;
@@ -120,7 +121,8 @@ class RecurrencePlan {
         width_(roundUp(s_.hidden, tile_.columns)),
         terms_(evenSteps(kBlockDepth, 1)) {
     const int64_t weights = gates_ * s_.hidden * s_.hidden;
-    const int useful = usefulThreads(static_cast<double>(weights * std::max<int64_t>(s_.batch, 4)), threads);
+    const int useful =
+        usefulThreads(static_cast<double>(weights * std::max<int64_t>(s_.batch, 4)), threads);
     const bool bySamples = s_.batch >= threads * (weights <= 3 * kBlockFloats ? 1 : 4 * tile_.rows);
     samples_ = Split::into(bySamples ? threads : 1, s_.batch);
     units_ = Split::into(bySamples ? 1 : useful, s_.hidden, tile_.columns);
@@ -134,11 +136,14 @@ class RecurrencePlan {
     pack(call);
     if (units_.count() == 1) {
       return call.pool.run(samples_.count(), [&](int64_t task, int worker) {
-        for (int64_t turn = 0; turn < s_.steps; ++turn) step(call, worker, turn, samples_[task], units_[0]);
+        for (int64_t turn = 0; turn < s_.steps; ++turn)
+          step(call, worker, turn, samples_[task], units_[0]);
       });
     }
     for (int64_t turn = 0; turn < s_.steps; ++turn) {
-      call.pool.run(units_.count(), [&](int64_t task, int worker) { step(call, worker, turn, samples_[0], units_[task]); });
+      call.pool.run(units_.count(), [&](int64_t task, int worker) {
+        step(call, worker, turn, samples_[0], units_[task]);
+      });
     }
   }
 
@@ -151,8 +156,9 @@ class RecurrencePlan {
     const int64_t panels = width_ / tile_.columns, size = s_.hidden;
     call.pool.run(products_ * panels, [&](int64_t task, int) {
       const int64_t first = task % panels * tile_.columns;
-      const Matrix weights = backward_ ? Matrix{call.in(3), depth_, size, {size, 1}}
-                                       : Matrix{call.in(1) + task / panels * size * size, size, size, {1, size}};
+      const Matrix weights =
+          backward_ ? Matrix{call.in(3), depth_, size, {size, 1}}
+                    : Matrix{call.in(1) + task / panels * size * size, size, size, {1, size}};
       packPanels(weights.part({0, depth_}, {first, std::min(tile_.columns, size - first)}),
                  packed_.in(call) + task * depth_ * tile_.columns, 0);
     });
@@ -162,9 +168,11 @@ class RecurrencePlan {
     const int64_t forward = s_.reversed ? -1 : 1;
     const int64_t order = backward_ ? s_.steps - 1 - turn : turn;
     const int64_t t = s_.reversed ? s_.steps - 1 - order : order;
-    const float* source = backward_   ? (turn == 0 ? nullptr : call.out(s_.lstm ? 0 : 2) + (t + forward) * s_.batch * depth_)
-                          : turn == 0 ? call.in(3)
-                                      : call.out(0) + (t - forward) * s_.batch * depth_;
+    const float* source =
+        backward_
+            ? (turn == 0 ? nullptr : call.out(s_.lstm ? 0 : 2) + (t + forward) * s_.batch * depth_)
+        : turn == 0 ? call.in(3)
+                    : call.out(0) + (t - forward) * s_.batch * depth_;
     float* sums = sums_.in(call, worker);
     for (int64_t first = samples.begin; first < samples.end(); first += kChunk) {
       const int64_t count = std::min(kChunk, samples.end() - first);
@@ -199,7 +207,10 @@ class RecurrencePlan {
     const Split depths = Split::atMost(kBlockDepth, depth_);
     Lookahead ahead(products_ * depths.count() * tile_.countIn(count, units.size));
     const auto fetch = [&](const float* array, int64_t parts) {
-      ahead.add({array + row * parts * s_.hidden + units.begin, count * parts, units.size, {s_.hidden, 1}});
+      ahead.add({array + row * parts * s_.hidden + units.begin,
+                 count * parts,
+                 units.size,
+                 {s_.hidden, 1}});
     };
     fetch(call.in(backward_ ? 4 : 0), gates_);
     fetch(backward_ ? call.in(0) : call.out(0), 1);
@@ -207,15 +218,16 @@ class RecurrencePlan {
     for (int64_t product = 0; product < products_; ++product) {
       const float* panels = packed_.in(call) + (product * width_ + units.begin) * depth_;
       for (int64_t i = 0; i < depths.count(); ++i) {
-        multiply({.rows = count,
-                  .columns = roundUp(units.size, tile_.lanes),
-                  .depth = depths[i].size,
-                  .a = {source + depths[i].begin, depth_},
-                  .steps = terms_.data(),
-                  .b = {panels + depths[i].begin * tile_.columns, tile_.columns, depth_ * tile_.columns},
-                  .c = {sums + product * width_, products_ * width_},
-                  .accumulate = i > 0,
-                  .ahead = &ahead});
+        multiply(
+            {.rows = count,
+             .columns = roundUp(units.size, tile_.lanes),
+             .depth = depths[i].size,
+             .a = {source + depths[i].begin, depth_},
+             .steps = terms_.data(),
+             .b = {panels + depths[i].begin * tile_.columns, tile_.columns, depth_ * tile_.columns},
+             .c = {sums + product * width_, products_ * width_},
+             .accumulate = i > 0,
+             .ahead = &ahead});
       }
     }
   }
@@ -231,7 +243,8 @@ class RecurrencePlan {
   Region packed_, sums_;
 };
 
-Kernel recurrenceKernel(const RecurrenceShape& shape, bool backward, bool readsInnerGradient, int threads) {
+Kernel recurrenceKernel(const RecurrenceShape& shape, bool backward, bool readsInnerGradient,
+                        int threads) {
   return kernelOf(RecurrencePlan(shape, backward, readsInnerGradient, threads));
 }
 

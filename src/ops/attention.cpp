@@ -10,7 +10,9 @@ Value swapHeads(Value x) { return transpose(x, {0, 2, 1, 3}); }
 /// The operands and the weights, with the heads before the length.
 struct Parts {
   explicit Parts(const Node& node)
-      : q(swapHeads(node.input(0))), k(swapHeads(node.input(1))), v(swapHeads(node.input(2))),
+      : q(swapHeads(node.input(0))),
+        k(swapHeads(node.input(1))),
+        v(swapHeads(node.input(2))),
         scale(node.real("scale")) {
     weights = softmax(matmul(q, transposeMatrix(k)) * scale + node.input(3), -1);
     if (node.integer("safe") != 0) weights = select(isNan(weights), 0, weights);

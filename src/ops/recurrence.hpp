@@ -13,7 +13,8 @@ namespace regrad::ops {
 /// GRU's reset gate scales, whose own bias is the last quarter of `bias`.
 extern const Primitive kRecurrence;
 /// (dh, dinner, dgates, weights, gates, inner, memory, first memory) -> (dprojected, dfirst memory,
-/// and for a GRU dproduct); "reversed". The memory is what a step keeps a share of: c, or a GRU's h.
+/// and for a GRU dproduct); "reversed". The memory is what a step keeps a share of: c, or a GRU's
+/// h.
 extern const Primitive kRecurrenceGrad;
 
 struct Sequences {

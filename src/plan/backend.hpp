@@ -18,6 +18,8 @@ class Executable {
   virtual void update() = 0;
   /// With the kernels' scratch memory.
   virtual size_t arenaBytes() const = 0;
+  /// From now on, each run lowers `seconds[i]` to the time of the plan's step i, if that is less.
+  virtual void profile(std::span<double> seconds) = 0;
 };
 
 /// A device. It sees static shapes only. The defaults describe one that runs each primitive by
@@ -48,6 +50,9 @@ class Backend {
   virtual bool overwrites(const Step& /*step*/, size_t /*output*/, size_t /*input*/) const {
     return false;
   }
+
+  /// The float32 multiply-adds a second that the device can reach, or 0 if that is not known.
+  virtual double peak() { return 0; }
 
   /// The executable borrows the back end and the plan's graph.
   virtual std::unique_ptr<Executable> load(const Plan& plan) = 0;

@@ -1,6 +1,7 @@
 #include "session/engine.hpp"
 
 #include "backends/backends.hpp"
+#include "ir/dot.hpp"
 #include "ir/text.hpp"
 
 namespace regrad::session {
@@ -23,6 +24,7 @@ Engine::Engine(const std::string& device, std::optional<int> threads, const Patt
 Report Engine::report() const {
   require(!lastPlans.empty(), "there is no plan to report on until the session has run");
   Report report;
+  DotGraph dot;
   for (const std::shared_ptr<CompiledPlan>& plan : lastPlans) {
     Values shown = plan->computation.results;
     std::vector<std::string> names = plan->names;
@@ -33,8 +35,12 @@ Report Engine::report() const {
     }
     for (const auto& [name, count] : plan->counts) report.patterns[name] += count;
     report.graph += toText(shown, names);
+    dot.add(shown, names);
+    if (plan->profile) plan->profile->addTo(report.kernels);
     report.arena_bytes = std::max(report.arena_bytes, plan->executable->arenaBytes());
   }
+  report.dot = dot.text();
+  if (profiling) report.peak = backend->peak();
   return report;
 }
 

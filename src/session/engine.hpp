@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "session/pipeline.hpp"
+#include "session/profile.hpp"
 
 namespace regrad::session {
 
@@ -18,6 +19,7 @@ struct CompiledPlan {
   plan::Computation computation;
   std::vector<std::string> names;
   RuleCounts counts;
+  std::optional<Profile> profile;
   std::unique_ptr<plan::Executable> executable;
   std::vector<const void*> inputs;
   std::vector<std::pair<size_t, std::string>> fedInputs;  ///< which of `inputs` the feed gives
@@ -43,6 +45,7 @@ struct Engine {
   std::mutex mutex;
   /// The most bytes that a plan's arena may take.
   std::optional<size_t> memoryLimit;
+  bool profiling = false;
   std::unique_ptr<plan::Backend> backend;
   Pipeline pipeline;
   /// Tensors that outlive a run, such as weights. Plans hold their addresses.

@@ -15,7 +15,9 @@ struct InferenceSession::State {
         engine(options.device, options.threads, options.patterns),
         program(engine, feedRulesOf(file),
                 [this](BuildContext& context) { return build(context); }) {
+    engine.profiling = options.profile;
     onnx::requireSupported(file);
+    for (const std::string& warning : file.warnings()) engine.warn(warning);
     for (const std::string& anchor : anchors) requireTensor(file, anchor, "an anchor");
     program.prepare();
   }

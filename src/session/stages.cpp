@@ -66,6 +66,7 @@ std::vector<std::string> loadWithinLimit(Engine& engine, CompiledPlan& compiled)
     const plan::Plan plan = engine.pipeline.plan(compiled.computation, compiled.counts);
     compiled.executable = engine.backend->load(plan);
     const size_t bytes = compiled.executable->arenaBytes();
+    if (engine.profiling) compiled.profile.emplace(plan, *compiled.executable);
     if (bytes <= limit) return plan.inputs;
     least = std::min(least, bytes);
     budget =

@@ -56,6 +56,7 @@ Trainer::Trainer(const Model& source, const TrainingOptions& settings)
       seed(options.seed) {
   require(options.accumulate >= 1, "accumulate must be at least 1, not {}", options.accumulate);
   engine.memoryLimit = options.memory_limit;
+  engine.profiling = options.profile;
   if (options.accumulate > 1) {
     accumulator.emplace(engine, weights, updater, std::max<size_t>(options.loss.terms().size(), 1));
   }

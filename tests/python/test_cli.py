@@ -340,7 +340,7 @@ def test_run_shows_strings_and_sequences(command, parse_model, tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ([], "info, run, train, grad, check or patterns"),
+        ([], "check, profile, graph or patterns"),
         (["trian"], "trian"),
         (["info"], "MODEL"),
         (TRAIN, "--data"),

@@ -8,6 +8,7 @@
 #include "backends/host.hpp"
 #include "base/memory.hpp"
 #include "kernels/movement.hpp"
+#include "kernels/peak.hpp"
 #include "ops/folds.hpp"
 
 namespace regrad::backends {
@@ -48,6 +49,13 @@ class Cpu : public HostBackend {
     if (step.kind == Step::Kind::fused) return !step.outputs[output].value.is(ops::kSum);
     const Tuned* tuned = tunedFor(*step.nodes[0]);
     return tuned != nullptr && tuned->overwrites != nullptr && tuned->overwrites(output, input);
+  }
+
+  double peak() override {
+    constexpr int kReadings = 30;
+    double best = 0;
+    for (int i = 0; i < kReadings; ++i) best = std::max(best, kernels::multiplyAddPeak(pool()));
+    return best;
   }
 
  protected:

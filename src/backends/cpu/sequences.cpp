@@ -18,7 +18,15 @@ template <auto make>
 Kernel attending(const Step& step, int threads) {
   const Node& node = *step.nodes[0];
   const Ints q = node.input(0).sizes(), v = node.input(2).sizes();
-  kernels::AttentionShape shape{q[0], q[2], q[1], v[1], q[3], v[3], {}, static_cast<float>(node.real("scale")), node.integer("safe") != 0};
+  kernels::AttentionShape shape{q[0],
+                                q[2],
+                                q[1],
+                                v[1],
+                                q[3],
+                                v[3],
+                                {},
+                                static_cast<float>(node.real("scale")),
+                                node.integer("safe") != 0};
   for (const plan::Placed& input : step.inputs) {
     Ints& strides = shape.strides.emplace_back(input.layout.strides);
     for (int64_t axis = 0; axis < 4; ++axis) {
@@ -29,7 +37,9 @@ Kernel attending(const Step& step, int threads) {
 }
 
 /// A few queries do not repay packing the keys.
-bool takesAttention(const Node& node) { return isFilledFloat(node) && node.input(0).dim(1).get() >= 4; }
+bool takesAttention(const Node& node) {
+  return isFilledFloat(node) && node.input(0).dim(1).get() >= 4;
+}
 
 bool readsAttention(const Node& /*node*/, size_t input, const Layout& layout) {
   return layout.strides[3] == 1 || (input == 3 && layout.strides[3] == 0);
@@ -56,13 +66,22 @@ Kernel recurringBack(const Step& step, int threads) {
 
 std::vector<Tuned> sequenceKernels() {
   return {
-      {.op = &kAttention, .make = attending<kernels::attention>, .takes = takesAttention, .reads = readsAttention},
-      {.op = &kAttentionGrad, .make = attending<kernels::attentionGrad>, .takes = takesAttention, .reads = readsAttention},
-      {.op = &kRecurrence, .make = recurring,
+      {.op = &kAttention,
+       .make = attending<kernels::attention>,
+       .takes = takesAttention,
+       .reads = readsAttention},
+      {.op = &kAttentionGrad,
+       .make = attending<kernels::attentionGrad>,
+       .takes = takesAttention,
+       .reads = readsAttention},
+      {.op = &kRecurrence,
+       .make = recurring,
        .overwrites = [](size_t output, size_t input) { return output == 2 && input == 0; }},
-      {.op = &kRecurrenceGrad, .make = recurringBack,
+      {.op = &kRecurrenceGrad,
+       .make = recurringBack,
        .takes = [](const Node& node) { return isFilledFloat(node) && isZero(node, 2); },
-       .reads = [](const Node& node, size_t i, const Layout&) { return (i == 1 || i == 2) && isZero(node, i); },
+       .reads = [](const Node& node, size_t i,
+                   const Layout&) { return (i == 1 || i == 2) && isZero(node, i); },
        .overwrites = [](size_t output, size_t input) { return output == 0 && input == 4; }},
   };
 }

@@ -53,8 +53,8 @@ HWY_INLINE void locate(const Rows<T>& rows, int64_t first, T* (&starts)[kRows]) 
 }
 
 template <int kRows, int kVectors>
-HWY_INLINE void addTerm(const float* const (&a)[kRows], int64_t step, const float* b, int64_t panelStride,
-                        Vector (&sums)[kRows][kVectors]) {
+HWY_INLINE void addTerm(const float* const (&a)[kRows], int64_t step, const float* b,
+                        int64_t panelStride, Vector (&sums)[kRows][kVectors]) {
   const Floats d;
   Vector right[kVectors];
 #pragma GCC unroll 8
@@ -92,7 +92,8 @@ HWY_INLINE void multiplyTile(const Block& block, const float* const (&a)[kRows],
 
   const int64_t *step = block.steps, *end = step + block.depth;
   const float** line = lines;
-  for (const float** early = lastLine - std::min(lastLine - lines, block.depth / 2); line != early; ++line) {
+  for (const float** early = lastLine - std::min(lastLine - lines, block.depth / 2); line != early;
+       ++line) {
     fetchIntoL2(*line);
   }
   for (; line != lastLine; ++line, step += 2, b += 2 * rowStride) {

@@ -1,0 +1,33 @@
+#include "ops/arithmetic.hpp"
+
+#include "ops/attention.hpp"
+#include "ops/integer_products.hpp"
+#include "ops/ops.hpp"
+#include "ops/quantized.hpp"
+#include "ops/recurrence.hpp"
+
+namespace regrad::ops {
+
+double multiplyAddsOf(const Node& node) {
+  const auto count = [](Value x) { return static_cast<double>(product(x.sizes())); };
+  const auto last = [](Value x) { return static_cast<double>(x.dim(-1).get()); };
+  if (node.is(kMatmul) || node.is(kByteMatmul) || node.is(kPackedMatmul)) {
+    return count(node.output()) * last(node.input(0));
+  }
+  if (node.is(kConv) || node.is(kConvInputGrad) || node.is(kConvFilterGrad)) {
+    const ConvShape shape = convShapeOf(node);
+    const int64_t depth = product(shape.window.taps) * (shape.inChannels / shape.groups);
+    return static_cast<double>(shape.batch * product(shape.window.output) * shape.outChannels) *
+           static_cast<double>(depth);
+  }
+  if (node.is(kAttention) || node.is(kAttentionGrad)) {
+    const Value q = node.input(0), v = node.input(2);
+    const double scores = count(q) / last(q) * static_cast<double>(v.dim(1).get());
+    return scores * (last(q) + last(v)) * (node.is(kAttention) ? 1 : 2);
+  }
+  if (node.is(kRecurrence)) return count(node.input(0)) * last(node.output());
+  if (node.is(kRecurrenceGrad)) return count(node.output()) * last(node.input(0));
+  return 0;
+}
+
+}  // namespace regrad::ops

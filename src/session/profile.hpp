@@ -1,0 +1,24 @@
+#pragma once
+
+#include <vector>
+
+#include "plan/backend.hpp"
+#include "regrad/patterns.hpp"
+
+namespace regrad::session {
+
+/// Times the steps of a plan, and describes them in the user's terms. It must outlive the
+/// executable's runs.
+class Profile {
+ public:
+  Profile(const plan::Plan& plan, plan::Executable& executable);
+
+  /// Appends the steps that have run.
+  void addTo(std::vector<KernelReport>& kernels) const;
+
+ private:
+  std::vector<KernelReport> kernels_;
+  std::vector<double> seconds_;
+};
+
+}  // namespace regrad::session
