@@ -40,6 +40,9 @@ class Backend {
     return false;
   }
 
+  /// Whether it runs steps of the kind `slabs`.
+  virtual bool runsSlabs() const { return false; }
+
   /// Whether a node's kernel takes an input, or gives its first output, in a layout that is not
   /// dense.
   virtual bool reads(const Node& /*node*/, size_t /*input*/, const ops::Layout& /*layout*/) const {

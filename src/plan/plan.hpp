@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -45,17 +46,21 @@ struct Placed {
 /// A fused step has these in its code, and not among its inputs.
 inline bool isLiteral(Value value) { return value.is(kConstant) && value.constant()->size() == 1; }
 
+struct Slabs;
+
 /// One kernel's work.
 struct Step {
   enum class Kind {
     node,   ///< one node, with its inputs and outputs in order, and any that it continues with
     fused,  ///< element-wise nodes of one shape and sums of them, oldest first
     copy,   ///< from one layout to another, with no nodes
+    slabs,  ///< the nodes of several kernels, run on a few rows at a time (see plan/slabs.hpp)
   };
   Kind kind = Kind::node;
   std::vector<const Node*> nodes;
   std::vector<Placed> inputs;
   std::vector<Placed> outputs;
+  std::shared_ptr<const Slabs> slabs{};
 };
 
 /// A computation of static shapes as steps over buffers. It borrows the graph.
