@@ -80,13 +80,24 @@ class TensorView {
   template <class T>
   TensorView(const T* data, std::vector<std::int64_t> shape)
       : TensorView(dtype_of<T>(), data, std::move(shape)) {}
+  /// An array in the memory of an NVIDIA GPU, to feed to a session on that GPU.
+  static TensorView on_gpu(int gpu, DType dtype, const void* address,
+                           std::vector<std::int64_t> shape);
 
   DType dtype() const { return dtype_; }
   const std::vector<std::int64_t>& shape() const { return shape_; }
   /// The number of elements.
   std::int64_t size() const { return size_; }
   std::size_t nbytes() const;
-  const void* data() const { return data_; }
+  /// Throws for an array on a GPU, as does all else that reads the elements.
+  const void* data() const {
+    if (gpu_ >= 0) refuse_gpu();
+    return data_;
+  }
+  /// The number of the GPU that holds the elements, or -1.
+  int gpu() const { return gpu_; }
+  /// Where the elements are, in whichever memory.
+  const void* address() const { return data_; }
 
   Kind kind() const { return kind_; }
   /// The members of a sequence, or the vectors of a map's keys and values.
@@ -96,7 +107,7 @@ class TensorView {
   template <class T>
   std::span<const T> values() const {
     expect(dtype_of<T>());
-    return {static_cast<const T*>(data_), static_cast<std::size_t>(size_)};
+    return {static_cast<const T*>(data()), static_cast<std::size_t>(size_)};
   }
 
   /// The only element, converted to T. Throws unless there is exactly one.
@@ -112,6 +123,7 @@ class TensorView {
  private:
   friend class Tensor;
 
+  [[noreturn]] void refuse_gpu() const;
   double real_item() const;
   std::int64_t integer_item() const;
 
@@ -120,6 +132,7 @@ class TensorView {
   std::vector<std::int64_t> shape_ = {0};
   std::int64_t size_ = 0;
   Kind kind_ = Kind::tensor;
+  int gpu_ = -1;
   std::shared_ptr<const std::vector<Tensor>> items_;
 };
 

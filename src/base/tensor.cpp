@@ -35,6 +35,19 @@ TensorView::TensorView(DType dtype, const void* data, Ints shape)
   require(data != nullptr || size_ == 0, "a tensor of {} elements has a null pointer", size_);
 }
 
+TensorView TensorView::on_gpu(int gpu, DType dtype, const void* address, Ints shape) {
+  require(gpu >= 0, "GPUs are numbered from 0, so there is no GPU {}", gpu);
+  require(dtype != DType::string, "a GPU cannot hold strings");
+  TensorView view(dtype, address, std::move(shape));
+  if (view.size() > 0) view.gpu_ = gpu;
+  return view;
+}
+
+void TensorView::refuse_gpu() const {
+  fail("a tensor of {}{} is on GPU {}, but the CPU must read it here; copy it to the CPU",
+       dtype_name(dtype_), toString(shape_), gpu_);
+}
+
 std::span<const Tensor> TensorView::items() const {
   return items_ ? std::span(*items_) : std::span<const Tensor>();
 }
@@ -107,7 +120,9 @@ Tensor Tensor::reshaped(Ints shape) const {
   if (product(shape) != size()) {
     fail("cannot reshape {} to {}", toString(this->shape()), toString(shape));
   }
-  return {TensorView(dtype(), data(), std::move(shape)), owner_};
+  TensorView view(dtype(), address(), std::move(shape));
+  view.gpu_ = gpu_;
+  return {std::move(view), owner_};
 }
 
 }  // namespace regrad
