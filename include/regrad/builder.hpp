@@ -13,11 +13,12 @@
 #include "regrad/model.hpp"
 #include "regrad/tensor.hpp"
 
-namespace regrad {
-
-namespace session {
+namespace regrad::session {
 class Draft;
 }
+
+#pragma GCC visibility push(default)
+namespace regrad {
 
 class Builder;
 
@@ -130,3 +131,4 @@ inline Expression operator>=(const OpInput& a, const OpInput& b) { return b <= a
 inline Expression matmul(const OpInput& a, const OpInput& b) { return apply_op("MatMul", {a, b}); }
 
 }  // namespace regrad
+#pragma GCC visibility pop

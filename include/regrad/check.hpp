@@ -7,6 +7,7 @@
 #include "regrad/model.hpp"
 #include "regrad/tensor.hpp"
 
+#pragma GCC visibility push(default)
 namespace regrad {
 
 struct CheckOptions {
@@ -31,3 +32,4 @@ struct Comparison {
 std::vector<Comparison> check_model(const Model& model, const CheckOptions& options = {});
 
 }  // namespace regrad
+#pragma GCC visibility pop

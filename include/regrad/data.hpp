@@ -4,6 +4,7 @@
 
 #include "regrad/tensor.hpp"
 
+#pragma GCC visibility push(default)
 namespace regrad {
 
 /// Reads an npy or IDX file, plain or gzipped, or an npz or safetensors file of one array. The
@@ -20,3 +21,4 @@ void write_npz(const std::filesystem::path& path, const Tensors& arrays);
 Tensor convert(const TensorView& array, DType dtype);
 
 }  // namespace regrad
+#pragma GCC visibility pop

@@ -12,6 +12,7 @@
 #include "regrad/model.hpp"
 #include "regrad/tensor.hpp"
 
+#pragma GCC visibility push(default)
 namespace regrad {
 
 /// What opening a dataset decided. Open validation data with the same `classes` and `columns`.
@@ -99,3 +100,4 @@ DatasetOptions dataset_options(const Model& model);
 Tensor conform(const Tensor& array, const TensorInfo& input, double scale = 1);
 
 }  // namespace regrad
+#pragma GCC visibility pop

@@ -12,6 +12,7 @@
 // Each function returns a model with the inputs and outputs of the old one, and more. `of` and
 // `wrt` name any inputs, weights or intermediate tensors, also those that an earlier call added.
 
+#pragma GCC visibility push(default)
 namespace regrad {
 
 /// A tensor of the model, and the name of the input or output that a derivative adds for it. By
@@ -58,3 +59,4 @@ Model hessian(const Model& model, const std::string& of, const WrtList& wrt,
 std::vector<std::string> derivative_warnings(const Model& model);
 
 }  // namespace regrad
+#pragma GCC visibility pop

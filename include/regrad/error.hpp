@@ -2,6 +2,7 @@
 
 #include <stdexcept>
 
+#pragma GCC visibility push(default)
 namespace regrad {
 
 /// Every failure of the library. The message names the file, node or input at fault.
@@ -11,3 +12,4 @@ class Error : public std::runtime_error {
 };
 
 }  // namespace regrad
+#pragma GCC visibility pop

@@ -11,6 +11,7 @@
 // with its domain, as in "com.example.Swish". The builder that a function is given is of opset 21,
 // and is valid, with its expressions, only during the call.
 
+#pragma GCC visibility push(default)
 namespace regrad {
 
 /// A node of a model. An input that it leaves out is an empty Expression.
@@ -49,3 +50,4 @@ void register_pattern(const std::string& name, const std::string& root, PatternR
 void unregister(const std::string& name);
 
 }  // namespace regrad
+#pragma GCC visibility pop

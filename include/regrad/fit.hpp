@@ -18,6 +18,7 @@
 
 // What TrainingSession's loops over whole data sets take and give.
 
+#pragma GCC visibility push(default)
 namespace regrad {
 
 /// Batches that the application makes itself.
@@ -106,3 +107,4 @@ struct StepsOptions {
 };
 
 }  // namespace regrad
+#pragma GCC visibility pop

@@ -1,19 +1,34 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "regrad/model.hpp"
 #include "regrad/patterns.hpp"
 #include "regrad/tensor.hpp"
 
+#pragma GCC visibility push(default)
 namespace regrad {
+
+/// A dense row-major array in the caller's memory, for a result to be written to.
+class MutableView : public TensorView {
+ public:
+  MutableView(DType dtype, void* data, std::vector<std::int64_t> shape)
+      : TensorView(dtype, data, std::move(shape)) {}
+  template <class T>
+  MutableView(T* data, std::vector<std::int64_t> shape)
+      : MutableView(dtype_of<T>(), data, std::move(shape)) {}
+
+  void* mutable_data() const { return const_cast<void*>(data()); }
+};
 
 struct InferenceOptions {
   std::optional<int> threads{};  ///< by default, the cores that the process may use
-  std::string device = "cpu";    ///< or "reference": plain loops, no fusion
+  std::string device = "cpu";    ///< "cuda", "cuda:1", or "reference": plain loops, no fusion
   /// Tensors of the model to return beside its outputs.
   std::vector<std::string> anchors{};
   Patterns patterns{};
@@ -33,6 +48,9 @@ class InferenceSession {
   Tensors run(const Feed& feed);
   /// The named outputs or anchors, in that order; no names means all outputs.
   std::vector<Tensor> run(const std::vector<std::string>& names, const Feed& feed);
+  /// Copies the named outputs or anchors into `buffers`, which must have their types and shapes.
+  /// A call that throws writes to none.
+  void run_into(const Feed& feed, const std::map<std::string, MutableView>& buffers);
 
   std::vector<TensorInfo> get_inputs() const;
   std::vector<TensorInfo> get_outputs() const;
@@ -47,3 +65,4 @@ class InferenceSession {
 };
 
 }  // namespace regrad
+#pragma GCC visibility pop

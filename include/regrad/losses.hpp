@@ -9,6 +9,7 @@
 // Losses, with PyTorch's arithmetic, argument names and defaults. Each reads a tensor of the model,
 // and adds the input that `target` names. `reduction` is "mean" or "sum".
 
+#pragma GCC visibility push(default)
 namespace regrad {
 
 struct CrossEntropyOptions {
@@ -124,3 +125,4 @@ Loss KLDiv(const std::string& log_probs, const KLDivOptions& options = {});
 Loss CTC(const std::string& log_probs, const CTCOptions& options = {});
 
 }  // namespace regrad
+#pragma GCC visibility pop

@@ -14,11 +14,12 @@
 
 #include "regrad/tensor.hpp"
 
-namespace regrad {
-
-namespace onnx {
+namespace regrad::onnx {
 class File;
 }
+
+#pragma GCC visibility push(default)
+namespace regrad {
 
 /// The size of an axis: unknown, fixed, or known by a name.
 using Axis = std::variant<std::monostate, std::int64_t, std::string>;
@@ -86,3 +87,4 @@ Model load(const std::filesystem::path& path);
 Model load(std::span<const std::byte> bytes);
 
 }  // namespace regrad
+#pragma GCC visibility pop

@@ -11,6 +11,7 @@
 
 // All but LAMB have the arithmetic, names and defaults of their namesakes in torch.optim.
 
+#pragma GCC visibility push(default)
 namespace regrad {
 
 struct SGD {
@@ -107,3 +108,4 @@ struct Average {
 };
 
 }  // namespace regrad
+#pragma GCC visibility pop

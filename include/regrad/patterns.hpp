@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#pragma GCC visibility push(default)
 namespace regrad {
 
 struct PatternInfo {
@@ -63,3 +64,4 @@ struct Report {
 };
 
 }  // namespace regrad
+#pragma GCC visibility pop

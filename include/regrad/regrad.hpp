@@ -17,9 +17,11 @@
 #include "regrad/tensor.hpp"
 #include "regrad/training.hpp"
 
+#pragma GCC visibility push(default)
 namespace regrad {
 
 /// The library's version, as "major.minor.patch".
 std::string_view version();
 
 }  // namespace regrad
+#pragma GCC visibility pop

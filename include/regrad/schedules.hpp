@@ -6,6 +6,7 @@
 #include <optional>
 #include <utility>
 
+#pragma GCC visibility push(default)
 namespace regrad {
 
 /// A number, or a function of the count of updates made so far.
@@ -47,3 +48,4 @@ LearningRate Step(double lr, std::int64_t step_size, double gamma = 0.1);
 LearningRate OneCycle(double max_lr, std::int64_t steps, const OneCycleOptions& options = {});
 
 }  // namespace regrad
+#pragma GCC visibility pop

@@ -12,6 +12,7 @@
 #include <utility>
 #include <vector>
 
+#pragma GCC visibility push(default)
 namespace regrad {
 
 /// Element types, numbered as in ONNX's TensorProto. An element of under 8 bits has a byte to
@@ -178,3 +179,4 @@ using Feed = std::map<std::string, TensorView, std::less<>>;
 using Tensors = std::map<std::string, Tensor, std::less<>>;
 
 }  // namespace regrad
+#pragma GCC visibility pop

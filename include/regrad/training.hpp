@@ -17,6 +17,7 @@
 #include "regrad/patterns.hpp"
 #include "regrad/tensor.hpp"
 
+#pragma GCC visibility push(default)
 namespace regrad {
 
 /// The anchor, and the key in the results, of the loss's gradient for a tensor.
@@ -144,3 +145,4 @@ class TrainingSession {
 };
 
 }  // namespace regrad
+#pragma GCC visibility pop
