@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cstdio>
 #include <new>
 
@@ -91,6 +92,33 @@ void addPatterns(CLI::App& app, PatternsCall& call) {
       .footer("Example:\n  regrad patterns | grep Grad");
 }
 
+/// The letters that differ, once the common start and end are taken away.
+size_t mismatch(std::string_view a, std::string_view b) {
+  const auto [restA, restB] = std::ranges::mismatch(a, b);
+  const auto [endA, endB] = std::mismatch(a.rbegin(), std::make_reverse_iterator(restA), b.rbegin(),
+                                          std::make_reverse_iterator(restB));
+  return std::max(endA.base() - restA, endB.base() - restB);
+}
+
+/// Names the subcommand or flag that is nearest to a word which `app` did not understand.
+std::string suggestion(const CLI::App& app) {
+  std::vector<std::string> names;
+  if (app.get_subcommands().empty()) {
+    for (const CLI::App* command : app.get_subcommands({})) names.push_back(command->get_name());
+  }
+  const CLI::App& command = app.get_subcommands().empty() ? app : *app.get_subcommands()[0];
+  for (const CLI::Option* flag : command.get_options()) {
+    for (const std::string& name : flag->get_lnames()) names.push_back("--" + name);
+  }
+  for (const std::string& argument : app.remaining(true)) {
+    const std::string word = argument.substr(0, argument.find('='));
+    const auto distance = [&](const std::string& name) { return mismatch(word, name); };
+    const std::string nearest = std::ranges::min(names, {}, distance);
+    if (distance(nearest) <= 2) return fmt::format("\nFor '{}', did you mean '{}'?", word, nearest);
+  }
+  return "";
+}
+
 void parseAndExecute(int argc, char** argv) {
   CLI::App app("Train, differentiate and run ONNX models.", "regrad");
   app.set_version_flag("--version", fmt::format("regrad {}", version()));
@@ -126,7 +154,7 @@ void parseAndExecute(int argc, char** argv) {
     app.exit(request);
     return;
   } catch (const CLI::ParseError& error) {
-    throw WrongCall(error.what());
+    throw WrongCall(error.what() + suggestion(app));
   }
   if (app.get_subcommands().empty())
     throw WrongCall("expected info, run, train, grad, check, profile, graph or patterns");
