@@ -15,6 +15,8 @@ find_package(ZLIB REQUIRED)
 foreach(layer base kernels ir ops autodiff patterns onnx train plan backends data session)
   add_subdirectory(src/${layer})
 endforeach()
+add_subdirectory(src/c_api)
+include(cmake/Library.cmake)
 add_subdirectory(cli)
 add_subdirectory(python)
 

@@ -5,7 +5,7 @@ file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(regrad_command ${sources})
 set_target_properties(regrad_command PROPERTIES OUTPUT_NAME regrad
                                                 RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
-target_link_libraries(regrad_command PRIVATE regrad::regrad CLI11::CLI11 fmt::fmt
+target_link_libraries(regrad_command PRIVATE regrad_static CLI11::CLI11 fmt::fmt
                                              nlohmann_json::nlohmann_json)
 
 if(SKBUILD)

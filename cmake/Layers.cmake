@@ -36,6 +36,7 @@ function(regrad_layer name)
   target_include_directories(regrad_${name} PUBLIC ${PROJECT_SOURCE_DIR}/include
                                                    ${PROJECT_SOURCE_DIR}/src)
   target_link_libraries(regrad_${name} PUBLIC ${ARG_USES} PRIVATE ${ARG_LIBRARIES})
+  set_property(GLOBAL APPEND PROPERTY REGRAD_OBJECTS $<TARGET_OBJECTS:regrad_${name}>)
 endfunction()
 
 # regrad_test(<name> <target>...)

@@ -1,6 +1,6 @@
-"""Writes the classifier that train_and_differentiate.cpp trains.
+"""Writes a small classifier from "x" [N, 6] to "y" [N, 3], and a table that it can learn.
 
-Usage: small_model.py MODEL.onnx
+Usage: small_model.py MODEL.onnx [ROWS.csv]
 """
 
 import sys
@@ -24,3 +24,8 @@ if __name__ == "__main__":
         values = random.normal(scale=0.3, size=shape).astype(np.float32)
         model.graph.initializer.append(onnx.numpy_helper.from_array(values, name))
     onnx.save(model, sys.argv[1])
+
+    if len(sys.argv) > 2:
+        x = random.normal(size=(500, 6))
+        table = np.column_stack([x, x[:, :3].argmax(axis=1)])
+        np.savetxt(sys.argv[2], table, "%.4g", ",", header="a,b,c,d,e,f,label", comments="")

@@ -1,7 +1,6 @@
 // Trains a classifier from "x" [N, 6] to "y" [N, 3], saves it, and asks how the outputs of the
 // saved model depend on its input. small_model.py writes such a model.
 
-#include <cmath>
 #include <cstdint>
 #include <cstdio>
 #include <regrad/regrad.hpp>
@@ -41,7 +40,8 @@ int main(int argc, char** argv) {
     return 2;
   }
   std::vector<float> features(kRows * kFeatures);
-  for (size_t i = 0; i < features.size(); ++i) features[i] = std::sin(static_cast<float>(i * i));
+  for (size_t i = 0; i < features.size(); ++i)
+    features[i] = static_cast<float>(i * i % 53) / 26 - 1;
   const std::vector<std::int64_t> labels = {0, 1, 2, 0, 1, 2, 0, 1};
 
   try {

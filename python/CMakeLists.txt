@@ -5,14 +5,16 @@ endif()
 if(NOT SKBUILD AND NOT Python_EXECUTABLE AND EXISTS ${PROJECT_SOURCE_DIR}/.venv/bin/python)
   set(Python_EXECUTABLE ${PROJECT_SOURCE_DIR}/.venv/bin/python)
 endif()
-find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module
+             ${SKBUILD_SABI_COMPONENT})
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
                 OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS native/*.cpp)
-nanobind_add_module(regrad_python NB_DOMAIN regrad NB_SUPPRESS_WARNINGS ${sources})
-target_link_libraries(regrad_python PRIVATE regrad::regrad)
+nanobind_add_module(regrad_python STABLE_ABI NB_DOMAIN regrad NB_SUPPRESS_WARNINGS ${sources})
+target_link_libraries(regrad_python PRIVATE regrad_static)
+regrad_exports(regrad_python PyInit__native)
 install(TARGETS regrad_python LIBRARY DESTINATION regrad COMPONENT wheel EXCLUDE_FROM_ALL)
 
 # <build>/python holds an importable package: the extension, among links to the Python sources.

@@ -21,6 +21,7 @@ LAYERS = [
     ["backends"],
     ["data", "comm"],
     ["session"],
+    ["c_api"],
 ]
 LEVEL = {f"src/{name}": level for level, line in enumerate(LAYERS) for name in line}
 PUBLIC = "include/regrad"

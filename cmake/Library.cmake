@@ -1,0 +1,46 @@
+# The layers as one library, and what `cmake --install` lays down beside it.
+
+include(GNUInstallDirs)
+include(CMakePackageConfigHelpers)
+
+# For the command and the Python extension, which each carry the code: they then start sooner, and
+# have nothing to find. It shows the public headers alone.
+add_library(regrad_static INTERFACE)
+target_include_directories(regrad_static INTERFACE ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(regrad_static INTERFACE $<LINK_ONLY:regrad_session>)
+
+# regrad_exports(<target> <pattern>...)
+# Hides all other symbols. Visibility alone would leave the standard library's templates exported.
+function(regrad_exports target)
+  set(script ${CMAKE_CURRENT_BINARY_DIR}/${target}.exports)
+  file(CONFIGURE OUTPUT ${script} CONTENT "{ global: ${ARGN}; local: *; };\n")
+  target_link_options(${target} PRIVATE LINKER:--version-script=${script})
+  set_property(TARGET ${target} APPEND PROPERTY LINK_DEPENDS ${script})
+endfunction()
+
+get_property(objects GLOBAL PROPERTY REGRAD_OBJECTS)
+add_library(regrad SHARED ${objects})
+add_library(regrad::regrad ALIAS regrad)
+target_link_libraries(regrad PRIVATE regrad_c_api)
+target_include_directories(regrad INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+                                            $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+target_compile_features(regrad INTERFACE cxx_std_20)
+target_link_options(regrad PRIVATE LINKER:-Bsymbolic-functions)
+set_target_properties(regrad PROPERTIES VERSION ${PROJECT_VERSION}
+                                        SOVERSION ${PROJECT_VERSION_MAJOR}
+                                        LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+# The C functions; then namespace regrad's functions, const methods, type information and vtables.
+regrad_exports(regrad "regrad_*" "_ZN6regrad*" "_ZNK6regrad*" "_ZT[ISV]N6regrad*")
+
+set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/regrad)
+install(TARGETS regrad EXPORT regrad)
+install(DIRECTORY include/regrad TYPE INCLUDE)
+install(EXPORT regrad NAMESPACE regrad:: FILE regradConfig.cmake DESTINATION ${package_folder})
+write_basic_package_version_file(regradConfigVersion.cmake COMPATIBILITY SameMajorVersion)
+install(FILES ${PROJECT_BINARY_DIR}/regradConfigVersion.cmake DESTINATION ${package_folder})
+
+# Its paths are relative to the file, since `cmake --install --prefix` chooses the prefix late.
+file(RELATIVE_PATH to_headers ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig
+     ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+configure_file(cmake/regrad.pc.in regrad.pc @ONLY)
+install(FILES ${PROJECT_BINARY_DIR}/regrad.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)

@@ -1,0 +1,182 @@
+/* Regrad's C99 interface. Programs that are compiled against it run with later releases.
+ *
+ * - A function that can fail returns an error, or NULL for success. On failure its result is NULL.
+ * - The caller frees each error and result with the `_free` function of its type. Those take NULL.
+ * - A call borrows its arguments until it returns. A session does not need its model afterwards.
+ * - Any thread may use any handle. Calls on one session take turns.
+ */
+#ifndef REGRAD_REGRAD_H
+#define REGRAD_REGRAD_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "regrad/dlpack.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+#pragma GCC visibility push(default)
+
+typedef struct regrad_error regrad_error;
+typedef struct regrad_tensors regrad_tensors;
+typedef struct regrad_model regrad_model;
+typedef struct regrad_inference regrad_inference;
+typedef struct regrad_training regrad_training;
+
+/** A keyword argument, as text: {"threads", "4"}. A name is repeated for each item of a list, and a
+ * truth is "true" or "false". An unknown name is an error. */
+typedef struct regrad_option {
+  const char* name;
+  const char* value;
+} regrad_option;
+
+/** An array of these is a feed. */
+typedef struct regrad_named_tensor {
+  const char* name;
+  const DLTensor* tensor;
+} regrad_named_tensor;
+
+/** "major.minor.patch". */
+const char* regrad_version(void);
+/** For the bytes and text that the library hands out. */
+void regrad_free(void* memory);
+
+/** It names the file, node, input or option at fault, and lasts as long as the error. */
+const char* regrad_error_message(const regrad_error* error);
+void regrad_error_free(regrad_error* error);
+
+/* Results. They are dense and in the CPU's memory, and last unchanged until they are freed. What
+ * DLPack cannot describe (strings, sequences, elements under 8 bits) has a NULL `tensor`. */
+
+size_t regrad_tensors_count(const regrad_tensors* tensors);
+/** The array of them, which can be passed on as a feed. */
+const regrad_named_tensor* regrad_tensors_items(const regrad_tensors* tensors);
+/** NULL where there is none of that name. */
+const DLTensor* regrad_tensors_find(const regrad_tensors* tensors, const char* name);
+void regrad_tensors_free(regrad_tensors* tensors);
+
+/* Models. They never change. */
+
+regrad_error* regrad_load(const char* path, regrad_model** model);
+regrad_error* regrad_load_bytes(const void* bytes, size_t size, regrad_model** model);
+void regrad_model_free(regrad_model* model);
+
+/** Types and shapes in the file's order, with no data. A dynamic size, and the `ndim` of an unknown
+ * rank, are -1. */
+regrad_error* regrad_model_inputs(const regrad_model* model, regrad_tensors** inputs);
+regrad_error* regrad_model_outputs(const regrad_model* model, regrad_tensors** outputs);
+/** Copies of the initializers that training would update. */
+regrad_error* regrad_model_weights(const regrad_model* model, regrad_tensors** weights);
+
+/** Writes standard ONNX. */
+regrad_error* regrad_model_save(const regrad_model* model, const char* path);
+/** Free the bytes with `regrad_free`. */
+regrad_error* regrad_model_to_bytes(const regrad_model* model, void** bytes, size_t* size);
+
+/** A model with one more output, "x.grad", for each x of `wrt`: the gradient of the sum of `of`.
+ *
+ * Options: "kind" ("grad", "vjp", "jvp", "hvp", "jacobian" or "hessian"); "name", once for each of
+ * `wrt`, in place of "x.grad"; and "batch_axis". */
+regrad_error* regrad_grad(const regrad_model* model, const char* of, const char* const* wrt,
+                          size_t wrt_count, const regrad_option* options, size_t option_count,
+                          regrad_model** derivative);
+
+/* Running. */
+
+/** Options: "threads", "device", "anchors", "patterns" (a level), "patterns.enable" and
+ * "patterns.disable". */
+regrad_error* regrad_inference_create(const regrad_model* model, const regrad_option* options,
+                                      size_t option_count, regrad_inference** session);
+void regrad_inference_free(regrad_inference* session);
+
+/** The outputs and the anchors. */
+regrad_error* regrad_inference_run(regrad_inference* session, const regrad_named_tensor* feed,
+                                   size_t feed_count, regrad_tensors** results);
+/** Copies the named outputs or anchors into `buffers`, which must be dense and have their types and
+ * shapes. A call that fails writes to none. */
+regrad_error* regrad_inference_run_into(regrad_inference* session, const regrad_named_tensor* feed,
+                                        size_t feed_count, const regrad_named_tensor* buffers,
+                                        size_t buffer_count);
+/** The warnings since the last call, one a line, or NULL. Free them with `regrad_free`. */
+regrad_error* regrad_inference_take_warnings(regrad_inference* session, char** warnings);
+
+/* Training. */
+
+/** Options: those of an inference session, and these, which mean what they do in C++.
+ *
+ *   "loss"       "CrossEntropy", "MSE" and so on, or "mean". Each adds a term, which the options
+ *                after it describe: "loss.tensor", "loss.factor", and its own, as "loss.target".
+ *   "optimizer"  "AdamW", "SGD" and so on, with its own options, as "optimizer.lr".
+ *   "lora.rank", "lora.alpha", "lora.targets"
+ *   "train", "freeze", "batch_norm", "accumulate", "clip_norm", "precision", "memory_limit", "seed"
+ */
+regrad_error* regrad_training_create(const regrad_model* model, const regrad_option* options,
+                                     size_t option_count, regrad_training** session);
+void regrad_training_free(regrad_training* session);
+
+/** Trains on one batch. A step that fails changes nothing. `loss` is from before the update, and
+ * `results` holds it and the anchors. Either may be NULL. */
+regrad_error* regrad_training_step(regrad_training* session, const regrad_named_tensor* feed,
+                                   size_t feed_count, double* loss, regrad_tensors** results);
+/** The loss's gradient for each trained weight. Changes nothing. */
+regrad_error* regrad_training_gradients(regrad_training* session, const regrad_named_tensor* feed,
+                                        size_t feed_count, regrad_tensors** gradients);
+regrad_error* regrad_training_apply_gradients(regrad_training* session,
+                                              const regrad_named_tensor* gradients, size_t count);
+/** The model's outputs in inference mode, with the current weights. */
+regrad_error* regrad_training_run(regrad_training* session, const regrad_named_tensor* feed,
+                                  size_t feed_count, regrad_tensors** outputs);
+
+/** Later releases may add members at the end. */
+typedef struct regrad_progress {
+  int64_t epoch; /**< counted from 1 */
+  int64_t epochs;
+  int64_t batch; /**< batches done in this epoch */
+  int64_t batches;
+  double loss; /**< the mean over this epoch so far */
+} regrad_progress;
+/** Called after each step and each epoch. Returning 0 ends `fit`, with the steps so far kept. */
+typedef int (*regrad_callback)(const regrad_progress* progress, void* context);
+
+/** Trains on arrays that hold all rows, or with none of those, on the path of the option "data".
+ * `history` has a float64 vector for each metric, with a value an epoch. It and `callback` may be
+ * NULL.
+ *
+ * Options: "data", "validation" (a path), "epochs", "batch_size", "shuffle", "patience",
+ * "checkpoint", "checkpoint_every", "resume", "log", "log_every" and "plot". */
+regrad_error* regrad_training_fit(regrad_training* session, const regrad_named_tensor* rows,
+                                  size_t array_count, const regrad_option* options,
+                                  size_t option_count, regrad_callback callback, void* context,
+                                  regrad_tensors** history);
+/** A float64 scalar for each metric, in inference mode. Options: "data" and "batch_size". */
+regrad_error* regrad_training_evaluate(regrad_training* session, const regrad_named_tensor* rows,
+                                       size_t array_count, const regrad_option* options,
+                                       size_t option_count, regrad_tensors** metrics);
+
+/** The rate of the next update. */
+regrad_error* regrad_training_lr(const regrad_training* session, double* lr);
+regrad_error* regrad_training_set_lr(regrad_training* session, double lr);
+/** Copies of the trained weights. */
+regrad_error* regrad_training_weights(const regrad_training* session, regrad_tensors** weights);
+/** Replaces some or all of them. A call that fails changes none. */
+regrad_error* regrad_training_set_weights(regrad_training* session,
+                                          const regrad_named_tensor* weights, size_t count);
+
+/** The model as it came, with the current weights, ready for inference. */
+regrad_error* regrad_training_model(const regrad_training* session, regrad_model** model);
+regrad_error* regrad_training_save(const regrad_training* session, const char* path);
+/** All that training needs to go on to the same bits, in a session made with the same options. */
+regrad_error* regrad_training_save_checkpoint(const regrad_training* session, const char* path);
+regrad_error* regrad_training_load_checkpoint(regrad_training* session, const char* path);
+regrad_error* regrad_training_save_adapter(const regrad_training* session, const char* path);
+regrad_error* regrad_training_load_adapter(regrad_training* session, const char* path);
+/** As `regrad_inference_take_warnings`. */
+regrad_error* regrad_training_take_warnings(regrad_training* session, char** warnings);
+
+#pragma GCC visibility pop
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,1 @@
+regrad_layer(c_api USES session)

@@ -1,0 +1,202 @@
+#include <algorithm>
+#include <cmath>
+
+#include "c_api/boundary.hpp"
+#include "c_api/settings.hpp"
+#include "c_api/tensors.hpp"
+
+using namespace regrad;
+using namespace regrad::c_api;
+
+struct regrad_inference : InferenceSession {
+  using InferenceSession::InferenceSession;
+};
+
+struct regrad_training : TrainingSession {
+  using TrainingSession::TrainingSession;
+};
+
+namespace {
+
+template <class Session>
+Session& use(Session* session) {
+  return *given(session, "session");
+}
+
+Data dataOf(const BorrowedFeed& rows, Options& options) {
+  std::optional<std::filesystem::path> path;
+  options.read("data", path);
+  require(path.has_value() == rows.feed().empty(),
+          "give either arrays of rows or the option 'data', which is a path");
+  return path ? Data(*path) : Data(rows.feed());
+}
+
+/// An epoch that lacks a metric has NaN for it.
+Tensors byMetric(const std::vector<Metrics>& epochs) {
+  Tensors vectors;
+  for (size_t epoch = 0; epoch < epochs.size(); ++epoch) {
+    for (const auto& [name, value] : epochs[epoch]) {
+      const auto [at, isNew] = vectors.try_emplace(name);
+      if (isNew) {
+        at->second = Tensor(DType::float64, {std::ssize(epochs)});
+        std::ranges::fill(at->second.mutable_values<double>(), NAN);
+      }
+      at->second.mutable_values<double>()[epoch] = value;
+    }
+  }
+  return vectors;
+}
+
+}  // namespace
+
+regrad_error* regrad_inference_create(const regrad_model* model, const regrad_option* options,
+                                      size_t option_count, regrad_inference** session) {
+  return produce(session, "session", [&] {
+    return new regrad_inference(*given(model, "model"), inferenceOptions({options, option_count}));
+  });
+}
+
+void regrad_inference_free(regrad_inference* session) { delete session; }
+
+regrad_error* regrad_inference_run(regrad_inference* session, const regrad_named_tensor* feed,
+                                   size_t feed_count, regrad_tensors** results) {
+  return produce(results, "results", [&] {
+    return newTensors(use(session).run(BorrowedFeed(feed, feed_count, "feed").feed()));
+  });
+}
+
+regrad_error* regrad_inference_run_into(regrad_inference* session, const regrad_named_tensor* feed,
+                                        size_t feed_count, const regrad_named_tensor* buffers,
+                                        size_t buffer_count) {
+  return guarded([&] {
+    use(session).run_into(BorrowedFeed(feed, feed_count, "feed").feed(),
+                          buffersOf(buffers, buffer_count));
+  });
+}
+
+regrad_error* regrad_inference_take_warnings(regrad_inference* session, char** warnings) {
+  return produce(warnings, "warnings", [&] { return handOut(use(session).take_warnings()); });
+}
+
+regrad_error* regrad_training_create(const regrad_model* model, const regrad_option* options,
+                                     size_t option_count, regrad_training** session) {
+  return produce(session, "session", [&] {
+    return new regrad_training(*given(model, "model"), trainingOptions({options, option_count}));
+  });
+}
+
+void regrad_training_free(regrad_training* session) { delete session; }
+
+regrad_error* regrad_training_step(regrad_training* session, const regrad_named_tensor* feed,
+                                   size_t feed_count, double* loss, regrad_tensors** results) {
+  return guarded([&] {
+    if (results) *results = nullptr;
+    Tensors tensors = use(session).step(BorrowedFeed(feed, feed_count, "feed").feed());
+    if (loss) *loss = tensors.at("loss").item<double>();
+    if (results) *results = newTensors(std::move(tensors));
+  });
+}
+
+regrad_error* regrad_training_gradients(regrad_training* session, const regrad_named_tensor* feed,
+                                        size_t feed_count, regrad_tensors** gradients) {
+  return produce(gradients, "gradients", [&] {
+    return newTensors(use(session).gradients(BorrowedFeed(feed, feed_count, "feed").feed()));
+  });
+}
+
+regrad_error* regrad_training_apply_gradients(regrad_training* session,
+                                              const regrad_named_tensor* gradients, size_t count) {
+  return guarded(
+      [&] { use(session).apply_gradients(BorrowedFeed(gradients, count, "gradients").feed()); });
+}
+
+regrad_error* regrad_training_run(regrad_training* session, const regrad_named_tensor* feed,
+                                  size_t feed_count, regrad_tensors** outputs) {
+  return produce(outputs, "outputs", [&] {
+    return newTensors(use(session).run(BorrowedFeed(feed, feed_count, "feed").feed()));
+  });
+}
+
+regrad_error* regrad_training_fit(regrad_training* session, const regrad_named_tensor* rows,
+                                  size_t array_count, const regrad_option* options,
+                                  size_t option_count, regrad_callback callback, void* context,
+                                  regrad_tensors** history) {
+  return guarded([&] {
+    if (history) *history = nullptr;
+    const BorrowedFeed arrays(rows, array_count, "rows");
+    Options unread(options, option_count);
+    const Data data = dataOf(arrays, unread);
+    FitOptions settings = fitOptions(std::move(unread));
+    if (callback) {
+      settings.callback = [&](const Progress& now) {
+        const regrad_progress progress{now.epoch, now.epochs, now.batch, now.batches, now.loss};
+        return callback(&progress, context) != 0;
+      };
+    }
+    const std::vector<Metrics> epochs = use(session).fit(data, settings);
+    if (history) *history = newTensors(byMetric(epochs));
+  });
+}
+
+regrad_error* regrad_training_evaluate(regrad_training* session, const regrad_named_tensor* rows,
+                                       size_t array_count, const regrad_option* options,
+                                       size_t option_count, regrad_tensors** metrics) {
+  return produce(metrics, "metrics", [&] {
+    const BorrowedFeed arrays(rows, array_count, "rows");
+    Options unread(options, option_count);
+    const Data data = dataOf(arrays, unread);
+    std::optional<int64_t> batchSize;
+    unread.read("batch_size", batchSize);
+    unread.finish();
+    Tensors scalars;
+    for (const auto& [name, value] : use(session).evaluate(data, batchSize)) {
+      scalars[name] = Tensor::copy_of(TensorView(&value, {}));
+    }
+    return newTensors(std::move(scalars));
+  });
+}
+
+regrad_error* regrad_training_lr(const regrad_training* session, double* lr) {
+  return guarded([&] { *given(lr, "lr") = use(session).lr(); });
+}
+
+regrad_error* regrad_training_set_lr(regrad_training* session, double lr) {
+  return guarded([&] { use(session).set_lr(lr); });
+}
+
+regrad_error* regrad_training_weights(const regrad_training* session, regrad_tensors** weights) {
+  return produce(weights, "weights", [&] { return newTensors(use(session).weights()); });
+}
+
+regrad_error* regrad_training_set_weights(regrad_training* session,
+                                          const regrad_named_tensor* weights, size_t count) {
+  return guarded([&] { use(session).set_weights(BorrowedFeed(weights, count, "weights").feed()); });
+}
+
+regrad_error* regrad_training_model(const regrad_training* session, regrad_model** model) {
+  return produce(model, "model", [&] { return new regrad_model{use(session).model()}; });
+}
+
+regrad_error* regrad_training_save(const regrad_training* session, const char* path) {
+  return guarded([&] { use(session).save(given(path, "path")); });
+}
+
+regrad_error* regrad_training_save_checkpoint(const regrad_training* session, const char* path) {
+  return guarded([&] { use(session).save_checkpoint(given(path, "path")); });
+}
+
+regrad_error* regrad_training_load_checkpoint(regrad_training* session, const char* path) {
+  return guarded([&] { use(session).load_checkpoint(given(path, "path")); });
+}
+
+regrad_error* regrad_training_save_adapter(const regrad_training* session, const char* path) {
+  return guarded([&] { use(session).save_adapter(given(path, "path")); });
+}
+
+regrad_error* regrad_training_load_adapter(regrad_training* session, const char* path) {
+  return guarded([&] { use(session).load_adapter(given(path, "path")); });
+}
+
+regrad_error* regrad_training_take_warnings(regrad_training* session, char** warnings) {
+  return produce(warnings, "warnings", [&] { return handOut(use(session).take_warnings()); });
+}

@@ -1,0 +1,144 @@
+#include "c_api/settings.hpp"
+
+#include "base/error.hpp"
+
+namespace regrad::c_api {
+namespace {
+
+/// Reads the option "prefix.member" where `settings` has that member. A macro, so that the name and
+/// the member cannot disagree.
+#define REGRAD_READ(prefix, member) \
+  if constexpr (requires { settings.member; }) options.read(prefix "." #member, settings.member)
+
+/// A variant that holds its alternative number `index`.
+template <class... Alternatives>
+void choose(std::variant<Alternatives...>& variant, size_t index) {
+  size_t i = 0;
+  ((i++ == index ? void(variant = Alternatives{}) : void()), ...);
+}
+
+Loss termOf(Options& options) {
+  Loss::Term term;
+  choose(term.options, options.choice("loss", {"mean", "CrossEntropy", "NLL", "MSE", "L1", "Huber",
+                                               "BCEWithLogits", "KLDiv", "CTC"}));
+  options.read("loss.tensor", term.tensor);
+  options.read("loss.factor", term.weight);
+  const auto readMembers = [&]([[maybe_unused]] auto& settings) {
+    REGRAD_READ("loss", target);
+    REGRAD_READ("loss", reduction);
+    REGRAD_READ("loss", axis);
+    REGRAD_READ("loss", ignore_index);
+    REGRAD_READ("loss", label_smoothing);
+    REGRAD_READ("loss", weight);
+    REGRAD_READ("loss", pos_weight);
+    REGRAD_READ("loss", delta);
+    REGRAD_READ("loss", log_target);
+    REGRAD_READ("loss", input_lengths);
+    REGRAD_READ("loss", target_lengths);
+    REGRAD_READ("loss", blank);
+    REGRAD_READ("loss", zero_infinity);
+    REGRAD_READ("loss", batch_first);
+  };
+  std::visit(readMembers, term.options);
+  options.finish();
+  require(!term.tensor.empty(), "each 'loss' needs a 'loss.tensor' after it: the tensor to read");
+  return Loss(std::move(term));
+}
+
+Optimizer optimizerOf(Options& options) {
+  Optimizer optimizer;
+  choose(optimizer, options.choice("optimizer", {"AdamW", "SGD", "Adam", "Adamax", "Adagrad",
+                                                 "Adadelta", "RMSprop", "Muon", "LAMB"}));
+  const auto readMembers = [&](auto& settings) {
+    REGRAD_READ("optimizer", lr);
+    REGRAD_READ("optimizer", weight_decay);
+    REGRAD_READ("optimizer", eps);
+    REGRAD_READ("optimizer", betas);
+    REGRAD_READ("optimizer", amsgrad);
+    REGRAD_READ("optimizer", momentum);
+    REGRAD_READ("optimizer", dampening);
+    REGRAD_READ("optimizer", nesterov);
+    REGRAD_READ("optimizer", lr_decay);
+    REGRAD_READ("optimizer", initial_accumulator_value);
+    REGRAD_READ("optimizer", rho);
+    REGRAD_READ("optimizer", alpha);
+    REGRAD_READ("optimizer", centered);
+    REGRAD_READ("optimizer", ns_coefficients);
+    REGRAD_READ("optimizer", ns_steps);
+    REGRAD_READ("optimizer", adjust_lr_fn);
+  };
+  std::visit(readMembers, optimizer);
+  return optimizer;
+}
+
+std::optional<LoRA> loraOf(Options& options) {
+  const bool asked =
+      options.has("lora.rank") || options.has("lora.alpha") || options.has("lora.targets");
+  LoRA lora;
+  options.read("lora.rank", lora.rank);
+  options.read("lora.alpha", lora.alpha);
+  options.read("lora.targets", lora.targets);
+  return asked ? std::optional(lora) : std::nullopt;
+}
+
+/// What both kinds of session have.
+template <class Settings>
+Settings sessionOptions(Options& options) {
+  Settings settings;
+  options.read("threads", settings.threads);
+  options.read("device", settings.device);
+  options.read("anchors", settings.anchors);
+  std::string level = "default";
+  PatternChoices choices;
+  options.read("patterns", level);
+  options.read("patterns.enable", choices.enable);
+  options.read("patterns.disable", choices.disable);
+  settings.patterns = Patterns(level, choices);
+  return settings;
+}
+
+}  // namespace
+
+InferenceOptions inferenceOptions(Options options) {
+  auto settings = sessionOptions<InferenceOptions>(options);
+  options.finish();
+  return settings;
+}
+
+TrainingOptions trainingOptions(Options options) {
+  auto settings = sessionOptions<TrainingOptions>(options);
+  for (Options& term : options.groups("loss")) settings.loss = settings.loss + termOf(term);
+  settings.optimizer = optimizerOf(options);
+  settings.lora = loraOf(options);
+  options.read("train", settings.train);
+  options.read("freeze", settings.freeze);
+  options.read("batch_norm", settings.batch_norm);
+  options.read("accumulate", settings.accumulate);
+  options.read("clip_norm", settings.clip_norm);
+  options.read("precision", settings.precision);
+  options.read("memory_limit", settings.memory_limit);
+  options.read("seed", settings.seed);
+  options.finish();
+  return settings;
+}
+
+FitOptions fitOptions(Options options) {
+  FitOptions settings;
+  std::optional<std::filesystem::path> validation;
+  options.read("validation", validation);
+  if (validation) settings.validation = *validation;
+  options.read("epochs", settings.epochs);
+  options.read("batch_size", settings.batch_size);
+  options.read("shuffle", settings.shuffle);
+  options.read("patience", settings.patience);
+  options.read("checkpoint", settings.checkpoint);
+  options.read("checkpoint_every", settings.checkpoint_every);
+  options.read("resume", settings.resume);
+  options.read("log", settings.log);
+  options.read("log_every", settings.log_every);
+  options.read("plot", settings.plot);
+  options.finish();
+  return settings;
+}
+
+}  // namespace regrad::c_api

@@ -1,0 +1,15 @@
+#pragma once
+
+#include "c_api/options.hpp"
+#include "regrad/inference.hpp"
+#include "regrad/training.hpp"
+
+// The option structs of C++, from the options of C. Each throws on an option that it does not know.
+
+namespace regrad::c_api {
+
+InferenceOptions inferenceOptions(Options options);
+TrainingOptions trainingOptions(Options options);
+FitOptions fitOptions(Options options);
+
+}  // namespace regrad::c_api
