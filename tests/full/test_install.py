@@ -1,57 +1,134 @@
-"""`pip install .` into an empty environment, used from outside the checkout."""
+"""The ways to install the package, each into an empty environment outside the checkout."""
 
-import os
-import subprocess
 import sys
+import tarfile
 from pathlib import Path
 
 import numpy as np
+import onnxruntime
 import pytest
+from PIL import Image
 
-ROOT = Path(__file__).resolve().parents[2]
+import regrad
+from installed import ROOT, Installed, exported_symbols, run, write_small_model
 
 TRAIN_FROM_PYTHON = """
 import pathlib, sys, regrad
 package = pathlib.Path(regrad.__file__).parent
-assert package.is_relative_to(sys.prefix) and (package / "py.typed").exists()
+assert package.is_relative_to(sys.prefix)
+assert (package / "py.typed").exists() and (package / "_native.pyi").exists()
 trainer = regrad.TrainingSession("model.onnx", regrad.CrossEntropy("y"), regrad.AdamW(lr=0.05))
-print(trainer.fit("rows.npz", epochs=20)[-1]["loss"])
+trainer.fit("train.csv", epochs=10)
+trainer.save("tuned.onnx")
+"""
+
+LIBRARIES_AFTER_DECODING = """
+import regrad
+regrad.open_dataset("photos").read(range(4))
+print(open("/proc/self/maps").read())
 """
 
 
-def run(folder, *command):
-    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
-    result = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
-    assert result.returncode == 0, result.stdout + result.stderr
-    return result.stdout
+def environment(folder, source):
+    """Installs `source` into env/, beside a model and rows that it can learn."""
+    run(folder, sys.executable, "-m", "venv", "env")
+    # In a folder of this depth and with this flag, ccache has the objects already.
+    build = {"SKBUILD_BUILD_DIR": "build/pip", "SKBUILD_CMAKE_DEFINE": "REGRAD_WERROR=ON"}
+    run(folder, "env/bin/pip", "install", source, **build)
+    write_small_model(folder)
+    return folder
 
 
 @pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    """Holds the environment in env/, a model, and rows that it can learn."""
-    folder = tmp_path_factory.mktemp("install")
-    run(folder, sys.executable, "-m", "venv", "env")
-    run(folder, "env/bin/pip", "install", ROOT)
-    run(folder, sys.executable, ROOT / "examples/small_model.py", "model.onnx")
-    x = np.random.default_rng(0).normal(size=(100, 6)).astype(np.float32)
-    np.savez(folder / "rows.npz", x=x, target=x[:, :3].argmax(axis=1))
+def wheel(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("wheel")
+    run(folder, ROOT / "scripts/wheel", ".", PYTHON=sys.executable)
+    (built,) = folder.glob("regrad-*-manylinux_*.whl")
+    return environment(folder, built)
+
+
+@pytest.fixture(scope="module")
+def git(tmp_path_factory):
+    return environment(tmp_path_factory.mktemp("git"), f"git+file://{ROOT}")
+
+
+@pytest.fixture(scope="module")
+def sdist(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("sdist")
+    build = f"from scikit_build_core.build import build_sdist; build_sdist({str(folder)!r})"
+    run(ROOT, sys.executable, "-c", build)
+    (built,) = folder.glob("regrad-*.tar.gz")
+    with tarfile.open(built) as archive:
+        assert sum(member.size for member in archive) < 5e6
+    return environment(folder, built)
+
+
+@pytest.fixture(params=["wheel", "git", "sdist"])
+def folder(request):
+    folder = request.getfixturevalue(request.param)
+    (folder / "tuned.onnx").unlink(missing_ok=True)
     return folder
+
+
+def accuracy(folder):
+    table = np.loadtxt(folder / "train.csv", np.float32, delimiter=",", skiprows=1)
+    (y,) = onnxruntime.InferenceSession(str(folder / "tuned.onnx")).run(None, {"x": table[:, :6]})
+    return np.mean(y.argmax(axis=1) == table[:, 6])
 
 
 def test_numpy_is_the_only_requirement(folder):
     installed = run(folder, "env/bin/pip", "list", "--format=freeze").split()
-    assert {line.split("==")[0] for line in installed} - {"pip", "setuptools"} == {
-        "numpy",
-        "regrad",
-    }
+    names = {line.split("==")[0] for line in installed}
+    assert names - {"pip", "setuptools"} == {"numpy", "regrad"}
 
 
 def test_the_package_trains(folder):
-    assert float(run(folder, "env/bin/python", "-c", TRAIN_FROM_PYTHON)) < 0.2
+    run(folder, "env/bin/python", "-c", TRAIN_FROM_PYTHON)
+    assert accuracy(folder) > 0.9
 
 
 def test_the_native_command_trains(folder):
     assert (folder / "env/bin/regrad").read_bytes().startswith(b"\x7fELF")
-    flags = ["--data", "rows.npz", "--epochs", "20", "--lr", "0.05", "-o", "tuned.onnx"]
-    printed = run(folder, "env/bin/regrad", "train", "model.onnx", *flags)
-    assert float(printed.split()[-1]) < 0.2
+    flags = ["--data", "train.csv", "--epochs", "10", "--lr", "0.05", "-o", "tuned.onnx"]
+    run(folder, "env/bin/regrad", "train", "model.onnx", *flags)
+    assert accuracy(folder) > 0.9
+
+
+def test_the_wheel_is_small_and_exports_one_symbol(wheel):
+    files = [path for path in (wheel / "env").rglob("*") if path.is_file()]
+    ours = [path for path in files if "regrad" in str(path.relative_to(wheel))]
+    assert sum(path.stat().st_size for path in ours) < 30e6
+    (extension,) = (path for path in ours if path.match("_native.*.so"))
+    assert exported_symbols(extension) == ["PyInit__native"]
+
+
+def test_the_wheel_brings_its_own_libraries(wheel):
+    (wheel / "photos/a").mkdir(parents=True)
+    for ending in ["jpg", "png", "webp", "jp2"]:
+        Image.new("RGB", (8, 8)).save(wheel / f"photos/a/1.{ending}")
+    linked = ["libfmt", "libhwy", "libre2"]
+    for printed, names in [
+        (run(wheel, "ldd", "env/bin/regrad"), linked),
+        (
+            run(wheel, "env/bin/python", "-c", LIBRARIES_AFTER_DECODING),
+            [*linked, "libjpeg", "libpng", "libwebp", "libopenjp2"],
+        ),
+    ]:
+        for name in names:
+            paths = [Path(word) for word in printed.split() if f"/{name}" in word]
+            assert paths and all(path.is_relative_to(wheel) for path in paths), name
+
+
+def test_rust_trains_through_the_installed_library(tmp_path):
+    write_small_model(tmp_path)
+    compiler = ["rustc", "--edition=2021", "-Dwarnings", ROOT / "examples/train.rs"]
+    printed = Installed(tmp_path / "prefix").build(tmp_path, *compiler)("model.onnx", "tuned.onnx")
+
+    x = (np.arange(48, dtype=np.float32) ** 2 % 53 / 26 - 1).reshape(8, 6)
+    feed = {"x": x, "target": np.arange(8) % 3}
+    python = regrad.TrainingSession(
+        tmp_path / "model.onnx", regrad.CrossEntropy("y"), regrad.AdamW(lr=0.02)
+    )
+    losses = [f"{python.step(feed)['loss']:.4f}" for _ in range(101)]
+    assert printed.split()[3::4] == losses[::25]
+    assert (tmp_path / "tuned.onnx").read_bytes() == python.model().to_bytes()
