@@ -35,7 +35,14 @@ Values lowerTrip(const OnnxNode& node, std::string_view attribute, const Values&
       std::ranges::any_of(nodes, [](const Node* n) { return n->is(kRandom); })) {
     throw NeedsFeed();
   }
-  return substituted(outputs, loop.captured, trip.captured);
+  // The sizes of the parameters come from outside, even where they follow from what is captured.
+  Values kept = trip.all();
+  for (const Value x : trip.all()) {
+    for (const Dim size : x.shape()) {
+      if (!size.isStatic()) kept.push_back(size.value());
+    }
+  }
+  return substituted(outputs, chained(kept, loop.captured), chained(kept, trip.captured));
 }
 
 void requireSteady(const Values& state, std::span<const Value> next) {

@@ -50,6 +50,7 @@ Values scan(Graph& graph, Dim trips, const ScanOperands& operands,
   const auto standIn = [&](const Type& type) {
     return graph.input(fmt::format("parameter:{}", graph.size()), type);
   };
+  const int64_t start = graph.size();
   const auto body = std::make_shared<ScanBody>();
   for (const Value x : operands.state) body->parameters.state.push_back(standIn(x.type()));
   for (const Value x : operands.walked) body->parameters.walked.push_back(standIn(rowType(x)));
@@ -59,7 +60,16 @@ Values scan(Graph& graph, Dim trips, const ScanOperands& operands,
   for (size_t i = 0; i < operands.state.size(); ++i) {
     body->results[i] = reshape(body->results[i], operands.state[i].shape());
   }
-  Values results = graph.add(kScan, operands.all(), {{"body", body}}, {trips});
+  // A size in the body may follow from a parameter of a loop around it. That is captured too, or
+  // else it would stay behind when the outer body is given its arguments.
+  Values inputs = operands.all();
+  for (const Node* node : nodesBehind(body->results)) {
+    if (node->id() >= start || !node->is(kInput) || !node->text("name").starts_with("parameter:"))
+      continue;
+    body->parameters.captured.push_back(node->output());
+    inputs.push_back(node->output());
+  }
+  Values results = graph.add(kScan, inputs, {{"body", body}}, {trips});
   results.resize(body->results.size());
   return results;
 }

@@ -119,8 +119,8 @@ GraphProto Writer::writeBody(const Node& scan) {
   const Value index = parameter({DType::int64, {}});
   const Value goesOn = parameter({DType::boolean, {}});
   for (Value& x : arguments.state) x = parameter(x.type());
-  for (size_t i = 0; Value & x : arguments.walked) {
-    x = writeOne("Gather", {x, index}, body.parameters.walked[i++].type());
+  for (Value& x : arguments.walked) {
+    x = writeOne("Gather", {x, index}, {x.dtype(), ops::subShape(x.shape(), 1, x.rank())});
   }
   Values results = body(arguments);
   results.insert(results.begin(), body.stops ? results[0] : goesOn);
