@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "regrad/interrupt.hpp"
 #include "regrad/tensor.hpp"
 
 // The extension mirrors include/regrad/. Defaults, argument checks and documentation are in the
@@ -42,14 +43,23 @@ class BorrowedFeed {
 nb::object toArray(Tensor tensor);
 nb::dict toArrays(Tensors tensors);
 
+/// Releases the GIL, and lets Ctrl-C end a long call.
+struct Released {
+  InterruptScope signals{[] {
+    const nb::gil_scoped_acquire acquire;
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+  }};
+  nb::gil_scoped_release release;
+};
+
 /// Every call that takes a session's lock goes through here. The thread that holds that lock may
-/// be waiting for the GIL, to call a schedule or a callback.
+/// be waiting for the GIL, to call a schedule, a callback or the handler of a signal.
 template <class Call>
 auto withoutGil(Call call) {
-  const nb::gil_scoped_release release;
+  const Released released;
   return call();
 }
-using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
+using WithoutGil = nb::call_guard<Released>;
 
 }  // namespace regrad::python
 

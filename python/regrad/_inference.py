@@ -52,7 +52,7 @@ class InferenceSession(Session[_native.InferenceSession]):
     def run(self, names: Names | None, /, feed: Feed) -> list[Array]: ...
 
     def run(self, first: Any, /, feed: Feed | None = None) -> Arrays | list[Array]:
-        """Runs the model, with the GIL released. Calls from several threads take turns.
+        """Runs the model, with the GIL released. Several threads may call it at once.
 
         `run(feed)` returns the outputs, in the model's order, and the anchors, by name.
         `run(names, feed)` returns a list, as in ONNX Runtime; `names=None` means all outputs.

@@ -1,12 +1,8 @@
 #include "base/thread_pool.hpp"
 
-#include <pthread.h>
-#include <sched.h>
-
 #include <algorithm>
 #include <atomic>
 #include <chrono>
-#include <fstream>
 #include <system_error>
 #include <thread>
 #include <vector>
@@ -14,6 +10,7 @@
 #include "base/error.hpp"
 #include "base/ints.hpp"
 #include "base/memory.hpp"
+#include "base/system.hpp"
 
 namespace regrad {
 namespace {
@@ -21,13 +18,6 @@ namespace {
 constexpr int kMostThreads = 1024;
 // Long enough to bridge the serial stretches of a step, and the gap between two steps.
 constexpr std::chrono::microseconds kSpinTime{1000};
-
-/// How many forks lie between the first process and this one.
-int forkDepth() {
-  static std::atomic<int> depth = 0;
-  [[maybe_unused]] static const int registered = pthread_atfork(nullptr, nullptr, [] { ++depth; });
-  return depth.load(std::memory_order_relaxed);
-}
 
 /// Spins until `ready`, or for kSpinTime. It yields now and then, in case the thread that it waits
 /// for needs this core.
@@ -49,25 +39,9 @@ bool spinUntil(Ready ready) {
   return false;
 }
 
-int64_t quotaInCores() {
-  int64_t quota = 0;
-  int64_t period = 0;
-  if (!(std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period)) {
-    std::ifstream("/sys/fs/cgroup/cpu/cpu.cfs_quota_us") >> quota;
-    std::ifstream("/sys/fs/cgroup/cpu/cpu.cfs_period_us") >> period;
-  }
-  return quota > 0 && period > 0 ? ceilDiv(quota, period) : kMostThreads;
-}
-
 }  // namespace
 
-int availableCores() {
-  cpu_set_t mask;
-  const int64_t cores = sched_getaffinity(0, sizeof mask, &mask) == 0
-                            ? CPU_COUNT(&mask)
-                            : std::thread::hardware_concurrency();
-  return static_cast<int>(std::clamp<int64_t>(cores, 1, quotaInCores()));
-}
+int availableCores() { return static_cast<int>(std::min<int64_t>(system::cores(), kMostThreads)); }
 
 /// The threads of one process. A job is open while `job_` is odd. A worker counts itself in before
 /// it looks at the job, so the caller waits only for those that arrived, never for a sleeper.
@@ -90,7 +64,7 @@ class ThreadPool::Crew {
     for (std::thread& thread : threads_) thread.join();
   }
 
-  bool inherited() const { return forkDepth_ != forkDepth(); }
+  bool inherited() const { return forkDepth_ != system::forkDepth(); }
 
   void run(int64_t count, Task task) {
     const int64_t size = std::ssize(shares_);
@@ -137,7 +111,7 @@ class ThreadPool::Crew {
   alignas(kAlignment) std::atomic<uint32_t> job_ = 0;
   const Task* task_ = nullptr;
   std::atomic<bool> stopping_ = false;
-  int forkDepth_ = forkDepth();
+  int forkDepth_ = system::forkDepth();
   std::vector<Share> shares_;
   std::vector<std::thread> threads_;
   alignas(kAlignment) std::atomic<int> working_ = 0;

@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/dtype.hpp"
+#include "data/inflate.hpp"
 
 namespace regrad::data {
 namespace {
@@ -12,6 +13,7 @@ namespace {
 using Json = nlohmann::json;
 
 constexpr std::string_view kMetadataKey = "__metadata__";
+constexpr const char* kChecksumKey = "crc32";
 constexpr size_t kLengthBytes = 8;
 
 struct TypeName {
@@ -77,6 +79,23 @@ std::string headerOf(const std::vector<const Tensors::value_type*>& entries,
   }
 }
 
+/// A sum of checksums, so that it outlasts a program that writes the same contents in another
+/// order.
+std::string checksumOf(const Tensors& tensors, const Metadata& metadata) {
+  uint32_t sum = 0;
+  for (const auto& [name, tensor] : tensors) {
+    std::string heading = name;
+    appendNumber(heading, static_cast<uint64_t>(tensor.dtype()), 1);
+    for (const int64_t size : tensor.shape()) appendNumber(heading, size, 8);
+    sum += crc32Of({static_cast<const std::byte*>(tensor.data()), tensor.nbytes()},
+                   crc32Of(asBytes(heading)));
+  }
+  for (const auto& [key, value] : metadata) {
+    if (key != kChecksumKey) sum += crc32Of(asBytes(value), crc32Of(asBytes(key)));
+  }
+  return fmt::format("{:08x}", sum);
+}
+
 }  // namespace
 
 bool isSafetensors(ByteSpan bytes) {
@@ -115,6 +134,12 @@ Safetensors readSafetensors(const std::filesystem::path& path) {
     for (const auto& [name, array] : locateSafetensors(file, &contents.metadata)) {
       contents.tensors[name] = readElements(array.stored, array.elements.span);
     }
+    const auto checksum = contents.metadata.find(kChecksumKey);
+    require(
+        checksum == contents.metadata.end() ||
+            checksum->second == checksumOf(contents.tensors, contents.metadata),
+        "its checksum is wrong, so it is damaged; if you edited it, remove '{}' from its metadata",
+        kChecksumKey);
     return contents;
   } catch (const Error& error) {
     fail("cannot read '{}': {}", path.string(), error.what());
@@ -130,7 +155,9 @@ void writeSafetensors(const std::filesystem::path& path, const Tensors& tensors,
   std::ranges::sort(entries, {}, [](const auto* entry) {
     return std::pair(-bitsOf(entry->second.dtype()), std::string_view(entry->first));
   });
-  const std::string header = headerOf(entries, metadata);
+  Metadata sealed = metadata;
+  sealed[kChecksumKey] = checksumOf(tensors, metadata);
+  const std::string header = headerOf(entries, sealed);
   std::string length;
   appendNumber(length, header.size(), kLengthBytes);
 

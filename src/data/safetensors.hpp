@@ -18,9 +18,10 @@ struct Safetensors {
   Metadata metadata;
 };
 
-/// The tensors are copies. Errors name the file.
+/// The tensors are copies. Errors name the file. A checksum, where there is one, is verified.
 Safetensors readSafetensors(const std::filesystem::path& path);
-/// Writes under a temporary name, syncs and renames. Equal contents make equal files.
+/// Adds a checksum to the metadata, and replaces the file atomically. Equal contents make equal
+/// files.
 void writeSafetensors(const std::filesystem::path& path, const Tensors& tensors,
                       const Metadata& metadata = {});
 

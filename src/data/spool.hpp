@@ -1,10 +1,9 @@
 #pragma once
 
-#include <cstdio>
 #include <memory>
 #include <vector>
 
-#include "base/file.hpp"
+#include "base/system.hpp"
 #include "data/bytes.hpp"
 
 namespace regrad::data {
@@ -22,7 +21,7 @@ class Spool {
   void spill();
 
   std::vector<std::byte> buffer_;
-  std::shared_ptr<std::FILE> file_;
+  std::shared_ptr<system::ScratchFile> file_;
   uint64_t spilled_ = 0;
 };
 

@@ -1,10 +1,15 @@
 #include "ir/rewriter.hpp"
 
+#include "base/interrupt.hpp"
+
 namespace regrad {
 namespace {
 
 // Replacements of replacements, this deep, mean that two rules undo each other.
 constexpr int kMostDepth = 200;
+// Smaller graphs take no time. Among them are those that finish a step, which must not be cut
+// short.
+constexpr int64_t kInterruptibleNodes = 1 << 17;
 
 void checkReplacement(const Node& node, const Values& values) {
   const auto fits = [](const Type& type, Value value) {
@@ -22,6 +27,7 @@ Values Rewriter::rebuild(const Values& values, int depth) {
   require(depth < kMostDepth, "the patterns do not reach a fixed point");
   const auto known = [this](const Node& node) { return results_.contains(node.output()); };
   for (const Node* node : nodesBehind(values, known)) {
+    if (node->id() > kInterruptibleNodes) pollInterrupt();
     if (known(*node)) continue;  // a replacement has used it meanwhile
     const Values results =
         target_.within(node->origin(), [&] { return rebuildNode(*node, depth); });

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "base/memory.hpp"
+#include "kernels/instruction_set.hpp"
 #include "kernels/tasks.hpp"
 
 #ifdef __x86_64__
@@ -162,7 +163,8 @@ void run(const Layout& s, const Call& call) {
 
 bool hasByteMatmul() {
 #ifdef __x86_64__
-  return __builtin_cpu_supports("avx512vnni") && __builtin_cpu_supports("avx512bw");
+  return mayUseAvx512() && __builtin_cpu_supports("avx512vnni") &&
+         __builtin_cpu_supports("avx512bw");
 #else
   return false;
 #endif

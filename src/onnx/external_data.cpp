@@ -4,6 +4,7 @@
 #include <array>
 #include <charconv>
 #include <map>
+#include <random>
 
 #include "base/error.hpp"
 #include "base/memory.hpp"
@@ -89,6 +90,49 @@ Message entry(std::string_view key, std::string_view value) {
   return Message().add(EntryField::key, key).add(EntryField::value, value);
 }
 
+/// The model whose large tensors are at `location`. Their bytes go to `sink`.
+Message detached(Message model, FunctionRef<void(std::span<const std::byte>)> sink,
+                 const std::string& location) {
+  constexpr std::array<std::byte, kAlignment> kPadding{};
+  int64_t end = 0;
+  return editAll(std::move(model), Kind::tensor, [&](Message& tensor) {
+    Bytes raw = tensor.bytes(TensorField::rawData);
+    if (raw.span.empty()) raw = tensor.fixed(TensorField::floatData, sizeof(float));
+    if (raw.span.empty()) raw = tensor.fixed(TensorField::doubleData, sizeof(double));
+    if (raw.span.size() < kDetachFrom) return false;
+
+    const int64_t offset = roundUp(end, kAlignment);
+    sink(std::span(kPadding).first(offset - end));
+    sink(raw.span);
+    end = offset + std::ssize(raw.span);
+    for (const int field : {TensorField::rawData, TensorField::floatData, TensorField::doubleData,
+                            TensorField::externalData}) {
+      tensor.remove(field);
+    }
+    tensor.add(TensorField::externalData, entry("location", location))
+        .add(TensorField::externalData, entry("offset", std::to_string(offset)))
+        .add(TensorField::externalData, entry("length", std::to_string(raw.span.size())))
+        .set(TensorField::dataLocation, kExternal);
+    return true;
+  });
+}
+
+/// Gathers the many small fields into few writes.
+void writeBuffered(const Message& message, FileWriter& file) {
+  constexpr size_t kWriteBuffer = size_t{1} << 20;
+  std::vector<std::byte> buffer;
+  message.write([&](std::span<const std::byte> bytes) {
+    if (buffer.size() + bytes.size() <= kWriteBuffer) {
+      buffer.insert(buffer.end(), bytes.begin(), bytes.end());
+      return;
+    }
+    file.write(buffer);
+    file.write(bytes);
+    buffer.clear();
+  });
+  file.write(buffer);
+}
+
 }  // namespace
 
 Message attachExternalData(Message model, const std::optional<fs::path>& folder) {
@@ -109,29 +153,43 @@ Message attachExternalData(Message model, const std::optional<fs::path>& folder)
   });
 }
 
-Message detachExternalData(Message model, FileWriter& data, const std::string& location) {
-  constexpr std::array<std::byte, kAlignment> kPadding{};
-  int64_t end = 0;
-  return editAll(std::move(model), Kind::tensor, [&](Message& tensor) {
-    Bytes raw = tensor.bytes(TensorField::rawData);
-    if (raw.span.empty()) raw = tensor.fixed(TensorField::floatData, sizeof(float));
-    if (raw.span.empty()) raw = tensor.fixed(TensorField::doubleData, sizeof(double));
-    if (raw.span.size() < kDetachFrom) return false;
+void saveWhole(const Message& model, const fs::path& path) {
+  require(model.size() <= kProtobufLimit,
+          "cannot save '{}': it passes protobuf's limit of 2 GB even without its weights",
+          path.string());
+  FileWriter file(path);
+  writeBuffered(model, file);
+  file.commit();
+}
 
-    const int64_t offset = roundUp(end, kAlignment);
-    data.write(std::span(kPadding).first(offset - end));
-    data.write(raw.span);
-    end = offset + std::ssize(raw.span);
-    for (const int field : {TensorField::rawData, TensorField::floatData, TensorField::doubleData,
-                            TensorField::externalData}) {
-      tensor.remove(field);
-    }
-    tensor.add(TensorField::externalData, entry("location", location))
-        .add(TensorField::externalData, entry("offset", std::to_string(offset)))
-        .add(TensorField::externalData, entry("length", std::to_string(raw.span.size())))
-        .set(TensorField::dataLocation, kExternal);
-    return true;
-  });
+// Two files cannot be replaced at once. So the data is first written under a name of its own, and
+// the model is switched to that. Then nothing refers to the usual name, which can be linked to the
+// new data, and the model is switched again.
+void saveWithExternalData(const Message& model, const fs::path& path) {
+  const fs::path folder = path.has_parent_path() ? path.parent_path() : ".";
+  const std::string usual = path.filename().string() + ".data";
+  const std::string stem = usual + ".saving-";
+  const std::string interim = fmt::format("{}{:08x}", stem, std::random_device()());
+  std::error_code error;
+
+  FileWriter data(folder / interim);
+  const Message first = detached(model, [&](auto bytes) { data.write(bytes); }, interim);
+  data.commit();
+  try {
+    saveWhole(first, path);
+  } catch (const Error&) {
+    fs::remove(folder / interim, error);
+    throw;
+  }
+
+  fs::remove(folder / usual, error);
+  fs::create_hard_link(folder / interim, folder / usual, error);
+  const bool linked = !error;  // a file system without links keeps the interim name
+  if (linked) saveWhole(detached(model, [](auto) {}, usual), path);
+  for (const fs::directory_entry& file : fs::directory_iterator(folder, error)) {
+    const std::string name = file.path().filename();
+    if (name.starts_with(stem) && (linked || name != interim)) fs::remove(file, error);
+  }
 }
 
 }  // namespace regrad::onnx

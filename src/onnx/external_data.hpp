@@ -13,7 +13,13 @@ namespace regrad::onnx {
 /// `folder` is that of the model's file, if it has one.
 Message attachExternalData(Message model, const std::optional<std::filesystem::path>& folder);
 
-/// Writes the large tensors to `data`, and returns the model that refers to them at `location`.
-Message detachExternalData(Message model, FileWriter& data, const std::string& location);
+/// Writes the model to `path`, and its large tensors to `path`.data. Whenever it fails or is
+/// killed, `path` is the earlier model or the new one, each with its own data.
+void saveWithExternalData(const Message& model, const std::filesystem::path& path);
+/// Writes the model as it is.
+void saveWhole(const Message& model, const std::filesystem::path& path);
+
+/// The most bytes that protobuf's readers take.
+constexpr size_t kProtobufLimit = INT32_MAX;
 
 }  // namespace regrad::onnx

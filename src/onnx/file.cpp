@@ -1,7 +1,6 @@
 #include "onnx/file.hpp"
 
 #include <cstring>
-#include <limits>
 
 #include "base/error.hpp"
 #include "base/memory.hpp"
@@ -17,9 +16,6 @@ namespace regrad::onnx {
 namespace {
 
 namespace fs = std::filesystem;
-
-constexpr size_t kProtobufLimit = std::numeric_limits<int32_t>::max();
-constexpr size_t kWriteBuffer = size_t{1} << 20;
 
 std::shared_ptr<const File> load(const Bytes& bytes, const std::string& source,
                                  const std::optional<fs::path>& folder) {
@@ -41,21 +37,6 @@ GraphProto meaningOf(const Message& model, const Opsets& opsets) {
   inlineFunctions(graph, functions);
   orderNodes(graph);
   return graph;
-}
-
-/// Gathers the many small fields into few writes.
-void writeBuffered(const Message& message, FileWriter& file) {
-  std::vector<std::byte> buffer;
-  message.write([&](std::span<const std::byte> bytes) {
-    if (buffer.size() + bytes.size() <= kWriteBuffer) {
-      buffer.insert(buffer.end(), bytes.begin(), bytes.end());
-      return;
-    }
-    file.write(buffer);
-    file.write(bytes);
-    buffer.clear();
-  });
-  file.write(buffer);
 }
 
 }  // namespace
@@ -175,20 +156,7 @@ std::string_view File::original(std::string_view tensor) const {
 }
 
 void File::save(const fs::path& path) const {
-  FileWriter file(path);
-  if (as_it_came_.size() <= kProtobufLimit) {
-    writeBuffered(as_it_came_, file);
-  } else {
-    const std::string location = path.filename().string() + ".data";
-    FileWriter data(path.parent_path() / location);
-    const Message model = detachExternalData(as_it_came_, data, location);
-    require(model.size() <= kProtobufLimit,
-            "cannot save '{}': it passes protobuf's limit of 2 GB even without its weights",
-            path.string());
-    writeBuffered(model, file);
-    data.commit();
-  }
-  file.commit();
+  (as_it_came_.size() <= kProtobufLimit ? saveWhole : saveWithExternalData)(as_it_came_, path);
 }
 
 std::vector<std::byte> File::toBytes() const {

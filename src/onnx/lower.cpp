@@ -2,6 +2,7 @@
 
 #include <unordered_map>
 
+#include "base/interrupt.hpp"
 #include "onnx/file.hpp"
 #include "onnx/registry.hpp"
 #include "ops/ops.hpp"
@@ -61,6 +62,11 @@ class Lowerer final : public Context {
   Values lowerBody(const GraphProto& body, const Values& arguments) override {
     require(body.inputs.size() == arguments.size(), "its subgraph has {} inputs, but is given {}",
             body.inputs.size(), arguments.size());
+    // Each loop has a bound of its own, but loops within loops multiply.
+    constexpr int64_t kMostBodies = 1 << 20;
+    require(instances_ < kMostBodies, "the model's subgraphs run more than {} times in all",
+            kMostBodies);
+    pollInterrupt();
     Scope inner(body, scope_);
     const Entered entered(*this, inner);
     inner.instance = ++instances_;

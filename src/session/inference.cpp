@@ -1,5 +1,7 @@
 #include "regrad/inference.hpp"
 
+#include "base/session_mutex.hpp"
+#include "base/thread_pool.hpp"
 #include "session/lowered_model.hpp"
 #include "session/model_access.hpp"
 
@@ -7,26 +9,81 @@ namespace regrad {
 
 using namespace session;
 
-struct InferenceSession::State {
-  State(Model source, const InferenceOptions& options)
-      : model(std::move(source)),
-        file(ModelAccess::file(model)),
-        anchors(options.anchors),
-        engine(options.device, options.threads, options.patterns),
-        program(engine, feedRulesOf(file),
-                [this](BuildContext& context) { return build(context); }) {
+namespace {
+
+/// All that one run changes. Runners share only the file, and so the weights as it has them.
+struct Runner {
+  Runner(const onnx::File& file, const InferenceOptions& options)
+      : engine(options.device, options.threads, options.patterns),
+        program(engine, feedRulesOf(file), [&](const BuildContext& context) {
+          const LoweredModel lowered(file, context, {});
+          Recipe recipe = lowered.outputs();
+          for (const std::string& anchor : options.anchors)
+            recipe.add(anchor, lowered.tensor(anchor));
+          return recipe;
+        }) {
     engine.profiling = options.profile;
     onnx::requireSupported(file);
     for (const std::string& warning : file.warnings()) engine.warn(warning);
-    for (const std::string& anchor : anchors) requireTensor(file, anchor, "an anchor");
+    for (const std::string& anchor : options.anchors) requireTensor(file, anchor, "an anchor");
     program.prepare();
   }
 
-  Recipe build(const BuildContext& context) const {
-    const LoweredModel lowered(file, context, {});
-    Recipe recipe = lowered.outputs();
-    for (const std::string& anchor : anchors) recipe.add(anchor, lowered.tensor(anchor));
-    return recipe;
+  Engine engine;
+  Program program;
+};
+
+/// Room for one run at a time. Its runner is made when it is first needed.
+struct Lane {
+  bool tryToTake() {
+    if (!mutex.takeIfAbandoned()) return mutex.try_lock();
+    std::ignore = runner.release();  // the fork caught it in the middle of a run
+    return true;
+  }
+
+  SessionMutex mutex;
+  std::unique_ptr<Runner> runner;
+};
+
+/// As many as can run without taking cores from each other.
+size_t laneCount(const InferenceOptions& options) {
+  if (options.device != "cpu" || options.profile || options.threads.value_or(0) < 1) return 1;
+  return std::max(availableCores() / *options.threads, 1);
+}
+
+}  // namespace
+
+struct InferenceSession::State {
+  State(Model source, InferenceOptions chosen)
+      : model(std::move(source)),
+        file(ModelAccess::file(model)),
+        options(std::move(chosen)),
+        lanes(laneCount(options)) {
+    lanes[0].runner = std::make_unique<Runner>(file, options);
+  }
+
+  /// Calls `work` with the runner of a lane, after waiting for that.
+  template <class Work>
+  auto inLane(size_t index, bool isTaken, Work work) {
+    Lane& lane = lanes[index];
+    if (!isTaken && !lane.tryToTake()) lane.mutex.lock();
+    const std::lock_guard lock(lane.mutex, std::adopt_lock);
+    if (!lane.runner) lane.runner = std::make_unique<Runner>(file, options);
+    return work(*lane.runner);
+  }
+
+  /// The first free lane is taken, so that one thread alone only ever uses one.
+  Tensors run(const Feed& feed) {
+    size_t index = 0;
+    while (index < lanes.size() && !lanes[index].tryToTake()) ++index;
+    const bool isTaken = index < lanes.size();
+    if (!isTaken) index = waits++ % lanes.size();
+    return inLane(index, isTaken, [&](Runner& runner) {
+      runner.engine.randomKey()[1] = runs++;
+      Tensors results = runner.program.compute(feed);
+      lastLane = index;
+      return results;
+    });
   }
 
   /// A feed of the declared shapes, if those are all fixed.
@@ -47,9 +104,13 @@ struct InferenceSession::State {
 
   Model model;
   const onnx::File& file;
-  std::vector<std::string> anchors;
-  Engine engine;
-  Program program;
+  const InferenceOptions options;
+  std::vector<Lane> lanes;
+  std::atomic<int64_t> runs = 0;
+  std::atomic<size_t> waits = 0;
+  std::atomic<size_t> lastLane = 0;
+  SessionMutex warnedMutex;
+  std::set<std::string> warned;
 };
 
 InferenceSession::InferenceSession(const Model& model, const InferenceOptions& options)
@@ -58,18 +119,13 @@ InferenceSession::InferenceSession(InferenceSession&&) noexcept = default;
 InferenceSession& InferenceSession::operator=(InferenceSession&&) noexcept = default;
 InferenceSession::~InferenceSession() = default;
 
-Tensors InferenceSession::run(const Feed& feed) {
-  const std::scoped_lock lock(state_->engine.mutex);
-  Tensors results = state_->program.compute(feed);
-  ++state_->engine.randomKey()[1];
-  return results;
-}
+Tensors InferenceSession::run(const Feed& feed) { return state_->run(feed); }
 
 std::vector<Tensor> InferenceSession::run(const std::vector<std::string>& names, const Feed& feed) {
   std::vector<std::string> offered;
   for (const TensorInfo& info : get_outputs()) offered.push_back(info.name);
   const std::vector<std::string> wanted = names.empty() ? offered : names;
-  offered.insert(offered.end(), state_->anchors.begin(), state_->anchors.end());
+  offered.insert(offered.end(), state_->options.anchors.begin(), state_->options.anchors.end());
   for (const std::string& name : wanted) {
     if (std::ranges::count(offered, name) > 0) continue;
     fail("'{}' is neither an output nor an anchor; those are {}{}", name, quotedList(offered),
@@ -86,18 +142,28 @@ std::vector<TensorInfo> InferenceSession::get_inputs() const { return state_->fi
 std::vector<TensorInfo> InferenceSession::get_outputs() const { return state_->file.outputs(); }
 
 Report InferenceSession::report() const {
-  Engine& engine = state_->engine;
-  const std::scoped_lock lock(engine.mutex);
-  if (const std::optional<Tensors> feed =
-          engine.lastPlans.empty() ? state_->fixedFeed() : std::nullopt) {
-    state_->program.planFor({feed->begin(), feed->end()});
-  }
-  return engine.report();
+  return state_->inLane(state_->lastLane, false, [&](Runner& runner) {
+    if (const std::optional<Tensors> feed =
+            runner.engine.lastPlans.empty() ? state_->fixedFeed() : std::nullopt) {
+      runner.program.planFor({feed->begin(), feed->end()});
+    }
+    return runner.engine.report();
+  });
 }
 
+// The warnings of a busy lane wait for the next call.
 std::vector<std::string> InferenceSession::take_warnings() {
-  const std::scoped_lock lock(state_->engine.mutex);
-  return state_->engine.takeWarnings();
+  std::vector<std::string> fresh;
+  for (Lane& lane : state_->lanes) {
+    if (!lane.tryToTake()) continue;
+    const std::lock_guard lock(lane.mutex, std::adopt_lock);
+    if (!lane.runner) break;
+    for (std::string& warning : lane.runner->engine.takeWarnings()) {
+      const std::lock_guard noting(state_->warnedMutex);
+      if (state_->warned.insert(warning).second) fresh.push_back(std::move(warning));
+    }
+  }
+  return fresh;
 }
 
 }  // namespace regrad

@@ -6,6 +6,7 @@
 
 #include "ops/containers.hpp"
 #include "session/containers.hpp"
+#include "session/not_finite.hpp"
 #include "session/observer.hpp"
 
 namespace regrad::session {
@@ -94,6 +95,7 @@ struct Program::Trace {
   std::shared_ptr<const Signature> signature;
   Graph graph;
   Recipe recipe;
+  Values prepared;  ///< the recipe's results, with their derivatives resolved
   std::vector<Guard> guards;
   Checked early;
   Checked main;
@@ -128,6 +130,19 @@ Tensors Program::run(const Feed& feed, bool finish) {
   if (finish) return trace.named(trace.main.stages->run(given));
   trace.main.stages->plan(given);
   return {};
+}
+
+std::string Program::whereNotFinite(const Feed& feed) {
+  const std::optional<Feed> leaves = leavesOf(feed);
+  const Given given{leaves ? *leaves : feed, fitOf(feed).symbols};
+  const auto reported = engine_.lastPlans;
+  std::string cause;
+  try {
+    cause = findCauseOfNotFinite(engine_, traces_.front().prepared, given);
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the search may not fit in memory
+  }
+  engine_.lastPlans = reported;
+  return cause.empty() ? "" : ": " + cause;
 }
 
 const Program::Fit& Program::fitOf(const Feed& feed) {
@@ -233,6 +248,7 @@ Program::Trace& Program::build(std::shared_ptr<const Signature> signature, const
 
   const Values guards(computation.results.begin() + std::ssize(names), computation.results.end());
   computation.results.resize(names.size());
+  trace.prepared = computation.results;
   Values cheap;
   for (size_t i = 0; i < guards.size(); ++i) {
     const bool early = isCheap(guards[i]);

@@ -55,6 +55,8 @@ class Program {
   void planFor(const Feed& feed) { run(feed, false); }
   /// The results. The engine can then apply the updates.
   Tensors compute(const Feed& feed) { return run(feed, true); }
+  /// After a `compute` whose loss or gradients were not finite: ": " and the cause, or else "".
+  std::string whereNotFinite(const Feed& feed);
 
  private:
   struct Trace;

@@ -1,17 +1,16 @@
 #include "session/selection.hpp"
 
-#include <fnmatch.h>
-
 #include <algorithm>
 
 #include "base/dtype.hpp"
 #include "base/error.hpp"
+#include "base/system.hpp"
 #include "onnx/weights.hpp"
 
 namespace regrad::session {
 
 bool matchesGlob(const std::string& glob, const std::string& name) {
-  return name == glob || fnmatch(glob.c_str(), name.c_str(), FNM_NOESCAPE) == 0;
+  return name == glob || system::matchesGlob(glob, name);
 }
 
 WeightMatcher::WeightMatcher(const onnx::File& file, std::vector<std::string> candidates,

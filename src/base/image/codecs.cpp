@@ -1,8 +1,7 @@
 #include "base/image/codecs.hpp"
 
-#include <dlfcn.h>
-
 #include "base/error.hpp"
+#include "base/system.hpp"
 
 namespace regrad::image {
 
@@ -15,14 +14,14 @@ Tensor newImage(int64_t height, int64_t width, int64_t channels) {
 
 Library::Library(std::initializer_list<const char*> names, std::string_view package) {
   for (const char* name : names) {
-    handle_ = dlopen(name, RTLD_NOW | RTLD_LOCAL);
+    handle_ = system::openLibrary(name);
     if (handle_ != nullptr) return;
   }
   fail("this system lacks {}; on Debian, install {}", *names.begin(), package);
 }
 
 void* Library::address(const char* name) const {
-  void* found = dlsym(handle_, name);
+  void* found = system::findSymbol(handle_, name);
   require(found != nullptr, "this system's library is too old to have {}", name);
   return found;
 }

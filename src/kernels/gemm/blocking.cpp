@@ -1,17 +1,17 @@
 #include "kernels/gemm/blocking.hpp"
 
-#include <unistd.h>
 #include <algorithm>
 #include <limits>
 
 #include "base/memory.hpp"
+#include "base/system.hpp"
 #include "kernels/gemm/pack.hpp"
 
 namespace regrad::kernels::gemm {
 
 int64_t cachedFloats() {
   static const int64_t floats = std::clamp<int64_t>(
-      sysconf(_SC_LEVEL2_CACHE_SIZE) / 2 / int64_t{sizeof(float)}, kBlockFloats, 4 * kBlockFloats);
+      system::secondLevelCacheBytes() / 2 / int64_t{sizeof(float)}, kBlockFloats, 4 * kBlockFloats);
   return floats;
 }
 

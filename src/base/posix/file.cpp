@@ -7,6 +7,7 @@
 
 #include <cerrno>
 #include <cstdio>
+#include <cstdlib>
 #include <random>
 #include <system_error>
 #include <utility>
@@ -14,6 +15,7 @@
 
 #include "base/error.hpp"
 #include "base/memory.hpp"
+#include "base/system.hpp"
 
 namespace regrad {
 namespace {
@@ -30,6 +32,24 @@ struct Unmap {
   void operator()(void* address) const { munmap(address, size); }
   size_t size;
 };
+
+/// Empty, with errno set, on a failure.
+Bytes mapWhole(int descriptor, size_t size) {
+  void* address = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, descriptor, 0);
+  if (address == MAP_FAILED) return {};
+  return {{static_cast<const std::byte*>(address), size},
+          std::shared_ptr<void>(address, Unmap{size})};
+}
+
+/// False, with errno set, on a failure.
+bool writeAll(int descriptor, std::span<const std::byte> bytes) {
+  while (!bytes.empty()) {
+    const ssize_t count = write(descriptor, bytes.data(), bytes.size());
+    if (count < 0 && errno != EINTR) return false;
+    if (count > 0) bytes = bytes.subspan(count);
+  }
+  return true;
+}
 
 class OpenFile {
  public:
@@ -69,10 +89,9 @@ class OpenFile {
   }
 
   Bytes map(size_t size) const {
-    void* address = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, descriptor_, 0);
-    if (address == MAP_FAILED) failOn("map", path_);
-    return {{static_cast<const std::byte*>(address), size},
-            std::shared_ptr<void>(address, Unmap{size})};
+    Bytes bytes = mapWhole(descriptor_, size);
+    if (!bytes.owner) failOn("map", path_);
+    return bytes;
   }
 
   /// A pipe does not know its size.
@@ -90,10 +109,44 @@ class OpenFile {
   int descriptor_;
 };
 
+fs::path folderOf(const fs::path& path) {
+  return path.has_parent_path() ? path.parent_path() : ".";
+}
+
+std::string linkTo(int descriptor) { return fmt::format("/proc/self/fd/{}", descriptor); }
+
+/// A file that has no name until it is whole, so that a kill leaves nothing behind; or -1 where
+/// the system cannot make one, or could not name it.
+int openNameless(const fs::path& folder) {
+  const int descriptor = open(folder.c_str(), O_WRONLY | O_TMPFILE | O_CLOEXEC, 0666);
+  if (descriptor < 0 || access(linkTo(descriptor).c_str(), F_OK) == 0) return descriptor;
+  close(descriptor);
+  return -1;
+}
+
+/// Names a nameless file, and leaves any other as it is.
+bool giveName(int descriptor, const fs::path& path) {
+  struct stat status{};
+  return (fstat(descriptor, &status) == 0 && status.st_nlink > 0) ||
+         linkat(AT_FDCWD, linkTo(descriptor).c_str(), AT_FDCWD, path.c_str(), AT_SYMLINK_FOLLOW) ==
+             0 ||
+         errno == EEXIST;
+}
+
+/// /var/tmp, since /tmp is often memory itself.
+std::string scratchFolder() {
+  const char* chosen = std::getenv("TMPDIR");
+  return chosen != nullptr && *chosen != '\0' ? chosen : "/var/tmp";
+}
+
+[[noreturn]] void failOnScratch(int code = errno) {
+  fail("cannot unpack it in '{}': {}; TMPDIR chooses another folder", scratchFolder(),
+       std::generic_category().message(code));
+}
+
 /// Makes a rename durable. Some file systems cannot, and the file is whole either way.
 void syncFolderOf(const fs::path& path) {
-  const fs::path folder = path.has_parent_path() ? path.parent_path() : ".";
-  const int descriptor = open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  const int descriptor = open(folderOf(path).c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
   if (descriptor < 0) return;
   fsync(descriptor);
   close(descriptor);
@@ -121,7 +174,10 @@ FileWriter::FileWriter(const fs::path& path) : path_(path) {
   }
   std::random_device random;
   temporary_ = path.parent_path() / fmt::format(".regrad-{:08x}{:08x}.tmp", random(), random());
-  descriptor_ = open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+  descriptor_ = openNameless(folderOf(path));
+  if (descriptor_ < 0) {
+    descriptor_ = open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+  }
   if (descriptor_ < 0) failOn("write", path);
   if (exists) fchmod(descriptor_, existing.st_mode & ACCESSPERMS);
 }
@@ -132,21 +188,38 @@ FileWriter::~FileWriter() {
 }
 
 void FileWriter::write(std::span<const std::byte> bytes) {
-  while (!bytes.empty()) {
-    const ssize_t count = ::write(descriptor_, bytes.data(), bytes.size());
-    if (count < 0 && errno != EINTR) failOn("write", path_);
-    if (count > 0) bytes = bytes.subspan(count);
-  }
+  if (!writeAll(descriptor_, bytes)) failOn("write", path_);
 }
 
 void FileWriter::commit() {
   if (temporary_.empty()) return;
-  if (fsync(descriptor_) != 0 || close(std::exchange(descriptor_, -1)) != 0 ||
+  if (fsync(descriptor_) != 0 || !giveName(descriptor_, temporary_) ||
+      close(std::exchange(descriptor_, -1)) != 0 ||
       std::rename(temporary_.c_str(), path_.c_str()) != 0) {
     failOn("write", path_);
   }
   temporary_.clear();
   syncFolderOf(path_);
+}
+
+system::ScratchFile::ScratchFile() {
+  std::string path = scratchFolder() + "/regrad-XXXXXX";
+  descriptor_ = mkostemp(path.data(), O_CLOEXEC);
+  if (descriptor_ < 0) failOnScratch();
+  unlink(path.c_str());
+}
+
+system::ScratchFile::~ScratchFile() { close(descriptor_); }
+
+void system::ScratchFile::write(std::span<const std::byte> bytes) {
+  if (!writeAll(descriptor_, bytes)) failOnScratch();
+  size_ += bytes.size();
+}
+
+Bytes system::ScratchFile::contents() const {
+  Bytes bytes = mapWhole(descriptor_, size_);
+  if (!bytes.owner) failOnScratch();
+  return bytes;
 }
 
 }  // namespace regrad

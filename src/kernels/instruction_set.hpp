@@ -1,0 +1,12 @@
+#pragma once
+
+namespace regrad::kernels {
+
+/// Keeps all kernels to the instruction set that the variable REGRAD_ISA names, or a lesser one:
+/// "avx512", "avx2", "neon" or "portable". It is read once. Call this before making any kernel.
+void capInstructionSet();
+
+/// Whether that cap, and the processor, allow AVX-512.
+bool mayUseAvx512();
+
+}  // namespace regrad::kernels
