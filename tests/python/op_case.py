@@ -43,7 +43,8 @@ def onnx_runtime_session(model):
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = 1
     options.log_severity_level = 4
-    return onnxruntime.InferenceSession(model.SerializeToString(), options)
+    source = model if isinstance(model, bytes) else model.SerializeToString()
+    return onnxruntime.InferenceSession(source, options)
 
 
 def onnx_runtime(model, feed):

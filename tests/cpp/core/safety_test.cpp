@@ -67,8 +67,8 @@ TEST(ExternalData, AKillLeavesOneWholeModel) {
   }
   save(0);
   std::vector<std::string> left;
-  for (const fs::path file : fs::directory_iterator(folder)) {
-    if (file.extension() != ".tmp") left.push_back(file.filename());
+  for (const fs::directory_entry& file : fs::directory_iterator(folder)) {
+    if (file.path().extension() != ".tmp") left.push_back(file.path().filename());
   }
   EXPECT_THAT(left, testing::UnorderedElementsAre("model.onnx", "model.onnx.data"));
   fs::remove_all(folder);
