@@ -12,7 +12,7 @@ find_package(fmt REQUIRED)
 find_package(hwy REQUIRED)
 find_package(ZLIB REQUIRED)
 
-foreach(layer base kernels ir ops autodiff patterns onnx train plan backends data session)
+foreach(layer base kernels ir ops autodiff patterns onnx train plan backends data comm session)
   add_subdirectory(src/${layer})
 endforeach()
 add_subdirectory(src/c_api)

@@ -36,13 +36,13 @@ class Subset : public Dataset {
   std::vector<int64_t> rows_;
 };
 
-void holdOut(Task& task, double share, uint64_t seed) {
+void holdOut(Task& task, double share, const TrainCall& call) {
   if (std::isnan(share) || share <= 0 || share >= 1)
     throw WrongCall("--validation: a share lies between 0 and 1");
   std::vector<int64_t> rows(task.data->rows());
   if (rows.size() < 2) throw Error("one row is too few to hold some out for validation");
   std::iota(rows.begin(), rows.end(), 0);
-  std::mt19937_64 random(seed);  // std::shuffle would give another order with each library
+  std::mt19937_64 random(call.seed);  // std::shuffle would give another order with each library
   for (size_t left = rows.size(); left > 1; --left)
     std::swap(rows[left - 1], rows[random() % left]);
   const int64_t held = std::clamp<int64_t>(std::llround(share * static_cast<double>(rows.size())),
@@ -50,7 +50,7 @@ void holdOut(Task& task, double share, uint64_t seed) {
   task.validation =
       std::make_shared<Subset>(task.data, std::vector(rows.begin(), rows.begin() + held));
   task.data = std::make_shared<Subset>(task.data, std::vector(rows.begin() + held, rows.end()));
-  note(fmt::format("--validation: {} of the {} rows are held out", held, rows.size()));
+  tell(call, fmt::format("--validation: {} of the {} rows are held out", held, rows.size()));
 }
 
 std::optional<double> shareIn(const std::vector<std::string>& uses) {
@@ -62,11 +62,11 @@ std::optional<double> shareIn(const std::vector<std::string>& uses) {
   return is_number ? std::optional(share) : std::nullopt;
 }
 
-std::shared_ptr<const Dataset> open(const std::string& flag, const std::vector<std::string>& uses,
+std::shared_ptr<const Dataset> open(const TrainCall& call, const std::string& flag, const std::vector<std::string>& uses,
                                     const DatasetOptions& options) {
   const std::shared_ptr<const Dataset> dataset = open_dataset(filesOf(flag, uses), options);
   for (const std::string& sentence : dataset->info().notes)
-    note(fmt::format("{}: {}", flag, sentence));
+    tell(call, fmt::format("{}: {}", flag, sentence));
   return dataset;
 }
 
@@ -112,7 +112,7 @@ Task editedModel(const TrainCall& call) {
   const std::string output = predictionOf(model, call).name;
   Task task{model.with_head(*call.edits.classes, output, call.seed)};
   if (call.lora) task.head = newWeights(model, task.model);
-  note(fmt::format("'{}' has a new head of {} classes", output, *call.edits.classes));
+  tell(call, fmt::format("'{}' has a new head of {} classes", output, *call.edits.classes));
   return task;
 }
 
@@ -185,25 +185,25 @@ Task readTask(const TrainCall& call) {
         "where the loss is an output, it has no --target, --prediction or --label-smoothing");
   }
 
-  task.data = open("--data", call.data.files, options);
+  task.data = open(call, "--data", call.data.files, options);
   const DatasetInfo info = task.data->info();
   if (!info.classes.empty()) {
     task.model =
         task.model.with_metadata({{"classes", fmt::format("{}", fmt::join(info.classes, "\n"))}});
   }
   if (const std::optional<double> share = shareIn(call.data.validation)) {
-    holdOut(task, *share, call.seed);
+    holdOut(task, *share, call);
   } else if (!call.data.validation.empty()) {
     options.classes = info.classes;
     options.table.columns = info.columns;
     if (!info.columns.empty()) options.table.ignore.clear();
-    task.validation = open("--validation", call.data.validation, options);
+    task.validation = open(call, "--validation", call.data.validation, options);
   }
 
   const std::string loss = loss_is_output ? "the mean"
                            : asked        ? *asked
                                           : suitableLoss(task, target, output);
-  note(fmt::format("the loss is {} of '{}'", loss, output.name));
+  tell(call, fmt::format("the loss is {} of '{}'", loss, output.name));
   task.loss =
       loss_is_output ? Loss(output.name) : lossOf(loss, output.name, target, call.label_smoothing);
   return task;

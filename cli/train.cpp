@@ -1,6 +1,8 @@
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <atomic>
+#include <cmath>
 #include <csignal>
 
 #include "commands.hpp"
@@ -49,6 +51,9 @@ TrainingOptions trainingOptions(const TrainCall& call, const Task& task) {
   options.clip_norm = call.clip_norm;
   options.precision = call.precision;
   options.memory_limit = call.memory_limit;
+  options.distributed = call.distributed ? *call.distributed : world_size() > 1;
+  options.shard_optimizer = call.shard_optimizer;
+  options.sync_batch_norm = call.sync_batch_norm;
   options.seed = call.seed;
   options.threads = call.threads;
   options.device = call.device;
@@ -69,9 +74,9 @@ void prepareResume(TrainingSession& trainer, const TrainCall& call) {
   if (!fs::exists(from, ignored)) {
     if (from != call.checkpoint)
       throw Error(fmt::format("there is no checkpoint '{}' to resume", from));
-    return note(fmt::format("there is no checkpoint '{}' yet, so training starts afresh", from));
+    return tell(call, fmt::format("there is no checkpoint '{}' yet, so training starts afresh", from));
   }
-  note(fmt::format("resuming from '{}'", from));
+  tell(call, fmt::format("resuming from '{}'", from));
   if (from == own) return;
   trainer.load_checkpoint(from);
   trainer.save_checkpoint(own);
@@ -91,7 +96,16 @@ FitOptions fitOptions(const TrainCall& call, const Task& task) {
 
 void keepForResume(const TrainingSession& trainer, const TrainCall& call) {
   trainer.save_checkpoint(checkpointOf(call));
-  note(fmt::format("the run is kept in '{}'; add --resume to go on with it", checkpointOf(call)));
+  tell(call, fmt::format("the run is kept in '{}'; add --resume to go on with it", checkpointOf(call)));
+}
+
+/// Whether the last --patience epochs brought no better loss.
+bool stoppedEarly(const TrainCall& call, const std::vector<Metrics>& epochs) {
+  const auto watched = [](const Metrics& metrics) {
+    const double loss = metrics.at(metrics.contains("val_loss") ? "val_loss" : "loss");
+    return std::isnan(loss) ? HUGE_VAL : loss;
+  };
+  return call.patience && epochs.end() - std::ranges::min_element(epochs, {}, watched) > *call.patience;
 }
 
 TrainingSummary fit(TrainingSession& trainer, const Task& task, const TrainCall& call) {
@@ -101,28 +115,38 @@ TrainingSummary fit(TrainingSession& trainer, const Task& task, const TrainCall&
     ProgressBar bar;
     options.callback = [&](const Progress& progress) {
       if (progress.steps == 1) warn(trainer.take_warnings());
-      bar.show(progress);
+      if (leads(call)) bar.show(progress);
       summary.steps = progress.steps;
       summary.seconds = progress.seconds;
       summary.loss = progress.loss;
-      summary.interrupted = interrupted;
-      return !summary.interrupted;
+      return !interrupted;
     };
     catchInterrupts();
     summary.epochs = trainer.fit(task.data, options);
+    // The signal may have come to another rank alone.
+    summary.interrupted = std::ssize(summary.epochs) < call.epochs && !stoppedEarly(call, summary.epochs);
   } catch (const Error&) {
     // A damaged image late in an epoch should not cost the steps before it.
     if (summary.steps == 0) throw;
     try {
       keepForResume(trainer, call);
     } catch (const Error& other) {
-      warn({other.what()});
+      tell(call, fmt::format("warning: {}", other.what()));
     }
     throw;
   }
   if (!summary.interrupted && !summary.epochs.empty())
     summary.loss = summary.epochs.back().at("loss");
   return summary;
+}
+
+Task readTaskNamingRank(const TrainCall& call) {
+  try {
+    return readTask(call);
+  } catch (const Error& error) {
+    if (leads(call)) throw;
+    throw Error(fmt::format("rank {}: {}", rank(), error.what()));
+  }
 }
 
 void print(const TrainingSummary& summary) {
@@ -137,17 +161,24 @@ void print(const TrainingSummary& summary) {
 
 }  // namespace
 
+bool leads(const TrainCall& call) { return !call.distributed.value_or(true) || rank() == 0; }
+
+void tell(const TrainCall& call, std::string_view message) {
+  if (leads(call)) note(message);
+}
+
 void execute(const TrainCall& call) {
-  checkWritable(call.output);
-  for (const auto& path : {call.adapter, call.checkpoint, call.log, call.plot}) {
-    if (path) checkWritable(*path);
+  for (const auto& path : {std::optional(call.output), call.adapter, call.checkpoint, call.log, call.plot}) {
+    if (path && leads(call)) checkWritable(*path);
   }
-  const Task task = readTask(call);
-  TrainingSession trainer(task.model, trainingOptions(call, task));
+  const Task task = readTaskNamingRank(call);
+  const TrainingOptions options = trainingOptions(call, task);
+  TrainingSession trainer(task.model, options);
   warn(trainer.take_warnings());
   const std::vector<TensorInfo> weights = trainer.weight_info();
-  note(fmt::format("training {} weights ({} values) on {} rows", weights.size(),
-                   countValues(weights), task.data->rows()));
+  tell(call, fmt::format("training {} weights ({} values) on {} rows{}", weights.size(),
+                   countValues(weights), task.data->rows(),
+                   options.distributed ? fmt::format(", with {} ranks", world_size()) : ""));
   if (call.resume) prepareResume(trainer, call);
 
   const TrainingSummary summary = fit(trainer, task, call);
@@ -157,10 +188,10 @@ void execute(const TrainCall& call) {
   if (summary.interrupted) {
     keepForResume(trainer, call);
   } else if (std::ssize(summary.epochs) < call.epochs && call.patience) {
-    note("stopped early; the saved model is that of the best epoch");
+    tell(call, "stopped early; the saved model is that of the best epoch");
   }
 
-  call.json ? printJson(summary) : print(summary);
+  if (leads(call)) call.json ? printJson(summary) : print(summary);
   // A script must not take the file for a finished one.
   if (summary.interrupted) throw Error("training was interrupted; the steps so far are saved");
 }

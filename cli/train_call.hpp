@@ -1,5 +1,6 @@
 #pragma once
 
+#include <string_view>
 #include <utility>
 
 #include "commands.hpp"
@@ -57,6 +58,10 @@ struct TrainCall : SessionCall {
   std::optional<std::int64_t> patience;
   std::uint64_t seed = 0;
 
+  std::optional<bool> distributed;  ///< by default, whether a launcher has started several processes
+  bool shard_optimizer = false;
+  bool sync_batch_norm = false;
+
   std::string output;
   std::optional<std::string> adapter;
   std::optional<std::string> checkpoint;
@@ -65,6 +70,11 @@ struct TrainCall : SessionCall {
   std::optional<std::string> log;
   std::optional<std::string> plot;
 };
+
+/// Whether this process prints and saves: it is alone, or rank 0.
+bool leads(const TrainCall& call);
+/// A `note`, if it leads.
+void tell(const TrainCall& call, std::string_view message);
 
 void execute(const TrainCall& call);
 

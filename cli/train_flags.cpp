@@ -149,6 +149,17 @@ void addRecipeFlags(CLI::App& command, TrainCall& call) {
       ->capture_default_str();
 }
 
+void addRankFlags(CLI::App& command, TrainCall& call) {
+  command.option_defaults()->group("Under mpirun or srun");
+  command.add_flag_function(
+      "--distributed,!--no-distributed", [&call](int64_t count) { call.distributed = count > 0; },
+      "Whether the processes share each batch; by default they do");
+  command.add_flag("--shard-optimizer", call.shard_optimizer,
+                   "Keep a part of the optimizer's state on each rank");
+  command.add_flag("--sync-batch-norm", call.sync_batch_norm,
+                   "Take batch statistics over all ranks");
+}
+
 void addRecordFlags(CLI::App& command, TrainCall& call) {
   command.option_defaults()->group("What is written");
   command.add_option("-o,--output", call.output, "Where to save the trained model")
@@ -177,6 +188,7 @@ void addTrain(CLI::App& app, TrainCall& call) {
   addImageFlags(command, call.data.images);
   addModelFlags(command, call);
   addRecipeFlags(command, call);
+  addRankFlags(command, call);
   addRecordFlags(command, call);
   command.footer(R"(Ctrl-C stops within a step, and saves the model and a checkpoint.
 

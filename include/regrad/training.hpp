@@ -61,7 +61,17 @@ struct TrainingOptions {
   /// The most bytes of arena. Activations are computed twice to fit, with the same results.
   std::optional<std::size_t> memory_limit{};
   bool profile = false;  ///< time each kernel, for `report`
+  /// Trains together with the other processes that mpirun or srun has started. All make the same
+  /// calls, each with its own batch, and an update is that of their batches joined.
+  bool distributed = false;
+  bool shard_optimizer = false;  ///< each rank keeps and updates a part of the optimizer's state
+  bool sync_batch_norm = false;  ///< BatchNormalization takes the statistics of the joined batch
 };
+
+/// This process's number among those that mpirun or srun has started, and their count. Under a
+/// launcher the first call starts MPI, and waits for the others. Without one they give 0 and 1.
+int rank();
+int world_size();
 
 /// Trains a model. Forward pass, backward pass and optimizer are compiled into one step.
 class TrainingSession {

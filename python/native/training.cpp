@@ -146,6 +146,9 @@ void bindOptions(nb::module_& module) {
       .def_rw("precision", &Options::precision)
       .def_rw("profile", &Options::profile)
       .def_rw("memory_limit", &Options::memory_limit, nb::arg().none())
+      .def_rw("distributed", &Options::distributed)
+      .def_rw("shard_optimizer", &Options::shard_optimizer)
+      .def_rw("sync_batch_norm", &Options::sync_batch_norm)
       .def_rw("seed", &Options::seed)
       .def_rw("threads", &Options::threads, nb::arg().none())
       .def_rw("device", &Options::device)
@@ -162,6 +165,8 @@ void bindTraining(nb::module_& module) {
   bindFit(module);
   bindOptions(module);
   module.def("Grad", &Grad);
+  module.def("rank", &rank, WithoutGil());
+  module.def("world_size", &world_size, WithoutGil());
   sessionClass<Session, TrainingOptions>(module, "TrainingSession")
       .def("step", &feedTo<Session, &Session::step>)
       .def("steps", &steps)

@@ -89,6 +89,8 @@ class Progress:
 
 def progress_line(progress: Progress, columns: int, /) -> str: ...
 def Grad(tensor: str, /) -> str: ...
+def rank() -> int: ...
+def world_size() -> int: ...
 
 class FitOptions:
     def __init__(
@@ -116,6 +118,9 @@ class TrainingOptions:
     clip_norm: float | None
     precision: str
     memory_limit: int | None
+    distributed: bool
+    shard_optimizer: bool
+    sync_batch_norm: bool
     profile: bool
     seed: int
     threads: int | None

@@ -18,7 +18,7 @@ from ._progress import ProgressBar
 from ._schedules import LearningRate, Rate
 from ._session import Session
 
-__all__ = ["Grad", "LoRA", "Progress", "TrainingSession"]
+__all__ = ["Grad", "LoRA", "Progress", "TrainingSession", "rank", "world_size"]
 
 T = TypeVar("T")
 
@@ -26,6 +26,19 @@ T = TypeVar("T")
 def Grad(tensor: str) -> str:
     """The anchor, and the key in the results of `step`, of the loss's gradient for a tensor."""
     return _native.Grad(_arguments.text("tensor", tensor))
+
+
+def rank() -> int:
+    """This process's number among those that mpirun or srun has started; 0 without a launcher.
+
+    Under a launcher, the first call starts MPI and waits for the other processes.
+    """
+    return _native.rank()
+
+
+def world_size() -> int:
+    """The count of the processes that mpirun or srun has started; 1 without a launcher."""
+    return _native.world_size()
 
 
 @dataclass(frozen=True)
@@ -88,6 +101,11 @@ class TrainingSession(Session[_native.TrainingSession]):
             convolutions. The weights stay in float32.
         memory_limit: The most bytes of arena. Activations are computed twice to fit, with the same
             results.
+        distributed: Whether to train together with the other processes that mpirun or srun has
+            started. All make the same calls. Each gives `step` its own batch, and the update is
+            that of the batches joined. `fit` splits each batch among them. Rank 0 alone saves.
+        shard_optimizer: Whether each rank keeps and updates only a part of the optimizer's state.
+        sync_batch_norm: Whether BatchNormalization takes the statistics of the joined batch.
         seed: Of dropout masks, shuffling and adapters.
         threads: By default, the cores that the process may use.
         device: "cpu", or "reference" for plain loops with no fusion.
@@ -112,6 +130,9 @@ class TrainingSession(Session[_native.TrainingSession]):
         clip_norm: float | None = None,
         precision: str = "float32",
         memory_limit: int | None = None,
+        distributed: bool = False,
+        shard_optimizer: bool = False,
+        sync_batch_norm: bool = False,
         seed: int = 0,
         threads: int | None = None,
         device: str = "cpu",
@@ -139,6 +160,9 @@ class TrainingSession(Session[_native.TrainingSession]):
         if memory_limit is not None:
             options.memory_limit = _arguments.integer("memory_limit", memory_limit, 1)
         options.profile = bool(profile)
+        options.distributed = bool(distributed)
+        options.shard_optimizer = bool(shard_optimizer)
+        options.sync_batch_norm = bool(sync_batch_norm)
         options.seed = integer("seed", seed, 0, 2**64 - 1)
         options.threads = _arguments.threads(threads)
         options.device = _arguments.text("device", device)
@@ -148,6 +172,7 @@ class TrainingSession(Session[_native.TrainingSession]):
         if average is not None:
             options.average = _instance(Average, "average", average)._native()
         super().__init__(_native.TrainingSession(load(model)._native, options))
+        self._prints = not distributed or rank() == 0
         self._step_results = ["loss", *options.anchors]
         self._weight_order = [info.name for info in self._native.weight_info()]
         inputs = [info.name for info in self._native.get_inputs()]
@@ -235,7 +260,7 @@ class TrainingSession(Session[_native.TrainingSession]):
                 dataset. Or ready batches: any iterable of feeds, or of tuples of the inputs and
                 then the targets, such as a PyTorch DataLoader.
             epochs: The passes over `data`.
-            batch_size: The rows of a step. A short last batch is used.
+            batch_size: The rows of a step, on all ranks together. A short last batch is used.
             validation: Like `data`; evaluated after each epoch.
             shuffle: Whether each epoch takes the rows in a new order.
             progress: Whether to show a bar on standard error.
@@ -269,7 +294,7 @@ class TrainingSession(Session[_native.TrainingSession]):
         held_out = None
         if validation is not None:
             held_out = _batches.lend(validation, "validation", self._batch_order, epochs)
-        bar = ProgressBar(sys.stderr) if progress and sys.stderr else None
+        bar = ProgressBar(sys.stderr) if progress and self._prints and sys.stderr else None
 
         def goes_on(state: Progress) -> bool:
             if state.steps == 1:

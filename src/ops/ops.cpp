@@ -1,6 +1,7 @@
 #include "ops/ops.hpp"
 
 #include "ops/attention.hpp"
+#include "ops/collectives.hpp"
 #include "ops/derivatives.hpp"
 #include "ops/integer_products.hpp"
 #include "ops/quantized.hpp"
@@ -26,6 +27,7 @@ const std::vector<const Primitive*>& primitives() {
         &kResize, &kUpsample,
         &kStraightThrough, &kPackedMatmul, &kByteMatmul,
         &kAdamUpdate, &kMomentumUpdate, &kAllFinite,
+        &kAllReduce, &kStartAllReduce,
         // clang-format on
     };
     list.insert(list.end(), elementwisePrimitives().begin(), elementwisePrimitives().end());

@@ -1,5 +1,6 @@
 #include "plan/fusion.hpp"
 
+#include "ops/collectives.hpp"
 #include "ops/ops.hpp"
 #include "plan/views.hpp"
 
@@ -149,16 +150,17 @@ class Grouper {
                                  [&](Value v) { return product(baseOf(v).sizes()) >= size; });
   }
 
-  /// In the order of creation, which follows the model and then its backward pass. A sum or a check
-  /// moves up to the step that makes its last operand, while that is still in cache. What
-  /// is made of constants, as a dequantised weight is, moves down to its first reader.
+  /// In the order of creation, which follows the model and then its backward pass. A sum, a check
+  /// or a gradient's start to other ranks moves up to the step that makes its last operand, while
+  /// that is still in cache. What is made of constants, as a dequantised weight is, moves down to
+  /// its first reader.
   std::vector<Group> ordered(std::vector<Group> groups) const {
     std::unordered_map<Value, size_t> turnOf;
     std::vector<std::tuple<bool, size_t, size_t>> keys;
     for (size_t i = 0; i < groups.size(); ++i) {
       const Node& root = *groups[i].nodes.back();
       size_t turn = i;
-      if (root.is(ops::kSum) || root.is(ops::kAllFinite)) {
+      if (root.is(ops::kSum) || root.is(ops::kAllFinite) || root.is(ops::kStartAllReduce)) {
         turn = 0;
         for (const Value input : groups[i].inputs) turn = std::max(turn, turnOf[baseOf(input)]);
       }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "ops/collectives.hpp"
 #include "ops/ops.hpp"
 #include "plan/views.hpp"
 
@@ -48,8 +49,10 @@ class Simulation {
       }
       for (const Value output : groups[i].outputs) {
         const size_t bytes = bytesOf(output.dtype(), product(output.sizes()));
-        // Dropping a small tensor would save next to nothing, and might cost much.
-        const bool pinned = uses.isKept(output) || bytes < budget / 2048;
+        // Dropping a small tensor would save next to nothing, and might cost much. The other
+        // ranks would not take part in a second run of a collective.
+        const bool pinned =
+            uses.isKept(output) || bytes < budget / 2048 || ops::isCollective(output.node());
         numbers[output] = items_.size();
         steps_[i].writes.push_back(items_.size());
         steps_[i].cost += static_cast<double>(bytes);

@@ -15,13 +15,8 @@ std::vector<std::string> slotsFor(size_t terms) {
 
 }  // namespace
 
-Accumulator::Accumulator(Engine& engine, const std::vector<Variable>& weights,
-                         const Updater& updater, size_t terms)
-    : engine_(engine),
-      weights_(weights),
-      updater_(updater),
-      slots_(slotsFor(terms)),
-      settler_(engine, rules(), [this](BuildContext& c) { return buildUpdate(c); }) {
+Accumulator::Accumulator(Engine& engine, const std::vector<Variable>& weights, size_t terms)
+    : engine_(engine), weights_(weights), slots_(slotsFor(terms)) {
   for (const Variable& weight : weights) {
     const Tensor& kept = engine.state.at(weight.key());
     for (const std::string& slot : slots_) {
@@ -47,12 +42,12 @@ void Accumulator::addBatch(const BuildContext& context, const std::vector<Share>
   auto& updates = recipe.computation.updates;
   Tensor reached = Tensor::zeros(DType::boolean, {std::ssize(weights_)});
   Values counts;
-  for (const auto& [gradients, count] : shares) {
+  for (const auto& [gradients, count, divisor] : shares) {
     for (size_t i = 0; i < weights_.size(); ++i) {
       const Value g = gradients[i];
       if (!g) continue;
       const Value sum = context.state(weights_[i].key(slots_[counts.size()]));
-      updates.push_back({sum, sum + (count ? g * ops::cast(count, g.dtype()) : g)});
+      updates.push_back({sum, sum + (count ? g * ops::cast(divisor, g.dtype()) : g)});
       reached.mutable_values<bool>()[i] = true;
     }
     counts.push_back(
@@ -63,8 +58,7 @@ void Accumulator::addBatch(const BuildContext& context, const std::vector<Share>
       {context.state(kReached), context.state(kReached) | context.graph.constant(reached)});
 }
 
-Recipe Accumulator::buildUpdate(const BuildContext& context) const {
-  const Value counts = context.state(kCounts);
+Values Accumulator::means(const BuildContext& context, Value counts) const {
   const Value divisors = ops::select(counts > 0, counts, 1);
   Values gradients(weights_.size());
   for (size_t i = 0; i < weights_.size(); ++i) {
@@ -76,22 +70,16 @@ Recipe Accumulator::buildUpdate(const BuildContext& context) const {
       gradients[i] = term == 0 ? mean : gradients[i] + mean;
     }
   }
-  Recipe recipe;
-  updater_.addUpdates(context, gradients, recipe);
-  return recipe;
+  return gradients;
 }
 
-void Accumulator::settle() {
+Feed Accumulator::reached() const {
   Feed reached;
   for (size_t i = 0; i < weights_.size(); ++i) {
     const std::string key = weights_[i].key(slots_[0]);
     if (engine_.state.at(kReached).values<bool>()[i]) reached[key] = engine_.state.at(key);
   }
-  if (!reached.empty()) {
-    settler_.compute(reached);
-    engine_.update();
-  }
-  clear();
+  return reached;
 }
 
 void Accumulator::clear() {

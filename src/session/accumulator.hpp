@@ -1,6 +1,7 @@
 #pragma once
 
-#include "session/updater.hpp"
+#include "session/program.hpp"
+#include "session/variable.hpp"
 
 namespace regrad::session {
 
@@ -12,15 +13,15 @@ class Accumulator {
   /// One term's gradients, absent for the weights that it does not reach.
   struct Share {
     Values gradients;
-    Value count;  ///< what the term is the mean of; absent for a sum
+    Value count;    ///< what the term is the mean of; absent for a sum
+    Value divisor;  ///< what its gradients were divided by; `count`, unless ranks share the batch
   };
 
   /// In the engine's state: each term's divisor so far, and whether each weight has a gradient.
   static constexpr const char* kCounts = "state:counts";
   static constexpr const char* kReached = "state:reached";
 
-  Accumulator(Engine& engine, const std::vector<Variable>& weights, const Updater& updater,
-              size_t terms);
+  Accumulator(Engine& engine, const std::vector<Variable>& weights, size_t terms);
 
   /// One for each term.
   const std::vector<std::string>& slots() const { return slots_; }
@@ -28,19 +29,18 @@ class Accumulator {
   /// Adds the updates that take in a batch.
   void addBatch(const BuildContext& context, const std::vector<Share>& shares,
                 Recipe& recipe) const;
-  /// Updates the weights by the sums, and clears those.
-  void settle();
   void clear();
 
- private:
+  /// The feed of a program that reads the sums. It names the weights that have a gradient.
+  Feed reached() const;
   FeedRules rules() const;
-  Recipe buildUpdate(const BuildContext& context) const;
+  /// In such a program: the gradients, where the terms are means of `counts`.
+  Values means(const BuildContext& context, Value counts) const;
 
+ private:
   Engine& engine_;
   const std::vector<Variable>& weights_;
-  const Updater& updater_;
   std::vector<std::string> slots_;
-  Program settler_;  ///< its feed names the weights to update, by their first sums
 };
 
 }  // namespace regrad::session

@@ -12,7 +12,8 @@ namespace {
 /// Batches that are cut from rows.
 class RowBatches : public Batches {
  public:
-  RowBatches(int64_t rows, int64_t size) : rows_(rows), size_(std::min(size, rows)) {
+  RowBatches(int64_t rows, int64_t size, Split split)
+      : rows_(rows), size_(std::min(size, rows)), split_(split) {
     require(rows > 0, "the data has no rows");
   }
 
@@ -33,7 +34,8 @@ class RowBatches : public Batches {
 
  protected:
   std::span<const int64_t> rowsOf(int64_t batch) const {
-    return std::span(order_).subspan(batch * size_, std::min(size_, rows_ - batch * size_));
+    const int64_t rows = std::min(size_, rows_ - batch * size_);
+    return std::span(order_).subspan(batch * size_ + split_.begin(rows), split_.size(rows));
   }
 
   const int64_t rows_;
@@ -43,6 +45,7 @@ class RowBatches : public Batches {
   Feed feed_;
 
  private:
+  Split split_;
   Ints order_;
 };
 
@@ -62,11 +65,13 @@ int64_t rowsIn(const Feed& data) {
 /// Rows in order are used where they lie, and shuffled ones are copied.
 class ArrayBatches : public RowBatches {
  public:
-  ArrayBatches(const Feed& data, int64_t size) : RowBatches(rowsIn(data), size), data_(data) {}
+  ArrayBatches(const Feed& data, int64_t size, Split split)
+      : RowBatches(rowsIn(data), size, split), data_(data) {}
 
   const Feed* next() override {
     if (batch_ >= count()) return nullptr;
     const std::span<const int64_t> rows = rowsOf(batch_++);
+    if (rows.empty()) return &(feed_ = {});
     for (const auto& [name, array] : data_) {
       Ints shape = array.shape();
       shape[0] = std::ssize(rows);
@@ -93,8 +98,8 @@ class ArrayBatches : public RowBatches {
 /// Reads each batch on another thread while the one before it is in use.
 class DatasetBatches : public RowBatches {
  public:
-  DatasetBatches(const Dataset& dataset, int64_t size)
-      : RowBatches(dataset.rows(), size), dataset_(dataset) {}
+  DatasetBatches(const Dataset& dataset, int64_t size, Split split)
+      : RowBatches(dataset.rows(), size, split), dataset_(dataset) {}
 
   void begin(const Pass& pass) override {
     ahead_ = {};  // waits for a read that still looks at the old order
@@ -114,7 +119,7 @@ class DatasetBatches : public RowBatches {
  private:
   Tensors read(int64_t batch) const {
     const auto seed = pass_.seed ? std::optional(seedFor(*pass_.seed, batch)) : std::nullopt;
-    return dataset_.read(rowsOf(batch), seed);
+    return rowsOf(batch).empty() ? Tensors() : dataset_.read(rowsOf(batch), seed);
   }
 
   const Dataset& dataset_;
@@ -143,14 +148,16 @@ class LoadedBatches : public Batches {
 
   void begin(const Pass& pass) override {
     loader_.rewind();
+    isOver_ = false;
     for (int64_t batch = 0; batch < pass.first; ++batch) {
-      require(loader_.next().has_value(), "the run stopped after {} batches, but the data has {}",
-              pass.first, batch);
+      require(next() != nullptr || pass.mayBeShort,
+              "the run stopped after {} batches, but the data has {}", pass.first, batch);
     }
   }
 
   const Feed* next() override {
-    feed_ = loader_.next();
+    if (!isOver_) feed_ = loader_.next();
+    isOver_ = !feed_;
     return feed_ ? &*feed_ : nullptr;
   }
 
@@ -158,6 +165,7 @@ class LoadedBatches : public Batches {
   Loader& loader_;
   int64_t count_;
   std::optional<Feed> feed_;
+  bool isOver_ = false;
 };
 
 template <class Pointer>
@@ -168,11 +176,11 @@ auto& pointee(const Pointer& pointer) {
 
 }  // namespace
 
-std::unique_ptr<Batches> batchesOf(const Data& data, int64_t size) {
+std::unique_ptr<Batches> batchesOf(const Data& data, int64_t size, Split split) {
   require(size >= 1, "batch_size must be at least 1, not {}", size);
   const Data::Source& source = data.source();
   if (const auto* arrays = std::get_if<Feed>(&source)) {
-    return std::make_unique<ArrayBatches>(*arrays, size);
+    return std::make_unique<ArrayBatches>(*arrays, size, split);
   }
   if (const auto* feeds = std::get_if<std::vector<Feed>>(&source)) {
     return std::make_unique<ListedBatches>(*feeds);
@@ -181,7 +189,22 @@ std::unique_ptr<Batches> batchesOf(const Data& data, int64_t size) {
     return std::make_unique<LoadedBatches>(pointee(*loader));
   }
   return std::make_unique<DatasetBatches>(pointee(std::get<std::shared_ptr<const Dataset>>(source)),
-                                          size);
+                                          size, split);
+}
+
+int64_t rowsOf(const Feed& batch) {
+  for (const auto& [name, array] : batch) {
+    if (!array.shape().empty()) return array.shape()[0];
+  }
+  return 1;
+}
+
+bool isEmpty(const Feed& batch) {
+  return std::ranges::all_of(batch, [](const auto& entry) {
+    const TensorView& array = entry.second;
+    return array.kind() == TensorView::Kind::tensor && !array.shape().empty() &&
+           array.shape()[0] == 0;
+  });
 }
 
 // The output function of SplitMix64.

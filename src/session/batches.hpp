@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <memory>
 #include <optional>
 
@@ -12,7 +13,18 @@ struct Pass {
   /// In training: decides the order of rows, and whatever a Dataset draws.
   std::optional<uint64_t> seed{};
   bool shuffle = false;
-  int64_t first = 0;  ///< the batches to skip
+  int64_t first = 0;        ///< the batches to skip
+  bool mayBeShort = false;  ///< whether the data may have fewer than that, as one rank's may
+};
+
+/// The part of each batch of rows that one of several ranks takes. An empty one is an empty Feed.
+struct Split {
+  int64_t rank = 0;
+  int64_t ranks = 1;
+
+  /// Where the part of `rank` begins among so many rows. The first ranks get the spare ones.
+  int64_t begin(int64_t rows) const { return rank * (rows / ranks) + std::min(rank, rows % ranks); }
+  int64_t size(int64_t rows) const { return rows / ranks + (rank < rows % ranks ? 1 : 0); }
 };
 
 /// The batches of any kind of Data. The last of a pass may be short.
@@ -30,7 +42,12 @@ class Batches {
 };
 
 /// Borrows `data`, which must not be a path. Throws unless it has rows, as many in each array.
-std::unique_ptr<Batches> batchesOf(const Data& data, int64_t size);
+std::unique_ptr<Batches> batchesOf(const Data& data, int64_t size, Split split = {});
+
+/// The size of a batch's first axis.
+int64_t rowsOf(const Feed& batch);
+/// Whether none of its arrays has a row.
+bool isEmpty(const Feed& batch);
 
 /// A seed for item `index` of whatever `seed` stands for.
 uint64_t seedFor(uint64_t seed, int64_t index);

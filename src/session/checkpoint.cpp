@@ -4,6 +4,8 @@
 #include <cstring>
 
 #include "data/safetensors.hpp"
+#include "regrad/data.hpp"
+#include "session/fingerprint.hpp"
 
 namespace regrad {
 namespace session {
@@ -172,7 +174,10 @@ void write(const Trainer& trainer, const std::filesystem::path& path, const std:
            const Tensors& tensors) {
   data::Metadata metadata = {{"format", format}, {"version", kVersion}};
   if (trainer.options.lora) metadata["lora"] = describeLora(trainer);
-  data::writeSafetensors(path, tensors, metadata);
+  comm::onFirstRank(trainer.world, path.string(), [&] {
+    if (format == kCheckpoint) metadata["model"] = fingerprintOf(trainer);
+    data::writeSafetensors(path, tensors, metadata);
+  });
 }
 
 Reader open(const Trainer& trainer, const std::filesystem::path& path, const std::string& format) {
@@ -184,17 +189,97 @@ Reader open(const Trainer& trainer, const std::filesystem::path& path, const std
   return reader;
 }
 
+/// Has each rank read the file with `read`, once rank 0 has written all that it was asked to.
+void readOnAllRanks(const Trainer& trainer, const std::filesystem::path& path,
+                    const std::string& format, FunctionRef<void(Reader&)> read) {
+  const std::string call = "the loading of a " + format;
+  comm::together(trainer.world, call, [] {});
+  const comm::Ballots files = comm::vote(trainer.world, call, [&] {
+    Reader reader = open(trainer, path, format);
+    read(reader);
+    return comm::Ballot{fmt::format("'{}' with the checksum {}", format, reader.text("crc32"))};
+  });
+  comm::requireAlike(files, "the ranks read different files");
+}
+
+/// Whether each rank holds its own sums of gradients under this key.
+bool isAccumulated(const Trainer& trainer, const std::string& key) {
+  if (!trainer.accumulator) return false;
+  const auto isSlot = [&](const std::string& slot) { return key.starts_with(slot + ":"); };
+  return key == Accumulator::kCounts || key == Accumulator::kReached ||
+         std::ranges::any_of(trainer.accumulator->slots(), isSlot);
+}
+
+/// A tensor of the state as one process would hold it, where that has the shape `shape`.
+Tensor joined(const Trainer& trainer, const std::string& key, const Ints& shape) {
+  const Tensor& own = trainer.engine.state.at(key);
+  const std::optional<comm::Range> shard = trainer.updater.shardIn(key);
+  if (!trainer.replicas || !(shard || isAccumulated(trainer, key))) return own;
+  const Tensor term = isFloat(own.dtype()) ? own : convert(own, DType::float64);
+  Tensor all = Tensor::zeros(term.dtype(), shape);
+  std::copy_n(static_cast<const std::byte*>(term.data()), term.nbytes(),
+              comm::bufferOf(all).data() + bytesOf(term.dtype(), shard ? shard->begin : 0));
+  comm::allReduce(trainer.world, all);
+  if (isFloat(own.dtype())) return all;
+  for (double& count : all.mutable_values<double>()) count = std::min(count, 1.0);
+  return convert(all, own.dtype());
+}
+
+/// What a checkpoint holds, in the form that the session keeps.
+struct Contents {
+  int64_t updates = 0;
+  int64_t pending = 0;
+  uint64_t seed = 0;
+  std::optional<double> lr;
+  RunRecord record;
+  Tensors kept;
+};
+
+Contents readContents(const Trainer& trainer, Reader& reader) {
+  Contents c{reader.count("state:updates"), reader.count("state:pending"),
+             reader.scalar<uint64_t>("state:seed")};
+  if (c.pending >= trainer.options.accumulate) {
+    reader.refuse(fmt::format("it has accumulated {} steps toward an update", c.pending));
+  }
+  if (reader.has("state:lr")) c.lr = reader.scalar<double>("state:lr");
+  c.record = readRecord(reader);
+  for (const std::string& key : plainKeys(c.pending > 0)) {
+    const Tensor& like = trainer.engine.state.at(key);
+    c.kept[key] = reader.take(key, like.dtype(), like.shape());
+  }
+  const auto scale = c.kept.at(LossScale::kScale).item<float>();
+  if (scale <= 0 || !std::isfinite(scale))
+    reader.refuse(fmt::format("its loss scale is {}", scale));
+  forEachSlot(trainer, c.pending > 0, [&](const std::string& key, const Variable& variable) {
+    c.kept[key] = reader.take(key, variable);
+    if (reader.has(kBest + key)) c.record.best[key] = reader.take(kBest + key, variable);
+  });
+  reader.finish();
+  if (const std::string model = reader.text("model");
+      !model.empty() && model != fingerprintOf(trainer))
+    reader.refuse("it was made from another model");
+  return c;
+}
+
 }  // namespace
 
 void saveCheckpoint(const Trainer& trainer, const std::filesystem::path& path) {
-  const std::map<std::string, Tensor>& state = trainer.engine.state;
+  // Where a rank was lost, a step may be half made.
+  trainer.world.requireWhole();
+  const bool accumulating = trainer.pending > 0;
+  if (trainer.options.shard_optimizer || accumulating)
+    comm::together(trainer.world, "save_checkpoint", [] {});
+
   Tensors tensors = {{"state:updates", scalarOf(trainer.updater.updates())},
                      {"state:pending", scalarOf(trainer.pending)},
                      {"state:seed", scalarOf(trainer.seed)}};
   if (const auto lr = trainer.updater.lrSetByHand()) tensors["state:lr"] = scalarOf(*lr);
-  for (const std::string& key : plainKeys(trainer.pending > 0)) tensors[key] = state.at(key);
-  forEachSlot(trainer, trainer.pending > 0, [&](const std::string& key, const Variable& variable) {
-    tensors[key] = variable.inFileOrder(state.at(key));
+  for (const std::string& key : plainKeys(accumulating))
+    tensors[key] = joined(trainer, key, trainer.engine.state.at(key).shape());
+  forEachSlot(trainer, accumulating, [&](const std::string& key, const Variable& variable) {
+    const Tensor kept = joined(trainer, key, permuted(variable.shape, variable.order));
+    if (trainer.world.rank() > 0) return;
+    tensors[key] = variable.inFileOrder(kept);
     const auto best = trainer.record.best.find(key);
     if (best != trainer.record.best.end())
       tensors[kBest + key] = variable.inFileOrder(best->second);
@@ -204,37 +289,18 @@ void saveCheckpoint(const Trainer& trainer, const std::filesystem::path& path) {
 }
 
 void loadCheckpoint(Trainer& trainer, const std::filesystem::path& path) {
-  Reader reader = open(trainer, path, kCheckpoint);
-  const int64_t updates = reader.count("state:updates");
-  const int64_t pending = reader.count("state:pending");
-  const auto seed = reader.scalar<uint64_t>("state:seed");
-  if (pending >= trainer.options.accumulate) {
-    reader.refuse(fmt::format("it has accumulated {} steps toward an update", pending));
-  }
-  const bool hasLr = reader.has("state:lr");
-  const double lr = hasLr ? reader.scalar<double>("state:lr") : 0;
-  RunRecord record = readRecord(reader);
-  Tensors kept;
-  for (const std::string& key : plainKeys(pending > 0)) {
-    const Tensor& like = trainer.engine.state.at(key);
-    kept[key] = reader.take(key, like.dtype(), like.shape());
-  }
-  const auto scale = kept.at(LossScale::kScale).item<float>();
-  if (scale <= 0 || !std::isfinite(scale))
-    reader.refuse(fmt::format("its loss scale is {}", scale));
-  forEachSlot(trainer, pending > 0, [&](const std::string& key, const Variable& variable) {
-    kept[key] = reader.take(key, variable);
-    if (reader.has(kBest + key)) record.best[key] = reader.take(kBest + key, variable);
-  });
-  reader.finish();
+  Contents contents;
+  readOnAllRanks(trainer, path, kCheckpoint,
+                 [&](Reader& reader) { contents = readContents(trainer, reader); });
 
-  if (hasLr) trainer.updater.setLr(lr);  // the last thing that can throw
-  if (trainer.accumulator) trainer.accumulator->clear();
-  for (const auto& [key, tensor] : kept) trainer.overwrite(key, tensor);
-  trainer.engine.randomKey()[1] = updates;
-  trainer.pending = pending;
-  trainer.seed = seed;
-  trainer.record = std::move(record);
+  if (contents.lr) trainer.updater.setLr(*contents.lr);  // the last thing that can throw
+  for (const auto& [key, tensor] : contents.kept) trainer.overwrite(key, tensor);
+  if (trainer.accumulator && (contents.pending == 0 || trainer.world.rank() > 0))
+    trainer.accumulator->clear();
+  trainer.engine.randomKey()[1] = contents.updates;
+  trainer.pending = contents.pending;
+  trainer.seed = contents.seed;
+  trainer.record = std::move(contents.record);
 }
 
 }  // namespace session
@@ -265,16 +331,17 @@ void TrainingSession::save_adapter(const std::filesystem::path& path) const {
 
 void TrainingSession::load_adapter(const std::filesystem::path& path) {
   const std::scoped_lock lock(state_->engine.mutex);
-  Reader reader = open(*state_, path, kAdapter);
   Tensors kept;
-  for (const Variable& weight : state_->weights) {
-    const Tensor factor = kept[weight.key()] = reader.take(weight.name, weight);
-    kept[weight.key(state_->inferenceSlot())] = factor;
-  }
-  for (const Variable& statistic : state_->statistics) {
-    kept[statistic.key()] = reader.take(statistic.name, statistic);
-  }
-  reader.finish();
+  readOnAllRanks(*state_, path, kAdapter, [&](Reader& reader) {
+    for (const Variable& weight : state_->weights) {
+      const Tensor factor = kept[weight.key()] = reader.take(weight.name, weight);
+      kept[weight.key(state_->inferenceSlot())] = factor;
+    }
+    for (const Variable& statistic : state_->statistics) {
+      kept[statistic.key()] = reader.take(statistic.name, statistic);
+    }
+    reader.finish();
+  });
   for (const auto& [key, tensor] : kept) state_->overwrite(key, tensor);
 }
 

@@ -14,7 +14,7 @@ namespace {
 
 using namespace session;
 
-void checkOptions(const FitOptions& options) {
+void checkOptions(const FitOptions& options, bool writes) {
   require(options.epochs >= 0, "epochs must be at least 0, not {}", options.epochs);
   for (const auto& [name, count] : {std::pair("patience", options.patience),
                                     std::pair("checkpoint_every", options.checkpoint_every),
@@ -25,8 +25,15 @@ void checkOptions(const FitOptions& options) {
   require(options.log || !options.log_every, "log_every needs a log");
   // A file that cannot be written should not wait for the end of an epoch to say so.
   for (const auto& path : {options.checkpoint, options.plot}) {
-    if (path) const FileWriter probe(*path);
+    if (path && writes) const FileWriter probe(*path);
   }
+}
+
+/// What decides the course of a run, and so must be alike on all ranks.
+std::string describe(const FitOptions& options) {
+  return fmt::format("epochs={}\nshuffle={}\npatience={}\nresume={}\n{}validation data",
+                     options.epochs, options.shuffle, options.patience.value_or(0), options.resume,
+                     options.validation ? "" : "no ");
 }
 
 bool isDue(std::optional<int64_t> every, int64_t step) { return every && step % *every == 0; }
@@ -63,20 +70,25 @@ class Fit {
  public:
   Fit(Trainer& trainer, const Data& data, const FitOptions& options)
       : trainer_(trainer),
+        world_(trainer.world),
         record_(trainer.record),
         options_(options),
         batches_(trainer, data, options.batch_size),
-        progress_{.epochs = options.epochs, .batches = batches_->count()} {
+        progress_{.epochs = options.epochs, .batches = batches_.count()} {
     batches_.planAhead(&Trainer::Programs::fitter);
     if (options.validation) {
       validation_.emplace(trainer, *options.validation, options.batch_size);
       validation_->planAhead(&Trainer::Programs::evaluator);
     }
-    if (options.log) log_.emplace(*options.log);
+    const comm::Ballots found = comm::vote(world_, "fit", [&] {
+      if (options.log && world_.rank() == 0) log_.emplace(*options.log);
+      const bool loads =
+          options.resume && options.checkpoint && std::filesystem::exists(*options.checkpoint);
+      return comm::Ballot{loads ? "a checkpoint to resume" : "no checkpoint"};
+    });
+    comm::requireAlike(found, "every rank must be able to read the checkpoint");
     const auto lock = locked();
-    if (options.resume && options.checkpoint && std::filesystem::exists(*options.checkpoint)) {
-      loadCheckpoint(trainer, *options.checkpoint);
-    }
+    if (found[0].text != "no checkpoint") loadCheckpoint(trainer, *options.checkpoint);
     takeUpRun();
   }
 
@@ -97,12 +109,12 @@ class Fit {
   }
 
  private:
-  using Lock = std::unique_lock<std::mutex>;
+  using Lock = std::unique_lock<decltype(Engine::mutex)>;
   Lock locked() const { return Lock(trainer_.engine.mutex); }
 
   /// Goes on with the recorded run, or begins a new one.
   void takeUpRun() {
-    const int64_t rows = batches_->rows();
+    const int64_t rows = batches_.rows();
     const int64_t size = std::min(rows, options_.batch_size);
     const bool isSame = record_.rows == rows && record_.batchSize == size;
     if (options_.resume && record_.steps > 0) {
@@ -127,8 +139,8 @@ class Fit {
   bool epoch() {
     progress_.epoch = std::ssize(record_.history) + 1;
     progress_.metrics.reset();
-    batches_->begin({seedFor(trainer_.seed, record_.pass), options_.shuffle, record_.batch});
-    while (const Feed* batch = batches_->next()) {
+    batches_.begin({seedFor(trainer_.seed, record_.pass), options_.shuffle, record_.batch});
+    while (const Feed* batch = batches_.next()) {
       step(*batch);
       if (!goesOn()) return false;
     }
@@ -141,19 +153,16 @@ class Fit {
     const Lock lock = locked();
     const bool logs = isDue(options_.log_every, record_.steps + 1);
     const double lr = logs ? trainer_.updater.lr() : 0;
-    const Tensors results = trainer_.step(trainer_.programsFor(batch).fitter, batch);
-    const auto loss = results.at("loss").item<double>();
-    addTally(record_.tally, results);
+    const Outcome outcome = trainer_.step(&Trainer::Programs::fitter, batch);
+    const auto loss = outcome.results.at("loss").item<double>();
+    addTally(record_.tally, outcome.results);
     record_.addStep(loss);
     isWritten_ = false;
     ++progress_.steps;
-    progress_.rows += rowsOf(batch);
+    progress_.rows += outcome.rows;
     progress_.batch = record_.batch;
     progress_.loss = trainer_.summarize(record_.tally).at("loss");
-    if (logs) {
-      log_->add(progress_.epoch, record_.steps,
-                {{"batch_loss", loss}, {"lr", lr}, {"seconds", seconds()}});
-    }
+    if (logs) log({{"batch_loss", loss}, {"lr", lr}, {"seconds", seconds()}});
     if (isDue(options_.checkpoint_every, record_.steps)) writeFiles(lock);
   }
 
@@ -175,7 +184,7 @@ class Fit {
     if (record_.epochsSinceBest() == 0) rememberBest();
     isWritten_ = false;
     metrics["seconds"] = seconds();
-    if (log_) log_->add(progress_.epoch, record_.steps, metrics);
+    if (options_.log) log(metrics);
     writeFiles(lock);
   }
 
@@ -192,23 +201,33 @@ class Fit {
     for (const Variable& statistic : trainer_.statistics) remember(statistic.key());
   }
 
+  void log(const Metrics& numbers) {
+    comm::onFirstRank(world_, "the log",
+                      [&] { log_->add(progress_.epoch, record_.steps, numbers); });
+  }
+
   void writeFiles(const Lock& /*held*/) {
     if (std::exchange(isWritten_, true)) return;
     if (options_.checkpoint) saveCheckpoint(trainer_, *options_.checkpoint);
-    if (options_.plot) plotCurves(record_, *options_.plot);
+    if (options_.plot)
+      comm::onFirstRank(world_, "the plot", [&] { plotCurves(record_, *options_.plot); });
   }
 
   double seconds() const {
     return std::chrono::duration<double>(std::chrono::steady_clock::now() - began_).count();
   }
 
+  /// Any rank's callback can end the run.
   bool goesOn() {
-    if (!options_.callback) return true;
-    progress_.seconds = seconds();
-    return options_.callback(progress_);
+    const comm::Ballots stops = comm::vote(world_, "the callback of fit", [&] {
+      progress_.seconds = seconds();
+      return comm::Ballot{"", {!options_.callback || options_.callback(progress_) ? 0.0 : 1.0}};
+    });
+    return comm::sumOf(stops)[0] == 0;
   }
 
   Trainer& trainer_;
+  comm::World& world_;
   RunRecord& record_;
   const FitOptions& options_;
   OpenedData batches_;
@@ -222,7 +241,11 @@ class Fit {
 }  // namespace
 
 std::vector<Metrics> TrainingSession::fit(const Data& data, const FitOptions& options) {
-  checkOptions(options);
+  const comm::Ballots calls = comm::vote(state_->world, "fit", [&] {
+    checkOptions(options, state_->world.rank() == 0);
+    return comm::Ballot{describe(options)};
+  });
+  comm::requireAlike(calls, "the ranks call fit with different options");
   return Fit(*state_, data, options).run();
 }
 

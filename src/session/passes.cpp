@@ -1,8 +1,12 @@
 #include "session/passes.hpp"
 
+#include <fmt/format.h>
+
 #include "base/element.hpp"
+#include "base/interrupt.hpp"
 #include "onnx/infer.hpp"
 #include "regrad/data.hpp"
+#include "session/agreement.hpp"
 
 namespace regrad {
 namespace session {
@@ -38,6 +42,16 @@ DatasetOptions optionsFor(Trainer& trainer) {
     }
   }
   return options;
+}
+
+/// Tells the rows of one rank from those of another, by the first and the last batch.
+std::string digestOfRows(Batches& batches) {
+  std::string digest = std::to_string(batches.rows());
+  for (const int64_t index : {int64_t{0}, batches.count() - 1}) {
+    batches.begin({.first = index});
+    for (const auto& [name, array] : *batches.next()) digest += name + digestOf(array);
+  }
+  return digest;
 }
 
 void checkKeep(const Keep& keep) {
@@ -92,60 +106,122 @@ class Collector {
 }  // namespace
 
 OpenedData::OpenedData(Trainer& trainer, const Data& data, int64_t batchSize) : trainer_(trainer) {
+  const comm::Ballots kinds = comm::vote(trainer.world, "the opening of data", [&] {
+    open(data, batchSize);
+    const std::scoped_lock lock(trainer.engine.mutex);
+    return comm::Ballot{fmt::format(
+        "{}\nthe classes [{}]\nthe columns [{}]",
+        batches_->rows() > 0 ? fmt::format("rows and batch_size={}", batchSize) : "ready batches",
+        fmt::join(trainer.seenData.classes, ", "), fmt::join(trainer.seenData.columns, ", "))};
+  });
+  comm::requireAlike(kinds, "the ranks' data does not go together");
+  rows_ = batches_->rows();
+  count_ = batches_->count();
+  if (trainer.replicas) shareAmongRanks(opened_ ? *opened_ : data, batchSize);
+}
+
+void OpenedData::open(const Data& data, int64_t batchSize) {
   if (const auto* path = std::get_if<std::filesystem::path>(&data.source())) {
-    opened_.emplace(open_dataset(*path, optionsFor(trainer)));
+    opened_.emplace(open_dataset(*path, optionsFor(trainer_)));
   }
   const Data& source = opened_ ? *opened_ : data;
   batches_ = batchesOf(source, batchSize);
   if (const auto* dataset = std::get_if<std::shared_ptr<const Dataset>>(&source.source())) {
     const DatasetInfo info = (*dataset)->info();
-    const std::scoped_lock lock(trainer.engine.mutex);
-    if (trainer.seenData.classes.empty()) trainer.seenData.classes = info.classes;
-    if (trainer.seenData.columns.empty()) trainer.seenData.columns = info.columns;
+    const std::scoped_lock lock(trainer_.engine.mutex);
+    if (trainer_.seenData.classes.empty()) trainer_.seenData.classes = info.classes;
+    if (trainer_.seenData.columns.empty()) trainer_.seenData.columns = info.columns;
     if (!opened_) return;  // whoever opened it has had its notes
-    for (const std::string& note : info.notes) trainer.engine.warn(note);
+    for (const std::string& note : info.notes) trainer_.engine.warn(note);
   }
 }
 
-void OpenedData::planAhead(Program Trainer::Programs::* program) const {
-  if (batches_->rows() == 0) return;
-  for (const int64_t index : {int64_t{0}, batches_->count() - 1}) {
-    batches_->begin({.first = index});
-    const Feed& batch = *batches_->next();
-    const std::scoped_lock lock(trainer_.engine.mutex);
-    try {
-      (trainer_.programsFor(batch).*program).planFor(batch);
-    } catch (const NodeError& error) {
-      const std::optional<int64_t> fixed = fixedBatch(trainer_.file);
-      if (!fixed || *fixed == rowsOf(batch)) throw;
-      fail(
-          "{}. This batch has {} rows, and the model was exported for {}: give it whole batches of "
-          "that size, or export it with a dynamic batch axis",
-          error.what(), rowsOf(batch), *fixed);
+void OpenedData::shareAmongRanks(const Data& source, int64_t batchSize) {
+  comm::World& world = trainer_.world;
+  const Split split{world.rank(), world.size()};
+  if (rows_ > 0) {
+    const comm::Ballots digests = comm::vote(world, "the opening of data", [&] {
+      // A loss is chosen from a whole batch, since the parts might lead to different ones.
+      batches_->begin({});
+      const Feed& first = *batches_->next();
+      std::unique_lock lock(trainer_.engine.mutex);
+      trainer_.programsFor(first);
+      lock.unlock();
+      constexpr int64_t kCompared = 16;
+      return comm::Ballot{digestOfRows(*batchesOf(source, kCompared)),
+                          {static_cast<double>(rows_)}};
+    });
+    if (std::ranges::count(digests, digests[0].text, &comm::Ballot::text) == world.size()) {
+      batches_ = batchesOf(source, batchSize, split);
+      return;
     }
+    rows_ = std::llround(comm::sumOf(digests)[0]);
+    count_ = 0;
+    batches_ = batchesOf(source, std::max<int64_t>(split.size(batchSize), 1));
+  }
+  const auto ownCount = [&] { return comm::Ballot{"", {static_cast<double>(batches_->count())}}; };
+  for (const comm::Ballot& other : comm::vote(world, "the opening of data", ownCount))
+    count_ = std::max<int64_t>(count_, std::llround(other.numbers[0]));
+}
+
+void OpenedData::begin(Pass pass) const {
+  pass.mayBeShort = trainer_.replicas.has_value();
+  comm::together(trainer_.world, "the start of a pass over data", [&] { batches_->begin(pass); });
+}
+
+const Feed* OpenedData::next() const {
+  const Feed* own = nullptr;
+  const comm::Ballots ballots = comm::vote(trainer_.world, "the reading of a batch", [&] {
+    pollInterrupt();
+    own = batches_->next();
+    return comm::Ballot{"", {own != nullptr ? 1.0 : 0.0}};
+  });
+  return own == nullptr && comm::sumOf(ballots)[0] > 0 ? &none_ : own;
+}
+
+void OpenedData::planAhead(Trainer::Choice program) const {
+  if (rows_ == 0) return;
+  comm::together(trainer_.world, "the opening of data", [&] {
+    for (const int64_t index : {int64_t{0}, batches_->count() - 1}) {
+      batches_->begin({.first = index});
+      const Feed& batch = *batches_->next();
+      if (!batch.empty()) planBatch(program, batch);
+    }
+  });
+}
+
+void OpenedData::planBatch(Trainer::Choice program, const Feed& batch) const {
+  const std::scoped_lock lock(trainer_.engine.mutex);
+  try {
+    (trainer_.programsFor(batch).*program).planFor(batch);
+  } catch (const NodeError& error) {
+    const std::optional<int64_t> fixed = fixedBatch(trainer_.file);
+    if (!fixed || *fixed == rowsOf(batch)) throw;
+    fail(
+        "{}. This batch has {} rows{}, and the model was exported for {}: give it whole batches "
+        "of that size, or export it with a dynamic batch axis",
+        error.what(), rowsOf(batch), trainer_.replicas ? " on this rank" : "", *fixed);
   }
 }
 
 Metrics OpenedData::metrics() const {
-  std::vector<double> tally;
-  batches_->begin({});
-  while (const Feed* batch = batches_->next()) {
-    const std::scoped_lock lock(trainer_.engine.mutex);
-    addTally(tally, trainer_.programsFor(*batch).evaluator.compute(*batch));
-  }
+  const std::vector<double> tally = comm::sumOf(comm::vote(trainer_.world, "evaluate", [&] {
+    comm::Ballot own;
+    batches_->begin({});
+    while (const Feed* batch = batches_->next()) {
+      pollInterrupt();
+      if (trainer_.replicas && isEmpty(*batch)) continue;
+      const std::scoped_lock lock(trainer_.engine.mutex);
+      addTally(own.numbers, trainer_.programsFor(*batch).evaluator.compute(*batch));
+    }
+    return own;
+  }));
   require(!tally.empty(), "the data to evaluate gives no batches");
   return trainer_.summarize(tally);
 }
 
-int64_t rowsOf(const Feed& batch) {
-  for (const auto& [name, array] : batch) {
-    if (!array.shape().empty()) return array.shape()[0];
-  }
-  return 1;
-}
-
 void addTally(std::vector<double>& total, const Tensors& results) {
-  const std::span<const double> tally = results.at(Trainer::kTally).values<double>();
+  const std::span<const double> tally = results.at(Outcome::kTally).values<double>();
   total.resize(tally.size());
   for (size_t i = 0; i < tally.size(); ++i) total[i] += tally[i];
 }
@@ -156,8 +232,8 @@ using namespace session;
 
 Metrics TrainingSession::evaluate(const Data& data, std::optional<int64_t> batch_size) {
   constexpr int64_t kDefaultRows = 64;
-  const OpenedData batches(*state_, data,
-                           batch_size.value_or(fixedBatch(state_->file).value_or(kDefaultRows)));
+  const int64_t forEachRank = fixedBatch(state_->file).value_or(kDefaultRows);
+  const OpenedData batches(*state_, data, batch_size.value_or(forEachRank * state_->world.size()));
   batches.planAhead(&Trainer::Programs::evaluator);
   return batches.metrics();
 }
@@ -175,8 +251,8 @@ std::map<std::string, std::vector<Tensor>> TrainingSession::steps(const Data& da
   for (const std::string& name : names) collectors.emplace(name, options.keep);
 
   const OpenedData batches(*state_, data, options.batch_size);
-  batches->begin({});
-  while (const Feed* batch = batches->next()) {
+  batches.begin({});
+  while (const Feed* batch = batches.next()) {
     for (const auto& [name, result] : step(*batch)) collectors.at(name).add(name, result);
   }
   std::map<std::string, std::vector<Tensor>> kept;

@@ -9,27 +9,40 @@
 namespace regrad::session {
 
 /// Data, opened to fit the trainer's model and loss where it is a path, and cut into batches.
+/// Rows that all ranks have alike are split among them. Any other data is each rank's own.
+/// All ranks make the same calls, and all throw if one does.
 class OpenedData {
  public:
   OpenedData(Trainer& trainer, const Data& data, int64_t batchSize);
   OpenedData(const OpenedData&) = delete;
   OpenedData& operator=(const OpenedData&) = delete;
 
-  Batches* operator->() const { return batches_.get(); }
+  /// As in Batches, for all ranks together.
+  int64_t rows() const { return rows_; }
+  int64_t count() const { return count_; }
+  void begin(Pass pass) const;
+  /// An empty feed where only other ranks have a batch.
+  const Feed* next() const;
+
   /// Plans the first and the last batch of rows, so that neither fails after an epoch of work.
-  void planAhead(Program Trainer::Programs::* program) const;
+  void planAhead(Trainer::Choice program) const;
   /// In inference mode.
   Metrics metrics() const;
 
  private:
+  void open(const Data& data, int64_t batchSize);
+  void shareAmongRanks(const Data& source, int64_t batchSize);
+  void planBatch(Trainer::Choice program, const Feed& batch) const;
+
   Trainer& trainer_;
   std::optional<Data> opened_;
   std::unique_ptr<Batches> batches_;
+  int64_t rows_ = 0;
+  int64_t count_ = 0;
+  Feed none_;
 };
 
-/// The size of a batch's first axis.
-int64_t rowsOf(const Feed& batch);
-/// Adds the result Trainer::kTally to `total`.
+/// Adds the result Outcome::kTally to `total`.
 void addTally(std::vector<double>& total, const Tensors& results);
 
 }  // namespace regrad::session

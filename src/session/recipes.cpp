@@ -1,6 +1,7 @@
 #include "autodiff/reverse.hpp"
 #include "ops/ops.hpp"
 #include "session/trainer.hpp"
+#include "train/joint_moments.hpp"
 #include "train/precision.hpp"
 
 // The graphs of a Trainer's programs.
@@ -39,31 +40,46 @@ std::optional<std::string> gradientAnchor(const std::string& anchor) {
   return Grad(tensor) == anchor ? std::optional(tensor) : std::nullopt;
 }
 
-/// The model on the session's weights. Inference has the precision of the saved model.
+/// The model on the session's weights. Inference has the precision of the saved model. In training,
+/// the loss is this rank's share of that of all ranks' batches.
 class Trainer::Forward {
  public:
   Forward(const Trainer& trainer, const BuildContext& context, Mode mode,
           std::set<std::string> tagged = {})
       : context_(context),
+        replicas_(mode == Mode::training && trainer.replicas ? &*trainer.replicas : nullptr),
         lowered_(trainer.file, context, loweringOf(trainer, context, mode, std::move(tagged))),
         rounded_(context.graph, mode == Mode::training
                                     ? train::precisionNamed(trainer.options.precision)
-                                    : DType::float32) {}
+                                    : DType::float32) {
+    if (replicas_ == nullptr || !trainer.options.sync_batch_norm) return;
+    joint_.emplace(context.graph, [this](const std::string& label, Value x) {
+      return replicas_->sum(context_, label, x);
+    });
+  }
 
-  Value tensor(const std::string& name) { return rounded_(lowered_.tensor(name)); }
+  Value tensor(const std::string& name) {
+    const Value own = lowered_.tensor(name);
+    return rounded_(joint_ ? (*joint_)(own) : own);
+  }
 
   /// Absent where the statistic does not move.
   Value nextStatistic(const std::string& name) {
     const auto next = lowered_.statistics().find(name);
-    return next != lowered_.statistics().end() ? rounded_(next->second) : Value();
+    if (next == lowered_.statistics().end()) return {};
+    return rounded_(joint_ ? joint_->running(next->second) : next->second);
   }
 
   train::LossValues loss(train::LossBuilder& builder) {
     const auto optional = [&](const std::string& name) {
       return context_.feed.contains(name) ? context_.feed.at(name) : Value();
     };
-    return builder.build(
+    train::LossValues own = builder.build(
         {[&](const std::string& name) { return tensor(name); }, optional, context_.measure});
+    if (replicas_ == nullptr) return own;
+    return context_.graph.within(makeOrigin("the loss"), [&] {
+      return train::shareOf(own, [&](Value x) { return replicas_->sum(context_, "counts", x); });
+    });
   }
 
  private:
@@ -81,7 +97,9 @@ class Trainer::Forward {
   }
 
   const BuildContext& context_;
+  const Replicas* replicas_;
   LoweredModel lowered_;
+  std::optional<train::JointMoments> joint_;
   train::MixedPrecision rounded_;
 };
 
@@ -118,7 +136,7 @@ Recipe Trainer::buildStep(const BuildContext& context, bool tallying) {
 
   Recipe recipe;
   recipe.add("loss", loss.loss);
-  if (tallying) recipe.add(kTally, loss.tally);
+  if (tallying) recipe.add(Outcome::kTally, loss.tally);
   for (const std::string& anchor : anchors) {
     const std::optional<std::string> tensor = gradientAnchor(anchor);
     recipe.add(anchor, context.graph.within(makeOrigin("the anchor " + anchor), [&] {
@@ -153,23 +171,40 @@ void Trainer::addTraining(const BuildContext& context, const train::LossValues& 
   if (accumulator) {
     std::vector<Accumulator::Share> shares;
     shares.reserve(loss.parts.size());
-    for (const auto& [part, count] : loss.parts) {
-      shares.push_back({gradients.emplace_back(weightGradients(context, part)), count});
+    for (const auto& [part, count, divisor] : loss.parts) {
+      shares.push_back({gradients.emplace_back(weightGradients(context, part)), count,
+                        divisor ? divisor : count});
     }
     accumulator->addBatch(context, shares, recipe);
   } else {
-    updater.addUpdates(context, gradients.emplace_back(weightGradients(context, loss.loss)),
-                       recipe);
+    addUpdates(context, gradients.emplace_back(weightGradients(context, loss.loss)), recipe);
   }
   recipe.add(kFinite, finiteFlags(loss.loss, gradients));
+}
+
+void Trainer::addUpdates(const BuildContext& context, const Values& gradients,
+                         Recipe& recipe) const {
+  replicas ? replicas->addReduction(context, gradients, recipe)
+           : updater.addUpdates(context, gradients, recipe);
+}
+
+Recipe Trainer::buildSettlement(const BuildContext& context) const {
+  const Value own = context.state(Accumulator::kCounts);
+  const Value counts = replicas ? replicas->sum(context, "counts", own) : own;
+  Recipe recipe;
+  addUpdates(context, accumulator->means(context, counts), recipe);
+  return recipe;
 }
 
 Recipe Trainer::buildGradients(const BuildContext& context) {
   const Value loss = Forward(*this, context, Mode::training).loss(programs_->loss).loss;
   const Values gradients = gradientsOf(context, loss, keptValues(context, weights));
   Recipe recipe;
-  for (size_t i = 0; i < weights.size(); ++i) {
-    recipe.add(weights[i].name, weights[i].toFiled(gradients[i]));
+  if (replicas) {
+    replicas->addReduction(context, gradients, recipe);
+  } else {
+    for (size_t i = 0; i < weights.size(); ++i)
+      recipe.add(weights[i].name, weights[i].toFiled(gradients[i]));
   }
   if (lossScale.in(context)) recipe.add(kFinite, finiteFlags(loss, {gradients}));
   return recipe;
@@ -180,16 +215,17 @@ Recipe Trainer::buildApplication(const BuildContext& context) const {
   for (const Variable& weight : weights) {
     given.push_back(context.feed.contains(weight.name) ? context.feed.at(weight.name) : Value());
     gradients.push_back(given.back() ? weight.toKept(given.back()) : Value());
+    if (given.back() && replicas) gradients.back() = gradients.back() / world.size();
   }
   Recipe recipe;
   recipe.add(kFinite, finiteFlags(context.graph.scalar(0, DType::float32), {given}));
-  updater.addUpdates(context, gradients, recipe);
+  addUpdates(context, gradients, recipe);
   return recipe;
 }
 
 Recipe Trainer::buildEvaluation(const BuildContext& context) {
   Recipe recipe;
-  recipe.add(kTally, Forward(*this, context, Mode::inference).loss(programs_->loss).tally);
+  recipe.add(Outcome::kTally, Forward(*this, context, Mode::inference).loss(programs_->loss).tally);
   return recipe;
 }
 

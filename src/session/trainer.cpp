@@ -4,6 +4,7 @@
 
 #include "onnx/weights.hpp"
 #include "regrad/data.hpp"
+#include "session/batches.hpp"
 #include "session/loss_choice.hpp"
 #include "train/precision.hpp"
 
@@ -44,8 +45,9 @@ Trainer::Programs::Programs(Trainer& trainer, const Loss& chosen)
       evaluator(trainer.engine, trainer.feedRules(&loss, true, true),
                 [&trainer](BuildContext& c) { return trainer.buildEvaluation(c); }) {}
 
-Trainer::Trainer(const Model& source, const TrainingOptions& settings)
+Trainer::Trainer(const Model& source, const TrainingOptions& settings, comm::World& ranks)
     : options(settings),
+      world(ranks),
       engine(options.device, options.threads, options.patterns),
       model(source, options, engine),
       file(model.file()),
@@ -57,8 +59,17 @@ Trainer::Trainer(const Model& source, const TrainingOptions& settings)
   require(options.accumulate >= 1, "accumulate must be at least 1, not {}", options.accumulate);
   engine.memoryLimit = options.memory_limit;
   engine.profiling = options.profile;
+  if (world.size() > 1) {
+    require(!options.shard_optimizer || options.device == "cpu" || options.device == "reference",
+            "shard_optimizer works on the CPU alone, not on '{}'", options.device);
+    replicas.emplace(world, engine, file, weights, updater, options.shard_optimizer);
+  } else {
+    for (size_t i = 0; i < weights.size(); ++i) updater.addSlots(i);
+  }
   if (options.accumulate > 1) {
-    accumulator.emplace(engine, weights, updater, std::max<size_t>(options.loss.terms().size(), 1));
+    accumulator.emplace(engine, weights, std::max<size_t>(options.loss.terms().size(), 1));
+    settler_.emplace(engine, accumulator->rules(),
+                     [this](BuildContext& c) { return buildSettlement(c); });
   }
   for (const Variable& statistic : statistics) {
     engine.state[statistic.key()] = statistic.toKept(file.initializer(statistic.name));
@@ -68,6 +79,18 @@ Trainer::Trainer(const Model& source, const TrainingOptions& settings)
     requireTensor(file, gradientAnchor(anchor).value_or(anchor), "an anchor");
   }
   for (const std::string& warning : onnx::weightWarnings(file)) engine.warn(warning);
+}
+
+void Trainer::followFirstRank() {
+  if (!replicas) return;
+  const auto follow = [&](const std::string& key) {
+    comm::broadcast(world, comm::bufferOf(engine.state.at(key)));
+  };
+  for (const Variable& weight : weights) {
+    for (const std::string& slot : updater.wholeSlots()) follow(weight.key(slot));
+  }
+  for (const Variable& statistic : statistics) follow(statistic.key());
+  comm::broadcast(world, std::as_writable_bytes(std::span(&seed, 1)));
 }
 
 std::vector<Variable> Trainer::initialWeights() {
@@ -142,65 +165,123 @@ Metrics Trainer::summarize(std::span<const double> tally) const {
   return programs_->loss.summarize(tally);
 }
 
-// Each step between two updates draws from a seed of its own.
+// Each step between two updates, on each rank, draws from a seed of its own.
 void Trainer::setRandomKey() {
   constexpr uint64_t kGoldenRatio = 0x9E3779B97F4A7C15;
-  engine.randomKey()[0] = static_cast<int64_t>(seed + kGoldenRatio * pending);
+  const uint64_t batch = pending * world.size() + world.rank();
+  engine.randomKey()[0] = static_cast<int64_t>(seed + kGoldenRatio * batch);
+}
+
+Outcome Trainer::join(const std::string& call, Replicas::Sums sums,
+                      FunctionRef<Outcome()> compute) {
+  return replicas ? replicas->join(call, sums, compute) : compute();
+}
+
+Outcome Trainer::computeOwn(Choice program, const Feed& feed) {
+  if (replicas && isEmpty(feed)) return {};
+  Outcome own{(programsFor(feed).*program).compute(feed), std::max<int64_t>(rowsOf(feed), 1)};
+  own.fault = takeFault(own.results);
+  if (replicas) own.loss = train::nameOf(loss()->terms()[0]);
+  return own;
 }
 
 /// Runs again with a smaller loss scale for as long as that may cure a gradient, so that no batch
 /// is lost to an overflow.
-Tensors Trainer::computeFinite(Program& program, const Feed& feed) {
+Outcome Trainer::computeFinite(Choice program, const Feed& feed) {
+  using enum Replicas::Sums;
+  const bool isStep = program != &Programs::differentiator;
+  const Replicas::Sums sums = !isStep ? toRead : accumulator ? none : forUpdate;
   const float before = lossScale.get();
-  for (;;) {
-    Tensors results = program.compute(feed);
-    const std::optional<size_t> fault = takeFault(results);
-    if (!fault) return results;
-    if (fault > 0 && lossScale.shrink()) continue;
+  try {
+    for (;;) {
+      std::optional<size_t> ownFault;
+      Outcome outcome = join(isStep ? "step" : "gradients", sums, [&] {
+        if (isStep && pending + 1 >= options.accumulate) updater.setRates();
+        Outcome own = computeOwn(program, feed);
+        ownFault = own.fault;
+        return own;
+      });
+      if (!outcome.fault) return outcome;
+      if (outcome.fault == 0 || !lossScale.shrink()) failNotFinite(program, feed, ownFault);
+    }
+  } catch (...) {
     lossScale.set(before);
-    fail(
-        "{} is not finite, so nothing was changed; look for NaN or infinity in the feed, or lower "
-        "the learning rate",
-        fault == 0 ? "the loss" : "the gradient for '" + weights[*fault - 1].name + "'");
+    throw;
   }
 }
 
-Tensors Trainer::step(Program& program, const Feed& feed) {
-  const bool updates = pending + 1 >= options.accumulate;
-  if (updates) updater.setRates();
+// Synchronised statistics carry a NaN to all ranks. The one where it arose has the most to say.
+void Trainer::failNotFinite(Choice program, const Feed& feed, std::optional<size_t> fault) {
+  const comm::Ballots causes = comm::vote(world, "step", [&] {
+    if (!fault) return comm::Ballot();
+    return comm::Ballot{fmt::format(
+        "{} is not finite, so nothing was changed{}; look for NaN or infinity in the feed, or "
+        "lower the learning rate",
+        fault == 0 ? "the loss" : "the gradient for '" + weights[*fault - 1].name + "'",
+        ((*programs_).*program).whereNotFinite(feed))};
+  });
+  const auto cause =
+      std::ranges::max_element(causes, {}, [](const comm::Ballot& b) { return b.text.size(); });
+  fail("{}{}", replicas ? fmt::format("rank {}: ", cause - causes.begin()) : "", cause->text);
+}
+
+Outcome Trainer::step(Choice program, const Feed& feed) {
   const float scale = lossScale.get();
-  Tensors results = computeFinite(program, feed);
-  engine.update();
+  Outcome outcome = computeFinite(program, feed);
+  if (!replicas || !isEmpty(feed)) engine.update();
+  if (replicas) {
+    replicas->average(statistics);
+    if (!accumulator) replicas->update();
+  }
   lossScale.noteStep(scale);
-  ++pending;
-  if (updates) endUpdate();
-  return results;
+  if (++pending >= options.accumulate) endUpdate();
+  return outcome;
 }
 
 void Trainer::flush() {
   if (pending == 0) return;
-  updater.setRates();
+  comm::together(world, "an update", [&] { updater.setRates(); });
   endUpdate();
 }
 
+/// Follows a program that `addUpdates` has built.
+void Trainer::update() { replicas ? replicas->update() : engine.update(); }
+
 void Trainer::endUpdate() {
-  if (accumulator) accumulator->settle();
+  if (accumulator) {
+    const Outcome outcome = join("an update", Replicas::Sums::forUpdate, [&] {
+      const Feed reached = accumulator->reached();
+      return reached.empty() ? Outcome() : Outcome{settler_->compute(reached), 1};
+    });
+    if (outcome.rows > 0) update();
+    accumulator->clear();
+  }
   pending = 0;
   ++engine.randomKey()[1];
 }
 
 Tensors Trainer::gradients(const Feed& feed) {
   const float scale = lossScale.get();
-  Tensors results = computeFinite(programsFor(feed).differentiator, feed);
+  Tensors results = computeFinite(&Programs::differentiator, feed).results;
   lossScale.set(scale);
+  if (!replicas) return results;
+  results.clear();
+  for (size_t i = 0; i < weights.size(); ++i)
+    results[weights[i].name] = weights[i].toFiled(replicas->gradient(i));
   return results;
 }
 
 void Trainer::applyGradients(const Feed& gradients) {
+  std::vector<Tensor> converted;  // the update reads them
+  join("apply_gradients", Replicas::Sums::forUpdate,
+       [&] { return computeApplication(gradients, converted); });
+  update();
+  ++engine.randomKey()[1];
+}
+
+Outcome Trainer::computeApplication(Feed gradients, std::vector<Tensor>& converted) {
   require(!gradients.empty(), "apply_gradients is given no gradient");
-  Feed feed = gradients;
-  std::vector<Tensor> converted;
-  for (auto& [name, gradient] : feed) {
+  for (auto& [name, gradient] : gradients) {
     const DType dtype = weightLike(name, gradient).keptType();
     if (isFloat(gradient.dtype()) && gradient.dtype() != dtype) {
       gradient = converted.emplace_back(convert(gradient, dtype));
@@ -215,12 +296,11 @@ void Trainer::applyGradients(const Feed& gradients) {
     applier_.emplace(engine, rules, [this](BuildContext& c) { return buildApplication(c); });
   }
   updater.setRates();
-  Tensors results = applier_->compute(feed);
+  Tensors results = applier_->compute(gradients);
   if (const std::optional<size_t> fault = takeFault(results)) {
     fail("the gradient for '{}' is not finite, so nothing was changed", weights[*fault - 1].name);
   }
-  engine.update();
-  ++engine.randomKey()[1];
+  return {.rows = 1};
 }
 
 Tensors Trainer::run(const Feed& feed) {
@@ -254,21 +334,28 @@ const Variable& Trainer::weightLike(const std::string& name, const TensorView& t
 
 void Trainer::setWeights(const Feed& given) {
   std::vector<std::pair<const Variable*, Tensor>> replacements;
-  for (const auto& [name, tensor] : given) {
-    const Variable& weight = weightLike(name, tensor);
-    require(tensor.dtype() == weight.dtype || tensor.dtype() == weight.keptType(),
-            "the weight '{}' is {}, but {} is given", name, dtype_name(weight.dtype),
-            dtype_name(tensor.dtype()));
-    replacements.emplace_back(&weight, weight.toKept(tensor));
-  }
+  comm::together(world, "set_weights", [&] {
+    for (const auto& [name, tensor] : given) {
+      const Variable& weight = weightLike(name, tensor);
+      require(tensor.dtype() == weight.dtype || tensor.dtype() == weight.keptType(),
+              "the weight '{}' is {}, but {} is given", name, dtype_name(weight.dtype),
+              dtype_name(tensor.dtype()));
+      replacements.emplace_back(&weight, weight.toKept(tensor));
+    }
+  });
   for (const auto& [weight, kept] : replacements) {
-    overwrite(weight->key(), kept);
-    if (options.average) overwrite(weight->key(Updater::kAverage), kept);
+    for (const std::string& slot : updater.wholeSlots()) overwrite(weight->key(slot), kept);
   }
+  followFirstRank();
 }
 
 void Trainer::overwrite(const std::string& key, const TensorView& kept) {
-  if (kept.size() > 0) std::memcpy(engine.state.at(key).mutable_data(), kept.data(), kept.nbytes());
+  Tensor& tensor = engine.state.at(key);
+  if (tensor.size() == 0) return;
+  const int64_t first = updater.shardIn(key).value_or(comm::Range()).begin;
+  std::memcpy(tensor.mutable_data(),
+              static_cast<const std::byte*>(kept.data()) + bytesOf(kept.dtype(), first),
+              tensor.nbytes());
 }
 
 }  // namespace regrad::session

@@ -7,6 +7,7 @@
 #include "session/accumulator.hpp"
 #include "session/loss_scale.hpp"
 #include "session/lowered_model.hpp"
+#include "session/replicas.hpp"
 #include "session/run_record.hpp"
 #include "session/trained_model.hpp"
 #include "train/losses.hpp"
@@ -14,11 +15,10 @@
 namespace regrad::session {
 
 /// The state of a training session, and the programs that work on it. The caller holds the
-/// engine's mutex. trainer.cpp runs the programs, and recipes.cpp builds them.
+/// engine's mutex. trainer.cpp runs the programs, and recipes.cpp builds them. Where `world` has
+/// several ranks, all make the same calls but for `run` and `read`, and all throw if one does.
 class Trainer {
  public:
-  /// The name of the result that holds train::LossValues::tally.
-  static constexpr const char* kTally = "state:tally";
   /// The result that says whether the loss, and then each weight's gradient, is finite.
   static constexpr const char* kFinite = "state:finite";
 
@@ -33,7 +33,12 @@ class Trainer {
     Program evaluator;
   };
 
-  Trainer(const Model& source, const TrainingOptions& settings);
+  using Choice = Program Programs::*;
+
+  /// Speaks to no other rank.
+  Trainer(const Model& source, const TrainingOptions& settings, comm::World& ranks);
+  /// Gives all ranks the weights, the running statistics and the seed of rank 0.
+  void followFirstRank();
 
   /// Readies the programs to run on `batch`, from which it chooses the loss if there is none yet.
   Programs& programsFor(const Feed& batch);
@@ -44,7 +49,8 @@ class Trainer {
   Metrics summarize(std::span<const double> tally) const;
 
   /// Runs `stepper` or `fitter`, and commits the step if loss and gradients are finite.
-  Tensors step(Program& program, const Feed& feed);
+  /// One rank of several may have an empty feed.
+  Outcome step(Choice program, const Feed& feed);
   /// Makes the update that the steps accumulated so far call for, if there are any.
   void flush();
   Tensors gradients(const Feed& feed);
@@ -57,16 +63,18 @@ class Trainer {
   void setWeights(const Feed& given);
   /// The slot of the weights that inference uses.
   std::string inferenceSlot() const { return options.average ? Updater::kAverage : "weight"; }
-  /// Overwrites a tensor of the state, whose address plans hold.
+  /// Overwrites a tensor of the state, whose address plans hold. Of a shard, `kept` is the whole.
   void overwrite(const std::string& key, const TensorView& kept);
 
   const TrainingOptions options;
+  comm::World& world;
   Engine engine;
   const TrainedModel model;
   const onnx::File& file;
   std::vector<Variable> statistics;
   std::vector<Variable> weights;
   Updater updater;
+  std::optional<Replicas> replicas;  ///< where there are several ranks
   std::optional<Accumulator> accumulator;
   LossScale lossScale;
 
@@ -82,13 +90,20 @@ class Trainer {
   void chooseWeightOrders(std::vector<Variable>& variables);
   FeedRules feedRules(const train::LossBuilder* loss, bool needsTargets, bool anyBatch) const;
   void setRandomKey();
+  Outcome join(const std::string& call, Replicas::Sums sums, FunctionRef<Outcome()> compute);
+  Outcome computeOwn(Choice program, const Feed& feed);
+  Outcome computeFinite(Choice program, const Feed& feed);
+  [[noreturn]] void failNotFinite(Choice program, const Feed& feed, std::optional<size_t> fault);
+  Outcome computeApplication(Feed gradients, std::vector<Tensor>& converted);
+  void update();
   void endUpdate();
-  Tensors computeFinite(Program& program, const Feed& feed);
 
   Values gradientsOf(const BuildContext& context, Value objective, const Values& wrt) const;
   Values weightGradients(const BuildContext& context, Value objective) const;
   Recipe buildStep(const BuildContext& context, bool tallying);
   void addTraining(const BuildContext& context, const train::LossValues& loss, Recipe& recipe);
+  void addUpdates(const BuildContext& context, const Values& gradients, Recipe& recipe) const;
+  Recipe buildSettlement(const BuildContext& context) const;
   Recipe buildGradients(const BuildContext& context);
   Recipe buildApplication(const BuildContext& context) const;
   Recipe buildEvaluation(const BuildContext& context);
@@ -97,6 +112,7 @@ class Trainer {
   std::optional<Programs> programs_;
   std::optional<Program> runner_;
   std::optional<Program> applier_;
+  std::optional<Program> settler_;  ///< the update by accumulated gradients
 };
 
 /// The tensor that a Grad anchor names.

@@ -2,22 +2,47 @@
 
 #include <fmt/format.h>
 
+#include "comm/cores.hpp"
 #include "regrad/data.hpp"
+#include "session/agreement.hpp"
 #include "session/trainer.hpp"
 
 namespace regrad {
 
 using session::Variable;
 
-TrainingSession::TrainingSession(const Model& model, const TrainingOptions& options)
-    : state_(std::make_unique<State>(model, options)) {}
+int rank() { return comm::launchedSize() > 1 ? comm::World::joined().rank() : 0; }
+int world_size() { return comm::launchedSize() > 1 ? comm::World::joined().size() : 1; }
+
+TrainingSession::TrainingSession(const Model& model, const TrainingOptions& options) {
+  comm::World& world = options.distributed ? comm::World::joined() : comm::World::alone();
+  if (world.size() == 1) {
+    state_ = std::make_unique<State>(model, options, world);
+    return;
+  }
+  const comm::CoreShare cores = comm::shareOfCores(world);
+  TrainingOptions own = options;
+  own.threads = options.threads.value_or(cores.threads);
+  const comm::Ballots setups = comm::vote(world, "a new TrainingSession", [&] {
+    state_ = std::make_unique<State>(model, own, world);
+    return comm::Ballot{session::describeSetup(*state_)};
+  });
+  comm::requireAlike(setups, "the ranks have a different model or different options");
+  state_->followFirstRank();
+  if (cores.leavesCoresIdle && !options.threads) {
+    state_->engine.warn(
+        "mpirun has bound the ranks to less than half of this machine's cores; give it --bind-to "
+        "none, or --map-by slot:PE=n for n cores a rank");
+  }
+}
+
 TrainingSession::TrainingSession(TrainingSession&&) noexcept = default;
 TrainingSession& TrainingSession::operator=(TrainingSession&&) noexcept = default;
 TrainingSession::~TrainingSession() = default;
 
 Tensors TrainingSession::step(const Feed& feed) {
   const std::scoped_lock lock(state_->engine.mutex);
-  return state_->step(state_->programsFor(feed).stepper, feed);
+  return state_->step(&State::Programs::stepper, feed).results;
 }
 
 Tensors TrainingSession::gradients(const Feed& feed) {
@@ -118,7 +143,9 @@ Model TrainingSession::model() const {
   return tuned.with_metadata({{"classes", fmt::format("{}", fmt::join(classes, "\n"))}});
 }
 
-void TrainingSession::save(const std::filesystem::path& path) const { model().save(path); }
+void TrainingSession::save(const std::filesystem::path& path) const {
+  comm::onFirstRank(state_->world, path.string(), [&] { model().save(path); });
+}
 
 std::vector<TensorInfo> TrainingSession::get_inputs() const { return state_->file.inputs(); }
 std::vector<TensorInfo> TrainingSession::get_outputs() const { return state_->file.outputs(); }
@@ -130,7 +157,9 @@ Report TrainingSession::report() const {
 
 std::vector<std::string> TrainingSession::take_warnings() {
   const std::scoped_lock lock(state_->engine.mutex);
-  return state_->engine.takeWarnings();
+  std::vector<std::string> warnings = state_->engine.takeWarnings();
+  if (state_->world.rank() > 0) warnings.clear();
+  return warnings;
 }
 
 }  // namespace regrad

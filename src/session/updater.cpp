@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "ir/text.hpp"
 #include "ops/ops.hpp"
 #include "session/selection.hpp"
 #include "train/optimizers.hpp"
@@ -12,6 +13,9 @@ namespace {
 std::string rateKey(size_t group) {
   return group == 0 ? "state:lr" : fmt::format("state:lr{}", group);
 }
+
+/// Of a second name in the state for the part of a whole tensor that this rank updates.
+std::string shardKey(const std::string& key) { return "shard:" + key; }
 
 LearningRate rateOf(const Optimizer& optimizer) {
   return std::visit([](const auto& settings) { return settings.lr; }, optimizer);
@@ -37,18 +41,12 @@ Updater::Updater(Engine& engine, const onnx::File& file, const std::vector<Varia
       clipNorm_(options.clip_norm),
       average_(options.average),
       groups_{{options.optimizer}},
-      groupOf_(weights.size(), 0) {
+      groupOf_(weights.size(), 0),
+      shards_(weights.size()) {
   checkOptions(options);
   formGroups(file, options);
   for (const Group& group : groups_) train::validate(group.optimizer);
   spareVectorsFromMuon();
-  for (size_t i = 0; i < weights.size(); ++i) {
-    const Tensor& kept = engine.state.at(weights[i].key());
-    for (const std::string& slot : slotsOf(i)) {
-      engine.state[weights[i].key(slot)] =
-          slot == kAverage ? Tensor::copy_of(kept) : Tensor::zeros(kept.dtype(), kept.shape());
-    }
-  }
   for (size_t group = 0; group < groups_.size(); ++group) {
     Tensor& rate = engine.state[rateKey(group)] = Tensor::zeros(DType::float64, {});
     rates_.push_back(rate.mutable_values<double>().data());
@@ -96,27 +94,77 @@ void Updater::spareVectorsFromMuon() {
                quotedList(spared, 6) + "; give them a group to choose otherwise");
 }
 
+void Updater::addSlots(size_t i, std::optional<comm::Range> shard) {
+  const Variable& weight = weights_[i];
+  const Tensor kept = engine_.state.at(weight.key());
+  if (average_) engine_.state[weight.key(kAverage)] = Tensor::copy_of(kept);
+  const Ints shape = shard ? Ints{shard->size()} : kept.shape();
+  for (const std::string& slot : train::slotsOf(groups_[groupOf_[i]].optimizer)) {
+    engine_.state[weight.key(slot)] = Tensor::zeros(kept.dtype(), shape);
+    if (shard) shardsByKey_[weight.key(slot)] = *shard;
+  }
+  shards_[i] = shard;
+  if (!shard) return;
+  for (const std::string& slot : wholeSlots()) {
+    const auto* whole = static_cast<const std::byte*>(engine_.state.at(weight.key(slot)).data());
+    const TensorView part(kept.dtype(), whole + bytesOf(kept.dtype(), shard->begin), shape);
+    engine_.state[shardKey(weight.key(slot))] = Tensor(part, nullptr);
+  }
+}
+
+bool Updater::isElementwise(size_t i) const {
+  const Optimizer& optimizer = groups_[groupOf_[i]].optimizer;
+  return !std::holds_alternative<LAMB>(optimizer) && !std::holds_alternative<Muon>(optimizer);
+}
+
+std::optional<comm::Range> Updater::shardIn(const std::string& key) const {
+  const auto found = shardsByKey_.find(key);
+  return found != shardsByKey_.end() ? std::optional(found->second) : std::nullopt;
+}
+
+Values Updater::shardsOf(Values gradients) const {
+  for (size_t i = 0; i < gradients.size(); ++i) {
+    if (!gradients[i] || !shards_[i]) continue;
+    const Value flat = ops::reshape(gradients[i], {product(weights_[i].shape)});
+    const int64_t size = shards_[i]->size();
+    gradients[i] = size > 0 ? ops::sliceAxis(flat, 0, shards_[i]->begin, size) : Value();
+  }
+  return gradients;
+}
+
+std::vector<std::string> Updater::wholeSlots() const {
+  std::vector<std::string> slots = {"weight"};
+  if (average_) slots.emplace_back(kAverage);
+  return slots;
+}
+
 std::vector<std::string> Updater::slotsOf(size_t i) const {
   std::vector<std::string> slots = train::slotsOf(groups_[groupOf_[i]].optimizer);
   if (average_) slots.emplace_back(kAverage);
   return slots;
 }
 
-void Updater::addUpdates(const BuildContext& context, Values gradients, Recipe& recipe) const {
-  if (clipNorm_) gradients = train::clipByNorm(std::move(gradients), *clipNorm_);
+void Updater::addUpdates(const BuildContext& context, Values gradients, Recipe& recipe,
+                         Value squaredNorm) const {
+  if (clipNorm_ && !squaredNorm) squaredNorm = train::squaredNorm(context.graph, gradients);
+  gradients = shardsOf(std::move(gradients));
+  if (clipNorm_) gradients = train::clipByNorm(std::move(gradients), squaredNorm, *clipNorm_);
   const Value count = ops::reshape(ops::sliceAxis(context.state(Engine::kRandomKey), 0, 1, 1), {});
   const Value step = ops::cast(count, DType::float64);
   for (size_t i = 0; i < weights_.size(); ++i) {
     if (!gradients[i]) continue;
     const Optimizer& optimizer = groups_[groupOf_[i]].optimizer;
-    Values state = {context.state(weights_[i].key())};
+    const auto ownPart = [&](const std::string& key) {
+      return context.state(shards_[i] ? shardKey(key) : key);
+    };
+    Values state = {ownPart(weights_[i].key())};
     for (const std::string& slot : train::slotsOf(optimizer)) {
       state.push_back(context.state(weights_[i].key(slot)));
     }
     const train::Clock clock{context.state(rateKey(groupOf_[i])), step};
     Values next = train::update(optimizer, clock, state, gradients[i]);
     if (average_) {
-      state.push_back(context.state(weights_[i].key(kAverage)));
+      state.push_back(ownPart(weights_[i].key(kAverage)));
       next.push_back(train::nextAverage(*average_, step, state.back(), next[0]));
     }
     for (size_t j = 0; j < state.size(); ++j) {
@@ -130,6 +178,30 @@ void Updater::setRates() {
   for (size_t i = 0; i < groups_.size(); ++i) {
     *rates_[i] = groups_[i].scale * (groups_[i].lr ? checked(*groups_[i].lr) : shared);
   }
+}
+
+std::vector<double> Updater::rates() const {
+  std::vector<double> rates(rates_.size());
+  std::ranges::transform(rates_, rates.begin(), [](const double* rate) { return *rate; });
+  return rates;
+}
+
+void Updater::setRates(const std::vector<double>& rates) {
+  for (size_t i = 0; i < rates_.size(); ++i) *rates_[i] = rates[i];
+}
+
+// Each setting of an optimizer shows in the graph of its update.
+std::string Updater::describe() const {
+  Graph graph;
+  const Value x = graph.input("x", {DType::float32, {2, 2}});
+  const Value step = graph.input("step", {DType::float64, {}});
+  Values updates;
+  for (const Group& group : groups_) {
+    const Values state(1 + train::slotsOf(group.optimizer).size(), x);
+    updates.push_back(train::update(group.optimizer, {step, step}, state, x)[0]);
+  }
+  if (average_) updates.push_back(train::nextAverage(*average_, step, x, -x));
+  return toText(updates) + toString(Ints(groupOf_.begin(), groupOf_.end()));
 }
 
 void Updater::setLr(LearningRate rate) {

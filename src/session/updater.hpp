@@ -1,5 +1,6 @@
 #pragma once
 
+#include "comm/collectives.hpp"
 #include "regrad/training.hpp"
 #include "session/program.hpp"
 #include "session/variable.hpp"
@@ -13,18 +14,37 @@ class Updater {
   /// The slot that holds a weight's average.
   static constexpr const char* kAverage = "average";
 
-  /// Adds its slots to the engine's state, which must hold the weights by now.
   Updater(Engine& engine, const onnx::File& file, const std::vector<Variable>& weights,
           const TrainingOptions& options);
 
+  /// Adds its slots for weight `i` to the engine's state, which must hold the weight by now. With a
+  /// `shard` it updates those elements alone, and the optimizer's slots hold no others.
+  void addSlots(size_t i, std::optional<comm::Range> shard = {});
+  /// Whether each element's update needs no other, so that weight `i` can be sharded.
+  bool isElementwise(size_t i) const;
+  /// The elements that a tensor of the state holds, where those are not all.
+  std::optional<comm::Range> shardIn(const std::string& key) const;
+  /// The part that it updates by of each gradient; absent where that is empty.
+  Values shardsOf(Values gradients) const;
+
+  /// What is never sharded: the weight itself, and any average.
+  std::vector<std::string> wholeSlots() const;
   /// All that it keeps for weight `i`.
   std::vector<std::string> slotsOf(size_t i) const;
   int64_t updates() const { return engine_.randomKey()[1]; }
 
-  /// A weight whose gradient is absent stays as it is.
-  void addUpdates(const BuildContext& context, Values gradients, Recipe& recipe) const;
+  /// A weight whose gradient is absent stays as it is. `squaredNorm` is by default that of
+  /// `gradients`.
+  void addUpdates(const BuildContext& context, Values gradients, Recipe& recipe,
+                  Value squaredNorm = {}) const;
+  bool clips() const { return clipNorm_.has_value(); }
   /// Must come before each run of such a recipe. Throws unless every rate is valid.
   void setRates();
+  /// One for each group of weights.
+  std::vector<double> rates() const;
+  void setRates(const std::vector<double>& rates);
+  /// A text that differs where the updates would, the rates aside.
+  std::string describe() const;
 
   double lr() const { return checked(lr_); }
   void setLr(LearningRate rate);
@@ -50,6 +70,8 @@ class Updater {
   std::optional<Average> average_;
   std::vector<Group> groups_;
   std::vector<size_t> groupOf_;
+  std::vector<std::optional<comm::Range>> shards_;  ///< of each weight
+  std::map<std::string, comm::Range> shardsByKey_;
   std::vector<double*> rates_;  ///< each group's, in the engine's state
 };
 

@@ -58,6 +58,25 @@ Value divisorOf(const Totals& totals) {
 
 }  // namespace
 
+LossValues shareOf(LossValues own, FunctionRef<Value(Value)> addUp) {
+  Values counts;
+  for (const LossValues::Part& part : own.parts) {
+    if (part.count) counts.push_back(reshape(cast(part.count, DType::float64), {1}));
+  }
+  if (counts.empty()) return own;
+  const Value totals = addUp(concat(counts, 0));
+  const auto divisor = [](Value count) { return reshape(select(count > 0, count, 1), {}); };
+  own.loss = {};
+  for (int64_t i = 0; LossValues::Part & part : own.parts) {
+    if (part.count) {
+      part.divisor = divisor(sliceAxis(totals, 0, i, 1));
+      part.loss = part.loss * cast(divisor(counts[i++]) / part.divisor, part.loss.dtype());
+    }
+    own.loss = own.loss ? own.loss + cast(part.loss, own.loss.dtype()) : part.loss;
+  }
+  return own;
+}
+
 std::string_view nameOf(const Loss::Term& term) {
   constexpr std::array kNames = {"the mean", "CrossEntropy",  "NLL",   "MSE", "L1",
                                  "Huber",    "BCEWithLogits", "KLDiv", "CTC"};

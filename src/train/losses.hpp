@@ -9,8 +9,9 @@ namespace regrad::train {
 
 struct LossValues {
   struct Part {
-    Value loss;   ///< one term's share of the whole
-    Value count;  ///< what it is the mean of; absent for a sum
+    Value loss;       ///< one term's share of the whole
+    Value count;      ///< what it is the mean of; absent for a sum
+    Value divisor{};  ///< what it was divided by, where that is a count of more than this batch
   };
 
   Value loss;  ///< a scalar
@@ -18,6 +19,10 @@ struct LossValues {
   Value tally;
   std::vector<Part> parts;
 };
+
+/// The share that one batch has in the loss of several joined, where `addUp` sums a float64 vector
+/// over them. The shares add up to that loss, and so do their gradients.
+LossValues shareOf(LossValues own, FunctionRef<Value(Value)> addUp);
 
 /// "CrossEntropy", and so on.
 std::string_view nameOf(const Loss::Term& term);

@@ -213,13 +213,17 @@ Values update(const Optimizer& optimizer, const Clock& clock, Values state, Valu
       optimizer);
 }
 
-Values clipByNorm(Values gradients, double limit) {
+Value squaredNorm(Graph& graph, const Values& gradients) {
   Values squares;
   for (const Value g : gradients) {
     if (g) squares.push_back(reshape(cast(total(square(g)), DType::float64), {1}));
   }
+  return squares.empty() ? graph.scalar(0, DType::float64) : total(concat(squares, 0));
+}
+
+Values clipByNorm(Values gradients, Value square, double limit) {
   // The small term is PyTorch's.
-  const Value factor = minimum(limit / (sqrt(total(concat(squares, 0))) + 1e-6), 1);
+  const Value factor = minimum(limit / (sqrt(square) + 1e-6), 1);
   for (Value& g : gradients) {
     if (g) g = scaled(factor, g);
   }

@@ -24,8 +24,11 @@ struct Clock {
 /// From a weight and its slots, in that order, their next values.
 Values update(const Optimizer& optimizer, const Clock& clock, Values state, Value gradient);
 
-/// The gradients, scaled so that their joint norm is at most `limit`. Absent ones stay absent.
-Values clipByNorm(Values gradients, double limit);
+/// Of all the gradients that are present, together: a float64 scalar.
+Value squaredNorm(Graph& graph, const Values& gradients);
+/// The gradients, scaled so that a norm of that square becomes at most `limit`. Absent ones stay
+/// so.
+Values clipByNorm(Values gradients, Value square, double limit);
 
 /// The next value of the `average` of a weight that has just been updated.
 Value nextAverage(const Average& settings, Value step, Value average, Value weight);

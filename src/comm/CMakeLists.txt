@@ -1,0 +1,1 @@
+regrad_layer(comm USES base)

@@ -1,0 +1,16 @@
+#pragma once
+
+#include "comm/world.hpp"
+
+namespace regrad::comm {
+
+struct CoreShare {
+  int threads;
+  /// Whether mpirun has, unasked, bound the host's ranks to less than half of its cores.
+  bool leavesCoresIdle;
+};
+
+/// This rank's even share of the cores that it has in common with others. All ranks call it.
+CoreShare shareOfCores(World& world);
+
+}  // namespace regrad::comm
