@@ -62,7 +62,8 @@ std::optional<double> shareIn(const std::vector<std::string>& uses) {
   return is_number ? std::optional(share) : std::nullopt;
 }
 
-std::shared_ptr<const Dataset> open(const TrainCall& call, const std::string& flag, const std::vector<std::string>& uses,
+std::shared_ptr<const Dataset> open(const TrainCall& call, const std::string& flag,
+                                    const std::vector<std::string>& uses,
                                     const DatasetOptions& options) {
   const std::shared_ptr<const Dataset> dataset = open_dataset(filesOf(flag, uses), options);
   for (const std::string& sentence : dataset->info().notes)

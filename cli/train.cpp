@@ -42,7 +42,7 @@ TrainingOptions trainingOptions(const TrainCall& call, const Task& task) {
   options.freeze = call.freeze;
   if (call.lora) {
     options.lora = {*call.lora, call.lora_alpha.value_or(2.0 * static_cast<double>(*call.lora)),
-                    call.lora_targets};
+                    call.lora_targets, call.lora_dropout};
     // Adapters alone would leave a new head as random as it starts.
     if (call.edits.classes && !options.train) options.train = task.head;
   }
@@ -74,7 +74,8 @@ void prepareResume(TrainingSession& trainer, const TrainCall& call) {
   if (!fs::exists(from, ignored)) {
     if (from != call.checkpoint)
       throw Error(fmt::format("there is no checkpoint '{}' to resume", from));
-    return tell(call, fmt::format("there is no checkpoint '{}' yet, so training starts afresh", from));
+    return tell(call,
+                fmt::format("there is no checkpoint '{}' yet, so training starts afresh", from));
   }
   tell(call, fmt::format("resuming from '{}'", from));
   if (from == own) return;
@@ -96,7 +97,8 @@ FitOptions fitOptions(const TrainCall& call, const Task& task) {
 
 void keepForResume(const TrainingSession& trainer, const TrainCall& call) {
   trainer.save_checkpoint(checkpointOf(call));
-  tell(call, fmt::format("the run is kept in '{}'; add --resume to go on with it", checkpointOf(call)));
+  tell(call,
+       fmt::format("the run is kept in '{}'; add --resume to go on with it", checkpointOf(call)));
 }
 
 /// Whether the last --patience epochs brought no better loss.
@@ -105,7 +107,8 @@ bool stoppedEarly(const TrainCall& call, const std::vector<Metrics>& epochs) {
     const double loss = metrics.at(metrics.contains("val_loss") ? "val_loss" : "loss");
     return std::isnan(loss) ? HUGE_VAL : loss;
   };
-  return call.patience && epochs.end() - std::ranges::min_element(epochs, {}, watched) > *call.patience;
+  return call.patience &&
+         epochs.end() - std::ranges::min_element(epochs, {}, watched) > *call.patience;
 }
 
 TrainingSummary fit(TrainingSession& trainer, const Task& task, const TrainCall& call) {
@@ -124,7 +127,8 @@ TrainingSummary fit(TrainingSession& trainer, const Task& task, const TrainCall&
     catchInterrupts();
     summary.epochs = trainer.fit(task.data, options);
     // The signal may have come to another rank alone.
-    summary.interrupted = std::ssize(summary.epochs) < call.epochs && !stoppedEarly(call, summary.epochs);
+    summary.interrupted =
+        std::ssize(summary.epochs) < call.epochs && !stoppedEarly(call, summary.epochs);
   } catch (const Error&) {
     // A damaged image late in an epoch should not cost the steps before it.
     if (summary.steps == 0) throw;
@@ -168,7 +172,8 @@ void tell(const TrainCall& call, std::string_view message) {
 }
 
 void execute(const TrainCall& call) {
-  for (const auto& path : {std::optional(call.output), call.adapter, call.checkpoint, call.log, call.plot}) {
+  for (const auto& path :
+       {std::optional(call.output), call.adapter, call.checkpoint, call.log, call.plot}) {
     if (path && leads(call)) checkWritable(*path);
   }
   const Task task = readTaskNamingRank(call);
@@ -177,8 +182,8 @@ void execute(const TrainCall& call) {
   warn(trainer.take_warnings());
   const std::vector<TensorInfo> weights = trainer.weight_info();
   tell(call, fmt::format("training {} weights ({} values) on {} rows{}", weights.size(),
-                   countValues(weights), task.data->rows(),
-                   options.distributed ? fmt::format(", with {} ranks", world_size()) : ""));
+                         countValues(weights), task.data->rows(),
+                         options.distributed ? fmt::format(", with {} ranks", world_size()) : ""));
   if (call.resume) prepareResume(trainer, call);
 
   const TrainingSummary summary = fit(trainer, task, call);

@@ -47,6 +47,7 @@ struct TrainCall : SessionCall {
   std::optional<std::int64_t> lora;
   std::optional<double> lora_alpha;
   std::vector<std::string> lora_targets;
+  double lora_dropout = 0;
   std::string batch_norm = "file";
 
   std::int64_t epochs = 1;
@@ -58,7 +59,8 @@ struct TrainCall : SessionCall {
   std::optional<std::int64_t> patience;
   std::uint64_t seed = 0;
 
-  std::optional<bool> distributed;  ///< by default, whether a launcher has started several processes
+  std::optional<bool>
+      distributed;  ///< by default, whether a launcher has started several processes
   bool shard_optimizer = false;
   bool sync_batch_norm = false;
 

@@ -100,6 +100,10 @@ void addModelFlags(CLI::App& command, TrainCall& call) {
   command.add_option("--lora-alpha", call.lora_alpha, "By default twice the rank")
       ->check(atLeast(0))
       ->needs(lora);
+  command
+      .add_option("--lora-dropout", call.lora_dropout, "The share of an adapter's input to drop")
+      ->check(atLeast(0))
+      ->needs(lora);
   addRepeated(command, "--lora-target", "GLOB", call.lora_targets,
               "By default every matrix product")
       ->needs(lora);

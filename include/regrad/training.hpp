@@ -30,6 +30,7 @@ struct LoRA {
   /// Names or globs, of weights or of the nodes that use them. By default, every MatMul, Gemm and
   /// MatMulNBits by a weight. A Conv is adapted only where it is named.
   std::vector<std::string> targets{};
+  double dropout = 0;  ///< the share of each adapter's input that a training step drops
 };
 
 /// "file", "train" or "frozen": for every BatchNormalization, or by a glob over the names of such

@@ -131,7 +131,7 @@ void bindFit(nb::module_& module) {
 }
 
 void bindOptions(nb::module_& module) {
-  nb::class_<LoRA>(module, "LoRA").def(nb::init<int64_t, double, Names>());
+  nb::class_<LoRA>(module, "LoRA").def(nb::init<int64_t, double, Names, double>());
   using Options = TrainingOptions;
   nb::class_<Options>(module, "TrainingOptions")
       .def(nb::init<>())

@@ -48,16 +48,19 @@ class LoRA:
     Args:
         targets: Names or globs, of weights or of the nodes that use them. By default, every
             MatMul, Gemm and MatMulNBits by a weight. A Conv is adapted only where it is named.
+        dropout: The share of each adapter's input that a training step drops.
     """
 
     rank: int = 8
     alpha: float = 16.0
     targets: Names | None = None
+    dropout: float = 0.0
 
     def _native(self) -> _native.LoRA:
         targets = _optional(_arguments.names, "targets", self.targets) or []
         alpha = _arguments.real("alpha", self.alpha)
-        return _native.LoRA(integer("rank", self.rank), alpha, targets)
+        dropout = _arguments.real("dropout", self.dropout)
+        return _native.LoRA(integer("rank", self.rank), alpha, targets, dropout)
 
 
 def _optional(check: Callable[[str, object], T], argument: str, value: object) -> T | None:

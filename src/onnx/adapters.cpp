@@ -113,6 +113,13 @@ class Branch {
     return add("Mul", {x, add("Constant", {}, {attributeOf("value", scalar)})});
   }
 
+  std::string dropped(const std::string& x, float ratio, int64_t opset) {
+    if (ratio == 0) return x;
+    if (opset < 12) return add("Dropout", {x}, {{"ratio", AttributeType::real, {ratio}}});
+    const Tensor scalar = Tensor::copy_of({&ratio, {}});
+    return add("Dropout", {x, add("Constant", {}, {attributeOf("value", scalar)})});
+  }
+
   /// Makes the layer's output the sum of what the layer gives and `change`.
   std::vector<Message> join(Message& layer, const std::string& change) {
     const std::string base = layer_.outputs[0] + "/lora/base";
@@ -129,9 +136,9 @@ class Branch {
 
 /// `flipped` is for a layer that reads the weight the other way round, and so adds (x B) A.
 std::vector<Message> branchOf(Message& message, const NodeProto& node, const Adapter& adapter,
-                              bool flipped, double scale) {
+                              bool flipped, double scale, float dropout, int64_t opset) {
   Branch branch(node);
-  std::string x = node.inputs[0];
+  std::string x = branch.dropped(node.inputs[0], dropout, opset);
   if (node.is("Conv")) {
     x = branch.add("Conv", {x, adapter.nameOfA()}, node.attributes);
     x = branch.times(x, scale, adapter.dtype);
@@ -192,13 +199,15 @@ std::vector<Adapter> possibleAdapters(const File& file) {
 }
 
 std::shared_ptr<const File> withAdapters(const File& file, const std::vector<Adapter>& adapters,
-                                         const Tensors& factors, double scale) {
-  Message model = editLayers(file, [&](Message& message, const NodeProto& node,
-                                       const Adapter& layer) {
-    const auto adapter = std::ranges::find(adapters, layer.weight, &Adapter::weight);
-    if (adapter == adapters.end() || !serves(*adapter, layer)) return std::vector<Message>();
-    return branchOf(message, node, *adapter, adapter->isTransposed != layer.isTransposed, scale);
-  });
+                                         const Tensors& factors, double scale, double dropout) {
+  const int64_t opset = file.opsets().contains("") ? file.opsets().at("") : kNewestOpset;
+  Message model =
+      editLayers(file, [&](Message& message, const NodeProto& node, const Adapter& layer) {
+        const auto adapter = std::ranges::find(adapters, layer.weight, &Adapter::weight);
+        if (adapter == adapters.end() || !serves(*adapter, layer)) return std::vector<Message>();
+        return branchOf(message, node, *adapter, adapter->isTransposed != layer.isTransposed, scale,
+                        static_cast<float>(dropout), opset);
+      });
   Message graph = model.child(ModelField::graph);
   for (const Adapter& adapter : adapters) {
     for (const std::string& name : {adapter.nameOfA(), adapter.nameOfB()}) {

@@ -32,8 +32,9 @@ struct Adapter {
 std::vector<Adapter> possibleAdapters(const File& file);
 
 /// The model with the branches of these adapters, whose `factors` it holds as initializers.
+/// With a `dropout` above 0, each branch begins with a Dropout.
 std::shared_ptr<const File> withAdapters(const File& file, const std::vector<Adapter>& adapters,
-                                         const Tensors& factors, double scale);
+                                         const Tensors& factors, double scale, double dropout = 0);
 
 /// weight + scale B A, in the weight's own type and order.
 Tensor mergedWeight(const Adapter& adapter, const Tensor& weight, const Tensors& factors,

@@ -116,6 +116,8 @@ std::vector<std::string> TrainedModel::addAdapters(const LoRA& lora, uint64_t se
   require(lora.rank >= 1, "the rank of lora must be at least 1, not {}", lora.rank);
   require(lora.alpha > 0 && std::isfinite(lora.alpha), "the alpha of lora must be above 0, not {}",
           lora.alpha);
+  require(lora.dropout >= 0 && lora.dropout < 1,
+          "the dropout of lora must be at least 0 and below 1, not {}", lora.dropout);
   scale_ = lora.alpha / lora.rank;
   adapters_ = onnx::possibleAdapters(*file_);
   std::vector<std::string> weights(adapters_.size());
@@ -136,7 +138,7 @@ std::vector<std::string> TrainedModel::addAdapters(const LoRA& lora, uint64_t se
     factors[adapter.nameOfB()] = Tensor::zeros(adapter.dtype, adapter.shapeOfB(lora.rank));
     names.insert(names.end(), {adapter.nameOfA(), adapter.nameOfB()});
   }
-  file_ = onnx::withAdapters(*file_, adapters_, factors, scale_);
+  file_ = onnx::withAdapters(*file_, adapters_, factors, scale_, lora.dropout);
   return names;
 }
 

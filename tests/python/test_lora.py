@@ -124,3 +124,20 @@ def test_the_adapter_alone_carries_all_that_was_trained(tmp_path):
 def test_bad_adapters(lora, message):
     with pytest.raises(regrad.Error, match=message):
         trainer_for(two_layers(), lora)
+
+
+@pytest.mark.parametrize("opset", [11, 17])
+def test_dropout_thins_the_input_of_the_adapter_alone_and_only_in_a_step(opset, tmp_path):
+    w, x = normal(40, 40), normal(50, 40)
+    model = parse("g (float[N, 40] x) => (float[N, 40] y) { y = MatMul(x, w) }", opset, w=w)
+    trainer = trainer_for(model, regrad.LoRA(rank=40, alpha=40, dropout=0.25), anchors=["y"])
+    trainer.set_weights(dict.fromkeys(trainer.weights(), np.eye(40, dtype=np.float32)))
+    assert_all_close(trainer.run({"x": x}), {"y": x @ w + x})
+    change = trainer.step({"x": x, "target": x})["y"] - x @ w
+    kept = np.abs(change) > np.abs(x) / 2
+    assert kept.mean() == pytest.approx(0.75, abs=0.04)
+    assert_allclose(change, kept * x / 0.75, atol=1e-4)
+    trainer.save(tmp_path / "tuned.onnx")
+    assert [node.op_type for node in onnx.load(tmp_path / "tuned.onnx").graph.node] == ["MatMul"]
+    with pytest.raises(regrad.Error, match="dropout of lora must be at least 0 and below 1"):
+        trainer_for(model, regrad.LoRA(dropout=1))
