@@ -120,7 +120,9 @@ class Worker {
         ahead.arrays[i] = slots_[prefetched[std::min(i, prefetched.size() - 1)]];
       }
     }
-    for (const Step& step : plan_.steps.list) step.routine(step, slots_, count, ahead);
+    const bool isAssembled = plan_.code && count % kGroup == 0;
+    for (const Step& step : isAssembled ? plan_.code->list : plan_.steps.list)
+      step.routine(step, slots_, count, ahead);
   }
 
   bool isHeldBack(const Store& store) const {

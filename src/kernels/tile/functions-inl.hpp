@@ -35,14 +35,14 @@ HWY_INLINE Mask isFalse(Floats x) { return x == zeros(); }
 HWY_INLINE Floats signOf(Floats x) {
   return hn::IfThenElse(hn::Abs(x) > zeros(), hn::CopySignToAbs(splat(1), x), x);
 }
-// The bits of NaN stay those of a NaN whatever is or-ed into them.
-HWY_INLINE Floats nanIf(Mask holds, Floats x) { return hn::Or(x, hn::VecFromMask(kFloats, holds)); }
-HWY_INLINE Floats minimum(Floats a, Floats b) {
-  return nanIf(hn::Or(hn::IsNaN(a), hn::IsNaN(b)), hn::Min(a, b));
-}
-HWY_INLINE Floats maximum(Floats a, Floats b) {
-  return nanIf(hn::Or(hn::IsNaN(a), hn::IsNaN(b)), hn::Max(a, b));
-}
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+// Here Min and Max give their second operand if either is NaN.
+HWY_INLINE Floats minimum(Floats a, Floats b) { return hn::IfThenElse(hn::IsNaN(b), b, hn::Min(b, a)); }
+HWY_INLINE Floats maximum(Floats a, Floats b) { return hn::IfThenElse(hn::IsNaN(b), b, hn::Max(b, a)); }
+#else
+HWY_INLINE Floats minimum(Floats a, Floats b) { return hn::IfThenElse(hn::Or(b < a, hn::IsNaN(b)), b, a); }
+HWY_INLINE Floats maximum(Floats a, Floats b) { return hn::IfThenElse(hn::Or(b > a, hn::IsNaN(b)), b, a); }
+#endif
 
 inline float flooredRemainder(float a, float b) {
   const float remainder = std::fmod(a, b);

@@ -10,6 +10,7 @@ namespace {
 constexpr int64_t kTasksPerThread = 8;  // evens out the threads, yet few broadcasts are repeated
 // Prefetching saves a third of the time of arrays in memory, and costs those in cache a fifth.
 constexpr int64_t kCachedFloats = int64_t{2} << 20;
+constexpr int64_t kFewestAssembled = 4096;  // elements, below which no code is generated
 
 /// The strides of the inputs and then of the outputs, which have 0 where they sum.
 Strided arraysOf(const TileProgram& program) {
@@ -88,7 +89,7 @@ std::vector<int> inputsReadAfter(const Plan& plan, int written) {
   return inputs;
 }
 
-std::vector<int> slotsToPrefetch(const Plan& plan, int64_t total) {
+std::vector<int> streamedSlots(const Plan& plan) {
   std::vector<int> slots;
   for (int i = 0; i < std::ssize(plan.loads); ++i) {
     const Load& load = plan.loads[i];
@@ -97,8 +98,6 @@ std::vector<int> slotsToPrefetch(const Plan& plan, int64_t total) {
   for (const Store& store : plan.stores) {
     if (store.dtype == DType::float32) slots.push_back(store.slot);
   }
-  // A single step reads all its arrays at once anyway.
-  if (plan.steps.list.size() < 2 || total * std::ssize(slots) < kCachedFloats) return {};
   return slots;
 }
 
@@ -163,7 +162,11 @@ Plan makePlan(const TileProgram& program, int threads) {
   }
   planSteps(plan, program);
   for (Store& store : plan.stores) store.readLater = inputsReadAfter(plan, store.slot);
-  plan.prefetchedSlots = slotsToPrefetch(plan, total);
+  const std::vector<int> streamed = streamedSlots(plan);
+  if (total >= kFewestAssembled) plan.code = machineCodeOf(plan.steps, streamed);
+  // A single step reads all its arrays at once anyway.
+  if (plan.steps.list.size() > 1 && total * std::ssize(streamed) >= kCachedFloats)
+    plan.prefetchedSlots = streamed;
 
   const int64_t work = total * (std::ssize(plan.steps.list) + 1) / 2;
   const int64_t most = threads == 1 ? 1 : std::min(plan.tiling.boxCount, kTasksPerThread * threads);

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "kernels/convert.hpp"
+#include "kernels/tile/machine_code.hpp"
 #include "kernels/tile/steps.hpp"
 #include "kernels/tile/tiling.hpp"
 #include "kernels/tile/transfer.hpp"
@@ -64,6 +65,7 @@ struct Plan {
   std::vector<Store> stores;
   std::vector<Sum> sums;
   Steps steps;
+  std::shared_ptr<const MachineCode> code;  ///< may be null
   std::vector<int> prefetchedSlots;  ///< those of dense arrays, if they are likely not in cache
   Transfers transfers = tile::transfers();
   int64_t tasks;

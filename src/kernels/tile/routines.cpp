@@ -154,6 +154,8 @@ Table makeTable() {
   return table;
 }
 
+int64_t vectorLanes() { return kLanes; }
+
 Routine findRoutine(const Chain& chain) {
   static const Table table = makeTable();
   const auto found = table.find(chain);
@@ -168,7 +170,9 @@ HWY_AFTER_NAMESPACE();
 namespace regrad::kernels::tile {
 
 HWY_EXPORT(findRoutine);
+HWY_EXPORT(vectorLanes);
 
+int64_t vectorLanes() { return HWY_DYNAMIC_DISPATCH(vectorLanes)(); }
 Routine findRoutine(const Chain& chain) { return HWY_DYNAMIC_DISPATCH(findRoutine)(chain); }
 
 }  // namespace regrad::kernels::tile

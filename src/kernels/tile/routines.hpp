@@ -45,6 +45,9 @@ struct Step {
   std::array<Operand, kMostOperands> operands;
 };
 
+/// The floats in a vector of the instruction set in use.
+int64_t vectorLanes();
+
 /// Null where no routine is compiled for the chain.
 Routine findRoutine(const Chain& chain);
 

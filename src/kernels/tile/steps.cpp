@@ -153,7 +153,7 @@ Steps compileSteps(const TileProgram& program, const std::vector<bool>& uniform,
   std::vector<int> slotOf(listing.values);
   for (int value = 0; value < listing.fixed; ++value) slotOf[value] = value;
 
-  Steps steps{{}, listing.fixed};
+  Steps steps{{}, listing.fixed, listing.fixed};
   std::vector<int> spare;
   for (const Operation& operation : listing.operations) {
     Step step{operation.rounding != nullptr ? operation.rounding : findRoutine(operation.chain)};
@@ -169,6 +169,8 @@ Steps compileSteps(const TileProgram& program, const std::vector<bool>& uniform,
     }
     step.result = slotOf[operation.result];
     steps.list.push_back(step);
+    steps.chains.push_back(operation.rounding != nullptr ? std::nullopt
+                                                         : std::optional(operation.chain));
   }
   return steps;
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "kernels/tile/routines.hpp"
@@ -14,6 +15,8 @@ enum class Write { assign, add, nothing };
 struct Steps {
   std::vector<Step> list;
   int slotCount = 0;
+  int firstTemporary = 0;
+  std::vector<std::optional<Chain>> chains{};  ///< of each step; absent for one that rounds
 };
 
 /// Drops unused instructions, chains the rest, and lets dead temporaries be reused.
