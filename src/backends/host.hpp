@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "base/kernel.hpp"
+#include "backends/schedule.hpp"
 #include "plan/backend.hpp"
 
 namespace regrad::backends {
@@ -11,12 +11,6 @@ namespace regrad::backends {
 /// one arena and one pool of threads.
 class HostBackend : public plan::Backend {
  public:
-  struct Compiled {
-    Kernel kernel;
-    /// Memory that the kernel takes in place of input 1.
-    std::shared_ptr<const std::byte> packed{};
-  };
-
   explicit HostBackend(int threads) : pool_(threads) {}
 
   std::unique_ptr<plan::Executable> load(const plan::Plan& plan) final;

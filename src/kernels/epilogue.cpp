@@ -1,5 +1,7 @@
 #include "kernels/epilogue.hpp"
 
+#include <cmath>
+
 #include "kernels/simd.hpp"
 #include "kernels/tasks.hpp"
 
@@ -69,6 +71,14 @@ HWY_AFTER_NAMESPACE();
 namespace regrad::kernels {
 
 HWY_EXPORT(finishArea);
+
+std::optional<Ending> Epilogue::ending(const Call& call, int64_t column) const {
+  if (!isEnding()) return std::nullopt;
+  const float* first = bias < 0 ? nullptr : call.in(bias) + column;
+  if (!function) return Ending{first, -INFINITY, INFINITY};
+  if (function == Scalar::relu) return Ending{first, 0, INFINITY};
+  return Ending{first, low, high};
+}
 
 void finish(const Epilogue& epilogue, const Call& call, float* corner, int64_t rows,
             int64_t columns, int64_t width) {

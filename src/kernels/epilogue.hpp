@@ -7,6 +7,12 @@
 
 namespace regrad::kernels {
 
+/// The epilogues that a kernel can apply in its registers: a bias, and then bounds.
+struct Ending {
+  const float* bias;  ///< from the first column on, or null
+  float low, high;
+};
+
 /// What a contraction does to each block of its dense result while that is still in cache:
 /// function(y + bias + residual), to the same bits as a pass of its own would give.
 struct Epilogue {
@@ -18,6 +24,12 @@ struct Epilogue {
   bool isEmpty() const { return bias < 0 && residual < 0 && !function; }
   /// Those of the kernel, whose own operands are the first two.
   int inputs() const { return 2 + (bias >= 0 ? 1 : 0) + (residual >= 0 ? 1 : 0); }
+  bool isEnding() const {
+    const bool bounds = function == Scalar::relu || (function == Scalar::clamp && low <= high);
+    return !isEmpty() && residual < 0 && (!function || bounds);
+  }
+  /// The whole of it as an Ending for the columns from `column` on, if it is one.
+  std::optional<Ending> ending(const Call& call, int64_t column) const;
 };
 
 /// Applies it to `rows` by `columns` from `corner`, in output 0, whose rows have `width` elements.

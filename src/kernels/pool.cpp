@@ -23,6 +23,7 @@ struct Patch {
   int64_t channels;
   std::span<const int64_t> lines;
   std::span<const int64_t> columns;
+  int64_t own;  ///< the position of the result in its image
 
   int64_t position(int64_t line, int64_t column) const { return line * width + column; }
   const float* pixel(int64_t position) const { return image + position * channels; }
@@ -43,7 +44,8 @@ Kernel forEachPatch(const PoolShape& shape, const PoolTaps& taps, Work work) {
       for (int64_t line = pixel / width; pixel < end; ++line) {
         Patch patch{call.in(0) + line / height * imageSize, taps.columns.sources, channels,
                     taps.lines[line % height]};
-        for (; pixel < std::min(end, (line + 1) * width); ++pixel) {
+        patch.own = pixel - line / height * height * width;
+        for (; pixel < std::min(end, (line + 1) * width); ++pixel, ++patch.own) {
           patch.columns = taps.columns[pixel - line * width];
           work(call, patch, pixel * channels);
         }
@@ -89,6 +91,28 @@ Kernel maxPool(const PoolShape& shape, bool withPositions) {
                       });
 }
 
+/// Each position of x takes the gradients of the windows that chose it.
+Kernel maxPoolGrad(const PoolShape& shape) {
+  return forEachPatch(
+      shape, transposed(poolTaps(shape.window)), [](const Call& call, Patch patch, int64_t at) {
+        const auto here = hn::Set(kInts, static_cast<int32_t>(patch.own));
+        const float* positions = call.in(1) + (patch.image - call.in(0));
+        float* dx = call.out(0) + at;
+        forEachVector(0, patch.channels, [=](auto part) {
+          Floats sum = zeros();
+          for (const int64_t line : patch.lines) {
+            for (const int64_t column : patch.columns) {
+              const int64_t offset = patch.position(line, column) * patch.channels;
+              const auto chosen = hn::BitCast(kInts, part.load(positions + offset)) == here;
+              sum += hn::IfThenElseZero(hn::RebindMask(kFloats, chosen),
+                                        part.load(patch.image + offset));
+            }
+          }
+          part.store(sum, dx);
+        });
+      });
+}
+
 Kernel sumOfTaps(const PoolShape& shape, const PoolTaps& taps) {
   return forEachPatch(shape, taps, [](const Call& call, Patch patch, int64_t at) {
     float* y = call.out(0) + at;
@@ -114,11 +138,13 @@ HWY_AFTER_NAMESPACE();
 namespace regrad::kernels {
 
 HWY_EXPORT(maxPool);
+HWY_EXPORT(maxPoolGrad);
 HWY_EXPORT(sumOfTaps);
 
 Kernel maxPool(const PoolShape& shape, bool withPositions) {
   return HWY_DYNAMIC_DISPATCH(maxPool)(shape, withPositions);
 }
+Kernel maxPoolGrad(const PoolShape& shape) { return HWY_DYNAMIC_DISPATCH(maxPoolGrad)(shape); }
 Kernel sumPool(const PoolShape& shape) {
   return HWY_DYNAMIC_DISPATCH(sumOfTaps)(shape, poolTaps(shape.window));
 }

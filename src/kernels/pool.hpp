@@ -17,6 +17,8 @@ struct PoolShape {
 /// spatial positions of x, of the window's first maximum. NaN counts as the greatest value. A
 /// window wholly outside x gives -inf and position 0.
 Kernel maxPool(const PoolShape& shape, bool withPositions);
+/// (dy, positions) -> dx
+Kernel maxPoolGrad(const PoolShape& shape);
 /// (x) -> y
 Kernel sumPool(const PoolShape& shape);
 /// (dy) -> dx

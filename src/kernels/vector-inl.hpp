@@ -35,6 +35,16 @@ HWY_INLINE Floats splat(float x) { return hn::Set(kFloats, x); }
 HWY_INLINE Floats zeros() { return hn::Zero(kFloats); }
 HWY_INLINE float sumOfLanes(Floats v) { return hn::GetLane(hn::SumOfLanes(kFloats, v)); }
 
+/// `x` within bounds that are numbers. NaN stays.
+HWY_INLINE Floats bounded(Floats x, Floats low, Floats high) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+  return hn::Min(high, hn::Max(low, x));  // which give their second operand for NaN
+#else
+  x = hn::IfThenElse(x < low, low, x);
+  return hn::IfThenElse(high < x, high, x);
+#endif
+}
+
 /// A whole vector of each array, from element `at`.
 struct Whole {
   int64_t at;

@@ -4,6 +4,7 @@
 #include "ops/collectives.hpp"
 #include "ops/derivatives.hpp"
 #include "ops/integer_products.hpp"
+#include "ops/interpolation.hpp"
 #include "ops/quantized.hpp"
 #include "ops/recurrence.hpp"
 #include "ops/resize.hpp"
@@ -24,7 +25,7 @@ const std::vector<const Primitive*>& primitives() {
         &kSoftmax, &kSoftmaxGrad, &kLogSoftmax, &kCrossEntropy, &kCrossEntropyGrad,
         &kNormalize, &kNormalizeGrad, &kMoments,
         &kAttention, &kAttentionGrad, &kRecurrence, &kRecurrenceGrad,
-        &kResize, &kUpsample,
+        &kResize, &kUpsample, &kInterpolate, &kInterpolateGrad, &kMaxPoolGrad,
         &kStraightThrough, &kPackedMatmul, &kByteMatmul,
         &kAdamUpdate, &kMomentumUpdate, &kAllFinite,
         &kAllReduce, &kStartAllReduce,

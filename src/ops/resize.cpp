@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "ir/rewriter.hpp"
+#include "ops/interpolation.hpp"
 #include "ops/ops.hpp"
 
 namespace regrad::ops {
@@ -22,10 +23,14 @@ Value resultPositions(const Node& node, int64_t axis) {
   return cast(positions, DType::float32);
 }
 
-/// The elements at whole `positions` along `axis`. Those beyond an end get the one at that end.
-Value sample(Value x, Value positions, int64_t axis) {
+/// Whole `positions` along `axis`. Those beyond an end become that end.
+Value indicesInto(Value x, Value positions, int64_t axis) {
   const Value indices = cast(positions, DType::int64);
-  return gather(x, maximum(minimum(indices, numberLike(indices, x.dim(axis) - 1)), 0), axis);
+  return maximum(minimum(indices, numberLike(indices, x.dim(axis) - 1)), 0);
+}
+
+Value sample(Value x, Value positions, int64_t axis) {
+  return gather(x, indicesInto(x, positions, axis), axis);
 }
 
 /// Weighted sums need fractions, and more digits than the 16-bit floats have.
@@ -109,16 +114,18 @@ class AxisResampler {
     const double reach = std::ceil((how_.filter == Filter::linear ? 1 : 2) / squeeze);
     require(reach >= 1 && reach <= kMostReach, "cannot antialias at a scale of {}", squeeze);
 
-    Value result;
+    const auto asRow = [&](Value v) { return reshape(v, {1, source_.dim(axis_)}); };
+    Values positions, weights;
     Value total;
     for (auto tap = static_cast<int64_t>(1 - reach); tap <= static_cast<int64_t>(reach); ++tap) {
       const Value position = floor(source_) + tap;
       Value weight = filter(cast(abs(position - source_), x.dtype()) * squeeze);
       if (how_.excludeOutside) weight = select(isInside(position), weight, 0);
-      const Value term = sample(x, position, axis_) * weight;
-      result = result ? result + term : term;
+      positions.push_back(asRow(indicesInto(x, position, axis_)));
+      weights.push_back(asRow(weight));
       total = total ? total + weight : weight;
     }
+    const Value result = ops::interpolate(x, concat(positions, 0), concat(weights, 0), axis_);
     if (!how_.antialias && !how_.excludeOutside) return result;
     return result / select(equal(total, 0), 1, total);
   }

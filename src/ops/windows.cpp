@@ -122,7 +122,7 @@ Kernel convolutionKernel(const Node& node) {
 Type pooledType(const Node& node) {
   const Value x = node.input(0);
   const Sliding window = slidingOf(node);
-  const bool backward = node.is(kSumPoolGrad);
+  const bool backward = node.is(kSumPoolGrad) || node.is(kMaxPoolGrad);
   expect("an input", x, x.dtype(),
          image(x.dim(0), backward ? window.output : window.input, x.dim(-1)));
   return {x.dtype(), image(x.dim(0), backward ? window.input : window.output, x.dim(-1))};
@@ -176,13 +176,15 @@ Kernel maxPoolKernel(const Node& node) {
   }};
 }
 
-Values maxPoolGradient(const Node& node, const Values& g) {
-  const auto flat = [](Value v) {
-    return reshape(v, {v.dim(0), countOf(subShape(v.shape(), 1, v.rank() - 1)), v.dim(-1)});
+Values expandMaxPoolGrad(const Node& node) {
+  const auto flat = [](const Shape& s) -> Shape {
+    return {s[0], countOf(subShape(s, 1, std::ssize(s) - 1)), s.back()};
   };
-  const Value x = node.input(0);
-  const Value zeros = full(x.graph(), flat(x).shape(), 0, x.dtype());
-  return {reshape(scatter(zeros, flat(node.output(1)), flat(g[0]), 1, Combine::add), x.shape())};
+  const auto operand = [&](size_t i) {
+    return reshape(node.input(i), flat(node.input(i).shape()));
+  };
+  const Value zeros = full(node.graph(), flat(node.shape()), 0, node.dtype());
+  return {reshape(scatter(zeros, operand(1), operand(0), 1, Combine::add), node.shape())};
 }
 
 /// The same window and groups, under another of the three convolutions.
@@ -271,8 +273,17 @@ const Primitive kMaxPool = {
           return Types{y, {DType::int32, y.shape}};
         },
     .reference = maxPoolKernel,
-    .gradient = {"MaxPoolGradOp", maxPoolGradient},
+    .gradient = {"MaxPoolGradOp",
+                 [](const Node& node, const Values& g) {
+                   return Values{sibling(kMaxPoolGrad, node, g[0], node.output(1))};
+                 }},
     .batch = batchPool,
+};
+
+const Primitive kMaxPoolGrad = {
+    .name = "max_pool_grad",
+    .infer = [](const Node& node) { return Types{pooledType(node)}; },
+    .expand = expandMaxPoolGrad,
 };
 
 const Primitive kSumPool = {

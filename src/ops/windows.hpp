@@ -21,6 +21,7 @@ extern const Primitive kConv;            ///< (x, filter)
 extern const Primitive kConvInputGrad;   ///< (dy, filter)
 extern const Primitive kConvFilterGrad;  ///< (x, dy)
 extern const Primitive kMaxPool;         ///< (x) -> (y, positions)
+extern const Primitive kMaxPoolGrad;     ///< (dy, positions)
 extern const Primitive kSumPool;
 extern const Primitive kSumPoolGrad;
 

@@ -1,3 +1,4 @@
+#include "ops/interpolation.hpp"
 #include "patterns/match.hpp"
 #include "patterns/tables.hpp"
 
@@ -73,6 +74,10 @@ Replacement sinkTranspose(const Node& node) {
   // A transposed constant is no activation, and sinking past it could go back and forth.
   if (!lead || lead.operand(0).is(kConstant)) return std::nullopt;
   const Sinking s(lead);
+  if (node.is(kInterpolate)) {
+    if (lead != node.input(0)) return std::nullopt;
+    return s.done(interpolate(s.plain(lead), node.input(1), node.input(2), s.axis(node)));
+  }
   if (!s.takesAll(node.inputs())) return std::nullopt;
   const Values in = s.plain(node.inputs());
   if (node.op().scalar) return s.done(applyLike(node, in));
@@ -142,7 +147,7 @@ std::vector<Pattern> layout() {
   using enum Pattern::Use;
   std::vector<const Primitive*> axisBlind = elementwisePrimitives();
   axisBlind.insert(axisBlind.end(), {&kConcat, &kGather, &kBroadcast, &kSum, &kProduct, &kMax,
-                                     &kMin, &kSubsample, &kSlice, &kPad});
+                                     &kMin, &kSubsample, &kSlice, &kPad, &kInterpolate});
   return {
       {"SinkBroadcast", byDefault, elementwisePrimitives(), sinkBroadcast,
        "Applies an element-wise function before a broadcast, to fewer elements"},

@@ -15,6 +15,9 @@ std::vector<Pattern> algebra();
 std::vector<Pattern> recognition();
 /// Moves transposes, reshapes and broadcasts down the graph, where they meet and cancel.
 std::vector<Pattern> layout();
+/// Makes less work round a max pool: before differentiation, and after it.
+std::vector<Pattern> pools();
+std::vector<Pattern> poolGradients();
 
 /// Replaces each composite for which `wanted` holds by its definition.
 Pattern expansion(std::function<bool(const Node&)> wanted);

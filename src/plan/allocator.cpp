@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <numeric>
 #include <set>
 #include <tuple>
 
@@ -68,6 +69,29 @@ struct Event {
   auto operator<=>(const Event&) const = default;
 };
 
+/// Slower, but it leaves fewer gaps: each block goes as low as the larger ones allow.
+Allocation largestFirst(std::span<const Lifetime> blocks) {
+  std::vector<size_t> order(blocks.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, std::greater(), [&](size_t i) { return blocks[i].bytes; });
+  Allocation allocation{std::vector<size_t>(blocks.size())};
+  std::vector<size_t> placed;  // by offset
+  for (const size_t i : order) {
+    size_t& offset = allocation.offsets[i];
+    for (const size_t j : placed) {
+      if (blocks[j].last < blocks[i].first || blocks[i].last < blocks[j].first) continue;
+      if (allocation.offsets[j] >= offset + blocks[i].bytes) break;
+      offset =
+          std::max<size_t>(offset, allocation.offsets[j] + roundUp(blocks[j].bytes, kAlignment));
+    }
+    const auto offsetOf = [&](size_t j) { return allocation.offsets[j]; };
+    placed.insert(std::ranges::upper_bound(placed, offset, {}, offsetOf), i);
+    allocation.bytes =
+        std::max<size_t>(allocation.bytes, offset + roundUp(blocks[i].bytes, kAlignment));
+  }
+  return allocation;
+}
+
 void checkDisjoint(std::span<const Lifetime> blocks, const std::vector<Event>& events,
                    const Allocation& allocation) {
   std::map<size_t, size_t> live;  // start -> end
@@ -107,6 +131,11 @@ Allocation placeInArena(std::span<const Lifetime> blocks) {
     }
   }
   allocation.bytes = gaps.end();
+  constexpr size_t kWorthSaving = size_t{16} << 20, kMostBlocks = 4096;
+  if (allocation.bytes > kWorthSaving && blocks.size() <= kMostBlocks) {
+    Allocation other = largestFirst(blocks);
+    if (other.bytes < allocation.bytes) allocation = std::move(other);
+  }
   checkDisjoint(blocks, events, allocation);
   return allocation;
 }

@@ -138,9 +138,7 @@ class Grouper {
     if (users.size() == 1)
       return streams < kMostStreams / 2 && expression.nodes.size() < kMostNodes / 2;
     // Computing it again pays if that reads no more than reading it back would.
-    int cost = 0;
-    for (const Node* part : expression.nodes) cost += costOf(*part->op().scalar);
-    return streams <= 1 && cost <= kCostOfAPass;
+    return streams <= 1 && isCheap(expression.nodes);
   }
 
   /// How many of `values` are as large as the domain.
@@ -236,6 +234,12 @@ class Grouper {
 };
 
 }  // namespace
+
+bool isCheap(const std::vector<const Node*>& nodes) {
+  int cost = 0;
+  for (const Node* node : nodes) cost += costOf(*node->op().scalar);
+  return cost <= kCostOfAPass;
+}
 
 std::vector<Group> groupNodes(const Computation& computation, const Uses& uses,
                               const Backend& backend, bool fuse) {

@@ -3,20 +3,21 @@
 #include "plan/fusion.hpp"
 #include "plan/memory.hpp"
 #include "plan/recompute.hpp"
+#include "plan/slabs.hpp"
 #include "plan/views.hpp"
 
 namespace regrad::plan {
 namespace {
-
-size_t bytesOf(Value value) { return regrad::bytesOf(value.dtype(), product(value.sizes())); }
 
 class Planner {
  public:
   Planner(const Computation& computation, const Backend& backend)
       : computation_(computation), backend_(backend), uses_(computation) {}
 
-  Plan run(bool fuse) {
-    std::vector<Group> groups = groupNodes(computation_, uses_, backend_, fuse);
+  Plan run(Choices choices) {
+    std::vector<Group> groups = groupNodes(computation_, uses_, backend_, choices.fuse);
+    if (choices.fuse && choices.slabs && backend_.runsSlabs())
+      groups = withSlabs(std::move(groups), computation_);
     if (computation_.budget > 0)
       groups = withRecomputation(groups, uses_, backend_, computation_.budget);
     auto group = groups.begin();
@@ -103,20 +104,33 @@ class Planner {
     }
   }
 
+  /// The plans of slabs hold the constants that they read whole, and need no copy of them.
+  static bool isUnread(const Step& step, size_t input) {
+    return std::ranges::none_of(step.slabs->forms, [&](const Slabs::Form& form) {
+      return std::ranges::count(form.sources, input) > 0;
+    });
+  }
+
   void addStep(const Group& group) {
     Step step{group.fused ? Step::Kind::fused : Step::Kind::node, group.nodes};
+    if (group.cut) {
+      step.kind = Step::Kind::slabs;
+      step.slabs = std::make_shared<const Slabs>(planSlabs(group, backend_));
+    }
+    const bool isNode = step.kind == Step::Kind::node;
     for (const Value input : group.inputs) {
       const Placed& at = locate(input);
       const Node& node = *group.nodes[0];
       const size_t i = step.inputs.size();
       const bool asItIs =
-          group.fused || (i < node.inputs().size() && backend_.reads(node, i, at.layout));
+          group.fused || (group.cut && isUnread(step, i)) ||
+          (isNode && i < node.inputs().size() && backend_.reads(node, i, at.layout));
       step.inputs.push_back(asItIs ? at : locateDense(input));
     }
     for (const Value output : group.outputs) {
       if (placed_.contains(output)) forgetViewsOf(output);
       Placed at = inNewBuffer(output);
-      if (!group.fused) at.layout = outputLayout(output);
+      if (isNode) at.layout = outputLayout(output);
       at.used = uses_.isKept(output) || !uses_.usersOf(output).empty();
       writers_[at.buffer] = {plan_.steps.size(), step.outputs.size()};
       step.outputs.push_back(placed_[output] = at);
@@ -179,8 +193,8 @@ class Planner {
 
 }  // namespace
 
-Plan makePlan(const Computation& computation, const Backend& backend, bool fuse) {
-  return Planner(computation, backend).run(fuse);
+Plan makePlan(const Computation& computation, const Backend& backend, Choices choices) {
+  return Planner(computation, backend).run(choices);
 }
 
 }  // namespace regrad::plan

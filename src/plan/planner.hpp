@@ -4,8 +4,13 @@
 
 namespace regrad::plan {
 
+struct Choices {
+  bool fuse = false;
+  bool slabs = false;
+};
+
 /// Orders a computation of static shapes, and gives each tensor a fixed place. Every composite left
 /// in it must be one that `backend` has a kernel for.
-Plan makePlan(const Computation& computation, const Backend& backend, bool fuse);
+Plan makePlan(const Computation& computation, const Backend& backend, Choices choices);
 
 }  // namespace regrad::plan

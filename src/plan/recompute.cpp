@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "ops/arithmetic.hpp"
 #include "ops/collectives.hpp"
 #include "ops/ops.hpp"
 #include "plan/views.hpp"
@@ -18,17 +19,7 @@ constexpr size_t kNever = std::numeric_limits<size_t>::max();
 
 constexpr size_t kMostRuns = 4;  ///< of a step, on average
 
-/// In the time that moving a byte takes.
-double arithmeticCost(const Node& node) {
-  constexpr double kMultiplyAddsPerByte = 8;
-  if (!node.is(ops::kMatmul) && !node.is(ops::kConv)) return 0;
-  const Value right = node.input(1);
-  const int64_t terms = node.is(ops::kMatmul)
-                            ? right.dim(-2).get()
-                            : product(sizesOf(ops::subShape(right.shape(), 0, right.rank() - 1)));
-  return static_cast<double>(terms) * static_cast<double>(product(sizesOf(node.shape()))) /
-         kMultiplyAddsPerByte;
-}
+constexpr double kMultiplyAddsPerByte = 8;  ///< costs are in the time that moving a byte takes
 
 class Simulation {
  public:
@@ -48,7 +39,7 @@ class Simulation {
         steps_[i].cost += static_cast<double>(item.bytes);
       }
       for (const Value output : groups[i].outputs) {
-        const size_t bytes = bytesOf(output.dtype(), product(output.sizes()));
+        const size_t bytes = bytesOf(output);
         // Dropping a small tensor would save next to nothing, and might cost much. The other
         // ranks would not take part in a second run of a collective.
         const bool pinned =
@@ -58,7 +49,8 @@ class Simulation {
         steps_[i].cost += static_cast<double>(bytes);
         items_.push_back({.bytes = bytes, .maker = i, .pinned = pinned});
       }
-      steps_[i].cost += arithmeticCost(*groups[i].nodes[0]);
+      for (const Node* node : groups[i].nodes)
+        steps_[i].cost += ops::multiplyAddsOf(*node) / kMultiplyAddsPerByte;
     }
   }
 

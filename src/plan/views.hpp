@@ -15,4 +15,14 @@ bool isDense(const Ints& sizes, const Ints& strides);
 /// The strides that give the same elements the shape `to`, where there are any.
 std::optional<Ints> reshapedStrides(const Ints& sizes, const Ints& strides, const Ints& to);
 
+/// The value whose memory `value` is a view of, on a device that uses views.
+inline Value baseOf(Value value) {
+  while (isView(value.node())) value = value.operand(0);
+  return value;
+}
+
+inline size_t bytesOf(Value value) {
+  return regrad::bytesOf(value.dtype(), product(value.sizes()));
+}
+
 }  // namespace regrad::plan

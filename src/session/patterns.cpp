@@ -13,7 +13,8 @@ namespace {
 std::vector<PatternInfo> listPatterns() {
   using namespace rewrites;
   std::vector<PatternInfo> list;
-  for (const std::vector<Pattern>& table : {algebra(), recognition(), layout(), {expansion({})}}) {
+  for (const std::vector<Pattern>& table :
+       {algebra(), recognition(), layout(), pools(), poolGradients(), {expansion({})}}) {
     for (const Pattern& pattern : table) {
       list.push_back({std::string(pattern.name), pattern.use != Pattern::Use::onRequest,
                       pattern.use == Pattern::Use::mandatory, std::string(pattern.summary)});
@@ -24,6 +25,8 @@ std::vector<PatternInfo> listPatterns() {
        "Computes only the position that is read of a tensor, such as a classifier's token"});
   list.push_back({std::string(session::kFusionName), true, false,
                   "Runs a chain of element-wise ops, and sums of it, in one pass over memory"});
+  list.push_back({std::string(session::kSlabsName), true, false,
+                  "Runs several kernels on one slab of a large tensor while that is in cache"});
   for (const Primitive* op : ops::primitives()) {
     if (op->gradient.rule == nullptr) continue;
     list.push_back(

@@ -6,7 +6,6 @@
 #include "ops/resize.hpp"
 #include "patterns/narrowing.hpp"
 #include "patterns/tables.hpp"
-#include "plan/planner.hpp"
 #include "session/extensions.hpp"
 
 namespace regrad::session {
@@ -27,7 +26,7 @@ std::vector<Pattern> enabledAmong(const Patterns& chosen,
 
 Pipeline::Pipeline(const Patterns& chosen, const plan::Backend& backend)
     : backend_(backend),
-      fuse_(chosen.enabled(std::string(kFusionName))),
+      choices_{chosen.enabled(std::string(kFusionName)), chosen.enabled(std::string(kSlabsName))},
       narrow_(chosen.enabled(std::string(rewrites::kNarrowingName))) {
   using namespace rewrites;
   // A resize is expanded before it is differentiated, so that its pieces stay channels-last.
@@ -35,8 +34,8 @@ Pipeline::Pipeline(const Patterns& chosen, const plan::Backend& backend)
       expansion([](const Node& node) { return node.is(ops::kResize) || node.is(ops::kUpsample); });
   const Pattern late = expansion([&backend](const Node& node) { return !backend.hasKernel(node); });
   recognise_ = enabledAmong(chosen, {addedPatterns(), algebra(), recognition()});
-  simplify_ = enabledAmong(chosen, {algebra(), layout(), {early}});
-  optimise_ = enabledAmong(chosen, {algebra(), layout(), {late}});
+  simplify_ = enabledAmong(chosen, {algebra(), layout(), pools(), {early}});
+  optimise_ = enabledAmong(chosen, {algebra(), layout(), poolGradients(), {late}});
 }
 
 plan::Computation Pipeline::prepare(const plan::Computation& lowered, RuleCounts& counts,
@@ -62,9 +61,10 @@ plan::Computation Pipeline::specialize(const plan::Computation& prepared,
 }
 
 plan::Plan Pipeline::plan(const plan::Computation& specialized, RuleCounts& counts) const {
-  plan::Plan plan = plan::makePlan(specialized, backend_, fuse_);
+  plan::Plan plan = plan::makePlan(specialized, backend_, choices_);
   for (const plan::Step& step : plan.steps) {
     if (step.nodes.size() > 1) ++counts[std::string(kFusionName)];
+    if (step.slabs) ++counts[std::string(kSlabsName)];
   }
   return plan;
 }

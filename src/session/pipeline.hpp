@@ -4,13 +4,14 @@
 #include <vector>
 
 #include "ir/pattern.hpp"
-#include "plan/backend.hpp"
+#include "plan/planner.hpp"
 #include "regrad/patterns.hpp"
 
 namespace regrad::session {
 
-/// The planner's fusion, which is switched and counted like a pattern.
+/// The planner's fusion and slabs, which are switched and counted like patterns.
 constexpr std::string_view kFusionName = "FuseElementwise";
+constexpr std::string_view kSlabsName = "RunInSlabs";
 
 /// The stages between a lowered model and a plan, with the user's choice of patterns.
 class Pipeline {
@@ -31,7 +32,7 @@ class Pipeline {
 
  private:
   const plan::Backend& backend_;
-  bool fuse_;
+  plan::Choices choices_;
   bool narrow_;
   std::vector<Pattern> recognise_;
   std::vector<Pattern> simplify_;

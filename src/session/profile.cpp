@@ -1,9 +1,12 @@
 #include "session/profile.hpp"
 
 #include <cmath>
+#include <numeric>
+#include <unordered_set>
 
 #include "autodiff/reverse.hpp"
 #include "ops/arithmetic.hpp"
+#include "plan/slabs.hpp"
 
 namespace regrad::session {
 namespace {
@@ -36,19 +39,49 @@ KernelReport describe(const plan::Step& step, bool updates) {
   return report;
 }
 
+/// Turns the figures of one slab into those of the step, which computes no row twice.
+void shareOut(const plan::Step& step, std::vector<KernelReport>& kernels) {
+  const std::unordered_set<const Node*> nodes(step.nodes.begin(), step.nodes.end());
+  double whole = 0, slab = 0;
+  for (const Node* node : nodes) whole += ops::multiplyAddsOf(*node);
+  for (const KernelReport& kernel : kernels) slab += kernel.multiply_adds;
+  for (KernelReport& kernel : kernels) {
+    if (slab > 0) kernel.multiply_adds *= whole / slab;
+    kernel.bytes *= step.slabs->slabs.size();
+  }
+}
+
 }  // namespace
 
 Profile::Profile(const plan::Plan& plan, plan::Executable& executable)
     : seconds_(plan.steps.size(), INFINITY) {
   for (const plan::Step& step : plan.steps) {
-    kernels_.push_back(describe(step, kernels_.size() >= plan.firstUpdateStep));
+    Entry& entry = entries_.emplace_back(Entry{{}, step.slabs});
+    if (!step.slabs) {
+      entry.kernels = {describe(step, entries_.size() > plan.firstUpdateStep)};
+      continue;
+    }
+    for (const plan::Step& part : step.slabs->forms[step.slabs->typical()].plan.steps) {
+      KernelReport& kernel = entry.kernels.emplace_back(describe(part, false));
+      kernel.kernel += fmt::format(" in {} slabs", step.slabs->slabs.size());
+    }
+    shareOut(step, entry.kernels);
+    step.slabs->seconds.assign(entry.kernels.size(), INFINITY);
   }
   executable.profile(seconds_);
 }
 
 void Profile::addTo(std::vector<KernelReport>& kernels) const {
-  for (size_t i = 0; i < kernels_.size(); ++i) {
-    if (std::isfinite(seconds_[i])) kernels.emplace_back(kernels_[i]).seconds = seconds_[i];
+  for (size_t i = 0; i < entries_.size(); ++i) {
+    if (!std::isfinite(seconds_[i])) continue;
+    // The kernels within slabs share the step's time as they do a slab's, or else evenly.
+    std::vector<double> shares(entries_[i].kernels.size(), 1);
+    const auto& slabs = entries_[i].slabs;
+    if (slabs && std::isfinite(slabs->seconds[0])) shares = slabs->seconds;
+    const double whole = std::accumulate(shares.begin(), shares.end(), 0.0);
+    for (size_t k = 0; k < shares.size(); ++k) {
+      kernels.emplace_back(entries_[i].kernels[k]).seconds = seconds_[i] * shares[k] / whole;
+    }
   }
 }
 

@@ -17,7 +17,12 @@ class Profile {
   void addTo(std::vector<KernelReport>& kernels) const;
 
  private:
-  std::vector<KernelReport> kernels_;
+  struct Entry {
+    std::vector<KernelReport> kernels;
+    std::shared_ptr<const plan::Slabs> slabs;
+  };
+
+  std::vector<Entry> entries_;  ///< one for each step
   std::vector<double> seconds_;
 };
 

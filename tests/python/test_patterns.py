@@ -63,6 +63,10 @@ CASES = {
     "SinkReshape": "a = Reshape(x, flat) z = Tanh(a)",
     "ChannelsLastGroupNorm": CONV + "g = Reshape(c, groups) s = Shape(c) "
     "n = InstanceNormalization(g, ones, zeros) z = Reshape(n, s)",
+    "PoolBeforeRelu": CONV + "r = Relu(c) p, i = MaxPool<kernel_shape=[2, 2]>(r) "
+    "f = Cast<to=1>(i) o = Sin(f) z = Add(p, o)",
+    "SumBeforeUnpooling": CONV + "m = ReduceMean<axes=[2, 3]>(x) a = Add(c, m) "
+    "z = MaxPool<kernel_shape=[3, 3], strides=[2, 2]>(a)",
     "FuseElementwise": "a = Tanh(x) b = Mul(a, x) z = Add(b, a)",
 }
 X = normal(2, 16, 12, 12)
@@ -75,7 +79,8 @@ def model_of(name, batch=2):
 
 
 def test_every_optional_pattern_has_a_case():
-    assert {p.name for p in regrad.patterns() if not p.mandatory} == CASES.keys()
+    large = {"RunInSlabs"}  # see test_slabs.py
+    assert {p.name for p in regrad.patterns() if not p.mandatory} == CASES.keys() | large
 
 
 def test_names_are_unique_and_summarised():

@@ -3,10 +3,12 @@
 #include "backends/backends.hpp"
 #include "backends/cpu/epilogue.hpp"
 #include "backends/cpu/fused.hpp"
+#include "backends/cpu/slabs.hpp"
 #include "backends/cpu/tuned.hpp"
 #include "backends/cpu/widened.hpp"
 #include "backends/host.hpp"
 #include "base/memory.hpp"
+#include "kernels/instruction_set.hpp"
 #include "kernels/movement.hpp"
 #include "kernels/peak.hpp"
 #include "ops/folds.hpp"
@@ -22,6 +24,7 @@ class Cpu : public HostBackend {
 
   bool hasKernel(const Node& composite) const override { return tunedFor(composite) != nullptr; }
   bool usesViews() const override { return true; }
+  bool runsSlabs() const override { return true; }
   bool fuses(const Node& node) const override { return isFusible(node); }
 
   bool continues(const Node& node, std::span<const Node* const> chain) const override {
@@ -46,6 +49,7 @@ class Cpu : public HostBackend {
 
   bool overwrites(const Step& step, size_t output, size_t input) const override {
     if (step.kind == Step::Kind::copy) return false;
+    if (step.slabs) return std::ranges::count(step.slabs->overwrites, std::pair(output, input)) > 0;
     if (step.kind == Step::Kind::fused) return !step.outputs[output].value.is(ops::kSum);
     const Tuned* tuned = tunedFor(*step.nodes[0]);
     return tuned != nullptr && tuned->overwrites != nullptr && tuned->overwrites(output, input);
@@ -60,7 +64,18 @@ class Cpu : public HostBackend {
 
  protected:
   Compiled compile(const Step& step, const plan::Plan& plan) override {
-    if (step.kind == Step::Kind::fused) return {fusedKernel(step, pool().size())};
+    if (!step.slabs) return compileFor(pool().size(), step, plan);
+    std::vector<Schedule> forms;
+    for (const plan::Slabs::Form& form : step.slabs->forms) {
+      forms.emplace_back(form.plan,
+                         [&](const Step& part) { return compileFor(1, part, form.plan); });
+    }
+    return {slabKernel(step.slabs, std::move(forms), pool().size())};
+  }
+
+ private:
+  Compiled compileFor(int threads, const Step& step, const plan::Plan& plan) {
+    if (step.kind == Step::Kind::fused) return {fusedKernel(step, threads)};
     if (step.kind == Step::Kind::copy) {
       const Value value = step.inputs[0].value;
       return {kernels::copy(
@@ -74,21 +89,21 @@ class Cpu : public HostBackend {
       const plan::Placed& operand = step.inputs[1];
       const auto* constant = static_cast<const std::byte*>(plan.buffers[operand.buffer].constant);
       if (const auto prepacked =
-              constant != nullptr ? tuned->prepack(step, pool().size()) : std::nullopt) {
+              constant != nullptr ? tuned->prepack(step, threads) : std::nullopt) {
         const kernels::Prepacked wide =
             isWidened(*tuned, node) ? widened(*prepacked, step) : *prepacked;
         return {wide.kernel,
-                packed(wide, constant + bytesOf(operand.value.dtype(), operand.layout.offset))};
+                packed(wide, constant + bytesOf(operand.value.dtype(), operand.layout.offset),
+                       threads)};
       }
     }
-    const Kernel kernel = tuned->make(step, pool().size());
+    const Kernel kernel = tuned->make(step, threads);
     return {isWidened(*tuned, node) ? widened(kernel, step) : kernel};
   }
 
- private:
   /// Plans for different shapes share a constant's packing for as long as one of them lives.
-  std::shared_ptr<const std::byte> packed(const kernels::Prepacked& prepacked,
-                                          const void* constant) {
+  std::shared_ptr<const std::byte> packed(const kernels::Prepacked& prepacked, const void* constant,
+                                          int threads) {
     const std::pair key(constant, prepacked.format);
     if (std::shared_ptr<const std::byte> known = packings_[key].lock()) return known;
     if (packings_.size() > 2 * livePackings_) {
@@ -97,7 +112,9 @@ class Cpu : public HostBackend {
     }
     const std::shared_ptr<std::byte> memory = allocate(prepacked.packedBytes);
     void* output = memory.get();
-    prepacked.pack.run({&constant, &output, arena(prepacked.pack.scratchBytes), pool()});
+    ThreadPool alone(1);
+    prepacked.pack.run(
+        {&constant, &output, arena(prepacked.pack.scratchBytes), threads > 1 ? pool() : alone});
     packings_[key] = memory;
     return memory;
   }
@@ -108,6 +125,9 @@ class Cpu : public HostBackend {
 
 }  // namespace
 
-std::unique_ptr<plan::Backend> cpu(int threads) { return std::make_unique<Cpu>(threads); }
+std::unique_ptr<plan::Backend> cpu(int threads) {
+  kernels::capInstructionSet();
+  return std::make_unique<Cpu>(threads);
+}
 
 }  // namespace regrad::backends

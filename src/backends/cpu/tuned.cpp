@@ -6,6 +6,7 @@
 #include "kernels/byte_matmul.hpp"
 #include "kernels/conv.hpp"
 #include "kernels/folds.hpp"
+#include "kernels/interpolation.hpp"
 #include "kernels/loops.hpp"
 #include "kernels/movement.hpp"
 #include "kernels/optimizers.hpp"
@@ -14,6 +15,7 @@
 #include "kernels/rows.hpp"
 #include "kernels/statistics.hpp"
 #include "ops/integer_products.hpp"
+#include "ops/interpolation.hpp"
 #include "ops/ops.hpp"
 #include "ops/quantized.hpp"
 #include "plan/views.hpp"
@@ -121,6 +123,21 @@ auto convolution(const Step& step, int threads) {
 kernels::PoolShape poolShape(const Step& step) {
   const Value x = step.inputs[0].value;
   return {x.dim(0).get(), x.dim(-1).get(), windowOf(nodeOf(step))};
+}
+
+/// Gathers are faster where a position has but a few elements.
+bool hasWideRows(const Node& node) {
+  return isFilledFloat(node) &&
+         span(node.input(0), node.integer("axis") + 1, node.input(0).rank()) > 2;
+}
+
+template <auto make>
+Kernel interpolating(const Step& step, int /*threads*/) {
+  const Node& node = nodeOf(step);
+  const Value x = node.is(kInterpolate) ? node.input(0) : node.output();
+  const int64_t axis = node.integer("axis");
+  const Ints taps = node.input(1).sizes();
+  return make({span(x, 0, axis), x.dim(axis).get(), taps[1], span(x, axis + 1, x.rank()), taps[0]});
 }
 
 // Rows.
@@ -262,6 +279,12 @@ std::vector<Tuned> makeTable() {
        .make = [](const Step& step,
                   int) { return kernels::maxPool(poolShape(step), step.outputs[1].used); },
        .takes = isFilledFloatOrByte},
+      {.op = &kMaxPoolGrad,
+       .make = [](const Step& step, int) { return kernels::maxPoolGrad(poolShape(step)); }},
+      {.op = &kInterpolate, .make = interpolating<kernels::interpolate>, .takes = hasWideRows},
+      {.op = &kInterpolateGrad,
+       .make = interpolating<kernels::interpolateGrad>,
+       .takes = hasWideRows},
       {.op = &kSumPool,
        .make = [](const Step& step, int) { return kernels::sumPool(poolShape(step)); }},
       {.op = &kSumPoolGrad,

@@ -81,6 +81,7 @@ Kernel conv(const ConvShape& shape, const ConvOptions& options) {
   const ConvShape s = withoutIdleAxes(shape);
   if (hasNoTerms(s)) return zeros(outputFloats(s));
   if (isPointwise(s)) return matmul(pointwiseProduct(s, options), options.threads);
+  if (slidesInRegisters(s)) return depthwise(s, Direction::forward, options.epilogue);
   if (usesWinograd(s, options)) return winograd(s, Direction::forward, options);
   return gemm::packingEachRun(direct(s, Direction::forward, options), options.epilogue);
 }
@@ -89,6 +90,7 @@ Prepacked prepackedConv(const ConvShape& shape, const ConvOptions& options) {
   const ConvShape s = withoutIdleAxes(shape);
   if (hasNoTerms(s)) return gemm::withCopiedOperand(zeros(outputFloats(s)), 0);
   if (isPointwise(s)) return prepackedMatmul(pointwiseProduct(s, options), options.threads);
+  if (slidesInRegisters(s)) return gemm::withCopiedOperand(conv(s, options), filterFloats(s));
   if (usesWinograd(s, options)) return prepackedWinograd(s, Direction::forward, options);
   return direct(s, Direction::forward, options);
 }
@@ -101,6 +103,7 @@ Kernel convInputGrad(const ConvShape& shape, const ConvOptions& options) {
     return matmul({{}, pixels(s), in, out, {out, 1}, {1, out}, {in, 1}, options.epilogue},
                   options.threads);
   }
+  if (slidesInRegisters(s)) return depthwise(s, Direction::backward, options.epilogue);
   if (usesWinograd(s, options)) return winograd(s, Direction::backward, options);
   return gemm::packingEachRun(direct(s, Direction::backward, options), options.epilogue);
 }
@@ -112,6 +115,7 @@ Kernel convFilterGrad(const ConvShape& shape, const ConvOptions& options) {
   if (isPointwise(s)) {
     return matmul({{}, in, out, pixels(s), {1, in}, {out, 1}, {out, 1}}, options.threads);
   }
+  if (slidesInRegisters(s)) return depthwiseFilterGrad(s);
   if (usesWinograd(s, options)) return winogradFilterGrad(s, options.threads);
   return directFilterGrad(s, options.threads);
 }

@@ -119,6 +119,7 @@ class DirectPlan {
       const Range next = bands_.sourceRange(band + 1);
       ahead.add(call.in(0) + next.begin, next.size);
     }
+    const bool ends = form_ == Form::panels && epilogue_.isEnding();
     // A depthwise convolution has too few multiply-adds to hide any fetching behind.
     Block block{.columns = columns.size, .ahead = form_ == Form::depthwise ? nullptr : &ahead};
     for (size_t i = 0; i < terms_.size(); ++i) {
@@ -128,17 +129,19 @@ class DirectPlan {
         const int64_t column = group * targetChannels_ + columns.begin;
         block.a = {source + group * sourceChannels_, 0, phase.sources.data()};
         block.c = {call.out(0) + target.begin + column, 0, phase.targets.data()};
-        sum(block, terms_[i], filter + group * packedGroupStride());
+        sum(block, terms_[i], filter + group * packedGroupStride(),
+            ends ? epilogue_.ending(call, column) : std::nullopt);
       }
     }
     const int64_t channels = groups_ * targetChannels_;
-    for (int64_t group = 0; group < groups_; ++group) {
+    for (int64_t group = 0; !ends && group < groups_; ++group) {
       float* corner = call.out(0) + target.begin + group * targetChannels_ + columns.begin;
       finish(epilogue_, call, corner, target.size / channels, columns.size, channels);
     }
   }
 
-  void sum(Block block, const Terms& terms, const float* filter) const {
+  void sum(Block block, const Terms& terms, const float* filter,
+           const std::optional<Ending>& ending) const {
     block.depth = std::ssize(terms.steps);
     block.steps = terms.steps.data();
     if (form_ == Form::narrow) {
@@ -147,11 +150,12 @@ class DirectPlan {
     }
     block.b = {filter + terms.firstRow * width_, width_, rows_ * width_};
     if (form_ == Form::depthwise) return multiplyByColumn(block);
-    if (block.depth == 0) return multiply(block);  // writes zeros
 
-    const Split split = Split::atMost(kBlockDepth, block.depth);
+    // With no terms, one empty block writes zeros.
+    const Split split = Split::atMost(kBlockDepth, std::max<int64_t>(block.depth, 1));
     for (int64_t i = 0; i < split.count(); ++i) {
-      block.depth = split[i].size;
+      block.depth = std::min(split[i].size, std::ssize(terms.steps));
+      if (ending && i + 1 == split.count()) block.ending = &*ending;
       multiply(block);
       block.steps += block.depth;
       block.b.data += block.depth * width_;

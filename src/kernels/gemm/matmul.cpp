@@ -181,6 +181,9 @@ class MatmulPlan {
       return matrix.part({row, std::min(chunkRows_, matrix.rows - row)}, {0, matrix.columns});
     };
     const Rows<float> c = block.c;
+    const std::optional<Ending> ending =
+        completes ? epilogue_.ending(call, (c.data - call.out(0)) % p_.n) : std::nullopt;
+    if (ending) block.ending = &*ending;
     for (int64_t row = 0; row < a.rows; row += chunkRows_) {
       const Matrix chunk = chunkOf(a, row);
       Lookahead ahead(tile_.countIn(chunk.rows, block.columns));
@@ -203,7 +206,7 @@ class MatmulPlan {
         copyMatrix(chunk, scratch, block.a.stride);
       }
       multiply(block);
-      if (completes) finish(epilogue_, call, c[row], chunk.rows, block.columns, p_.n);
+      if (completes && !ending) finish(epilogue_, call, c[row], chunk.rows, block.columns, p_.n);
     }
   }
 

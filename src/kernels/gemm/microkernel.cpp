@@ -1,6 +1,7 @@
 #include "kernels/gemm/microkernel.hpp"
 
 #include <algorithm>
+#include <span>
 
 #include "base/ints.hpp"
 #include "kernels/simd.hpp"
@@ -12,6 +13,8 @@
 #include <hwy/cache_control.h>
 #include <hwy/highway.h>
 
+#include "kernels/vector-inl.hpp"
+
 // Arrays of vectors stay in registers only if every loop over them is unrolled.
 
 HWY_BEFORE_NAMESPACE();
@@ -19,6 +22,7 @@ namespace regrad::kernels::gemm::HWY_NAMESPACE {
 namespace {
 
 namespace hn = hwy::HWY_NAMESPACE;
+namespace vec = kernels::HWY_NAMESPACE::vec;
 using Floats = hn::ScalableTag<float>;
 using Vector = hn::Vec<Floats>;
 constexpr int64_t kLanes = hn::MaxLanes(Floats());
@@ -42,8 +46,20 @@ HWY_INLINE void put(D d, hn::Vec<D> sum, float* to, bool accumulate) {
   hn::StoreU(accumulate ? hn::Add(hn::LoadU(d, to), sum) : sum, d, to);
 }
 
-HWY_NOINLINE void putFirst(int64_t count, const float* sums, float* to, bool accumulate) {
-  for (int64_t j = 0; j < count; ++j) to[j] = accumulate ? to[j] + sums[j] : sums[j];
+/// Stores a tile that is cut short at its right.
+HWY_NOINLINE void putRows(const Block& block, const float* tile, int64_t width,
+                          std::span<float* const> c, int64_t column) {
+  const Ending* ending = block.ending;
+  for (float* row : c) {
+    vec::forEachVector(0, block.columns - column, [&](auto part) {
+      Vector sum = part.load(tile);
+      if (block.accumulate) sum = hn::Add(part.load(row + column), sum);
+      if (ending && ending->bias) sum = hn::Add(sum, part.load(ending->bias + column));
+      if (ending) sum = vec::bounded(sum, vec::splat(ending->low), vec::splat(ending->high));
+      part.store(sum, row + column);
+    });
+    tile += width;
+  }
 }
 
 template <class T, int kRows>
@@ -104,14 +120,24 @@ HWY_INLINE void multiplyTile(const Block& block, const float* const (&a)[kRows],
 #pragma GCC unroll 2
   for (; step != end; ++step, b += rowStride) addTerm(a, *step, b, panelStride, sums);
 
-  const bool accumulate = block.accumulate;
-  const int64_t columns = block.columns - column;
-  if (HWY_LIKELY(columns >= kVectors * kLanes)) {
+  if (HWY_LIKELY(block.columns - column >= kVectors * kLanes)) {
+    const auto forEachSum = [&](auto change) __attribute__((always_inline)) {
 #pragma GCC unroll 32
-    for (int e = 0; e < kRows * kVectors; ++e) {
-      const int i = e / kVectors, v = e % kVectors;
-      put(d, sums[i][v], c[i] + column + v * kLanes, accumulate);
+      for (int e = 0; e < kRows * kVectors; ++e) {
+        change(sums[e / kVectors][e % kVectors], c[e / kVectors], column + e % kVectors * kLanes);
+      }
+    };
+    if (block.accumulate) {
+      forEachSum([=](Vector& sum, float* row, int64_t j) { sum = hn::LoadU(d, row + j) + sum; });
     }
+    if (const Ending* ending = block.ending) {
+      if (const float* bias = ending->bias) {
+        forEachSum([=](Vector& sum, float*, int64_t j) { sum += hn::LoadU(d, bias + j); });
+      }
+      const Vector low = hn::Set(d, ending->low), high = hn::Set(d, ending->high);
+      forEachSum([=](Vector& sum, float*, int64_t) { sum = vec::bounded(sum, low, high); });
+    }
+    forEachSum([=](Vector& sum, float* row, int64_t j) { hn::StoreU(sum, d, row + j); });
     return;
   }
   HWY_ALIGN float tile[kRows][kVectors * kLanes];
@@ -120,7 +146,7 @@ HWY_INLINE void multiplyTile(const Block& block, const float* const (&a)[kRows],
     const int i = e / kVectors, v = e % kVectors;
     hn::Store(sums[i][v], d, tile[i] + v * kLanes);
   }
-  for (int i = 0; i < kRows; ++i) putFirst(columns, tile[i], c[i] + column, accumulate);
+  putRows(block, tile[0], kVectors * kLanes, c, column);
 }
 
 /// The columns from `column` on, in tiles of kVectors and then in narrower ones.

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include "kernels/epilogue.hpp"
 #include "kernels/gemm/lookahead.hpp"
 
 // The innermost loops of every contraction. They read the left operand in place through tables of
@@ -49,6 +50,7 @@ struct Block {
   Rows<float> c;
   bool accumulate = false;  ///< adds the sum to c
   Lookahead* ahead = nullptr;
+  const Ending* ending = nullptr;  ///< for `multiply` alone
 };
 
 void multiply(const Block& block);

@@ -48,7 +48,7 @@ Product transposed(Product p) {
   return {p.batch, p.n, p.m, p.k, p.b.transposed(), p.a.transposed(), p.c.transposed(), !p.swapped};
 }
 
-bool isNarrow(const Product& p) { return p.n <= kNarrowColumns && p.a.column == 1 && p.k >= 32; }
+bool isNarrow(const Product& p) { return p.n <= kNarrowColumns && p.a.column == 1 && p.k >= 16; }
 
 bool prefersTranspose(const Product& p) {
   return p.batch.empty() && p.n <= kNarrowColumns && p.m >= kLineFloats && p.a.column != 1;

@@ -118,6 +118,12 @@ std::vector<Layer> directLayers() {
       {"NarrowGroups", 2, 32, 6, 2, {{6, 3, 1, 1}, {5, 3, 1, 1}}},
       {"Depthwise", 3, 61, 61, 61, {{40, 3, 1, 1}, {37, 3, 1, 1}}},
       {"DepthwiseStrided", 9, 48, 48, 48, {{15, 5, 2, 2, 2}, {14, 3, 0, 1, 2}}},
+      {"DepthwiseFive", 2, 150, 150, 150, {{19, 5, 2, 2}, {27, 5, 2, 2}}},
+      {"DepthwiseFiveStrided", 2, 20, 20, 20, {{18, 3, 1, 1, 2}, {45, 5, 1, 2, 2}}},
+      {"DepthwiseSeven", 1, 33, 33, 33, {{9, 7, 3, 3}, {30, 7, 6, 0}}},
+      {"DepthwiseOddPadding", 2, 16, 16, 16, {{21, 2, -1, 3, 2, 2}, {41, 3, 3, 4, 2}}},
+      {"DepthwiseLine", 3, 24, 24, 24, {{500, 3, 2, 0}}},
+      {"DepthwiseDilated", 2, 24, 24, 24, {{12, 3, 2, 2, 1, 2}, {13, 3, 2, 2, 1, 2}}},
       {"DepthwiseWithEmptyPhases", 2, 8, 8, 8, {{9, 1, 0, 0, 2}}},
       {"DepthwiseMultiplier", 2, 5, 15, 5, {{8, 3, 1, 1}, {8, 3, 1, 1}}},
   };

@@ -1,0 +1,138 @@
+#include "backends/cpu/slabs.hpp"
+
+#include <exception>
+#include <mutex>
+
+#include "base/memory.hpp"
+#include "kernels/gemm/pack.hpp"
+#include "kernels/tasks.hpp"
+
+namespace regrad::backends {
+namespace {
+
+using plan::Slabs;
+
+/// The scratch holds a frame for each worker, and then each slab's part of each total. A frame is
+/// the memory of a form's run, and then the pointers to its inputs and results.
+class SlabKernel {
+ public:
+  SlabKernel(std::shared_ptr<const Slabs> slabs, std::vector<Schedule> forms, int threads)
+      : slabs_(std::move(slabs)), forms_(std::move(forms)), count_(std::ssize(slabs_->slabs)) {
+    const Slabs::Slab& first = slabs_->slabs[0];
+    for (const Schedule& form : forms_) runBytes_ = std::max(runBytes_, form.bytes());
+    const int64_t pointers = std::ssize(first.inputs) + std::ssize(first.outputs);
+    frameBytes_ = runBytes_ + roundUp(pointers * int64_t{sizeof(void*)}, kAlignment);
+    bytes_ = frameBytes_ * threads;
+    parts_.resize(first.outputs.size());
+    for (const Slabs::Total& total : slabs_->totals) {
+      for (size_t i = 0; i < (total.weights.empty() ? 1 : 2); ++i) {
+        parts_[total.output + i] = {bytes_, roundUp(total.size, kAlignment / sizeof(float))};
+        bytes_ += count_ * parts_[total.output].stride * sizeof(float);
+      }
+    }
+  }
+
+  size_t scratchBytes() const { return bytes_; }
+
+  void run(const Call& call) const {
+    // Of several errors the first slab's is thrown, whatever the threads.
+    std::mutex mutex;
+    std::exception_ptr error;
+    int64_t failed = count_;
+    call.pool.run(count_, [&](int64_t slab, int worker) {
+      try {
+        runSlab(call, slab, worker);
+      } catch (...) {
+        const std::scoped_lock lock(mutex);
+        if (slab < failed) std::tie(failed, error) = std::pair(slab, std::current_exception());
+      }
+    });
+    if (error) std::rethrow_exception(error);
+    for (const Slabs::Total& total : slabs_->totals) combine(call, total);
+  }
+
+ private:
+  struct Parts {
+    size_t start = 0;
+    int64_t stride = 0;  ///< in floats; 0 for an output that is no total
+  };
+
+  float* partOf(const Call& call, size_t output, int64_t slab) const {
+    return reinterpret_cast<float*>(call.scratch + parts_[output].start) +
+           slab * parts_[output].stride;
+  }
+
+  void runSlab(const Call& call, int64_t number, int worker) const {
+    const Slabs::Slab& slab = slabs_->slabs[number];
+    const std::vector<size_t>& sources = slabs_->forms[slab.form].sources;
+    std::byte* frame = call.scratch + worker * frameBytes_;
+    const std::span inputs(reinterpret_cast<const void**>(frame + runBytes_), sources.size());
+    const std::span results(reinterpret_cast<void**>(frame + runBytes_) + sources.size(),
+                            parts_.size());
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      inputs[i] = call.in<std::byte>(sources[i]) + slab.inputs[sources[i]];
+    }
+    for (size_t i = 0; i < results.size(); ++i) {
+      results[i] = call.out<std::byte>(i) + slab.outputs[i];
+      if (parts_[i].stride > 0) results[i] = partOf(call, i, number);
+    }
+    ThreadPool alone(1);
+    const bool isTimed = worker == 0 && slab.form == slabs_->typical();
+    const Schedule& form = forms_[slab.form];
+    form.run({frame, inputs, results, alone, isTimed ? slabs_->seconds : std::span<double>()}, 0,
+             form.steps());
+  }
+
+  void combine(const Call& call, const Slabs::Total& total) const {
+    constexpr int64_t kWidth = 64;
+    const int64_t slabs = count_ / total.runs, across = ceilDiv(total.size, kWidth);
+    const int64_t cost = slabs * kWidth * (total.weights.empty() ? 1 : 8);
+    kernels::forRanges(call.pool, total.runs * across, cost, [&](int64_t begin, int64_t end) {
+      for (int64_t block = begin; block < end; ++block) {
+        const int64_t run = block / across, at = block % across * kWidth;
+        const int64_t width = std::min(kWidth, total.size - at);
+        if (total.weights.empty()) {
+          kernels::gemm::sumParts(partOf(call, total.output, run * slabs) + at, slabs,
+                                  parts_[total.output].stride,
+                                  call.out(total.output) + run * total.size + at, width);
+          continue;
+        }
+        for (int64_t i = at; i < at + width; ++i) mergeMoments(call, total, run, i);
+      }
+    });
+  }
+
+  /// The variance of the whole is the mean of the variances plus the variance of the means.
+  void mergeMoments(const Call& call, const Slabs::Total& total, int64_t run, int64_t i) const {
+    const int64_t slabs = count_ / total.runs;
+    const double pivot = partOf(call, total.output, run * slabs)[i];
+    double count = 0, sum = 0, squares = 0;
+    for (int64_t slab = run * slabs; slab < (run + 1) * slabs; ++slab) {
+      const auto weight = static_cast<double>(total.weights[slab]);
+      const double shift = partOf(call, total.output, slab)[i] - pivot;
+      count += weight;
+      sum += weight * shift;
+      squares += weight * (partOf(call, total.output + 1, slab)[i] + shift * shift);
+    }
+    const double excess = sum / count;
+    call.out(total.output)[run * total.size + i] = static_cast<float>(pivot + excess);
+    call.out(total.output + 1)[run * total.size + i] =
+        static_cast<float>(std::max(squares / count - excess * excess, 0.0));
+  }
+
+  std::shared_ptr<const Slabs> slabs_;
+  std::vector<Schedule> forms_;
+  int64_t count_;
+  size_t runBytes_ = 0, frameBytes_ = 0, bytes_ = 0;
+  std::vector<Parts> parts_;  ///< for each output
+};
+
+}  // namespace
+
+Kernel slabKernel(std::shared_ptr<const Slabs> slabs, std::vector<Schedule> forms, int threads) {
+  const auto kernel =
+      std::make_shared<const SlabKernel>(std::move(slabs), std::move(forms), threads);
+  return {[kernel](const Call& call) { kernel->run(call); }, kernel->scratchBytes()};
+}
+
+}  // namespace regrad::backends

@@ -1,0 +1,94 @@
+#include "backends/schedule.hpp"
+
+#include <chrono>
+
+#include "base/memory.hpp"
+#include "base/poison.hpp"
+
+namespace regrad::backends {
+
+namespace {
+
+using plan::Buffer;
+
+struct Poisoned {
+  Poisoned(const void* start, size_t size) : memory(start), bytes(size) { poison(memory, bytes); }
+  Poisoned(const Poisoned&) = delete;
+  Poisoned& operator=(const Poisoned&) = delete;
+  ~Poisoned() { unpoison(memory, bytes); }
+  const void* memory;
+  size_t bytes;
+};
+
+}  // namespace
+
+Schedule::Schedule(const plan::Plan& plan, FunctionRef<Compiled(const plan::Step&)> compile)
+    : tensorBytes_(plan.arenaBytes) {
+  const auto add = [&](const plan::Placed& at) {
+    const bool empty = product(at.value.sizes()) == 0;
+    addresses_.push_back(
+        {plan.buffers[at.buffer], empty ? 0 : at.layout.offset * bytesOf(at.value.dtype())});
+  };
+  size_t mostOperands = 0;
+  for (const plan::Step& step : plan.steps) {
+    Compiled compiled = compile(step);
+    const size_t first = addresses_.size();
+    std::ranges::for_each(step.inputs, add);
+    std::ranges::for_each(step.outputs, add);
+    if (compiled.packed)
+      addresses_[first + 1] = {{.kind = Buffer::Kind::constant, .constant = compiled.packed.get()}};
+    scratchBytes_ = std::max(scratchBytes_, compiled.kernel.scratchBytes);
+    mostOperands = std::max(mostOperands, addresses_.size() - first);
+    steps_.push_back({std::move(compiled), first, first + step.inputs.size(), addresses_.size(),
+                      step.outputs[0].value.node().origin()});
+  }
+  const auto aligned = [](size_t bytes) {
+    return roundUp(static_cast<int64_t>(bytes), kAlignment);
+  };
+  pointersAt_ = tensorBytes_ + aligned(scratchBytes_);
+  scratchBytes_ = aligned(scratchBytes_) + aligned(mostOperands * sizeof(void*));
+}
+
+void Schedule::expose(const Run& run, const Step& step, void (*mark)(const void*, size_t)) const {
+  if constexpr (!kPoisons) return;
+  for (size_t i = step.inputs; i < step.end; ++i) {
+    const Buffer& buffer = addresses_[i].buffer;
+    if (buffer.kind == Buffer::Kind::arena) mark(run.memory + buffer.place, buffer.bytes);
+  }
+  mark(run.memory + tensorBytes_, step.compiled.kernel.scratchBytes);
+}
+
+void Schedule::run(const Run& run, size_t begin, size_t end) const {
+  using Clock = std::chrono::steady_clock;
+  const auto start = [&](const Buffer& buffer) -> const void* {
+    switch (buffer.kind) {
+      case Buffer::Kind::arena: return run.memory + buffer.place;
+      case Buffer::Kind::input: return run.inputs[buffer.place];
+      case Buffer::Kind::result: return run.results[buffer.place];
+      default: return buffer.constant;
+    }
+  };
+  void** pointers = reinterpret_cast<void**>(run.memory + pointersAt_);
+  const Poisoned poisoned{run.memory, pointersAt_};
+  for (size_t s = begin; s < end; ++s) {
+    const Step& step = steps_[s];
+    const Clock::time_point began = run.seconds.empty() ? Clock::time_point() : Clock::now();
+    for (size_t i = step.inputs; i < step.end; ++i) {
+      void* buffer = const_cast<void*>(start(addresses_[i].buffer));
+      pointers[i - step.inputs] = static_cast<std::byte*>(buffer) + addresses_[i].offset;
+    }
+    expose(run, step, unpoison);
+    try {
+      step.compiled.kernel.run(
+          {pointers, pointers + (step.outputs - step.inputs), run.memory + tensorBytes_, run.pool});
+    } catch (const Error& error) {
+      throw NodeError(step.origin, error);
+    }
+    expose(run, step, poison);
+    if (run.seconds.empty()) continue;
+    const std::chrono::duration<double> time = Clock::now() - began;
+    run.seconds[s] = std::min(run.seconds[s], time.count());
+  }
+}
+
+}  // namespace regrad::backends
