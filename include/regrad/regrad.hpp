@@ -10,6 +10,7 @@
 #include "regrad/error.hpp"
 #include "regrad/extensions.hpp"
 #include "regrad/inference.hpp"
+#include "regrad/interrupt.hpp"
 #include "regrad/losses.hpp"
 #include "regrad/model.hpp"
 #include "regrad/optimizers.hpp"
