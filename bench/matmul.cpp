@@ -1,9 +1,11 @@
-// bench_matmul [threads] [filter]: the time of each product, and its share of the multiply-add
+// bench_matmul [threads] [MxNxK ...]: the time of each product, and its share of the multiply-add
 // peak. NT has b transposed and TN has a transposed.
 
 #include "kernels/matmul.hpp"
 
 #include <fmt/core.h>
+
+#include <sstream>
 
 #include "bench/measure.hpp"
 
@@ -38,18 +40,32 @@ kernels::MatmulShape shapeOf(const Size& size, bool transposeA, bool transposeB)
   return shape;
 }
 
+std::vector<Size> sizesAmong(int argc, char** argv) {
+  if (argc <= 2) return {std::begin(kSizes), std::end(kSizes)};
+  std::vector<Size> sizes(argc - 2);
+  for (int i = 2; i < argc; ++i) {
+    Size& size = sizes[i - 2];
+    char cross = 0;
+    if (!(std::istringstream(argv[i]) >> size.m >> cross >> size.n >> cross >> size.k)) return {};
+  }
+  return sizes;
+}
+
 }  // namespace
 
 int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
   const bench::Options options(argc, argv);
+  const std::vector<Size> sizes = sizesAmong(argc, argv);
+  if (sizes.empty()) {
+    fmt::print(stderr, "a size is written as 1024x384x1536\n");
+    return 2;
+  }
   ThreadPool pool(options.threads);
   fmt::print("{:<20}{:>18}{:>18}{:>18}{:>18}\n", "m x n x k", "NN", "NT", "TN", "prepacked");
-  for (const Size& size : kSizes) {
+  for (const Size& size : sizes) {
     const auto [m, n, k, batch] = size;
     const std::string name =
         fmt::format("{}{}x{}x{}", batch > 1 ? fmt::format("{} of ", batch) : "", m, n, k);
-    if (!options.selects(name)) continue;
-
     const auto report = [&](const Kernel& kernel, int64_t bFloats) {
       const int64_t rows = size.batch * size.m;
       const auto timing = bench::measure(kernel, {rows * size.k, bFloats, rows * size.n}, pool);

@@ -109,8 +109,9 @@ std::optional<PricedCut> cutFor(const Group& group, const std::vector<const Grou
   if (slabs <= samples) {
     slabs = std::min(static_cast<int64_t>(std::bit_ceil<uint64_t>(slabs)), kMostSlabs);
     cut = Cut{.samples = ceilDiv(samples, slabs)};
-  } else if ((region = Region::of(group.nodes, group.outputs, 2))) {
-    cut = intoBands(*region, group.outputs, ceilDiv(slabs, samples));
+  } else {
+    region = Region::of(group.nodes, group.outputs, 2);
+    if (region) cut = intoBands(*region, group.outputs, ceilDiv(slabs, samples));
   }
   const std::optional<double> weights = cut ? weightCost(*region) : std::nullopt;
   if (!weights) return std::nullopt;

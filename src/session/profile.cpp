@@ -41,9 +41,11 @@ KernelReport describe(const plan::Step& step, bool updates) {
 
 /// Turns the figures of one slab into those of the step, which computes no row twice.
 void shareOut(const plan::Step& step, std::vector<KernelReport>& kernels) {
-  const std::unordered_set<const Node*> nodes(step.nodes.begin(), step.nodes.end());
+  std::unordered_set<const Node*> seen;
   double whole = 0, slab = 0;
-  for (const Node* node : nodes) whole += ops::multiplyAddsOf(*node);
+  for (const Node* node : step.nodes) {
+    if (seen.insert(node).second) whole += ops::multiplyAddsOf(*node);
+  }
   for (const KernelReport& kernel : kernels) slab += kernel.multiply_adds;
   for (KernelReport& kernel : kernels) {
     if (slab > 0) kernel.multiply_adds *= whole / slab;
