@@ -11,6 +11,8 @@ namespace {
 
 // Enough for shapes, axes and pads. Larger results wait for the ConstantFolding pattern.
 constexpr int64_t kSmallElements = 64;
+// Some gigabytes. Only a long loop with a large body comes near it.
+constexpr int64_t kMostNodes = 1 << 24;
 
 /// Small tensors are told apart by their contents, and large ones by their address.
 std::string_view contentsIfSmall(const Tensor& tensor) {
@@ -129,6 +131,7 @@ Values Graph::add(const Primitive& op, Values inputs, Attributes attributes, Sha
   node.types_ = op.infer(node);
   std::ranges::for_each(node.types_, checkLimits);
   if (canFold(node) && std::ranges::all_of(node.types_, isSmall)) return fold(node);
+  require(size() < kMostNodes, "the model unrolls to more than {} operations", kMostNodes);
   node.id_ = size();
   node.source_ = sourceOf(node);
   const Node& added = nodes_.emplace_back(std::move(node));

@@ -35,6 +35,8 @@ Ints positionsOf(const Tensor& indices, int64_t count, const Ints& shape) {
 
 Tensor denseValues(const Tensor& values, const Message& sparse) {
   const Ints shape = sparse.integers(kDimsField);
+  require(bytesOf(values.dtype(), product(shape)) <= INT32_MAX,
+          "it is kept dense, and as {} would pass the limit of 2 GB", toString(shape));
   Tensor dense = Tensor::zeros(values.dtype(), shape);  // as bytes, an empty string_view too
   if (values.size() == 0) return dense;
   const Tensor indices = TensorProto(sparse.child(SparseField::indices)).decode();

@@ -1,3 +1,4 @@
+#include "onnx/limits.hpp"
 #include "ir/rewriter.hpp"
 #include "onnx/lowerings/common.hpp"
 
@@ -8,8 +9,9 @@
 namespace regrad::onnx {
 namespace {
 
-/// The graph grows with each trip, and a loop that never ends must not fill the memory.
-constexpr int64_t kMostTrips = 1 << 18;
+void requireFewTrips(int64_t count) {
+  require(count <= kMostUnrolled, "it runs for more than {} trips", kMostUnrolled);
+}
 
 Value identity(const OnnxNode& node) { return node.input(0); }
 
@@ -32,7 +34,7 @@ class Trips {
   }
 
   void take(const Values& arguments) {
-    require(++count_ <= kMostTrips, "it runs for more than {} trips", kMostTrips);
+    requireFewTrips(++count_);
     const Values outputs = node_.context().lowerBody(body_, arguments);
     std::copy_n(outputs.begin(), state.size(), state.begin());
     for (size_t i = 0; i < collected_.size(); ++i) {
@@ -93,6 +95,7 @@ Values loop(const OnnxNode& node) {
           "it has neither a trip count nor a condition, and so would never end");
   Graph& graph = node.graph();
   const int64_t most = node.input(0) ? intsOf(node.scalarInput(0))[0] : INT64_MAX;
+  if (!node.input(1)) requireFewTrips(most);
   Values initial(node.inputs().begin() + 1, node.inputs().end());
   if (!initial[0]) initial[0] = graph.scalar(1, DType::boolean);
   Trips trips(node, initial);
@@ -125,6 +128,7 @@ std::pair<Values, Values> splitOperands(const OnnxNode& node, const Values& oper
 /// The last state, then what is collected. Both that and `walked` have time as their first axis.
 Values walk(const OnnxNode& node, const Values& state, const Values& walked, const Ints& backward) {
   const int64_t steps = walked[0].dim(0).get();
+  requireFewTrips(steps);
   Values sample;
   for (const Value x : walked) {
     require(x.dim(0).get() == steps, "it scans axes of different lengths");

@@ -1,3 +1,4 @@
+#include "onnx/limits.hpp"
 #include "onnx/lowerings/common.hpp"
 
 // Sequences and optionals exist only while lowering (see ops/containers.hpp).
@@ -57,10 +58,11 @@ Value split(const OnnxNode& node) {
   const Value x = node.input(0);
   const Value given = node.input(1);
   const int64_t axis = node.axis(0);
-  Shape sizes = given && given.rank() > 0 ? elementsOf(given) : Shape();
+  Shape sizes = given && given.rank() > 0 ? *node.list("split", 1) : Shape();
   if (!given || given.rank() == 0) {
     const int64_t each = given ? intsOf(given)[0] : 1;
     require(each > 0, "the size of a part must be positive, not {}", each);
+    require(x.dim(axis).get() / each <= kMostUnrolled, "it makes more than {} parts", kMostUnrolled);
     for (int64_t left = x.dim(axis).get(); left > 0; left -= each)
       sizes.push_back(std::min(each, left));
   }

@@ -2,6 +2,7 @@
 
 import argparse
 import faulthandler
+import itertools
 import sys
 import time
 
@@ -11,11 +12,13 @@ from .generator import generate
 parser = argparse.ArgumentParser("python -m random_graphs", description=__doc__)
 parser.add_argument("count", type=int)
 parser.add_argument("--first", type=int, default=0, help="the first seed")
+parser.add_argument("--step", type=int, default=1, help="from seed 30, 31 takes the large graphs")
 arguments = parser.parse_args()
 
 faulthandler.enable()
+seeds = itertools.count(arguments.first, arguments.step)
 findings = unstable = 0
-for done, seed in enumerate(range(arguments.first, arguments.first + arguments.count), 1):
+for done, seed in enumerate(itertools.islice(seeds, arguments.count), 1):
     print(f"seed {seed}", end="\r", file=sys.stderr)  # a crash leaves its seed in view
     try:
         if found := finding(generate(seed)):

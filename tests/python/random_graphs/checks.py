@@ -12,6 +12,9 @@ from op_case import onnx_runtime, onnx_runtime_session
 TOLERANCE = 1e-4
 LEVELS = {level: regrad.Patterns(level) for level in ("minimal", "default", "all")}
 
+# Samples cannot differ in their path, their sizes or their scales; and statistics mix them.
+UNBATCHED = {"If", "NonZero", "Unique", "MatMulNBits", "training_mode"}
+
 
 class Unstable(Exception):
     """Results differ, but by no more than rounding the inputs moves them: at a kink, say."""
@@ -28,23 +31,29 @@ def in_onnx_runtime(model, feed):
         return None
 
 
-def gap(got, want):
+def gap(got, want, norm=np.inf):
     """Relative to the largest element, or to 1."""
     if got.shape != want.shape or (want.dtype.kind != "f" and not np.array_equal(got, want)):
         return np.inf
     if want.dtype.kind != "f":
         return 0
-    distance = np.abs(got - want).max(initial=0) / np.abs(want).max(initial=1)
+    distance = np.linalg.norm(np.append(got - want, 0), norm) / np.abs(want).max(initial=1)
     return np.inf if np.isnan(distance) else distance
 
 
 class Checks:
+    norm = np.inf  # in which an error is set against the effect of rounding
+
     def __init__(self, graph):
         self.graph = graph
         self.sources = graph.sources()
         self.gradients = [f"{name}.grad" for name in self.sources]
         self.random = np.random.default_rng(graph.seed)
         self.level = list(LEVELS)[graph.seed % 3]
+
+    @cached_property
+    def settings(self):
+        return [("reference", self.level), *(("cpu", level) for level in LEVELS)]
 
     @cached_property
     def model(self):
@@ -87,11 +96,11 @@ class Checks:
             error = gap(got[name], want[name])
             if error <= TOLERANCE:
                 continue
+            enough = np.nan_to_num(gap(got[name], want[name], self.norm) / 4, posinf=1)
             for distance in (1e-6, -1e-6) * 4:
                 noise = {x: self.random.normal(size=self.point[x].shape) for x in self.sources}
-                if gap(self.exact_at(self.moved(distance, noise))[name], self.exact[name]) > min(
-                    error / 4, 1
-                ):
+                moved = self.exact_at(self.moved(distance, noise))[name]
+                if gap(moved, self.exact[name], self.norm) > enough:
                     raise Unstable
             raise AssertionError(f"{what}: {name} is off by {error:.2g}")
 
@@ -99,7 +108,7 @@ class Checks:
         """Outputs and anchors, with the weights as constants, are those of ONNX Runtime."""
         g = self.graph
         model = regrad.load(g.model())
-        for device, level in [("reference", self.level), *(("cpu", level) for level in LEVELS)]:
+        for device, level in self.settings:
             got = run(model, g.feed(), device, level, anchors=g.anchors)
             assert all(got[name].dtype == g.values[name].dtype for name in got)
             self.compare(got, g.values, got, f"{device}, {level}")
@@ -124,12 +133,12 @@ class Checks:
     def gradients_in_float32(self):
         """They match float64 on both devices, with the same bits for any number of threads."""
         feed = self.graph.feed()
-        for device, level in [("reference", self.level), *(("cpu", level) for level in LEVELS)]:
+        for device, level in self.settings:
             got = run(self.derived, feed, device, level)
             self.compare(got, self.exact, self.gradients, f"{device}, {level}")
         threads = [2, 3, 7][self.graph.seed // 3 % 3]
-        if self.graph.seed % 4 == 0:
-            for name, value in run(self.derived, feed, "cpu", "all", threads).items():
+        if self.graph.seed % 4 == 0 or self.graph.is_large:
+            for name, value in run(self.derived, feed, device, level, threads).items():
                 assert value.tobytes() == got[name].tobytes(), f"{name} with {threads} threads"
 
     def saved_gradient(self):
@@ -176,8 +185,9 @@ class Checks:
             return
         anchor = next((x for x in self.sources if x in g.inputs), None)
         trainer = regrad.TrainingSession(
-            self.model, "total", regrad.SGD(lr=1, momentum=g.seed % 2 / 2), train=weights, threads=1,
-            anchors=[regrad.Grad(anchor)] if anchor else [], patterns=LEVELS[self.level],
+            self.model, "total", regrad.SGD(lr=1, momentum=g.seed % 2 / 2), train=weights,
+            threads=1, anchors=[regrad.Grad(anchor)] if anchor else [],
+            patterns=LEVELS[self.level],
         )  # fmt: skip
         results = trainer.step(g.feed())
         got = {f"{w}.grad": g.values[w] - value for w, value in trainer.weights().items()}
@@ -200,16 +210,16 @@ class Checks:
             if axis in declared:
                 other.values[x] = np.asarray(self.random.normal(size=shape), np.float32)
         model, feed = g.model(), other.feed()
+        try:
+            run(other.model(), feed)
+        except regrad.Error:
+            return  # most nodes fit one size alone, and ONNX Runtime may crash on another
         results = in_onnx_runtime(model, feed)
         if results is None or not all(np.isfinite(y).all() and y.size for y in results):
-            return  # most nodes fit one size alone
+            return
         want = dict(zip(g.outputs, results, strict=True))
         other.values.update(want)
         fixed = Checks(other)
-        try:
-            run(other.model(), feed)
-        except regrad.Error:  # ONNX Runtime lets some invalid shapes pass
-            return
         seeds = {f"{y}.grad": other.weighing(y) for y in g.outputs if g.is_real(y)}
         derived = regrad.vjp(model, list(filter(g.is_real, g.outputs)), self.sources)
         got = run(derived, feed | seeds)
@@ -219,19 +229,56 @@ class Checks:
         if all(node.op_type not in ("Loop", "Scan", "Einsum") for node in g.nodes):
             fixed.compare_saved(derived, feed | seeds, model)
 
-    def large(self):
-        """Plain loops would take too long, so the kernels with no rewriting are the oracle."""
+    def jacobian(self):
+        """The rows of a Jacobian, which batching makes, add up to the gradient."""
         g = self.graph
-        self.compare(
-            run(g.model(), g.feed(), anchors=g.anchors), g.values, g.outputs + g.anchors, "cpu"
+        x = min(self.sources[-3:], key=lambda name: g.values[name].size)
+        outputs = list(filter(g.is_real, g.outputs))
+        if g.seed % 2 or sum(g.values[y].size for y in outputs) > 300 or g.values[x].size > 300:
+            return
+        total = 0
+        for y in outputs:
+            matrix = run(regrad.jacobian(self.model, y, [x]), g.feed())[f"{x}.jacobian"]
+            total += np.tensordot(g.weighing(y), matrix, g.values[y].ndim)
+        self.compare({f"{x}.grad": total}, self.exact, [f"{x}.grad"], "Jacobian")
+
+    def batch(self):
+        """An export that is fixed at a batch of 1 gives each of 3 samples its own results."""
+        g = self.graph
+        words = {word for n in g.nodes for word in (n.op_type, *(a.name for a in n.attribute))}
+        if g.seed % 2 == 0 or words & UNBATCHED:
+            return
+        model, feed = g.model_of_one_sample()
+        session = regrad.InferenceSession(model, 1)
+        rows = {f"{x}_row": np.stack([v, v * 0.9, v * 0.8]) for x, v in feed.items()}
+        got = session.run(rows)
+        for i in range(3):
+            for y, want in session.run({x: v[i : i + 1] for x, v in rows.items()}).items():
+                if gap(got[y][i % len(got[y])][None], want) > TOLERANCE:  # a constant comes once
+                    raise AssertionError(f"sample {i} of {y} differs")
+
+
+class LargeChecks(Checks):
+    """Plain loops would take too long, so the kernels with no rewriting stand in for them."""
+
+    # Among so many elements some lie on a kink, which must not excuse an error in many others.
+    norm = 2
+
+    @cached_property
+    def settings(self):
+        return [("cpu", "default")]
+
+    @cached_property
+    def exact_at(self):
+        model = regrad.load(self.graph.model(fed=self.graph.weights, total=True))
+        derived = regrad.grad(model, "total", self.sources)
+        session = regrad.InferenceSession(derived, 1, "cpu", self.graph.anchors, LEVELS["minimal"])
+        return lambda point: session.run(
+            {x: v.astype(np.float32) if v.dtype == np.float64 else v for x, v in point.items()}
         )
-        want = run(self.derived, g.feed(), level="minimal")
-        got = run(self.derived, g.feed())
-        self.compare(got, want, self.gradients, "default against minimal")
-        for name, value in run(self.derived, g.feed(), threads=3).items():
-            assert value.tobytes() == got[name].tobytes(), f"{name} with 3 threads"
 
 
+LARGE_CHECKS = [Checks.results, Checks.gradients_in_float32, Checks.training]
 CHECKS = [
     Checks.results,
     Checks.differences,
@@ -240,6 +287,8 @@ CHECKS = [
     Checks.second_order,
     Checks.training,
     Checks.other_sizes,
+    Checks.jacobian,
+    Checks.batch,
 ]
 
 
@@ -247,8 +296,8 @@ def first_failure(graph, checks=None):
     """The first check that fails and its error, or None. Raises Unstable."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        state = Checks(graph)
-        for check in checks or ([Checks.large] if graph.is_large else CHECKS):
+        state = LargeChecks(graph) if graph.is_large else Checks(graph)
+        for check in checks or (LARGE_CHECKS if graph.is_large else CHECKS):
             try:
                 check(state)
             except Unstable:

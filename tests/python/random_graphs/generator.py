@@ -8,7 +8,7 @@ from onnx import TensorProto
 from op_case import Fed, Real, onnx_runtime
 from op_tables import CASES
 
-from . import control, layers  # noqa: F401 (they register their steps)
+from . import control, large, layers  # noqa: F401 (they register their steps)
 from .graph import Graph, Rejected
 from .steps import SIZES, STEPS, step
 
@@ -49,27 +49,33 @@ def table_row(g, x):
     ]
 
 
-def generate(seed):
-    g = Graph(seed)
+def shape_for(g):
     rank = g.pick([0, 1, 2, 2, 3, 3, 3, 4, 4, 4, 4, 5])
     shape = [g.pick(SIZES) for _ in range(rank)]
     while np.prod(shape) > 5000:
         shape[np.argmax(shape)] //= 3
     if rank and g.chance(0.04):
         shape[g.pick(range(rank))] = 0
-    if g.is_large:
-        shape = g.pick(
-            [[9, 16, 32, 31], [33, 8, 24, 24], [4, 32, 40, 40], [17, 128, 64], [2100, 65]]
-        )
+    return shape
+
+
+def step_for(g, x):
+    value = g.values[x]
+    return g.pick([f for f, ranks, filled in STEPS if value.ndim in ranks and value.size >= filled])
+
+
+def generate(seed):
+    g = Graph(seed)
+    shape = large.shape_for(g) if g.is_large else shape_for(g)
     made = [g.input(g.random.normal(size=shape))]
     made.append(g.add("Mul", made[0], 0.9) if g.chance(0.2) else made[0])
-    for _ in range(g.pick(range(2, 12))):
+    for _ in range(g.pick(range(2, 8 if g.is_large else 12))):
         reals = [name for name in made if g.is_real(name)]
+        if g.is_large:
+            reals = [name for name in reals if g.values[name].size >= large.LEAST / 2]
         x = g.pick(reals[-1:] * 4 + reals[-4:])
-        value = g.values[x]
-        fitting = [f for f, ranks, filled in STEPS if value.ndim in ranks and value.size >= filled]
         with contextlib.suppress(Rejected):  # what it added before that stays, unused
-            results = g.pick(fitting)(g, x)
+            results = (large.step_for if g.is_large else step_for)(g, x)(g, x)
             made += [results] if isinstance(results, str) else results
     last = [name for name in made if g.is_real(name)][-1]
     computed = [name for name in made if name not in g.inputs]

@@ -35,7 +35,7 @@ class Graph:
         self.seed = seed
         self.random = np.random.default_rng(seed)
         self.opset = self.pick([21, 21, 23])
-        self.is_large = seed % 100 == 99  # enough for the planner to cut tensors into slabs
+        self.is_large = seed % 31 == 30
         self.most = 600_000 if self.is_large else 30_000  # elements of a tensor
         self.nodes = []
         self.values = {}  # of every tensor
@@ -156,6 +156,22 @@ class Graph:
             if node.op_type == "Cast" and node.attribute[0].i == TensorProto.FLOAT:
                 node.attribute[0].i = TensorProto.DOUBLE
         return model
+
+    def model_of_one_sample(self):
+        """With a first axis of 1 on its floating inputs and its outputs; and those inputs."""
+        feed = {x: value for x, value in self.feed().items() if self.is_real(x)}
+        fixed = copy.copy(self)
+        fixed.inputs = dict.fromkeys(feed)
+        graph = fixed.model().graph
+        nodes = [helper.make_node("Squeeze", [f"{x}_row", "first"], [x]) for x in feed]
+        nodes += graph.node
+        nodes += [helper.make_node("Unsqueeze", [y, "first"], [f"{y}_row"]) for y in self.outputs]
+        inputs, outputs = (
+            [info(f"{name}_row", self.values[name][None]) for name in names]
+            for names in (feed, self.outputs)
+        )
+        first = numpy_helper.from_array(np.array([0]), "first")
+        return self.wrap(nodes, inputs, outputs, [*graph.initializer, first]), feed
 
     def cut(self, outputs, dropped=None):
         """What `outputs` need of the graph, where the results of the node `dropped` are inputs."""

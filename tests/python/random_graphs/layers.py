@@ -67,9 +67,9 @@ def window(g, x, dilated=True):
 
 
 @step(7, [3, 4, 5], filled=True)
-def conv(g, x):
+def conv(g, x, groups=None):
     channels, attributes = g.shape(x)[1], window(g, x)
-    groups = g.pick([1, 1, channels, *(f for f in (2, 3) if channels % f == 0)])
+    groups = groups or g.pick([1, 1, channels, *(f for f in (2, 3) if channels % f == 0)])
     each = g.pick([1, 2, 5, 16, 24] if groups < 4 else [1, 1, 2])
     taps = attributes["kernel_shape"]
     fan = channels // groups * np.prod(taps)
@@ -91,7 +91,8 @@ def pool(g, x):
     attributes = window(g, x, dilated=min(g.shape(x)[2:]) > 4)
     if any(np.greater(attributes["kernel_shape"], g.shape(x)[2:])):
         return g.add("GlobalAveragePool", x)
-    attributes["ceil_mode"] = g.pick([0, 0, 1]) if "pads" in attributes else 0
+    # Before opset 22, ONNX's shape inference counts a window that starts past the end.
+    attributes["ceil_mode"] = g.pick([0, 1]) if "pads" in attributes and g.opset >= 22 else 0
     if g.chance(0.5):
         return g.add("MaxPool", x, **attributes)
     return g.add("AveragePool", x, count_include_pad=g.pick([0, 1]), **attributes)
@@ -129,6 +130,8 @@ def channel_norm(g, x):
     op = g.pick(["BatchNormalization", "InstanceNormalization", "GroupNormalization"])
     if op == "BatchNormalization":
         moments = g.random.uniform(0.5, 2, (2, channels))
+        if g.chance(0.4):
+            return g.add(op, x, scale, bias, *moments, outputs=3, epsilon=0.1, training_mode=1)[0]
         return g.add(op, x, scale, bias, *moments, epsilon=0.1)
     groups = g.pick([f for f in (1, 2, 3, 4, channels) if channels % f == 0])
     extra = {"num_groups": groups} if op == "GroupNormalization" else {}

@@ -1,0 +1,70 @@
+"""What the random graphs and the fuzzers have found, and the limits of docs/reliability.md."""
+
+import numpy as np
+import onnx
+import pytest
+from onnx import TensorProto, helper
+
+import regrad
+from graphs import assert_all_close, normal, parse, run_onnxruntime
+
+
+def assert_saved_gradient_matches(model, wrt, feed):
+    derived = regrad.grad(model, "y", wrt)
+    saved = run_onnxruntime(onnx.load_from_string(derived.to_bytes()), feed)
+    assert_all_close(saved, regrad.InferenceSession(derived).run(feed))
+
+
+def test_a_loop_whose_size_follows_from_what_it_captures_is_saved():
+    graph = """g (float[3] x, int64 n) => (float[?, 3] y) {
+      start = Mul(x, w)
+      last, all = Loop(n, yes, start) <body = a (int64 i, bool c, float[3] s)
+          => (bool more, float[3] t, float[3] u) { t = Sin(s) u = Neg(t) more = Less(i, one) }>
+      y = Loop(n, yes, all) <body = b (int64 j, bool d, float[?, 3] p)
+          => (bool on, float[?, 3] q) { q = Mul(p, w) on = Identity(d) }> }"""
+    model = parse(graph, w=normal(3), yes=True, one=1)
+    assert_saved_gradient_matches(model, ["x", "w"], {"x": normal(3, seed=1), "n": np.array(3)})
+
+
+@pytest.mark.parametrize("first", [False, True])
+def test_branches_in_a_branch_whose_sizes_follow_from_another_are_saved(first):
+    graph = """g (float[N] x, bool a, bool b) => (float[?] y) {
+      y = If(b) <else_branch = e () => (float[?] no) { no = Neg(x) },
+                 then_branch = t () => (float[?] out) {
+        h = If(a) <then_branch = p () => (float[?] u) { u = Mul(x, w) },
+                   else_branch = q () => (float[?] v) { v = Sin(x) }>
+        out = If(b) <then_branch = r () => (float[?] c) { c = Mul(h, x) },
+                     else_branch = s () => (float[?] d) { d = Cos(h) }> }> }"""
+    feed = {"x": normal(3, seed=1), "a": np.array(first), "b": np.array(True)}
+    assert_saved_gradient_matches(parse(graph, w=normal(3)), ["x"], feed)
+
+
+SCAN = "Scan<num_scan_inputs=1, body=b (float[2] a) => (float[2] c) { c = Neg(a) }>"
+LOOP = "Loop<body=b (int64 i, bool c, float[2] s) => (bool d, float[2] t) { d = Not(c) t = Neg(s) }>"
+
+
+@pytest.mark.parametrize(
+    ("nodes", "size", "message"),
+    [
+        ("y = ConstantOfShape(n)", [1] * 17, "17 axes; the limit is 16"),
+        ("y = ConstantOfShape(n)", [2**25, 2**25], r"more than 2\^48 elements"),
+        ("y = Tile(x, n)", [2**44], "out of memory"),
+        ("s = ConstantOfShape<value=int64[1]{1}>(n) y = Reshape(x, s)", [2**30], "limit is 262144"),
+        ("t = Tile(x, n) s = SplitToSequence(t) y = ConcatFromSequence<axis=0>(s)", [2**30], "parts"),
+        (f"t = Expand(x, n) y = {SCAN}(t)", [2**30, 2], "more than 262144 trips"),
+        (f'y = {LOOP}(n, "", x)', 2**30, "more than 262144 trips"),
+    ],
+)
+def test_what_passes_a_limit_is_refused(nodes, size, message):
+    model = parse(f"g (float[2] x) => (float[] y) {{ {nodes} }}", n=size)
+    with pytest.raises(regrad.Error, match=message):
+        regrad.InferenceSession(model).run({"x": normal(2)})
+
+
+def test_a_sparse_tensor_too_large_to_be_dense_is_refused():
+    model = parse("g () => (float[1] y) { y = ReduceSum(s) }")
+    values = helper.make_tensor("s", TensorProto.FLOAT, [1], [1])
+    indices = helper.make_tensor("i", TensorProto.INT64, [1], [0])
+    model.graph.sparse_initializer.append(helper.make_sparse_tensor(values, indices, [2**30]))
+    with pytest.raises(regrad.Error, match=r"sparse tensor 's'.*2 GB"):
+        regrad.load(model)
