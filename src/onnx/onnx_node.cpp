@@ -90,7 +90,8 @@ std::optional<Shape> OnnxNode::list(std::string_view name, size_t i) const {
   if (!input(i)) return std::nullopt;
   require(input(i).rank() <= 1, "'{}' must be a list, but has {} axes", name, input(i).rank());
   const int64_t count = product(input(i).sizes());
-  require(count <= kMostUnrolled, "'{}' has {} numbers; the limit is {}", name, count, kMostUnrolled);
+  require(count <= kMostUnrolled, "'{}' has {} numbers; the limit is {}", name, count,
+          kMostUnrolled);
   return ops::elementsOf(input(i));
 }
 

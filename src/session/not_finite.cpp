@@ -75,8 +75,8 @@ std::string findCauseOfNotFinite(Engine& engine, const Values& results, const Gi
                        place ? *place : "the loss");
   }
   const bool isForward = std::ranges::count(nodesBehind({roots[0]}), &node) > 0;
-  return fmt::format("the first {} arose in {}{}", what, isForward ? "" : "the gradient of ",
-                     node.origin() ? *node.origin() : "the loss");
+  const char* unnamed = isForward ? "the loss" : "the gradient of the loss";
+  return fmt::format("the first {} arose in {}", what, node.origin() ? *node.origin() : unnamed);
 }
 
 }  // namespace regrad::session

@@ -190,7 +190,8 @@ def statistics_of(model):
 @scenario()
 def recomputation():
     """On one rank alone, and through synchronised statistics."""
-    layer = "a{0} = MatMul(h{0}, w{0}) b{0} = BatchNormalization(a{0}, s, s, m{0}, v{0}) h{1} = Tanh(b{0})"
+    layer = """a{0} = MatMul(h{0}, w{0}) b{0} = BatchNormalization(a{0}, s, s, m{0}, v{0})
+      h{1} = Tanh(b{0})"""
     layers = "\n".join(layer.format(i, i + 1) for i in range(10)).replace("h0", "x")
     model = parse(
         f"g (float[N, 6] x) => (float[N, 6] y) {{ {layers} \n y = Identity(h10) }}",

@@ -40,7 +40,9 @@ def test_branches_in_a_branch_whose_sizes_follow_from_another_are_saved(first):
 
 
 SCAN = "Scan<num_scan_inputs=1, body=b (float[2] a) => (float[2] c) { c = Neg(a) }>"
-LOOP = "Loop<body=b (int64 i, bool c, float[2] s) => (bool d, float[2] t) { d = Not(c) t = Neg(s) }>"
+LOOP = (
+    "Loop<body=b (int64 i, bool c, float[2] s) => (bool d, float[2] t) { d = Not(c) t = Neg(s) }>"
+)
 
 
 @pytest.mark.parametrize(
@@ -50,7 +52,11 @@ LOOP = "Loop<body=b (int64 i, bool c, float[2] s) => (bool d, float[2] t) { d = 
         ("y = ConstantOfShape(n)", [2**25, 2**25], r"more than 2\^48 elements"),
         ("y = Tile(x, n)", [2**44], "out of memory"),
         ("s = ConstantOfShape<value=int64[1]{1}>(n) y = Reshape(x, s)", [2**30], "limit is 262144"),
-        ("t = Tile(x, n) s = SplitToSequence(t) y = ConcatFromSequence<axis=0>(s)", [2**30], "parts"),
+        (
+            "t = Tile(x, n) s = SplitToSequence(t) y = ConcatFromSequence<axis=0>(s)",
+            [2**30],
+            "parts",
+        ),
         (f"t = Expand(x, n) y = {SCAN}(t)", [2**30, 2], "more than 262144 trips"),
         (f'y = {LOOP}(n, "", x)', 2**30, "more than 262144 trips"),
     ],

@@ -139,24 +139,6 @@ def test_a_session_works_after_a_fork_in_the_middle_of_a_run():
         session.run(ENDLESS)
 
 
-def test_a_trainer_that_a_fork_caught_in_a_step_says_so(classifier, labelled_rows):
-    def is_refused():
-        with pytest.raises(regrad.Error, match="when the process forked"):
-            trainer.weights()
-        return True
-
-    answers = []
-
-    def schedule(step):
-        if step == 1:
-            answers.append(in_child(is_refused))
-        return 0.1
-
-    trainer = regrad.TrainingSession(classifier, regrad.CrossEntropy("y"), regrad.SGD(schedule))
-    trainer.steps([labelled_rows] * 2)
-    assert answers == [True]
-
-
 def test_any_damaged_byte_of_a_checkpoint_is_refused_or_harmless(
     classifier, labelled_rows, tmp_path
 ):

@@ -1,5 +1,5 @@
-#include "onnx/limits.hpp"
 #include "ir/rewriter.hpp"
+#include "onnx/limits.hpp"
 #include "onnx/lowerings/common.hpp"
 
 // Control flow is traced: the branch that is taken and each trip of a loop become ordinary nodes,

@@ -62,7 +62,8 @@ Value split(const OnnxNode& node) {
   if (!given || given.rank() == 0) {
     const int64_t each = given ? intsOf(given)[0] : 1;
     require(each > 0, "the size of a part must be positive, not {}", each);
-    require(x.dim(axis).get() / each <= kMostUnrolled, "it makes more than {} parts", kMostUnrolled);
+    require(x.dim(axis).get() / each <= kMostUnrolled, "it makes more than {} parts",
+            kMostUnrolled);
     for (int64_t left = x.dim(axis).get(); left > 0; left -= each)
       sizes.push_back(std::min(each, left));
   }
