@@ -35,8 +35,8 @@ struct InferenceOptions {
   bool profile = false;  ///< time each kernel, for `report`
 };
 
-/// Runs a model. Each new set of input shapes is planned once. Calls from several threads take
-/// turns.
+/// Runs a model. Each new set of input shapes is planned once. Calls from several threads run at
+/// once, as many as the cores hold at `threads` each; the others wait.
 class InferenceSession {
  public:
   explicit InferenceSession(const Model& model, const InferenceOptions& options = {});

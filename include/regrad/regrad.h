@@ -3,7 +3,7 @@
  * - A function that can fail returns an error, or NULL for success. On failure its result is NULL.
  * - The caller frees each error and result with the `_free` function of its type. Those take NULL.
  * - A call borrows its arguments until it returns. A session does not need its model afterwards.
- * - Any thread may use any handle. Calls on one session take turns.
+ * - Any thread may use any handle. Calls on one training session take turns.
  */
 #ifndef REGRAD_REGRAD_H
 #define REGRAD_REGRAD_H
