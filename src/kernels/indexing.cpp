@@ -162,7 +162,7 @@ class Scatter {
 
   bool addToRows(const Slab& slab, int64_t first, int64_t last) const {
     const int64_t inner = shape_.inner;
-    const auto addRow = &HWY_DYNAMIC_DISPATCH(addRow);
+    const auto addRow = HWY_DYNAMIC_DISPATCH(addRow);
     initialize(slab, first * inner, (last - first) * inner);
     for (int64_t i = 0; i < shape_.count; ++i) {
       const int64_t row = wrapped(slab.indices[i], shape_.size);
