@@ -1,16 +1,13 @@
 #include "files.hpp"
 
 #include <fmt/core.h>
-#include <unistd.h>
 
 #include <algorithm>
-#include <cerrno>
-#include <cstdlib>
-#include <cstring>
 
 #include "commands.hpp"
 #include "regrad/data.hpp"
 #include "regrad/error.hpp"
+#include "system.hpp"
 #include "terminal.hpp"
 
 namespace regrad::cli {
@@ -84,11 +81,9 @@ void checkWritable(const fs::path& path) {
   if (fs::is_other(status)) return;  // such as /dev/null, which is written in place
 
   // A file is written under another name and renamed, so its folder must take new files.
-  std::string probe = path.parent_path() / ".regrad-XXXXXX";
-  const int descriptor = mkstemp(probe.data());
-  if (descriptor < 0) refuse(errno == ENOENT ? "its folder does not exist" : std::strerror(errno));
-  close(descriptor);
-  unlink(probe.c_str());
+  const std::error_code failure = tryNewFileIn(path.parent_path());
+  if (failure == std::errc::no_such_file_or_directory) refuse("its folder does not exist");
+  if (failure) refuse(failure.message().c_str());
 }
 
 }  // namespace regrad::cli

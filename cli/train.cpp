@@ -1,9 +1,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <atomic>
 #include <cmath>
-#include <csignal>
 
 #include "commands.hpp"
 #include "files.hpp"
@@ -11,6 +9,7 @@
 #include "progress_bar.hpp"
 #include "recipe.hpp"
 #include "regrad/regrad.hpp"
+#include "system.hpp"
 #include "task.hpp"
 #include "terminal.hpp"
 #include "values.hpp"
@@ -19,17 +18,6 @@ namespace regrad::cli {
 namespace {
 
 namespace fs = std::filesystem;
-
-// A signal handler can reach nothing but a global.
-std::atomic<bool> interrupted = false;
-
-/// The first signal asks training to stop. A second one ends the process as usual.
-void catchInterrupts() {
-  struct sigaction action{};
-  action.sa_handler = [](int) { interrupted = true; };
-  action.sa_flags = SA_RESETHAND | SA_RESTART;
-  for (const int signal : {SIGINT, SIGTERM}) sigaction(signal, &action, nullptr);
-}
 
 TrainingOptions trainingOptions(const TrainCall& call, const Task& task) {
   const auto ceilDiv = [](int64_t a, int64_t b) { return (a - 1) / b + 1; };
@@ -122,7 +110,7 @@ TrainingSummary fit(TrainingSession& trainer, const Task& task, const TrainCall&
       summary.steps = progress.steps;
       summary.seconds = progress.seconds;
       summary.loss = progress.loss;
-      return !interrupted;
+      return !wasInterrupted();
     };
     catchInterrupts();
     summary.epochs = trainer.fit(task.data, options);
