@@ -1,6 +1,6 @@
 #include "onnx/staging.hpp"
 
-#include "onnx/lowerings/common.hpp"
+#include "onnx/lowerings/directions.hpp"
 #include "ops/scan.hpp"
 
 namespace regrad::onnx {
@@ -144,28 +144,19 @@ class Recurrence {
         registration_(registration),
         step_(node.proto()),
         directions_(node.text("direction") == "bidirectional" ? 2 : 1),
-        x_(swapLayout(node.input(0))) {
+        x_(swapLayout(node_, node.input(0))) {
     std::erase_if(step_.attributes, [](const AttributeProto& a) { return a.name == "layout"; });
     step_.inputs.resize(std::max<size_t>(step_.inputs.size(), kFirstState + stateCount()));
   }
 
   Values run() const {
-    std::vector<Values> parts(1 + stateCount());
-    for (int64_t d = 0; d < directions_; ++d) {
-      const Values results = runDirection(d);
-      for (size_t i = 0; i < parts.size(); ++i) parts[i].push_back(results[i]);
-    }
-    const Value y = concat(parts[0], 1);
-    Values results = {node_.flag("layout") ? transpose(y, {2, 0, 1, 3}) : y};
-    for (size_t i = 1; i < parts.size(); ++i) results.push_back(swapLayout(concat(parts[i], 0)));
-    return results;
+    return joinDirections(node_, directions_, [&](int64_t d) { return runDirection(d); });
   }
 
  private:
   static constexpr size_t kRecurrentWeights = 2, kLengths = 4, kFirstState = 5, kPeepholes = 7;
 
   size_t stateCount() const { return step_.op == "LSTM" ? 2 : 1; }
-  Value swapLayout(Value v) const { return node_.flag("layout") ? transpose(v, {1, 0, 2}) : v; }
   /// Taking a part from a concatenation leaves the other direction uncomputed.
   Value ofDirection(Value all, int64_t axis, int64_t d) const {
     const bool joins = directions_ == 2 && all.is(kConcat) && all.node().inputs().size() == 2 &&
@@ -182,7 +173,7 @@ class Recurrence {
     const Shape shape = {1, x_.dim(1), node_.input(kRecurrentWeights).dim(2)};
     for (size_t i = 0; i < stateCount(); ++i) {
       const Value given = node_.input(kFirstState + i);
-      operands.state.push_back(given ? sliceAxis(swapLayout(given), 0, d, 1)
+      operands.state.push_back(given ? sliceAxis(swapLayout(node_, given), 0, d, 1)
                                      : full(graph, shape, 0, x_.dtype()));
     }
     Ints places;
@@ -194,6 +185,7 @@ class Recurrence {
     Values results = scan(graph, x_.dim(0), operands,
                           [&](const ScanOperands& trip) { return takeStep(trip, places, d); });
     results.insert(results.begin(), inOrder(results.back()));
+    results.pop_back();
     return results;
   }
 

@@ -1,6 +1,7 @@
 #include <functional>
 
 #include "onnx/lowerings/activations.hpp"
+#include "onnx/lowerings/directions.hpp"
 #include "ops/recurrence.hpp"
 
 namespace regrad::onnx {
@@ -121,7 +122,7 @@ class Recurrence {
         directions_(direction_ == Direction::both ? 2 : 1) {
     requireRank("X", node.input(kX), 3, 3);
     requireRank("R", node.input(kR), 3, 3);
-    x_ = swapLayout(node.input(kX));
+    x_ = swapLayout(node_, node.input(kX));
     hidden_ = node.has("hidden_size") ? node.integer("hidden_size") : node.input(kR).dim(2);
     checkShapes();
     readActivations();
@@ -129,22 +130,13 @@ class Recurrence {
 
   /// Y, then the last value of each state.
   Values run() const {
-    std::vector<Values> parts(1 + cell_.states);
-    for (int64_t d = 0; d < directions_; ++d) {
-      const Values results = isUsual() ? runFused(d) : runUnrolled(d);
-      for (size_t i = 0; i < parts.size(); ++i) parts[i].push_back(results[i]);
-    }
-    const Value y = concat(parts[0], 1);
-    Values results = {node_.flag("layout") ? transpose(y, {2, 0, 1, 3}) : y};
-    for (size_t i = 1; i < parts.size(); ++i) results.push_back(swapLayout(concat(parts[i], 0)));
-    return results;
+    return joinDirections(node_, directions_,
+                          [&](int64_t d) { return isUsual() ? runFused(d) : runUnrolled(d); });
   }
 
  private:
   enum class Direction { forward, reverse, both };
   enum Input { kX, kW, kR, kBias, kLengths, kFirstState, kPeepholes = 7 };
-
-  Value swapLayout(Value v) const { return node_.flag("layout") ? transpose(v, {1, 0, 2}) : v; }
 
   void checkShapes() const {
     const auto expect = [&](int64_t i, std::string_view what, const Shape& shape) {
@@ -201,7 +193,7 @@ class Recurrence {
     Values state;
     for (int64_t i = 0; i < cell_.states; ++i) {
       const Value given = node_.input(kFirstState + i);
-      state.push_back(given ? ofDirection(swapLayout(given), d)
+      state.push_back(given ? ofDirection(swapLayout(node_, given), d)
                             : full(node_.graph(), {x_.dim(1), hidden_}, 0, x_.dtype()));
     }
     return state;
