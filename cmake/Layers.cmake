@@ -24,6 +24,10 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
 endif()
 if(REGRAD_WERROR)
   add_compile_options(-Werror)
+  if(CMAKE_CXX_COMPILER_ID STREQUAL Clang)
+    # The stable_sort of libstdc++ 12 calls a function that it has itself deprecated.
+    add_compile_options(-Wno-deprecated-declarations)
+  endif()
 endif()
 
 # regrad_layer(<name> [USES <layer>...] [LIBRARIES <target>...])

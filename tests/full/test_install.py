@@ -102,6 +102,12 @@ def test_the_wheel_is_small_and_exports_one_symbol(wheel):
     assert exported_symbols(extension) == ["PyInit__native"]
 
 
+def test_the_wheel_has_the_licences_of_what_it_holds(wheel):
+    names = " ".join(path.name for path in wheel.glob("env/lib/*/*/regrad-*/licenses/*"))
+    for library in ["hwy", "fmt", "re2", "xbyak", "protozero", "nanobind", "jpeg", "webp"]:
+        assert library in names
+
+
 def test_the_wheel_brings_its_own_libraries(wheel):
     (wheel / "photos/a").mkdir(parents=True)
     for ending in ["jpg", "png", "webp", "jp2"]:
