@@ -62,7 +62,7 @@ inline void addSessionFlags(CLI::App& command, SessionCall& call) {
           "Multiply floating inputs by this, such as 1/255")
       ->type_name("FACTOR");
   command.add_option("--threads", call.threads, "By default, all cores")->check(atLeast(1));
-  command.add_option("--device", call.device, "cpu, or reference for plain loops")
+  command.add_option("--device", call.device, "cpu, cuda, cuda:1, or reference for plain loops")
       ->capture_default_str();
 }
 

@@ -1,11 +1,10 @@
 #include "progress_bar.hpp"
 
-#include <sys/ioctl.h>
-#include <unistd.h>
-
 #include <cstdio>
 #include <cstdlib>
 #include <string_view>
+
+#include "system.hpp"
 
 namespace regrad::cli {
 namespace {
@@ -16,16 +15,11 @@ constexpr const char* kEraseLine = "\r\x1b[K";
 
 bool canRedraw() {
   const char* terminal = std::getenv("TERM");
-  return isatty(STDERR_FILENO) != 0 &&
-         (terminal == nullptr || std::string_view(terminal) != "dumb");
+  return terminalColumns() && (terminal == nullptr || std::string_view(terminal) != "dumb");
 }
 
-int columns() {
-  winsize size{};
-  if (ioctl(STDERR_FILENO, TIOCGWINSZ, &size) != 0) return kLogColumns;
-  // Some terminals wrap as soon as the last column is written.
-  return (size.ws_col > 0 ? size.ws_col : 80) - 1;
-}
+/// Some terminals wrap as soon as the last column is written.
+int columns() { return terminalColumns().value_or(kLogColumns + 1) - 1; }
 
 }  // namespace
 
@@ -42,7 +36,7 @@ void ProgressBar::show(const Progress& progress) {
   next_redraw_ = progress.seconds + kRedrawSeconds;
   line_is_open_ = !epoch_ended;
   std::fprintf(stderr, "%s%s%s", live_ ? kEraseLine : "",
-               progress_line(progress, columns()).c_str(), epoch_ended ? "\n" : "");
+               detail::progress_line(progress, columns()).c_str(), epoch_ended ? "\n" : "");
 }
 
 }  // namespace regrad::cli

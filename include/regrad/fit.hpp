@@ -70,8 +70,10 @@ struct Progress {
   std::optional<Metrics> metrics{};
 };
 
-/// One line of text that shows `progress` as a bar, in at most `columns` characters.
-std::string progress_line(const Progress& progress, int columns = 80);
+namespace detail {
+/// The bar that the command and the Python package show, in at most `columns` characters.
+std::string progress_line(const Progress& progress, int columns);
+}  // namespace detail
 
 struct FitOptions {
   std::int64_t epochs = 1;

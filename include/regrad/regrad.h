@@ -103,13 +103,19 @@ regrad_error* regrad_inference_take_warnings(regrad_inference* session, char** w
 
 /* Training. */
 
+/** This process's number among those that mpirun or srun has started, and their count. Under a
+ * launcher the first call starts MPI, and waits for the others. Without one they give 0 and 1. */
+regrad_error* regrad_rank(int* rank);
+regrad_error* regrad_world_size(int* world_size);
+
 /** Options: those of an inference session, and these, which mean what they do in C++.
  *
  *   "loss"       "CrossEntropy", "MSE" and so on, or "mean". Each adds a term, which the options
  *                after it describe: "loss.tensor", "loss.factor", and its own, as "loss.target".
  *   "optimizer"  "AdamW", "SGD" and so on, with its own options, as "optimizer.lr".
- *   "lora.rank", "lora.alpha", "lora.targets"
+ *   "lora.rank", "lora.alpha", "lora.targets", "lora.dropout"
  *   "train", "freeze", "batch_norm", "accumulate", "clip_norm", "precision", "memory_limit", "seed"
+ *   "distributed", "shard_optimizer", "sync_batch_norm"
  */
 regrad_error* regrad_training_create(const regrad_model* model, const regrad_option* options,
                                      size_t option_count, regrad_training** session);

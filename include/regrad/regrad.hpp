@@ -1,5 +1,8 @@
 #pragma once
 
+// All of Regrad's C++ interface. What lies in a namespace inside `regrad`, such as `detail`, is no
+// part of it.
+
 #include <string_view>
 
 #include "regrad/builder.hpp"

@@ -51,22 +51,22 @@ struct TrainingOptions {
   std::optional<double> clip_norm{};  ///< the greatest norm of all gradients together
   /// "bfloat16" and "float16" round the operands and results of matrix products and convolutions.
   std::string precision = "float32";
-  std::uint64_t seed = 0;        ///< of dropout masks, shuffling and adapters
-  std::optional<int> threads{};  ///< by default, the cores that the process may use
-  std::string device = "cpu";    ///< or "reference": plain loops, no fusion
-  /// Tensors of the model, or `Grad`s of them, for `step` to return beside the loss.
-  std::vector<std::string> anchors{};
-  Patterns patterns{};
-  std::vector<WeightGroup> groups{};  ///< a weight belongs to the first that names it
-  std::optional<Average> average{};
   /// The most bytes of arena. Activations are computed twice to fit, with the same results.
   std::optional<std::size_t> memory_limit{};
-  bool profile = false;  ///< time each kernel, for `report`
   /// Trains together with the other processes that mpirun or srun has started. All make the same
   /// calls, each with its own batch, and an update is that of their batches joined.
   bool distributed = false;
   bool shard_optimizer = false;  ///< each rank keeps and updates a part of the optimizer's state
   bool sync_batch_norm = false;  ///< BatchNormalization takes the statistics of the joined batch
+  std::uint64_t seed = 0;        ///< of dropout masks, shuffling and adapters
+  std::optional<int> threads{};  ///< by default, the cores that the process may use
+  std::string device = "cpu";    ///< "cuda", "cuda:1", or "reference": plain loops, no fusion
+  /// Tensors of the model, or `Grad`s of them, for `step` to return beside the loss.
+  std::vector<std::string> anchors{};
+  Patterns patterns{};
+  std::vector<WeightGroup> groups{};  ///< a weight belongs to the first that names it
+  std::optional<Average> average{};
+  bool profile = false;  ///< time each kernel, for `report`
 };
 
 /// This process's number among those that mpirun or srun has started, and their count. Under a

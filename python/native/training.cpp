@@ -113,7 +113,7 @@ void bindFit(nb::module_& module) {
       .def_ro("seconds", &Progress::seconds, "Since `fit` began.")
       .def_ro("loss", &Progress::loss, "The mean over this epoch so far.")
       .def_ro("metrics", &Progress::metrics, "None, but in one more call as each epoch ends.");
-  module.def("progress_line", &progress_line);
+  module.def("progress_line", &detail::progress_line);
 
   nb::class_<FitOptions>(module, "FitOptions")
       .def(

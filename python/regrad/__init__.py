@@ -12,14 +12,17 @@ call changes. Every failure is a `regrad.Error`.
 
 from . import _native
 from . import backend as backend
+from ._builder import *
 from ._data import *
 from ._derivatives import *
 from ._errors import *
+from ._extensions import *
 from ._inference import *
 from ._losses import *
 from ._model import *
 from ._optimizers import *
 from ._patterns import *
+from ._schedules import *
 from ._training import *
 
 __version__ = _native.version

@@ -11,6 +11,8 @@ from ._arrays import Array
 from ._errors import Error, warn
 from ._model import Model, Source, describe, load
 
+__all__ = ["Builder", "Expression"]
+
 _END = 2**63 - 1
 
 
@@ -34,10 +36,12 @@ class Expression:
 
     @property
     def name(self) -> str:
+        """Its name in the model."""
         return self._native.info().name
 
     @property
     def dtype(self) -> np.dtype[Any] | str:
+        """As in `TensorInfo`."""
         return describe([self._native.info()])[0].dtype
 
     @property
@@ -175,6 +179,7 @@ class Builder:
 
     @property
     def op(self) -> Ops:
+        """Adds nodes: `op.Conv(x, w, strides=[2, 2])`, or `op["com.microsoft.Gelu"](x)`."""
         return Ops(self._native)
 
     def input(
@@ -196,6 +201,7 @@ class Builder:
         return Expression(self._native.weight(_arguments.text("name", name), lent(values, name)))
 
     def constant(self, values: Array) -> Expression:
+        """A tensor that training leaves alone."""
         return Expression(self._native.constant(lent(values)))
 
     def __getitem__(self, name: str) -> Expression:
@@ -213,9 +219,11 @@ class Builder:
         return Builder._around(self._native.subgraph())
 
     def output(self, name: str, value: Expression) -> None:
+        """Makes `value` an output, under `name`."""
         self._native.output(_arguments.text("name", name), native_of("the output", value))
 
     def build(self) -> Model:
+        """The model so far."""
         native = self._native.build()
         warn(_native.derivative_warnings(native))
         return Model(native)

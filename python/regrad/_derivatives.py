@@ -11,36 +11,10 @@ from typing import NamedTuple
 from . import _arguments, _arrays, _native
 from ._arguments import Names
 from ._arrays import Feed
-from ._builder import Builder, Expression
 from ._errors import warn
-from ._extensions import (
-    OpCall,
-    register_gradient,
-    register_kernel,
-    register_op,
-    register_pattern,
-    unregister,
-)
 from ._model import Model, Source, load
 
-__all__ = [
-    "Builder",
-    "Comparison",
-    "Expression",
-    "OpCall",
-    "check_model",
-    "grad",
-    "hessian",
-    "hvp",
-    "jacobian",
-    "jvp",
-    "register_gradient",
-    "register_kernel",
-    "register_op",
-    "register_pattern",
-    "unregister",
-    "vjp",
-]
+__all__ = ["Comparison", "check_model", "grad", "hessian", "hvp", "jacobian", "jvp", "vjp"]
 
 Tensors = Names | Mapping[str, str]
 

@@ -13,6 +13,15 @@ from . import _arguments, _native
 from ._arrays import Array
 from ._builder import Builder, Expression, lent, native_of
 
+__all__ = [
+    "OpCall",
+    "register_gradient",
+    "register_kernel",
+    "register_op",
+    "register_pattern",
+    "unregister",
+]
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 Natives = list[_native.Expression | None]
 Attributes = dict[str, Any]

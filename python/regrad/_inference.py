@@ -18,7 +18,7 @@ class InferenceSession(Session[_native.InferenceSession]):
     Args:
         model: A `Model`, or whatever `load` takes.
         threads: By default, the cores that the process may use.
-        device: "cpu", or "reference" for plain loops with no fusion.
+        device: "cpu", "cuda", "cuda:1", or "reference" for plain loops with no fusion.
         anchors: Tensors of the model to return beside its outputs.
         patterns: The rewrites to apply; by default, the level "default".
         profile: Whether to time each kernel, for `report`.

@@ -61,6 +61,7 @@ class Model:
 
     @property
     def outputs(self) -> list[TensorInfo]:
+        """The outputs, in the file's order."""
         return describe(self._native.outputs())
 
     def weights(self) -> Arrays:

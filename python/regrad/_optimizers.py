@@ -10,7 +10,7 @@ from dataclasses import KW_ONLY, dataclass, fields
 
 from . import _arguments, _native
 from ._arguments import Names
-from ._schedules import Cosine, LearningRate, Linear, OneCycle, Rate, Step, Warmup
+from ._schedules import LearningRate, Rate
 
 __all__ = [
     "LAMB",
@@ -21,13 +21,8 @@ __all__ = [
     "AdamW",
     "Adamax",
     "Average",
-    "Cosine",
-    "Linear",
     "Muon",
-    "OneCycle",
     "RMSprop",
-    "Step",
-    "Warmup",
     "WeightGroup",
 ]
 

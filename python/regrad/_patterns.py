@@ -37,6 +37,7 @@ class Patterns:
         self._native = _native.Patterns(_arguments.text("level", level), choices)
 
     def enabled(self, name: str) -> bool:
+        """Whether the pattern of that name is applied."""
         return self._native.enabled(_arguments.text("name", name))
 
 

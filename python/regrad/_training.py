@@ -111,7 +111,7 @@ class TrainingSession(Session[_native.TrainingSession]):
         sync_batch_norm: Whether BatchNormalization takes the statistics of the joined batch.
         seed: Of dropout masks, shuffling and adapters.
         threads: By default, the cores that the process may use.
-        device: "cpu", or "reference" for plain loops with no fusion.
+        device: "cpu", "cuda", "cuda:1", or "reference" for plain loops with no fusion.
         anchors: Tensors of the model, or `Grad`s of them, for `step` to return beside the loss.
         patterns: The rewrites to apply; by default, the level "default".
         groups: Settings for some of the weights. A weight belongs to the first that names it.

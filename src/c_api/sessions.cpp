@@ -78,6 +78,14 @@ regrad_error* regrad_inference_take_warnings(regrad_inference* session, char** w
   return produce(warnings, "warnings", [&] { return handOut(use(session).take_warnings()); });
 }
 
+regrad_error* regrad_rank(int* rank) {
+  return guarded([&] { *given(rank, "rank") = regrad::rank(); });
+}
+
+regrad_error* regrad_world_size(int* world_size) {
+  return guarded([&] { *given(world_size, "world_size") = regrad::world_size(); });
+}
+
 regrad_error* regrad_training_create(const regrad_model* model, const regrad_option* options,
                                      size_t option_count, regrad_training** session) {
   return produce(session, "session", [&] {

@@ -72,12 +72,13 @@ Optimizer optimizerOf(Options& options) {
 }
 
 std::optional<LoRA> loraOf(Options& options) {
-  const bool asked =
-      options.has("lora.rank") || options.has("lora.alpha") || options.has("lora.targets");
+  const bool asked = options.has("lora.rank") || options.has("lora.alpha") ||
+                     options.has("lora.targets") || options.has("lora.dropout");
   LoRA lora;
   options.read("lora.rank", lora.rank);
   options.read("lora.alpha", lora.alpha);
   options.read("lora.targets", lora.targets);
+  options.read("lora.dropout", lora.dropout);
   return asked ? std::optional(lora) : std::nullopt;
 }
 
@@ -117,6 +118,9 @@ TrainingOptions trainingOptions(Options options) {
   options.read("clip_norm", settings.clip_norm);
   options.read("precision", settings.precision);
   options.read("memory_limit", settings.memory_limit);
+  options.read("distributed", settings.distributed);
+  options.read("shard_optimizer", settings.shard_optimizer);
+  options.read("sync_batch_norm", settings.sync_batch_norm);
   options.read("seed", settings.seed);
   options.finish();
   return settings;

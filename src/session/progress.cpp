@@ -21,7 +21,7 @@ std::string bar(int64_t done, int64_t all) {
 
 }  // namespace
 
-std::string progress_line(const Progress& progress, int columns) {
+std::string detail::progress_line(const Progress& progress, int columns) {
   std::string line = fmt::format("epoch {}/{} ", progress.epoch, progress.epochs);
   if (progress.metrics) {
     line += " " + clock(progress.seconds);

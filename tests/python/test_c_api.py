@@ -328,7 +328,7 @@ def test_sums_of_losses(c, model, classifier, labelled_rows, name, keywords):
 
 
 def test_the_options_of_a_session(c, model, classifier, labelled_rows):
-    lora = {"rank": 2, "alpha": 3, "targets": ["w"]}
+    lora = {"rank": 2, "alpha": 3, "targets": ["w"], "dropout": 0.25}
     keywords = {"train": ["b"], "accumulate": 2, "clip_norm": 0.01, "seed": 2**64 - 1}
     keywords |= {"precision": "bfloat16", "device": "reference", "memory_limit": 10**6}
     python = regrad.TrainingSession(
@@ -336,6 +336,16 @@ def test_the_options_of_a_session(c, model, classifier, labelled_rows):
     )
     options = CROSS_ENTROPY + as_options("", keywords) + as_options("lora.", lora)
     assert_trains_as_python(c, model, labelled_rows, options, python)
+
+
+def test_without_a_launcher_there_is_one_rank(c, model, classifier, labelled_rows):
+    rank, size = ctypes.c_int(-1), ctypes.c_int(-1)
+    c.rank(byref(rank))
+    c.world_size(byref(size))
+    assert (rank.value, size.value) == (0, 1)
+    options = [(name, "true") for name in ["distributed", "shard_optimizer", "sync_batch_norm"]]
+    python = regrad.TrainingSession(classifier, regrad.CrossEntropy("y"))
+    assert_trains_as_python(c, model, labelled_rows, CROSS_ENTROPY + options, python)
 
 
 @pytest.mark.parametrize("kind", ["checkpoint", "adapter"])
