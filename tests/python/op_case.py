@@ -1,5 +1,6 @@
 """One node with its inputs, and the models and expected results that tests make from it."""
 
+import copy
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -47,8 +48,25 @@ def onnx_runtime_session(model):
     return onnxruntime.InferenceSession(source, options)
 
 
+def with_unsigned_weights(model):
+    """The same products with no int8 beside a uint8, which ONNX Runtime saturates on AVX2."""
+    model = copy.deepcopy(model)
+    tensors = {tensor.name: tensor for tensor in model.graph.initializer}
+    for node in model.graph.node:
+        if node.op_type not in ("QLinearConv", "QLinearMatMul", "QGemm"):
+            continue
+        zero, *weights = (tensors.get(node.input[i]) for i in (2, 3, 5))
+        kinds = [tensor and tensor.data_type for tensor in (zero, *weights)]
+        if kinds == [onnx.TensorProto.UINT8, onnx.TensorProto.INT8, onnx.TensorProto.INT8]:
+            for tensor in weights:
+                shifted = numpy_helper.to_array(tensor).view(np.uint8) ^ np.uint8(128)
+                tensor.CopyFrom(numpy_helper.from_array(shifted, tensor.name))
+    return model
+
+
 def onnx_runtime(model, feed):
-    return onnx_runtime_session(model).run(None, feed)
+    source = model if isinstance(model, bytes) else with_unsigned_weights(model)
+    return onnx_runtime_session(source).run(None, feed)
 
 
 def onnx_reference(model, feed):
