@@ -52,10 +52,10 @@ def regrad_step(system: str, folder: Path) -> Step:
 def torch_step(system: str, folder: Path, rank: int, talk: Path) -> Step:
     import torch
 
-    import workloads
+    import catalog
 
     torch.set_num_threads(1)
-    w = workloads.build(json.loads((folder / "spec.json").read_text())["name"])
+    w = catalog.build(json.loads((folder / "spec.json").read_text())["name"])
     model, x = w.model.train(), w.x
     if x.dim() == 4:
         model = model.to(memory_format=torch.channels_last)

@@ -3,6 +3,8 @@
     bench/run train [WORKLOAD ...]     forward, backward and optimizer step
     bench/run infer [WORKLOAD ...]     forward only
 
+A workload is one of workloads.py or other_workloads.py, `others` for all of the latter,
+or NAME@N for a batch of N.
 Regrad runs in .venv, or in the Python that --python names (install openvino there
 to have it as a peer).
 "torch" is eager PyTorch with a fused optimizer on a BLAS that uses the CPU's widest
@@ -32,6 +34,7 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode, conv_flop_count
 
+import catalog
 import workloads
 
 HERE = Path(__file__).resolve().parent
@@ -100,8 +103,8 @@ def prepare(name: str, training: bool, threads: int, cache: Path) -> Path:
     folder = cache / f"{name}-{'train' if training else 'infer'}-{threads}-{torch.__version__}"
     if not (folder / "spec.json").exists():
         folder.mkdir(parents=True, exist_ok=True)
-        workloads.build(name).export(folder / "model.onnx", training)
-        w = workloads.build(name)
+        catalog.build(name).export(folder / "model.onnx", training)
+        w = catalog.build(name)
         np.save(folder / "x.npy", w.x.numpy())
         np.save(folder / "target.npy", w.target.numpy())
         spec = {
@@ -170,7 +173,7 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("mode", choices=PEERS)
-    parser.add_argument("workloads", nargs="*", default=list(workloads.WORKLOADS))
+    parser.add_argument("workloads", nargs="*")
     parser.add_argument("--python", default=VENV_PYTHON, help="the Python that has regrad")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--rounds", type=int, default=5)
@@ -187,7 +190,7 @@ def main() -> None:
     print(f"{args.threads} threads, peak {peak / 1e9:.0f} GFLOP/s, torch {torch.__version__}")
     print("workload     system          step ms % of peak  first s peak MiB")
     ratios = []
-    for name in args.workloads:
+    for name in catalog.expand(args.workloads):
         folder = prepare(name, args.mode == "train", args.threads, args.cache)
         spec = json.loads((folder / "spec.json").read_text())
         runs = measure(folder, pythons, args.rounds)

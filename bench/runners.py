@@ -24,10 +24,10 @@ BURST_SECONDS = 0.5
 def torch_step(spec: Spec, folder: Path, compiled: bool, tuned: bool) -> Callable[[], Step]:
     import torch
 
-    import workloads
+    import catalog
 
     torch.set_num_threads(spec["threads"])
-    w = workloads.build(spec["name"])
+    w = catalog.build(spec["name"])
     model, x = w.model.train(spec["training"]), w.x
     if tuned and x.dim() == 4:
         model = model.to(memory_format=torch.channels_last)
