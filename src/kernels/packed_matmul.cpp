@@ -21,56 +21,79 @@ namespace {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
-/// Calls use(position from the first block on, weights) for each vector of blocks of a row.
+/// Calls use(position in the block, codes as floats) for each vector of a block.
 template <int Bits, class D, class Use>
-HWY_INLINE HWY_FLATTEN void forEachWeight(D d, const PackedRow& row, int64_t begin, int64_t end,
-                                          Use use) {
+HWY_INLINE HWY_FLATTEN void forEachCode(D d, const uint8_t* codes, int64_t blockSize, Use use) {
   const hn::RebindToSigned<D> ints;
   const hn::Rebind<uint8_t, D> bytes;
   const int64_t lanes = hn::Lanes(d);
-  const int64_t blockBytes = row.shape.blockSize * Bits / 8;
   const auto mask = hn::Set(ints, (1 << Bits) - 1);
-  const uint8_t* codes = row.codes + begin * blockBytes;
-  for (int64_t block = begin, at = 0; block < end; ++block) {
-    const auto scale = hn::Set(d, row.scales[block]);
-    const auto zero = hn::Set(d, row.zero<Bits>(block));
-    for (const uint8_t* stop = codes + blockBytes; codes < stop; codes += lanes) {
-      auto left = hn::PromoteTo(ints, hn::LoadU(bytes, codes));
+#pragma GCC unroll 2
+  for (int64_t at = 0; at < blockSize; codes += lanes) {
+    auto left = hn::PromoteTo(ints, hn::LoadU(bytes, codes));
 #pragma GCC unroll 4
-      for (int plane = 0; plane < 8 / Bits; ++plane, at += lanes) {
-        const auto code = plane + 1 < 8 / Bits ? hn::And(left, mask) : left;
-        use(at, (hn::ConvertTo(d, code) - zero) * scale);
-        left = hn::ShiftRight<Bits>(left);
-      }
+    for (int plane = 0; plane < 8 / Bits; ++plane, at += lanes) {
+      use(at, hn::ConvertTo(d, plane + 1 < 8 / Bits ? hn::And(left, mask) : left));
+      left = hn::ShiftRight<Bits>(left);
     }
   }
 }
 
 template <int Bits, class D>
 HWY_FLATTEN void unpackRow(const PackedRow& row, int64_t begin, int64_t end, float* weights) {
-  forEachWeight<Bits>(D(), row, begin, end,
-                      [=](int64_t at, auto w) { hn::StoreU(w, D(), weights + at); });
+  const D d;
+  const int64_t size = row.shape.blockSize;
+  for (int64_t block = begin; block < end; ++block, weights += size) {
+    const auto scale = hn::Set(d, row.scales[block]), zero = hn::Set(d, row.zero<Bits>(block));
+    forEachCode<Bits>(d, row.codes + block * size * Bits / 8, size, [=](int64_t at, auto code) {
+      hn::StoreU((code - zero) * scale, d, weights + at);
+    });
+  }
 }
 
-/// Each row has two sums, so that one addition need not wait for the last.
-template <int Bits, class D, int Rows>
-HWY_FLATTEN void dotRows(const PackedRow& row, const float* x, float* y) {
+/// A block adds scale (sum of code x - zero sum of x), which saves two operations on each code.
+/// kSize is that of a block, where that is known.
+template <int Bits, class D, int Rows, int64_t kSize, bool kMiddle>
+HWY_INLINE HWY_FLATTEN void dotBlocks(const PackedRow& row, const float* x, float* y) {
+  constexpr int64_t kAhead = 2048;  // bytes: what memory delivers while it answers
   const D d;
-  const int64_t depth = row.shape.blocks * row.shape.blockSize;
-  hn::Vec<D> sums[Rows][2];
+  const int64_t size = kSize > 0 ? kSize : row.shape.blockSize, blocks = row.shape.blocks;
+  const int64_t lanes = hn::Lanes(d), stride = blocks * (size + lanes);
+  hn::Vec<D> sums[Rows], parts[Rows];
 #pragma GCC unroll 4
-  for (int i = 0; i < Rows; ++i) sums[i][0] = sums[i][1] = hn::Zero(d);
-  forEachWeight<Bits>(d, row, 0, row.shape.blocks, [&](int64_t at, auto w) {
+  for (auto& sum : sums) sum = hn::Zero(d);
+  const uint8_t* codes = row.codes;
+  for (int64_t block = 0; block < blocks; ++block, codes += size * Bits / 8, x += size + lanes) {
+    __builtin_prefetch(codes + kAhead);
 #pragma GCC unroll 4
     for (int i = 0; i < Rows; ++i) {
-      const auto sum = hn::MulAdd(w, hn::LoadU(d, x + i * depth + at), sums[i][0]);
-      sums[i][0] = sums[i][1];
-      sums[i][1] = sum;
+      parts[i] = hn::LoadU(d, x + i * stride + size);
+      if constexpr (!kMiddle) parts[i] *= hn::Set(d, row.zero<Bits>(block));
     }
-  });
+    forEachCode<Bits>(d, codes, size, [&](int64_t at, auto code) {
 #pragma GCC unroll 4
-  for (int i = 0; i < Rows; ++i)
-    y[i * row.shape.n] = hn::GetLane(hn::SumOfLanes(d, sums[i][0] + sums[i][1]));
+      for (int i = 0; i < Rows; ++i)
+        parts[i] = hn::MulAdd(code, hn::LoadU(d, x + i * stride + at), parts[i]);
+    });
+    const auto scale = hn::Set(d, row.scales[block]);
+#pragma GCC unroll 4
+    for (int i = 0; i < Rows; ++i) sums[i] = hn::MulAdd(parts[i], scale, sums[i]);
+  }
+#pragma GCC unroll 4
+  for (int i = 0; i < Rows; ++i) y[i * row.shape.n] = hn::GetLane(hn::SumOfLanes(d, sums[i]));
+}
+
+template <int Bits, class D, int Rows>
+void dotRows(const PackedRow& row, const float* x, float* y) {
+  constexpr int64_t kUsual = 32;
+  if constexpr (Bits == 4) {
+    if (row.shape.blockSize == kUsual) {
+      return row.zeros == nullptr ? dotBlocks<Bits, D, Rows, kUsual, true>(row, x, y)
+                                  : dotBlocks<Bits, D, Rows, kUsual, false>(row, x, y);
+    }
+  }
+  row.zeros == nullptr ? dotBlocks<Bits, D, Rows, 0, true>(row, x, y)
+                       : dotBlocks<Bits, D, Rows, 0, false>(row, x, y);
 }
 
 template <int Bits, class D>
@@ -117,21 +140,22 @@ class PackedProduct {
         routines_(HWY_DYNAMIC_DISPATCH(packedRoutines)(shape.bits, shape.blockSize)) {}
 
   Kernel direct() const {
-    const auto run = [*this](const Call& call) {
+    const int64_t stride = s_.blocks * (s_.blockSize + routines_.lanes);
+    const auto run = [*this, stride](const Call& call) {
       auto* x = reinterpret_cast<float*>(call.scratch);
-      reorder<true>(call, call.in(0), x);
+      layOutBlocks(call.in(0), x);
       forRanges(call.pool, s_.n, depth_ * s_.rows / 4, [&](int64_t begin, int64_t end) {
         for (int64_t n = begin; n < end; ++n) {
           const PackedRow weights = row(call, n);
           float* y = call.out(0) + n;
           int64_t i = 0;
           for (; i + kPackedRows <= s_.rows; i += kPackedRows)
-            routines_.dotMany(weights, x + i * depth_, y + i * s_.n);
-          for (; i < s_.rows; ++i) routines_.dotOne(weights, x + i * depth_, y + i * s_.n);
+            routines_.dotMany(weights, x + i * stride, y + i * s_.n);
+          for (; i < s_.rows; ++i) routines_.dotOne(weights, x + i * stride, y + i * s_.n);
         }
       });
     };
-    return {run, reorderedBytes()};
+    return {run, s_.rows * stride * sizeof(float)};
   }
 
   /// Each panel makes some columns of y: it is rows of w if that is transposed, and else blocks.
@@ -173,20 +197,40 @@ class PackedProduct {
   }
 
   template <bool ToPlanes>
-  void reorder(const Call& call, const float* from, float* to) const {
+  void reorder(const float* from, float* to, int64_t count) const {
     const int64_t planes = 8 / s_.bits;
     const int64_t lanes = routines_.lanes;
-    forRanges(call.pool, s_.rows, depth_, [&](int64_t begin, int64_t end) {
-      for (int64_t at = begin * depth_; at < end * depth_; at += planes * lanes) {
-        for (int64_t plane = 0; plane < planes; ++plane) {
-          for (int64_t lane = 0; lane < lanes; ++lane) {
-            const int64_t natural = at + lane * planes + plane;
-            const int64_t planar = at + plane * lanes + lane;
-            to[ToPlanes ? planar : natural] = from[ToPlanes ? natural : planar];
-          }
+    for (int64_t at = 0; at < count; at += planes * lanes) {
+      for (int64_t plane = 0; plane < planes; ++plane) {
+        for (int64_t lane = 0; lane < lanes; ++lane) {
+          const int64_t natural = at + lane * planes + plane;
+          const int64_t planar = at + plane * lanes + lane;
+          to[ToPlanes ? planar : natural] = from[ToPlanes ? natural : planar];
         }
       }
+    }
+  }
+
+  template <bool ToPlanes>
+  void reorder(const Call& call, const float* from, float* to) const {
+    forRanges(call.pool, s_.rows, depth_, [&](int64_t begin, int64_t end) {
+      reorder<ToPlanes>(from + begin * depth_, to + begin * depth_, (end - begin) * depth_);
     });
+  }
+
+  /// As PackedRoutines::dotOne reads x.
+  void layOutBlocks(const float* x, float* to) const {
+    const int64_t size = s_.blockSize, lanes = routines_.lanes;
+    const float factor =
+        s_.zeros == PackedShape::Zeros::middle ? -static_cast<float>(1 << (s_.bits - 1)) : -1;
+    for (int64_t block = 0; block < s_.rows * s_.blocks; ++block, x += size, to += size + lanes) {
+      reorder<true>(x, to, size);
+      for (int64_t lane = 0; lane < lanes; ++lane) {
+        float sum = 0;
+        for (int64_t at = lane; at < size; at += lanes) sum += to[at];
+        to[size + lane] = factor * sum;
+      }
+    }
   }
 
   void unpack(const Call& call, int64_t first, int64_t size, float* panel) const {

@@ -31,7 +31,8 @@ struct PackedRoutines {
   int64_t lanes;
   /// The weights of the blocks from `begin` up to `end`, in plane order.
   void (*unpack)(const PackedRow& row, int64_t begin, int64_t end, float* weights);
-  /// Sets a column of y from one row of x in plane order, or from kPackedRows of them.
+  /// Sets a column of y from one row of x, or from kPackedRows of them. Each block of x is in plane
+  /// order, and is followed by minus the sum of its vectors, times the zero if all blocks share it.
   void (*dotOne)(const PackedRow& row, const float* x, float* y);
   void (*dotMany)(const PackedRow& row, const float* x, float* y);
 };
