@@ -37,6 +37,8 @@ Schedule::Schedule(const plan::Plan& plan, FunctionRef<Compiled(const plan::Step
     std::ranges::for_each(step.outputs, add);
     if (compiled.packed)
       addresses_[first + 1] = {{.kind = Buffer::Kind::constant, .constant = compiled.packed.get()}};
+    if (compiled.packedInput)
+      addresses_[first + 1] = {{.kind = Buffer::Kind::input, .place = *compiled.packedInput}};
     scratchBytes_ = std::max(scratchBytes_, compiled.kernel.scratchBytes);
     mostOperands = std::max(mostOperands, addresses_.size() - first);
     steps_.push_back({std::move(compiled), first, first + step.inputs.size(), addresses_.size(),

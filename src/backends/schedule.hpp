@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -14,6 +15,8 @@ struct Compiled {
   Kernel kernel;
   /// Memory that the kernel takes in place of input 1.
   std::shared_ptr<const std::byte> packed{};
+  /// Or the input of the run that it takes there. Such inputs follow those of the plan.
+  std::optional<size_t> packedInput{};
 };
 
 /// The kernels of a plan, and where their operands lie. It keeps no state, so that threads can run

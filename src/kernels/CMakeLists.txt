@@ -4,3 +4,6 @@ if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   find_path(XBYAK_INCLUDE_DIR xbyak/xbyak.h REQUIRED)
   target_include_directories(regrad_kernels SYSTEM PRIVATE ${XBYAK_INCLUDE_DIR})
 endif()
+
+# Vectors of addresses would take the micro-kernel's registers, and its time.
+set_source_files_properties(gemm/microkernel.cpp PROPERTIES COMPILE_OPTIONS -fno-tree-slp-vectorize)

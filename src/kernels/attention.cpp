@@ -84,6 +84,8 @@ class AttentionPlan {
         down_(evenSteps(blocks_.largest(), stride_)) {
     const int64_t keys = roundUp(s_.keys, tile_.columns),
                   widest = std::max(s_.width, s_.valueWidth);
+    // A causal mask leaves half of the products.
+    tilesEach_ = (backward ? 5 : 2) * tile_.countIn(s_.queries, s_.keys) / 2 / shares_.count();
     keysAcross_ = scratch_.reserve(keys * s_.width, threads);
     rows_ = scratch_.reserve(s_.keys * padded(widest), threads);
     scores_ = scratch_.reserve(blocks_.largest() * stride_, threads);
@@ -98,18 +100,26 @@ class AttentionPlan {
   void run(const Call& call) const {
     call.pool.run(s_.batch * s_.heads * shares_.count(), [&](int64_t task, int worker) {
       const int64_t head = task / shares_.count();
-      const Head at{call, worker, head / s_.heads, head % s_.heads};
-      backward_ ? back(at) : forth(at, shares_[task % shares_.count()]);
+      Lookahead ahead(tilesEach_);
+      const Head at{call, worker, head / s_.heads, head % s_.heads, &ahead};
+      // A head's rows lie far apart, where the processor does not foresee them.
+      if (head + 1 < s_.batch * s_.heads && (task + 1) % shares_.count() == 0)
+        fetch({call, worker, (head + 1) / s_.heads, (head + 1) % s_.heads, &ahead});
+      if (backward_) return back(at);
+      s_.queries <= kFewQueries ? forthUnpacked(at) : forth(at, shares_[task % shares_.count()]);
     });
   }
 
  private:
   static constexpr int64_t kBlockQueries = 48;
+  /// These do not repay packing the keys. They are one block, and so one share.
+  static constexpr int64_t kFewQueries = 3;
 
   struct Head {
     const Call& call;
     int worker;
     int64_t sample, head;
+    Lookahead* ahead;
 
     float* operator[](const Region& region) const { return region.in(call, worker); }
   };
@@ -118,14 +128,33 @@ class AttentionPlan {
 
   Matrix input(const Head& at, size_t i, int64_t length, int64_t width) const {
     const Ints& strides = s_.strides[i];
-    return {at.call.in(i) + at.sample * strides[0] + at.head * strides[2],
-            length,
-            width,
-            {strides[1], 1}};
+    const int64_t head = i == 1 || i == 2 ? at.head / s_.group : at.head;
+    return {
+        at.call.in(i) + at.sample * strides[0] + head * strides[2], length, width, {strides[1], 1}};
   }
 
   Rows<float> output(const Head& at, size_t i, int64_t length, int64_t width) const {
     return {at.call.out(i) + (at.sample * length * s_.heads + at.head) * width, s_.heads * width};
+  }
+
+  void fetch(const Head& at) const {
+    const auto result = [&](size_t i, int64_t length, int64_t width) {
+      const Rows<float> rows = output(at, i, length, width);
+      at.ahead->add({rows.data, length, width, {rows.stride, 1}});
+    };
+    at.ahead->add(input(at, 1, s_.keys, s_.width));
+    at.ahead->add(input(at, 2, s_.keys, s_.valueWidth));
+    at.ahead->add(input(at, 0, s_.queries, s_.width));
+    if (!backward_) return result(0, s_.queries, s_.valueWidth);
+    result(1, s_.keys, s_.width);
+    result(2, s_.keys, s_.valueWidth);
+    at.ahead->add(input(at, 4, s_.queries, s_.valueWidth));
+    result(0, s_.queries, s_.width);
+  }
+
+  static void multiply(const Head& at, Block block) {
+    block.ahead = at.ahead;
+    gemm::multiply(block);
   }
 
   /// As the right operand of a product, transposed or as it is.
@@ -153,13 +182,13 @@ class AttentionPlan {
     for (int64_t i = queries.end(); i-- > queries.begin && reach < s_.keys;) {
       reach = reachOf(maskOf(at, i), s_.keys, reach);
     }
-    multiply({queries.size,
-              padded(reach),
-              s_.width,
-              {q.data + queries.begin * q.strides.row, q.strides.row},
-              along_.data(),
-              keys,
-              {at[scores_], stride_}});
+    multiply(at, {queries.size,
+                  padded(reach),
+                  s_.width,
+                  {q.data + queries.begin * q.strides.row, q.strides.row},
+                  along_.data(),
+                  keys,
+                  {at[scores_], stride_}});
     for (int64_t i = 0; i < queries.size; ++i) {
       inverses[i] = exponentiate(at[scores_] + i * stride_, maskOf(at, queries.begin + i), uniform,
                                  reach, s_);
@@ -176,17 +205,37 @@ class AttentionPlan {
     for (int64_t block = share.begin; block < share.end(); ++block) {
       const Range queries = blocks_[block];
       const int64_t reach = weigh(at, q, queries, keys, inverses.data());
-      multiply({queries.size,
-                s_.valueWidth,
-                reach,
-                {at[scores_], stride_},
-                along_.data(),
-                values,
-                {y[queries.begin], y.stride}});
+      multiply(at, {queries.size,
+                    s_.valueWidth,
+                    reach,
+                    {at[scores_], stride_},
+                    along_.data(),
+                    values,
+                    {y[queries.begin], y.stride}});
       for (int64_t i = 0; i < queries.size; ++i) {
         scaleRow(y[queries.begin + i], y[queries.begin + i], s_.valueWidth, inverses[i]);
       }
     }
+  }
+
+  void forthUnpacked(const Head& at) const {
+    const Matrix q = input(at, 0, s_.queries, s_.width), k = input(at, 1, s_.keys, s_.width);
+    const Matrix v = input(at, 2, s_.keys, s_.valueWidth);
+    const Rows<float> y = output(at, 0, s_.queries, s_.valueWidth);
+    std::array<float, kFewQueries> inverses;
+    for (int64_t i = 0; i < s_.queries; ++i) {
+      float* scores = at[scores_] + i * stride_;
+      const Panels query{q.data + i * q.strides.row, 1, 0};
+      multiplyNarrow({s_.keys, 1, 1, {k.data, k.strides.row}, along_.data(), query, {scores, 1}},
+                     s_.width);
+      inverses[i] = exponentiate(scores, maskOf(at, i), s_.strides[3][3] == 0, s_.keys, s_);
+    }
+    const Panels values = s_.valueWidth == padded(s_.valueWidth)
+                              ? Panels{v.data, v.strides.row, tile_.columns}
+                              : asItIs(v, at[rows_]);
+    multiply(
+        at, {s_.queries, s_.valueWidth, s_.keys, {at[scores_], stride_}, along_.data(), values, y});
+    for (int64_t i = 0; i < s_.queries; ++i) scaleRow(y[i], y[i], s_.valueWidth, inverses[i]);
   }
 
   void back(const Head& at) const {
@@ -207,26 +256,27 @@ class AttentionPlan {
       const Range queries = blocks_[block];
       const int64_t reach = weigh(at, q, queries, keysAcross, inverses.data());
       const Panels ownDy = asItIs(dy.part(queries, {0, dy.columns}), at[block_]);
-      multiply({queries.size,
-                padded(reach),
-                s_.valueWidth,
-                {ownDy.data, ownDy.rowStride},
-                along_.data(),
-                values,
-                {ds, stride_}});
+      multiply(at, {queries.size,
+                    padded(reach),
+                    s_.valueWidth,
+                    {ownDy.data, ownDy.rowStride},
+                    along_.data(),
+                    values,
+                    {ds, stride_}});
       for (int64_t i = 0; i < queries.size; ++i) {
         softmaxBack(weights + i * stride_, ds + i * stride_, reach, inverses[i], s_.scale);
       }
-      multiply({reach, s_.valueWidth, queries.size, {weights, 1}, down_.data(), ownDy, dv, true});
-      multiply({queries.size,
-                s_.width,
-                reach,
-                {ds, stride_},
-                along_.data(),
-                keys,
-                {dq[queries.begin], dq.stride}});
+      multiply(at,
+               {reach, s_.valueWidth, queries.size, {weights, 1}, down_.data(), ownDy, dv, true});
+      multiply(at, {queries.size,
+                    s_.width,
+                    reach,
+                    {ds, stride_},
+                    along_.data(),
+                    keys,
+                    {dq[queries.begin], dq.stride}});
       const Panels ownQ = asItIs(q.part(queries, {0, q.columns}), at[block_]);
-      multiply({reach, s_.width, queries.size, {ds, 1}, down_.data(), ownQ, dk, true});
+      multiply(at, {reach, s_.width, queries.size, {ds, 1}, down_.data(), ownQ, dk, true});
     }
   }
 
@@ -237,6 +287,7 @@ class AttentionPlan {
   Split blocks_;    ///< of the queries
   Split shares_;    ///< of a head's blocks, among tasks
   Ints along_, down_;
+  int64_t tilesEach_ = 0;  ///< at least, in a task
   ScratchLayout scratch_;
   Region keysAcross_, valuesAcross_, rows_, scores_, gradients_, block_;
 };

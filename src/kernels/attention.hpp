@@ -17,6 +17,7 @@ struct AttentionShape {
   std::vector<Ints> strides;
   float scale;
   bool safe;
+  int64_t group = 1;  ///< the heads that share keys and values
 };
 
 Kernel attention(const AttentionShape& shape, int threads);

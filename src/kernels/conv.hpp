@@ -20,6 +20,7 @@ Kernel conv(const ConvShape& shape, const ConvOptions& options);
 Prepacked prepackedConv(const ConvShape& shape, const ConvOptions& options);
 /// (dy, filter) -> dx
 Kernel convInputGrad(const ConvShape& shape, const ConvOptions& options);
+Prepacked prepackedConvInputGrad(const ConvShape& shape, const ConvOptions& options);
 /// (x, dy) -> dfilter
 Kernel convFilterGrad(const ConvShape& shape, const ConvOptions& options);
 

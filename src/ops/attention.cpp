@@ -51,13 +51,17 @@ Types infer(const Node& node) {
   const Value q = node.input(0), k = node.input(1), v = node.input(2), mask = node.input(3);
   const Shape scores = {q.dim(0), q.dim(2), q.dim(1), k.dim(1)};
   const auto stretches = [](Dim from, Dim to) { return from == 1 || mayEqual(from, to); };
-  if (!mayEqual(k.shape(), {q.dim(0), k.dim(1), q.dim(2), q.dim(3)}) ||
-      !mayEqual(v.shape(), {q.dim(0), k.dim(1), q.dim(2), v.dim(3)}) ||
+  const Dim heads = node.has("group") ? floorDiv(q.dim(2), node.integer("group")) : q.dim(2);
+  if (!mayEqual(k.shape(), {q.dim(0), k.dim(1), heads, q.dim(3)}) ||
+      !mayEqual(v.shape(), {q.dim(0), k.dim(1), heads, v.dim(3)}) ||
       !std::ranges::equal(mask.shape(), scores, stretches)) {
     fail("queries {}, keys {}, values {} and a mask {} do not go together", toString(q.shape()),
          toString(k.shape()), toString(v.shape()), toString(mask.shape()));
   }
-  if (node.is(kAttentionGrad)) return {q.type(), k.type(), v.type()};
+  const auto forEachHead = [&](Value x) {
+    return node.has("group") ? Type{x.dtype(), {x.dim(0), x.dim(1), q.dim(2), x.dim(3)}} : x.type();
+  };
+  if (node.is(kAttentionGrad)) return {q.type(), forEachHead(k), forEachHead(v)};
   return {{q.dtype(), {q.dim(0), q.dim(1), q.dim(2), v.dim(3)}}};
 }
 

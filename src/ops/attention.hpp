@@ -9,6 +9,8 @@ namespace regrad::ops {
 
 /// (q, k, v, mask) -> y; "scale", "safe". All are [batch, length, heads, width] but the mask, which
 /// stretches to [batch, heads, queries, keys]. With "safe", weights that are NaN count as 0.
+/// With "group", so many adjacent heads share one of k and v, though not of dk and dv. That form is
+/// made last, for a kernel, and has neither a definition nor a gradient.
 extern const Primitive kAttention;
 extern const Primitive kAttentionGrad;  ///< (q, k, v, mask, dy) -> (dq, dk, dv)
 

@@ -130,55 +130,6 @@ Replacement addIntoScatter(const Node& node) {
                    }));
 }
 
-/// Whether `value` is a constant with at most one number for each channel of the image `y`.
-bool isPerChannel(Value value, Value y) {
-  return value.is(kConstant) && (value.rank() == 0 || (countOf(value.shape()) == value.dim(-1) &&
-                                                       value.dim(-1) == y.dim(-1)));
-}
-
-/// A convolution by a constant filter, and a constant that is added to it, if any.
-struct Affine {
-  Value conv;
-  Value bias{};
-};
-
-std::optional<Affine> affineOf(Value y) {
-  if (y.is(kConv) && y.operand(1).is(kConstant) && y.dtype() == DType::float32) return Affine{y};
-  const bool adds = isScalar(y, Scalar::add);
-  if ((!adds && !isScalar(y, Scalar::sub)) || !y.operand(0).is(kConv) ||
-      !isPerChannel(y.operand(1), y))
-    return std::nullopt;
-  std::optional<Affine> affine = affineOf(y.operand(0));
-  if (affine) affine->bias = adds ? y.operand(1) : -y.operand(1);
-  return affine;
-}
-
-// What a BatchNormalization with fixed statistics leaves: (conv + a - b) c + d.
-Replacement foldIntoConv(const Node& node) {
-  const std::optional<Affine> affine = affineOf(node.input(0));
-  const Value other = node.input(1);
-  if (!affine || !isPerChannel(other, affine->conv)) return std::nullopt;
-  if (node.op().scalar != Scalar::mul) {
-    if (!affine->bias) return std::nullopt;
-    return affine->conv + applyLike(node, {affine->bias, other});
-  }
-  const Node& conv = affine->conv.node();
-  const Value y =
-      make(kConv, {conv.input(0), conv.input(1) * other}, conv.attributes(), conv.dims());
-  return affine->bias ? y + affine->bias * other : y;
-}
-
-Replacement allowWinograd(const Node& node) {
-  const Sliding window = slidingOf(node);
-  if (node.has("winograd") || node.integer("groups") != 1 || window.taps != Shape{3, 3} ||
-      window.strides != Ints{1, 1} || window.dilations != Ints{1, 1}) {
-    return std::nullopt;
-  }
-  Attributes attributes = node.attributes();
-  attributes.emplace_back("winograd", int64_t{1});
-  return make(node.op(), node.inputs(), attributes, node.dims());
-}
-
 }  // namespace
 
 std::vector<Pattern> algebra() {
@@ -218,13 +169,6 @@ std::vector<Pattern> algebra() {
        "Moves a factor that is the same for all terms outside their sum"},
       {"AddIntoScatter", byDefault, rootsOf({S::add}), addIntoScatter,
        "Scatters into a tensor, in place of adding it to a scatter into zeros"},
-      {"FoldIntoConv", byDefault, rootsOf({S::add, S::sub, S::mul}), foldIntoConv,
-       "Folds constant scales and shifts of each channel into a constant filter and one bias"},
-      {"Winograd",
-       byDefault,
-       {&kConv, &kConvInputGrad, &kConvFilterGrad},
-       allowWinograd,
-       "Lets a 3x3 convolution use Winograd's algorithm where that is faster; it rounds more"},
   };
 }
 

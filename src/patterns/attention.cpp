@@ -2,6 +2,7 @@
 
 #include "ops/attention.hpp"
 #include "patterns/match.hpp"
+#include "patterns/tables.hpp"
 
 namespace regrad::rewrites {
 namespace {
@@ -34,7 +35,38 @@ Value transposedBack(Value x) {
   return transposeMatrix(x);
 }
 
+/// x[batch, length, heads, width] with one of each run of equal heads, if it is made by repeating.
+Value unrepeated(Value x) {
+  const Ints swap = {0, 2, 1, 3};
+  if (!x.is(kTranspose) || x.node().ints("perm") != swap || !x.operand(0).is(kReshape)) return {};
+  const Value copies = x.operand(0).operand(0);
+  if (!copies.is(kBroadcast) || copies.rank() != 5) return {};
+  const Dim heads = copies.dim(1);
+  if (copies.operand(0).shape() != Shape{x.dim(0), heads, 1, x.dim(1), x.dim(3)}) return {};
+  return transpose(reshape(copies.operand(0), {x.dim(0), heads, x.dim(1), x.dim(3)}), swap);
+}
+
 }  // namespace
+
+Pattern sharedHeads(std::function<bool(const Node&)> hasKernel) {
+  const auto share = [hasKernel = std::move(hasKernel)](const Node& node) -> Replacement {
+    Values inputs = node.inputs();
+    const Value k = inputs[1] = unrepeated(inputs[1]), v = inputs[2] = unrepeated(inputs[2]);
+    if (!k || !v || k.dim(2) != v.dim(2) || node.has("group")) return std::nullopt;
+    const Shape heads = {node.input(0).dim(2), k.dim(2)};
+    if (!isStatic(heads) || heads[1] == 0 || heads[0] == 0) return std::nullopt;
+    Attributes attributes = node.attributes();
+    attributes.emplace_back("group", heads[0].get() / heads[1].get());
+    Values shared = node.graph().add(node.op(), inputs, attributes);
+    if (!hasKernel(shared[0].node())) return std::nullopt;
+    return shared;
+  };
+  return {"ShareRepeatedHeads",
+          Pattern::Use::byDefault,
+          {&kAttention, &kAttentionGrad},
+          share,
+          "Lets attention read grouped keys and values where they are, with no copy for each head"};
+}
 
 Replacement recogniseAttention(const Node& node) {
   Value weights = node.input(0).is(kBroadcast) ? node.input(0).operand(0) : node.input(0);

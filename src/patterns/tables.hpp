@@ -10,6 +10,8 @@ namespace regrad::rewrites {
 
 /// Removes and simplifies ops. It runs beside each of the other two.
 std::vector<Pattern> algebra();
+/// Makes convolutions cheaper. It runs wherever `algebra` does.
+std::vector<Pattern> convolutions();
 /// Finds composites in the pieces that exporters leave. It runs first, and never after a composite
 /// is expanded, which it would undo.
 std::vector<Pattern> recognition();
@@ -19,6 +21,8 @@ std::vector<Pattern> layout();
 std::vector<Pattern> pools();
 std::vector<Pattern> poolGradients();
 
+/// For the last rewrite alone. It makes only nodes for which `hasKernel` holds.
+Pattern sharedHeads(std::function<bool(const Node&)> hasKernel);
 /// Replaces each composite for which `wanted` holds by its definition.
 Pattern expansion(std::function<bool(const Node&)> wanted);
 

@@ -55,7 +55,7 @@ std::optional<Cut> intoBands(const Region& region, const Values& outputs, int64_
   return cut;
 }
 
-/// Reading a weight again, and packing it unless it is constant. Absent if the weights would crowd
+/// Reading a weight again. Absent if the weights would crowd
 /// the slab out of the cache.
 std::optional<double> weightCost(const Region& region) {
   double held = 0, cost = 0;
@@ -66,7 +66,7 @@ std::optional<double> weightCost(const Region& region) {
     for (const auto& [x, reads] : rule.operands) {
       if (reads != RowRule::Reads::whole) continue;
       held += growth * bytes(x);
-      cost += growth * bytes(x) * (baseOf(x).is(kConstant) ? kCached : 1);
+      cost += growth * bytes(x) * kCached;
     }
   }
   return held <= static_cast<double>(kSlabBytes) ? std::optional(cost) : std::nullopt;

@@ -13,8 +13,13 @@ namespace {
 std::vector<PatternInfo> listPatterns() {
   using namespace rewrites;
   std::vector<PatternInfo> list;
-  for (const std::vector<Pattern>& table :
-       {algebra(), recognition(), layout(), pools(), poolGradients(), {expansion({})}}) {
+  for (const std::vector<Pattern>& table : {algebra(),
+                                            convolutions(),
+                                            recognition(),
+                                            layout(),
+                                            pools(),
+                                            poolGradients(),
+                                            {sharedHeads({}), expansion({})}}) {
     for (const Pattern& pattern : table) {
       list.push_back({std::string(pattern.name), pattern.use != Pattern::Use::onRequest,
                       pattern.use == Pattern::Use::mandatory, std::string(pattern.summary)});

@@ -33,9 +33,12 @@ Pipeline::Pipeline(const Patterns& chosen, const plan::Backend& backend)
   const Pattern early =
       expansion([](const Node& node) { return node.is(ops::kResize) || node.is(ops::kUpsample); });
   const Pattern late = expansion([&backend](const Node& node) { return !backend.hasKernel(node); });
-  recognise_ = enabledAmong(chosen, {addedPatterns(), algebra(), recognition()});
-  simplify_ = enabledAmong(chosen, {algebra(), layout(), pools(), {early}});
-  optimise_ = enabledAmong(chosen, {algebra(), layout(), poolGradients(), {late}});
+  const Pattern heads =
+      sharedHeads([&backend](const Node& node) { return backend.hasKernel(node); });
+  recognise_ = enabledAmong(chosen, {addedPatterns(), algebra(), convolutions(), recognition()});
+  simplify_ = enabledAmong(chosen, {algebra(), convolutions(), layout(), pools(), {early}});
+  optimise_ =
+      enabledAmong(chosen, {algebra(), convolutions(), layout(), poolGradients(), {heads, late}});
 }
 
 plan::Computation Pipeline::prepare(const plan::Computation& lowered, RuleCounts& counts,

@@ -43,7 +43,10 @@ def heads(queries, keys, width=8, value_width=8):
     }
 
 
-@pytest.mark.parametrize("sizes", [(5, 1), (7, 19, 3, 21), (101, 70, 32, 16), (60, 130, 65, 5)])
+@pytest.mark.parametrize(
+    "sizes",
+    [(5, 1), (1, 37, 32, 32), (3, 9, 5, 7), (7, 19, 3, 21), (101, 70, 32, 16), (60, 130, 65, 5)],
+)
 @pytest.mark.parametrize("kind", ["number", "dense", "causal", "padding"])
 def test_attention(sizes, kind):
     queries, keys = sizes[:2]

@@ -17,6 +17,7 @@ CONSTANTS = {
     "root2": np.float32(np.sqrt(2)),
     "eps": np.float32(1e-5),
     "filter": normal(16, 16, 3, 3, scale=0.1),
+    "grouped": normal(24, 2, 3, 3, scale=0.2),
     "plane": normal(12, 12),
     "ones": np.ones(4, np.float32),
     "zeros": np.zeros(4, np.float32),
@@ -24,6 +25,8 @@ CONSTANTS = {
     "flat": [0, -1],
     "groups": [0, 4, -1],
     "wide": [3, 1, 1, 1, 1],
+    "twice": [1, 1, 2, 1, 1],
+    "image": [0, 16, 12, 12],
     "first": [1],
     "last": [-1],
     "end": [99],
@@ -46,6 +49,7 @@ CASES = {
     "FactorOutOfSum": "a = Mul(x, half) z = ReduceSum(a, last)",
     "AddIntoScatter": "a = Gather<axis=1>(x, rows) b = ReduceSum(x, first) z = Mul(a, b)",
     "FoldIntoConv": CONV + "z = BatchNormalization(c, gains, gains, gains, spreads)",
+    "MergeConvGroups": "c = Conv<group=8>(x, grouped) z = ConvTranspose<group=8>(c, grouped)",
     "Winograd": CONV + "z = Identity(c)",
     "RecogniseGelu": "a = Div(x, root2) e = Erf(a) p = Add(e, one) m = Mul(x, p) z = Mul(m, half)",
     "RecogniseSilu": "s = Sigmoid(x) z = Mul(s, x)",
@@ -53,6 +57,9 @@ CASES = {
     "s = ReduceSum(e, first) z = Div(e, s)",
     "RecogniseAttention": "t = Transpose<perm=[0, 1, 3, 2]>(x) s = MatMul(x, t) d = Mul(s, half) "
     "p = Softmax(d) z = MatMul(p, x)",
+    "ShareRepeatedHeads": "h = Slice(x, first, end, first, step) u = Unsqueeze(h, step) "
+    "e = Expand(u, twice) k = Reshape(e, image) t = Transpose<perm=[0, 1, 3, 2]>(k) "
+    "s = MatMul(x, t) p = Softmax(s) z = MatMul(p, k)",
     "ComputeOnlyRowsRead": "t = Transpose<perm=[0, 1, 3, 2]>(x) s = MatMul(x, t) d = Mul(s, half) "
     "p = Softmax(d) a = MatMul(p, x) r = Add(a, x) m = MatMul(r, square) "
     "z = Gather<axis=2>(m, last)",

@@ -18,6 +18,39 @@ namespace {
 
 using plan::Step;
 
+int64_t offsetOf(const plan::Placed& at) { return bytesOf(at.value.dtype(), at.layout.offset); }
+
+/// The kernels of a step that can have its input 1 packed, if that lies in such a buffer.
+std::optional<kernels::Prepacked> prepackedFor(plan::Buffer::Kind kind, const Step& step,
+                                               const plan::Plan& plan, int threads) {
+  const Tuned* tuned = step.kind == Step::Kind::node ? tunedFor(*step.nodes[0]) : nullptr;
+  if (tuned == nullptr || tuned->prepack == nullptr ||
+      plan.buffers[step.inputs[1].buffer].kind != kind)
+    return std::nullopt;
+  std::optional<kernels::Prepacked> prepacked = tuned->prepack(step, threads);
+  if (prepacked && isWidened(*tuned, *step.nodes[0])) prepacked = widened(*prepacked, step);
+  return prepacked;
+}
+
+/// For a step of a slab whose input 1 is the same memory in all slabs.
+std::optional<Compiled> withSharedPacking(const Step& step, const plan::Slabs::Form& form,
+                                          const plan::Slabs& slabs,
+                                          std::vector<SharedPacking>& packings) {
+  const auto prepacked = prepackedFor(plan::Buffer::Kind::input, step, form.plan, 1);
+  if (!prepacked) return std::nullopt;
+  const size_t source = form.sources[form.plan.buffers[step.inputs[1].buffer].place];
+  const auto isAtStart = [&](const plan::Slabs::Slab& slab) { return slab.inputs[source] == 0; };
+  if (!std::ranges::all_of(slabs.slabs, isAtStart)) return std::nullopt;
+  const int64_t offset = offsetOf(step.inputs[1]);
+  const auto isIt = [&](const SharedPacking& known) {
+    return known.source == source && known.offset == offset &&
+           known.prepacked.format == prepacked->format;
+  };
+  const size_t number = std::ranges::find_if(packings, isIt) - packings.begin();
+  if (number == packings.size()) packings.push_back({source, offset, *prepacked});
+  return Compiled{.kernel = prepacked->kernel, .packedInput = form.sources.size() + number};
+}
+
 class Cpu : public HostBackend {
  public:
   using HostBackend::HostBackend;
@@ -66,11 +99,14 @@ class Cpu : public HostBackend {
   Compiled compile(const Step& step, const plan::Plan& plan) override {
     if (!step.slabs) return compileFor(pool().size(), step, plan);
     std::vector<Schedule> forms;
+    std::vector<SharedPacking> packings;
     for (const plan::Slabs::Form& form : step.slabs->forms) {
-      forms.emplace_back(form.plan,
-                         [&](const Step& part) { return compileFor(1, part, form.plan); });
+      forms.emplace_back(form.plan, [&](const Step& part) {
+        const std::optional<Compiled> shared = withSharedPacking(part, form, *step.slabs, packings);
+        return shared ? *shared : compileFor(1, part, form.plan);
+      });
     }
-    return {slabKernel(step.slabs, std::move(forms), pool().size())};
+    return {slabKernel(step.slabs, std::move(forms), std::move(packings), pool().size())};
   }
 
  private:
@@ -85,17 +121,10 @@ class Cpu : public HostBackend {
     const Node& node = *step.nodes[0];
     const Tuned* tuned = tunedFor(node);
     if (tuned == nullptr) return {node.op().reference(node)};
-    if (tuned->prepack != nullptr) {
+    if (const auto prepacked = prepackedFor(plan::Buffer::Kind::constant, step, plan, threads)) {
       const plan::Placed& operand = step.inputs[1];
       const auto* constant = static_cast<const std::byte*>(plan.buffers[operand.buffer].constant);
-      if (const auto prepacked =
-              constant != nullptr ? tuned->prepack(step, threads) : std::nullopt) {
-        const kernels::Prepacked wide =
-            isWidened(*tuned, node) ? widened(*prepacked, step) : *prepacked;
-        return {wide.kernel,
-                packed(wide, constant + bytesOf(operand.value.dtype(), operand.layout.offset),
-                       threads)};
-      }
+      return {prepacked->kernel, packed(*prepacked, constant + offsetOf(operand), threads)};
     }
     const Kernel kernel = tuned->make(step, threads);
     return {isWidened(*tuned, node) ? widened(kernel, step) : kernel};

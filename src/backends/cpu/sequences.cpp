@@ -26,7 +26,8 @@ Kernel attending(const Step& step, int threads) {
                                 v[3],
                                 {},
                                 static_cast<float>(node.real("scale")),
-                                node.integer("safe") != 0};
+                                node.integer("safe") != 0,
+                                q[2] / v[2]};
   for (const plan::Placed& input : step.inputs) {
     Ints& strides = shape.strides.emplace_back(input.layout.strides);
     for (int64_t axis = 0; axis < 4; ++axis) {
@@ -34,11 +35,6 @@ Kernel attending(const Step& step, int threads) {
     }
   }
   return make(shape, threads);
-}
-
-/// A few queries do not repay packing the keys.
-bool takesAttention(const Node& node) {
-  return isFilledFloat(node) && node.input(0).dim(1).get() >= 4;
 }
 
 bool readsAttention(const Node& /*node*/, size_t input, const Layout& layout) {
@@ -66,14 +62,8 @@ Kernel recurringBack(const Step& step, int threads) {
 
 std::vector<Tuned> sequenceKernels() {
   return {
-      {.op = &kAttention,
-       .make = attending<kernels::attention>,
-       .takes = takesAttention,
-       .reads = readsAttention},
-      {.op = &kAttentionGrad,
-       .make = attending<kernels::attentionGrad>,
-       .takes = takesAttention,
-       .reads = readsAttention},
+      {.op = &kAttention, .make = attending<kernels::attention>, .reads = readsAttention},
+      {.op = &kAttentionGrad, .make = attending<kernels::attentionGrad>, .reads = readsAttention},
       {.op = &kRecurrence,
        .make = recurring,
        .overwrites = [](size_t output, size_t input) { return output == 2 && input == 0; }},

@@ -12,17 +12,29 @@ namespace {
 
 using plan::Slabs;
 
-/// The scratch holds a frame for each worker, and then each slab's part of each total. A frame is
-/// the memory of a form's run, and then the pointers to its inputs and results.
+size_t aligned(size_t bytes) { return roundUp(static_cast<int64_t>(bytes), kAlignment); }
+
+/// The scratch holds a frame for each worker, the packed weights, and each slab's part of each
+/// total. A frame is the memory of a form's run, and then the pointers to its inputs and results.
 class SlabKernel {
  public:
-  SlabKernel(std::shared_ptr<const Slabs> slabs, std::vector<Schedule> forms, int threads)
-      : slabs_(std::move(slabs)), forms_(std::move(forms)), count_(std::ssize(slabs_->slabs)) {
+  SlabKernel(std::shared_ptr<const Slabs> slabs, std::vector<Schedule> forms,
+             std::vector<SharedPacking> packings, int threads)
+      : slabs_(std::move(slabs)),
+        forms_(std::move(forms)),
+        packings_(std::move(packings)),
+        count_(std::ssize(slabs_->slabs)) {
     const Slabs::Slab& first = slabs_->slabs[0];
     for (const Schedule& form : forms_) runBytes_ = std::max(runBytes_, form.bytes());
-    const int64_t pointers = std::ssize(first.inputs) + std::ssize(first.outputs);
-    frameBytes_ = runBytes_ + roundUp(pointers * int64_t{sizeof(void*)}, kAlignment);
+    for (const SharedPacking& packing : packings_)
+      runBytes_ = std::max(runBytes_, aligned(packing.prepacked.pack.scratchBytes));
+    const size_t pointers = first.inputs.size() + packings_.size() + first.outputs.size();
+    frameBytes_ = runBytes_ + aligned(pointers * sizeof(void*));
     bytes_ = frameBytes_ * threads;
+    for (const SharedPacking& packing : packings_) {
+      packedAt_.push_back(bytes_);
+      bytes_ += aligned(packing.prepacked.packedBytes);
+    }
     parts_.resize(first.outputs.size());
     for (const Slabs::Total& total : slabs_->totals) {
       for (size_t i = 0; i < (total.weights.empty() ? 1 : 2); ++i) {
@@ -35,6 +47,13 @@ class SlabKernel {
   size_t scratchBytes() const { return bytes_; }
 
   void run(const Call& call) const {
+    call.pool.run(std::ssize(packings_), [&](int64_t i, int worker) {
+      const void* weight = call.in<std::byte>(packings_[i].source) + packings_[i].offset;
+      void* packed = call.scratch + packedAt_[i];
+      ThreadPool alone(1);
+      packings_[i].prepacked.pack.run(
+          {&weight, &packed, call.scratch + worker * frameBytes_, alone});
+    });
     // Of several errors the first slab's is thrown, whatever the threads.
     std::mutex mutex;
     std::exception_ptr error;
@@ -66,12 +85,15 @@ class SlabKernel {
     const Slabs::Slab& slab = slabs_->slabs[number];
     const std::vector<size_t>& sources = slabs_->forms[slab.form].sources;
     std::byte* frame = call.scratch + worker * frameBytes_;
-    const std::span inputs(reinterpret_cast<const void**>(frame + runBytes_), sources.size());
-    const std::span results(reinterpret_cast<void**>(frame + runBytes_) + sources.size(),
+    const std::span inputs(reinterpret_cast<const void**>(frame + runBytes_),
+                           sources.size() + packings_.size());
+    const std::span results(reinterpret_cast<void**>(frame + runBytes_) + inputs.size(),
                             parts_.size());
-    for (size_t i = 0; i < inputs.size(); ++i) {
+    for (size_t i = 0; i < sources.size(); ++i) {
       inputs[i] = call.in<std::byte>(sources[i]) + slab.inputs[sources[i]];
     }
+    for (size_t i = 0; i < packedAt_.size(); ++i)
+      inputs[sources.size() + i] = call.scratch + packedAt_[i];
     for (size_t i = 0; i < results.size(); ++i) {
       results[i] = call.out<std::byte>(i) + slab.outputs[i];
       if (parts_[i].stride > 0) results[i] = partOf(call, i, number);
@@ -122,6 +144,8 @@ class SlabKernel {
 
   std::shared_ptr<const Slabs> slabs_;
   std::vector<Schedule> forms_;
+  std::vector<SharedPacking> packings_;
+  std::vector<size_t> packedAt_;
   int64_t count_;
   size_t runBytes_ = 0, frameBytes_ = 0, bytes_ = 0;
   std::vector<Parts> parts_;  ///< for each output
@@ -129,9 +153,10 @@ class SlabKernel {
 
 }  // namespace
 
-Kernel slabKernel(std::shared_ptr<const Slabs> slabs, std::vector<Schedule> forms, int threads) {
-  const auto kernel =
-      std::make_shared<const SlabKernel>(std::move(slabs), std::move(forms), threads);
+Kernel slabKernel(std::shared_ptr<const Slabs> slabs, std::vector<Schedule> forms,
+                  std::vector<SharedPacking> packings, int threads) {
+  const auto kernel = std::make_shared<const SlabKernel>(std::move(slabs), std::move(forms),
+                                                         std::move(packings), threads);
   return {[kernel](const Call& call) { kernel->run(call); }, kernel->scratchBytes()};
 }
 

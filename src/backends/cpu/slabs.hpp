@@ -1,12 +1,21 @@
 #pragma once
 
 #include "backends/schedule.hpp"
+#include "kernels/matmul.hpp"
 #include "plan/slabs.hpp"
 
 namespace regrad::backends {
 
-/// Each thread takes whole slabs. `forms` has the kernels of each form, made for one thread.
+/// A weight that all slabs read. It is packed once, before they run.
+struct SharedPacking {
+  size_t source;   ///< the input of the step
+  int64_t offset;  ///< in bytes
+  kernels::Prepacked prepacked;
+};
+
+/// Each thread takes whole slabs. `forms` has the kernels of each form, made for one thread. Their
+/// inputs are those of the form's plan, and then the `packings`.
 Kernel slabKernel(std::shared_ptr<const plan::Slabs> slabs, std::vector<Schedule> forms,
-                  int threads);
+                  std::vector<SharedPacking> packings, int threads);
 
 }  // namespace regrad::backends

@@ -57,6 +57,16 @@ bool isMatrixLayout(Value x, const Layout& layout) {
          std::ranges::all_of(sequence(0, rank), [&](int64_t axis) { return stride(axis) >= 0; });
 }
 
+/// Where many matrices meet one, a copy that stacks them costs less than packing the one for each.
+bool isReadInPlace(const Node& matmul, size_t input, const Layout& layout) {
+  const Value x = matmul.input(input);
+  const bool stacks =
+      input == 1 || matmul.input(1).rank() > 2 ||
+      x.dim(-2).get() >= matmul.input(1).dim(-1).get() ||
+      plan::reshapedStrides(x.sizes(), layout.strides, {span(x, 0, x.rank() - 1), x.dim(-1).get()});
+  return stacks && isMatrixLayout(x, layout);
+}
+
 kernels::MatmulShape matmulShape(const Step& step) {
   const Value a = step.inputs[0].value;
   const Value b = step.inputs[1].value;
@@ -118,6 +128,11 @@ auto convolution(const Step& step, int threads) {
   const Node& node = nodeOf(step);
   return make(convShapeOf(node),
               {threads, node.has("winograd") && node.integer("winograd") != 0, epilogueIn(step)});
+}
+
+template <auto make>
+std::optional<kernels::Prepacked> prepackConv(const Step& step, int threads) {
+  return convolution<make>(step, threads);
 }
 
 kernels::PoolShape poolShape(const Step& step) {
@@ -255,8 +270,7 @@ std::vector<Tuned> makeTable() {
       {.op = &kMatmul,
        .make = [](const Step& step,
                   int threads) { return kernels::matmul(matmulShape(step), threads); },
-       .reads = [](const Node& node, size_t i,
-                   const Layout& at) { return isMatrixLayout(node.input(i), at); },
+       .reads = isReadInPlace,
        .writes = [](const Node& node,
                     const Layout& at) { return isMatrixLayout(node.output(), at); },
        .prepack = prepackMatmul},
@@ -269,11 +283,10 @@ std::vector<Tuned> makeTable() {
                      int) { return std::optional(kernels::prepackedByteMatmul(byteShape(step))); }},
       {.op = &kConv,
        .make = convolution<kernels::conv>,
-       .prepack =
-           [](const Step& step, int threads) {
-             return std::optional(convolution<kernels::prepackedConv>(step, threads));
-           }},
-      {.op = &kConvInputGrad, .make = convolution<kernels::convInputGrad>},
+       .prepack = prepackConv<kernels::prepackedConv>},
+      {.op = &kConvInputGrad,
+       .make = convolution<kernels::convInputGrad>,
+       .prepack = prepackConv<kernels::prepackedConvInputGrad>},
       {.op = &kConvFilterGrad, .make = convolution<kernels::convFilterGrad>},
       {.op = &kMaxPool,
        .make = [](const Step& step,

@@ -20,7 +20,7 @@ struct Tuned {
   bool (*reads)(const Node&, size_t input, const ops::Layout&) = nullptr;
   bool (*writes)(const Node&, const ops::Layout&) = nullptr;
   bool (*overwrites)(size_t output, size_t input) = nullptr;
-  /// Used, if it gives anything, where input 1 is a constant.
+  /// Used, if it gives anything, where input 1 is a constant, or the same for all slabs.
   std::optional<kernels::Prepacked> (*prepack)(const plan::Step&, int threads) = nullptr;
 };
 

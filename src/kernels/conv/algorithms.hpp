@@ -26,13 +26,19 @@ Prepacked direct(const ConvShape& shape, Direction direction, const ConvOptions&
 /// (x, dy) -> dfilter
 Kernel directFilterGrad(const ConvShape& shape, int threads);
 
+/// The ungrouped input gradient in two steps, for few input channels. The first is the input
+/// gradient of this shape, which takes the taps of the last axis for more channels.
+ConvShape withTapsAsChannels(ConvShape shape);
+/// Given the kernel of that, the whole: it adds up what the taps give to each pixel.
+Kernel thenOverlapAdd(Kernel first, const ConvShape& shape, const Epilogue& epilogue);
+
 /// Whether the next two take a shape: depthwise, over one or two axes, and along the last of them
 /// with 3 or 5 adjacent taps and a stride of 1 or 2, or with 7 and a stride of 1.
 bool slidesInRegisters(const ConvShape& shape);
 Kernel depthwise(const ConvShape& shape, Direction direction, const Epilogue& epilogue);
 Kernel depthwiseFilterGrad(const ConvShape& shape);
 
-// For ungrouped 3x3 taps at a stride and dilation of 1, and channels that fill whole cache lines.
+// For ungrouped 3x3 taps at a stride and dilation of 1.
 Kernel winograd(const ConvShape& shape, Direction direction, const ConvOptions& options);
 Prepacked prepackedWinograd(const ConvShape& shape, Direction direction,
                             const ConvOptions& options);

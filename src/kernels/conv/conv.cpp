@@ -53,17 +53,17 @@ bool isPointwise(const ConvShape& s) {
 
 int64_t pixels(const ConvShape& s) { return s.batch * product(s.window.output); }
 
-MatmulShape pointwiseProduct(const ConvShape& s, const ConvOptions& options) {
+MatmulShape pointwiseProduct(const ConvShape& s, Direction direction, const ConvOptions& options) {
   const int64_t in = s.inChannels, out = s.outChannels;
-  return {{}, pixels(s), out, in, {in, 1}, {out, 1}, {out, 1}, options.epilogue};
+  if (direction == Direction::forward)
+    return {{}, pixels(s), out, in, {in, 1}, {out, 1}, {out, 1}, options.epilogue};
+  return {{}, pixels(s), in, out, {out, 1}, {1, out}, {in, 1}, options.epilogue};
 }
 
 bool usesWinograd(const ConvShape& s, const ConvOptions& options) {
   const Window& w = s.window;
-  const bool applies = w.taps == Ints{3, 3} && w.strides == Ints{1, 1} &&
-                       w.dilations == Ints{1, 1} && s.groups == 1 &&
-                       s.inChannels % gemm::kLineFloats == 0 &&
-                       s.outChannels % gemm::kLineFloats == 0;
+  const bool applies =
+      w.taps == Ints{3, 3} && w.strides == Ints{1, 1} && w.dilations == Ints{1, 1} && s.groups == 1;
   if (!options.winograd || !applies) return false;
 
   // What a transform costs in multiply-adds, with its traffic: for one channel of one tile, and for
@@ -71,41 +71,76 @@ bool usesWinograd(const ConvShape& s, const ConvOptions& options) {
   constexpr double kTileCost = 300, kFilterCost = 400;
   const auto tiles = static_cast<double>(tileCount(s.batch, w.output));
   const auto pairs = static_cast<double>(s.inChannels * s.outChannels);
-  const auto channels = static_cast<double>(s.inChannels + s.outChannels);
+  const auto channels = static_cast<double>(padded(s.inChannels) + padded(s.outChannels));
   return tiles * (kPlanes * pairs + kTileCost * channels) + kFilterCost * pairs < multiplyAdds(s);
+}
+
+/// Whether an input gradient is faster with `thenOverlapAdd`, which fills its vectors and
+/// multiplies no padding along the last axis.
+bool overlapsAndAdds(const ConvShape& s) {
+  const Window& w = s.window;
+  const int64_t taps = w.taps.back(), lanes = gemm::tileShape().lanes;
+  if (s.groups != 1 || taps == 1 || inputFloats(withTapsAsChannels(s)) > 4 * outputFloats(s))
+    return false;
+  // For a line, in multiply-adds of vectors. A tile of one vector takes as long as one of two.
+  constexpr double kAddCost = 10, kLeastGain = 1.15;
+  const auto vectors = [&](int64_t n) {
+    return static_cast<double>(std::max<int64_t>(ceilDiv(n, lanes), 2));
+  };
+  const auto terms =
+      static_cast<double>(product(w.taps) / taps * s.outChannels * w.strides.back()) /
+      static_cast<double>(product(w.strides));
+  const auto parts = static_cast<double>(w.output.back() * taps);
+  const double direct = static_cast<double>(w.input.back() * taps) /
+                        static_cast<double>(w.strides.back()) * terms * vectors(s.inChannels);
+  const double products =
+      static_cast<double>(w.output.back()) * terms * vectors(taps * s.inChannels);
+  const double sums = parts * kAddCost * static_cast<double>(ceilDiv(s.inChannels, lanes));
+  return kLeastGain * (products + sums) < direct;
+}
+
+Kernel convolve(const ConvShape& shape, Direction direction, const ConvOptions& options);
+
+Prepacked prepacked(const ConvShape& shape, Direction direction, const ConvOptions& options) {
+  const ConvShape s = withoutIdleAxes(shape);
+  if (hasNoTerms(s)) return gemm::withCopiedOperand(convolve(s, direction, options), 0);
+  if (isPointwise(s))
+    return prepackedMatmul(pointwiseProduct(s, direction, options), options.threads);
+  if (slidesInRegisters(s))
+    return gemm::withCopiedOperand(convolve(s, direction, options), filterFloats(s));
+  if (usesWinograd(s, options)) return prepackedWinograd(s, direction, options);
+  if (direction == Direction::forward || !overlapsAndAdds(s)) return direct(s, direction, options);
+  Prepacked first = prepacked(withTapsAsChannels(s), direction, {options.threads});
+  first.kernel = thenOverlapAdd(std::move(first.kernel), s, options.epilogue);
+  return first;
+}
+
+Kernel convolve(const ConvShape& shape, Direction direction, const ConvOptions& options) {
+  const ConvShape s = withoutIdleAxes(shape);
+  if (hasNoTerms(s))
+    return zeros(direction == Direction::forward ? outputFloats(s) : inputFloats(s));
+  if (isPointwise(s)) return matmul(pointwiseProduct(s, direction, options), options.threads);
+  if (slidesInRegisters(s)) return depthwise(s, direction, options.epilogue);
+  if (usesWinograd(s, options)) return winograd(s, direction, options);
+  return gemm::packingEachRun(prepacked(s, direction, options), options.epilogue);
 }
 
 }  // namespace
 
 Kernel conv(const ConvShape& shape, const ConvOptions& options) {
-  const ConvShape s = withoutIdleAxes(shape);
-  if (hasNoTerms(s)) return zeros(outputFloats(s));
-  if (isPointwise(s)) return matmul(pointwiseProduct(s, options), options.threads);
-  if (slidesInRegisters(s)) return depthwise(s, Direction::forward, options.epilogue);
-  if (usesWinograd(s, options)) return winograd(s, Direction::forward, options);
-  return gemm::packingEachRun(direct(s, Direction::forward, options), options.epilogue);
+  return convolve(shape, Direction::forward, options);
 }
 
 Prepacked prepackedConv(const ConvShape& shape, const ConvOptions& options) {
-  const ConvShape s = withoutIdleAxes(shape);
-  if (hasNoTerms(s)) return gemm::withCopiedOperand(zeros(outputFloats(s)), 0);
-  if (isPointwise(s)) return prepackedMatmul(pointwiseProduct(s, options), options.threads);
-  if (slidesInRegisters(s)) return gemm::withCopiedOperand(conv(s, options), filterFloats(s));
-  if (usesWinograd(s, options)) return prepackedWinograd(s, Direction::forward, options);
-  return direct(s, Direction::forward, options);
+  return prepacked(shape, Direction::forward, options);
 }
 
 Kernel convInputGrad(const ConvShape& shape, const ConvOptions& options) {
-  const ConvShape s = withoutIdleAxes(shape);
-  const int64_t in = s.inChannels, out = s.outChannels;
-  if (hasNoTerms(s)) return zeros(inputFloats(s));
-  if (isPointwise(s)) {
-    return matmul({{}, pixels(s), in, out, {out, 1}, {1, out}, {in, 1}, options.epilogue},
-                  options.threads);
-  }
-  if (slidesInRegisters(s)) return depthwise(s, Direction::backward, options.epilogue);
-  if (usesWinograd(s, options)) return winograd(s, Direction::backward, options);
-  return gemm::packingEachRun(direct(s, Direction::backward, options), options.epilogue);
+  return convolve(shape, Direction::backward, options);
+}
+
+Prepacked prepackedConvInputGrad(const ConvShape& shape, const ConvOptions& options) {
+  return prepacked(shape, Direction::backward, options);
 }
 
 Kernel convFilterGrad(const ConvShape& shape, const ConvOptions& options) {

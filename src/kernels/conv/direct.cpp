@@ -44,7 +44,10 @@ class DirectPlan {
   size_t scratchBytes() const { return scratch_.bytes(); }
   int64_t packedFloats() const { return groups_ * packedGroupStride(); }
   Ints format() const {
-    return {static_cast<int64_t>(form_), width_, groups_, rows_, targetChannels_};
+    Ints format{static_cast<int64_t>(form_), width_, groups_, rows_, targetChannels_,
+                filterStrides_.row};
+    format.insert(format.end(), taps_.begin(), taps_.end());
+    return format;
   }
 
   /// For each group, a matrix whose rows are the terms of one phase after another.

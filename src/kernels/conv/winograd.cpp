@@ -15,6 +15,8 @@ using namespace gemm;
 
 /// The channels of a block each way. One plane of it fills half of L1.
 constexpr int64_t kBlockChannels = 64;
+/// A last vector of channels is better left with the block before it.
+constexpr int64_t kMostWhole = kBlockChannels + kLineFloats;
 /// The tiles of a task. The 36 planes of its source block and of its sums fill L2.
 constexpr int64_t kTaskTiles = 24;
 /// The same for a task that transforms or streams the filter, and needs more to repay that.
@@ -38,7 +40,9 @@ class WinogradPlan {
         target_(backward_ ? shape.window.input : shape.window.output,
                 backward_ ? shape.inChannels : shape.outChannels),
         depths_(Split::atMost(kBlockChannels, source_.channels(), kLineFloats)),
-        widths_(Split::atMost(kBlockChannels, target_.channels(), tile_.columns)),
+        widths_(
+            Split::atMost(target_.channels() <= kMostWhole ? 2 * kBlockChannels : kBlockChannels,
+                          target_.channels(), tile_.columns)),
         steps_(evenSteps(depths_.largest(), 1)) {
     const int threads = options.threads;
     const int64_t tiles =
@@ -51,9 +55,9 @@ class WinogradPlan {
     const bool balanced = tiles_.count() % useful == 0 || tiles_.count() >= int64_t{4} * useful;
     shares_ = Split::into(balanced ? 1 : useful, widths_.count());
 
-    sourcePlane_ = staggered(tiles_.largest() * depths_.largest());
+    sourcePlane_ = staggered(tiles_.largest() * padded(depths_.largest()));
     filterPlane_ = staggered(depths_.largest() * roundUp(widths_.largest(), tile_.columns));
-    sumPlane_ = staggered(tiles_.largest() * widths_.largest());
+    sumPlane_ = staggered(tiles_.largest() * padded(widths_.largest()));
     taps_ = scratch_.reserve(kTaps * filterPlane_, threads);
     sources_ = scratch_.reserve(depths_.count() * kPlanes * sourcePlane_, threads);
     sums_ = scratch_.reserve(kPlanes * sumPlane_, threads);
@@ -62,7 +66,7 @@ class WinogradPlan {
 
   size_t scratchBytes() const { return scratch_.bytes(); }
   int64_t packedFloats() const { return packedOffset(widths_.count(), 0); }
-  Ints format() const { return {tile_.columns, source_.channels(), target_.channels()}; }
+  Ints format() const { return {backward_, tile_.columns, source_.channels(), target_.channels()}; }
 
   void pack(const Call& call) const {
     call.pool.run(widths_.count() * depths_.count(), [&](int64_t task, int worker) {
@@ -145,7 +149,7 @@ class WinogradPlan {
       const Range channels = depths_[down];
       for (int64_t t = 0; t < tiles.size; ++t) {
         transform(Transform::input, source_.patch(source, tiles.begin + t, channels.begin),
-                  acrossPlanes(planes + t * channels.size, sourcePlane_), channels.size);
+                  acrossPlanes(planes + t * padded(channels.size), sourcePlane_), channels.size);
       }
     }
   }
@@ -160,12 +164,12 @@ class WinogradPlan {
     const float* filter =
         packed_ ? call.in(1) + packedOffset(across, down) : filters_.in(call, worker);
     Block block{.rows = tiles,
-                .columns = columns.size,
+                .columns = roundUp(columns.size, tile_.lanes),
                 .depth = rows.size,
-                .a = {sources_.in(call, worker) + down * kPlanes * sourcePlane_, rows.size},
+                .a = {sources_.in(call, worker) + down * kPlanes * sourcePlane_, padded(rows.size)},
                 .steps = steps_.data(),
                 .b = {filter, tile_.columns, rows.size * tile_.columns},
-                .c = {sums_.in(call, worker), columns.size},
+                .c = {sums_.in(call, worker), padded(columns.size)},
                 .accumulate = down > 0,
                 .ahead = &ahead};
     for (int plane = 0; plane < kPlanes; ++plane) {
@@ -184,7 +188,7 @@ class WinogradPlan {
   void transformSums(const float* sums, Range tiles, Range channels, const Call& call) const {
     for (int64_t t = 0; t < tiles.size; ++t) {
       const Patch<float> patch = target_.patch(call.out(0), tiles.begin + t, channels.begin);
-      transform(Transform::output, acrossPlanes(sums + t * channels.size, sumPlane_), patch,
+      transform(Transform::output, acrossPlanes(sums + t * padded(channels.size), sumPlane_), patch,
                 channels.size);
       // A tile of the result is cut short only at its bottom and its right.
       const int pixels = std::countr_one(patch.present & ((1 << kTileSide) - 1));

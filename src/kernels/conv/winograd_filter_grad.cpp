@@ -43,7 +43,7 @@ class FilterGradPlan {
     partials_ = PartialSums(parts_.count(), kTaps * shape.inChannels, shape.outChannels, scratch_);
     grid_ = channelGrid(shape, ceilDiv(threads, parts_.count()));
 
-    const int64_t rows = grid_.rows.largest(), columns = grid_.columns.largest();
+    const int64_t rows = padded(grid_.rows.largest()), columns = padded(grid_.columns.largest());
     depth_ = std::min(kBlockTiles, parts_.largest());
     steps_ = evenSteps(depth_, rows);
     xPlane_ = staggered(depth_ * rows);
@@ -91,22 +91,23 @@ class FilterGradPlan {
                 bool accumulate, Lookahead& ahead) const {
     float* x = xPlanes_.in(call, worker);
     float* dy = dyPlanes_.in(call, worker);
+    const int64_t width = padded(columns.size);
     for (int64_t t = 0; t < tiles.size; ++t) {
       transform(Transform::input, x_.patch(call.in(0), tiles.begin + t, rows.begin),
                 acrossPlanes(x + steps_[t], xPlane_), rows.size);
     }
     for (int64_t t = 0; t < tiles.size; ++t) {
       transform(Transform::outputGrad, dy_.patch(call.in(1), tiles.begin + t, columns.begin),
-                acrossPlanes(dy + t * columns.size, dyPlane_), columns.size);
+                acrossPlanes(dy + t * width, dyPlane_), columns.size);
     }
     for (int plane = 0; plane < kPlanes; ++plane) {
       multiply({.rows = rows.size,
-                .columns = columns.size,
+                .columns = roundUp(columns.size, tile_.lanes),
                 .depth = tiles.size,
                 .a = {x + plane * xPlane_, 1},
                 .steps = steps_.data(),
-                .b = {dy + plane * dyPlane_, columns.size, tile_.columns},
-                .c = {sums_.in(call, worker) + plane * sumPlane_, columns.size},
+                .b = {dy + plane * dyPlane_, width, tile_.columns},
+                .c = {sums_.in(call, worker) + plane * sumPlane_, width},
                 .accumulate = accumulate,
                 .ahead = &ahead});
     }
@@ -115,7 +116,7 @@ class FilterGradPlan {
   void transformSums(const float* sums, Range rows, Range columns, Rows<float> filter) const {
     const int64_t tapStride = x_.channels() * filter.stride;
     for (int64_t i = 0; i < rows.size; ++i) {
-      transform(Transform::filterGrad, acrossPlanes(sums + i * columns.size, sumPlane_),
+      transform(Transform::filterGrad, acrossPlanes(sums + i * padded(columns.size), sumPlane_),
                 {filter[rows.begin + i] + columns.begin, 3 * tapStride, tapStride}, columns.size);
     }
   }

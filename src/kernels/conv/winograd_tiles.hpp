@@ -87,6 +87,9 @@ class TiledImages {
   int side_;
 };
 
+/// The floats that the channels of a tile take in a plane.
+inline int64_t padded(int64_t channels) { return roundUp(channels, gemm::kLineFloats); }
+
 /// The patch with one element in each of 36 planes.
 template <class T>
 Patch<T> acrossPlanes(T* first, int64_t planeStride) {

@@ -10,14 +10,16 @@
 // foreach_target.h comes first.
 #include <hwy/highway.h>
 
+#include "kernels/vector-inl.hpp"
+
 HWY_BEFORE_NAMESPACE();
 namespace regrad::kernels::convolution::HWY_NAMESPACE {
 namespace {
 
 namespace hn = hwy::HWY_NAMESPACE;
+namespace vec = kernels::HWY_NAMESPACE::vec;
 using Floats = hn::ScalableTag<float>;
 using Vector = hn::Vec<Floats>;
-constexpr int64_t kLanes = hn::MaxLanes(Floats());
 
 template <size_t kRows, size_t kColumns>
 using Coefficients = std::array<std::array<float, kColumns>, kRows>;
@@ -89,54 +91,63 @@ HWY_INLINE void apply(const Vector* x, Vector* y) {
   if constexpr (kRow + 1 < kM.size()) apply<kM, kRow + 1>(x, y);
 }
 
-/// to = M from M', first along the rows and then down the columns.
-template <const auto& kM, bool kClipped>
-HWY_NOINLINE void sandwich(Patch<const float> from, Patch<float> to, int64_t count) {
+/// to = M from M' for one vector of each element, first along the rows and then down the columns.
+template <const auto& kM, bool kClipped, class Read, class Written>
+HWY_INLINE void sandwich(const Patch<const float>& from, const Patch<float>& to, Read read,
+                         Written written) {
   constexpr int kOut = kM.size(), kIn = kM[0].size();
-  const Floats d;
   const auto has = [](uint64_t present, int i, int j) {
     return !kClipped || (present >> (8 * i + j) & 1) != 0;
   };
-  for (int64_t lane = 0; lane < count; lane += kLanes) {
-    Vector half[kIn][kOut];
-    for (int i = 0; i < kIn; ++i) {
-      const int64_t row = from.corner + lane + i * from.rowStride;
-      Vector x[kIn];
+  Vector half[kIn][kOut];
+  for (int i = 0; i < kIn; ++i) {
+    const int64_t row = from.corner + i * from.rowStride;
+    Vector x[kIn];
 #pragma GCC unroll 6
-      for (int j = 0; j < kIn; ++j) {
-        x[j] = has(from.present, i, j) ? hn::LoadU(d, from.data + (row + j * from.columnStride))
-                                       : hn::Zero(d);
-      }
-      apply<kM>(x, half[i]);
+    for (int j = 0; j < kIn; ++j) {
+      x[j] = has(from.present, i, j) ? read.load(from.data + (row + j * from.columnStride))
+                                     : vec::zeros();
     }
-    for (int j = 0; j < kOut; ++j) {
-      const int64_t column = to.corner + lane + j * to.columnStride;
-      Vector x[kIn], y[kOut];
+    apply<kM>(x, half[i]);
+  }
+  for (int j = 0; j < kOut; ++j) {
+    const int64_t column = to.corner + j * to.columnStride;
+    Vector x[kIn], y[kOut];
 #pragma GCC unroll 6
-      for (int i = 0; i < kIn; ++i) x[i] = half[i][j];
-      apply<kM>(x, y);
+    for (int i = 0; i < kIn; ++i) x[i] = half[i][j];
+    apply<kM>(x, y);
 #pragma GCC unroll 6
-      for (int i = 0; i < kOut; ++i) {
-        if (has(to.present, i, j)) hn::StoreU(y[i], d, to.data + (column + i * to.rowStride));
-      }
+    for (int i = 0; i < kOut; ++i) {
+      if (has(to.present, i, j)) written.store(y[i], to.data + (column + i * to.rowStride));
     }
   }
 }
 
+template <const auto& kM, bool kClipped>
+HWY_NOINLINE void sandwiches(Patch<const float> from, Patch<float> to, int64_t count) {
+  vec::forEachVector(0, count, [&](auto part) {
+    if constexpr (kM.size() == kPatchSide) {
+      sandwich<kM, kClipped>(from, to, part, vec::Whole{part.at});
+    } else {
+      sandwich<kM, kClipped>(from, to, vec::Whole{part.at}, part);
+    }
+  });
+}
+
 template <const auto& kM>
-void sandwich(const Patch<const float>& from, const Patch<float>& to, int64_t count) {
+void sandwiches(const Patch<const float>& from, const Patch<float>& to, int64_t count) {
   const bool whole = (from.present & to.present) == Patch<float>::kWhole;
-  whole ? sandwich<kM, false>(from, to, count) : sandwich<kM, true>(from, to, count);
+  whole ? sandwiches<kM, false>(from, to, count) : sandwiches<kM, true>(from, to, count);
 }
 
 void transform(Transform kind, const Patch<const float>& from, const Patch<float>& to,
                int64_t count) {
   switch (kind) {
-    case Transform::input: return sandwich<kBt>(from, to, count);
-    case Transform::filter: return sandwich<kG>(from, to, count);
-    case Transform::output: return sandwich<kAt>(from, to, count);
-    case Transform::outputGrad: return sandwich<kA>(from, to, count);
-    case Transform::filterGrad: return sandwich<kGt>(from, to, count);
+    case Transform::input: return sandwiches<kBt>(from, to, count);
+    case Transform::filter: return sandwiches<kG>(from, to, count);
+    case Transform::output: return sandwiches<kAt>(from, to, count);
+    case Transform::outputGrad: return sandwiches<kA>(from, to, count);
+    case Transform::filterGrad: return sandwiches<kGt>(from, to, count);
   }
 }
 

@@ -38,7 +38,8 @@ struct Patch {
   uint64_t present = kWhole;
 };
 
-/// Transforms each of `count` adjacent floats, which is a whole number of vectors.
+/// Transforms each of `count` adjacent floats. On the side of the 36 planes, it reads or writes
+/// whole vectors.
 void transform(Transform kind, const Patch<const float>& from, const Patch<float>& to,
                int64_t count);
 

@@ -36,22 +36,29 @@ class Lookahead {
     linesEach_ = std::min(ceilDiv(lines_, tiles_), kMostLines);
   }
 
-  /// Calls fetch(address) for the next few lines.
-  template <class Fetch>
-  void advance(Fetch fetch) {
+  /// Lists the next few lines from `lines` on, and returns the end of the list.
+  const float** take(const float** lines) {
     for (int64_t left = linesEach_; left > 0 && current_ < count_;) {
       const Area& area = areas_[current_];
-      const float* run = area.data + run_ * area.stride;
-      int64_t at = at_;
-      for (; left > 0 && at < area.length; --left, at += kLineFloats) {
-        fetch(run + at);
-      }
-      at_ = at < area.length ? at : 0;
-      if (at_ == 0 && ++run_ == area.runs) {
+      const float* next = area.data + run_ * area.stride + at_;
+      const int64_t count = std::min(left, ceilDiv(area.length - at_, kLineFloats));
+      for (const float** end = lines + count; lines != end; next += kLineFloats) *lines++ = next;
+      left -= count;
+      at_ += count * kLineFloats;
+      if (at_ < area.length) break;
+      at_ = 0;
+      if (++run_ == area.runs) {
         run_ = 0;
         ++current_;
       }
     }
+    return lines;
+  }
+
+  /// Asks for them at once.
+  void fetch() {
+    const float* lines[kMostLines];
+    std::for_each(lines, take(lines), fetchIntoL2);
   }
 
  private:

@@ -1,7 +1,8 @@
 #include "kernels/gemm/microkernel.hpp"
 
 #include <algorithm>
-#include <span>
+#include <array>
+#include <utility>
 
 #include "base/ints.hpp"
 #include "kernels/simd.hpp"
@@ -40,32 +41,25 @@ constexpr int kTileRows = 3, kTileVectors = 4;
 constexpr int64_t kTileColumns = kTileVectors * kLanes;
 /// Two multiply-add units with a latency of four cycles need this many independent sums.
 constexpr int kChains = 8;
+constexpr int kMostRows = 8;
+/// A shorter sum is over before the lines of its result could be fetched.
+constexpr int64_t kFetchingDepth = 48;
 
 template <class D>
 HWY_INLINE void put(D d, hn::Vec<D> sum, float* to, bool accumulate) {
   hn::StoreU(accumulate ? hn::Add(hn::LoadU(d, to), sum) : sum, d, to);
 }
 
-/// Stores a tile that is cut short at its right.
-HWY_NOINLINE void putRows(const Block& block, const float* tile, int64_t width,
-                          std::span<float* const> c, int64_t column) {
-  const Ending* ending = block.ending;
-  for (float* row : c) {
-    vec::forEachVector(0, block.columns - column, [&](auto part) {
-      Vector sum = part.load(tile);
-      if (block.accumulate) sum = hn::Add(part.load(row + column), sum);
-      if (ending && ending->bias) sum = hn::Add(sum, part.load(ending->bias + column));
-      if (ending) sum = vec::bounded(sum, vec::splat(ending->low), vec::splat(ending->high));
-      part.store(sum, row + column);
-    });
-    tile += width;
-  }
-}
-
 template <class T, int kRows>
 HWY_INLINE void locate(const Rows<T>& rows, int64_t first, T* (&starts)[kRows]) {
-#pragma GCC unroll 8
-  for (int i = 0; i < kRows; ++i) starts[i] = rows[first + i];
+  if (rows.offsets) {
+#pragma GCC unroll 16
+    for (int i = 0; i < kRows; ++i) starts[i] = rows.data + rows.offsets[first + i];
+    return;
+  }
+  T* row = rows.data + first * rows.stride;
+#pragma GCC unroll 16
+  for (int i = 0; i < kRows; ++i) starts[i] = row + i * rows.stride;
 }
 
 template <int kRows, int kVectors>
@@ -77,7 +71,7 @@ HWY_INLINE void addTerm(const float* const (&a)[kRows], int64_t step, const floa
   for (int v = 0; v < kVectors; ++v) {
     right[v] = hn::LoadU(d, b + v / kTileVectors * panelStride + v % kTileVectors * kLanes);
   }
-#pragma GCC unroll 8
+#pragma GCC unroll 16
   for (int i = 0; i < kRows; ++i) {
     const Vector left = hn::Set(d, a[i][step]);
 #pragma GCC unroll 8
@@ -85,33 +79,62 @@ HWY_INLINE void addTerm(const float* const (&a)[kRows], int64_t step, const floa
   }
 }
 
+/// Finishes and stores a tile. `last` is the part of a row that its last vector covers.
+template <int kRows, int kVectors, class Last>
+HWY_INLINE void putTile(const Block& block, Vector (&sums)[kRows][kVectors], int64_t row,
+                        int64_t column, Last last) {
+  float* c[kRows];
+  locate(block.c, row, c);
+  const auto forEachSum = [&](auto change) __attribute__((always_inline)) {
+#pragma GCC unroll 32
+    for (int e = 0; e < kRows * kVectors; ++e) {
+      const int i = e / kVectors, v = e % kVectors;
+      v + 1 < kVectors ? change(sums[i][v], c[i], vec::Whole{column + v * kLanes})
+                       : change(sums[i][v], c[i], last);
+    }
+  };
+  if (block.accumulate) {
+    forEachSum([](Vector& sum, float* to, auto part) { sum = part.load(to) + sum; });
+  }
+  if (const Ending* ending = block.ending) {
+    if (const float* bias = ending->bias) {
+      forEachSum([=](Vector& sum, float*, auto part) { sum += part.load(bias); });
+    }
+    const Vector low = vec::splat(ending->low), high = vec::splat(ending->high);
+    forEachSum([=](Vector& sum, float*, auto) { sum = vec::bounded(sum, low, high); });
+  }
+  forEachSum([](Vector& sum, float* to, auto part) { part.store(sum, to); });
+}
+
 /// One tile, whose last vector may reach past the last column.
 template <int kRows, int kVectors>
-HWY_INLINE void multiplyTile(const Block& block, const float* const (&a)[kRows],
-                             float* const (&c)[kRows], int64_t column) {
-  const Floats d;
-  const int64_t rowStride = block.b.rowStride;
-  const int64_t panelStride = block.b.panelStride;
-  const float* b = block.b.data + column / kTileColumns * panelStride;
-
+HWY_INLINE void multiplyTile(const Block& block, int64_t row, int64_t column, const float* b) {
   // A burst of requests would fill the buffers that b streams through, so they go one at a time.
   const float* lines[Lookahead::kMostLines + int64_t{kRows} * kVectors];
   const float** lastLine = lines;
-  Vector sums[kRows][kVectors];
+  if (block.depth >= kFetchingDepth) {
+    float* c[kRows];
+    locate(block.c, row, c);
 #pragma GCC unroll 32
-  for (int e = 0; e < kRows * kVectors; ++e) {
-    const int i = e / kVectors, v = e % kVectors;
-    if (v * kLanes % kLineFloats == 0) *lastLine++ = c[i] + column + v * kLanes;
-    sums[i][v] = hn::Zero(d);
+    for (int e = 0; e < kRows * kVectors; ++e) {
+      const int i = e / kVectors, v = e % kVectors;
+      if (v * kLanes % kLineFloats == 0) *lastLine++ = c[i] + column + v * kLanes;
+    }
   }
-  if (block.ahead) block.ahead->advance([&](const float* line) { *lastLine++ = line; });
-
-  const int64_t *step = block.steps, *end = step + block.depth;
+  if (block.ahead) lastLine = block.ahead->take(lastLine);
   const float** line = lines;
   for (const float** early = lastLine - std::min(lastLine - lines, block.depth / 2); line != early;
        ++line) {
     fetchIntoL2(*line);
   }
+
+  const float* a[kRows];
+  locate(block.a, row, a);
+  Vector sums[kRows][kVectors];
+#pragma GCC unroll 32
+  for (int e = 0; e < kRows * kVectors; ++e) sums[e / kVectors][e % kVectors] = vec::zeros();
+  const int64_t rowStride = block.b.rowStride, panelStride = block.b.panelStride;
+  const int64_t *step = block.steps, *end = step + block.depth;
   for (; line != lastLine; ++line, step += 2, b += 2 * rowStride) {
     fetchIntoL2(*line);
     addTerm(a, step[0], b, panelStride, sums);
@@ -120,62 +143,66 @@ HWY_INLINE void multiplyTile(const Block& block, const float* const (&a)[kRows],
 #pragma GCC unroll 2
   for (; step != end; ++step, b += rowStride) addTerm(a, *step, b, panelStride, sums);
 
-  if (HWY_LIKELY(block.columns - column >= kVectors * kLanes)) {
-    const auto forEachSum = [&](auto change) __attribute__((always_inline)) {
-#pragma GCC unroll 32
-      for (int e = 0; e < kRows * kVectors; ++e) {
-        change(sums[e / kVectors][e % kVectors], c[e / kVectors], column + e % kVectors * kLanes);
-      }
-    };
-    if (block.accumulate) {
-      forEachSum([=](Vector& sum, float* row, int64_t j) { sum = hn::LoadU(d, row + j) + sum; });
-    }
-    if (const Ending* ending = block.ending) {
-      if (const float* bias = ending->bias) {
-        forEachSum([=](Vector& sum, float*, int64_t j) { sum += hn::LoadU(d, bias + j); });
-      }
-      const Vector low = hn::Set(d, ending->low), high = hn::Set(d, ending->high);
-      forEachSum([=](Vector& sum, float*, int64_t) { sum = vec::bounded(sum, low, high); });
-    }
-    forEachSum([=](Vector& sum, float* row, int64_t j) { hn::StoreU(sum, d, row + j); });
-    return;
+  const int64_t last = column + (kVectors - 1) * kLanes;
+  if (HWY_LIKELY(block.columns - last >= kLanes)) {
+    putTile(block, sums, row, column, vec::Whole{last});
+  } else {
+    putTile(block, sums, row, column, vec::Partial{last, block.columns - last});
   }
-  HWY_ALIGN float tile[kRows][kVectors * kLanes];
-#pragma GCC unroll 32
-  for (int e = 0; e < kRows * kVectors; ++e) {
-    const int i = e / kVectors, v = e % kVectors;
-    hn::Store(sums[i][v], d, tile[i] + v * kLanes);
-  }
-  putRows(block, tile[0], kVectors * kLanes, c, column);
 }
 
-/// The columns from `column` on, in tiles of kVectors and then in narrower ones.
+/// Whole tiles. A strip of `a` stays in L1 while the panels of `b` stream from L2.
 template <int kRows, int kVectors>
-HWY_NOINLINE void multiplyStrip(const Block& block, int64_t row, int64_t column) {
-  const float* a[kRows];
-  float* c[kRows];
-  locate(block.a, row, a);
-  locate(block.c, row, c);
-  for (; block.columns - column > (kVectors - 1) * kLanes; column += kVectors * kLanes) {
-    multiplyTile<kRows, kVectors>(block, a, c, column);
-  }
-  if constexpr (kVectors > 1) {
-    constexpr int kNarrower = std::min(kVectors - 1, kTileVectors);
-    if (column < block.columns) multiplyStrip<kRows, kNarrower>(block, row, column);
+HWY_NOINLINE void multiplyTiles(const Block& block, Range rows, Range columns) {
+  constexpr int64_t kPanels = (kVectors + kTileVectors - 1) / kTileVectors;
+  const float* first = block.b.data + columns.begin / kTileColumns * block.b.panelStride;
+  for (int64_t row = rows.begin; row < rows.end(); row += kRows) {
+    const float* b = first;
+    for (int64_t column = columns.begin; column < columns.end(); column += kVectors * kLanes) {
+      multiplyTile<kRows, kVectors>(block, row, column, b);
+      b += kPanels * block.b.panelStride;
+    }
   }
 }
 
-/// The rows from `row` on. A strip of `a` stays in L1 while the panels of `b` stream from L2.
+/// A narrower tile is taller, as far as there are registers for its sums and its rows' addresses.
+constexpr int rowsFor(int vectors) {
+  return std::min(kTileRows * kTileVectors / vectors, kMostRows);
+}
+
+/// Cuts the rows into strips whose heights differ by one at most.
+template <int kVectors, int... kHeights>
+void multiplyStrips(const Block& block, Range columns,
+                    std::integer_sequence<int, kHeights...> /*less one*/) {
+  constexpr std::array kRoutines = {&multiplyTiles<kHeights + 1, kVectors>...};
+  const auto rows = static_cast<uint32_t>(block.rows);
+  const uint32_t strips = (rows + sizeof...(kHeights) - 1) / sizeof...(kHeights);
+  const int64_t height = rows / strips, taller = rows % strips * (height + 1);
+  if (taller > 0) kRoutines[height](block, {0, taller}, columns);
+  kRoutines[height - 1](block, {taller, block.rows - taller}, columns);
+}
+
+/// Those columns in tiles of `vectors`, which is at most kVectors.
+template <int kVectors = kTileVectors + 1>
+void multiplyColumns(const Block& block, Range columns, int64_t vectors) {
+  if (vectors == kVectors) {
+    multiplyStrips<kVectors>(block, columns, std::make_integer_sequence<int, rowsFor(kVectors)>());
+  } else if constexpr (kVectors > 1) {
+    multiplyColumns<kVectors - 1>(block, columns, vectors);
+  }
+}
+
+/// So few rows span several panels, to have enough sums. Returns the next column.
 template <int kRows>
-void multiplyRows(const Block& block, int64_t row) {
-  // A strip of few rows spans several panels, to have enough sums.
-  constexpr int kPanels = std::max(1, kChains / (kRows * kTileVectors));
-  for (; row + kRows <= block.rows; row += kRows) {
-    multiplyStrip<kRows, kPanels * kTileVectors>(block, row, 0);
+int64_t multiplyFewRows(const Block& block) {
+  constexpr int kVectors = kChains / (kRows * kTileVectors) * kTileVectors;
+  if constexpr (kVectors > kTileVectors) {
+    if (block.rows != kRows) return multiplyFewRows<kRows + 1>(block);
+    const int64_t columns = block.columns / (kVectors * kLanes) * kVectors * kLanes;
+    multiplyTiles<kRows, kVectors>(block, {0, kRows}, {0, columns});
+    return columns;
   }
-  if constexpr (kRows > 1) {
-    if (row < block.rows) multiplyRows<kRows - 1>(block, row);
-  }
+  return 0;
 }
 
 /// The columns from `column` on, for as long as kVectors of `d` fit. Returns the next column.
@@ -185,7 +212,7 @@ HWY_INLINE int64_t multiplyStripByColumn(D d, const Block& block, const float* c
                                          int64_t column) {
   constexpr int64_t kWidth = hn::MaxLanes(D());
   for (; column + kVectors * kWidth <= block.columns; column += kVectors * kWidth) {
-    if (block.ahead) block.ahead->advance(fetchIntoL2);
+    if (block.ahead) block.ahead->fetch();
 #pragma GCC unroll 8
     for (float* row : nextC) hwy::Prefetch(row + column);
     hn::Vec<D> sums[kRows * kVectors];
@@ -272,7 +299,17 @@ void multiplyNarrowRows(const Block& block, int64_t run, int64_t row) {
 
 TileShape tileShape() { return {kTileRows, kTileColumns, kLanes}; }
 
-void multiply(const Block& block) { multiplyRows<kTileRows>(block, 0); }
+void multiply(const Block& block) {
+  if (block.rows == 0) return;
+  const int64_t first = multiplyFewRows<1>(block);
+  const int64_t vectors = ceilDiv(block.columns - first, kLanes);
+  // A tile of one vector has a load for each multiply-add, so a last vector joins the panel before.
+  int64_t rest = vectors % kTileVectors;
+  if (rest == 1 && vectors > 1) rest += kTileVectors;
+  const Range panels{first, (vectors - rest) * kLanes};
+  if (panels.size > 0) multiplyColumns(block, panels, kTileVectors);
+  multiplyColumns(block, {panels.end(), rest * kLanes}, rest);
+}
 
 // Five rows of two vectors are enough sums, and take nine taps in two strips.
 void multiplyByColumn(const Block& block) { multiplyRowsByColumn<5>(block, 0); }

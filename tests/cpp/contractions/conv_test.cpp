@@ -85,7 +85,7 @@ void checkLayer(const Layer& layer, bool winograd, double tolerance) {
   }
   {
     SCOPED_TRACE("input gradient");
-    check({bound(convInputGrad)}, dy, w, dx, tolerance);
+    check({bound(convInputGrad), bound(prepackedConvInputGrad)}, dy, w, dx, tolerance);
   }
   SCOPED_TRACE("filter gradient");
   check({bound(convFilterGrad)}, x, dy, dw, tolerance);
@@ -106,6 +106,9 @@ std::vector<Layer> directLayers() {
       {"Padded", 3, 17, 19, 1, {{13, 3, 1, 1}, {11, 3, 1, 1}}},
       {"Stem", 2, 3, 24, 1, {{61, 7, 3, 3, 2}, {50, 7, 3, 3, 2}}},
       {"StemOfWholeVectors", 1, 3, 32, 1, {{21, 3, 1, 1, 2}, {20, 3, 1, 1, 2}}},
+      {"Upsampling", 2, 3, 24, 1, {{18, 4, 1, 1, 2}, {23, 4, 1, 2, 2}}},
+      {"MostlyBorder", 5, 20, 50, 1, {{14, 5}, {14, 5}}},
+      {"LongTapsWithGaps", 2, 2, 40, 1, {{700, 9, -3, 7, 4, 2}}},
       {"FewOutputs", 2, 32, 2, 1, {{15, 3, 1, 1}, {14, 3, 1, 1}}},
       {"DeepStrided", 7, 128, 200, 1, {{7, 3, 1, 1, 2}, {6, 3, 1, 1, 2}}},
       {"StrideBeyondTaps", 2, 4, 5, 1, {{17, 2, 0, 0, 3}, {2, 1, 1, 1, 5}}},
@@ -135,6 +138,8 @@ std::vector<Layer> winogradLayers() {
       {"PartialTiles", 3, 32, 48, 1, {{13, 3, 1, 1}, {14, 3, 1, 1}}},
       {"Unpadded", 4, 32, 64, 1, {{13, 3}, {13, 3}}},
       {"UnevenPadding", 2, 32, 16, 1, {{15, 3, 9, 0}, {22, 3, -2, 3}}},
+      {"OddChannels", 4, 45, 23, 1, {{19, 3, 1, 1}, {23, 3, 1, 1}}},
+      {"OddChannelsInBlocks", 2, 141, 70, 1, {{17, 3, 1, 1}, {18, 3, 1, 1}}},
       {"ManyTiles", 3, 16, 80, 1, {{37, 3, 1, 1}, {42, 3, 1, 1}}},
       {"DeepWithFewTiles", 5, 208, 144, 1, {{7, 3, 1, 1}, {7, 3, 1, 1}}},
   };
