@@ -46,6 +46,13 @@ Value unrepeated(Value x) {
   return transpose(reshape(copies.operand(0), {x.dim(0), heads, x.dim(1), x.dim(3)}), swap);
 }
 
+/// A finite mask must stay finite in 16 bits, with room for a score beside it.
+Value maskAs(Value mask, DType dtype) {
+  if (mask.dtype() == dtype) return mask;
+  const double limit = dtype == DType::float16 ? 3e4 : 1e38;
+  return cast(select(isInf(mask), mask, minimum(maximum(mask, -limit), limit)), dtype);
+}
+
 }  // namespace
 
 Pattern sharedHeads(std::function<bool(const Node&)> hasKernel) {
@@ -68,23 +75,32 @@ Pattern sharedHeads(std::function<bool(const Node&)> hasKernel) {
           "Lets attention read grouped keys and values where they are, with no copy for each head"};
 }
 
+// Mixed precision and many 16-bit exports widen the scores and narrow the weights again. The fused
+// kernels keep both in float32, so those casts are passed over.
 Replacement recogniseAttention(const Node& node) {
-  Value weights = node.input(0).is(kBroadcast) ? node.input(0).operand(0) : node.input(0);
+  const auto uncast = [isNarrow = bitsOf(node.dtype()) == 16](Value x) {
+    return isNarrow && isScalar(x, Scalar::cast) && isFloat(x.operand(0).dtype()) ? x.operand(0)
+                                                                                  : x;
+  };
+  Value weights = uncast(node.input(0));
+  if (weights.is(kBroadcast)) weights = uncast(weights.operand(0));
   const int64_t rank = weights.rank();
   if (rank < 3 || rank > 4 || node.input(1).rank() != rank) return std::nullopt;
   const bool safe = isScalar(weights, Scalar::select) && isNumber(weights.operand(1), 0) &&
                     argumentOf(Scalar::isNan, weights.operand(0)) == weights.operand(2);
-  if (safe) weights = weights.operand(2);
+  if (safe) weights = uncast(weights.operand(2));
   if (!weights.is(kSoftmax)) return std::nullopt;
 
-  const Value scores = weights.operand(0);
+  const Value scores = uncast(weights.operand(0));
   Value mask = node.graph().scalar(0, node.dtype());
   double scale = 1;
   const auto productIn = [&](Value x, Value added) {
     scale = 1;
-    const Value product = unscaled(x, scale);
-    if (!product.is(kMatmul) || product.rank() != rank || product.operand(1).rank() != rank)
+    const Value product = unscaled(uncast(unscaled(x, scale)), scale);
+    if (!product.is(kMatmul) || product.dtype() != node.dtype() || product.rank() != rank ||
+        product.operand(1).rank() != rank) {
       return Value();
+    }
     mask = added;
     return product;
   };
@@ -102,6 +118,7 @@ Replacement recogniseAttention(const Node& node) {
   const Value q = heads(unscaled(product.operand(0), scale), node.shape()[rank - 2]);
   const Value k =
       heads(unscaled(transposedBack(unscaled(product.operand(1), scale)), scale), v.dim(-2));
+  mask = maskAs(mask, node.dtype());
   if (mask.rank() == 3) mask = unsqueeze(mask, {1});
   return reshape(fusedAttention(q, k, heads(v, v.dim(-2)), mask, scale, safe), node.shape());
 }

@@ -21,7 +21,7 @@ def check(model, feed, wrt, kernel):
     assert_all_close(results[0], results[1], 0)
 
 
-def attention(ending="y = MatMul(p, v)"):
+def attention(ending="y = MatMul(p, v)", **weights):
     return parse(
         f"""g (float[B, H, Q, D] q, float[B, H, K, D] k, float[B, H, K, E] v, float[] mask)
               => (float[] wave) {{
@@ -32,6 +32,7 @@ def attention(ending="y = MatMul(p, v)"):
         half=np.float32(0.5),
         three=np.float32(3),
         zero=np.float32(0),
+        **weights,
     )
 
 
@@ -67,6 +68,38 @@ def test_rows_that_see_no_key_give_zeros_where_the_model_says_so():
     assert_all_close({"wave": results["wave"]}, run_onnxruntime(model, feed))
     assert not results["q.grad"][:, :, :3].any() and results["q.grad"][:, :, 4:].all()
     assert np.isfinite(results["k.grad"]).all()
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [("bfloat16", 3e-2), ("float16", 4e-3)])
+def test_attention_in_mixed_precision(precision, tolerance):
+    """The second sample has no key open, so its mask must not round to minus infinity."""
+    model = attention("own = Mul(v, gain) y = MatMul(p, own)", gain=1 + normal(8, scale=0.1))
+    padding = np.where(np.arange(20) < [[[[11]]], [[[0]]]], 0, LOWEST).astype(np.float32)
+    feed = heads(9, 20) | {"mask": padding, "target": normal(2, 3, 9, 8, seed=3)}
+    feed["q"][1] = 0
+    loss = regrad.MSE("wave", reduction="sum")
+    options = {"train": ["gain"], "anchors": ["wave"], "threads": 1}
+    mixed = regrad.TrainingSession(model, loss, regrad.SGD(0.01), precision=precision, **options)
+    exact = regrad.TrainingSession(model, loss, regrad.SGD(0.01), device="reference", **options)
+    assert_all_close(mixed.step(feed), exact.step(feed), tolerance)
+    assert_all_close(mixed.weights(), exact.weights(), tolerance)
+    graph = mixed.report().graph
+    assert "attention_grad(" in graph and "softmax" not in graph
+
+
+def test_attention_of_16_bits_with_a_softmax_of_32():
+    model = parse(
+        """g (float16[B, H, Q, D] q, float16[B, H, K, D] k, float16[B, H, K, E] v)
+              => (float16[] y) {
+          t = Transpose<perm=[0, 1, 3, 2]>(k) s = MatMul(q, t) small = Mul(s, half)
+          wide = Cast<to=1>(small) p = Softmax(wide) narrow = Cast<to=10>(p) y = MatMul(narrow, v)
+        }""",
+        half=np.float16(0.5),
+    )
+    feed = {name: x.astype(np.float16) for name, x in heads(9, 20).items()}
+    session = regrad.InferenceSession(model)
+    assert_all_close(session.run(feed), run_onnxruntime(model, feed), 2e-3)
+    assert "attention(" in session.report().graph
 
 
 @pytest.mark.parametrize("op", ["LSTM", "GRU"])
