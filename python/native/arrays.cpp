@@ -119,14 +119,20 @@ TensorView BorrowedFeed::borrow(const std::string& name, nb::handle value) {
   if (!nb::try_cast(retyped ? nb::object(value[0]) : nb::borrow(value), array, false)) {
     throw Error("'" + name + "' cannot be read through DLPack; convert it to a NumPy array");
   }
-  if (array.device_type() != nb::device::cpu::value &&
+  const bool isOnGpu = array.device_type() == nb::device::cuda::value;
+  if (!isOnGpu && array.device_type() != nb::device::cpu::value &&
       array.device_type() != nb::device::cuda_host::value) {
     throw Error("'" + name + "' is in the memory of a device; copy it to the CPU");
   }
   const DType dtype =
       retyped ? typeNamed(name, nb::cast<std::string>(value[1])) : typeOf(name, array);
   std::vector<int64_t> shape(array.shape_ptr(), array.shape_ptr() + array.ndim());
-  if (array.size() == 0 || isDenseAndAligned(array)) return {dtype, array.data(), std::move(shape)};
+  const bool isDense = array.size() == 0 || isDenseAndAligned(array);
+  if (isOnGpu) {
+    if (!isDense) throw Error("'" + name + "' is on a GPU, and so must be contiguous");
+    return TensorView::on_gpu(array.device_id(), dtype, array.data(), std::move(shape));
+  }
+  if (isDense) return {dtype, array.data(), std::move(shape)};
 
   Tensor& copy = copies_.emplace_back(dtype, shape);
   gather(array, 0, static_cast<const char*>(array.data()), static_cast<char*>(copy.mutable_data()));
@@ -153,9 +159,15 @@ nb::object toArray(Tensor tensor) {
                 " are not supported");
   }
   const std::vector<size_t> shape(tensor.shape().begin(), tensor.shape().end());
-  void* data = tensor.mutable_data();
+  void* data = const_cast<void*>(tensor.address());
+  const int gpu = tensor.gpu();
   const nb::capsule owner(new Tensor(std::move(tensor)),
                           [](void* held) noexcept { delete static_cast<Tensor*>(held); });
+  if (gpu >= 0) {
+    return nb::ndarray<nb::array_api>(data, shape.size(), shape.data(), owner, nullptr,
+                                      type->dlpack(), nb::device::cuda::value, gpu)
+        .cast();
+  }
   const Type stored = type->inNumpy() ? *type : Type{type->dtype, Code::UInt, type->bits};
   nb::object array =
       nb::ndarray<nb::numpy>(data, shape.size(), shape.data(), owner, nullptr, stored.dlpack())

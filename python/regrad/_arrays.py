@@ -70,7 +70,7 @@ def _prepare(name: str, value: object) -> object:
         if not hasattr(value, "__dlpack__"):
             expected = "a NumPy array or a DLPack tensor (numpy.asarray makes one)"
             _arguments.refuse(f"'{name}'", expected, value)
-        return value
+        return _from_device(name, value)
     if value.dtype.kind in "OSUT":
         return ["strings", [_text(name, item) for item in value.flat], list(value.shape)]
     dtype = value.dtype if value.dtype.isnative else value.dtype.newbyteorder("=")
@@ -80,6 +80,17 @@ def _prepare(name: str, value: object) -> object:
     array = np.require(value, dtype, ["C_CONTIGUOUS", "ALIGNED", "ENSUREARRAY"])
     # NumPy cannot export the types of ml_dtypes, so their bits travel with their name.
     return (array.view(f"u{dtype.itemsize}"), dtype.name) if extended else array
+
+
+def _from_device(name: str, tensor: Any) -> object:
+    """A tensor on an NVIDIA GPU is asked to have its elements ready for the default stream."""
+    cuda, default_stream = 2, 1  # as DLPack numbers them
+    if not hasattr(tensor, "__dlpack_device__") or tensor.__dlpack_device__()[0] != cuda:
+        return tensor
+    try:
+        return tensor.__dlpack__(stream=default_stream)
+    except (BufferError, RuntimeError) as error:
+        raise Error(f"'{name}' cannot be read through DLPack: {error}") from error
 
 
 def _text(name: str, item: object) -> str:

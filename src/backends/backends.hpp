@@ -10,5 +10,7 @@ namespace regrad::backends {
 std::unique_ptr<plan::Backend> reference();
 /// Tuned float32 kernels, which serve the 16-bit floats too, and the plain loops for most else.
 std::unique_ptr<plan::Backend> cpu(int threads);
+/// Generated kernels, cuBLASLt and cuDNN. `device` starts with "cuda"; `threads` compile.
+std::unique_ptr<plan::Backend> nvidiaGpu(std::string_view device, int threads);
 
 }  // namespace regrad::backends

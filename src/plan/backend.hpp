@@ -7,10 +7,35 @@
 
 namespace regrad::plan {
 
+/// The memory of a device that does not use the host's. Calls take effect in order, among the runs
+/// of the device's plans.
+class DeviceMemory {
+ public:
+  virtual ~DeviceMemory() = default;
+  /// As in TensorView::gpu.
+  virtual int gpu() const = 0;
+  /// Whether the user wants results left there.
+  virtual bool keepsResults() const = 0;
+  /// It may outlive the back end.
+  virtual std::shared_ptr<std::byte> allocate(size_t bytes) = 0;
+  /// These two are done with the host's side when they return.
+  virtual void upload(void* to, const void* from, size_t bytes) = 0;
+  virtual void download(void* to, const void* from, size_t bytes) = 0;
+  virtual void zero(void* memory, size_t bytes) = 0;
+};
+
+/// Which inputs and results of a run are in a DeviceMemory. Every updated input is.
+struct Residence {
+  std::vector<bool> inputs, results;
+  bool isShared = false;  ///< whether some are the user's, whose own work may use them
+};
+
 /// A plan that is ready to run.
 class Executable {
  public:
   virtual ~Executable() = default;
+  /// Comes before `compute`, on a back end that has a DeviceMemory.
+  virtual void expect(const Residence& /*residence*/) {}
   /// Fills `results` from `inputs`, which are in the order of Plan::inputs, and changes nothing
   /// else.
   virtual void compute(std::span<const void* const> inputs, std::span<void* const> results) = 0;
@@ -56,6 +81,9 @@ class Backend {
 
   /// The float32 multiply-adds a second that the device can reach, or 0 if that is not known.
   virtual double peak() { return 0; }
+
+  /// Null where its kernels work on the host's memory.
+  virtual DeviceMemory* memory() { return nullptr; }
 
   /// The executable borrows the back end and the plan's graph.
   virtual std::unique_ptr<Executable> load(const Plan& plan) = 0;

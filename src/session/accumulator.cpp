@@ -1,7 +1,5 @@
 #include "session/accumulator.hpp"
 
-#include <cstring>
-
 #include "ops/ops.hpp"
 
 namespace regrad::session {
@@ -18,7 +16,7 @@ std::vector<std::string> slotsFor(size_t terms) {
 Accumulator::Accumulator(Engine& engine, const std::vector<Variable>& weights, size_t terms)
     : engine_(engine), weights_(weights), slots_(slotsFor(terms)) {
   for (const Variable& weight : weights) {
-    const Tensor& kept = engine.state.at(weight.key());
+    const Tensor& kept = engine.state.like(weight.key());
     for (const std::string& slot : slots_) {
       engine.state[weight.key(slot)] = Tensor::zeros(kept.dtype(), kept.shape());
     }
@@ -30,7 +28,7 @@ Accumulator::Accumulator(Engine& engine, const std::vector<Variable>& weights, s
 FeedRules Accumulator::rules() const {
   FeedRules rules;
   for (const Variable& weight : weights_) {
-    const Tensor& kept = engine_.state.at(weight.key());
+    const Tensor& kept = engine_.state.like(weight.key());
     rules.optional.push_back(
         {weight.key(slots_[0]), kept.dtype(), {kept.shape().begin(), kept.shape().end()}});
   }
@@ -77,21 +75,17 @@ Feed Accumulator::reached() const {
   Feed reached;
   for (size_t i = 0; i < weights_.size(); ++i) {
     const std::string key = weights_[i].key(slots_[0]);
-    if (engine_.state.at(kReached).values<bool>()[i]) reached[key] = engine_.state.at(key);
+    if (engine_.state.at(kReached).values<bool>()[i]) reached[key] = engine_.state.like(key);
   }
   return reached;
 }
 
 void Accumulator::clear() {
-  const auto zero = [&](const std::string& key) {
-    Tensor& tensor = engine_.state.at(key);
-    std::memset(tensor.mutable_data(), 0, tensor.nbytes());
-  };
   for (const Variable& weight : weights_) {
-    for (const std::string& slot : slots_) zero(weight.key(slot));
+    for (const std::string& slot : slots_) engine_.state.zero(weight.key(slot));
   }
-  zero(kCounts);
-  zero(kReached);
+  engine_.state.zero(kCounts);
+  engine_.state.zero(kReached);
 }
 
 }  // namespace regrad::session

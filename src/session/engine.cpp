@@ -10,14 +10,16 @@ namespace {
 std::unique_ptr<plan::Backend> backendFor(const std::string& device, std::optional<int> threads) {
   require(threads.value_or(1) >= 1, "threads must be at least 1, not {}", threads.value_or(1));
   if (device == "cpu") return backends::cpu(threads ? *threads : availableCores());
+  if (device.starts_with("cuda"))
+    return backends::nvidiaGpu(device, threads ? *threads : availableCores());
   if (device == "reference") return backends::reference();
-  fail("there is no device '{}'; the devices are 'cpu' and 'reference'", device);
+  fail("there is no device '{}'; the devices are 'cpu', 'cuda' and 'reference'", device);
 }
 
 }  // namespace
 
 Engine::Engine(const std::string& device, std::optional<int> threads, const Patterns& patterns)
-    : backend(backendFor(device, threads)), pipeline(patterns, *backend) {
+    : backend(backendFor(device, threads)), pipeline(patterns, *backend), state(backend->memory()) {
   state[kRandomKey] = Tensor::zeros(DType::int64, {2});
 }
 
@@ -45,6 +47,9 @@ Report Engine::report() const {
 }
 
 void Engine::update() {
+  for (Store::Mirror* mirror : lastPlans.back()->updated) {
+    mirror->newer = Store::Mirror::Newer::device;
+  }
   lastPlans.back()->executable->update();
   pending.clear();
 }

@@ -8,8 +8,10 @@
 #include <string>
 #include <vector>
 
+#include "base/session_mutex.hpp"
 #include "session/pipeline.hpp"
 #include "session/profile.hpp"
+#include "session/store.hpp"
 
 namespace regrad::session {
 
@@ -24,6 +26,9 @@ struct CompiledPlan {
   std::vector<const void*> inputs;
   std::vector<std::pair<size_t, std::string>> fedInputs;  ///< which of `inputs` the feed gives
   std::vector<std::pair<size_t, size_t>> handedInputs;    ///< and which an earlier stage does
+  /// On a device with its own memory: the state that it reads, and the part that it updates.
+  std::vector<Store::Mirror*> mirrors, updated;
+  plan::Residence residence;
 };
 
 /// What all programs of one session share.
@@ -42,14 +47,13 @@ struct Engine {
   std::span<int64_t> randomKey() { return state.at(kRandomKey).mutable_values<int64_t>(); }
   static constexpr const char* kRandomKey = "state:key";
 
-  std::mutex mutex;
+  SessionMutex mutex;
   /// The most bytes that a plan's arena may take.
   std::optional<size_t> memoryLimit;
   bool profiling = false;
   std::unique_ptr<plan::Backend> backend;
   Pipeline pipeline;
-  /// Tensors that outlive a run, such as weights. Plans hold their addresses.
-  std::map<std::string, Tensor> state;
+  Store state;
   /// The stages of the computation that ran last, and tensors that its updates may yet read.
   std::vector<std::shared_ptr<CompiledPlan>> lastPlans;
   std::vector<Tensor> pending;

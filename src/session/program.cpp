@@ -102,7 +102,7 @@ struct Program::Trace {
 };
 
 Value BuildContext::state(const std::string& name) const {
-  const Tensor& tensor = engine.state.at(name);
+  const Tensor& tensor = engine.state.like(name);
   return graph.input(name, {tensor.dtype(), shapeOf(tensor.shape())});
 }
 

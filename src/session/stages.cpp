@@ -79,6 +79,21 @@ std::vector<std::string> loadWithinLimit(Engine& engine, CompiledPlan& compiled)
   }
 }
 
+/// Whether result `i` is the user's own, and an array that DLPack describes. A loss or any other
+/// scalar is wanted on the host, and so are the leaves of a container, which share a name.
+bool mayStayOnGpu(const CompiledPlan& plan, size_t i) {
+  const Value result = plan.computation.results[i];
+  return i < plan.names.size() && !plan.names[i].starts_with("state:") &&
+         std::ranges::count(plan.names, plan.names[i]) == 1 && isComputable(result.dtype()) &&
+         result.rank() > 0 && product(result.sizes()) > 0;
+}
+
+Tensor tensorIn(plan::DeviceMemory& memory, Value like) {
+  const Ints shape = like.sizes();
+  const std::shared_ptr<std::byte> block = memory.allocate(bytesOf(like.dtype(), product(shape)));
+  return {TensorView::on_gpu(memory.gpu(), like.dtype(), block.get(), shape), block};
+}
+
 void addNew(Values& list, Value value) {
   if (std::ranges::find(list, value) == list.end()) list.push_back(value);
 }
@@ -209,12 +224,25 @@ std::shared_ptr<CompiledPlan> Stages::compile(const Stage& stage, const Ints& si
                                                       compiled->graph, compiled->counts);
   for (const std::string& name : loadWithinLimit(engine_, *compiled)) {
     const size_t slot = compiled->inputs.size();
-    const auto state = engine_.state.find(name);
-    compiled->inputs.push_back(state != engine_.state.end() ? state->second.data() : nullptr);
+    const void*& address = compiled->inputs.emplace_back();
+    compiled->residence.inputs.push_back(false);
     if (handed.contains(name)) {
       compiled->handedInputs.emplace_back(slot, handed.at(name));
-    } else if (state == engine_.state.end()) {
+    } else if (!engine_.state.contains(name)) {
       compiled->fedInputs.emplace_back(slot, name);
+    } else if (Store::Mirror* mirror = engine_.state.mirrorOf(name)) {
+      address = compiled->mirrors.emplace_back(mirror)->device.get();
+      compiled->residence.inputs.back() = true;
+    } else {
+      address = engine_.state.like(name).data();
+    }
+  }
+  if (const plan::DeviceMemory* memory = engine_.backend->memory()) {
+    for (const auto& [input, next] : compiled->computation.updates) {
+      compiled->updated.push_back(engine_.state.mirrorOf(input.node().text("name")));
+    }
+    for (size_t i = 0; i < compiled->computation.results.size(); ++i) {
+      compiled->residence.results.push_back(memory->keepsResults() && mayStayOnGpu(*compiled, i));
     }
   }
   return compiled;
@@ -222,15 +250,33 @@ std::shared_ptr<CompiledPlan> Stages::compile(const Stage& stage, const Ints& si
 
 std::vector<Tensor> Stages::execute(const Stage& stage, CompiledPlan& plan, const Given& given,
                                     const Known& known) const {
-  for (const auto& [slot, name] : plan.fedInputs) plan.inputs[slot] = given.inputs.at(name).data();
+  plan::DeviceMemory* memory = engine_.backend->memory();
+  plan::Residence& residence = plan.residence;
+  residence.isShared = false;
+  for (const auto& [slot, name] : plan.fedInputs) {
+    const TensorView& input = given.inputs.at(name);
+    const bool isOnGpu = input.gpu() >= 0;
+    if (isOnGpu && (memory == nullptr || memory->gpu() != input.gpu())) {
+      fail("'{0}' is on GPU {1}, but the session is not; copy it, or use the device 'cuda:{1}'",
+           name, input.gpu());
+    }
+    plan.inputs[slot] = input.address();
+    residence.inputs[slot] = isOnGpu;
+    residence.isShared |= isOnGpu;
+  }
   for (const auto& [slot, i] : plan.handedInputs) {
     plan.inputs[slot] = lookUp(known, stage.handed[i]).data();
   }
   std::vector<Tensor> results;
   std::vector<void*> places;
   for (const Value result : plan.computation.results) {
-    places.push_back(results.emplace_back(result.dtype(), result.sizes()).mutable_data());
+    const bool stays = memory != nullptr && residence.results[results.size()];
+    results.push_back(stays ? tensorIn(*memory, result) : Tensor(result.dtype(), result.sizes()));
+    places.push_back(const_cast<void*>(results.back().address()));
+    residence.isShared |= stays;
   }
+  for (Store::Mirror* mirror : plan.mirrors) engine_.state.send(*mirror);
+  if (memory != nullptr) plan.executable->expect(residence);
   plan.executable->compute(plan.inputs, places);
   for (Tensor& result : results) {
     // Moved strings still point into the inputs.

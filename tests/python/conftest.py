@@ -10,6 +10,7 @@ import onnx.parser
 import pytest
 
 import regrad
+from fake_gpu import double, gpu  # noqa: F401
 
 
 @pytest.fixture(scope="session")

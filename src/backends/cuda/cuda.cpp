@@ -1,0 +1,133 @@
+#include <charconv>
+
+#include "backends/backends.hpp"
+#include "backends/cuda/attention.hpp"
+#include "backends/cuda/executable.hpp"
+#include "backends/cuda/matmul.hpp"
+#include "backends/cuda/passes.hpp"
+#include "backends/cuda/primitives.hpp"
+#include "ops/attention.hpp"
+#include "ops/ops.hpp"
+
+namespace regrad::backends {
+namespace cuda {
+namespace {
+
+using plan::Step;
+
+/// What "cuda:1+tf32" says.
+struct Choices {
+  explicit Choices(std::string_view device) {
+    std::string_view rest = device.substr(std::string_view("cuda").size());
+    const auto take = [&](std::string_view word) {
+      const bool found = rest.starts_with(word);
+      if (found) rest.remove_prefix(word.size());
+      return found;
+    };
+    bool isValid = true;
+    if (take(":")) {
+      const auto [end, error] = std::from_chars(rest.begin(), rest.end(), number);
+      isValid = error == std::errc() && number >= 0;
+      rest.remove_prefix(end - rest.begin());
+    }
+    while (isValid && !rest.empty()) {
+      bool* flag = take("+tf32")        ? &tf32
+                   : take("+dlpack")    ? &dlpack
+                   : take("+generated") ? &generated
+                                        : nullptr;
+      isValid = flag != nullptr;
+      if (isValid) *flag = true;
+    }
+    require(isValid,
+            "there is no device '{}'; a GPU is 'cuda' or, by its number, 'cuda:1', and may be "
+            "followed by '+tf32', '+dlpack' and '+generated'",
+            device);
+  }
+
+  int number = 0;
+  bool tf32 = false, dlpack = false, generated = false;
+};
+
+class Cuda : public plan::Backend, public plan::DeviceMemory {
+ public:
+  Cuda(Gpu& gpu, const Choices& choices, int threads)
+      : gpu_(gpu), shop_(gpu), keepsResults_(choices.dlpack) {
+    shop_.tools.threads = threads;
+    shop_.tools.tf32 = choices.tf32;
+    shop_.tools.usesLibraries = !choices.generated;
+  }
+
+  bool hasKernel(const Node& composite) const override {
+    if (!composite.is(ops::kAttention) && !composite.is(ops::kAttentionGrad))
+      return ruleFor(composite) != nullptr;
+    const Gpu::Scope scope(gpu_);
+    return hasFusedAttention(shop_.tools, composite);
+  }
+
+  bool usesViews() const override { return true; }
+  bool fuses(const Node& node) const override { return isFusible(node); }
+
+  bool continues(const Node& node, std::span<const Node* const> chain) const override {
+    return isEpilogue(node, chain);
+  }
+
+  bool reads(const Node& node, size_t input, const ops::Layout& layout) const override {
+    const Rule* rule = ruleFor(node);
+    return rule != nullptr && rule->reads != nullptr && rule->reads(node, input, layout);
+  }
+
+  bool writes(const Node& node, const ops::Layout& layout) const override {
+    // Matrices that lie among each other, as the heads of attention would, are left to a copy.
+    return node.is(ops::kMatmul) && node.output().rank() == 2 && hasKernel(node) &&
+           isMatrix(node.output(), layout);
+  }
+
+  bool overwrites(const Step& step, size_t output, size_t input) const override {
+    if (step.kind == Step::Kind::copy) return false;
+    if (step.kind == Step::Kind::fused) return !step.outputs[output].value.is(ops::kSum);
+    const Rule* rule = ruleFor(*step.nodes[0]);
+    return rule != nullptr && rule->overwrites != nullptr && rule->overwrites(output, input);
+  }
+
+  std::unique_ptr<plan::Executable> load(const plan::Plan& plan) override {
+    const Gpu::Scope scope(gpu_);
+    return makeExecutable(shop_, plan);
+  }
+
+  plan::DeviceMemory* memory() override { return this; }
+  int gpu() const override { return gpu_.number(); }
+  bool keepsResults() const override { return keepsResults_; }
+  std::shared_ptr<std::byte> allocate(size_t bytes) override { return gpu_.allocate(bytes); }
+
+  void upload(void* to, const void* from, size_t bytes) override {
+    const Gpu::Scope scope(gpu_);
+    shop_.queue.upload(to, from, bytes);
+  }
+
+  void download(void* to, const void* from, size_t bytes) override {
+    const Gpu::Scope scope(gpu_);
+    shop_.queue.finish([&] { shop_.queue.download(to, from, bytes); });
+  }
+
+  void zero(void* memory, size_t bytes) override {
+    const Gpu::Scope scope(gpu_);
+    if (bytes > 0) Driver::get().fill(memory, 0, bytes, shop_.queue.stream());
+  }
+
+ private:
+  Gpu& gpu_;
+  mutable Workshop shop_;  ///< asking cuDNN what it has fills a cache
+  bool keepsResults_;
+};
+
+}  // namespace
+}  // namespace cuda
+
+std::unique_ptr<plan::Backend> nvidiaGpu(std::string_view device, int threads) {
+  const cuda::Choices choices(device);
+  cuda::Gpu& gpu = cuda::Gpu::numbered(choices.number);
+  const cuda::Gpu::Scope scope(gpu);
+  return std::make_unique<cuda::Cuda>(gpu, choices, threads);
+}
+
+}  // namespace regrad::backends

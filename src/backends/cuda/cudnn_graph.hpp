@@ -1,0 +1,65 @@
+#pragma once
+
+#include "backends/cuda/work.hpp"
+
+namespace regrad::backends::cuda {
+
+/// A computation for cuDNN's graph interface, which runs the forms that it knows as one kernel.
+/// Arithmetic is in float32.
+class CudnnGraph {
+ public:
+  struct Tensor {
+    DType dtype;
+    Ints sizes, strides;
+    Owned descriptor{};
+  };
+
+  explicit CudnnGraph(Tools& tools) : dnn_(Cudnn::get()), gpu_(tools.gpu), handle_(tools.cudnn()) {}
+
+  /// The next of the tensors whose addresses `run` is given. They are aligned to 16 bytes.
+  Tensor stored(DType dtype, const Ints& sizes, const Ints& strides);
+  /// One that never reaches memory.
+  Tensor inner(const Ints& sizes, DType dtype = DType::float32);
+  Tensor number(float value);
+
+  /// Each of these computes `result`, or else an inner tensor of float32.
+  using Result = std::optional<Tensor>;
+  Tensor apply(int mode, const std::vector<Tensor>& operands, Result result = {});
+  Tensor multiply(const Tensor& a, const Tensor& b, Result result = {});
+  /// Along the last axis.
+  Tensor reduce(int mode, const Tensor& x);
+  /// The last two axes swapped.
+  Tensor transpose(const Tensor& x, DType dtype);
+
+  /// Whether cuDNN has a kernel for it. This compiles the kernel.
+  bool build();
+  int64_t workspaceBytes() const { return workspaceBytes_; }
+  void run(const Frame& frame, const std::vector<Address>& addresses, Address workspace) const;
+
+ private:
+  struct Attribute {
+    int name, type;
+    int64_t count;
+    const void* values;
+  };
+
+  Owned create(int kind) const;
+  /// Null, if it `mayFail`, where cuDNN does not support it.
+  Owned describe(int kind, const std::vector<Attribute>& attributes, bool mayFail = false) const;
+  Tensor add(Tensor tensor, bool isInner, bool isNumber);
+  /// `parts` are descriptors, by the names of their attributes.
+  void addOperation(int kind, const std::vector<std::pair<int, Owned>>& parts);
+
+  const Cudnn& dnn_;
+  Gpu& gpu_;
+  Handle handle_;
+  int64_t tensors_ = 0;
+  Ints storedIds_, numberIds_;
+  std::vector<float> numbers_;
+  std::vector<Handle> operations_;
+  std::vector<Owned> kept_;  ///< all that the plan was made from
+  Owned plan_;
+  int64_t workspaceBytes_ = 0;
+};
+
+}  // namespace regrad::backends::cuda

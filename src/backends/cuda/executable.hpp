@@ -1,0 +1,31 @@
+#pragma once
+
+#include "backends/cuda/queue.hpp"
+#include "backends/cuda/work.hpp"
+#include "plan/backend.hpp"
+
+namespace regrad::backends::cuda {
+
+/// What the plans of one session share. The GPU must be current.
+class Workshop {
+ public:
+  explicit Workshop(Gpu& gpu) : queue(gpu), tools(gpu, queue.stream()) {}
+
+  /// The arena, grown to at least `bytes`. Growing loses its contents.
+  std::byte* arena(size_t bytes);
+  /// A constant's copy on the GPU. Plans for different shapes share it while one of them lives.
+  std::shared_ptr<std::byte> constant(const void* data, size_t bytes);
+
+  Queue queue;
+  Tools tools;
+
+ private:
+  std::shared_ptr<std::byte> arena_;
+  size_t arenaBytes_ = 0;
+  std::map<std::pair<const void*, size_t>, std::weak_ptr<std::byte>> constants_;
+};
+
+/// Compiles the plan's kernels, and puts its constants on the GPU.
+std::unique_ptr<plan::Executable> makeExecutable(Workshop& workshop, const plan::Plan& plan);
+
+}  // namespace regrad::backends::cuda

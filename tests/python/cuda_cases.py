@@ -1,0 +1,148 @@
+"""Models that reach the GPU's kernels, each with a feed."""
+
+import os
+
+import numpy as np
+from onnx import helper
+
+import regrad
+from graphs import normal, parse
+from op_case import case, fed, real
+from op_tables import CASES
+from test_number_types import HALVES, NARROW, every_value
+
+# Compiling for the double is slow, so the default tests take a sample of the op table.
+IS_WHOLE = os.environ.get("REGRAD_TEST_SWEEP") == "1"
+TABLE = CASES if IS_WHOLE else CASES[::12]
+
+RANDOM = np.random.default_rng(0)
+TIES = np.where(RANDOM.random((3, 700)) < 0.002, np.nan, RANDOM.integers(0, 9, (3, 700)))
+SIGNED = np.array([-(2**63), -7, -1, 0, 3, 2**63 - 1])
+REALS = np.array([np.nan, -np.inf, -1e30, -2.5, -0.0, 0.5, 1.5, 300.7, 3e9, 1e19, np.inf])
+
+# The table's tensors are tiny. These fill several blocks, and reach packs, teams and split sums.
+LARGE = [
+    case("Add", real(3, 40, 64), real(40, 1)),
+    case("Mul", real(5, 33, 36), real(36)),
+    case("Transpose", real(8, 36, 20), perm=[0, 2, 1]),
+    case("Slice", real(70, 132), [69, 4], [0, 128], [0, 1], [-1, 1]),
+    case("Slice", real(70, 132), [1], [129], [1]),
+    case("ReduceSum", real(70_000)),
+    case("ReduceSum", real(900, 5), [0]),
+    case("ReduceSum", real(7, 30, 11, 9), [1, 3]),
+    case("ReduceSum", real(0, 5), [0]),
+    case("ReduceMax", real(3, 9000), [1]),
+    case("ReduceMin", fed(RANDOM.integers(-99, 99, (5000, 3)), np.int8), [0]),
+    case("ReduceProd", real(600, 2, low=0.9, high=1.1), [0]),
+    *(case("ArgMax", fed(TIES), axis=1, select_last_index=last) for last in (0, 1)),
+    case("ArgMin", fed(TIES.T.copy()), axis=0),
+    case("TopK", fed(TIES), [700], outputs=2),
+    case("TopK", fed(TIES.T.copy()), [333], outputs=2, axis=0, largest=0),
+    case("CumSum", real(3, 700), 1, exclusive=1, reverse=1),
+    case("CumSum", real(300, 5), 0),
+    case("Gather", real(50, 40), fed(RANDOM.integers(-50, 50, 300))),
+    case("GatherElements", real(4, 9, 70), fed(RANDOM.integers(0, 9, (4, 30, 70))), axis=1),
+    case("ScatterElements", real(9, 3), fed(RANDOM.integers(0, 9, (99, 3))), real(99, 3)),
+    case("Softmax", real(5, 3000)),
+    case("LogSoftmax", real(300, 7)),
+    case("SoftmaxCrossEntropyLoss", real(40, 130), fed(RANDOM.integers(0, 130, 40))),
+    case("LayerNormalization", real(20, 100), real(100), real(100)),
+    case("RMSNormalization", real(20, 100), real(100), opset=23),
+    case("MatMul", real(3, 33, 18), real(18, 35)),
+    case("MatMul", real(2, 1, 17, 20), real(3, 20, 5)),
+    case("MatMul", real(4, 0), real(0, 3)),
+    case("MatMul", *(fed(RANDOM.integers(-9, 9, (18, 18))) for _ in range(2))),
+    case("Gemm", real(20, 19), real(18, 20), real(18), transA=1, transB=1),
+    case("Conv", real(2, 6, 9, 8), real(18, 3, 3, 2), real(18), group=2, strides=[2, 1]),
+    case("Conv", real(1, 2, 8, 8), real(3, 2, 3, 3), auto_pad="SAME_UPPER", strides=[2, 2]),
+    case("Conv", real(2, 3, 20), real(4, 3, 3), dilations=[2], pads=[2, 2]),
+    case("Conv", real(1, 2, 4, 5, 3), real(2, 1, 2, 3, 1), group=2, pads=[0, 1, 0] * 2),
+    case("MaxPool", real(2, 5, 9, 9), kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4),
+    case("AveragePool", real(2, 5, 9, 9), kernel_shape=[3, 2], strides=[2, 2], pads=[1] * 4),
+    case("RandomUniform", shape=[1031]),
+    *(case(op, fed(SIGNED[:, None]), fed(SIGNED[SIGNED != 0])) for op in ("Div", "Mod", "Pow")),
+]
+
+
+def with_gradients(row, dtype=np.float32):
+    """The row's model and feed, and its gradients among the results where it has any."""
+    model, feed = row.model(dtype), row.feed(dtype)
+    if not (row.smooth and row.real_inputs):
+        return model, feed
+    results = regrad.InferenceSession(model, device="reference").run(feed)
+    of = [name for name, y in results.items() if "float" in y.dtype.name][:1]
+    seeds = {f"{y}.grad": normal(*results[y].shape).astype(results[y].dtype) for y in of}
+    return (regrad.vjp(model, of, row.real_inputs) if of else model), feed | seeds
+
+
+def casts():
+    """Every value of each small type to float32, and hard numbers to every type."""
+    others = map(np.dtype, ["bool", "int8", "uint16", "int32", "int64", "uint64", "float32"])
+    near = np.concatenate([REALS, np.arange(-520, 520) / 16, 2.0 ** np.arange(-135, 130)])
+    near = np.concatenate([near, [1 + 2.0**-8 + 2.0**-40, 1 + 2.0**-11 + 2.0**-40, 65520, 464]])
+    for dtype in [*NARROW, *HALVES, *others]:
+        to = helper.np_dtype_to_tensor_dtype(dtype)
+        yield case("Cast", fed(near), to=to, opset=28)
+        if dtype in NARROW or dtype in HALVES:
+            yield case("Cast", fed(every_value(dtype)), to=1, opset=28)
+
+
+CASTS = list(casts())
+
+
+def attention(mask, dtype, keys=128):
+    """With its gradients, and a feed. The mask's shape is given, or () for none."""
+    shapes = {"q": (2, 2, 128, 16), "k": (2, 2, keys, 16), "v": (2, 2, keys, 8)}
+    feed = {name: normal(*shape, seed=i) for i, (name, shape) in enumerate(shapes.items())}
+    weights = "p = Softmax(small)"
+    if mask:
+        feed["mask"] = np.where(RANDOM.random(mask) < 0.3, -np.inf, normal(*mask))
+        feed["mask"][..., 1:2, :] = -np.inf  # a query that sees no key
+        weights = "m = Add(small, mask) w = Softmax(m) bad = IsNaN(w) p = Where(bad, zero, w)"
+    inputs = ", ".join(f"{np.dtype(dtype).name}{list(x.shape)} {n}" for n, x in feed.items())
+    model = parse(
+        f"""g ({inputs}) => ({np.dtype(dtype).name}[] y) {{
+            t = Transpose<perm=[0, 1, 3, 2]>(k) s = MatMul(q, t) small = Mul(s, scale)
+            {weights} y = MatMul(p, v)
+        }}""",
+        scale=np.array(0.25, dtype),
+        zero=np.array(0, dtype),
+    )
+    feed["y.grad"] = normal(2, 2, 128, 8)
+    return regrad.vjp(model, ["y"], list(shapes)), {n: x.astype(dtype) for n, x in feed.items()}
+
+
+def network():
+    """A convolution, batch statistics, pooling, dropout, a residual layer and a layer norm."""
+    return parse(
+        """g (float[N, 2, 6, 6] x) => (float[N, 3] y) {
+            c = Conv<pads=[1, 1, 1, 1]>(x, filter)
+            n, m, v = BatchNormalization<training_mode=1>(c, scale, shift, mean, variance)
+            r = Relu(n) p = MaxPool<kernel_shape=[2, 2], strides=[2, 2]>(r) f = Flatten(p)
+            d = Dropout(f, ratio, training)
+            h = Gemm<transB=1>(d, w, b) s = Add(h, f) l = LayerNormalization(s, gain)
+            y = MatMul(l, head)
+        }""",
+        filter=normal(4, 2, 3, 3, scale=0.3),
+        scale=np.ones(4, np.float32),
+        shift=normal(4),
+        mean=np.zeros(4, np.float32),
+        variance=np.ones(4, np.float32),
+        ratio=np.float32(0.2),
+        training=np.array(True),
+        w=normal(36, 36, scale=0.2),
+        b=normal(36),
+        gain=1 + normal(36, scale=0.1),
+        head=normal(36, 3, scale=0.2),
+    )
+
+
+def batch(rows=5, seed=0):
+    return {"x": normal(rows, 2, 6, 6, seed=seed), "target": (np.arange(rows) + seed) % 3}
+
+
+def trainer_on(device, optimizer=None, **options):
+    optimizer = optimizer or regrad.AdamW(lr=0.01, eps=1e-3)
+    return regrad.TrainingSession(
+        network(), regrad.CrossEntropy("y"), optimizer, device=device, threads=1, **options
+    )

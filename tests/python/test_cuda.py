@@ -1,0 +1,381 @@
+"""Sessions on a GPU: state, graphs, tensors on the device, and failures. See fake_gpu.py."""
+
+import ctypes
+import gc
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import regrad
+from cuda_cases import attention, batch, trainer_on
+from fake_gpu import IS_REAL, LIBRARIES, environment
+from graphs import assert_all_close, normal, parse
+from op_case import case, fed, real
+
+pytestmark = pytest.mark.usefixtures("gpu")
+
+TANH = "g (float[N] x) => (float[N] y) { y = Tanh(x) }"
+PRELUDE = f"""
+import os, numpy as np, regrad, fake_gpu, graphs
+double = fake_gpu.Double()
+def run(device="cuda", text={TANH!r}, x=np.ones(3, np.float32)):
+    try:
+        return regrad.InferenceSession(graphs.parse(text), device=device).run({{"x": x}})["y"]
+    except regrad.Error as error:
+        return error
+"""
+
+
+def session_of(text=TANH, device="cuda", **weights):
+    return regrad.InferenceSession(parse(text, **weights), device=device)
+
+
+def printed(code, variables):
+    """What a fresh process prints, since the libraries are loaded once."""
+    path = os.pathsep.join([str(Path(__file__).parent), *sys.path])
+    env = os.environ | {"PYTHONPATH": path} | variables
+    return subprocess.check_output([sys.executable, "-c", PRELUDE + code], env=env, text=True)
+
+
+def assert_same_training(ours, oracle, steps=4, tolerance=1e-4):
+    for step in range(steps):
+        feed = batch(5 if step != 2 else 9, step)  # the arena grows under a captured graph
+        assert_all_close(ours.step(feed), oracle.step(feed), tolerance)
+    assert_all_close(ours.weights(), oracle.weights(), tolerance)
+    assert_all_close(ours.run(batch()), oracle.run(batch()), tolerance)
+
+
+# Training.
+
+
+@pytest.mark.parametrize(
+    ("device", "options"),
+    [
+        ("cuda", {}),
+        ("cuda+generated", {"clip_norm": 0.5}),
+        ("cuda", {"accumulate": 2, "optimizer": regrad.SGD(regrad.Cosine(0.1, 4), momentum=0.9)}),
+    ],
+)
+def test_training_follows_the_reference(device, options):
+    assert_same_training(trainer_on(device, **options), trainer_on("reference", **options), 6)
+
+
+@pytest.mark.parametrize("precision", ["bfloat16", "float16"])
+def test_mixed_precision(precision):
+    ours, oracle = (
+        trainer_on(device, regrad.SGD(0.01), precision=precision)
+        for device in ("cuda", "reference")
+    )
+    assert_same_training(ours, oracle, 2, 3e-2)
+
+
+def test_the_host_sees_and_changes_the_state(tmp_path):
+    ours, oracle = trainer_on("cuda"), trainer_on("reference")
+    for trainer in (ours, oracle):
+        trainer.step(batch())
+        trainer.set_weights({"w": normal(36, 36, seed=1, scale=0.1), "shift": normal(4, seed=1)})
+        trainer.lr = 0.05
+    assert_same_training(ours, oracle, 2)
+
+    ours.save_checkpoint(tmp_path / "checkpoint")
+    ahead = [ours.step(batch())["loss"].item() for _ in range(2)]
+    ours.load_checkpoint(tmp_path / "checkpoint")
+    assert [ours.step(batch())["loss"].item() for _ in range(2)] == ahead
+    resumed = trainer_on("cpu")
+    resumed.load_checkpoint(tmp_path / "checkpoint")
+    assert [resumed.step(batch())["loss"].item() for _ in range(2)] == pytest.approx(
+        ahead, rel=1e-4
+    )
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"target": np.full(5, 7)}, "label 7 .* is out of range"),
+        ({"x": batch()["x"] * np.nan}, "finite"),
+    ],
+)
+def test_a_step_that_fails_changes_nothing(change, message):
+    ours, oracle = trainer_on("cuda"), trainer_on("reference")
+    assert_same_training(ours, oracle, 2)
+    with pytest.raises(regrad.Error, match=message):
+        ours.step(batch() | change)
+    assert_same_training(ours, oracle, 2)
+
+
+@pytest.mark.parametrize("accumulate", [1, 2])
+def test_a_steady_step_is_graphs_and_moves_little_but_its_feed(double, accumulate):
+    trainer, feed = trainer_on("cuda", accumulate=accumulate), batch()
+
+    def update():
+        for _ in range(accumulate):
+            trainer.step(feed)
+
+    update()
+    update()
+    names = ["launches", "products", "allocations", "graph launches", "uploaded", "downloaded"]
+    *none, graphs, up, down = double.counts(update, *names)
+    assert none == [0, 0, 0]
+    assert graphs == {1: 2, 2: 5}[accumulate]
+    assert up - accumulate * sum(x.nbytes for x in feed.values()) < 200
+    assert down < 200
+
+
+def test_a_new_batch_size_compiles_nothing(double):
+    trainer = trainer_on("cuda")
+    trainer.step(batch(5))
+    assert double.counts(lambda: trainer.step(batch(7)), "modules") == [0]
+
+
+def test_profiling_times_every_kernel():
+    trainer = trainer_on("cuda", profile=True)
+    for _ in range(3):
+        trainer.step(batch())
+    kernels = trainer.report().kernels
+    assert {kernel.phase for kernel in kernels} == {"forward", "backward", "update"}
+    assert min(kernel.seconds for kernel in kernels) > 0
+
+
+def test_sessions_in_several_threads():
+    def losses(_):
+        trainer = trainer_on("cuda")
+        return [float(trainer.step(batch(seed=step))["loss"]) for step in range(4)]
+
+    with ThreadPoolExecutor(3) as pool:
+        assert list(pool.map(losses, range(3))) == [losses(0)] * 3
+
+
+def test_a_session_gives_everything_back(double):
+    def train():
+        trainer = trainer_on("cuda")
+        for _ in range(3):
+            trainer.step(batch())
+
+    gc.collect()
+    assert double.counts(train, "allocated", "objects") == [0, 0]
+
+
+# The libraries.
+
+
+def test_the_libraries_do_the_products_in_float32_unless_asked(double):
+    def counts(device):
+        names = ["products", "biases", "convolutions", "tf32"]
+        return double.counts(lambda: trainer_on(device).step(batch()), *names)
+
+    assert counts("cuda") == [6, 1, 2, 0]
+    assert counts("cuda:1+tf32")[3] > 0
+    assert counts("cuda+generated") == [0, 0, 0, 0]
+
+
+@pytest.mark.parametrize("setting", [("refuse", 1), ("refuse", 2), ("spoil captures", 1)])
+def test_what_a_library_refuses_is_done_another_way(double, setting):
+    double[setting[0]] = setting[1]
+    assert_same_training(trainer_on("cuda"), trainer_on("reference"))
+
+
+def test_attention_that_cudnn_refuses_is_expanded(double):
+    double["dry"], double["refuse"] = 1, 1
+    session = regrad.InferenceSession(attention((), np.float16)[0], device="cuda")
+    assert "softmax_grad" in session.report().graph
+
+
+# Running.
+
+
+def test_host_calls_and_sizes_that_depend_on_data():
+    text = """g (float[N] x, string[N] s) => (string[M] y, float[M] z) {
+        t = Tanh(x) p = Greater(t, zero) kept = Compress(s, p) y = Concat<axis=0>(kept, s)
+        u = Unique(t) z = Neg(u)
+    }"""
+    feed = {"x": np.float32([1, -2, 3, 1]), "s": np.array(["a", "b", "c", "d"], object)}
+    results = session_of(text, zero=np.float32(0)).run(feed)
+    assert results["y"].tolist() == list("acdabcd")
+    np.testing.assert_allclose(results["z"], -np.tanh([-2, 1, 3]), 1e-6)
+
+
+def test_a_feed_that_is_larger_than_the_pinned_memory():
+    x = np.arange(70 * 2**18, dtype=np.float32)
+    y = session_of("g (float[N] x) => (float[N] y) { y = Identity(x) }").run({"x": x})["y"]
+    assert np.array_equal(y, x)
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        (case("Gather", real(3), fed([0, -4])), "index -4 is out of range for an axis of size 3"),
+        (case("ScatterElements", real(3), fed([5]), real(1)), "index 5 is out of range"),
+        (case("Div", fed([1, 2]), fed([1, 0])), "integer division by zero"),
+    ],
+    ids=lambda value: getattr(value, "op", ""),
+)
+def test_a_fault_in_a_kernel_names_its_node(row, message):
+    session = regrad.InferenceSession(row.model(), device="cuda")
+    for _ in range(3):
+        with pytest.raises(regrad.Error, match=f"{row.op} node with output 'y0': {message}"):
+            session.run(row.feed())
+    session.run(row.feed() | {"x1": np.ones_like(row.feed()["x1"])})
+
+
+# Tensors on the GPU.
+
+
+class DLTensor(ctypes.Structure):
+    _fields_ = (("data", ctypes.c_uint64), ("device", ctypes.c_int32 * 2), ("rank", ctypes.c_int32),
+                ("dtype", ctypes.c_int32), ("shape", ctypes.POINTER(ctypes.c_int64)),
+                ("strides", ctypes.POINTER(ctypes.c_int64)),
+                ("offset", ctypes.c_uint64))  # fmt: skip
+
+
+def inside(capsule):
+    address = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+        ("PyCapsule_GetPointer", ctypes.pythonapi)
+    )
+    return DLTensor.from_address(address(capsule, b"dltensor"))
+
+
+class View:
+    """Another library's view of a vector on the GPU."""
+
+    def __init__(self, tensor, first, size, step=1):
+        self.tensor, self.first, self.size, self.step = tensor, first, size, step
+        self.__dlpack_device__ = tensor.__dlpack_device__
+
+    def __dlpack__(self, stream):
+        assert stream == 1
+        capsule = self.tensor.__dlpack__()
+        view = inside(capsule)
+        view.offset, view.shape[0], view.strides[0] = 4 * self.first, self.size, self.step
+        return capsule
+
+
+def test_tensors_go_out_and_in_with_no_copy(double):
+    x, keeper, giver = normal(1000), session_of(device="cuda+dlpack"), session_of()
+    first = keeper.run({"x": x})["y"]
+    assert first.__dlpack_device__() == (2, 0)
+    chain = [first]
+    moved = double.counts(
+        lambda: [chain.append(keeper.run({"x": chain[-1]})["y"]) for _ in range(6)],
+        *("uploaded", "downloaded", "copied", "default stream waits"),
+    )
+    assert moved == [0, 0, 0, 6]
+    keeper = None
+    capsule = first.__dlpack__()
+    held = np.frombuffer(double.read(inside(capsule).data, x.nbytes), np.float32)
+    np.testing.assert_allclose(held, np.tanh(x), 1e-6)
+    for _ in range(8):
+        x = np.tanh(x)
+    np.testing.assert_allclose(giver.run({"x": chain[-1]})["y"], x, 1e-5)
+
+
+def test_a_view_on_the_gpu_may_start_anywhere_but_must_be_dense():
+    x, session = normal(5000), session_of()
+    y = session_of(device="cuda+dlpack").run({"x": x})["y"]
+    results = session.run({"x": View(y, 1, 4096)})
+    np.testing.assert_allclose(results["y"], np.tanh(np.tanh(x[1:4097])), 1e-5)
+    with pytest.raises(regrad.Error, match="'x' is on a GPU, and so must be contiguous"):
+        session.run({"x": View(y, 0, 100, 2)})
+
+
+def test_a_tensor_on_the_gpu_is_refused_where_the_host_would_read_it():
+    y = session_of(device="cuda+dlpack").run({"x": normal(36)})["y"]
+    with pytest.raises(regrad.Error, match=r"'x' is on GPU 0, but the session is not.*'cuda:0'"):
+        session_of(device="cpu").run({"x": y})
+    with pytest.raises(regrad.Error, match=r"is on GPU 0, but the CPU must read it"):
+        trainer_on("cuda").set_weights({"b": y})
+
+
+@pytest.mark.skipif(not IS_REAL, reason="needs PyTorch on a GPU")
+def test_trading_tensors_with_pytorch():
+    torch = pytest.importorskip("torch")
+    session = session_of(device="cuda+dlpack")
+    with torch.cuda.stream(torch.cuda.Stream()):
+        for _ in range(4):
+            x = torch.randn(1 << 24, device="cuda").cumsum(0).sin()
+            torch.testing.assert_close(torch.from_dlpack(session.run({"x": x})["y"]), x.tanh())
+
+
+# Failures.
+
+
+@pytest.mark.parametrize("device", ["cuda:", "cuda:-1", "cuda:x", "cuda0", "cuda+fast", "cuda:99"])
+def test_a_device_that_does_not_exist(device):
+    with pytest.raises(regrad.Error, match="there is no device 'cuda"):
+        session_of(device=device)
+
+
+def test_too_little_memory_leaves_the_session_usable(double):
+    ours, oracle = trainer_on("cuda"), trainer_on("reference")
+    assert_same_training(ours, oracle, 2)
+    double["memory"] = double["allocated"] + 100_000
+    with pytest.raises(regrad.Error, match=r"out of memory on GPU 0: \d+ bytes .* memory_limit"):
+        ours.step(batch(500))
+    assert_same_training(ours, oracle, 2)
+
+
+def test_a_use_after_fork(double, tmp_path):
+    code = f"""
+session = regrad.InferenceSession(graphs.parse({TANH!r}), device="cuda")
+session.run({{"x": np.ones(3, np.float32)}})
+if os.fork() == 0:
+    try:
+        session.run({{"x": np.ones(3, np.float32)}})
+    except regrad.Error as error:
+        del session
+        print(error, run(), run("cpu"), sep="\\n", flush=True)
+    os._exit(0)
+os.wait()
+print(run())"""
+    old, new, on_cpu, in_parent = printed(code, environment(tmp_path)).splitlines()
+    assert "fork" in old
+    assert "'spawn'" in new
+    assert on_cpu[:7] == in_parent[:7] == "[0.7615"
+
+
+def test_what_is_missing_is_named(double, tmp_path):
+    variables = environment(tmp_path, LIBRARIES[:2])
+    (tmp_path / "lib" / LIBRARIES[2]).write_text("no library")
+    code = """
+for name, value in [("gpus", 0), ("version", 11080), ("capability", 52)]:
+    before, double[name] = double[name], value
+    print(run())
+    double[name] = before
+square = "g (float[2, 2] x) => (float[2, 2] y) { y = MatMul(x, x) }"
+for device in ("cuda", "cuda+generated"):
+    print(str(run(device, square, np.ones((2, 2), np.float32))).replace("\\n", ""))"""
+    expected = ["finds no GPU", "for CUDA 11.8, but 12.0", "capability 5.2",
+                "cannot load libcublasLt.so.13", "[[2. 2.] [2. 2.]]"]  # fmt: skip
+    for line, part in zip(printed(code, variables).splitlines(), expected, strict=True):
+        assert part in line
+
+
+def test_no_driver_and_no_cost_without_one(double):
+    code = """
+run("cpu")
+maps = open("/proc/self/maps").read()
+print([name for name in ("libcuda", "libnvrtc", "libcublas") if name in maps])
+print(run())"""
+    loaded, error = printed(code, {"REGRAD_CUDA_PATH": "", "CUDA_VISIBLE_DEVICES": ""}).splitlines()
+    assert loaded == "[]"
+    assert "libcuda.so.1 is not found; install the driver" in error or "finds no GPU" in error
+
+
+def test_the_cache_serves_later_processes_mends_itself_and_is_bounded(double, tmp_path):
+    variables, cache = environment(tmp_path), tmp_path / "cache"
+    code = "print(run()[0].round(2), double['compilations'])"
+    assert printed(code, variables) == "0.76 1\n"
+    assert printed(code, variables) == "0.76 0\n"
+    (first,) = cache.iterdir()
+    bound = len(whole := first.read_bytes()) + 100
+    first.write_bytes(whole[:-40] + whole[-39:])
+    (cache / "notes.kernel").write_text("the user's own" * 1000)
+    code += f"; run(text={TANH.replace('Tanh', 'Sin')!r})"
+    assert printed(code, variables | {"REGRAD_CUDA_CACHE_BYTES": str(bound)}) == "0.76 1\n"
+    assert len(list(cache.iterdir())) == 2
+    assert not first.exists()
+    assert (cache / "notes.kernel").exists()

@@ -1,0 +1,101 @@
+"""The GPU's kernels and library calls against the reference device. See fake_gpu.py."""
+
+import contextlib
+import functools
+
+import numpy as np
+import pytest
+
+import regrad
+from cuda_cases import CASTS, IS_WHOLE, LARGE, TABLE, attention, with_gradients
+from fake_gpu import IS_REAL
+from random_graphs.checks import Checks, Unstable, run
+from random_graphs.generator import generate
+from test_number_types import HALVES, assert_same
+from test_ops import assert_close
+
+pytestmark = [pytest.mark.usefixtures("gpu"), pytest.mark.filterwarnings("ignore::regrad.Warning")]
+
+PRODUCTS = [row for row in TABLE + LARGE if row.op in ("MatMul", "Gemm", "Conv", "ConvTranspose")]
+REAL = [row for row in LARGE if row.real_inputs and row.op not in ("ReduceProd", "CumSum")]
+
+
+def session_on(device, model):
+    return regrad.InferenceSession(model, device=device, threads=None if IS_REAL else 1)
+
+
+@functools.cache
+def plan_all():
+    """The double compiles all the kernels that it knows of at once, which is much quicker."""
+    for row in [] if IS_REAL else TABLE + LARGE + CASTS:
+        with contextlib.suppress(regrad.Error):  # the row's own test meets it again
+            session_on("cuda", with_gradients(row)[0]).report()
+
+
+def assert_agrees(row, device="cuda", dtype=np.float32, tolerance=2e-5):
+    plan_all()
+    model, feed = with_gradients(row, dtype)
+    ours, oracle = session_on(device, model), session_on("reference", model)
+    for _ in range(2):  # kernel by kernel, and then as a graph
+        results = ours.run(feed)
+        for name, expected in oracle.run(feed).items():
+            if expected.dtype in HALVES:
+                results[name], expected = (x.astype(np.float32) for x in (results[name], expected))
+            assert_close(results[name], expected, tolerance)
+
+
+@pytest.mark.parametrize("row", TABLE + LARGE, ids=str)
+def test_results_and_gradients(row):
+    assert_agrees(row)
+
+
+@pytest.mark.parametrize("row", PRODUCTS, ids=str)
+def test_products_without_the_libraries(row):
+    assert_agrees(row, "cuda+generated")
+
+
+@pytest.mark.parametrize(
+    ("dtype", "tolerance"), [(np.float64, 1e-12), (HALVES[0], 4e-3), (HALVES[1], 3e-2)]
+)
+@pytest.mark.parametrize("row", REAL if IS_WHOLE else REAL[::6], ids=str)
+def test_other_floating_types(row, dtype, tolerance):
+    assert_agrees(type(row)(**vars(row) | {"opset": 23}), "cuda", dtype, tolerance)
+
+
+@pytest.mark.parametrize(
+    ("mask", "dtype", "keys"),
+    [((), HALVES[0], 256), ((128, 128), HALVES[1], 128), ((2, 1, 128, 128), HALVES[0], 128),
+     ((2, 1, 1, 128), HALVES[0], 128)],
+)  # fmt: skip
+def test_fused_attention(mask, dtype, keys):
+    model, feed = attention(mask, dtype, keys)
+    session = session_on("cuda", model)
+    expected = session_on("cpu", model).run(feed)
+    for _ in range(2):
+        for name, result in session.run(feed).items():
+            tolerance = 4e-3 if dtype == np.float16 else 3e-2
+            assert_close(result.astype(np.float32), expected[name].astype(np.float32), tolerance)
+    assert "attention_grad" in session.report().graph
+
+
+@pytest.mark.parametrize("row", CASTS, ids=lambda row: f"{row.feed()['x0'].dtype}-{row.attributes}")
+def test_casts_have_the_same_bits(row):
+    plan_all()
+    ours, oracle = (session_on(d, row.model()).run(row.feed())["y0"] for d in ("cuda", "reference"))
+    with np.errstate(invalid="ignore"):
+        assert_same(ours, oracle)
+
+
+@pytest.mark.parametrize("seed", range(150 if IS_WHOLE else 3))
+def test_random_graph(seed):
+    """Results and gradients, against the reference device in float64."""
+    graph = generate(seed)
+    if graph.is_large and not IS_REAL:
+        pytest.skip("too slow on the double")
+    checks = Checks(graph)
+    device = "cuda+generated" if seed % 4 == 2 else "cuda"
+    got = run(checks.derived, graph.feed(), device, checks.level, anchors=graph.anchors)
+    try:
+        checks.compare(got, checks.exact, got, device)
+    except Unstable:
+        pytest.skip("rounding the inputs moves the results as much")

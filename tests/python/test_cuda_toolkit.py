@@ -1,0 +1,119 @@
+"""What NVIDIA's toolkit can confirm without a GPU."""
+
+import contextlib
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import regrad
+from cuda_cases import CASTS, IS_WHOLE, LARGE, TABLE, attention, batch, trainer_on, with_gradients
+from fake_gpu import LIBRARIES, environment, written_kernels
+from nvrtc import BACK_END, NVRTC, TOOLKIT, assert_compiles, needs_toolkit
+from test_cuda import printed
+from test_number_types import HALVES
+
+pytestmark = [needs_toolkit, pytest.mark.filterwarnings("ignore::regrad.Warning")]
+
+# Two types are passed alike if they have one size and kind, and so has what they point to.
+COMPARISON = """
+#include <cublasLt.h>
+#include <cuda.h>
+#include <cudnn.h>
+#include <nvrtc.h>
+#include "backends/cuda/api.hpp"
+namespace ours = regrad::backends::cuda;
+template <class Our, class Their> constexpr bool alike() {
+  using Target = std::remove_pointer_t<Our>;
+  if constexpr (std::is_pointer_v<Our> && !std::is_void_v<Target>)
+    return std::is_pointer_v<Their> && alike<Target, std::remove_pointer_t<Their>>();
+  else
+    return sizeof(Our) == sizeof(Their) &&
+           std::is_floating_point_v<Our> == std::is_floating_point_v<Their>;
+}
+template <class... Our, class Status, class... Their>
+constexpr bool matches(ours::Entry<Our...>*, Status (*)(Their...)) {
+  return alike<int, Status>() && (alike<Our, Their>() && ...);
+}
+"""
+
+
+def test_the_declarations_are_nvidias():
+    if not (TOOLKIT / "include/cudnn.h").exists():
+        pytest.skip("needs cuDNN's headers")
+    text, claims = (BACK_END / "api.hpp").read_text(), []
+    for name in re.findall(r"constexpr int (\w+)", text):
+        claims.append(f"ours::nv::{name} == int({name})")
+    for name, body in re.findall(r"struct (\w+_t) \{(.*?)\};", text, re.S):
+        for theirs in {name.replace("Fwd", way) for way in ("Fwd", "BwdData", "BwdFilter")}:
+            claims.append(f"sizeof(ours::nv::{name}) == sizeof({theirs})")
+            for member in re.findall(r"(\w+)(?:\[\d+\])?;", body):
+                claims.append(
+                    f"offsetof(ours::nv::{name}, {member}) == offsetof({theirs}, {member})"
+                )
+    symbols = {}
+    for api, body in re.findall(r"struct (\w+) : Library \{(.*?)\n\};", text, re.S):
+        for member, name in re.findall(r'(\w+)\{\s*\*this,\s*"(\w+)"\}', body):
+            claims.append(f"matches((decltype(ours::{api}::{member})*)nullptr, &{name})")
+            symbols.setdefault(api, []).append(name)
+    assert sum(map(len, symbols.values())) == text.count("*this")
+    source = COMPARISON + "".join(f"static_assert({claim});\n" for claim in claims)
+    options = ["-std=c++20", "-w", f"-I{TOOLKIT}/include", f"-I{BACK_END.parents[1]}", "-xc++", "-"]
+    subprocess.run(["c++", "-fsyntax-only", *options], input=source, text=True, check=True)
+
+    # The headers give some functions the symbol of a newer version, whose parameters differ.
+    # The two versions of cuEventElapsedTime are alike, and older drivers lack the second.
+    names = [name for name in symbols["Driver"] if name != "cuEventElapsedTime"]
+    source = f"#include <cuda.h>\nNAMES {' '.join(names)}"
+    expanded = subprocess.check_output(["c++", "-E", "-P", *options], input=source, text=True)
+    assert expanded.split("NAMES")[-1].split() == names
+    files = ["stubs/libcuda.so", *LIBRARIES[1:]]
+    for file, wanted in zip(files, symbols.values(), strict=True):
+        if (TOOLKIT / "lib64" / file).exists():
+            table = subprocess.check_output(["nm", "-D", TOOLKIT / "lib64" / file], text=True)
+            assert set(wanted) <= set(re.findall(r" T (\w+)", table))
+
+
+@pytest.mark.parametrize(("capability", "start"), [(80, b"\x7fELF"), (999, b"//")])
+def test_the_back_end_drives_the_real_compiler(double, tmp_path, capability, start):
+    """A GPU that is newer than the compiler gets PTX."""
+    variables = environment(tmp_path, LIBRARIES[:1])
+    variables["REGRAD_CUDA_PATH"] += f":{NVRTC.parent}"
+    code = f"double['dry'], double['capability'] = 1, {capability}; print(run().shape)"
+    assert printed(code, variables) == "(3,)\n"
+    (image,) = (tmp_path / "cache").iterdir()
+    assert image.read_bytes().startswith(start)
+
+
+def test_cudnn_knows_the_graphs_of_attention(double):
+    if not (TOOLKIT / "lib64/libcudnn.so.9").exists():
+        pytest.skip("needs cuDNN")
+    before = len(double.library.fake_descriptors())
+    for mask, dtype in [((), HALVES[0]), ((128, 256), HALVES[1]), ((2, 2, 1, 256), HALVES[1])]:
+        regrad.InferenceSession(attention(mask, dtype, 256)[0], device="cuda").report()
+    record = double.library.fake_descriptors()[before:]
+    script = Path(__file__).with_name("cudnn_offers.py")
+    offers = subprocess.check_output([sys.executable, script, TOOLKIT], input=record).split()
+    assert len(offers) == 3 * 2 * 2  # forward and backward, for sm_80 and sm_90
+    assert min(map(int, offers)) > 0
+
+
+@pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
+def test_the_kernels_compile(double, architecture):
+    """Those that the other tests of this process have written too."""
+    double["dry"] = 1
+    for row in TABLE + LARGE + CASTS:
+        session = regrad.InferenceSession(with_gradients(row)[0], device="cuda+generated")
+        with contextlib.suppress(regrad.Error):  # a size that depends on data is unset here
+            session.report()
+    trainer_on("cuda", precision="bfloat16").step(batch())
+    kernels = written_kernels()
+    assert len(kernels) > 100
+    if not IS_WHOLE:  # one of each name
+        kernels = list({re.search(r"(\w+)_[0-9a-f]{16}\(", k)[1]: k for k in kernels}.values())
+    # No test has a tensor that needs 64-bit offsets.
+    longest = max((kernel for kernel in kernels if "using I = i32" in kernel), key=len)
+    kernels.append(re.sub(r"_[0-9a-f]{16}\(", "_wide(", longest).replace("i32", "i64"))
+    assert_compiles(kernels, architecture)
