@@ -1,0 +1,153 @@
+"""Times training steps on a GPU beside PyTorch's, and prints the ratios.
+
+    python bench/gpu.py [WORKLOAD ...] [--device cuda]
+
+It needs one Python that has both regrad and a PyTorch for the device. The peers are eager PyTorch
+with a fused optimizer, and torch.compile(mode="reduce-overhead"). Both keep images channels-last.
+No system uses TF32 unless the device ends in +tf32. Every step takes its batch from the host and
+returns its loss there. A system is timed only if its first losses agree with eager PyTorch's.
+"""
+
+import argparse
+import statistics
+import sys
+import tempfile
+import time
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import torch
+
+import regrad
+import workloads
+
+Step = Callable[[], float]
+BFLOAT16 = {"gpt2"}
+
+
+def gpt2() -> workloads.Workload:
+    """GPT-2 124M, on 8 sequences of 1,024 tokens."""
+    from transformers import GPT2Config, GPT2LMHeadModel
+
+    config = GPT2Config(resid_pdrop=0.0, embd_pdrop=0.0, attn_pdrop=0.0, use_cache=False)
+    x, target = torch.randint(config.vocab_size, (2, 8, 1024))
+    model = workloads.Logits(GPT2LMHeadModel(config))
+    return workloads.Workload(model, x, target, "cross_entropy", "adamw", 1e-4, dynamo=True)
+
+
+def torch_step(name: str, device: str, compiled: bool) -> Step:
+    w = workloads.build(name)
+    x, target = w.x, w.target
+    w.model.train().to(device)
+    if x.dim() == 4:
+        w.model.to(memory_format=torch.channels_last)
+        x = x.contiguous(memory_format=torch.channels_last)
+    w.x, w.target = x.to(device, copy=True), target.to(device, copy=True)
+    optimizer = w.torch_optimizer()
+
+    def loss_of(x: torch.Tensor) -> torch.Tensor:
+        with torch.autocast(x.device.type, torch.bfloat16, enabled=name in BFLOAT16):
+            return w.torch_loss(w.model(x))
+
+    forward = torch.compile(loss_of, mode="reduce-overhead") if compiled else loss_of
+
+    def step() -> float:
+        w.x.copy_(x)
+        w.target.copy_(target)
+        optimizer.zero_grad()
+        loss = forward(w.x)
+        loss.backward()
+        optimizer.step()
+        return float(loss.item())
+
+    return step
+
+
+def regrad_step(name: str, device: str, folder: Path, profile: bool) -> Step:
+    w, path = workloads.build(name), folder / f"{name}.onnx"
+    w.export(path, training=True)
+    trainer = regrad.TrainingSession(
+        path,
+        loss=regrad.MSE("y") if w.loss == "mse" else regrad.CrossEntropy("y"),
+        optimizer=regrad.SGD(w.lr, momentum=0.9) if w.optimizer == "sgd" else regrad.AdamW(w.lr),
+        train=workloads.exported_weights(w, path),
+        precision="bfloat16" if name in BFLOAT16 else "float32",
+        device=device,
+        profile=profile,
+    )
+    feed = {"x": w.x.numpy(), "target": w.target.numpy()}
+    if profile:
+        for _ in range(3):
+            trainer.step(feed)
+        for kernel in sorted(trainer.report().kernels, key=lambda kernel: -kernel.seconds)[:25]:
+            print(f"{kernel.seconds * 1e6:10.1f} us  {kernel.phase:9}{kernel.kernel[:100]}")
+    return lambda: float(trainer.step(feed)["loss"])
+
+
+def burst(step: Step, seconds: float) -> float:
+    """The mean time of a step. A step may return before its update ends, so the next one pays."""
+    step()
+    count, began = 0, time.perf_counter()
+    while count < 2 or time.perf_counter() - began < seconds:
+        step()
+        count += 1
+    return (time.perf_counter() - began) / count
+
+
+def ratio_on(name: str, args: argparse.Namespace, folder: Path) -> float:
+    device = args.device.split("+")[0]
+    steps = {"torch": torch_step(name, device, compiled=False)}
+    if not args.eager:
+        steps["torch.compile"] = torch_step(name, device, compiled=True)
+    steps["regrad"] = regrad_step(name, args.device, folder, profile=False)
+    losses = {system: [step() for _ in range(4)] for system, step in steps.items()}
+    for system, got in losses.items():
+        if not np.allclose(got, losses["torch"], rtol=2e-2 if name in BFLOAT16 else 5e-3):
+            raise RuntimeError(f"{system} has the losses {got}, and PyTorch {losses['torch']}")
+    rounds = [[burst(step, args.seconds) for step in steps.values()] for _ in range(args.rounds)]
+    *peers, ours = medians = np.median(rounds, axis=0)
+    for system, seconds in zip(steps, medians, strict=True):
+        print(f"{name:13}{system:14}{seconds * 1e3:9.3f} ms")
+    print(f"{name:13}{min(peers) / ours:.2f}x the fastest peer", flush=True)
+    return float(min(peers) / ours)
+
+
+def main() -> int:
+    workloads.WORKLOADS["gpt2"] = gpt2
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("workloads", nargs="*", default=list(workloads.WORKLOADS))
+    parser.add_argument("--device", default="cuda")
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--seconds", type=float, default=0.3, help="of each system in each round")
+    parser.add_argument("--eager", action="store_true", help="leave out torch.compile")
+    parser.add_argument("--profile", action="store_true", help="list Regrad's slowest kernels")
+    args = parser.parse_args()
+    warnings.simplefilter("ignore")  # the exporters' own
+    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = "+tf32" in args.device
+    torch.backends.cudnn.benchmark = True
+
+    ratios, failed = [], []
+    for name in args.workloads:
+        try:
+            with tempfile.TemporaryDirectory() as folder:
+                if args.profile:
+                    regrad_step(name, args.device, Path(folder), profile=True)
+                else:
+                    ratios.append(ratio_on(name, args, Path(folder)))
+        except (regrad.Error, RuntimeError) as error:  # the others are still worth the GPU's time
+            print(f"{name:13}failed: {error}", flush=True)
+            failed.append(name)
+        torch.compiler.reset()
+        torch.cuda.empty_cache()
+    if ratios:
+        mean = statistics.geometric_mean(ratios)
+        print(f"geometric mean of {len(ratios)}: {mean:.2f}x, lowest {min(ratios):.2f}x")
+    return 1 if failed else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
