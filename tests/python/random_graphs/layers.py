@@ -131,7 +131,10 @@ def channel_norm(g, x):
     if op == "BatchNormalization":
         moments = g.random.uniform(0.5, 2, (2, channels))
         if g.chance(0.4):
-            return g.add(op, x, scale, bias, *moments, outputs=3, epsilon=0.1, training_mode=1)[0]
+            old = [g.constant(moment) for moment in moments]
+            y, *new = g.add(op, x, scale, bias, *old, outputs=3, epsilon=0.1, training_mode=1)
+            g.fixed.update(old, new)  # ONNX Runtime updates them in place, so none may be shared
+            return y
         return g.add(op, x, scale, bias, *moments, epsilon=0.1)
     groups = g.pick([f for f in (1, 2, 3, 4, channels) if channels % f == 0])
     extra = {"num_groups": groups} if op == "GroupNormalization" else {}
