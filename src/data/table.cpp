@@ -208,7 +208,11 @@ class ArrayBuilder {
       try {
         addCell(record.cell(column.position), numbers);
       } catch (const Error& error) {
-        fail("{}: {}", column.describe(), error.what());
+        const bool is_misplaced = !group_.is_target && !column.holds_numbers;
+        fail("{}: {}{}", column.describe(), error.what(),
+             is_misplaced ? "; leave a column of words out with ignore= or --ignore, or make it "
+                            "the target with target= or --target"
+                          : "");
       }
     }
   }

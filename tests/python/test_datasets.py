@@ -153,6 +153,7 @@ def test_an_accent_may_be_a_character_of_its_own(open_table):
         ("a,b,label\n1,2,0\n\n3,,1\n", r"line 4, column 2 \('b'\): the cell is empty"),
         ("a,b,label\n1,2,0\n3,4\n", r"line 3, column 3 \('label'\): the cell is empty"),
         ("a,b,label\n1,n/a,0\n3,4,1\n", "line 2, column 2.*'n/a' is not a number"),
+        ("a,note,label\n1,seen,0\n3,new,1\n", "column 2.*'seen' is not a number.*ignore="),
         ("a,b,label\n1,2,0\nnan,4,1\n", "line 3, column 1.*'nan' is not a number"),
         ("a,b,label\n1,2,0\n1e99,4,1\n", "line 3, column 1.*too large"),
         ("a,b,label\n1,2,0\n3,4,1\n5,5,6,1\n", "line 4, column 4.*decimal comma"),
