@@ -1,9 +1,11 @@
 """A quick run of random_graphs/. `scripts/soak graphs` is the long one."""
 
+import numpy as np
 import pytest
 
-from random_graphs.checks import Unstable, finding, first_failure, shrink
+from random_graphs.checks import Checks, Unstable, finding, first_failure, shrink
 from random_graphs.generator import generate
+from random_graphs.graph import Graph
 
 
 @pytest.mark.parametrize("first", range(0, 200, 50))
@@ -29,3 +31,18 @@ def test_a_wrong_result_is_found_and_shrinks_to_its_node():
 
     assert fails(graph)
     assert len(shrink(graph, fails).nodes) <= 1
+
+
+@pytest.mark.parametrize(
+    ("mean", "error", "verdict"),
+    [(0, 2e-4, AssertionError), (200, 2e-4, Unstable), (200, 2e-3, AssertionError)],
+)
+def test_only_a_slight_error_where_terms_cancel_is_put_down_to_rounding(mean, error, verdict):
+    g = Graph(0)
+    x, w = g.input(g.random.normal(size=(1, 33, 2))), g.weight((33, 1), 0.3)
+    scaled = g.add("Mul", g.add("Add", x, float(mean)), w)
+    g.outputs = [g.add("InstanceNormalization", scaled, np.ones(33), np.zeros(33), epsilon=0.1)]
+    checks, name = Checks(g), f"{w}.grad"
+    wrong = checks.exact[name] * (1 + error)
+    with pytest.raises(verdict):
+        checks.compare({name: wrong}, checks.exact, [name], "made up")

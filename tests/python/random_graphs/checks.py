@@ -17,7 +17,7 @@ UNBATCHED = {"If", "NonZero", "Unique", "MatMulNBits", "training_mode"}
 
 
 class Unstable(Exception):
-    """Results differ, but by no more than rounding the inputs moves them: at a kink, say."""
+    """Results differ, but little more than rounding moves them: at a kink, or as terms cancel."""
 
 
 def run(model, feed, device="cpu", level="default", threads=1, anchors=()):
@@ -67,16 +67,18 @@ class Checks:
     def point(self):
         return self.graph.feed(np.float64, self.graph.weights)
 
-    @cached_property
-    def exact_model(self):
-        return regrad.load(self.graph.model(np.float64, self.graph.weights, total=True))
+    def plain(self, dtype, device):
+        """Runs the model and its gradients at a point, with no rewriting."""
+        g = self.graph
+        derived = regrad.grad(g.model(dtype, g.weights, total=True), "total", self.sources)
+        session = regrad.InferenceSession(derived, 1, device, g.anchors, LEVELS["minimal"])
+        return lambda point: session.run(
+            {x: v.astype(dtype) if g.is_real(x) else v for x, v in point.items()}
+        )
 
     @cached_property
     def exact_at(self):
-        """Runs the model and its gradients in float64, on plain loops and with no rewriting."""
-        derived = regrad.grad(self.exact_model, "total", self.sources)
-        anchors = self.graph.anchors
-        return regrad.InferenceSession(derived, 1, "reference", anchors, LEVELS["minimal"]).run
+        return self.plain(np.float64, "reference")
 
     @cached_property
     def exact(self):
@@ -91,17 +93,26 @@ class Checks:
             x: np.asarray(self.point[x] + distance * direction[x]) for x in direction
         }
 
+    def scatter(self, at, name):
+        """How far a result moves when the inputs move by about their rounding."""
+        middle, gaps = at(self.point)[name], []
+        for distance in (1e-6, -1e-6) * 4:
+            noise = {x: self.random.normal(size=self.point[x].shape) for x in self.sources}
+            gaps.append(gap(at(self.moved(distance, noise))[name], middle, self.norm))
+        return max(gaps)
+
     def compare(self, got, want, names, what):
         for name in names:
             error = gap(got[name], want[name])
             if error <= TOLERANCE:
                 continue
             enough = np.nan_to_num(gap(got[name], want[name], self.norm) / 4, posinf=1)
-            for distance in (1e-6, -1e-6) * 4:
-                noise = {x: self.random.normal(size=self.point[x].shape) for x in self.sources}
-                moved = self.exact_at(self.moved(distance, noise))[name]
-                if gap(moved, self.exact[name], self.norm) > enough:
-                    raise Unstable
+            if self.scatter(self.exact_at, name) > enough:
+                raise Unstable
+            # Terms that cancel inside a node show only in float32. That excuses no large error.
+            is_slight = error < 10 * TOLERANCE and not self.graph.is_large
+            if is_slight and self.scatter(self.plain(np.float32, "reference"), name) > enough:
+                raise Unstable
             raise AssertionError(f"{what}: {name} is off by {error:.2g}")
 
     def results(self):
@@ -270,12 +281,7 @@ class LargeChecks(Checks):
 
     @cached_property
     def exact_at(self):
-        model = regrad.load(self.graph.model(fed=self.graph.weights, total=True))
-        derived = regrad.grad(model, "total", self.sources)
-        session = regrad.InferenceSession(derived, 1, "cpu", self.graph.anchors, LEVELS["minimal"])
-        return lambda point: session.run(
-            {x: v.astype(np.float32) if v.dtype == np.float64 else v for x, v in point.items()}
-        )
+        return self.plain(np.float32, "cpu")
 
 
 LARGE_CHECKS = [Checks.results, Checks.gradients_in_float32, Checks.training]
