@@ -12,5 +12,7 @@ std::unique_ptr<plan::Backend> reference();
 std::unique_ptr<plan::Backend> cpu(int threads);
 /// Generated kernels, cuBLASLt and cuDNN. `device` starts with "cuda"; `threads` compile.
 std::unique_ptr<plan::Backend> nvidiaGpu(std::string_view device, int threads);
+/// Deals the GPUs of a host out to its ranks, unless `device` has a number or is no GPU.
+std::string deviceForRank(const std::string& device, int placeOnHost);
 
 }  // namespace regrad::backends

@@ -14,9 +14,11 @@ namespace regrad::comm {
 CoreShare shareOfCores(World& world) {
   const std::vector<int> allowed = allowedCores();
   const Ballot own{hostName(), {allowed.begin(), allowed.end()}};
-  int neighbours = 0, rivals = 0;
+  int neighbours = 0, rivals = 0, place = 0;
   std::set<double> used;
-  for (const Ballot& other : vote(world, "a new TrainingSession", [&] { return Ballot(own); })) {
+  const Ballots all = vote(world, "a new TrainingSession", [&] { return Ballot(own); });
+  for (const Ballot& other : all) {
+    if (&other == &all[world.rank()]) place = neighbours;
     if (other.text != own.text) continue;
     ++neighbours;
     used.insert(other.numbers.begin(), other.numbers.end());
@@ -29,7 +31,7 @@ CoreShare shareOfCores(World& world) {
                               std::getenv("OMPI_MCA_hwloc_base_binding_policy") == nullptr &&
                               std::getenv("OMPI_MCA_rmaps_base_mapping_policy") == nullptr;
   return {std::max(available / (hasQuota ? neighbours : rivals), 1),
-          isBoundUnasked && 2 * used.size() < std::thread::hardware_concurrency()};
+          isBoundUnasked && 2 * used.size() < std::thread::hardware_concurrency(), place};
 }
 
 }  // namespace regrad::comm

@@ -165,6 +165,28 @@ void World::exchange(const std::vector<Transfer>& sends, const std::vector<Trans
   await(awaited, inBackground);
 }
 
+void World::awaitExchange(FunctionRef<bool()> isDone) {
+  for (Poll poll;; poll.pause()) {
+    const bool isOver = isDone();
+    const std::scoped_lock lock(mutex_);
+    checkWhole();
+    if (isOver) {
+      ++exchanges_;
+      return;
+    }
+    collectMessages();
+    for (const Peer& peer : byRank_) {
+      if (peer.farewell && peer.farewell->exchanges <= exchanges_) end(peer.farewell->reason);
+    }
+    if (poll.seconds() > timeout_) {
+      end(fmt::format(
+          "rank {} has waited {} seconds for the other GPUs; if they are only slow, raise "
+          "REGRAD_MPI_TIMEOUT",
+          rank(), timeout_));
+    }
+  }
+}
+
 void World::await(FunctionRef<std::optional<int>()> awaited,
                   const std::atomic<bool>* inBackground) {
   for (Poll poll;; poll.pause(inBackground != nullptr && *inBackground)) {

@@ -44,6 +44,8 @@ class World {
   /// the same order. While `inBackground` holds, it leaves the core to others between polls.
   void exchange(const std::vector<Transfer>& sends, const std::vector<Transfer>& receives,
                 const std::atomic<bool>* inBackground = nullptr);
+  /// Polls `isDone` through an exchange among all ranks that another library carries.
+  void awaitExchange(FunctionRef<bool()> isDone);
 
   /// Ends the world for all ranks.
   [[noreturn]] void abandon(const std::string& reason);

@@ -32,7 +32,7 @@ Kernel startKernel(const Node& node) {
   return {[&peers = node.payload<Peers>("peers"), slot = node.integer("slot"),
            hasTerm = node.inputs().size() > 1](const Call& call) {
     peers.startSum(slot, hasTerm ? call.inputs[1] : nullptr, call.pool);
-    *call.out<bool>(0) = true;
+    *call.out<bool>(0) = hasTerm;
   }};
 }
 

@@ -7,6 +7,21 @@
 
 namespace regrad::plan {
 
+/// Sums memory over the GPUs of several processes. Destroying it gives up what is under way.
+class DeviceLink {
+ public:
+  virtual ~DeviceLink() = default;
+  /// Tells the GPUs of one host apart. Each process needs its own.
+  virtual std::string place() const = 0;
+  /// One process makes the invitation, and all join with it.
+  virtual std::string invite() = 0;
+  virtual void join(const std::string& invitation, int rank, int size) = 0;
+  /// In place, of float32 or float64.
+  virtual void startSum(DType dtype, void* memory, int64_t count) = 0;
+  /// Throws if a sum has failed.
+  virtual bool isDone() = 0;
+};
+
 /// The memory of a device that does not use the host's. Calls take effect in order, among the runs
 /// of the device's plans.
 class DeviceMemory {
@@ -22,6 +37,8 @@ class DeviceMemory {
   virtual void upload(void* to, const void* from, size_t bytes) = 0;
   virtual void download(void* to, const void* from, size_t bytes) = 0;
   virtual void zero(void* memory, size_t bytes) = 0;
+  /// Throws the reason where there is none.
+  virtual std::unique_ptr<DeviceLink> link() = 0;
 };
 
 /// Which inputs and results of a run are in a DeviceMemory. Every updated input is.

@@ -47,6 +47,8 @@ Report Engine::report() const {
 }
 
 void Engine::update() {
+  // The host may have changed a rate since the plan's first phase.
+  for (Store::Mirror* mirror : lastPlans.back()->mirrors) state.send(*mirror);
   for (Store::Mirror* mirror : lastPlans.back()->updated) {
     mirror->newer = Store::Mirror::Newer::device;
   }

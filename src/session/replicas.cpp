@@ -20,7 +20,7 @@ enum Field : size_t { kRows, kLoss, kFault, kSpoiled, kTrail, kReached };
 std::vector<TensorView> keptForms(const Engine& engine, const std::vector<Variable>& weights) {
   std::vector<TensorView> forms;
   forms.reserve(weights.size());
-  for (const Variable& weight : weights) forms.push_back(engine.state.at(weight.key()));
+  for (const Variable& weight : weights) forms.push_back(engine.state.like(weight.key()));
   return forms;
 }
 
@@ -71,6 +71,10 @@ Replicas::Replicas(comm::World& world, Engine& engine, const onnx::File& file,
     engine.warn("LAMB and Muon work on whole weights, so their state is not sharded");
 }
 
+void Replicas::linkGpus() {
+  gpuSums_ = GpuSums::link(world_, engine_, keptForms(engine_, weights_));
+}
+
 std::shared_ptr<const ops::Peers> Replicas::makePeers() {
   const auto peers = std::make_shared<ops::Peers>();
   peers->addUp = [this](const std::string& label, std::span<double> values) {
@@ -82,8 +86,10 @@ std::shared_ptr<const ops::Peers> Replicas::makePeers() {
     if (!round_ || !round_->reduces) return;
     round_->isSpoiled |= reduction_.has(slot);
     if (round_->isSpoiled) return;
-    reached_[slot] = term != nullptr;
     reduction_.add(slot, term, &pool);
+  };
+  peers->placeOnGpu = [this](int64_t slot) {
+    return gpuSums_ ? const_cast<void*>(gpuSums_->tensor(slot).address()) : nullptr;
   };
   return peers;
 }
@@ -103,7 +109,7 @@ void Replicas::addReduction(const BuildContext& context, const Values& gradients
 
 comm::Ballots Replicas::runRound(const std::string& call, Sums sums,
                                  FunctionRef<comm::Ballot()> work) {
-  const bool reduces = sums != Sums::none;
+  const bool reduces = sums != Sums::none && !gpuSums_;
   const auto end = [&] {
     round_.reset();
     if (reduces) reduction_.finish();
@@ -134,10 +140,15 @@ Outcome Replicas::join(const std::string& call, Sums sums, FunctionRef<Outcome()
     reached_.assign(weights_.size(), false);
     const comm::Ballots ballots = runRound(call, sums, [&] {
       outcome = compute();
+      if (const auto tokens = outcome.results.extract(kTokens)) {
+        const std::span<const bool> hasTerm = tokens.mapped().values<bool>();
+        reached_.assign(hasTerm.begin(), hasTerm.end());
+      }
       return ballotOf(outcome);
     });
     comm::requireAlike(ballots, "the ranks have chosen different losses, so name one with loss=");
     if (!isSound(ballots)) continue;
+    if (gpuSums_ && sums != Sums::none) gpuSums_->reduce(reached_);
     merge(ballots, outcome);
     return outcome;
   }
@@ -172,7 +183,6 @@ void Replicas::merge(const comm::Ballots& ballots, Outcome& outcome) {
   if (fault != HUGE_VAL) outcome.fault = std::llround(fault);
 
   Tensors& results = outcome.results;
-  results.erase(kTokens);
   Tensor loss(results.contains("loss") ? results.at("loss").dtype() : weights_[0].keptType(), {});
   storeElement(loss.dtype(), loss.mutable_data(), 0, sums[kLoss]);
   results["loss"] = loss;
@@ -184,9 +194,9 @@ void Replicas::merge(const comm::Ballots& ballots, Outcome& outcome) {
 FeedRules Replicas::updateRules() const {
   FeedRules rules;
   for (size_t i = 0; i < weights_.size(); ++i) {
-    const Ints& shape = gradient(i).shape();
+    const Tensor& sum = reduction_.sum(i);
     rules.optional.push_back(
-        {weights_[i].key(kSummed), gradient(i).dtype(), {shape.begin(), shape.end()}});
+        {weights_[i].key(kSummed), sum.dtype(), {sum.shape().begin(), sum.shape().end()}});
   }
   return rules;
 }
@@ -214,7 +224,8 @@ Recipe Replicas::buildUpdate(const BuildContext& context) const {
 void Replicas::update() {
   Feed gradients;
   for (size_t i = 0; i < weights_.size(); ++i) {
-    if (reached_[i]) gradients[weights_[i].key(kSummed)] = gradient(i);
+    if (reached_[i])
+      gradients[weights_[i].key(kSummed)] = gpuSums_ ? gpuSums_->tensor(i) : reduction_.sum(i);
   }
   const auto stepPlans = engine_.lastPlans;
   const comm::Ballots ballots = runRound("an update", Sums::none, [&] {

@@ -3,6 +3,7 @@
 #include "comm/reduction.hpp"
 #include "comm/votes.hpp"
 #include "ops/collectives.hpp"
+#include "session/gpu_sums.hpp"
 #include "session/updater.hpp"
 
 namespace regrad::session {
@@ -33,6 +34,9 @@ class Replicas {
   Replicas(comm::World& world, Engine& engine, const onnx::File& file,
            const std::vector<Variable>& weights, Updater& updater, bool shards);
 
+  /// All ranks call it before their first plan. Their GPUs then sum the gradients, if they can.
+  void linkGpus();
+
   /// The sum of a small float64 tensor over the ranks that run; outside `join`, the tensor itself.
   Value sum(const BuildContext& context, const std::string& label, Value x) const;
   /// Hands over a gradient, or none, for each weight.
@@ -43,7 +47,7 @@ class Replicas {
   Outcome join(const std::string& call, Sums sums, FunctionRef<Outcome()> compute);
 
   // These follow a `join`.
-  const Tensor& gradient(size_t i) const { return reduction_.sum(i); }
+  Tensor gradient(size_t i) const { return gpuSums_ ? gpuSums_->download(i) : reduction_.sum(i); }
   void update();
   /// Replaces each by its mean over the ranks, which count by their rows.
   void average(const std::vector<Variable>& statistics);
@@ -70,7 +74,8 @@ class Replicas {
   const std::vector<Variable>& weights_;
   Updater& updater_;
   comm::Reduction reduction_;
-  std::vector<size_t> sharded_;  ///< the weights that each rank updates a shard of
+  std::unique_ptr<GpuSums> gpuSums_;  ///< which then stands in for the reduction
+  std::vector<size_t> sharded_;       ///< the weights that each rank updates a shard of
   std::shared_ptr<const ops::Peers> peers_;
   Program update_;  ///< its feed holds the gradients of the weights to update
 

@@ -300,7 +300,7 @@ Outcome Trainer::computeApplication(Feed gradients, std::vector<Tensor>& convert
   if (const std::optional<size_t> fault = takeFault(results)) {
     fail("the gradient for '{}' is not finite, so nothing was changed", weights[*fault - 1].name);
   }
-  return {.rows = 1};
+  return {std::move(results), 1};
 }
 
 Tensors Trainer::run(const Feed& feed) {

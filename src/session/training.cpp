@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "backends/backends.hpp"
 #include "comm/cores.hpp"
 #include "regrad/data.hpp"
 #include "session/agreement.hpp"
@@ -24,10 +25,12 @@ TrainingSession::TrainingSession(const Model& model, const TrainingOptions& opti
   TrainingOptions own = options;
   own.threads = options.threads.value_or(cores.threads);
   const comm::Ballots setups = comm::vote(world, "a new TrainingSession", [&] {
+    own.device = backends::deviceForRank(options.device, cores.placeOnHost);
     state_ = std::make_unique<State>(model, own, world);
     return comm::Ballot{session::describeSetup(*state_)};
   });
   comm::requireAlike(setups, "the ranks have a different model or different options");
+  state_->replicas->linkGpus();
   state_->followFirstRank();
   if (cores.leavesCoresIdle && !options.threads) {
     state_->engine.warn(

@@ -14,7 +14,7 @@ TESTS = Path(__file__).parents[1] / "python"
 
 
 def test_the_whole_op_table():
-    files = [TESTS / "test_cuda_kernels.py", TESTS / "test_cuda_toolkit.py"]
+    files = [TESTS / f"test_cuda_{part}.py" for part in ("kernels", "toolkit", "distributed")]
     env = os.environ | {"REGRAD_TEST_SWEEP": "1"}
     subprocess.run([sys.executable, "-m", "pytest", "-q", *files], env=env, check=True)
 

@@ -15,7 +15,7 @@ import regrad
 
 IS_REAL = os.environ.get("REGRAD_TEST_GPU") == "1"
 BUILD = Path(regrad.__file__).parents[2] / "tests/cpp/fake_cuda"
-LIBRARIES = ["libcuda.so.1", "libnvrtc.so.13", "libcublasLt.so.13", "libcudnn.so.9"]
+LIBRARIES = ["libcuda.so.1", "libnvrtc.so.13", "libcublasLt.so.13", "libcudnn.so.9", "libnccl.so.2"]
 SETTINGS = {"memory": 2**30, "refuse": 0, "spoil captures": 0, "dry": 0}
 
 
@@ -28,6 +28,7 @@ def environment(folder, libraries=LIBRARIES):
         "REGRAD_CUDA_PATH": str(folder / "lib"),
         "REGRAD_CUDA_CACHE": str(folder / "cache"),
         "FAKE_CUDA_CACHE": str(BUILD / "compiled"),
+        "FAKE_CUDA_LINKS": str(folder / "links"),
     }
 
 

@@ -6,6 +6,7 @@ must have the same bits on all ranks.
 
 import hashlib
 import json
+import os
 import sys
 import traceback
 from pathlib import Path
@@ -19,6 +20,7 @@ from graphs import assert_all_close, normal, parse
 
 SCENARIOS = {}
 FOLDER = Path()  # the same for all ranks
+DEVICE = os.environ.get("REGRAD_TEST_DEVICE", "cpu")  # of the ranks; the one process has the CPU
 CLASSES = regrad.CrossEntropy("y")
 
 
@@ -82,6 +84,7 @@ def own(feed):
 
 def session(model=None, loss=CLASSES, optimizer=None, distributed=True, **options):
     optimizer = optimizer or regrad.AdamW(0.01)
+    options.setdefault("device", DEVICE if distributed else "cpu")
     return regrad.TrainingSession(
         model or mlp(), loss, optimizer, threads=1, distributed=distributed, **options
     )

@@ -22,6 +22,7 @@ COMPARISON = """
 #include <cublasLt.h>
 #include <cuda.h>
 #include <cudnn.h>
+#include <nccl.h>
 #include <nvrtc.h>
 #include "backends/cuda/api.hpp"
 namespace ours = regrad::backends::cuda;
@@ -41,12 +42,12 @@ constexpr bool matches(ours::Entry<Our...>*, Status (*)(Their...)) {
 
 
 def test_the_declarations_are_nvidias():
-    if not (TOOLKIT / "include/cudnn.h").exists():
-        pytest.skip("needs cuDNN's headers")
+    if not all((TOOLKIT / "include" / name).exists() for name in ("cudnn.h", "nccl.h")):
+        pytest.skip("needs the headers of cuDNN and NCCL")
     text, claims = (BACK_END / "api.hpp").read_text(), []
     for name in re.findall(r"constexpr int (\w+)", text):
         claims.append(f"ours::nv::{name} == int({name})")
-    for name, body in re.findall(r"struct (\w+_t) \{(.*?)\};", text, re.S):
+    for name, body in re.findall(r"struct (\w+) \{(.*?)\};", text, re.S):
         for theirs in {name.replace("Fwd", way) for way in ("Fwd", "BwdData", "BwdFilter")}:
             claims.append(f"sizeof(ours::nv::{name}) == sizeof({theirs})")
             for member in re.findall(r"(\w+)(?:\[\d+\])?;", body):
@@ -73,7 +74,7 @@ def test_the_declarations_are_nvidias():
     for file, wanted in zip(files, symbols.values(), strict=True):
         if (TOOLKIT / "lib64" / file).exists():
             table = subprocess.check_output(["nm", "-D", TOOLKIT / "lib64" / file], text=True)
-            assert set(wanted) <= set(re.findall(r" T (\w+)", table))
+            assert set(wanted) <= set(re.findall(r" [TW] (\w+)", table))
 
 
 @pytest.mark.parametrize(("capability", "start"), [(80, b"\x7fELF"), (999, b"//")])

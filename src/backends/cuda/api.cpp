@@ -53,6 +53,8 @@ Cudnn::Cudnn() : Library("cuDNN 9", {"libcudnn.so.9"}, orDoWithout()) {
   CublasLt::get();  // which cuDNN asks for by its bare name
 }
 
+Nccl::Nccl() : Library("NCCL", {"libnccl.so.2"}, kInstall) { describeWith("ncclGetErrorString"); }
+
 // None is ever destroyed, since a session may outlive the statics.
 const Driver& Driver::get() {
   static const Driver& api = *new Driver;
@@ -71,6 +73,11 @@ const CublasLt& CublasLt::get() {
 
 const Cudnn& Cudnn::get() {
   static const Cudnn& api = *new Cudnn;
+  return api;
+}
+
+const Nccl& Nccl::get() {
+  static const Nccl& api = *new Nccl;
   return api;
 }
 

@@ -16,6 +16,7 @@ namespace nv {
 constexpr int CUDA_ERROR_OUT_OF_MEMORY = 2;
 constexpr int CUDA_ERROR_NOT_INITIALIZED = 3;
 constexpr int CUDA_ERROR_NO_DEVICE = 100;
+constexpr int CUDA_ERROR_NOT_READY = 600;
 constexpr int CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR = 75;
 constexpr int CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR = 76;
 constexpr int CU_STREAM_NON_BLOCKING = 1;
@@ -124,6 +125,14 @@ constexpr int CUDNN_TYPE_POINTWISE_MODE = 14;
 constexpr int CUDNN_TYPE_BACKEND_DESCRIPTOR = 15;
 constexpr int CUDNN_TYPE_REDUCTION_OPERATOR_TYPE = 18;
 
+constexpr int ncclSum = 0;
+constexpr int ncclFloat32 = 7;
+constexpr int ncclFloat64 = 8;
+
+struct ncclUniqueId {
+  char internal[128];
+};
+
 struct cublasLtMatmulAlgo_t {
   uint64_t data[8];
 };
@@ -158,6 +167,7 @@ struct Driver : Library {
   Entry<int*> deviceCount{*this, "cuDeviceGetCount"};
   Entry<int*, int> device{*this, "cuDeviceGet"};
   Entry<int*, int, int> deviceAttribute{*this, "cuDeviceGetAttribute"};
+  Entry<char*, int, int> busId{*this, "cuDeviceGetPCIBusId"};
   Entry<Handle*, int> retainContext{*this, "cuDevicePrimaryCtxRetain"};
   Entry<Handle> pushContext{*this, "cuCtxPushCurrent_v2"};
   Entry<Handle*> popContext{*this, "cuCtxPopCurrent_v2"};
@@ -176,6 +186,7 @@ struct Driver : Library {
   Entry<Handle*, unsigned> createStream{*this, "cuStreamCreate"};
   Entry<Handle> destroyStream{*this, "cuStreamDestroy_v2"};
   Entry<Handle> waitForStream{*this, "cuStreamSynchronize"};
+  Entry<Handle> askStream{*this, "cuStreamQuery"};
   Entry<Handle*, unsigned> createEvent{*this, "cuEventCreate"};
   Entry<Handle> destroyEvent{*this, "cuEventDestroy_v2"};
   Entry<Handle, Handle> recordEvent{*this, "cuEventRecord"};
@@ -288,6 +299,19 @@ struct Cudnn : Library {
 
  private:
   Cudnn();
+};
+
+struct Nccl : Library {
+  static const Nccl& get();
+
+  Entry<nv::ncclUniqueId*> makeId{*this, "ncclGetUniqueId"};
+  Entry<Handle*, int, nv::ncclUniqueId, int> join{*this, "ncclCommInitRank"};
+  Entry<Handle> abort{*this, "ncclCommAbort"};
+  Entry<Handle, int*> lateStatus{*this, "ncclCommGetAsyncError"};
+  Entry<const void*, void*, size_t, int, int, Handle, Handle> allReduce{*this, "ncclAllReduce"};
+
+ private:
+  Nccl();
 };
 
 }  // namespace regrad::backends::cuda

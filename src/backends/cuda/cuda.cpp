@@ -4,6 +4,7 @@
 #include "backends/cuda/attention.hpp"
 #include "backends/cuda/executable.hpp"
 #include "backends/cuda/matmul.hpp"
+#include "backends/cuda/nccl.hpp"
 #include "backends/cuda/passes.hpp"
 #include "backends/cuda/primitives.hpp"
 #include "ops/attention.hpp"
@@ -114,6 +115,11 @@ class Cuda : public plan::Backend, public plan::DeviceMemory {
     if (bytes > 0) Driver::get().fill(memory, 0, bytes, shop_.queue.stream());
   }
 
+  std::unique_ptr<plan::DeviceLink> link() override {
+    require(shop_.tools.usesLibraries, "its device has '+generated'");
+    return makeNcclLink(gpu_, shop_.queue.stream());
+  }
+
  private:
   Gpu& gpu_;
   mutable Workshop shop_;  ///< asking cuDNN what it has fills a cache
@@ -128,6 +134,12 @@ std::unique_ptr<plan::Backend> nvidiaGpu(std::string_view device, int threads) {
   cuda::Gpu& gpu = cuda::Gpu::numbered(choices.number);
   const cuda::Gpu::Scope scope(gpu);
   return std::make_unique<cuda::Cuda>(gpu, choices, threads);
+}
+
+std::string deviceForRank(const std::string& device, int placeOnHost) {
+  constexpr std::string_view kName = "cuda";
+  if (device != kName && !device.starts_with("cuda+")) return device;
+  return fmt::format("cuda:{}{}", placeOnHost % cuda::Gpu::count(), device.substr(kName.size()));
 }
 
 }  // namespace regrad::backends

@@ -1,6 +1,7 @@
 #include "backends/cuda/gpu.hpp"
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 
 #include "base/error.hpp"
@@ -8,6 +9,9 @@
 
 namespace regrad::backends::cuda {
 namespace {
+
+constexpr std::string_view kNoGpu =
+    "the NVIDIA driver finds no GPU; check CUDA_VISIBLE_DEVICES, or use the device 'cpu'";
 
 /// The fork depth of the process that started the driver, or -1.
 std::atomic<int>& starter() {
@@ -24,20 +28,11 @@ void refuseFork() {
 }
 
 int deviceNumbered(int number) {
-  const Driver& driver = Driver::get();
-  const int status = driver.init.status(0);
-  require(status != nv::CUDA_ERROR_NO_DEVICE,
-          "the NVIDIA driver finds no GPU; check CUDA_VISIBLE_DEVICES, or use the device 'cpu'");
-  require(status != nv::CUDA_ERROR_NOT_INITIALIZED,
-          "the NVIDIA driver does not start, as happens in the child of a fork once the parent has "
-          "used CUDA");
-  driver.check("cuInit", status);
-  starter() = system::forkDepth();
-  int count = 0, device = 0;
-  driver.deviceCount(&count);
+  const int count = Gpu::count();
   require(number < count, "there is no device 'cuda:{}'; the driver finds {} GPU{}", number, count,
           count == 1 ? "" : "s");
-  driver.device(&device, number);
+  int device = 0;
+  Driver::get().device(&device, number);
   return device;
 }
 
@@ -54,6 +49,22 @@ std::shared_ptr<std::byte> asBytes(const Owned& memory) {
 
 }  // namespace
 
+int Gpu::count() {
+  refuseFork();
+  const Driver& driver = Driver::get();
+  const int status = driver.init.status(0);
+  require(status != nv::CUDA_ERROR_NO_DEVICE, kNoGpu);
+  require(status != nv::CUDA_ERROR_NOT_INITIALIZED,
+          "the NVIDIA driver does not start, as happens in the child of a fork once the parent has "
+          "used CUDA");
+  driver.check("cuInit", status);
+  starter() = system::forkDepth();
+  int count = 0;
+  driver.deviceCount(&count);
+  require(count > 0, kNoGpu);
+  return count;
+}
+
 Gpu& Gpu::numbered(int number) {
   refuseFork();
   static std::mutex mutex;
@@ -67,6 +78,12 @@ Gpu& Gpu::numbered(int number) {
 Gpu::Gpu(int number)
     : number_(number), device_(deviceNumbered(number)), compiler_(capabilityOf(device_)) {
   Driver::get().retainContext(&context_, device_);
+}
+
+std::string Gpu::busId() const {
+  std::array<char, 32> text{};
+  Driver::get().busId(text.data(), text.size(), device_);
+  return text.data();
 }
 
 Gpu::Scope::Scope(const Gpu& gpu) {

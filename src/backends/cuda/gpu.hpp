@@ -25,6 +25,8 @@ struct Function {
 class Gpu {
  public:
   static Gpu& numbered(int number);
+  /// Of those that this process sees. Throws if there is none.
+  static int count();
 
   /// Makes the GPU current in this thread, as every call to NVIDIA's libraries needs. It throws in
   /// the child of a fork.
@@ -37,6 +39,8 @@ class Gpu {
   };
 
   int number() const { return number_; }
+  /// The same in all processes of a host, however they number their GPUs.
+  std::string busId() const;
 
   /// Freeing either waits for the GPU, which may still be using the memory.
   std::shared_ptr<std::byte> allocate(size_t bytes);

@@ -6,6 +6,7 @@
 #include "backends/cuda/windows.hpp"
 #include "base/element.hpp"
 #include "ops/attention.hpp"
+#include "ops/collectives.hpp"
 #include "ops/ops.hpp"
 
 namespace regrad::backends::cuda {
@@ -72,6 +73,21 @@ void addAllFinite(Work& work, const Step& step) {
   work.fill(Array(step.outputs[0]).at, 1, 1);
   work.call("all_finite", "sources", operandsOf(step, {count, kShare}),
             ceilDiv(count, kShare * kBlock) * kBlock);
+}
+
+// Collectives.
+
+void* placeOfTerm(const Node& node) {
+  return node.payload<Peers>("peers").placeOnGpu(node.integer("slot"));
+}
+
+void addTerm(Work& work, const Step& step) {
+  const bool hasTerm = step.inputs.size() > 1;
+  work.fill(Array(step.outputs[0]).at, hasTerm ? 1 : 0, 1);
+  if (!hasTerm || countOf(step.inputs[1]) == 0) return;
+  work.add([to = placeOfTerm(nodeOf(step)), term = Array(step.inputs[1])](const Frame& frame) {
+    Driver::get().copy(to, frame(term.at), bytesOf(term.dtype, term.count()), frame.stream);
+  });
 }
 
 // Movement.
@@ -235,6 +251,7 @@ std::vector<Rule> makeTable() {
       {&kRandom, addRandom},
       {&kCheck, addCheck, computes, nullptr, firstInput},
       {&kAllFinite, addAllFinite, [](const Node& node) { return isFloat(node.input(0).dtype()); }},
+      {&kStartAllReduce, addTerm, [](const Node& node) { return placeOfTerm(node) != nullptr; }},
 
       {&kConcat, addPlacing, nullptr, anyLayout},
       {&kPad, addPlacing, nullptr, anyLayout},

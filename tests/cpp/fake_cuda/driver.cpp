@@ -9,7 +9,7 @@ using namespace fake;
 
 namespace {
 
-constexpr int kOutOfMemory = 2, kNoDevice = 100, kCaptureInvalidated = 901;
+constexpr int kOutOfMemory = 2, kNoDevice = 100, kNotReady = 600, kCaptureInvalidated = 901;
 
 struct Graph : Object {
   std::vector<Task> tasks;
@@ -64,6 +64,10 @@ EXPORTED int cuDeviceGetCount(int* count) {
 }
 
 EXPORTED int cuDeviceGet(int* device, int number) { return *device = number, 0; }
+
+EXPORTED int cuDeviceGetPCIBusId(char* text, int room, int device) {
+  return text[fmt::format("0000:{:02}:00.0", device).copy(text, room - 1)] = 0;
+}
 
 EXPORTED int cuDeviceGetAttribute(int* value, int name, int /*device*/) {
   return guarded([&] {
@@ -169,6 +173,17 @@ EXPORTED int cuStreamSynchronize(Handle stream) {
     ++figure(stream != nullptr ? "waits" : "default stream waits");
     if (stream != nullptr) objectAt<Stream>(stream).finish();
   });
+}
+
+EXPORTED int cuStreamQuery(Handle handle) {
+  bool isDone = false;
+  const int status = inContext([&] {
+    auto& stream = objectAt<Stream>(handle);
+    std::erase_if(stream.awaited, [](const std::function<bool()>& ends) { return ends(); });
+    isDone = stream.awaited.empty();
+    if (isDone) stream.finish();
+  });
+  return status == 0 && !isDone ? kNotReady : status;
 }
 
 EXPORTED int cuStreamDestroy_v2(Handle stream) {

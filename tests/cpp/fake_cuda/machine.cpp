@@ -81,6 +81,7 @@ void requireNoCapture(const char* what) {
 
 void Stream::finish() {
   require(!capturing, "a stream that is being captured cannot be waited for");
+  require(awaited.empty(), "waiting for a stream that needs other ranks could last for ever");
   for (const Task& task : std::exchange(queued, {})) task();
 }
 

@@ -72,6 +72,8 @@ struct Stream : Object {
   void finish();
 
   std::vector<Task> queued, captured;
+  /// Work that needs other processes, and comes before `queued`. Each returns whether it is done.
+  std::vector<std::function<bool()>> awaited;
   bool capturing = false;
 };
 
