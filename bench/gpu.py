@@ -127,6 +127,7 @@ def main() -> int:
     parser.add_argument("--profile", action="store_true", help="list Regrad's slowest kernels")
     args = parser.parse_args()
     warnings.simplefilter("ignore")  # the exporters' own
+    warnings.simplefilter("always", regrad.Warning)
     torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = "+tf32" in args.device
     torch.backends.cudnn.benchmark = True
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <set>
 #include <span>
 
 #include "plan/plan.hpp"
@@ -101,6 +102,9 @@ class Backend {
 
   /// Null where its kernels work on the host's memory.
   virtual DeviceMemory* memory() { return nullptr; }
+
+  /// What the user should hear of, since the last call.
+  virtual std::set<std::string> takeWarnings() { return {}; }
 
   /// The executable borrows the back end and the plan's graph.
   virtual std::unique_ptr<Executable> load(const Plan& plan) = 0;

@@ -60,6 +60,9 @@ void Engine::warn(const std::string& text) {
   if (warned_.insert(text).second) warnings_.push_back(text);
 }
 
-std::vector<std::string> Engine::takeWarnings() { return std::exchange(warnings_, {}); }
+std::vector<std::string> Engine::takeWarnings() {
+  for (const std::string& text : backend->takeWarnings()) warn(text);
+  return std::exchange(warnings_, {});
+}
 
 }  // namespace regrad::session

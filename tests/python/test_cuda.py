@@ -173,10 +173,28 @@ def test_the_libraries_do_the_products_in_float32_unless_asked(double):
     assert counts("cuda+generated") == [0, 0, 0, 0]
 
 
-@pytest.mark.parametrize("setting", [("refuse", 1), ("refuse", 2), ("spoil captures", 1)])
-def test_what_a_library_refuses_is_done_another_way(double, setting):
-    double[setting[0]] = setting[1]
+@pytest.mark.filterwarnings("error:.*(slower kernel|CUDA graph):regrad.Warning")
+@pytest.mark.parametrize("precision", ["float32", "bfloat16", "float16"])
+def test_the_libraries_take_a_whole_step(precision):
+    """On a real GPU, the other tests would pass on the kernels that stand in."""
+    trainer = trainer_on("cuda", precision=precision)
+    losses = [trainer.step(batch())["loss"] for _ in range(8)]
+    assert losses[-1] < losses[0]
+
+
+@pytest.mark.parametrize(
+    ("setting", "value", "warnings"),
+    [
+        ("refuse", 1, ["cuBLASLt has no algorithm", "cuDNN has no algorithm"]),
+        ("refuse", 2, ["cuBLASLt failed with status 15", "cuDNN failed with status"]),
+        ("spoil captures", 1, ["CUDA graph could not be captured"]),
+    ],
+)
+def test_what_a_library_refuses_is_done_another_way(double, recwarn, setting, value, warnings):
+    double[setting] = value
     assert_same_training(trainer_on("cuda"), trainer_on("reference"))
+    for part in warnings:
+        assert sum(part in str(warning.message) for warning in recwarn) == 1
 
 
 def test_attention_that_cudnn_refuses_is_expanded(double):

@@ -95,6 +95,8 @@ class Cuda : public plan::Backend, public plan::DeviceMemory {
     return makeExecutable(shop_, plan);
   }
 
+  std::set<std::string> takeWarnings() override { return std::exchange(shop_.tools.warnings, {}); }
+
   plan::DeviceMemory* memory() override { return this; }
   int gpu() const override { return gpu_.number(); }
   bool keepsResults() const override { return keepsResults_; }

@@ -228,6 +228,9 @@ class CudaExecutable : public plan::Executable {
       if (runs == 1 && !segment.host && seconds_.empty()) {
         frame.capturing = true;
         graph = gpu_.capture(frame.stream, [&] { launch(segment, frame); });
+        if (!graph)
+          shop_.tools.warnings.insert(
+              "a CUDA graph could not be captured, so its kernels are launched one by one");
       }
       frame.capturing = false;
       if (graph) {

@@ -249,7 +249,8 @@ void addMatmul(Work& work, const plan::Step& step) {
   if (work.tools().usesLibraries && isFloat(p.c.dtype) && p.inA.columns > 0 &&
       largest <= INT32_MAX) {
     CublasCall call(work.tools(), p);
-    if (call.choose(work)) return work.tryLibrary(std::move(call), generated);
+    if (call.choose(work)) return work.tryLibrary("cuBLASLt", std::move(call), generated);
+    work.tools().warnOfFallback("cuBLASLt has no algorithm for a product");
   }
   generated(work);
 }

@@ -166,8 +166,11 @@ bool addCudnn(Work& work, const plan::Step& step) {
   const Array a = step.inputs[0], b = step.inputs[1], c = step.outputs[0];
   CudnnCall call(work.tools(), node, shape);
   constexpr size_t kSmallWorkspace = size_t{32} << 20;
-  if (!call.choose(work, kSmallWorkspace + 4 * bytesOf(c.dtype, a.count() + b.count() + c.count())))
+  if (!call.choose(work,
+                   kSmallWorkspace + 4 * bytesOf(c.dtype, a.count() + b.count() + c.count()))) {
+    work.tools().warnOfFallback("cuDNN has no algorithm for a convolution");
     return false;
+  }
 
   const bool makesFilter = node.is(ops::kConvFilterGrad);
   const Array& filter = makesFilter ? c : b;
@@ -179,11 +182,12 @@ bool addCudnn(Work& work, const plan::Step& step) {
                                     : node.is(ops::kConv) ? std::array{a.at, theirs.at, c.at}
                                                           : std::array{theirs.at, a.at, c.at};
   if (!makesFilter) addCopy(work, theirs, ours);
-  work.tryLibrary([call, at](const Frame& frame) { return call(frame, at); },
-                  [&](Work& other) {
-                    addGenerated(other, step);
-                    if (makesFilter) addCopy(other, theirs, ours);
-                  });
+  work.tryLibrary(
+      "cuDNN", [call, at](const Frame& frame) { return call(frame, at); },
+      [&](Work& other) {
+        addGenerated(other, step);
+        if (makesFilter) addCopy(other, theirs, ours);
+      });
   if (makesFilter) addCopy(work, ours, theirs);
   return true;
 }

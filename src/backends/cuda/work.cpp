@@ -107,6 +107,10 @@ Handle Tools::cudnn() {
   return cudnn_.get();
 }
 
+void Tools::warnOfFallback(std::string_view refusal) {
+  warnings.insert(fmt::format("{}, so a much slower kernel stands in", refusal));
+}
+
 void Work::launch(std::string_view name, std::string_view header, const std::string& body,
                   std::vector<Argument> arguments, int64_t threads) {
   const int64_t blocks = ceilDiv(threads, kBlock);
@@ -153,20 +157,25 @@ void Work::copyBytes(Address to, Address from, size_t bytes) {
   });
 }
 
-void Work::tryLibrary(std::function<int(const Frame&)> call, FunctionRef<void(Work&)> fallback) {
+void Work::tryLibrary(const char* library, std::function<int(const Frame&)> call,
+                      FunctionRef<void(Work&)> fallback) {
   Work other(*tools_, *alarms_);
   other.scratchBytes_ = scratchBytes_;
   fallback(other);
   scratchBytes_ = other.scratchBytes_;
-  tasks_.emplace_back([call = std::move(call), other, failed = false](const Frame& frame) mutable {
-    if (!failed) {
-      if (call(frame) == 0) return;
-      require(!frame.capturing, "a library refuses to be captured");
-      other.tools_->gpu.load(other.functions_, other.tools_->threads);
-      failed = true;
-    }
-    other.run(frame);
-  });
+  tasks_.emplace_back(
+      [library, call = std::move(call), other, failed = false](const Frame& frame) mutable {
+        if (!failed) {
+          const int status = call(frame);
+          if (status == 0) return;
+          require(!frame.capturing, "a library refuses to be captured");
+          other.tools_->gpu.load(other.functions_, other.tools_->threads);
+          other.tools_->warnOfFallback(
+              fmt::format("a call to {} failed with status {}", library, status));
+          failed = true;
+        }
+        other.run(frame);
+      });
 }
 
 Array Work::scratch(DType dtype, const Ints& sizes) {

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <optional>
+#include <set>
 
 #include "backends/cuda/gpu.hpp"
 #include "plan/plan.hpp"
@@ -81,11 +82,14 @@ class Tools {
 
   Handle cublas();
   Handle cudnn();
+  /// `refusal` is a clause, such as "cuDNN has no algorithm for a convolution".
+  void warnOfFallback(std::string_view refusal);
 
   Gpu& gpu;
   int threads = 1;  ///< for compiling
   bool tf32 = false;
   bool usesLibraries = true;
+  std::set<std::string> warnings;
 
  private:
   Handle stream_;
@@ -117,9 +121,10 @@ class Work {
   void copyBytes(Address to, Address from, size_t bytes);
 
   void add(std::function<void(const Frame&)> task) { tasks_.push_back(std::move(task)); }
-  /// A call to a library, which returns a status. If it ever fails, what `fallback` adds is used
+  /// A call to `library`, which returns a status. If it ever fails, what `fallback` adds is used
   /// from then on, and only then compiled.
-  void tryLibrary(std::function<int(const Frame&)> call, FunctionRef<void(Work&)> fallback);
+  void tryLibrary(const char* library, std::function<int(const Frame&)> call,
+                  FunctionRef<void(Work&)> fallback);
 
   /// Memory that lasts for this step.
   Array scratch(DType dtype, const Ints& sizes);
