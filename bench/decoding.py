@@ -7,6 +7,7 @@ has a cache of a length that neither runtime has seen, so Regrad's time includes
 """
 
 import argparse
+import logging
 import os
 import statistics
 import subprocess
@@ -36,6 +37,7 @@ def export(folder: Path) -> None:
             logits = super().forward(ids, attention_mask=mask, past_key_values=cache).logits
             return logits, *(part for layer in cache.layers for part in (layer.keys, layer.values))
 
+    logging.disable(logging.INFO)
     torch.manual_seed(0)
     config = transformers.LlamaConfig(
         vocab_size=49152,

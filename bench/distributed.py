@@ -23,6 +23,8 @@ from typing import Any
 
 import numpy as np
 
+from runners import regrad_trainer
+
 Step = Callable[[], float]
 SYSTEMS = ["regrad alone", "regrad apart", "regrad", "regrad sharded", "torch alone", "torch DDP"]
 MACHINES = 64
@@ -33,15 +35,11 @@ VOTES = 3  # in a step: the counts of the loss, the gradients' check, and the up
 
 
 def regrad_step(system: str, folder: Path) -> Step:
-    import regrad
-
     spec = json.loads((folder / "spec.json").read_text())
     feed = {name: np.load(folder / f"{name}.npy") for name in ("x", "target")}
-    trainer = regrad.TrainingSession(
-        folder / "model.onnx",
-        regrad.MSE("y") if spec["loss"] == "mse" else regrad.CrossEntropy("y"),
-        regrad.SGD(spec["lr"], 0.9) if spec["optimizer"] == "sgd" else regrad.AdamW(spec["lr"]),
-        train=spec["weights"],
+    trainer = regrad_trainer(
+        spec,
+        folder,
         threads=1,
         distributed=system in ("regrad", "regrad sharded"),
         shard_optimizer=system == "regrad sharded",

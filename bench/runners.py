@@ -12,9 +12,12 @@ import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+
+if TYPE_CHECKING:
+    import regrad
 
 Step = Callable[[], Any]
 Spec = dict[str, Any]
@@ -75,24 +78,27 @@ def openvino_step(spec: Spec, folder: Path) -> Callable[[], Step]:
     return start
 
 
+def regrad_trainer(spec: Spec, folder: Path, **options: Any) -> "regrad.TrainingSession":
+    import regrad
+
+    return regrad.TrainingSession(
+        folder / "model.onnx",
+        regrad.MSE("y") if spec["loss"] == "mse" else regrad.CrossEntropy("y"),
+        regrad.SGD(spec["lr"], 0.9) if spec["optimizer"] == "sgd" else regrad.AdamW(spec["lr"]),
+        **{"train": spec["weights"], "threads": spec["threads"], **options},
+    )
+
+
 def regrad_step(spec: Spec, folder: Path) -> Callable[[], Step]:
     import regrad
 
     def start() -> Step:
-        path, feed = folder / "model.onnx", {"x": np.load(folder / "x.npy")}
+        feed = {"x": np.load(folder / "x.npy")}
         if not spec["training"]:
-            session = regrad.InferenceSession(path, threads=spec["threads"])
+            session = regrad.InferenceSession(folder / "model.onnx", threads=spec["threads"])
             return lambda: session.run(feed)["y"]
         feed["target"] = np.load(folder / "target.npy")
-        loss = regrad.MSE("y") if spec["loss"] == "mse" else regrad.CrossEntropy("y")
-        optimizer: regrad.SGD | regrad.AdamW
-        if spec["optimizer"] == "sgd":
-            optimizer = regrad.SGD(lr=spec["lr"], momentum=0.9)
-        else:
-            optimizer = regrad.AdamW(lr=spec["lr"], weight_decay=0.01)
-        trainer = regrad.TrainingSession(
-            path, loss=loss, optimizer=optimizer, train=spec["weights"], threads=spec["threads"]
-        )
+        trainer = regrad_trainer(spec, folder)
         return lambda: float(trainer.step(feed)["loss"])
 
     return start

@@ -75,6 +75,16 @@ Replacement mergeTransposes(const Node& node) {
   return transpose(inner.operand(0), permuted(inner.node().ints("perm"), node.ints("perm")));
 }
 
+// Exporters flatten the batch axes of matrices round a transpose.
+Replacement reshapeBeforeTranspose(const Node& node) {
+  const Value x = node.input(0), y = node.output();
+  if (!x.is(kTranspose) || std::min(x.rank(), y.rank()) < 3 || x.dim(-1) != y.dim(-1) ||
+      x.dim(-2) != y.dim(-2) || transposeMatrix(x.operand(0)) != x) {
+    return std::nullopt;
+  }
+  return transposeMatrix(reshape(x.operand(0), transposeMatrix(y).shape()));
+}
+
 Replacement mergeSlices(const Node& node) {
   if (!node.input(0).is(kSlice)) return std::nullopt;
   const Node& inner = node.input(0).node();
@@ -130,6 +140,16 @@ Replacement addIntoScatter(const Node& node) {
                    }));
 }
 
+// No sum of some of the terms overflows unless that of all their magnitudes does.
+Replacement checkBeforeScatter(const Node& check) {
+  const Value x = check.input(0);
+  if (!x.is(kScatter) || combineOf(x.node()) != Combine::add || !isNumber(x.operand(0), 0) ||
+      (x.dtype() != DType::float32 && x.dtype() != DType::float64)) {
+    return std::nullopt;
+  }
+  return allFinite(sum(abs(x.operand(2)), {x.node().integer("axis")}));
+}
+
 }  // namespace
 
 std::vector<Pattern> algebra() {
@@ -161,6 +181,11 @@ std::vector<Pattern> algebra() {
        {&kTranspose},
        mergeTransposes,
        "Makes two transposes one, or none"},
+      {"ReshapeBeforeTranspose",
+       byDefault,
+       {&kReshape},
+       reshapeBeforeTranspose,
+       "Reshapes a batch of matrices before they are transposed, where transposes can then meet"},
       {"MergeSlices", byDefault, {&kSlice}, mergeSlices, "Makes two slices one"},
       {"FactorOutOfSum",
        byDefault,
@@ -169,6 +194,11 @@ std::vector<Pattern> algebra() {
        "Moves a factor that is the same for all terms outside their sum"},
       {"AddIntoScatter", byDefault, rootsOf({S::add}), addIntoScatter,
        "Scatters into a tensor, in place of adding it to a scatter into zeros"},
+      {"CheckBeforeScatter",
+       byDefault,
+       {&kAllFinite},
+       checkBeforeScatter,
+       "Checks an embedding's gradient by the rows that were read, and not by the whole table"},
   };
 }
 

@@ -22,17 +22,8 @@ Value unscaled(Value value, double& scale) {
   return inner ? unscaled(inner, scale) : value;
 }
 
-/// The same matrices with each axis in place, where an exporter transposed them between reshapes.
 Value transposedBack(Value x) {
-  if (x.is(kReshape) && x.operand(0).is(kTranspose) && x.operand(0).operand(0).is(kReshape)) {
-    const Value flat = x.operand(0).operand(0), source = flat.operand(0);
-    if (transposeMatrix(flat) == x.operand(0) && source.rank() == x.rank() &&
-        transposeMatrix(source).shape() == x.shape() && flat.dim(-1) == source.dim(-1) &&
-        flat.dim(-2) == source.dim(-2)) {
-      return source;
-    }
-  }
-  return transposeMatrix(x);
+  return x.is(kTranspose) && transposeMatrix(x.operand(0)) == x ? x.operand(0) : transposeMatrix(x);
 }
 
 /// x[batch, length, heads, width] with one of each run of equal heads, if it is made by repeating.

@@ -1,7 +1,9 @@
 #include "plan/recompute.hpp"
 
 #include <algorithm>
+#include <array>
 #include <limits>
+#include <unordered_set>
 
 #include "ops/arithmetic.hpp"
 #include "ops/collectives.hpp"
@@ -181,11 +183,39 @@ class Simulation {
   size_t used_ = 0;
 };
 
+/// A gradient is held until its update. One that is larger than what it is made from is better made
+/// last in its phase: that of a deep layer of a small image, or of an embedding.
+std::vector<Group> withLateGradients(const std::vector<Group>& groups) {
+  std::unordered_set<Value> held;
+  for (const Group& group : groups) {
+    // All ranks must keep one order.
+    if (ops::isCollective(*group.nodes[0])) return groups;
+    if (!group.updating) continue;
+    for (const Value input : group.inputs) held.insert(baseOf(input));
+  }
+  std::unordered_map<Value, size_t> turns;
+  std::array<std::vector<Group>, 4> byTurn;
+  for (const Group& group : groups) {
+    size_t read = 0, written = 0, turn = group.updating ? 2 : 0;
+    for (const Value input : group.inputs) read += bytesOf(baseOf(input));
+    for (const Value output : group.outputs) written += held.contains(output) ? bytesOf(output) : 0;
+    const Node& node = *group.nodes[0];
+    if (written > read && (node.is(ops::kScatter) || ops::multiplyAddsOf(node) > 0)) ++turn;
+    for (const Value input : group.inputs) turn = std::max(turn, turns[baseOf(input)]);
+    for (const Value output : group.outputs) turns[output] = turn;
+    byTurn[turn].push_back(group);
+  }
+  std::vector<Group> order;
+  for (const std::vector<Group>& part : byTurn) order.insert(order.end(), part.begin(), part.end());
+  return order;
+}
+
 }  // namespace
 
 std::vector<Group> withRecomputation(const std::vector<Group>& groups, const Uses& uses,
                                      const Backend& backend, size_t budget) {
-  return Simulation(groups, uses, backend, budget).run();
+  const std::vector<Group> order = withLateGradients(groups);
+  return Simulation(order, uses, backend, budget).run();
 }
 
 }  // namespace regrad::plan

@@ -58,3 +58,33 @@ def test_a_limit_that_cannot_be_met_says_what_can(limit):
         regrad.Error, match=rf"memory_limit is {limit} bytes, but the least .* is \d+"
     ):
         trainer_of("convolution", memory_limit=limit).step(FEED)
+
+
+def embedder(**options):
+    """Two gradients of 1 MiB each, from a few rows."""
+    model = parse(
+        """g (int64[4] ids) => (float[4, 1024] y) {
+          rows = Gather(table, ids) root = Sqrt(rows) y = MatMul(root, w) }""",
+        table=np.abs(normal(1024, 256)) * (np.arange(1024)[:, None] > 0),
+        w=normal(256, 1024),
+    )
+    return regrad.TrainingSession(
+        model, regrad.MSE("y"), train=["table", "w"], threads=1, **options
+    )
+
+
+def test_an_embeddings_gradient_need_not_be_held_with_the_others():
+    feed = {"ids": np.array([5, 9, 5, 1023]), "target": normal(4, 1024)}
+    dense = embedder(patterns=regrad.Patterns("default", disable=["CheckBeforeScatter"]))
+    limited = embedder(memory_limit=7 << 18)
+    assert [limited.step(feed) for _ in range(2)] == [dense.step(feed) for _ in range(2)]
+    assert dense.report().arena_bytes > 2 << 20
+    assert_all_close(limited.weights(), dense.weights(), 0)
+
+
+def test_an_embeddings_gradient_is_checked_before_anything_changes():
+    trainer = embedder()
+    before = trainer.weights()
+    with pytest.raises(regrad.Error, match="Sqrt"):  # whose slope at row 0 is infinite
+        trainer.step({"ids": np.array([5, 0, 5, 7]), "target": normal(4, 1024)})
+    assert_all_close(trainer.weights(), before, 0)

@@ -27,6 +27,8 @@ CONSTANTS = {
     "wide": [3, 1, 1, 1, 1],
     "twice": [1, 1, 2, 1, 1],
     "image": [0, 16, 12, 12],
+    "stack": [-1, 12, 12],
+    "unstack": [-1, 16, 12, 12],
     "first": [1],
     "last": [-1],
     "end": [99],
@@ -45,6 +47,8 @@ CASES = {
     "PowToProduct": "z = Pow(x, two)",
     "MergeReshapes": "a = Reshape(x, groups) z = Reshape(a, flat)",
     "MergeTransposes": "a = Transpose<perm=[1, 2, 0, 3]>(x) z = Transpose<perm=[3, 0, 1, 2]>(a)",
+    "ReshapeBeforeTranspose": "a = Reshape(x, stack) t = Transpose<perm=[0, 2, 1]>(a) "
+    "z = Reshape(t, unstack)",
     "MergeSlices": "a = Slice(x, last, first, last, last) z = Slice(a, first, end, last, step)",
     "FactorOutOfSum": "a = Mul(x, half) z = ReduceSum(a, last)",
     "AddIntoScatter": "a = Gather<axis=1>(x, rows) b = ReduceSum(x, first) z = Mul(a, b)",
@@ -86,8 +90,8 @@ def model_of(name, batch=2):
 
 
 def test_every_optional_pattern_has_a_case():
-    large = {"RunInSlabs"}  # see test_slabs.py
-    assert {p.name for p in regrad.patterns() if not p.mandatory} == CASES.keys() | large
+    elsewhere = {"RunInSlabs", "CheckBeforeScatter"}  # see test_slabs.py and test_memory_limit.py
+    assert {p.name for p in regrad.patterns() if not p.mandatory} == CASES.keys() | elsewhere
 
 
 def test_names_are_unique_and_summarised():
