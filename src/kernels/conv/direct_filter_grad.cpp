@@ -38,7 +38,7 @@ class FilterGradPlan {
     if (depthwise_) {
       grid_ = {Split::into(1, rows), Split::into(1, columns)};
     } else {
-      grid_ = chooseGrid(rows, columns, kBlockFloats / depth_, parts_.count(), useful_);
+      grid_ = chooseGrid(rows, columns, pixels, kBlockFloats / depth_, parts_.count(), useful_);
       // In place, the rows of dy must be whole vectors, and near enough to spread over L1's sets.
       packs_ = columns % tile_.lanes != 0 || outChannels_ > 4 * kLineFloats;
     }

@@ -31,10 +31,13 @@ Split Split::atMost(int64_t size, int64_t total, int64_t grain) {
   return into(ceilDiv(ceilDiv(total, grain), std::max<int64_t>(1, size / grain)), total, grain);
 }
 
-Grid chooseGrid(int64_t rows, int64_t columns, int64_t mostColumns, int64_t copies, int threads) {
+Grid chooseGrid(int64_t rows, int64_t columns, int64_t depth, int64_t mostColumns, int64_t copies,
+                int threads) {
   // What it costs to bring one element of each operand into a task's cache, in multiply-adds.
   constexpr double kLeftCost = 4;
   constexpr double kRightCost = 8;
+  // Other kernels share a tensor out by rows, so a result that is cut by columns changes cores.
+  constexpr double kCrossingCost = 48;
   const TileShape tile = tileShape();
   const int64_t fewest = Split::atMost(mostColumns, columns, tile.columns).count();
   const int64_t most = std::min(ceilDiv(columns, tile.columns), fewest + threads - 1);
@@ -51,7 +54,10 @@ Grid chooseGrid(int64_t rows, int64_t columns, int64_t mostColumns, int64_t copi
       const auto height = static_cast<double>(grid.rows.largest());
       const auto width = static_cast<double>(grid.columns.largest());
       const auto turns = static_cast<double>(ceilDiv(copies * grid.count(), threads));
-      const double time = turns * (height * width + kLeftCost * height + kRightCost * width);
+      const double crossing =
+          1 - std::min(1.0, static_cast<double>(copies * grid.rows.count()) / threads);
+      const double each = 1 + kCrossingCost * crossing / static_cast<double>(depth);
+      const double time = turns * (each * height * width + kLeftCost * height + kRightCost * width);
       if (time < soonest) {
         soonest = time;
         best = grid;

@@ -69,7 +69,8 @@ struct Grid {
 };
 
 /// The grid that `threads` finish soonest, for each of `copies` results of one size.
-Grid chooseGrid(int64_t rows, int64_t columns, int64_t mostColumns, int64_t copies, int threads);
+Grid chooseGrid(int64_t rows, int64_t columns, int64_t depth, int64_t mostColumns, int64_t copies,
+                int threads);
 
 /// The parts to cut a sum into, given a limit. A power of two suits the usual thread counts.
 inline int64_t partsUpTo(int64_t limit) {

@@ -52,7 +52,8 @@ class MatmulPlan {
 
     parts_ = Split::into(partsOfSum(p_), p_.k, kLineFloats);
     depth_ = Split::atMost(blockDepth(p_), parts_.largest(), kLineFloats).largest();
-    grid_ = chooseGrid(p_.m, p_.n, cachedFloats() / depth_, p_.count() * parts_.count(), useful);
+    grid_ =
+        chooseGrid(p_.m, p_.n, p_.k, cachedFloats() / depth_, p_.count() * parts_.count(), useful);
     sums_ = PartialSums(parts_.count(), p_.m, p_.n, scratch_);
     planLeft();
     prepacked ? planPrepackedRight() : planRight();
