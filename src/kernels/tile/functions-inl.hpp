@@ -37,11 +37,19 @@ HWY_INLINE Floats signOf(Floats x) {
 }
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
 // Here Min and Max give their second operand if either is NaN.
-HWY_INLINE Floats minimum(Floats a, Floats b) { return hn::IfThenElse(hn::IsNaN(b), b, hn::Min(b, a)); }
-HWY_INLINE Floats maximum(Floats a, Floats b) { return hn::IfThenElse(hn::IsNaN(b), b, hn::Max(b, a)); }
+HWY_INLINE Floats minimum(Floats a, Floats b) {
+  return hn::IfThenElse(hn::IsNaN(b), b, hn::Min(b, a));
+}
+HWY_INLINE Floats maximum(Floats a, Floats b) {
+  return hn::IfThenElse(hn::IsNaN(b), b, hn::Max(b, a));
+}
 #else
-HWY_INLINE Floats minimum(Floats a, Floats b) { return hn::IfThenElse(hn::Or(b < a, hn::IsNaN(b)), b, a); }
-HWY_INLINE Floats maximum(Floats a, Floats b) { return hn::IfThenElse(hn::Or(b > a, hn::IsNaN(b)), b, a); }
+HWY_INLINE Floats minimum(Floats a, Floats b) {
+  return hn::IfThenElse(hn::Or(b < a, hn::IsNaN(b)), b, a);
+}
+HWY_INLINE Floats maximum(Floats a, Floats b) {
+  return hn::IfThenElse(hn::Or(b > a, hn::IsNaN(b)), b, a);
+}
 #endif
 
 inline float flooredRemainder(float a, float b) {
