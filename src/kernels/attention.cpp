@@ -34,24 +34,27 @@ int64_t reachOf(const float* mask, int64_t keys, int64_t least) {
   return end == 0 ? keys : std::max(end, least);
 }
 
-/// Turns products into weights that lack their divisor, and returns its inverse.
+/// Turns products into weights that lack their divisor, and returns its inverse. Zeros fill the
+/// last vector.
 HWY_INLINE float exponentiate(float* row, const float* mask, bool uniform, int64_t count,
                               const AttentionShape& s) {
   const Floats scale = splat(s.scale), same = splat(*mask);
   Floats greatest = splat(-kInfinity);
   forEachVector(0, count, [&](auto part) {
-    const Floats score = hn::MulAdd(part.load(row), scale, uniform ? same : part.load(mask));
-    part.store(score, row);
-    greatest = hn::Max(greatest, part.padded(score, -kInfinity));
+    const Whole whole{part.at};
+    const Floats score = part.padded(
+        hn::MulAdd(whole.load(row), scale, uniform ? same : part.load(mask)), -kInfinity);
+    whole.store(score, row);
+    greatest = hn::Max(greatest, score);
   });
   greatest = hn::MaxOfLanes(kFloats, greatest);
-  const float sum = sumOver(count, [=](auto part) {
-    const Floats e = expOfNegative(part.padded(part.load(row) - greatest, 0));
+  const float sum = sumOver(roundUp(count, kLanes), [=](auto part) {
+    const Floats e = expOfNegative(part.load(row) - greatest);
     part.store(e, row);
     return e;
   });
   if (!s.safe || !std::isnan(sum)) return 1 / sum;
-  std::fill_n(row, count, 0.0f);
+  std::fill_n(row, roundUp(count, kLanes), 0.0f);
   return 0;
 }
 
@@ -264,7 +267,7 @@ class AttentionPlan {
                     values,
                     {ds, stride_}});
       for (int64_t i = 0; i < queries.size; ++i) {
-        softmaxBack(weights + i * stride_, ds + i * stride_, reach, inverses[i], s_.scale);
+        softmaxBack(weights + i * stride_, ds + i * stride_, padded(reach), inverses[i], s_.scale);
       }
       multiply(at,
                {reach, s_.valueWidth, queries.size, {weights, 1}, down_.data(), ownDy, dv, true});

@@ -1,6 +1,7 @@
 #include "kernels/folds.hpp"
 
 #include <cmath>
+#include <utility>
 
 #include "kernels/simd.hpp"
 #include "kernels/tasks.hpp"
@@ -101,6 +102,26 @@ Kernel positions(const Lines& lines, bool least, bool last) {
   });
 }
 
+template <class T, class Total>
+Kernel runningSums(const Lines& lines, bool exclusive, bool reversed) {
+  return byStrips<T>(lines, [=](const Call& call, const T* x, int64_t, int64_t width) {
+    T* y = call.out<T>(0) + (x - call.in<T>(0));
+    const auto walk = [&](Total* totals, auto columns) {
+      for (int64_t i = 0; i < lines.count; ++i) {
+        const int64_t row = (reversed ? lines.count - 1 - i : i) * lines.inner;
+        for (int64_t j = 0; j < columns; ++j) {
+          const Total before = std::exchange(totals[j], totals[j] + x[row + j]);
+          y[row + j] = static_cast<T>(exclusive ? before : totals[j]);
+        }
+      }
+    };
+    if (Total alone = 0; width == 1) return walk(&alone, std::integral_constant<int64_t, 1>());
+    std::array<Total, kStrip> totals;
+    std::fill_n(totals.data(), width, 0);
+    walk(totals.data(), width);
+  });
+}
+
 bool isLongFloatLine(const Lines& lines) {
   return lines.dtype == DType::float32 && lines.inner == 1 && lines.count >= kLongLine;
 }
@@ -132,6 +153,12 @@ Kernel argExtreme(const Lines& lines, bool least, bool last) {
   if (lines.dtype == DType::float32) return positions<float>(lines, least, last);
   return lines.dtype == DType::int64 ? positions<int64_t>(lines, least, last)
                                      : positions<int32_t>(lines, least, last);
+}
+
+Kernel cumSum(const Lines& lines, bool exclusive, bool reversed) {
+  if (lines.dtype == DType::float32) return runningSums<float, double>(lines, exclusive, reversed);
+  return lines.dtype == DType::int64 ? runningSums<uint64_t, uint64_t>(lines, exclusive, reversed)
+                                     : runningSums<uint32_t, uint32_t>(lines, exclusive, reversed);
 }
 
 }  // namespace regrad::kernels

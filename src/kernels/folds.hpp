@@ -19,5 +19,7 @@ struct Lines {
 Kernel fold(const Lines& lines, Scalar function);
 /// The int64 position of the first, or `last`, greatest or `least` element. NaN beats all numbers.
 Kernel argExtreme(const Lines& lines, bool least, bool last);
+/// The sums up to each element, in the shape of x. Those of floats are kept in double.
+Kernel cumSum(const Lines& lines, bool exclusive, bool reversed);
 
 }  // namespace regrad::kernels

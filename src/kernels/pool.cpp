@@ -59,24 +59,44 @@ HWY_INLINE Floats positionBits(int64_t position) {
   return hn::BitCast(kFloats, hn::Set(kInts, static_cast<int32_t>(position)));
 }
 
+/// Calls visit(part, how many vectors from it on), so that several share the walk over the taps.
+template <class Visit>
+HWY_INLINE HWY_FLATTEN void forEachGroup(int64_t channels, Visit visit) {
+  int64_t at = 0;
+  for (; at + 4 * kLanes <= channels; at += 4 * kLanes)
+    visit(Whole{at}, std::integral_constant<int, 4>());
+  forEachVector(at, channels, [&](auto part) { visit(part, std::integral_constant<int, 1>()); });
+}
+
 template <bool WithPositions>
 HWY_INLINE void maxOfPatch(Patch patch, float* y, float* positions) {
   const bool outside = patch.lines.empty() || patch.columns.empty();
   const int64_t first = outside ? 0 : patch.position(patch.lines[0], patch.columns[0]);
-  forEachVector(0, patch.channels, [=](auto part) {
-    Floats best = splat(-kInfinity);
-    Floats where = positionBits(first);
+  forEachGroup(patch.channels, [=]<int kVectors>(auto part, std::integral_constant<int, kVectors>) {
+    Floats best[kVectors], where[kVectors];
+#pragma GCC unroll 4
+    for (int v = 0; v < kVectors; ++v) {
+      best[v] = splat(-kInfinity);
+      where[v] = positionBits(first);
+    }
     for (const int64_t line : patch.lines) {
       for (const int64_t column : patch.columns) {
         const int64_t position = patch.position(line, column);
-        const Floats x = part.load(patch.pixel(position));
-        const Mask stays = hn::Or(x <= best, hn::IsNaN(best));
-        best = hn::IfThenElse(stays, best, x);
-        where = hn::IfThenElse(stays, where, positionBits(position));
+        const Floats here = positionBits(position);
+#pragma GCC unroll 4
+        for (int64_t v = 0; v < kVectors; ++v) {
+          const Floats x = part.load(patch.pixel(position) + v * kLanes);
+          const Mask stays = hn::Or(x <= best[v], hn::IsNaN(best[v]));
+          best[v] = hn::IfThenElse(stays, best[v], x);
+          where[v] = hn::IfThenElse(stays, where[v], here);
+        }
       }
     }
-    part.store(best, y);
-    if constexpr (WithPositions) part.store(where, positions);
+#pragma GCC unroll 4
+    for (int64_t v = 0; v < kVectors; ++v) {
+      part.store(best[v], y + v * kLanes);
+      if constexpr (WithPositions) part.store(where[v], positions + v * kLanes);
+    }
   });
 }
 
@@ -98,17 +118,24 @@ Kernel maxPoolGrad(const PoolShape& shape) {
         const auto here = hn::Set(kInts, static_cast<int32_t>(patch.own));
         const float* positions = call.in(1) + (patch.image - call.in(0));
         float* dx = call.out(0) + at;
-        forEachVector(0, patch.channels, [=](auto part) {
-          Floats sum = zeros();
+        forEachGroup(patch.channels, [=]<int kVectors>(auto part,
+                                                       std::integral_constant<int, kVectors>) {
+          Floats sums[kVectors];
+#pragma GCC unroll 4
+          for (Floats& sum : sums) sum = zeros();
           for (const int64_t line : patch.lines) {
             for (const int64_t column : patch.columns) {
-              const int64_t offset = patch.position(line, column) * patch.channels;
-              const auto chosen = hn::BitCast(kInts, part.load(positions + offset)) == here;
-              sum += hn::IfThenElseZero(hn::RebindMask(kFloats, chosen),
-                                        part.load(patch.image + offset));
+#pragma GCC unroll 4
+              for (int64_t v = 0; v < kVectors; ++v) {
+                const int64_t offset = patch.position(line, column) * patch.channels + v * kLanes;
+                const auto chosen = hn::BitCast(kInts, part.load(positions + offset)) == here;
+                sums[v] += hn::IfThenElseZero(hn::RebindMask(kFloats, chosen),
+                                              part.load(patch.image + offset));
+              }
             }
           }
-          part.store(sum, dx);
+#pragma GCC unroll 4
+          for (int64_t v = 0; v < kVectors; ++v) part.store(sums[v], dx + v * kLanes);
         });
       });
 }

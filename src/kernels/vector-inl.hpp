@@ -54,7 +54,8 @@ struct Whole {
   HWY_INLINE Floats padded(Floats v, float /*padding*/) const { return v; }
 };
 
-/// The `count` elements from `at` that end each array. The other lanes load as 0.
+/// The `count` elements from `at` that end each array, which are fewer than kLanes. The other lanes
+/// load as 0.
 struct Partial {
   int64_t at;
   int64_t count;
@@ -70,7 +71,21 @@ struct Partial {
   }
 
   HWY_INLINE void store(Floats v, float* array) const {
-#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+#if HWY_TARGET == HWY_AVX2
+    // A masked store takes over ten cycles on AMD's cores.
+    const hn::FixedTag<float, 4> four;
+    float* to = array + at;
+    auto rest = hn::LowerHalf(v);
+    if ((count & 4) != 0) {
+      hn::StoreU(rest, four, to);
+      rest = hn::UpperHalf(four, v);
+    }
+    if ((count & 2) != 0) {
+      hn::StoreU(hn::LowerHalf(rest), hn::FixedTag<float, 2>(), to + (count & 4));
+      rest = hn::ShiftRightLanes<2>(four, rest);
+    }
+    if ((count & 1) != 0) to[count - 1] = hn::GetLane(rest);
+#elif HWY_ARCH_X86 && HWY_TARGET < HWY_AVX2
     hn::BlendedStore(v, hn::FirstN(kFloats, count), kFloats, array + at);
 #else
     std::array<float, kLanes> lanes;

@@ -69,7 +69,7 @@ Values batchAlongAxis(const Node& node, const Batch& batch) {
   Values inputs = lifted.wholes();
   // Indices stretch by themselves.
   if (inputs.size() > 1 && !node.is(kConcat)) inputs[1] = lifted.input(1);
-  return node.graph().add(node.op(), inputs, attributes);
+  return node.graph().add(node.op(), inputs, attributes, node.dims());
 }
 
 Value foldInto(Value members, Dim size, const Shape& own, int64_t axis, int64_t groups) {

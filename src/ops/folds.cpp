@@ -180,10 +180,11 @@ Kernel argSortKernel(const Node& node) {
   const bool descending = node.integer("descending") != 0;
   const DType dtype = node.input(0).dtype();
   const Lines lines(node);
+  const int64_t kept = node.dims()[0].get();
   return withWideType(dtype, [&]<class T>(T) -> Kernel {
     const auto run = [=](const Call& call) {
       const std::span order(reinterpret_cast<int64_t*>(call.scratch), lines.length);
-      lines.forEach([&](int64_t, int64_t first) {
+      lines.forEach([&](int64_t line, int64_t first) {
         const auto at = [&](int64_t i) {
           return loadElement<T>(dtype, call.inputs[0], first + i * lines.stride);
         };
@@ -192,8 +193,9 @@ Kernel argSortKernel(const Node& node) {
           if (precedes(at(a), at(b))) return !descending;
           return precedes(at(b), at(a)) ? descending : a < b;
         });
-        for (int64_t i = 0; i < lines.length; ++i)
-          call.out<int64_t>(0)[first + i * lines.stride] = order[i];
+        const int64_t column = line % lines.stride;
+        for (int64_t i = 0; i < kept; ++i)
+          call.out<int64_t>(0)[(line - column) * kept + i * lines.stride + column] = order[i];
       });
     };
     return {run, lines.length * sizeof(int64_t)};
@@ -279,7 +281,15 @@ const Primitive kCumSum = {
 
 const Primitive kArgSort = {
     .name = "arg_sort",
-    .infer = [](const Node& node) { return Types{{DType::int64, node.input(0).shape()}}; },
+    .infer =
+        [](const Node& node) {
+          Shape shape = node.input(0).shape();
+          const Dim kept = node.dims()[0],
+                    length = std::exchange(shape[node.integer("axis")], kept);
+          if (isStatic({kept, length}) && (kept.get() < 0 || kept.get() > length.get()))
+            fail("cannot take {} of the {} elements along an axis", kept.get(), length.get());
+          return Types{{DType::int64, shape}};
+        },
     .reference = argSortKernel,
     .batch = batchAlongAxis,
 };
@@ -330,9 +340,10 @@ Value cumSum(Value x, int64_t axis, bool exclusive, bool reversed) {
                {"reversed", int64_t{reversed}}});
 }
 
-Value argSort(Value x, int64_t axis, bool descending) {
+Value argSort(Value x, int64_t axis, bool descending, Dim kept) {
   return make(kArgSort, {x},
-              {{"axis", normalizeAxis(axis, x.rank())}, {"descending", int64_t{descending}}});
+              {{"axis", normalizeAxis(axis, x.rank())}, {"descending", int64_t{descending}}},
+              {kept});
 }
 
 }  // namespace regrad::ops

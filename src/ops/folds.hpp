@@ -14,7 +14,7 @@ extern const Primitive kMin;
 extern const Primitive kSumTo;  ///< dims: the shape
 extern const Primitive kArgMax;
 extern const Primitive kCumSum;
-extern const Primitive kArgSort;
+extern const Primitive kArgSort;  ///< dims: how many are kept
 
 /// `fold` is one of the first four. No axes means no change.
 Value reduce(const Primitive& fold, Value x, const Ints& axes);
@@ -32,7 +32,7 @@ Value sumTo(Value x, const Shape& shape);
 /// int64 positions of the greatest (or least) element: the first (or last) of equal ones.
 Value argMax(Value x, int64_t axis, bool least = false, bool last = false);
 Value cumSum(Value x, int64_t axis, bool exclusive = false, bool reversed = false);
-/// The int64 positions that sort `x` stably. NaN counts as the greatest value.
-Value argSort(Value x, int64_t axis, bool descending);
+/// The first `kept` of the int64 positions that sort `x` stably. NaN counts as the greatest value.
+Value argSort(Value x, int64_t axis, bool descending, Dim kept);
 
 }  // namespace regrad::ops

@@ -127,3 +127,35 @@ def ctc(*changed):
 def test_an_invalid_node_is_named_with_its_fault(row, message):
     with pytest.raises(regrad.Error, match=f"node with output 'y0': .*{message}"):
         run(row.model(), **row.feed())
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16, np.int32, np.int8, np.int64])
+@pytest.mark.parametrize(("axis", "k"), [(0, 2), (1, 5), (1, 290), (1, 700), (2, 1)])
+@pytest.mark.parametrize("largest", [0, 1])
+def test_top_k_keeps_the_order_of_ties(dtype, axis, k, largest):
+    x = np.round(normal(3, 700, 4, scale=5))  # with zeros of both signs
+    if np.issubdtype(dtype, np.floating):
+        x[:, 7::90], x[:, 8::300], x[:, 9::300] = np.nan, np.inf, -np.inf
+    x = x.astype(dtype)
+    ranks = np.nan_to_num(x.astype(float), nan=200, posinf=100, neginf=-100)
+    order = np.argsort(-ranks if largest else ranks, axis, kind="stable").take(range(k), axis)
+    model = case("TopK", fed(x), [k], outputs=2, axis=axis, largest=largest).model()
+    for options in ({"threads": 3}, {"device": "reference"}):
+        assert_array_equal(regrad.InferenceSession(model, **options).run({"x0": x})["y1"], order)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int32, np.int64])
+@pytest.mark.parametrize("axis", [0, 1, 2])
+def test_long_running_sums(dtype, axis):
+    x = np.round(normal(3, 70, 300, scale=100)).astype(dtype)
+    sums = np.flip(np.cumsum(np.flip(x, axis), axis), axis) - x
+    model = case("CumSum", fed(x), axis, exclusive=1, reverse=1).model()
+    assert_array_equal(regrad.InferenceSession(model, threads=3).run({"x0": x})["y0"], sums)
+
+
+@pytest.mark.parametrize("count", [1, 131, 20_001])
+def test_both_devices_draw_the_same_numbers(count):
+    model = parse(f"g () => (float[] y) {{ y = RandomUniform<shape=[{count}], seed=5.0>() }}")
+    ours, plain = (regrad.InferenceSession(model, device=d) for d in ("cpu", "reference"))
+    for _ in range(2):
+        assert_array_equal(ours.run({})["y"], plain.run({})["y"])

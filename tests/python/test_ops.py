@@ -233,7 +233,7 @@ def test_random_ops_have_their_distribution(row, mean, deviation):
         (case("Split", real(6), [2, 2], outputs=2), "do not add up"),
         (case("Gather", real(3), fed([3])), "index 3 is out of range"),
         (case("GatherND", real(3, 3), fed([[0, 3]])), "index 3 is out of range"),
-        (case("TopK", real(3), [4], outputs=2), "outside axis 0 of size 3"),
+        (case("TopK", real(3), [4], outputs=2), "cannot take 4 of the 3 elements"),
         (case("Conv", real(1, 2, 3), real(1, 2, 5)), "does not fit"),
         (case("Conv", real(1, 2, 3), real(1, 2, 1), strides=[0]), "strides must be"),
         (case("Resize", real(3), None, np.float32([-1])), "scale -1 is not positive"),

@@ -12,7 +12,9 @@
 #include "kernels/optimizers.hpp"
 #include "kernels/packed_matmul.hpp"
 #include "kernels/pool.hpp"
+#include "kernels/random.hpp"
 #include "kernels/rows.hpp"
+#include "kernels/sorting.hpp"
 #include "kernels/statistics.hpp"
 #include "ops/integer_products.hpp"
 #include "ops/interpolation.hpp"
@@ -193,7 +195,8 @@ std::optional<kernels::Lines> linesOf(const Node& node) {
   const kernels::Lines lines{span(x, 0, axes.front()), span(x, axes.front(), axes.back() + 1),
                              span(x, axes.back() + 1, x.rank()),
                              hasIndexType(node) ? x.dtype() : DType::float32};
-  return lines.outer * lines.inner == count(node.output()) ? std::optional(lines) : std::nullopt;
+  const bool isWhole = axes.size() == 1 || lines.outer * lines.inner == count(node.output());
+  return isWhole ? std::optional(lines) : std::nullopt;
 }
 
 bool hasLines(const Node& node) { return linesOf(node).has_value(); }
@@ -206,6 +209,29 @@ Kernel folding(const Step& step, int /*threads*/) {
 Kernel argExtreme(const Step& step, int /*threads*/) {
   const Node& node = nodeOf(step);
   return kernels::argExtreme(*linesOf(node), node.integer("least") != 0, node.integer("last") != 0);
+}
+
+Kernel cumulating(const Step& step, int /*threads*/) {
+  const Node& node = nodeOf(step);
+  return kernels::cumSum(*linesOf(node), node.integer("exclusive") != 0,
+                         node.integer("reversed") != 0);
+}
+
+bool isSortable(const Node& node) {
+  return hasLines(node) && node.input(0).dtype() != DType::int64 &&
+         linesOf(node)->count <= UINT32_MAX;
+}
+
+Kernel sorting(const Step& step, int threads) {
+  const Node& node = nodeOf(step);
+  return kernels::argSort(*linesOf(node), node.dims()[0].get(), node.integer("descending") != 0,
+                          threads);
+}
+
+Kernel drawing(const Step& step, int /*threads*/) {
+  const Node& node = nodeOf(step);
+  return kernels::randomUniform(count(node.output()),
+                                static_cast<uint32_t>(node.integer("stream")));
 }
 
 kernels::Loop loopOf(const Node& node) {
@@ -317,6 +343,12 @@ std::vector<Tuned> makeTable() {
       {.op = &kMax, .make = folding<Scalar::max>, .takes = hasLines, .isNative = hasIndexType},
       {.op = &kMin, .make = folding<Scalar::min>, .takes = hasLines, .isNative = hasIndexType},
       {.op = &kArgMax, .make = argExtreme, .takes = hasLines, .isNative = hasIndexType},
+      {.op = &kArgSort, .make = sorting, .takes = isSortable, .isNative = hasIndexType},
+      {.op = &kCumSum,
+       .make = cumulating,
+       .takes = [](const Node& node) { return hasLines(node) && bitsOf(node.dtype()) > 8; },
+       .isNative = hasIndexType},
+      {.op = &kRandom, .make = drawing, .takes = isFilled, .isNative = always},
       {.op = &kSum,
        .make = folding<Scalar::add>,
        .takes = [](const Node& node) { return hasIndexType(node) && hasLines(node); },

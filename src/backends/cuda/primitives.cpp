@@ -145,14 +145,16 @@ void addCumSum(Work& work, const Step& step) {
 
 void addArgSort(Work& work, const Step& step) {
   const Lines lines(nodeOf(step));
-  Array to = step.outputs[0], from = work.scratch(DType::int64, to.sizes);
+  const Ints sizes = nodeOf(step).input(0).sizes();
+  Array to = work.scratch(DType::int64, sizes), from = work.scratch(DType::int64, sizes);
   const int64_t last = std::max<int64_t>(powerOfTwo(lines.length, INT64_MAX / 2) / 2, 1);
-  for (int64_t run = 1; run < last; run *= 2) std::swap(to, from);  // so as to end in the result
   for (int64_t run = 1; run <= last; run *= 2, std::swap(to, from)) {
+    const int64_t kept = run == last ? nodeOf(step).dims()[0].get() : lines.length;
+    if (run == last) to = step.outputs[0];
     work.call("arg_sort", "lines",
               {Argument::reading(step.inputs[0]), Argument::reading(from), Argument::writing(to),
-               lines, run, nodeOf(step).integer("descending")},
-              to.count());
+               lines, run, kept, nodeOf(step).integer("descending")},
+              product(sizes));
   }
 }
 

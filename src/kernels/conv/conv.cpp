@@ -4,6 +4,7 @@
 
 #include "kernels/conv/algorithms.hpp"
 #include "kernels/conv/winograd_tiles.hpp"
+#include "kernels/gemm/pack.hpp"
 
 // Chooses the algorithm for a convolution, from its shape alone.
 
@@ -99,6 +100,39 @@ bool overlapsAndAdds(const ConvShape& s) {
   return kLeastGain * (products + sums) < direct;
 }
 
+/// Whether a filter gradient is faster with the input channels along its vectors.
+bool hasFewOutputs(const ConvShape& s) {
+  const Window& w = s.window;
+  const auto cost = [](int64_t rows, int64_t columns, const Ints& image) {
+    return rows * std::max<int64_t>(ceilDiv(columns, gemm::tileShape().lanes), 2) * product(image);
+  };
+  return s.groups == 1 && product(w.strides) == 1 &&
+         3 * cost(s.outChannels, s.inChannels, w.input) <
+             2 * cost(s.inChannels, s.outChannels, w.output);
+}
+
+/// At a stride of 1, x and dy can change places. That turns the filter round, and transposes it.
+Kernel swappedFilterGrad(const ConvShape& shape, int threads) {
+  ConvShape s = shape;
+  Window& w = s.window;
+  std::swap(s.inChannels, s.outChannels);
+  std::swap(w.input, w.output);
+  for (size_t i = 0; i < w.taps.size(); ++i)
+    w.padBefore[i] = (w.taps[i] - 1) * w.dilations[i] - w.padBefore[i];
+  const Kernel swapped = directFilterGrad(s, threads);
+  const int64_t taps = product(w.taps), in = shape.inChannels, out = shape.outChannels;
+  return {[=](const Call& call) {
+            const void* const inputs[] = {call.inputs[1], call.inputs[0]};
+            void* const turned = call.scratch + swapped.scratchBytes;
+            swapped.run({inputs, &turned, call.scratch, call.pool});
+            for (int64_t tap = 0; tap < taps; ++tap) {
+              const float* from = static_cast<float*>(turned) + (taps - 1 - tap) * in * out;
+              gemm::copyMatrix({from, in, out, {1, in}}, call.out(0) + tap * in * out, out);
+            }
+          },
+          swapped.scratchBytes + filterFloats(s) * sizeof(float)};
+}
+
 Kernel convolve(const ConvShape& shape, Direction direction, const ConvOptions& options);
 
 Prepacked prepacked(const ConvShape& shape, Direction direction, const ConvOptions& options) {
@@ -152,6 +186,7 @@ Kernel convFilterGrad(const ConvShape& shape, const ConvOptions& options) {
   }
   if (slidesInRegisters(s)) return depthwiseFilterGrad(s);
   if (usesWinograd(s, options)) return winogradFilterGrad(s, options.threads);
+  if (hasFewOutputs(s)) return swappedFilterGrad(s, options.threads);
   return directFilterGrad(s, options.threads);
 }
 

@@ -198,7 +198,7 @@ Value exportArgSort(const Node& node, Writer& writer) {
   const Value x = cast(node.input(0), commonType(node.input(0).dtype()));
   const int64_t axis = node.integer("axis");
   return writer.write(
-      "TopK", {x, list(node, {x.dim(axis)})}, {x.type(), node.types()[0]},
+      "TopK", {x, list(node, node.dims())}, {{x.dtype(), node.shape()}, node.types()[0]},
       {attributeOf("axis", axis), attributeOf("largest", node.integer("descending"))})[1];
 }
 

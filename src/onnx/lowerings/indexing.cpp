@@ -121,7 +121,7 @@ Values topK(const OnnxNode& node) {
   const Value x = node.input(0);
   const int64_t axis = node.axis(-1);
   const Dim k = node.has("k") ? node.integer("k") : elementsOf(node.scalarInput(1))[0];
-  const Value best = sliceAxis(argSort(x, axis, node.flag("largest", true)), axis, 0, k);
+  const Value best = argSort(x, axis, node.flag("largest", true), k);
   return {gather(x, best, axis), best};
 }
 

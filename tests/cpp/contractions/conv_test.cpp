@@ -110,6 +110,7 @@ std::vector<Layer> directLayers() {
       {"MostlyBorder", 5, 20, 50, 1, {{14, 5}, {14, 5}}},
       {"LongTapsWithGaps", 2, 2, 40, 1, {{700, 9, -3, 7, 4, 2}}},
       {"FewOutputs", 2, 32, 2, 1, {{15, 3, 1, 1}, {14, 3, 1, 1}}},
+      {"FewOutputsOfWideTaps", 2, 19, 3, 1, {{30, 5, 9, -1, 1, 2}, {41, 7}}},
       {"DeepStrided", 7, 128, 200, 1, {{7, 3, 1, 1, 2}, {6, 3, 1, 1, 2}}},
       {"StrideBeyondTaps", 2, 4, 5, 1, {{17, 2, 0, 0, 3}, {2, 1, 1, 1, 5}}},
       {"StridedAndDilated", 2, 6, 7, 1, {{40, 3, 2, 5, 2, 2}, {37, 4, 3, 0, 3, 2}}},

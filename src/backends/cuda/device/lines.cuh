@@ -66,7 +66,7 @@ void cum_sum(const T* x, T* y, Lines lines, i64 lanes, i64 exclusive, i64 revers
 /// One round of a merge sort. `from` lists positions in sorted runs of `run`, and each finds its
 /// place among those of the neighbouring run by bisection. In the first round it is not read.
 template <class T>
-void arg_sort(const T* x, const i64* from, i64* to, Lines lines, i64 run, i64 descending) {
+void arg_sort(const T* x, const i64* from, i64* to, Lines lines, i64 run, i64 kept, i64 descending) {
   const i64 line = threadNumber() / lines.length, i = threadNumber() % lines.length;
   if (line >= lines.count()) return;
   const i64 first = lines.at(line, 0);
@@ -87,7 +87,7 @@ void arg_sort(const T* x, const i64* from, i64* to, Lines lines, i64 run, i64 de
     else high = middle;
   }
   const i64 place = i / (2 * run) * (2 * run) + i % run + (low - neighbour);
-  to[first + place * lines.inner] = own;
+  if (place < kept) to[Lines{lines.outer, kept, lines.inner}.at(line, place)] = own;
 }
 
 /// Where the indices of a gather or scatter lie. They stretch over the lines that they lack.

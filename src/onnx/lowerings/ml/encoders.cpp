@@ -96,7 +96,7 @@ Value castMap(const OnnxNode& node) {
       node.choice("cast_to", {"TO_FLOAT", "TO_STRING", "TO_INT64"}));
   const Value values = castByOp(node, node.input(0).operand(1), to);
   if (node.choice("map_form", {"DENSE", "SPARSE"}) == 0) {
-    return withRank(take(values, argSort(keys, 0, false), 0), 2);
+    return withRank(take(values, argSort(keys, 0, false, keys.dim(0)), 0), 2);
   }
   const int64_t size = node.integer("max_map", 1);
   require(size > 0, "max_map must be positive, not {}", size);
