@@ -22,7 +22,7 @@ template <class List>
 void takeInto(List& list, std::string_view& bytes) {
   const size_t length = list.size() * sizeof list[0];
   require(length <= bytes.size(), "a message from another rank is cut short");
-  std::copy_n(bytes.data(), length, reinterpret_cast<char*>(list.data()));
+  std::copy_n(bytes.begin(), length, reinterpret_cast<char*>(list.data()));
   bytes.remove_prefix(length);
 }
 

@@ -88,9 +88,9 @@ bool overlapsAndAdds(const ConvShape& s) {
   const auto vectors = [&](int64_t n) {
     return static_cast<double>(std::max<int64_t>(ceilDiv(n, lanes), 2));
   };
-  const auto terms =
-      static_cast<double>(product(w.taps) / taps * s.outChannels * w.strides.back()) /
-      static_cast<double>(product(w.strides));
+  const int64_t otherTaps = product(w.taps) / taps;
+  const auto terms = static_cast<double>(otherTaps * s.outChannels * w.strides.back()) /
+                     static_cast<double>(product(w.strides));
   const auto parts = static_cast<double>(w.output.back() * taps);
   const double direct = static_cast<double>(w.input.back() * taps) /
                         static_cast<double>(w.strides.back()) * terms * vectors(s.inChannels);

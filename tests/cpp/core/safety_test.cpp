@@ -58,7 +58,9 @@ TEST(ExternalData, AKillLeavesOneWholeModel) {
   for (int trial = 0; trial < 40; ++trial) {
     const pid_t child = fork();
     ASSERT_GE(child, 0);
-    for (int i = 0; child == 0; ++i) save(i);
+    if (child == 0) {
+      for (int i = 0;; ++i) save(i);
+    }
     std::this_thread::sleep_for(std::chrono::microseconds(2000 + 371 * trial));
     kill(child, SIGKILL);
     waitpid(child, nullptr, 0);
