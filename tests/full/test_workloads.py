@@ -27,19 +27,26 @@ def folder(request, tmp_path_factory):
     return path
 
 
-def trainer_in(folder, **options):
+def trainer_in(folder, file="train.onnx", **options):
     spec = json.loads((folder / "spec.json").read_text())
     loss = regrad.MSE("y") if spec["loss"] == "mse" else regrad.CrossEntropy("y")
     sgd = spec["optimizer"] == "sgd"
     optimizer = regrad.SGD(spec["lr"], momentum=0.9) if sgd else regrad.AdamW(spec["lr"])
-    trainer = regrad.TrainingSession(
-        folder / "train.onnx", loss=loss, optimizer=optimizer, **options
-    )
+    trainer = regrad.TrainingSession(folder / file, loss=loss, optimizer=optimizer, **options)
     return trainer, dict(np.load(folder / "feed.npz")), spec
 
 
 def relative_error(got, want):
     return np.abs(got - want).max() / np.abs(want).max()
+
+
+def assert_gradients_agree(got, exact):
+    norm = np.linalg.norm
+    # Some gradients are zero but for rounding, as that of a bias before a normalisation is.
+    floor = 1e-6 * max(norm(gradient) for gradient in exact.values())
+    for name, gradient in got.items():
+        allowed = 1e-4 * norm(exact[name]) + floor
+        assert norm(gradient - exact[name]) < allowed, name
 
 
 def test_inference(folder):
@@ -51,19 +58,35 @@ def test_inference(folder):
 def test_every_gradient(folder):
     nodes = onnx.load(folder / "train.onnx").graph.node
     kinks = [node.input[0] for node in nodes if node.op_type in ("Relu", "Clip", "MaxPool")]
-    trainer, feed, spec = trainer_in(folder, anchors=kinks)
-    got = trainer.gradients(feed)
-    assert got.keys() == set(spec["weights"])
+    weights = json.loads((folder / "spec.json").read_text())["weights"]
+    # Both come from one run: another plan may sum in another order, and so flip a kink.
+    trainer, feed, spec = trainer_in(folder, anchors=[*kinks, *map(regrad.Grad, weights)])
+    assert trainer.gradients(feed).keys() == set(weights)
     anchored = trainer.step(feed)
+    got = {name: anchored[regrad.Grad(name)] for name in weights}
     np.savez(folder / "kinks.npz", *(anchored[name] for name in kinks))
     oracle("gradients", spec["name"], folder)
     exact = dict(np.load(folder / "gradients.npz"))
-    norm = np.linalg.norm
-    # Some gradients are zero but for rounding, as that of a bias before a normalisation is.
-    floor = 1e-6 * max(norm(gradient) for gradient in exact.values())
-    for name, gradient in got.items():
-        allowed = 1e-4 * norm(exact[name]) + floor
-        assert norm(gradient - exact[name]) < allowed, name
+    assert_gradients_agree(got, exact)
+
+
+def test_slabs_change_no_gradient(folder):
+    """With no anchor to hold a tensor back, and smooth functions in place of the kinks."""
+    model = onnx.load(folder / "train.onnx")
+    for node in model.graph.node:
+        if node.op_type in ("Relu", "Clip"):
+            node.op_type = "Softplus"
+            del node.input[1:]
+        elif node.op_type == "MaxPool":
+            node.op_type = "AveragePool"
+            kept = [attribute for attribute in node.attribute if attribute.name != "dilations"]
+            del node.attribute[:]
+            node.attribute.extend(kept)
+    onnx.save(model, folder / "smooth.onnx")
+    trainer, feed, _ = trainer_in(folder, "smooth.onnx")
+    whole = regrad.Patterns("default", disable=["RunInSlabs"])
+    expected = trainer_in(folder, "smooth.onnx", patterns=whole)[0].gradients(feed)
+    assert_gradients_agree(trainer.gradients(feed), expected)
 
 
 def test_training_and_saving(folder):

@@ -30,6 +30,8 @@ class AtKinks(torch.overrides.TorchFunctionMode):
             own, given = arguments[0], torch.from_numpy(self.operands.pop(0)).double()
             assert (given - own).abs().max() < 1e-3 * own.abs().max()
             arguments = (given + (own - own.detach()), *arguments[1:])
+        if function.__name__ == "hardtanh":  # exported as Clip, which has a slope at its bounds
+            return arguments[0].clamp(0, 6)
         return function(*arguments, **(options or {}))
 
 
