@@ -75,6 +75,7 @@ void execute(const InfoCall& call) {
   printSection("Ops", numberRows(model.op_counts()));
   printSection("Unsupported ops", textRows(model.unsupported_ops()));
   printSection("Warnings", textRows(model.warnings()));
+  printSection("Warnings for training", textRows(model.training_warnings()));
 }
 
 }  // namespace regrad::cli

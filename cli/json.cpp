@@ -58,7 +58,8 @@ void printJson(const Model& model) {
          {"opsets", model.opsets()},
          {"ops", model.op_counts()},
          {"unsupported_ops", model.unsupported_ops()},
-         {"warnings", model.warnings()}});
+         {"warnings", model.warnings()},
+         {"training_warnings", model.training_warnings()}});
 }
 
 void printJson(const Results& results, bool with_values) {

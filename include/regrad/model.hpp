@@ -54,7 +54,10 @@ class Model {
   std::map<std::string, std::int64_t> op_counts() const;
   /// The ops of this model that a session would refuse.
   std::vector<std::string> unsupported_ops() const;
+  /// Those that concern any use of the model.
   std::vector<std::string> warnings() const;
+  /// Those that concern only training it, which a TrainingSession gives by itself.
+  std::vector<std::string> training_warnings() const;
   /// The file's `metadata_props`.
   std::map<std::string, std::string> metadata() const;
 

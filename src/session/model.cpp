@@ -49,11 +49,9 @@ std::map<std::string, std::int64_t> Model::op_counts() const {
 
 std::vector<std::string> Model::unsupported_ops() const { return onnx::unsupportedOps(*file_); }
 
-std::vector<std::string> Model::warnings() const {
-  std::vector<std::string> warnings = file_->warnings();
-  for (std::string& warning : onnx::weightWarnings(*file_)) warnings.push_back(std::move(warning));
-  return warnings;
-}
+std::vector<std::string> Model::warnings() const { return file_->warnings(); }
+
+std::vector<std::string> Model::training_warnings() const { return onnx::weightWarnings(*file_); }
 
 std::map<std::string, std::string> Model::metadata() const { return onnx::metadataOf(*file_); }
 

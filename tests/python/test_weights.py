@@ -80,8 +80,11 @@ def test_weights_merged_through_identity_train_apart(producer, value):
     ],
 )
 def test_a_doubtful_merge_brings_a_warning_and_a_remedy(graph, value, second):
-    with pytest.warns(regrad.Warning, match=r"train as one.*untie\('a'\)"):
+    with warnings.catch_warnings(action="error"):
         model = regrad.load(parse(graph, a=value))
+        regrad.InferenceSession(model).run({"x": X})
+    with pytest.warns(regrad.Warning, match=r"train as one.*untie\('a'\)"):
+        trained(model, {"x": X})
     apart = trained(parse(TWO_BIASES.replace("b = Identity(a)", ""), a=value, b=value), {"x": X})
     assert_all_close(trained(model.untie("a"), {"x": X}), {"a": apart["a"], second: apart["b"]})
 
@@ -93,10 +96,12 @@ def test_a_copied_embedding_is_tied_again(words, transposed):
         "g (int64[N] i) => (float[N, V] y) { h = Gather(e, i) \n y = Gemm <transB = %d> (h, %s) }"
     )
     e, feed = normal(words, 4), {"i": np.array([0, 3])}
-    with pytest.warns(regrad.Warning, match=r"tie\('e', 'w'\)"):
-        model = regrad.load(parse(text % (not transposed, "w"), e=e, w=e.T if transposed else e))
     with warnings.catch_warnings(action="error"):
+        model = regrad.load(parse(text % (not transposed, "w"), e=e, w=e.T if transposed else e))
         tied = regrad.load(model.tie("e", "w").to_bytes())
+        trained(tied, feed)
+    with pytest.warns(regrad.Warning, match=r"tie\('e', 'w'\)"):
+        trained(model, feed)
     assert_all_close(trained(tied, feed), trained(parse(text % (1, "e"), e=e), feed))
     assert tied.untie("e").weights().keys() == {"e", "e.1"}
     with pytest.raises(regrad.Error, match="no initializer 'ee'"):

@@ -28,6 +28,7 @@ Tensor madeUp(const TensorInfo& input) {
 void exercise(std::span<const std::byte> bytes) {
   const Model model = load(bytes);
   std::ignore = model.warnings();
+  std::ignore = model.training_warnings();
   std::ignore = load(model.to_bytes());
   Tensors arrays;
   std::vector<std::string> wrt;
