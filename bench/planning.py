@@ -21,6 +21,7 @@ import onnx.parser
 import regrad
 
 WIDTH = 16
+KEPT_PLANS = 64
 LAYER = """
     q{i} = MatMul(h{i}, w)  k{i} = Transpose<perm=[0, 2, 1]>(q{i})  s{i} = MatMul(q{i}, k{i})
     p{i} = Softmax(s{i})  a{i} = MatMul(p{i}, h{i})  r{i} = Add(a{i}, h{i})
@@ -59,11 +60,13 @@ def sentence(length: int) -> dict[str, Any]:
 
 def new_shape(name: str, model: regrad.Model, feed: Callable[[int], dict[str, Any]]) -> None:
     session = regrad.InferenceSession(model, threads=1)
-    session.run(feed(1))
-    costs = [seconds(session.run, feed(n)) - seconds(session.run, feed(n)) for n in range(2, 30)]
+    for n in range(1, KEPT_PLANS + 1):  # after these, each new plan also frees an old one
+        session.run(feed(n))
+    lengths = range(KEPT_PLANS + 1, 2 * KEPT_PLANS)
+    costs = [seconds(session.run, feed(n)) - seconds(session.run, feed(n)) for n in lengths]
     nodes = sum(model.op_counts().values())
     print(
-        f"a new shape, {name}: {np.median(costs) * 1e6 / nodes:.1f} ms per 1,000 of {nodes} nodes"
+        f"a new shape, {name}: {np.median(costs) * 1e6 / nodes:.2f} ms per 1,000 of {nodes} nodes"
     )
 
 

@@ -72,7 +72,7 @@ Value accumulate(const Values& parts) {
     const Value joined = stretches.size() == 1 ? stretches[0].padded : join(stretches, terms);
     terms.push_back(joined);
   }
-  Value total = terms[0];
+  Value total = terms.at(0);
   for (size_t i = 1; i < terms.size(); ++i) total = total + terms[i];
   return total;
 }

@@ -1,6 +1,7 @@
 #include "backends/host.hpp"
 
 #include "base/memory.hpp"
+#include "plan/alike.hpp"
 
 namespace regrad::backends {
 namespace {
@@ -46,7 +47,8 @@ std::unique_ptr<plan::Executable> HostBackend::load(const plan::Plan& plan) {
   }
   if (largest > size_t{1} << 32) std::ignore = allocate(largest);
 
-  Schedule schedule(plan, [&](const plan::Step& step) { return compile(step, plan); });
+  Schedule schedule(
+      plan, [&](const plan::Step& step) { return compile(step, plan); }, plan::firstAlike(plan));
   return std::make_unique<HostExecutable>(*this, std::move(schedule), plan.firstUpdateStep);
 }
 

@@ -22,27 +22,38 @@ struct Poisoned {
 
 }  // namespace
 
-Schedule::Schedule(const plan::Plan& plan, FunctionRef<Compiled(const plan::Step&)> compile)
+Schedule::Schedule(const plan::Plan& plan, FunctionRef<Compiled(const plan::Step&)> compile,
+                   std::span<const size_t> alike)
     : tensorBytes_(plan.arenaBytes) {
   const auto add = [&](const plan::Placed& at) {
-    const bool empty = product(at.value.sizes()) == 0;
+    const bool empty = at.value.count() == 0;
     addresses_.push_back(
         {plan.buffers[at.buffer], empty ? 0 : at.layout.offset * bytesOf(at.value.dtype())});
   };
-  size_t mostOperands = 0;
+  size_t operands = 0, mostOperands = 0;
+  for (const plan::Step& step : plan.steps) operands += step.inputs.size() + step.outputs.size();
+  addresses_.reserve(operands);
+  steps_.reserve(plan.steps.size());
   for (const plan::Step& step : plan.steps) {
-    Compiled compiled = compile(step);
+    const size_t twin = alike.empty() ? steps_.size() : alike[steps_.size()];
+    const bool shares = twin < steps_.size() && kernels_[steps_[twin].kernel].isGeneral;
+    const size_t kernel = shares ? steps_[twin].kernel : kernels_.size();
+    const Compiled& compiled = shares ? kernels_[kernel] : kernels_.emplace_back(compile(step));
     const size_t first = addresses_.size();
     std::ranges::for_each(step.inputs, add);
     std::ranges::for_each(step.outputs, add);
-    if (compiled.packed)
-      addresses_[first + 1] = {{.kind = Buffer::Kind::constant, .constant = compiled.packed.get()}};
+    if (compiled.pack) {
+      Address& address = addresses_[first + 1];
+      const auto* constant = static_cast<const std::byte*>(address.buffer.constant);
+      packings_.push_back(compiled.pack(constant + address.offset));
+      address = {{.kind = Buffer::Kind::constant, .constant = packings_.back().get()}};
+    }
     if (compiled.packedInput)
       addresses_[first + 1] = {{.kind = Buffer::Kind::input, .place = *compiled.packedInput}};
     scratchBytes_ = std::max(scratchBytes_, compiled.kernel.scratchBytes);
     mostOperands = std::max(mostOperands, addresses_.size() - first);
-    steps_.push_back({std::move(compiled), first, first + step.inputs.size(), addresses_.size(),
-                      step.outputs[0].value.node().origin()});
+    steps_.push_back({kernel, first, first + step.inputs.size(), addresses_.size(),
+                      &step.outputs[0].value.node()});
   }
   const auto aligned = [](size_t bytes) {
     return roundUp(static_cast<int64_t>(bytes), kAlignment);
@@ -57,7 +68,7 @@ void Schedule::expose(const Run& run, const Step& step, void (*mark)(const void*
     const Buffer& buffer = addresses_[i].buffer;
     if (buffer.kind == Buffer::Kind::arena) mark(run.memory + buffer.place, buffer.bytes);
   }
-  mark(run.memory + tensorBytes_, step.compiled.kernel.scratchBytes);
+  mark(run.memory + tensorBytes_, kernels_[step.kernel].kernel.scratchBytes);
 }
 
 void Schedule::run(const Run& run, size_t begin, size_t end) const {
@@ -81,10 +92,10 @@ void Schedule::run(const Run& run, size_t begin, size_t end) const {
     }
     expose(run, step, unpoison);
     try {
-      step.compiled.kernel.run(
+      kernels_[step.kernel].kernel.run(
           {pointers, pointers + (step.outputs - step.inputs), run.memory + tensorBytes_, run.pool});
     } catch (const Error& error) {
-      throw NodeError(step.origin, error);
+      throw NodeError(step.node->origin(), error);
     }
     expose(run, step, poison);
     if (run.seconds.empty()) continue;

@@ -13,17 +13,21 @@ namespace regrad::backends {
 
 struct Compiled {
   Kernel kernel;
-  /// Memory that the kernel takes in place of input 1.
-  std::shared_ptr<const std::byte> packed{};
+  /// Where input 1 is a constant, this may give from its address the memory to take in its place.
+  std::function<std::shared_ptr<const std::byte>(const void*)> pack{};
   /// Or the input of the run that it takes there. Such inputs follow those of the plan.
   std::optional<size_t> packedInput{};
+  /// Whether it suits every step that is alike (see plan/alike.hpp).
+  bool isGeneral = true;
 };
 
 /// The kernels of a plan, and where their operands lie. It keeps no state, so that threads can run
 /// it at once on memory of their own.
 class Schedule {
  public:
-  Schedule(const plan::Plan& plan, FunctionRef<Compiled(const plan::Step&)> compile);
+  /// `alike` may give for each step the first that is alike, whose kernel it then shares.
+  Schedule(const plan::Plan& plan, FunctionRef<Compiled(const plan::Step&)> compile,
+           std::span<const size_t> alike = {});
 
   size_t steps() const { return steps_.size(); }
   /// The memory of a run, aligned to kAlignment: the tensors, and the kernels' scratch.
@@ -45,11 +49,11 @@ class Schedule {
     int64_t offset = 0;
   };
   struct Step {
-    Compiled compiled;
+    size_t kernel;
     size_t inputs;  ///< where its operands start among the addresses
     size_t outputs;
     size_t end;
-    Origin origin;
+    const Node* node;  ///< which its errors name
   };
 
   /// Under AddressSanitizer, a kernel may touch only its own operands and scratch.
@@ -58,6 +62,8 @@ class Schedule {
   size_t tensorBytes_;
   size_t scratchBytes_ = 0;  ///< which end with the pointers to a step's operands
   size_t pointersAt_ = 0;
+  std::vector<Compiled> kernels_;
+  std::vector<std::shared_ptr<const std::byte>> packings_;
   std::vector<Step> steps_;
   std::vector<Address> addresses_;
 };

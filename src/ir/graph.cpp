@@ -2,9 +2,10 @@
 
 #include <bit>
 #include <cstring>
-#include <unordered_set>
+#include <forward_list>
 
 #include "base/element.hpp"
+#include "base/memory.hpp"
 
 namespace regrad {
 namespace {
@@ -40,30 +41,23 @@ bool sameAttributes(const Attributes& a, const Attributes& b) {
   });
 }
 
-class Hasher {
+class ContentHasher : public Hasher {
  public:
-  template <class T>
-  void operator()(const T& value) {
-    hash_ = (std::rotl(hash_, 23) ^ std::hash<T>()(value)) * 0x9e3779b97f4a7c15;
-  }
+  using Hasher::operator();
   void operator()(const Ints& list) {
     for (const int64_t value : list) (*this)(value);
+  }
+  void operator()(const Shape& dims) {
+    for (const Dim dim : dims) dim.isStatic() ? (*this)(dim.get()) : (*this)(dim.value());
   }
   void operator()(const Tensor& tensor) {
     tensor.size() <= kSmallElements ? (*this)(contentsIfSmall(tensor)) : (*this)(tensor.data());
   }
-  size_t hash() const { return hash_; }
-
- private:
-  size_t hash_ = 0;
 };
 
-size_t hashOf(const Node& node) {
-  Hasher hasher;
-  hasher(&node.op());
-  for (const Value input : node.inputs()) hasher(input);
-  for (const Dim dim : node.dims()) dim.isStatic() ? hasher(dim.get()) : hasher(dim.value());
-  for (const auto& [name, value] : node.attributes()) std::visit(hasher, value);
+uint32_t hashOf(const Attributes& attributes) {
+  ContentHasher hasher;
+  for (const auto& [name, value] : attributes) std::visit(hasher, value);
   return hasher.hash();
 }
 
@@ -86,7 +80,11 @@ Node::Source sourceOf(const Node& node) {
   return source;
 }
 
-bool isSmall(const Type& type) { return product(sizesOf(type.shape)) <= kSmallElements; }
+bool isSmall(const Results::Extent& extent) {
+  return extent.count >= 0 && extent.count <= kSmallElements;
+}
+
+bool isConstant(Value value) { return value.is(kConstant); }
 
 }  // namespace
 
@@ -109,34 +107,133 @@ const Primitive kConstant = {
         },
 };
 
-Values Graph::add(const Primitive& op, Values inputs, Attributes attributes, Shape dims) {
-  for (const Value input : inputs) require(static_cast<bool>(input), "an input is missing");
-  Node node;
-  node.graph_ = this;
-  node.op_ = &op;
-  node.inputs_ = std::move(inputs);
-  node.dims_ = std::move(dims);
-  node.attributes_ = std::move(attributes);
-  node.origin_ = origin_;
-
-  const size_t hash = hashOf(node);
-  for (auto [at, end] = byHash_.equal_range(hash); at != end; ++at) {
-    const Node& twin = *at->second;
-    if (twin.is(op) && twin.inputs_ == node.inputs_ && twin.dims_ == node.dims_ &&
-        sameAttributes(twin.attributes_, node.attributes_)) {
-      return twin.outputs();
-    }
+struct Graph::Lasting {
+  /// Equal lists are held once, so that most comparisons of them end at their addresses.
+  const Attributes& keep(uint32_t hash, Attributes&& list) {
+    const auto matches = [&](const Attributes& old) { return sameAttributes(old, list); };
+    const Attributes* old = attributes.find(hash, matches);
+    return old != nullptr ? *old : attributes.add(hash, std::move(list));
   }
 
-  node.types_ = op.infer(node);
-  std::ranges::for_each(node.types_, checkLimits);
-  if (canFold(node) && std::ranges::all_of(node.types_, isSmall)) return fold(node);
-  require(size() < kMostNodes, "the model unrolls to more than {} operations", kMostNodes);
-  node.id_ = size();
+  std::forward_list<Origin> origins;
+  Interned<Attributes> attributes;
+  std::vector<std::shared_ptr<const Lasting>> borrowed;
+};
+
+Graph::Graph() : lasting_(std::make_shared<Lasting>()) {}
+
+void Graph::borrowAnew(const Graph& other) {
+  lastLender_ = other.lasting_.get();
+  if (std::ranges::count(lasting_->borrowed, other.lasting_) == 0)
+    lasting_->borrowed.push_back(other.lasting_);
+}
+
+template <class Complete>
+const Form& Graph::intern(Form& form, const Values& inputs, Complete complete) {
+  ContentHasher hasher;
+  hasher(form.op);
+  hasher(form.attributesHash);
+  hasher(form.dims);
+  for (const Value input : inputs) {
+    require(static_cast<bool>(input), "an input is missing");
+    form.operands.push_back(form.op->infersFromValues ? input.number()
+                                                      : reinterpret_cast<uintptr_t>(&input.type()));
+    hasher(form.operands.back());
+  }
+  const auto matches = [&](const Form& old) {
+    return old.op == form.op && old.operands == form.operands && old.dims == form.dims &&
+           (old.attributes == form.attributes || sameAttributes(*old.attributes, *form.attributes));
+  };
+  if (const Form* old = forms_.find(hasher.hash(), matches)) return *old;
+
+  complete();
+  form.foldsAtOnce = form.op->reference != nullptr && isStatic(form.dims) &&
+                     std::ranges::all_of(form.results->extents, isSmall);
+  return forms_.add(hasher.hash(), std::move(form));
+}
+
+Values Graph::add(const Primitive& op, const Values& inputs, Attributes attributes,
+                  const Shape& dims) {
+  Form form{
+      .op = &op, .attributes = &attributes, .attributesHash = hashOf(attributes), .dims = dims};
+  const auto complete = [&] {
+    form.results = &resultsOf(op.infer(draft(form, inputs)));
+    form.attributes = &lasting_->keep(form.attributesHash, std::move(attributes));
+    if (&op == &kConstant) form.constant = &draft(form, inputs).get<Tensor>("value");
+  };
+  return addOfForm(intern(form, inputs, complete), inputs);
+}
+
+Values Graph::addLike(const Node& like, const Values& inputs, const Shape& dims) {
+  const Form& old = like.form();
+  Form form{.op = old.op,
+            .attributes = old.attributes,
+            .attributesHash = old.attributesHash,
+            .constant = old.constant,
+            .dims = dims};
+  const auto complete = [&] {
+    borrowFrom(like.graph());
+    form.results = like.is(kConstant) ? &resultsOf(like.types())
+                                      : &resultsOf(form.op->infer(draft(form, inputs)));
+  };
+  return addOfForm(intern(form, inputs, complete), inputs);
+}
+
+Values Graph::addOfForm(const Form& form, const Values& inputs) {
+  Hasher hasher;
+  hasher(&form);
+  for (const Value input : inputs) hasher(input);
+
+  if (form.foldsAtOnce && std::ranges::all_of(inputs, isConstant)) {
+    const auto matches = [&](const Folded& old) {
+      return old.form == &form && old.inputs == inputs;
+    };
+    if (const Folded* old = folded_.find(hasher.hash(), matches)) return old->results;
+    return folded_.add(hasher.hash(), {&form, inputs, fold(draft(form, inputs))}).results;
+  }
+
+  const auto matches = [&](const Node& old) { return old.form_ == &form && old.inputs_ == inputs; };
+  if (const Node* twin = nodes_.find(hasher.hash(), matches)) return twin->outputs();
+  const size_t results = form.results->types.size();
+  require(size() < kMostNodes && results <= UINT32_MAX - values_,
+          "the model unrolls to more than {} operations", kMostNodes);
+  Node& node = nodes_.add(hasher.hash(), draft(form, inputs));
+  node.id_ = static_cast<uint32_t>(size() - 1);
+  node.number_ = std::exchange(values_, values_ + results);
   node.source_ = sourceOf(node);
-  const Node& added = nodes_.emplace_back(std::move(node));
-  byHash_.emplace(hash, &added);
-  return added.outputs();
+  if (!scope_.isLasting) scope_ = {&lasting_->origins.emplace_front(*scope_.origin), true};
+  node.origin_ = scope_.origin;
+  return node.outputs();
+}
+
+const Results& Graph::resultsOf(const Types& types) {
+  ContentHasher hasher;
+  for (const Type& type : types) {
+    hasher(type.dtype);
+    hasher(type.shape);
+  }
+  const auto matches = [&](const Results& old) { return old.types == types; };
+  if (const Results* old = results_.find(hasher.hash(), matches)) return *old;
+
+  Results results{types};
+  for (const Type& type : results.types) {
+    checkLimits(type);
+    Results::Extent& extent = results.extents.emplace_back();
+    if (!isStatic(type.shape)) continue;
+    extent.sizes = sizesOf(type.shape);
+    extent.count = product(extent.sizes);
+  }
+  return results_.add(hasher.hash(), std::move(results));
+}
+
+Node Graph::draft(const Form& form, const Values& inputs) {
+  Node node;
+  node.graph_ = this;
+  node.op_ = form.op;
+  node.form_ = &form;
+  node.results_ = form.results;
+  node.inputs_ = inputs;
+  return node;
 }
 
 Value Graph::input(const std::string& name, const Type& type) {
@@ -164,26 +261,32 @@ std::vector<const Node*> nodesBehind(const Values& values) {
 }
 
 std::vector<const Node*> nodesBehind(const Values& values, FunctionRef<bool(const Node&)> known) {
-  std::vector<const Node*> found;
-  std::unordered_set<const Node*> seen;
+  // Taken youngest first, a node comes after all its users, and its repeats come together.
+  using Waiting = std::pair<int64_t, const Node*>;
+  std::vector<Waiting> heap;
   const auto reach = [&](Value value) {
-    if (value && !known(value.node()) && seen.insert(&value.node()).second) {
-      found.push_back(&value.node());
-    }
+    if (!value || known(value.node())) return;
+    heap.emplace_back(value.node().id(), &value.node());
+    std::ranges::push_heap(heap);
   };
   std::ranges::for_each(values, reach);
-  for (size_t next = 0; next < found.size(); ++next) {
-    const Node& node = *found[next];
-    std::ranges::for_each(node.inputs(), reach);
-    for (const Dim dim : node.dims()) reach(dim.value());
+  std::vector<const Node*> found;
+  while (!heap.empty()) {
+    const Node* node = heap.front().second;
+    std::ranges::pop_heap(heap);
+    heap.pop_back();
+    if (!found.empty() && found.back() == node) continue;
+    found.push_back(node);
+    std::ranges::for_each(node->inputs(), reach);
+    for (const Dim dim : node->dims()) reach(dim.value());
   }
-  std::ranges::sort(found, {}, &Node::id);
+  std::ranges::reverse(found);
   return found;
 }
 
 bool canFold(const Node& node) {
-  return node.op().reference != nullptr && isStatic(node.dims()) &&
-         std::ranges::all_of(node.inputs(), [](Value input) { return input.is(kConstant); });
+  return node.source() == Node::Source::constants && node.op().reference != nullptr &&
+         isStatic(node.dims()) && std::ranges::all_of(node.inputs(), isConstant);
 }
 
 Values fold(const Node& node) {
@@ -195,10 +298,9 @@ Values fold(const Node& node) {
     outputs.push_back(results.emplace_back(type.dtype, sizesOf(type.shape)).mutable_data());
   }
   const Kernel kernel = node.op().reference(node);
-  Tensor scratch(DType::uint8, {static_cast<int64_t>(kernel.scratchBytes)});
+  const auto scratch = kernel.scratchBytes > 0 ? allocate(kernel.scratchBytes) : nullptr;
   ThreadPool pool(1);
-  kernel.run(
-      {inputs.data(), outputs.data(), static_cast<std::byte*>(scratch.mutable_data()), pool});
+  kernel.run({inputs.data(), outputs.data(), scratch.get(), pool});
 
   Values constants;
   for (const Tensor& result : results) {

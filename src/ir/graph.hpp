@@ -1,18 +1,15 @@
 #pragma once
 
-#include <deque>
+#include <memory>
 #include <unordered_map>
 #include <utility>
 
 #include "base/error.hpp"
 #include "base/function_ref.hpp"
+#include "base/interned.hpp"
 #include "ir/node.hpp"
 
 namespace regrad {
-
-extern const Primitive kInput;     ///< a tensor that each run supplies
-extern const Primitive kSymbol;    ///< the size of a dynamic axis of an input
-extern const Primitive kConstant;  ///< a tensor that is known
 
 /// An Error that already names its node.
 class NodeError : public Error {
@@ -28,11 +25,14 @@ class NodeError : public Error {
 /// no list of outputs, and a rewrite adds nodes rather than editing them.
 class Graph {
  public:
-  Graph() = default;
+  Graph();
   Graph(const Graph&) = delete;
   Graph& operator=(const Graph&) = delete;
 
-  Values add(const Primitive& op, Values inputs, Attributes attributes = {}, Shape dims = {});
+  Values add(const Primitive& op, const Values& inputs, Attributes attributes = {},
+             const Shape& dims = {});
+  /// With the op and the attributes of `like`, which may be of another graph.
+  Values addLike(const Node& like, const Values& inputs, const Shape& dims);
 
   Value input(const std::string& name, const Type& type);
   Dim symbol(const std::string& name);
@@ -47,33 +47,76 @@ class Graph {
   std::function<Tensor(Value, const Values& context)> observer;
 
   int64_t size() const { return std::ssize(nodes_); }
+  const Node& node(int64_t id) const { return nodes_[id]; }
 
   /// Runs `build`. The nodes that it adds come from `origin`, which its errors name.
   template <class Build>
   auto within(const Origin& origin, Build build) {
-    struct Restore {
-      Origin& current;
-      Origin outer;
-      ~Restore() { current = outer; }
-    } const restore{origin_, std::exchange(origin_, origin)};
-    try {
-      return build();
-    } catch (const Error& error) {
-      if (!origin) throw;
-      throw NodeError(origin, error);
-    }
+    return withinScope({&origin, false}, build);
+  }
+  /// The same with the origin of `like`, which may be of another graph.
+  template <class Build>
+  auto within(const Node& like, Build build) {
+    borrowFrom(like.graph());
+    return withinScope({&like.origin(), true}, build);
   }
 
  private:
-  std::deque<Node> nodes_;
-  std::unordered_multimap<size_t, const Node*> byHash_;
-  Origin origin_;
+  /// What nodes point to, and so do those that are rebuilt from them in other graphs.
+  struct Lasting;
+  struct Scope {
+    const Origin* origin = &kNoOrigin;
+    bool isLasting = true;
+  };
+  /// A node that was never added, because constants took its place.
+  struct Folded {
+    const Form* form;
+    Values inputs;
+    Values results;
+  };
+
+  template <class Build>
+  auto withinScope(Scope scope, Build& build) {
+    struct Restore {
+      Scope& current;
+      Scope outer;
+      ~Restore() { current = outer; }
+    } const restore{scope_, std::exchange(scope_, scope)};
+    try {
+      return build();
+    } catch (const Error& error) {
+      if (!*scope.origin) throw;
+      throw NodeError(*scope.origin, error);
+    }
+  }
+
+  void borrowFrom(const Graph& other) {
+    if (&other != this && other.lasting_.get() != lastLender_) borrowAnew(other);
+  }
+  void borrowAnew(const Graph& other);
+
+  Values addOfForm(const Form& form, const Values& inputs);
+  /// The graph's own form that equals `form`, whose operands this sets. If there is none yet,
+  /// `complete` gives it its results, and makes its attributes last.
+  template <class Complete>
+  const Form& intern(Form& form, const Values& inputs, Complete complete);
+  const Results& resultsOf(const Types& types);
+  Node draft(const Form& form, const Values& inputs);
+
+  std::shared_ptr<Lasting> lasting_;
+  const Lasting* lastLender_ = nullptr;
+  Interned<Results> results_;
+  Interned<Form> forms_;
+  Interned<Folded> folded_;
+  Interned<Node> nodes_;
+  uint32_t values_ = 0;
+  Scope scope_;
 };
 
 /// Adds a node with at least one input and exactly one result.
-inline Value make(const Primitive& op, Values inputs, Attributes attributes = {}, Shape dims = {}) {
-  Graph& graph = inputs.at(0).graph();
-  return graph.add(op, std::move(inputs), std::move(attributes), std::move(dims))[0];
+inline Value make(const Primitive& op, const Values& inputs, Attributes attributes = {},
+                  const Shape& dims = {}) {
+  return inputs.at(0).graph().add(op, inputs, std::move(attributes), dims)[0];
 }
 
 /// The nodes that `values` depend on, through inputs and dims, oldest first. The search does not

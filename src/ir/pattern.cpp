@@ -1,20 +1,20 @@
 #include "ir/pattern.hpp"
 
-#include <unordered_map>
-
 namespace regrad {
 
-Rewriter::Rule patternRule(std::span<const Pattern> patterns, RuleCounts& counts) {
-  std::unordered_map<const Primitive*, std::vector<const Pattern*>> byRoot;
-  for (const Pattern& pattern : patterns) {
-    for (const Primitive* root : pattern.roots) byRoot[root].push_back(&pattern);
+PatternSet::PatternSet(std::vector<Pattern> patterns) : patterns_(std::move(patterns)) {
+  for (size_t i = 0; i < patterns_.size(); ++i) {
+    for (const Primitive* root : patterns_[i].roots) byRoot_[root].push_back(i);
   }
-  return [byRoot = std::move(byRoot), &counts](const Node& node) -> Replacement {
-    const auto found = byRoot.find(&node.op());
-    if (found == byRoot.end()) return std::nullopt;
-    for (const Pattern* pattern : found->second) {
-      if (Replacement replacement = pattern->apply(node)) {
-        ++counts[std::string(pattern->name)];
+}
+
+Rewriter::Rule PatternSet::rule(RuleCounts& counts) const {
+  return [this, &counts](const Node& node) -> Replacement {
+    const auto found = byRoot_.find(&node.op());
+    if (found == byRoot_.end()) return std::nullopt;
+    for (const size_t i : found->second) {
+      if (Replacement replacement = patterns_[i].apply(node)) {
+        ++counts[std::string(patterns_[i].name)];
         return replacement;
       }
     }

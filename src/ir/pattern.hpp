@@ -5,6 +5,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <unordered_map>
 #include <vector>
 
 #include "ir/rewriter.hpp"
@@ -25,8 +26,19 @@ struct Pattern {
 /// How often each named rule was applied: lowerings, gradients and patterns.
 using RuleCounts = std::map<std::string, int64_t>;
 
-/// The rule for a Rewriter that tries `patterns` in their order, and counts each success.
-/// It borrows the patterns and the counts.
-Rewriter::Rule patternRule(std::span<const Pattern> patterns, RuleCounts& counts);
+/// Patterns, by the ops that they may match.
+class PatternSet {
+ public:
+  PatternSet() = default;
+  explicit PatternSet(std::vector<Pattern> patterns);
+
+  /// The rule for a Rewriter that tries the patterns in their order, and counts each success.
+  /// It borrows the set and the counts.
+  Rewriter::Rule rule(RuleCounts& counts) const;
+
+ private:
+  std::vector<Pattern> patterns_;
+  std::unordered_map<const Primitive*, std::vector<size_t>> byRoot_;
+};
 
 }  // namespace regrad

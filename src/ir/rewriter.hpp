@@ -2,9 +2,10 @@
 
 #include <functional>
 #include <optional>
-#include <unordered_map>
+#include <span>
 
 #include "ir/graph.hpp"
+#include "ir/value_map.hpp"
 
 namespace regrad {
 
@@ -17,10 +18,10 @@ struct Replacement {
   Values values;
 };
 
-/// Rebuilds computations in a target graph, which may be their own, oldest node first. Each rebuilt
-/// node is offered to a rule, and so is each node of a replacement, until the rule matches no more.
-/// Any value can be asked for, so a tensor that a replacement bypasses is still there for whoever
-/// wants it.
+/// Rebuilds computations in a target graph, which may be their own or one other, oldest node first.
+/// Each rebuilt node is offered to a rule, and so is each node of a replacement, until the rule
+/// matches no more. Any value can be asked for, so a tensor that a replacement bypasses is still
+/// there for whoever wants it.
 class Rewriter {
  public:
   using Rule = std::function<Replacement(const Node&)>;
@@ -29,26 +30,39 @@ class Rewriter {
 
   /// Puts `to`, a value of the target, wherever `from` is used. Any other results of its node that
   /// are used must be substituted too.
-  void substitute(Value from, Value to) {
-    results_.try_emplace(from.node().output());  // marks the node as done
-    results_[from] = to;
-  }
+  void substitute(Value from, Value to);
   /// Computes every Dim, which must by then depend on constants alone.
   void makeDimsStatic() { staticDims_ = true; }
 
   /// An absent value stays absent.
   Values operator()(const Values& values) { return rebuild(values, 0); }
   Value operator()(Value value) { return rebuild({value}, 0)[0]; }
+  /// Saves the search where the caller knows the nodes behind the values, oldest first.
+  Values operator()(const Values& values, std::span<const Node* const> nodes) {
+    return rebuild(values, nodes, 0);
+  }
 
  private:
+  struct Result {
+    Value value() const { return {node, index}; }
+    void set(Value to) { *this = {to ? &to.node() : nullptr, to.index(), true}; }
+
+    const Node* node = nullptr;
+    int index = 0;
+    bool isDone = false;
+  };
+
   Values rebuild(const Values& values, int depth);
+  Values rebuild(const Values& values, std::span<const Node* const> nodes, int depth);
   Values rebuildNode(const Node& node, int depth);
   Value settle(Value value, int depth);
+  Result& resultOf(Value value);
 
   Graph& target_;
   Rule rule_;
   bool staticDims_ = false;
-  std::unordered_map<Value, Value> results_;
+  const Graph* source_ = nullptr;  ///< where that is not the target
+  ValueMap<Result> ofSource_, ofTarget_;
 };
 
 /// The contents of `value`, if it depends on constants alone.

@@ -6,42 +6,31 @@
 
 namespace regrad {
 
-Graph& Value::graph() const { return node_->graph(); }
-bool Value::is(const Primitive& op) const { return node_->is(op); }
-Value Value::operand(size_t i) const { return node_->input(i); }
-const Type& Value::type() const { return node_->types()[index_]; }
-DType Value::dtype() const { return type().dtype; }
-const Shape& Value::shape() const { return type().shape; }
-int64_t Value::rank() const { return std::ssize(shape()); }
-Ints Value::sizes() const { return sizesOf(shape()); }
+void Value::failAxis(int64_t axis) const { fail("{} has no axis {}", toString(type()), axis); }
 
-Dim Value::dim(int64_t axis) const {
-  if (axis < -rank() || axis >= rank()) fail("{} has no axis {}", toString(type()), axis);
-  return shape()[axis < 0 ? axis + rank() : axis];
-}
-
-const Tensor* Value::constant() const {
-  return is(kConstant) ? &node_->get<Tensor>("value") : nullptr;
+const Ints& Value::observedSizes() const {
+  Ints& last = node_->results().extents[index_].sizes;
+  if (const Ints now = sizesOf(shape()); now != last) last = now;
+  return last;
 }
 
 Dim::Dim(Value scalar) {
-  if (scalar.type() != Type{DType::int64, {}}) {
+  if (scalar.dtype() != DType::int64 || scalar.rank() != 0) {
     fail("a size must be an int64 scalar, not {}", toString(scalar.type()));
   }
   if (const Tensor* tensor = scalar.constant()) {
-    constant_ = elementOf<int64_t>(*tensor, 0);
+    number_ = elementOf<int64_t>(*tensor, 0);
   } else {
-    value_ = scalar;
+    node_ = &scalar.node();
+    number_ = scalar.index();
   }
 }
 
-int64_t Dim::get() const { return value_ ? requireConstant(value_).item<int64_t>() : constant_; }
+int64_t Dim::observed() const { return requireConstant(value()).item<int64_t>(); }
 
 bool mayEqual(const Shape& a, const Shape& b) {
   return std::ranges::equal(a, b, [](Dim x, Dim y) { return mayEqual(x, y); });
 }
-
-bool isStatic(const Shape& shape) { return std::ranges::all_of(shape, &Dim::isStatic); }
 
 Ints sizesOf(const Shape& shape) {
   Ints sizes;

@@ -7,6 +7,7 @@
 
 #include "base/dtype.hpp"
 #include "base/ints.hpp"
+#include "base/small_vector.hpp"
 
 namespace regrad {
 
@@ -15,9 +16,10 @@ class Graph;
 class Node;
 struct Primitive;
 struct Type;
-using Shape = std::vector<Dim>;
+using Shape = SmallVector<Dim, 6>;
 
-/// One result of a node, or nothing. It is valid for as long as its graph lives.
+/// One result of a node, or nothing. It is valid for as long as its graph lives. What looks
+/// into the node is defined with that, in node.hpp.
 class Value {
  public:
   Value() = default;
@@ -29,52 +31,63 @@ class Value {
 
   const Node& node() const { return *node_; }
   int index() const { return index_; }
-  Graph& graph() const;
-  bool is(const Primitive& op) const;
+  /// Counts up from 0 through the results of its graph's nodes.
+  inline size_t number() const;
+  inline Graph& graph() const;
+  inline bool is(const Primitive& op) const;
   /// An input of the node that makes this value.
-  Value operand(size_t i) const;
+  inline Value operand(size_t i) const;
 
-  const Type& type() const;
-  DType dtype() const;
-  const Shape& shape() const;
-  int64_t rank() const;
+  inline const Type& type() const;
+  inline DType dtype() const;
+  inline const Shape& shape() const;
+  inline int64_t rank() const;
   /// A negative axis counts from the end.
-  Dim dim(int64_t axis) const;
-  /// The shape, which must be static.
-  Ints sizes() const;
+  inline Dim dim(int64_t axis) const;
+  /// Each Dim's `get`.
+  inline const Ints& sizes() const;
+  /// Their product.
+  inline int64_t count() const;
   /// The contents of a constant, or else null.
-  const Tensor* constant() const;
+  inline const Tensor* constant() const;
 
  private:
+  [[noreturn]] void failAxis(int64_t axis) const;
+  const Ints& observedSizes() const;
+
   const Node* node_ = nullptr;
   int index_ = 0;
 };
 
-using Values = std::vector<Value>;
+using Values = SmallVector<Value, 3>;
 
 /// A size or a position: a constant, or an int64 scalar of the graph.
 class Dim {
  public:
-  Dim(int64_t constant = 0) : constant_(constant) {}
+  Dim(int64_t constant = 0) : number_(constant) {}
   explicit Dim(Value scalar);
 
   /// Whether the two are surely equal. Dynamic ones that differ may yet be equal: see `mayEqual`.
   bool operator==(const Dim&) const = default;
 
-  bool isStatic() const { return !value_; }
+  bool isStatic() const { return node_ == nullptr; }
   /// A dynamic one is asked for as in `requireConstant`, which ties the graph to the answer.
-  int64_t get() const;
+  int64_t get() const { return isStatic() ? number_ : observed(); }
   /// The scalar behind a dynamic Dim.
-  Value value() const { return value_; }
+  Value value() const { return isStatic() ? Value() : Value(node_, static_cast<int>(number_)); }
 
  private:
-  int64_t constant_ = 0;
-  Value value_;
+  int64_t observed() const;
+
+  const Node* node_ = nullptr;
+  int64_t number_ = 0;  ///< the constant, or else which result of the node it is
 };
 
 inline bool mayEqual(Dim a, Dim b) { return a == b || !a.isStatic() || !b.isStatic(); }
 bool mayEqual(const Shape& a, const Shape& b);
-bool isStatic(const Shape& shape);
+inline bool isStatic(const Shape& shape) {
+  return std::ranges::all_of(shape, [](Dim dim) { return dim.isStatic(); });
+}
 /// Each Dim's `get`.
 Ints sizesOf(const Shape& shape);
 inline Shape shapeOf(const Ints& sizes) { return {sizes.begin(), sizes.end()}; }

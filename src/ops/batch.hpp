@@ -33,8 +33,8 @@ class Lifted {
   Ints axes(Ints own) const;
   Shape shape(const Shape& own) const { return list(own, batch_.size); }
   /// A list with an entry for each axis, with `first` for that of the batch.
-  template <class T>
-  std::vector<T> list(std::vector<T> own, std::type_identity_t<T> first) const {
+  template <class List>
+  List list(List own, typename List::value_type first) const {
     if (added_ == 0) own.erase(own.begin());
     own.insert(own.begin(), first);
     return own;

@@ -1,6 +1,7 @@
 #include "ops/movement.hpp"
 
 #include <cstring>
+#include <numeric>
 
 #include "ops/batch.hpp"
 #include "ops/dims.hpp"
@@ -14,12 +15,16 @@ void copyElement(const void* from, int64_t at, void* to, int64_t place, int64_t 
               width);
 }
 
+int64_t placeOf(const Index& index, const Layout& layout) {
+  return std::inner_product(layout.strides.begin(), layout.strides.end(), index.begin(),
+                            layout.offset);
+}
+
 Kernel readView(const Node& node) {
   const Layout layout = viewLayout(node, {0, denseStrides(node.input(0).sizes())});
   return {[=, shape = sizesOf(node.shape()), width = bytesOf(node.dtype())](const Call& call) {
     forEachIndex(shape, [&](const Index& index, int64_t position) {
-      const int64_t at = layout.offset + offsetOf(index, layout.strides);
-      copyElement(call.inputs[0], at, call.outputs[0], position, width);
+      copyElement(call.inputs[0], placeOf(index, layout), call.outputs[0], position, width);
     });
   }};
 }
@@ -36,8 +41,7 @@ Kernel placeInputs(const Node& node) {
     for (size_t i = 0; i < parts.size(); ++i) {
       const Layout& layout = parts[i].second;
       forEachIndex(parts[i].first, [&](const Index& index, int64_t position) {
-        const int64_t place = layout.offset + offsetOf(index, layout.strides);
-        copyElement(call.inputs[i], position, call.outputs[0], place, width);
+        copyElement(call.inputs[i], position, call.outputs[0], placeOf(index, layout), width);
       });
     }
   }};
@@ -365,7 +369,7 @@ bool isStridedView(const Node& node) {
 }
 
 Layout viewLayout(const Node& node, Layout input) {
-  const Ints sizes = sizesOf(node.shape());
+  const Ints& sizes = node.output().sizes();
   if (node.is(kTranspose)) return {input.offset, permuted(input.strides, node.ints("perm"))};
   if (node.is(kBroadcast)) {
     for (size_t axis = 0; axis < sizes.size(); ++axis) {

@@ -48,10 +48,12 @@ Value subsample(Value x, const Ints& steps);
 Value pad(Value x, const Shape& starts, const Shape& sizes, const Ints& steps);
 Value concat(const Values& parts, int64_t axis);
 
+using Strides = SmallVector<int64_t, 5>;
+
 /// Where a tensor's elements lie in memory, in elements.
 struct Layout {
   int64_t offset = 0;
-  Ints strides;
+  Strides strides;
   bool operator==(const Layout&) const = default;
 };
 

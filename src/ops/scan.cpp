@@ -26,7 +26,7 @@ Types inferScan(const Node& node) {
 
 }  // namespace
 
-const Primitive kScan = {.name = "scan", .infer = inferScan};
+const Primitive kScan = {.name = "scan", .infer = inferScan, .infersFromValues = true};
 
 Values ScanOperands::all() const {
   Values list = state;

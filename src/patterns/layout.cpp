@@ -42,8 +42,8 @@ class Sinking {
     for (Value& operand : operands) operand = plain(operand);
     return operands;
   }
-  template <class T>
-  std::vector<T> list(const std::vector<T>& perAxis) const {
+  template <class List>
+  List list(const List& perAxis) const {
     return permuted(perAxis, back_);
   }
   int64_t axis(const Node& node) const { return perm_[node.integer("axis")]; }

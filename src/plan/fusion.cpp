@@ -26,28 +26,26 @@ int costOf(Scalar function) {
   return function == div || function == sqrt ? 3 : 2 * kCostOfAPass;
 }
 
-/// The shape that a fusible node runs over.
-const Shape& domainOf(const Node& node) {
-  return node.is(ops::kSum) ? node.input(0).shape() : node.shape();
-}
+/// A value of the shape that a fusible node runs over.
+Value domainOf(const Node& node) { return node.is(ops::kSum) ? node.input(0) : node.output(); }
 
-template <class T>
-void addNew(std::vector<T>& list, const std::vector<T>& more) {
-  for (const T& item : more) {
+template <class List>
+void addNew(List& list, const List& more) {
+  for (const auto item : more) {
     if (std::ranges::find(list, item) == list.end()) list.push_back(item);
   }
 }
 
 class Grouper {
  public:
-  Grouper(const Computation& computation, const Uses& uses, const Backend& backend, bool fuse)
-      : uses_(uses), backend_(backend), fuse_(fuse) {
-    for (const Node* node : nodesBehind(computation.results)) forResults_.insert(node);
-  }
+  Grouper(const Uses& uses, const Backend& backend, bool fuse)
+      : uses_(uses), backend_(backend), fuse_(fuse) {}
 
   std::vector<Group> run() {
-    std::vector<Group> groups;
-    for (Group& group : ordered(withEpilogues(expressions()))) {
+    std::vector<Group> apart = withEpilogues(expressions()), groups;
+    groups.reserve(apart.size());
+    for (const size_t next : orderOf(apart)) {
+      Group& group = apart[next];
       if (fuse_ && !groups.empty() && canJoin(groups.back(), group)) {
         join(groups.back(), group);
       } else {
@@ -68,15 +66,16 @@ class Grouper {
   }
 
   std::vector<Group> expressions() {
-    std::vector<Group> groups;
-    std::unordered_map<Value, Group> inlined;
+    std::vector<Group> groups, inlined;
+    groups.reserve(uses_.nodes().size());
+    ValueMap<std::optional<uint32_t>> placeOf;  // among the inlined
     for (const Node* node : uses_.nodes()) {
       if (node->is(kInput) || node->is(kConstant) || isFreeView(*node)) continue;
-      Group group{backend_.fuses(*node), !forResults_.contains(node), {}, {}, node->outputs()};
+      Group group{backend_.fuses(*node), !uses_.isForResults(*node), {}, {}, node->outputs()};
       for (const Value input : node->inputs()) {
-        if (const auto found = inlined.find(input); found != inlined.end()) {
-          addNew(group.nodes, found->second.nodes);
-          addNew(group.inputs, found->second.inputs);
+        if (const std::optional<uint32_t> place = placeOf.of(input)) {
+          addNew(group.nodes, inlined[*place].nodes);
+          addNew(group.inputs, inlined[*place].inputs);
         } else if (group.fused) {
           if (!isLiteral(input)) addNew(group.inputs, {input});
         } else {
@@ -85,7 +84,8 @@ class Grouper {
       }
       group.nodes.push_back(node);
       if (shouldInline(*node, group)) {
-        inlined.emplace(node->output(), std::move(group));
+        placeOf[node->output()] = inlined.size();
+        inlined.push_back(std::move(group));
       } else {
         groups.push_back(std::move(group));
       }
@@ -96,21 +96,21 @@ class Grouper {
   /// Moves a node into the one expression that reads it, if its kernel can compute that too.
   std::vector<Group> withEpilogues(std::vector<Group> groups) const {
     if (!fuse_) return groups;
-    std::unordered_map<Value, int> readers;
-    std::unordered_map<Value, Group*> makers;
+    ValueMap<int> readers;
+    ValueMap<Group*> makers;
     for (const Group& group : groups) {
       for (const Value input : group.inputs) ++readers[baseOf(input)];
     }
     for (Group& group : groups) {
       if (!group.fused && !uses_.isKept(group.outputs[0])) makers[group.outputs[0]] = &group;
-      for (const Value input : group.fused ? group.nodes[0]->inputs() : Values()) {
-        const auto maker = makers.find(input);
-        if (maker == makers.end() || readers[input] != 1 || uses_.usersOf(input).size() != 1 ||
-            maker->second->updating != group.updating ||
-            !backend_.continues(input.node(), group.nodes)) {
+      if (!group.fused) continue;
+      for (const Value input : group.nodes[0]->inputs()) {
+        Group* maker = makers.of(input);
+        if (maker == nullptr || readers.of(input) != 1 || uses_.usersOf(input).size() != 1 ||
+            maker->updating != group.updating || !backend_.continues(input.node(), group.nodes)) {
           continue;
         }
-        Group whole = std::exchange(*maker->second, {});
+        Group whole = std::exchange(*maker, {});
         for (const Node* link : group.nodes) {
           const Value before = whole.nodes.back()->output();
           std::ranges::copy_if(link->inputs(), std::back_inserter(whole.inputs),
@@ -131,10 +131,10 @@ class Grouper {
       return false;
     const auto users = uses_.usersOf(node.output());
     const auto takesIt = [&](const Node* user) {
-      return backend_.fuses(*user) && domainOf(*user) == node.shape();
+      return backend_.fuses(*user) && domainOf(*user).shape() == node.shape();
     };
     if (!std::ranges::all_of(users, takesIt)) return false;
-    const size_t streams = streamsOf(expression.inputs, node.shape());
+    const size_t streams = streamsOf(expression.inputs, node.output());
     if (users.size() == 1)
       return streams < kMostStreams / 2 && expression.nodes.size() < kMostNodes / 2;
     // Computing it again pays if that reads no more than reading it back would.
@@ -142,19 +142,19 @@ class Grouper {
   }
 
   /// How many of `values` are as large as the domain.
-  size_t streamsOf(const Values& values, const Shape& domain) const {
-    const int64_t size = product(sizesOf(domain));
+  size_t streamsOf(const Values& values, Value domain) const {
     return std::ranges::count_if(values,
-                                 [&](Value v) { return product(baseOf(v).sizes()) >= size; });
+                                 [&](Value v) { return baseOf(v).count() >= domain.count(); });
   }
 
   /// In the order of creation, which follows the model and then its backward pass. A sum, a check
   /// or a gradient's start to other ranks moves up to the step that makes its last operand, while
   /// that is still in cache. What is made of constants, as a dequantised weight is, moves down to
   /// its first reader.
-  std::vector<Group> ordered(std::vector<Group> groups) const {
-    std::unordered_map<Value, size_t> turnOf;
+  std::vector<size_t> orderOf(const std::vector<Group>& groups) const {
+    ValueMap<size_t> turnOf;
     std::vector<std::tuple<bool, size_t, size_t>> keys;
+    keys.reserve(groups.size());
     for (size_t i = 0; i < groups.size(); ++i) {
       const Node& root = *groups[i].nodes.back();
       size_t turn = i;
@@ -165,30 +165,30 @@ class Grouper {
       for (const Value output : groups[i].outputs) turnOf[output] = turn;
       keys.emplace_back(groups[i].updating, turn, i);
     }
-    std::unordered_map<Value, size_t> firstRead;
+    ValueMap<std::optional<size_t>> firstRead;
     for (size_t i = groups.size(); i-- > 0;) {
       size_t& turn = std::get<1>(keys[i]);
-      const auto read = firstRead.find(groups[i].outputs[0]);
+      const std::optional<size_t> read = firstRead.of(groups[i].outputs[0]);
       if (groups[i].nodes.back()->source() == Node::Source::constants &&
-          groups[i].outputs.size() == 1 && read != firstRead.end()) {
-        turn = read->second;
+          groups[i].outputs.size() == 1 && read) {
+        turn = *read;
       }
       for (const Value input : groups[i].inputs) {
-        size_t& first = firstRead.try_emplace(baseOf(input), turn).first->second;
-        first = std::min(first, turn);
+        std::optional<size_t>& first = firstRead[baseOf(input)];
+        first = std::min(first.value_or(turn), turn);
       }
     }
-    std::ranges::sort(keys);
-    std::vector<Group> result;
-    result.reserve(groups.size());
-    for (const auto& [updating, turn, i] : keys) result.push_back(std::move(groups[i]));
-    return result;
+    if (!std::ranges::is_sorted(keys)) std::ranges::sort(keys);
+    std::vector<size_t> order;
+    order.reserve(groups.size());
+    for (const auto& [updating, turn, i] : keys) order.push_back(i);
+    return order;
   }
 
   bool canJoin(const Group& group, const Group& next) const {
-    const Shape& domain = domainOf(*next.nodes.back());
+    const Value domain = domainOf(*next.nodes.back());
     if (!group.fused || !next.fused || group.updating != next.updating ||
-        domainOf(*group.nodes.back()) != domain ||
+        domainOf(*group.nodes.back()).shape() != domain.shape() ||
         group.nodes.size() + next.nodes.size() > kMostNodes ||
         streamsOf(group.inputs, domain) + streamsOf(group.outputs, domain) +
                 streamsOf(next.inputs, domain) >=
@@ -201,13 +201,14 @@ class Grouper {
       const bool made = std::ranges::count(group.outputs, base) > 0;
       // A view or a sum needs the whole pass to be over.
       if (made && (base != input || base.is(ops::kSum))) return false;
-      shares |= made || (input.shape() == domain && std::ranges::count(group.inputs, input) > 0);
+      shares |=
+          made || (input.shape() == domain.shape() && std::ranges::count(group.inputs, input) > 0);
     }
     return shares;
   }
 
   static void join(Group& group, Group& next) {
-    std::erase_if(next.inputs, [&](Value v) { return std::ranges::count(group.outputs, v) > 0; });
+    next.inputs.eraseIf([&](Value v) { return std::ranges::count(group.outputs, v) > 0; });
     addNew(group.inputs, next.inputs);
     addNew(group.nodes, next.nodes);
     addNew(group.outputs, next.outputs);
@@ -215,35 +216,35 @@ class Grouper {
 
   /// A value that only its own group reads needs no memory after all.
   void dropUnreadOutputs(std::vector<Group>& groups) const {
-    std::unordered_set<Value> read;
-    for (const Group& group : groups) read.insert(group.inputs.begin(), group.inputs.end());
+    ValueMap<bool> read;
+    for (const Group& group : groups) {
+      for (const Value input : group.inputs) read[input] = true;
+    }
     const auto isUnread = [&](Value value) {
       const auto views = [&](const Node* user) { return isFreeView(*user); };
-      return !read.contains(value) && !uses_.isKept(value) &&
+      return !read.of(value) && !uses_.isKept(value) &&
              std::ranges::none_of(uses_.usersOf(value), views);
     };
     for (Group& group : groups) {
-      if (group.fused) std::erase_if(group.outputs, isUnread);
+      if (group.fused) group.outputs.eraseIf(isUnread);
     }
   }
 
   const Uses& uses_;
   const Backend& backend_;
   bool fuse_;
-  std::unordered_set<const Node*> forResults_;
 };
 
 }  // namespace
 
-bool isCheap(const std::vector<const Node*>& nodes) {
+bool isCheap(const Nodes& nodes) {
   int cost = 0;
   for (const Node* node : nodes) cost += costOf(*node->op().scalar);
   return cost <= kCostOfAPass;
 }
 
-std::vector<Group> groupNodes(const Computation& computation, const Uses& uses,
-                              const Backend& backend, bool fuse) {
-  return Grouper(computation, uses, backend, fuse).run();
+std::vector<Group> groupNodes(const Uses& uses, const Backend& backend, bool fuse) {
+  return Grouper(uses, backend, fuse).run();
 }
 
 }  // namespace regrad::plan

@@ -23,18 +23,17 @@ struct Cut {
 struct Group {
   bool fused = false;
   bool updating = false;  ///< whether only the updates need it
-  std::vector<const Node*> nodes;
+  Nodes nodes;
   Values inputs;
   Values outputs;
   std::optional<Cut> cut{};  ///< set where it runs slab by slab
 };
 
 /// Whether element-wise nodes cost less to compute again than a pass over memory does.
-bool isCheap(const std::vector<const Node*>& nodes);
+bool isCheap(const Nodes& nodes);
 
 /// Cuts a computation into steps, in the order to run them: those for the results, then those for
 /// the updates. Views are in no group. Without `fuse`, each group is a single node.
-std::vector<Group> groupNodes(const Computation& computation, const Uses& uses,
-                              const Backend& backend, bool fuse);
+std::vector<Group> groupNodes(const Uses& uses, const Backend& backend, bool fuse);
 
 }  // namespace regrad::plan

@@ -34,9 +34,10 @@ void assignMemory(Plan& plan, const Backend& backend) {
   };
   std::vector<Lifetime> blocks;
   std::vector<size_t> blockOf(plan.buffers.size());
+  std::vector<size_t> dying;
   for (size_t now = 0; now < plan.steps.size(); ++now) {
     const Step& step = plan.steps[now];
-    std::vector<size_t> dying;
+    dying.clear();
     for (const Placed& input : step.inputs) {
       if (inArena(input.buffer) && last[input.buffer] == now) dying.push_back(input.buffer);
     }

@@ -44,9 +44,11 @@ struct Placed {
 };
 
 /// A fused step has these in its code, and not among its inputs.
-inline bool isLiteral(Value value) { return value.is(kConstant) && value.constant()->size() == 1; }
+inline bool isLiteral(Value value) { return value.is(kConstant) && value.count() == 1; }
 
 struct Slabs;
+
+using Nodes = SmallVector<const Node*, 4>;
 
 /// One kernel's work.
 struct Step {
@@ -57,7 +59,7 @@ struct Step {
     slabs,  ///< the nodes of several kernels, run on a few rows at a time (see plan/slabs.hpp)
   };
   Kind kind = Kind::node;
-  std::vector<const Node*> nodes;
+  Nodes nodes;
   std::vector<Placed> inputs;
   std::vector<Placed> outputs;
   std::shared_ptr<const Slabs> slabs{};

@@ -15,11 +15,14 @@ class Planner {
       : computation_(computation), backend_(backend), uses_(computation) {}
 
   Plan run(Choices choices) {
-    std::vector<Group> groups = groupNodes(computation_, uses_, backend_, choices.fuse);
+    std::vector<Group> groups = groupNodes(uses_, backend_, choices.fuse);
     if (choices.fuse && choices.slabs && backend_.runsSlabs())
       groups = withSlabs(std::move(groups), computation_);
     if (computation_.budget > 0)
       groups = withRecomputation(groups, uses_, backend_, computation_.budget);
+    plan_.steps.reserve(groups.size());
+    plan_.buffers.reserve(uses_.nodes().size());
+    placed_.reserve(uses_.nodes().size());
     auto group = groups.begin();
     for (; group != groups.end() && !group->updating; ++group) addStep(*group);
     deliverResults();
@@ -42,15 +45,21 @@ class Planner {
     return to;
   }
 
-  /// Where a value lies. That of a view is worked out on first use, from its input's.
+  /// Where a value lies, until the next call. That of a view is worked out on first use, from its
+  /// input's.
   const Placed& locate(Value value) {
     Values unplaced;
-    for (Value at = value; !placed_.contains(at); at = at.operand(0)) {
+    for (Value at = value; !placeOf_.of(at); at = at.operand(0)) {
       unplaced.push_back(at);
       if (!isView(at.node())) break;
     }
-    for (auto at = unplaced.rbegin(); at != unplaced.rend(); ++at) placed_[*at] = place(*at);
-    return placed_.at(value);
+    for (auto at = unplaced.rbegin(); at != unplaced.rend(); ++at) remember(place(*at));
+    return placed_[placeOf_.of(value).value()];
+  }
+
+  void remember(Placed at) {
+    placeOf_[at.value] = placed_.size();
+    placed_.push_back(std::move(at));
   }
 
   Placed place(Value value) {
@@ -64,23 +73,30 @@ class Planner {
       return inNewBuffer(value, {.kind = Buffer::Kind::input, .place = plan_.inputs.size() - 1});
     }
     require(isView(node), "the planner reached {} before computing it", node.op().name);
-    Placed from = placed_.at(node.input(0));
+    const Placed& from = locate(node.input(0));
     if (!node.is(ops::kReshape)) return {value, from.buffer, ops::viewLayout(node, from.layout)};
-    const std::optional<Ints> strides =
-        reshapedStrides(from.value.sizes(), from.layout.strides, value.sizes());
-    if (!strides) from = locateDense(from.value);
-    return {
-        value, from.buffer, {from.layout.offset, strides.value_or(denseStrides(value.sizes()))}};
+    if (!isDense(from.value.sizes(), from.layout.strides)) {
+      if (const std::optional<Ints> strides =
+              reshapedStrides(from.value.sizes(), from.layout.strides, value.sizes())) {
+        return {value, from.buffer, {from.layout.offset, *strides}};
+      }
+    }
+    return denseAt(value, locateDense(from.value));
+  }
+
+  static Placed denseAt(Value value, const Placed& start) {
+    Placed at{value, start.buffer, denseLayout(value)};
+    at.layout.offset = start.layout.offset;
+    return at;
   }
 
   /// Copies a value that is not dense, once for all who need that.
   Placed locateDense(Value value) {
     const Placed& at = locate(value);
-    if (isDense(value.sizes(), at.layout.strides)) {
-      return {value, at.buffer, {at.layout.offset, denseStrides(value.sizes())}};
-    }
-    if (!copies_.contains(value)) copies_[value] = addCopy(at, inNewBuffer(value));
-    return copies_.at(value);
+    if (isDense(value.sizes(), at.layout.strides)) return denseAt(value, at);
+    std::optional<uint32_t>& copy = copyOf_[value];
+    if (!copy) copy = addCopy(at, inNewBuffer(value)).buffer;
+    return {value, *copy, denseLayout(value)};
   }
 
   /// A result that is only read transposed is written that way, if its kernel can.
@@ -97,9 +113,9 @@ class Planner {
 
   /// For a value that is about to be computed again, in other memory.
   void forgetViewsOf(Value value) {
-    copies_.erase(value);
+    copyOf_[value].reset();
     for (const Node* user : uses_.usersOf(value)) {
-      if (backend_.usesViews() && isView(*user) && placed_.erase(user->output()) > 0)
+      if (backend_.usesViews() && isView(*user) && std::exchange(placeOf_[user->output()], {}))
         forgetViewsOf(user->output());
     }
   }
@@ -118,6 +134,7 @@ class Planner {
       step.slabs = std::make_shared<const Slabs>(planSlabs(group, backend_));
     }
     const bool isNode = step.kind == Step::Kind::node;
+    step.inputs.reserve(group.inputs.size());
     for (const Value input : group.inputs) {
       const Placed& at = locate(input);
       const Node& node = *group.nodes[0];
@@ -128,12 +145,13 @@ class Planner {
       step.inputs.push_back(asItIs ? at : locateDense(input));
     }
     for (const Value output : group.outputs) {
-      if (placed_.contains(output)) forgetViewsOf(output);
+      if (placeOf_.of(output)) forgetViewsOf(output);
       Placed at = inNewBuffer(output);
       if (isNode) at.layout = outputLayout(output);
       at.used = uses_.isKept(output) || !uses_.usersOf(output).empty();
-      writers_[at.buffer] = {plan_.steps.size(), step.outputs.size()};
-      step.outputs.push_back(placed_[output] = at);
+      if (group.updating) writers_[at.buffer] = {plan_.steps.size(), step.outputs.size()};
+      step.outputs.push_back(at);
+      remember(std::move(at));
     }
     plan_.steps.push_back(std::move(step));
   }
@@ -160,6 +178,7 @@ class Planner {
   /// A next value is computed straight into its input if nothing reads that afterwards. The others
   /// are copied there at the very end.
   void deliverUpdates() {
+    if (computation_.updates.empty()) return;
     std::vector<std::pair<Placed, Placed>> moves;
     for (const auto& [input, next] : computation_.updates) {
       Placed from = locate(next);
@@ -172,8 +191,7 @@ class Planner {
       const auto writer = writers_.find(from.buffer);
       if (isMovable(from) && writer != writers_.end()) {
         const auto [step, output] = writer->second;
-        if (step >= plan_.firstUpdateStep && last[to.buffer] <= step &&
-            canWriteTo(plan_.steps[step], output, to.buffer, backend_)) {
+        if (last[to.buffer] <= step && canWriteTo(plan_.steps[step], output, to.buffer, backend_)) {
           plan_.buffers[from.buffer] = plan_.buffers[to.buffer];
           continue;
         }
@@ -186,9 +204,11 @@ class Planner {
   const Backend& backend_;
   const Uses uses_;
   Plan plan_;
-  std::unordered_map<Value, Placed> placed_;
-  std::unordered_map<Value, Placed> copies_;
-  std::unordered_map<size_t, std::pair<size_t, size_t>> writers_;  ///< buffer -> step and output
+  std::vector<Placed> placed_;
+  ValueMap<std::optional<uint32_t>> placeOf_;  ///< among those
+  ValueMap<std::optional<uint32_t>> copyOf_;   ///< the buffer
+  /// For each buffer that an updating step writes, that step and its output.
+  std::unordered_map<size_t, std::pair<size_t, size_t>> writers_;
 };
 
 }  // namespace

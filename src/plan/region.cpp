@@ -17,8 +17,7 @@ void widen(Rows& rows, Rows more) {
 
 }  // namespace
 
-std::optional<Region> Region::of(const std::vector<const Node*>& nodes, const Values& outputs,
-                                 int64_t depth) {
+std::optional<Region> Region::of(const Nodes& nodes, const Values& outputs, int64_t depth) {
   const std::unordered_set<const Node*> inside(nodes.begin(), nodes.end());
   Region region;
   region.outputs_ = outputs;

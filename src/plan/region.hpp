@@ -28,8 +28,7 @@ class Region {
   };
 
   /// What of `nodes` the `outputs` need. Absent if that cannot be cut along `depth` axes.
-  static std::optional<Region> of(const std::vector<const Node*>& nodes, const Values& outputs,
-                                  int64_t depth);
+  static std::optional<Region> of(const Nodes& nodes, const Values& outputs, int64_t depth);
 
   /// Oldest first.
   const std::vector<Member>& members() const { return members_; }

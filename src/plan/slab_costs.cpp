@@ -92,6 +92,16 @@ double overlapCost(const Region& region, const Cut& cut) {
 
 bool isLarge(Value tensor) { return bytesOf(tensor) >= kLargeBytes; }
 
+bool shunsSlabs(const Node& node) {
+  const auto fits = [](const std::optional<RowRule>& rule) {
+    return rule && std::ranges::none_of(rule->operands, [](const RowRule::Operand& operand) {
+             return operand.reads == RowRule::Reads::whole && bytes(operand.value) > kSlabBytes;
+           });
+  };
+  const std::optional<RowRule> bySamples = rowRuleOf(node, 1, true);
+  return !bySamples || (!fits(bySamples) && !fits(rowRuleOf(node, 2, false)));
+}
+
 double trafficOf(const Group& group) {
   double sum = 0;
   for (const Value x : group.inputs) sum += traffic(x);

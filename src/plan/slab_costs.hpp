@@ -9,6 +9,9 @@ namespace regrad::plan {
 /// Whether a tensor is too large to be still in cache for the next kernel.
 bool isLarge(Value tensor);
 
+/// Whether a node cannot run on slabs, or would crowd them out of the cache with a weight.
+bool shunsSlabs(const Node& node);
+
 /// The traffic of a group that runs by itself.
 double trafficOf(const Group& group);
 

@@ -22,13 +22,15 @@ bool readsAny(const Group& group, const std::unordered_set<Value>& values) {
 }
 
 bool canBeCut(const Group& group) {
-  return !group.updating && (group.fused || rowRuleOf(*group.nodes[0], 1, true));
+  return !group.updating && (group.fused || !shunsSlabs(*group.nodes[0]));
 }
+
+bool canLead(const Group& group) { return touchesLarge(group) && canBeCut(group); }
 
 class Search {
  public:
   Search(std::vector<Group> groups, const Computation& computation) : groups_(std::move(groups)) {
-    for (const Value value : computation.values()) kept_.insert(baseOf(value));
+    for (const Value value : computation.values()) kept_[baseOf(value)] = true;
     for (size_t i = 0; i < groups_.size(); ++i) {
       for (const Value input : groups_[i].inputs) readers_[baseOf(input)].push_back(i);
       for (const Value output : groups_[i].outputs) makers_[output] = i;
@@ -41,7 +43,7 @@ class Search {
     std::vector<std::optional<Run>> chosen(groups_.size());
     for (size_t first = groups_.size(); first-- > 0;) {
       saved[first] = saved[first + 1];
-      if (!touchesLarge(groups_[first])) continue;
+      if (!canLead(groups_[first])) continue;
       forEachRun(first, [&](const Run& run) {
         if (run.saving + saved[run.end] <= saved[first]) return;
         saved[first] = run.saving + saved[run.end];
@@ -98,15 +100,15 @@ class Search {
   /// The group that makes `value`, if a slab at `now` had better make it again: a few element-wise
   /// ops on one large tensor that is still held then, as a norm's activation is in a backward pass.
   const Group* remakerOf(Value value, size_t now) const {
-    const auto maker = makers_.find(value);
-    if (maker == makers_.end() || !isLarge(value) || kept_.contains(value)) return nullptr;
-    const Group& group = groups_[maker->second];
+    const std::optional<size_t> maker = makers_.of(value);
+    if (!maker || !isLarge(value) || kept_.of(value)) return nullptr;
+    const Group& group = groups_[*maker];
     if (!group.fused || group.outputs.size() > 1 || value.is(ops::kSum) || !isCheap(group.nodes) ||
         std::ranges::count_if(group.inputs, isLarge) != 1) {
       return nullptr;
     }
     const Value source = *std::ranges::find_if(group.inputs, isLarge);
-    return readers_.at(baseOf(source)).back() >= now ? &group : nullptr;
+    return readers_.of(baseOf(source)).back() >= now ? &group : nullptr;
   }
 
   /// Joins the members and sets the saving. False if they have no cut.
@@ -117,7 +119,7 @@ class Search {
     for (const size_t i : run.members) {
       for (const Value input : groups_[i].inputs) {
         const Group* remaker = remakerOf(baseOf(input), run.members[0]);
-        if (remaker == nullptr || makers_.at(baseOf(input)) >= run.members[0] ||
+        if (remaker == nullptr || *makers_.of(baseOf(input)) >= run.members[0] ||
             std::ranges::count(parts, remaker) > 0) {
           continue;
         }
@@ -135,12 +137,11 @@ class Search {
     double hoped = 0;
     for (const size_t i : run.members) {
       for (const Value output : groups_[i].outputs) {
-        const auto readers = readers_.find(output);
-        const bool isRead =
-            readers != readers_.end() && !std::ranges::all_of(readers->second, isMember);
-        if (!isRead && !kept_.contains(output) && !output.is(ops::kMoments)) continue;
+        const auto& readers = readers_.of(output);
+        const bool isRead = !std::ranges::all_of(readers, isMember);
+        if (!isRead && !kept_.of(output) && !output.is(ops::kMoments)) continue;
         joined.outputs.push_back(output);
-        if (isRead && remakerOf(output, readers->second.back()))
+        if (isRead && remakerOf(output, readers.back()))
           hoped += static_cast<double>(bytesOf(output));
       }
     }
@@ -160,33 +161,33 @@ class Search {
 
   /// Drops what all its readers now make again, and lists what each joined group reads.
   std::vector<Group> settled(std::vector<Group> groups) const {
-    std::unordered_set<Value> read = kept_;
+    ValueMap<bool> read;
     const auto isUnread = [&](Value output) {
-      return !read.contains(output) && !output.is(ops::kMoments);
+      return !read.of(output) && !kept_.of(output) && !output.is(ops::kMoments);
     };
     for (auto group = groups.rbegin(); group != groups.rend(); ++group) {
-      if (group->cut || group->fused) std::erase_if(group->outputs, isUnread);
+      if (group->cut || group->fused) group->outputs.eraseIf(isUnread);
       if (group->outputs.empty()) continue;
       if (group->cut) {
         const Region region = *Region::of(group->nodes, group->outputs, group->cut->depth());
         for (const Region::Source& source : region.sources()) group->inputs.push_back(source.value);
       }
-      for (const Value input : group->inputs) read.insert(baseOf(input));
+      for (const Value input : group->inputs) read[baseOf(input)] = true;
     }
     std::erase_if(groups, [](const Group& group) { return group.outputs.empty(); });
     return groups;
   }
 
   std::vector<Group> groups_;
-  std::unordered_set<Value> kept_;
-  std::unordered_map<Value, std::vector<size_t>> readers_;  ///< ascending
-  std::unordered_map<Value, size_t> makers_;
+  ValueMap<bool> kept_;
+  ValueMap<SmallVector<size_t, 1>> readers_;  ///< ascending
+  ValueMap<std::optional<size_t>> makers_;
 };
 
 }  // namespace
 
 std::vector<Group> withSlabs(std::vector<Group> groups, const Computation& computation) {
-  if (std::ranges::none_of(groups, touchesLarge)) return groups;
+  if (std::ranges::none_of(groups, canLead)) return groups;
   return Search(std::move(groups), computation).run();
 }
 

@@ -1,9 +1,9 @@
 #pragma once
 
-#include <unordered_map>
-#include <unordered_set>
+#include <span>
 #include <vector>
 
+#include "ir/value_map.hpp"
 #include "plan/plan.hpp"
 
 namespace regrad::plan {
@@ -11,30 +11,27 @@ namespace regrad::plan {
 /// The nodes of a computation, and who reads each value.
 class Uses {
  public:
-  explicit Uses(const Computation& computation) : nodes_(nodesBehind(computation.values())) {
-    for (const Value value : computation.values()) kept_.insert(value);
-    for (const Node* node : nodes_) {
-      for (const Value input : node->inputs()) {
-        std::vector<const Node*>& users = users_[input];
-        if (users.empty() || users.back() != node) users.push_back(node);
-      }
-    }
-  }
+  explicit Uses(const Computation& computation);
 
   /// Oldest first.
   const std::vector<const Node*>& nodes() const { return nodes_; }
   /// Whether the value leaves the computation, as a result or an update.
-  bool isKept(Value value) const { return kept_.contains(value); }
-  /// Each user once.
-  std::span<const Node* const> usersOf(Value value) const {
-    const auto found = users_.find(value);
-    return found == users_.end() ? std::span<const Node* const>() : found->second;
-  }
+  bool isKept(Value value) const { return entries_.of(value).isKept; }
+  /// Whether the results need the node, and not only the updates.
+  bool isForResults(const Node& node) const { return entries_.of(node.output()).isForResults; }
+  /// Each user once, oldest first.
+  std::span<const Node* const> usersOf(Value value) const { return entries_.of(value).users; }
 
  private:
+  struct Entry {
+    SmallVector<const Node*, 1> users;
+    bool isKept = false;
+    /// These two are set for the first result of a node.
+    bool isReached = false, isForResults = false;
+  };
+
   std::vector<const Node*> nodes_;
-  std::unordered_set<Value> kept_;
-  std::unordered_map<Value, std::vector<const Node*>> users_;
+  ValueMap<Entry> entries_;
 };
 
 }  // namespace regrad::plan

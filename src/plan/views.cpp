@@ -2,7 +2,14 @@
 
 namespace regrad::plan {
 
-bool isDense(const Ints& sizes, const Ints& strides) {
+ops::Layout denseLayout(Value value) {
+  const Ints& sizes = value.sizes();
+  ops::Strides strides(sizes.size(), 1);
+  for (size_t axis = sizes.size(); axis-- > 1;) strides[axis - 1] = strides[axis] * sizes[axis];
+  return {0, std::move(strides)};
+}
+
+bool isDense(const Ints& sizes, std::span<const int64_t> strides) {
   int64_t expected = 1;
   for (size_t axis = sizes.size(); axis-- > 0; expected *= sizes[axis]) {
     if (sizes[axis] != 1 && strides[axis] != expected) return product(sizes) == 0;
@@ -11,7 +18,8 @@ bool isDense(const Ints& sizes, const Ints& strides) {
 }
 
 // From the last axis on, each new axis takes its size out of a run of old axes that step evenly.
-std::optional<Ints> reshapedStrides(const Ints& sizes, const Ints& strides, const Ints& to) {
+std::optional<Ints> reshapedStrides(const Ints& sizes, std::span<const int64_t> strides,
+                                    const Ints& to) {
   if (isDense(sizes, strides)) return denseStrides(to);
   Ints result(to.size(), 1);
   size_t next = sizes.size();

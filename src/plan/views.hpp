@@ -1,19 +1,21 @@
 #pragma once
 
 #include <optional>
+#include <span>
 
 #include "ops/movement.hpp"
 
 namespace regrad::plan {
 
 inline bool isView(const Node& node) { return node.is(ops::kReshape) || ops::isStridedView(node); }
-inline ops::Layout denseLayout(Value value) { return {0, denseStrides(value.sizes())}; }
+ops::Layout denseLayout(Value value);
 
 /// Whether the elements are consecutive and in row-major order, from whatever offset.
-bool isDense(const Ints& sizes, const Ints& strides);
+bool isDense(const Ints& sizes, std::span<const int64_t> strides);
 
 /// The strides that give the same elements the shape `to`, where there are any.
-std::optional<Ints> reshapedStrides(const Ints& sizes, const Ints& strides, const Ints& to);
+std::optional<Ints> reshapedStrides(const Ints& sizes, std::span<const int64_t> strides,
+                                    const Ints& to);
 
 /// The value whose memory `value` is a view of, on a device that uses views.
 inline Value baseOf(Value value) {
@@ -21,8 +23,6 @@ inline Value baseOf(Value value) {
   return value;
 }
 
-inline size_t bytesOf(Value value) {
-  return regrad::bytesOf(value.dtype(), product(value.sizes()));
-}
+inline size_t bytesOf(Value value) { return regrad::bytesOf(value.dtype(), value.count()); }
 
 }  // namespace regrad::plan

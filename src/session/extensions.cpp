@@ -50,7 +50,7 @@ Values unwrap(Draft& draft, const Expressions& expressions) {
 }
 
 Values present(Values values) {
-  std::erase(values, Value());
+  values.eraseIf([](Value value) { return !value; });
   return values;
 }
 

@@ -1,7 +1,6 @@
 #include "session/pipeline.hpp"
 
 #include "autodiff/reverse.hpp"
-#include "ir/verify.hpp"
 #include "ops/derivatives.hpp"
 #include "ops/resize.hpp"
 #include "patterns/narrowing.hpp"
@@ -11,15 +10,15 @@
 namespace regrad::session {
 namespace {
 
-std::vector<Pattern> enabledAmong(const Patterns& chosen,
-                                  std::initializer_list<std::vector<Pattern>> tables) {
+PatternSet enabledAmong(const Patterns& chosen,
+                        std::initializer_list<std::vector<Pattern>> tables) {
   std::vector<Pattern> enabled;
   for (const std::vector<Pattern>& table : tables) {
     for (const Pattern& pattern : table) {
       if (chosen.enabled(std::string(pattern.name))) enabled.push_back(pattern);
     }
   }
-  return enabled;
+  return PatternSet(std::move(enabled));
 }
 
 }  // namespace
@@ -46,21 +45,20 @@ plan::Computation Pipeline::prepare(const plan::Computation& lowered, RuleCounts
   Values values = lowered.values();
   if (values.empty()) return lowered;
   Graph& graph = values[0].graph();
-  values = Rewriter(graph, patternRule(recognise_, counts))(values);
-  values = Rewriter(graph, patternRule(simplify_, counts))(values);
+  values = Rewriter(graph, recognise_.rule(counts))(values);
+  values = Rewriter(graph, simplify_.rule(counts))(values);
   if (narrow_) values = rewrites::narrowToRowsRead(values, counts);
   return lowered.with(autodiff::resolveGradients(values, counts, warnings));
 }
 
 plan::Computation Pipeline::specialize(const plan::Computation& prepared,
+                                       const std::vector<const Node*>& nodes,
                                        const std::vector<std::pair<Value, Value>>& known,
                                        Graph& target, RuleCounts& counts) const {
-  Rewriter rewriter(target, patternRule(optimise_, counts));
+  Rewriter rewriter(target, optimise_.rule(counts));
   rewriter.makeDimsStatic();
   for (const auto& [from, to] : known) rewriter.substitute(from, to);
-  const Values values = rewriter(prepared.values());
-  verify(values);
-  return prepared.with(values);
+  return prepared.with(rewriter(prepared.values(), nodes));
 }
 
 plan::Plan Pipeline::plan(const plan::Computation& specialized, RuleCounts& counts) const {

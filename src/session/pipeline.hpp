@@ -23,8 +23,10 @@ class Pipeline {
                             std::vector<std::string>& warnings) const;
 
   /// Once for each shape: rebuilds the computation in `target`, with values of that graph in place
-  /// of the `known` ones, which include all sizes, and optimises it as a whole.
+  /// of the `known` ones, which include all sizes, and optimises it as a whole. `nodes` are those
+  /// between the known values and the computation's, oldest first.
   plan::Computation specialize(const plan::Computation& prepared,
+                               const std::vector<const Node*>& nodes,
                                const std::vector<std::pair<Value, Value>>& known, Graph& target,
                                RuleCounts& counts) const;
 
@@ -34,9 +36,9 @@ class Pipeline {
   const plan::Backend& backend_;
   plan::Choices choices_;
   bool narrow_;
-  std::vector<Pattern> recognise_;
-  std::vector<Pattern> simplify_;
-  std::vector<Pattern> optimise_;
+  PatternSet recognise_;
+  PatternSet simplify_;
+  PatternSet optimise_;
 };
 
 }  // namespace regrad::session

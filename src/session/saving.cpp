@@ -20,7 +20,7 @@ Values differentiate(const Values& lowered) {
   std::vector<std::string> warnings;
   const Values values = autodiff::resolveGradients(lowered, counts, warnings);
   return values.empty() ? values
-                        : Rewriter(values[0].graph(), patternRule(tidying, counts))(values);
+                        : Rewriter(values[0].graph(), PatternSet(tidying).rule(counts))(values);
 }
 
 }  // namespace

@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "base/memory.hpp"
+#include "ir/verify.hpp"
 #include "ops/host.hpp"
 #include "plan/views.hpp"
 
@@ -149,6 +150,15 @@ void Stages::cut(const plan::Computation& computation) {
     }
     if (now < cuts.size()) sizes.insert(cuts[now].sizes.begin(), cuts[now].sizes.end());
   }
+  // A stage has all its results only once the later ones have asked for theirs.
+  for (Stage& stage : stages_) {
+    ValueMap<bool> isGiven;
+    for (const Values* given : {&stage.sizes, &stage.handed}) {
+      for (const Value value : *given) isGiven[value.node().output()] = true;
+    }
+    stage.nodes = nodesBehind(stage.computation.values(),
+                              [&](const Node& node) { return isGiven.of(node.output()); });
+  }
 }
 
 std::vector<Tensor> Stages::run(const Given& given, bool finish) {
@@ -220,8 +230,9 @@ std::shared_ptr<CompiledPlan> Stages::compile(const Stage& stage, const Ints& si
     handed.emplace(name, handed.size());
     substitutes.emplace_back(value, compiled->graph.input(name, type));
   }
-  compiled->computation = engine_.pipeline.specialize(stage.computation, substitutes,
+  compiled->computation = engine_.pipeline.specialize(stage.computation, stage.nodes, substitutes,
                                                       compiled->graph, compiled->counts);
+  if (stage.plans.empty()) verify(compiled->computation.values());
   for (const std::string& name : loadWithinLimit(engine_, *compiled)) {
     const size_t slot = compiled->inputs.size();
     const void*& address = compiled->inputs.emplace_back();

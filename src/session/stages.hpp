@@ -39,6 +39,7 @@ class Stages {
     Values sizes;   ///< the scalars that it takes as constants
     Values handed;  ///< what it reads of earlier stages
     plan::Computation computation;
+    std::vector<const Node*> nodes;  ///< those that it computes, oldest first
     std::vector<const Node*> calls;  ///< the host calls that follow it
     std::map<Ints, Cached> plans;
   };

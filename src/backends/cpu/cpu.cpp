@@ -122,12 +122,12 @@ class Cpu : public HostBackend {
     const Tuned* tuned = tunedFor(node);
     if (tuned == nullptr) return {node.op().reference(node)};
     if (const auto prepacked = prepackedFor(plan::Buffer::Kind::constant, step, plan, threads)) {
-      const plan::Placed& operand = step.inputs[1];
-      const auto* constant = static_cast<const std::byte*>(plan.buffers[operand.buffer].constant);
-      return {prepacked->kernel, packed(*prepacked, constant + offsetOf(operand), threads)};
+      return {prepacked->kernel,
+              [=, this](const void* constant) { return packed(*prepacked, constant, threads); }};
     }
     const Kernel kernel = tuned->make(step, threads);
-    return {isWidened(*tuned, node) ? widened(kernel, step) : kernel};
+    return {.kernel = isWidened(*tuned, node) ? widened(kernel, step) : kernel,
+            .isGeneral = !tuned->looksAtContents};
   }
 
   /// Plans for different shapes share a constant's packing for as long as one of them lives.

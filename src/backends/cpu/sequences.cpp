@@ -72,7 +72,8 @@ std::vector<Tuned> sequenceKernels() {
        .takes = [](const Node& node) { return isFilledFloat(node) && isZero(node, 2); },
        .reads = [](const Node& node, size_t i,
                    const Layout&) { return (i == 1 || i == 2) && isZero(node, i); },
-       .overwrites = [](size_t output, size_t input) { return output == 0 && input == 4; }},
+       .overwrites = [](size_t output, size_t input) { return output == 0 && input == 4; },
+       .looksAtContents = true},
   };
 }
 

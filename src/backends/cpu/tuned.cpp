@@ -34,7 +34,7 @@ const Node& nodeOf(const Step& step) { return *step.nodes[0]; }
 int64_t span(Value x, int64_t begin, int64_t end) {
   return product(sizesOf(subShape(x.shape(), begin, end)));
 }
-int64_t count(Value x) { return product(x.sizes()); }
+int64_t count(Value x) { return x.count(); }
 
 /// For the kernels that only choose among elements, and so are exact on 8-bit integers too.
 bool isFilledFloatOrByte(const Node& node) {
@@ -386,7 +386,8 @@ std::vector<Tuned> makeTable() {
            },
        .reads = [](const Node& node, size_t i,
                    const Layout&) { return i == 0 && startsFromZeros(node); },
-       .overwrites = ownInput},
+       .overwrites = ownInput,
+       .looksAtContents = true},
   };
 }
 

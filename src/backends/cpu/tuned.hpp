@@ -22,6 +22,9 @@ struct Tuned {
   bool (*overwrites)(size_t output, size_t input) = nullptr;
   /// Used, if it gives anything, where input 1 is a constant, or the same for all slabs.
   std::optional<kernels::Prepacked> (*prepack)(const plan::Step&, int threads) = nullptr;
+  /// Whether `make` looks at what the inputs hold, beyond literals. Otherwise one kernel serves all
+  /// steps that are alike.
+  bool looksAtContents = false;
 };
 
 inline bool isWidened(const Tuned& tuned, const Node& node) {

@@ -32,7 +32,7 @@ Shape withRestFilled(Shape target, Value x) {
   require(std::ranges::count(target, Dim(-1)) <= 1, "the target shape has more than one -1");
   Shape others = target;
   if (const auto rest = std::ranges::find(target, Dim(-1)); rest != target.end()) {
-    std::erase(others, Dim(-1));
+    others.eraseIf([](Dim size) { return size == -1; });
     *rest = quotient(x.shape(), others);
   } else if (std::ranges::any_of(target, mayBeNegative)) {
     for (Dim& dim : others) dim = maxDim(dim, 1);

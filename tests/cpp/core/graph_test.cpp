@@ -27,6 +27,12 @@ TEST_F(Graphs, HoldEachExpressionOnce) {
   EXPECT_EQ(n * 3 + 1, n * 3 + 1);
 }
 
+TEST_F(Graphs, HoldEachFormOnce) {
+  EXPECT_EQ(&exp(x).node().form(), &exp(sin(x)).node().form());
+  EXPECT_NE(&exp(x).node().form(), &exp(transposeMatrix(x)).node().form());
+  EXPECT_NE(&sum(x, {0}).node().form(), &sum(x, {1}).node().form());
+}
+
 TEST_F(Graphs, TellTheTwoZerosApart) {
   EXPECT_NE(graph.scalar(0.0, DType::float32), graph.scalar(-0.0, DType::float32));
 }
@@ -73,23 +79,23 @@ Pattern swapping(Scalar from, Scalar to) {
 
 TEST_F(Graphs, CarryOriginsThroughARewrite) {
   const Value y = graph.within(makeOrigin("node 's'"), [&] { return sin(x); });
-  const std::array patterns = {swapping(Scalar::sin, Scalar::cos)};
-  const Value rewritten = Rewriter(graph, patternRule(patterns, counts))(y);
+  const std::vector patterns = {swapping(Scalar::sin, Scalar::cos)};
+  const Value rewritten = Rewriter(graph, PatternSet(patterns).rule(counts))(y);
   EXPECT_TRUE(isScalar(rewritten, Scalar::cos));
   EXPECT_EQ(*rewritten.node().origin(), "node 's'");
   EXPECT_EQ(counts, (RuleCounts{{"Swap", 1}}));
 }
 
 TEST_F(Graphs, RefusePatternsThatUndoEachOther) {
-  const std::array patterns = {swapping(Scalar::sin, Scalar::cos),
-                               swapping(Scalar::cos, Scalar::sin)};
-  EXPECT_THAT([&] { Rewriter(graph, patternRule(patterns, counts))(sin(x)); },
+  const std::vector patterns = {swapping(Scalar::sin, Scalar::cos),
+                                swapping(Scalar::cos, Scalar::sin)};
+  EXPECT_THAT([&] { Rewriter(graph, PatternSet(patterns).rule(counts))(sin(x)); },
               ThrowsMessage<Error>(HasSubstr("fixed point")));
 }
 
 TEST_F(Graphs, RefuseAReplacementOfAnotherType) {
-  const std::array patterns = {swapping(Scalar::sin, Scalar::isNan)};
-  EXPECT_THAT([&] { Rewriter(graph, patternRule(patterns, counts))(sin(x)); },
+  const std::vector patterns = {swapping(Scalar::sin, Scalar::isNan)};
+  EXPECT_THAT([&] { Rewriter(graph, PatternSet(patterns).rule(counts))(sin(x)); },
               ThrowsMessage<Error>(HasSubstr("by a value of type bool")));
 }
 

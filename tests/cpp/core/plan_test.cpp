@@ -56,9 +56,9 @@ TEST(Arena, KeepsBlocksInUseTogetherApart) {
 }
 
 TEST(Views, AreReshapedInPlaceOnlyWhereTheirAxesStepEvenly) {
-  EXPECT_EQ(reshapedStrides({4, 6}, {1, 4}, {2, 2, 6}), (Ints{2, 1, 4}));
-  EXPECT_EQ(reshapedStrides({2, 3, 4}, {24, 8, 1}, {6, 4}), (Ints{8, 1}));
-  EXPECT_EQ(reshapedStrides({4, 6}, {1, 4}, {24}), std::nullopt);
+  EXPECT_EQ(reshapedStrides({4, 6}, Ints{1, 4}, {2, 2, 6}), (Ints{2, 1, 4}));
+  EXPECT_EQ(reshapedStrides({2, 3, 4}, Ints{24, 8, 1}, {6, 4}), (Ints{8, 1}));
+  EXPECT_EQ(reshapedStrides({4, 6}, Ints{1, 4}, {24}), std::nullopt);
 }
 
 /// Descent on the filter of a convolution that a pool, a norm and a product follow.
@@ -79,7 +79,9 @@ TEST(Steps, AllocateNothingAndChangeWeightsOnlyInTheirSecondPhase) {
     std::vector<std::string> warnings;
     const session::Pipeline pipeline({}, *backend);
     const Computation prepared = pipeline.prepare(trainingStep(graph), counts, warnings);
-    const Plan plan = pipeline.plan(pipeline.specialize(prepared, {}, specialized, counts), counts);
+    const std::vector<const Node*> nodes = nodesBehind(prepared.values());
+    const Plan plan =
+        pipeline.plan(pipeline.specialize(prepared, nodes, {}, specialized, counts), counts);
     const std::unique_ptr<Executable> step = backend->load(plan);
 
     std::mt19937 random(0);
