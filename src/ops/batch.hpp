@@ -34,7 +34,7 @@ class Lifted {
   Shape shape(const Shape& own) const { return list(own, batch_.size); }
   /// A list with an entry for each axis, with `first` for that of the batch.
   template <class List>
-  List list(List own, typename List::value_type first) const {
+  List list(List own, List::value_type first) const {
     if (added_ == 0) own.erase(own.begin());
     own.insert(own.begin(), first);
     return own;

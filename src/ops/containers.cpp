@@ -26,8 +26,8 @@ const Primitive kNone = {
     .infer = [](const Node&) { return Types{{DType::boolean, {}}}; },
 };
 
-Value sequenceOf(Graph& graph, Values members, DType dtype) {
-  return graph.add(kSequence, std::move(members), {{"dtype", dtype}})[0];
+Value sequenceOf(Graph& graph, const Values& members, DType dtype) {
+  return graph.add(kSequence, members, {{"dtype", dtype}})[0];
 }
 
 void appendLeaves(Value value, Values& leaves) {

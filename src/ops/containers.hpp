@@ -17,7 +17,7 @@ inline bool isContainer(Value value) {
   return value.is(kSequence) || value.is(kMap) || value.is(kMapRows) || value.is(kNone);
 }
 
-Value sequenceOf(Graph& graph, Values members, DType dtype);
+Value sequenceOf(Graph& graph, const Values& members, DType dtype);
 inline Value mapOf(Value keys, Value values) { return make(kMap, {keys, values}); }
 inline Value mapRowsOf(Value keys, Value values) { return make(kMapRows, {keys, values}); }
 inline Value none(Graph& graph) { return graph.add(kNone, {})[0]; }

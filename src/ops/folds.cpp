@@ -31,7 +31,7 @@ T neutral(Scalar function, DType dtype) {
 
 template <Scalar function>
 Kernel reduceKernel(const Node& node) {
-  const Ints sizes = node.input(0).sizes();
+  const Ints& sizes = node.input(0).sizes();
   const Ints strides = denseStrides(sizes);
   const Ints foldedSizes = permuted(sizes, node.ints("axes"));
   const Ints foldedStrides = permuted(strides, node.ints("axes"));

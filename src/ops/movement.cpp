@@ -21,7 +21,7 @@ int64_t placeOf(const Index& index, const Layout& layout) {
 }
 
 Kernel readView(const Node& node) {
-  const Layout layout = viewLayout(node, {0, denseStrides(node.input(0).sizes())});
+  Layout layout = viewLayout(node, {0, denseStrides(node.input(0).sizes())});
   return {[=, shape = sizesOf(node.shape()), width = bytesOf(node.dtype())](const Call& call) {
     forEachIndex(shape, [&](const Index& index, int64_t position) {
       copyElement(call.inputs[0], placeOf(index, layout), call.outputs[0], position, width);

@@ -7,7 +7,8 @@
 namespace regrad::ops {
 namespace {
 
-Values slide(const Primitive& op, Values inputs, const Sliding& window, Attributes more = {}) {
+Values slide(const Primitive& op, const Values& inputs, const Sliding& window,
+             Attributes more = {}) {
   const size_t rank = window.input.size();
   for (const size_t size : {window.output.size(), window.taps.size(), window.padBefore.size(),
                             window.strides.size(), window.dilations.size()}) {
@@ -24,7 +25,7 @@ Values slide(const Primitive& op, Values inputs, const Sliding& window, Attribut
   more.insert(more.end(), {{"strides", window.strides}, {"dilations", window.dilations}});
   Graph& graph = inputs[0].graph();
   return graph.add(
-      op, std::move(inputs), std::move(more),
+      op, inputs, std::move(more),
       joined(joined(window.input, window.output), joined(window.taps, window.padBefore)));
 }
 

@@ -151,7 +151,7 @@ Values onSlab(const Node& node, const RowRule& rule, Values operands, int64_t sa
     if (dims[first] != 1) dims[first] = samples;
     if (own) dims[first + 1] = own->size();
   }
-  return node.graph().add(node.op(), std::move(operands), node.attributes(), std::move(dims));
+  return node.graph().add(node.op(), operands, node.attributes(), dims);
 }
 
 }  // namespace regrad::plan

@@ -90,7 +90,7 @@ bool mayStayOnGpu(const CompiledPlan& plan, size_t i) {
 }
 
 Tensor tensorIn(plan::DeviceMemory& memory, Value like) {
-  const Ints shape = like.sizes();
+  const Ints& shape = like.sizes();
   const std::shared_ptr<std::byte> block = memory.allocate(bytesOf(like.dtype(), product(shape)));
   return {TensorView::on_gpu(memory.gpu(), like.dtype(), block.get(), shape), block};
 }

@@ -78,7 +78,7 @@ Values fused(const Primitive& op, Values operands, Value gradient,
     list.push_back(reshape(c.value ? c.value : graph.scalar(c.number, DType::float64), {1}));
   }
   operands.insert(operands.end(), {gradient, cast(concat(list, 0), gradient.dtype())});
-  return graph.add(op, std::move(operands));
+  return graph.add(op, operands);
 }
 
 /// `x` times a float64 scalar.

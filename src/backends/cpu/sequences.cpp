@@ -17,7 +17,7 @@ using plan::Step;
 template <auto make>
 Kernel attending(const Step& step, int threads) {
   const Node& node = *step.nodes[0];
-  const Ints q = node.input(0).sizes(), v = node.input(2).sizes();
+  const Ints &q = node.input(0).sizes(), &v = node.input(2).sizes();
   kernels::AttentionShape shape{q[0],
                                 q[2],
                                 q[1],
@@ -42,7 +42,7 @@ bool readsAttention(const Node& /*node*/, size_t input, const Layout& layout) {
 }
 
 kernels::RecurrenceShape recurrenceShape(const Node& node, Value states) {
-  const Ints sizes = states.sizes();
+  const Ints& sizes = states.sizes();
   return {sizes[0], sizes[1], sizes[2], isLstm(node), node.integer("reversed") != 0};
 }
 

@@ -105,7 +105,7 @@ Kernel packedProduct(const Step& step, int threads) {
   using enum kernels::PackedShape::Zeros;
   const Node& node = nodeOf(step);
   const Value x = node.input(0);
-  const Ints codes = node.input(1).sizes();
+  const Ints& codes = node.input(1).sizes();
   const int bits = static_cast<int>(node.integer("bits"));
   const auto zeros = node.inputs().size() < 4         ? middle
                      : isFloat(node.input(3).dtype()) ? real
@@ -153,7 +153,7 @@ Kernel interpolating(const Step& step, int /*threads*/) {
   const Node& node = nodeOf(step);
   const Value x = node.is(kInterpolate) ? node.input(0) : node.output();
   const int64_t axis = node.integer("axis");
-  const Ints taps = node.input(1).sizes();
+  const Ints& taps = node.input(1).sizes();
   return make({span(x, 0, axis), x.dim(axis).get(), taps[1], span(x, axis + 1, x.rank()), taps[0]});
 }
 

@@ -30,7 +30,7 @@ struct Sizes {
     const Value given = node.input(kMask);
     // The same finite number for every key changes nothing.
     if (std::isfinite(ops::uniformValue(given).value_or(NAN))) return;
-    const Ints own = (given.is(ops::kBroadcast) ? given.operand(0) : given).sizes();
+    const Ints& own = (given.is(ops::kBroadcast) ? given.operand(0) : given).sizes();
     mask = {own[0], own[1], q[1], k[1]};
   }
 

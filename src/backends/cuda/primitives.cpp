@@ -105,7 +105,7 @@ void addPlacing(Work& work, const Step& step) {
 
 struct Lines {
   explicit Lines(const Node& node) {
-    const Ints sizes = node.input(0).sizes();
+    const Ints& sizes = node.input(0).sizes();
     const int64_t axis = node.integer("axis");
     outer = product(std::span(sizes).first(axis));
     length = sizes[axis];
@@ -145,7 +145,7 @@ void addCumSum(Work& work, const Step& step) {
 
 void addArgSort(Work& work, const Step& step) {
   const Lines lines(nodeOf(step));
-  const Ints sizes = nodeOf(step).input(0).sizes();
+  const Ints& sizes = nodeOf(step).input(0).sizes();
   Array to = work.scratch(DType::int64, sizes), from = work.scratch(DType::int64, sizes);
   const int64_t last = std::max<int64_t>(powerOfTwo(lines.length, INT64_MAX / 2) / 2, 1);
   for (int64_t run = 1; run <= last; run *= 2, std::swap(to, from)) {
@@ -160,7 +160,7 @@ void addArgSort(Work& work, const Step& step) {
 
 /// device/lines.cuh's Picks. Neighbouring axes merge unless the indices stretch over just one.
 Argument picksOf(const Node& node) {
-  const Ints shape = node.input(0).sizes(), own = node.input(1).sizes();
+  const Ints &shape = node.input(0).sizes(), &own = node.input(1).sizes();
   const Ints steps = broadcastStrides(own);
   const int64_t axis = node.integer("axis");
   Ints sizes, strides;

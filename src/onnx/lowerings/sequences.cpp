@@ -8,8 +8,8 @@ namespace {
 
 const Values& membersOf(const OnnxNode& node) { return node.input(0).node().inputs(); }
 
-Value withMembers(const OnnxNode& node, Values members) {
-  return sequenceOf(node.graph(), std::move(members), node.input(0).dtype());
+Value withMembers(const OnnxNode& node, const Values& members) {
+  return sequenceOf(node.graph(), members, node.input(0).dtype());
 }
 
 /// Input `i` as a place in the sequence of at most `last`, which is also the default.
@@ -35,13 +35,13 @@ Value at(const OnnxNode& node) {
 Value insert(const OnnxNode& node) {
   Values members = membersOf(node);
   members.insert(members.begin() + position(node, 2, std::ssize(members)), node.input(1));
-  return withMembers(node, std::move(members));
+  return withMembers(node, members);
 }
 
 Value erase(const OnnxNode& node) {
   Values members = membersOf(node);
   members.erase(members.begin() + position(node, 1, std::ssize(members) - 1));
-  return withMembers(node, std::move(members));
+  return withMembers(node, members);
 }
 
 Value concatenate(const OnnxNode& node) {

@@ -42,9 +42,9 @@ TEST(InternedObjects, StayInPlaceAndAreFoundThoughHashesCollide) {
   Interned<int> numbers;
   const auto hashOf = [](int number) { return UINT32_MAX - number % 7; };
   std::vector<const int*> places(500);
-  for (int i = 0; i < 500; ++i) places[i] = &numbers.add(hashOf(i), int{i});
+  for (int i = 0; i < 500; ++i) places[i] = &numbers.add(hashOf(i), -i);
   for (int i = 0; i < 600; ++i) {
-    EXPECT_EQ(numbers.find(hashOf(i), [&](int old) { return old == i; }),
+    EXPECT_EQ(numbers.find(hashOf(i), [&](int old) { return old == -i; }),
               i < 500 ? places[i] : nullptr);
   }
 }
