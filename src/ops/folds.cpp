@@ -80,14 +80,15 @@ Value productOfOthers(Value x, int64_t axis) {
   return before(x) * reverse(before(reverse(x, axis)), axis);
 }
 
+// The product of some elements may pass a range that the product of all is well within.
 Values productGradient(const Node& node, const Values& g) {
-  Value gradient = g[0];
-  Value partial = node.input(0);
+  Value gradient = cast(g[0], DType::float64);
+  Value partial = cast(node.input(0), DType::float64);
   for (const int64_t axis : node.ints("axes")) {
     gradient = gradient * productOfOthers(partial, axis);
     partial = prod(partial, {axis});
   }
-  return {gradient};
+  return {cast(gradient, node.dtype())};
 }
 
 /// The axes on which `x` is larger than `shape`. Sets `undecided` where a dynamic size hides that.

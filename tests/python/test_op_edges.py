@@ -45,6 +45,12 @@ def test_a_running_product_has_a_gradient_at_zero():
     assert_array_equal(results["x.grad"], [1, 8, 0, 0])
 
 
+def test_a_product_has_a_gradient_where_parts_of_it_overflow():
+    model = parse("g (float[4, 2] x) => (float y) { y = ReduceProd<keepdims=0>(x) }")
+    x = np.tile(floats(2**40, 2**-40), (4, 1))
+    assert_array_equal(run(regrad.grad(model, "y", ["x"]), x=x)["x.grad"], 1 / x)
+
+
 def test_one_session_follows_sizes_that_the_data_decides():
     model = parse(
         """g (float[N] x) => (float y) {

@@ -2,10 +2,10 @@
 
 #include "backends/cpu/epilogue.hpp"
 #include "backends/cpu/fused.hpp"
+#include "backends/cpu/operands.hpp"
 #include "backends/cpu/widened.hpp"
 #include "kernels/byte_matmul.hpp"
 #include "kernels/conv.hpp"
-#include "kernels/folds.hpp"
 #include "kernels/interpolation.hpp"
 #include "kernels/loops.hpp"
 #include "kernels/movement.hpp"
@@ -14,7 +14,6 @@
 #include "kernels/pool.hpp"
 #include "kernels/random.hpp"
 #include "kernels/rows.hpp"
-#include "kernels/sorting.hpp"
 #include "kernels/statistics.hpp"
 #include "ops/integer_products.hpp"
 #include "ops/interpolation.hpp"
@@ -28,21 +27,6 @@ namespace {
 using namespace ops;
 using plan::Step;
 
-const Node& nodeOf(const Step& step) { return *step.nodes[0]; }
-
-/// The number of elements on the axes from `begin` up to `end`.
-int64_t span(Value x, int64_t begin, int64_t end) {
-  return product(sizesOf(subShape(x.shape(), begin, end)));
-}
-int64_t count(Value x) { return x.count(); }
-
-/// For the kernels that only choose among elements, and so are exact on 8-bit integers too.
-bool isFilledFloatOrByte(const Node& node) {
-  const DType dtype = node.input(0).dtype();
-  return isFilledFloat(node) || ((dtype == DType::int8 || dtype == DType::uint8) && isFilled(node));
-}
-
-bool always(const Node& /*node*/) { return true; }
 bool anyInput(size_t /*output*/, size_t /*input*/) { return true; }
 bool ownInput(size_t output, size_t input) { return output == input; }
 
@@ -180,53 +164,7 @@ Kernel momentsKernel(const Step& step, int /*threads*/) {
   return kernels::moments(span(x, 0, begin), span(x, begin, end), span(x, end, x.rank()));
 }
 
-// Folds and integers.
-
-bool hasIndexType(const Node& node) {
-  return node.input(0).dtype() == DType::int32 || node.input(0).dtype() == DType::int64;
-}
-
-/// A fold as three axes, if no axis that stays, and has a size, lies between those that go.
-std::optional<kernels::Lines> linesOf(const Node& node) {
-  const Value x = node.input(0);
-  const Ints axes = node.has("axes") ? node.ints("axes") : Ints{node.integer("axis")};
-  if (axes.empty() || !(isFilledFloatOrByte(node) || (hasIndexType(node) && isFilled(node))))
-    return std::nullopt;
-  const kernels::Lines lines{span(x, 0, axes.front()), span(x, axes.front(), axes.back() + 1),
-                             span(x, axes.back() + 1, x.rank()),
-                             hasIndexType(node) ? x.dtype() : DType::float32};
-  const bool isWhole = axes.size() == 1 || lines.outer * lines.inner == count(node.output());
-  return isWhole ? std::optional(lines) : std::nullopt;
-}
-
-bool hasLines(const Node& node) { return linesOf(node).has_value(); }
-
-template <Scalar function>
-Kernel folding(const Step& step, int /*threads*/) {
-  return kernels::fold(*linesOf(nodeOf(step)), function);
-}
-
-Kernel argExtreme(const Step& step, int /*threads*/) {
-  const Node& node = nodeOf(step);
-  return kernels::argExtreme(*linesOf(node), node.integer("least") != 0, node.integer("last") != 0);
-}
-
-Kernel cumulating(const Step& step, int /*threads*/) {
-  const Node& node = nodeOf(step);
-  return kernels::cumSum(*linesOf(node), node.integer("exclusive") != 0,
-                         node.integer("reversed") != 0);
-}
-
-bool isSortable(const Node& node) {
-  return hasLines(node) && node.input(0).dtype() != DType::int64 &&
-         linesOf(node)->count <= UINT32_MAX;
-}
-
-Kernel sorting(const Step& step, int threads) {
-  const Node& node = nodeOf(step);
-  return kernels::argSort(*linesOf(node), node.dims()[0].get(), node.integer("descending") != 0,
-                          threads);
-}
+// Random numbers and integers.
 
 Kernel drawing(const Step& step, int /*threads*/) {
   const Node& node = nodeOf(step);
@@ -340,19 +278,7 @@ std::vector<Tuned> makeTable() {
       {.op = &kNormalizeGrad, .make = normalizing<kernels::normalizeGrad>, .overwrites = anyInput},
       {.op = &kMoments, .make = momentsKernel},
 
-      {.op = &kMax, .make = folding<Scalar::max>, .takes = hasLines, .isNative = hasIndexType},
-      {.op = &kMin, .make = folding<Scalar::min>, .takes = hasLines, .isNative = hasIndexType},
-      {.op = &kArgMax, .make = argExtreme, .takes = hasLines, .isNative = hasIndexType},
-      {.op = &kArgSort, .make = sorting, .takes = isSortable, .isNative = hasIndexType},
-      {.op = &kCumSum,
-       .make = cumulating,
-       .takes = [](const Node& node) { return hasLines(node) && bitsOf(node.dtype()) > 8; },
-       .isNative = hasIndexType},
       {.op = &kRandom, .make = drawing, .takes = isFilled, .isNative = always},
-      {.op = &kSum,
-       .make = folding<Scalar::add>,
-       .takes = [](const Node& node) { return hasIndexType(node) && hasLines(node); },
-       .isNative = always},
 
       {.op = &kAllFinite,
        .make = [](const Step& step,
@@ -406,6 +332,7 @@ bool isFilledFloat(const Node& node) {
 const Tuned* tunedFor(const Node& node) {
   static const std::vector<Tuned> table = [] {
     std::vector<Tuned> rows = makeTable();
+    std::ranges::copy(foldKernels(), std::back_inserter(rows));
     std::ranges::copy(sequenceKernels(), std::back_inserter(rows));
     return rows;
   }();

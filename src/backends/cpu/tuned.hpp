@@ -37,6 +37,8 @@ bool isFilled(const Node& node);
 /// The default of Tuned::takes.
 bool isFilledFloat(const Node& node);
 
+/// The rows for extremes, sorting and running sums.
+std::vector<Tuned> foldKernels();
 /// The rows for attention and recurrence.
 std::vector<Tuned> sequenceKernels();
 

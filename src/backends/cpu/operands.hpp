@@ -1,0 +1,26 @@
+#pragma once
+
+#include "backends/cpu/tuned.hpp"
+#include "ops/ops.hpp"
+
+// What the tables of tuned kernels ask of a step's operands.
+
+namespace regrad::backends {
+
+inline const Node& nodeOf(const plan::Step& step) { return *step.nodes[0]; }
+
+/// The number of elements on the axes from `begin` up to `end`.
+inline int64_t span(Value x, int64_t begin, int64_t end) {
+  return product(sizesOf(ops::subShape(x.shape(), begin, end)));
+}
+inline int64_t count(Value x) { return x.count(); }
+
+/// For the kernels that only choose among elements, and so are exact on 8-bit integers too.
+inline bool isFilledFloatOrByte(const Node& node) {
+  const DType dtype = node.input(0).dtype();
+  return isFilledFloat(node) || ((dtype == DType::int8 || dtype == DType::uint8) && isFilled(node));
+}
+
+inline bool always(const Node& /*node*/) { return true; }
+
+}  // namespace regrad::backends
