@@ -3,6 +3,7 @@
 fit.py [ROWS]
 """
 
+import statistics
 import sys
 import time
 from itertools import pairwise
@@ -17,7 +18,7 @@ import regrad
 
 WIDTHS = (784, 512, 512, 10)
 BATCH_SIZE = 128
-ROUNDS = 7
+ROUNDS = 21
 
 
 def perceptron(random: np.random.Generator) -> regrad.Model:
@@ -51,8 +52,8 @@ def main(rows: int) -> None:
         trainer.fit(data, batch_size=BATCH_SIZE, progress=False)
         stepping.append(middle - start)
         fitting.append(time.perf_counter() - middle)
-    steps, fit = min(stepping), min(fitting)
-    print(f"{len(feeds)} steps {steps:.3f} s, a shuffled epoch {fit:.3f} s: {fit / steps - 1:+.1%}")
+    added = statistics.median(b / a for a, b in zip(stepping, fitting, strict=True)) - 1
+    print(f"{len(feeds)} steps take {min(stepping):.3f} s, and a shuffled epoch {added:+.1%}")
 
 
 if __name__ == "__main__":

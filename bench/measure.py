@@ -188,7 +188,7 @@ def main() -> None:
     if missing := [s for s in wanted if s not in pythons]:
         print("not installed:", *missing)
     print(f"{args.threads} threads, peak {peak / 1e9:.0f} GFLOP/s, torch {torch.__version__}")
-    print("workload     system          step ms % of peak  first s peak MiB")
+    print("workload       system          step ms % of peak  first s peak MiB")
     ratios = []
     for name in catalog.expand(args.workloads):
         folder = prepare(name, args.mode == "train", args.threads, args.cache)
@@ -197,13 +197,13 @@ def main() -> None:
         for system, run in runs.items():
             step = statistics.median(run.steps_s)
             print(
-                f"{name:13}{system:14}{step * 1e3:9.2f}{100 * spec['flops'] / peak / step:10.0f}"
+                f"{name:15}{system:14}{step * 1e3:9.2f}{100 * spec['flops'] / peak / step:10.0f}"
                 f"{run.first_s:9.2f}{run.peak_mib:9.0f}",
                 flush=True,
             )
         if ours := runs.pop("regrad", None):
             ratios.append(min(speedup(ours, peer) for peer in runs.values()))
-            print(f"{name:13}{ratios[-1]:.2f}x the fastest peer", flush=True)
+            print(f"{name:15}{ratios[-1]:.2f}x the fastest peer", flush=True)
     if ratios:
         mean = statistics.geometric_mean(ratios)
         print(f"geometric mean {mean:.2f}x the fastest peer, lowest {min(ratios):.2f}x")

@@ -41,6 +41,17 @@ class Optimizer:
 
     lr: LearningRate = 1e-3
 
+    # Generating these three for each kind would be a fifth of the time of `import regrad`.
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and vars(other) == vars(self)
+
+    def __hash__(self) -> int:
+        return hash(tuple(vars(self).values()))
+
+    def __repr__(self) -> str:
+        settings = ", ".join(f"{name}={value!r}" for name, value in vars(self).items())
+        return f"{type(self).__name__}({settings})"
+
 
 def unwrap(optimizer: object, rates: Rates) -> _native.Optimizer:
     kinds = type(optimizer).__mro__
@@ -65,7 +76,7 @@ def _like(default: object, name: str, value: object) -> object:
     return (_arguments.integer if isinstance(default, int) else _arguments.real)(name, value)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class SGD(Optimizer):
     """As `torch.optim.SGD`."""
 
@@ -75,7 +86,7 @@ class SGD(Optimizer):
     nesterov: bool = False
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Adam(Optimizer):
     """As `torch.optim.Adam`."""
 
@@ -85,7 +96,7 @@ class Adam(Optimizer):
     amsgrad: bool = False
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class AdamW(Optimizer):
     """As `torch.optim.AdamW`."""
 
@@ -95,7 +106,7 @@ class AdamW(Optimizer):
     amsgrad: bool = False
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Adamax(Optimizer):
     """As `torch.optim.Adamax`."""
 
@@ -105,7 +116,7 @@ class Adamax(Optimizer):
     weight_decay: float = 0.0
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Adagrad(Optimizer):
     """As `torch.optim.Adagrad`."""
 
@@ -116,7 +127,7 @@ class Adagrad(Optimizer):
     eps: float = 1e-10
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Adadelta(Optimizer):
     """As `torch.optim.Adadelta`."""
 
@@ -126,7 +137,7 @@ class Adadelta(Optimizer):
     weight_decay: float = 0.0
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class RMSprop(Optimizer):
     """As `torch.optim.RMSprop`."""
 
@@ -138,7 +149,7 @@ class RMSprop(Optimizer):
     centered: bool = False
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Muon(Optimizer):
     """As `torch.optim.Muon`. AdamW updates the weights that are not matrices, at the same rate."""
 
@@ -151,7 +162,7 @@ class Muon(Optimizer):
     adjust_lr_fn: str | None = "original"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class LAMB(Optimizer):
     """Algorithm 2 of You et al., "Large Batch Optimization for Deep Learning" (2020)."""
 

@@ -318,3 +318,9 @@ BAD_SETTINGS = {
 def test_bad_settings(message):
     with pytest.raises(regrad.Error, match=message):
         BAD_SETTINGS[message]()
+
+
+def test_an_optimizer_is_a_value():
+    assert len({regrad.SGD(0.1, 0.9), regrad.SGD(0.1, momentum=0.9), regrad.SGD(0.1)}) == 2
+    assert regrad.Adam(weight_decay=0) != regrad.AdamW(weight_decay=0)
+    assert repr(regrad.SGD(0.1, 0.9)).startswith("SGD(lr=0.1, momentum=0.9, ")
