@@ -61,12 +61,12 @@ def test_a_limit_that_cannot_be_met_says_what_can(limit):
 
 
 def embedder(**options):
-    """Two gradients of 1 MiB each, from a few rows."""
+    """Two gradients of 4 MiB each, from a few rows."""
     model = parse(
-        """g (int64[4] ids) => (float[4, 1024] y) {
+        """g (int64[4] ids) => (float[4, 4096] y) {
           rows = Gather(table, ids) root = Sqrt(rows) y = MatMul(root, w) }""",
-        table=np.abs(normal(1024, 256)) * (np.arange(1024)[:, None] > 0),
-        w=normal(256, 1024),
+        table=np.abs(normal(4096, 256)) * (np.arange(4096)[:, None] > 0),
+        w=normal(256, 4096),
     )
     return regrad.TrainingSession(
         model, regrad.MSE("y"), train=["table", "w"], threads=1, **options
@@ -74,11 +74,11 @@ def embedder(**options):
 
 
 def test_an_embeddings_gradient_need_not_be_held_with_the_others():
-    feed = {"ids": np.array([5, 9, 5, 1023]), "target": normal(4, 1024)}
+    feed = {"ids": np.array([5, 9, 5, 1023]), "target": normal(4, 4096)}
     dense = embedder(patterns=regrad.Patterns("default", disable=["CheckBeforeScatter"]))
-    limited = embedder(memory_limit=7 << 18)
+    limited = embedder(memory_limit=6 << 20)
     assert [limited.step(feed) for _ in range(2)] == [dense.step(feed) for _ in range(2)]
-    assert dense.report().arena_bytes > 2 << 20
+    assert dense.report().arena_bytes > 8 << 20
     assert_all_close(limited.weights(), dense.weights(), 0)
 
 
@@ -86,5 +86,5 @@ def test_an_embeddings_gradient_is_checked_before_anything_changes():
     trainer = embedder()
     before = trainer.weights()
     with pytest.raises(regrad.Error, match="Sqrt"):  # whose slope at row 0 is infinite
-        trainer.step({"ids": np.array([5, 0, 5, 7]), "target": normal(4, 1024)})
+        trainer.step({"ids": np.array([5, 0, 5, 7]), "target": normal(4, 4096)})
     assert_all_close(trainer.weights(), before, 0)
