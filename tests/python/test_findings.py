@@ -15,6 +15,19 @@ def assert_saved_gradient_matches(model, wrt, feed):
     assert_all_close(saved, regrad.InferenceSession(derived).run(feed))
 
 
+@pytest.mark.parametrize("op", ["MaxPool", "AveragePool", "LpPool"])
+@pytest.mark.parametrize(("size", "stays"), [(6, False), (7, True)])
+def test_a_pool_whose_windows_onnx_miscounts_is_saved_with_the_right_shape(op, size, stays):
+    graph = f"""g (float[1, 2, {size}] x) => (float[?, ?, ?] y) {{
+      p = {op} <ceil_mode = 1, kernel_shape = [2], strides = [3]> (x)
+      y = Sin(p) }}"""
+    model = parse(graph, opset=21)
+    assert_saved_gradient_matches(model, ["x"], {"x": normal(1, 2, size)})
+    saved = onnx.load_from_string(regrad.grad(model, "y", ["x"]).to_bytes())
+    onnx.checker.check_model(saved, full_check=True)
+    assert (model.graph.node[0] in saved.graph.node) == stays
+
+
 def test_a_loop_whose_size_follows_from_what_it_captures_is_saved():
     graph = """g (float[3] x, int64 n) => (float[?, 3] y) {
       start = Mul(x, w)

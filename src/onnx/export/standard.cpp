@@ -28,6 +28,22 @@ bool isStandard(const NodeProto& node, int64_t opset) {
          node.integer("layout", 0) == 0;
 }
 
+/// Whether ONNX infers a wrong shape for `y`, the result of a pool over `x`. Before opset 22 it
+/// counts a last window that would start past the input, which no runtime computes.
+bool isMiscounted(const NodeProto& pool, Value x, Value y) {
+  const auto setting = [&](std::string_view name, int64_t i, int64_t otherwise) {
+    const AttributeProto* list = pool.attribute(name);
+    return list != nullptr && i < std::ssize(list->integers) ? list->integers[i] : otherwise;
+  };
+  for (int64_t rank = x.rank() - 2, i = 0; i < rank; ++i) {
+    const Dim reach = (y.dim(i + 2) - 1) * setting("strides", i, 1) +
+                      Dim(setting("kernel_shape", i, 1) - 1) * setting("dilations", i, 1) + 1;
+    const Dim rest = x.dim(i + 2) + setting("pads", i, 0) + setting("pads", rank + i, 0) - reach;
+    if (rest.isStatic() && rest.get() > 0) return true;
+  }
+  return false;
+}
+
 /// What the nodes read, and the inputs and outputs of the graph.
 std::set<std::string> namesUsed(const GraphProto& graph, const std::vector<NodeProto>& nodes) {
   std::set<std::string> names;
@@ -148,6 +164,10 @@ class Exporter {
     // A derivative must see the random numbers that the result did.
     if (!std::ranges::all_of(nodes, [&](const NodeProto* n) { return isStandard(*n, opset); }) ||
         involves(node, ops::kRandom)) {
+      return false;
+    }
+    if (opset < 22 && node.integer("ceil_mode", 0) != 0 &&
+        isMiscounted(node, lowered_.at(node.inputs[0]), lowered_.at(node.outputs[0]))) {
       return false;
     }
     if (node.opset == opset) return true;

@@ -221,10 +221,14 @@ class Checks:
             if axis in declared:
                 other.values[x] = np.asarray(self.random.normal(size=shape), np.float32)
         model, feed = g.model(), other.feed()
+        # Most nodes fit one size alone. ONNX Runtime may crash on another, or on an emptied tensor.
+        filled = [y for node in g.nodes for y in node.output if g.values[y].size]
         try:
-            run(other.model(), feed)
+            tensors = run(other.model(), feed, anchors=filled)
         except regrad.Error:
-            return  # most nodes fit one size alone, and ONNX Runtime may crash on another
+            return
+        if not all(tensors[y].size for y in filled):
+            return
         results = in_onnx_runtime(model, feed)
         if results is None or not all(np.isfinite(y).all() and y.size for y in results):
             return

@@ -93,6 +93,12 @@ def pool(g, x):
         return g.add("GlobalAveragePool", x)
     # Before opset 22, ONNX's shape inference counts a window that starts past the end.
     attributes["ceil_mode"] = g.pick([0, 1]) if "pads" in attributes and g.opset >= 22 else 0
+    # ONNX Runtime may find one window where the specification's formula has room for none.
+    spans = (np.array(attributes["kernel_shape"]) - 1) * attributes.get("dilations", 1) + 1
+    if "pads" in attributes and any(
+        spans > np.reshape(attributes["pads"], (2, -1)).sum(0) + g.shape(x)[2:]
+    ):
+        return g.add("GlobalAveragePool", x)
     if g.chance(0.5):
         return g.add("MaxPool", x, **attributes)
     return g.add("AveragePool", x, count_include_pad=g.pick([0, 1]), **attributes)
