@@ -47,7 +47,7 @@ HWY_INLINE float exponentiate(float* row, const float* mask, bool uniform, int64
     whole.store(score, row);
     greatest = hn::Max(greatest, score);
   });
-  greatest = hn::MaxOfLanes(kFloats, greatest);
+  greatest = splat(maxOfLanes(greatest));
   const float sum = sumOver(roundUp(count, kLanes), [=](auto part) {
     const Floats e = expOfNegative(part.load(row) - greatest);
     part.store(e, row);

@@ -29,7 +29,7 @@ HWY_FLATTEN float extremeOf(const float* x, int64_t count, float sign) {
   const Floats greatest =
       reduce(0, count, -kInfinity, term, [](auto a, auto b) { return hn::Max(a, b); });
   if (!hn::AllFalse(kFloats, hn::IsNaN(nans))) return NAN;
-  return sign * hn::GetLane(hn::MaxOfLanes(kFloats, greatest));
+  return sign * maxOfLanes(greatest);
 }
 
 }  // namespace

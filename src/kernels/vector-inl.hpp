@@ -35,6 +35,13 @@ HWY_INLINE Floats splat(float x) { return hn::Set(kFloats, x); }
 HWY_INLINE Floats zeros() { return hn::Zero(kFloats); }
 HWY_INLINE float sumOfLanes(Floats v) { return hn::GetLane(hn::SumOfLanes(kFloats, v)); }
 
+HWY_INLINE float maxOfLanes(Floats v) {
+#if HWY_TARGET == HWY_EMU128  // whose search starts from the lowest finite number
+  if (hn::AllTrue(kFloats, v == splat(-kInfinity))) return -kInfinity;
+#endif
+  return hn::GetLane(hn::MaxOfLanes(kFloats, v));
+}
+
 /// `x` within bounds that are numbers. NaN stays.
 HWY_INLINE Floats bounded(Floats x, Floats low, Floats high) {
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
@@ -141,7 +148,7 @@ HWY_INLINE HWY_FLATTEN float maxOf(const float* x, int64_t count) {
   const Floats greatest = reduce(
       0, count, -kInfinity, [x](auto part) { return part.load(x); },
       [](auto a, auto b) { return hn::Max(a, b); });
-  return hn::GetLane(hn::MaxOfLanes(kFloats, greatest));
+  return maxOfLanes(greatest);
 }
 
 }  // namespace regrad::kernels::HWY_NAMESPACE::vec
