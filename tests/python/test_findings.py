@@ -28,6 +28,21 @@ def test_a_pool_whose_windows_onnx_miscounts_is_saved_with_the_right_shape(op, s
     assert (model.graph.node[0] in saved.graph.node) == stays
 
 
+@pytest.mark.parametrize("unique", ["u = Unique", "u, i, j, n = Unique <sorted = 0>"])
+@pytest.mark.parametrize(
+    "use",
+    [
+        "y = Mul(u, w)",
+        """y = If(b) <then_branch = t () => (float[?] p) { p = Mul(u, w) },
+                      else_branch = e () => (float[?] q) { q = Add(u, w) }>""",
+    ],
+)
+def test_the_gradient_of_unique_is_saved(unique, use):
+    graph = f"g (float[2, 3] x, bool b) => (float[?] y) {{ {unique} (x) {use} }}"
+    feed = {"x": np.float32([[3, 1, 3], [2, 1, 0]]), "b": np.array(True)}
+    assert_saved_gradient_matches(parse(graph, w=normal(4)), ["x", "w"], feed)
+
+
 def test_a_loop_whose_size_follows_from_what_it_captures_is_saved():
     graph = """g (float[3] x, int64 n) => (float[?, 3] y) {
       start = Mul(x, w)

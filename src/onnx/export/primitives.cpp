@@ -237,16 +237,49 @@ Values exportScan(const Node& node, Writer& writer) {
   return results;
 }
 
+/// A gradient needs the indices, which the model's own Unique may not give.
+Values exportUnique(const Node& call, Writer& writer) {
+  // The writer needs no shapes here: each result is a handle, to which kHostResult gives one.
+  const Type handle{DType::int64, {}};
+  const int64_t sorted = call.input(1).constant()->item<bool>() ? 1 : 0;
+  const Values found =
+      writer.write("Unique", {call.input(0)}, {call.input(0).type(), handle, handle, handle},
+                   {attributeOf("axis", int64_t{0}), attributeOf("sorted", sorted)});
+  const Value count = writer.writeOne("Size", {found[1]}, handle);
+  return {found[1], count, found[2], found[3], count};
+}
+
+Value exportHostResult(const Node& node, Writer& writer) {
+  return writer.writeOne("Identity", {node.input(0)}, node.types()[0]);
+}
+
 constexpr std::pair<const Primitive*, Value (*)(const Node&, Writer&)> kExporters[] = {
-    {&kConstant, exportConstant}, {&kIota, exportIota},           {&kRandom, exportRandom},
-    {&kReshape, exportReshape},   {&kTranspose, exportTranspose}, {&kBroadcast, exportBroadcast},
-    {&kSlice, exportSlice},       {&kSubsample, exportSlice},     {&kPad, exportPad},
-    {&kConcat, exportConcat},     {&kGather, exportGather},       {&kScatter, exportScatter},
-    {&kSum, exportReduce},        {&kProduct, exportReduce},      {&kMax, exportReduce},
-    {&kMin, exportReduce},        {&kSumTo, exportSumTo},         {&kArgMax, exportArgMax},
-    {&kCumSum, exportCumSum},     {&kArgSort, exportArgSort},     {&kMatmul, exportMatmul},
-    {&kSoftmax, exportSoftmax},   {&kLogSoftmax, exportSoftmax},  {&kCheck, exportCheck},
+    {&kConstant, exportConstant},
+    {&kIota, exportIota},
+    {&kRandom, exportRandom},
+    {&kReshape, exportReshape},
+    {&kTranspose, exportTranspose},
+    {&kBroadcast, exportBroadcast},
+    {&kSlice, exportSlice},
+    {&kSubsample, exportSlice},
+    {&kPad, exportPad},
+    {&kConcat, exportConcat},
+    {&kGather, exportGather},
+    {&kScatter, exportScatter},
+    {&kSum, exportReduce},
+    {&kProduct, exportReduce},
+    {&kMax, exportReduce},
+    {&kMin, exportReduce},
+    {&kSumTo, exportSumTo},
+    {&kArgMax, exportArgMax},
+    {&kCumSum, exportCumSum},
+    {&kArgSort, exportArgSort},
+    {&kMatmul, exportMatmul},
+    {&kSoftmax, exportSoftmax},
+    {&kLogSoftmax, exportSoftmax},
+    {&kCheck, exportCheck},
     {&kSequence, exportSequence},
+    {&kHostResult, exportHostResult},
 };
 
 }  // namespace
@@ -254,6 +287,8 @@ constexpr std::pair<const Primitive*, Value (*)(const Node&, Writer&)> kExporter
 Values exportNode(const Node& node, Writer& writer) {
   if (node.op().scalar) return {exportElementwise(node, writer)};
   if (node.is(kScan)) return exportScan(node, writer);
+  if (node.is(kHostCall) && node.text("name") == "Unique" && node.inputs().size() == 2)
+    return exportUnique(node, writer);
   for (const auto& [op, exporter] : kExporters) {
     if (node.is(*op)) return {exporter(node, writer)};
   }

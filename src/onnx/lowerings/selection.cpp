@@ -112,11 +112,12 @@ Values unique(const OnnxNode& node) {
   const Value x = node.has("axis") ? node.input(0) : flattened(node.input(0));
   const int64_t axis = node.has("axis") ? node.axis(0) : 0;
   const HostResult open{DType::int64, {std::nullopt}};
-  const Values found = hostCall(
-      "Unique", {flatten(moveAxis(x, axis, 0), 1)}, {open, {DType::int64, {x.dim(axis)}}, open},
-      [sorted = node.flag("sorted", true)](const std::vector<Tensor>& operands) {
-        return distinctRows(operands[0], sorted);
-      });
+  const Value sorted = node.graph().scalar(node.flag("sorted", true), DType::boolean);
+  const Values found = hostCall("Unique", {flatten(moveAxis(x, axis, 0), 1), sorted},
+                                {open, {DType::int64, {x.dim(axis)}}, open},
+                                [](const std::vector<Tensor>& operands) {
+                                  return distinctRows(operands[0], operands[1].item<bool>());
+                                });
   return {take(x, found[0], axis), found[0], found[1], reshape(found[2], found[0].shape())};
 }
 
