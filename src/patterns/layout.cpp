@@ -15,16 +15,24 @@ int64_t realAxes(Value x) {
   return std::ranges::count_if(x.shape(), [](Dim size) { return size != 1; });
 }
 
+/// The real axes of the tensor that `x` is a view of.
+int64_t storedAxes(Value x) {
+  while (x.is(kTranspose) || x.is(kBroadcast)) x = x.operand(0);
+  return realAxes(x);
+}
+
 /// Rewrites a node of a transposed tensor as the transpose of the same node of the plain one.
 class Sinking {
  public:
   explicit Sinking(Value transposed)
       : lead_(transposed), perm_(transposed.node().ints("perm")), back_(inverse(perm_)) {}
 
-  /// Whether transposing `operand` too costs next to nothing.
+  /// Whether transposing `operand` too costs next to nothing. That transpose may sink in its turn,
+  /// which comes to an end because each has fewer stored axes than the one before.
   bool takes(Value operand) const {
-    return isLikeLead(operand) || operand.is(kConstant) || operand.is(kBroadcast) ||
-           realAxes(operand) < realAxes(lead_);
+    return isLikeLead(operand) || operand.is(kConstant) ||
+           (operand.is(kBroadcast) && storedAxes(operand) <= 1) ||
+           storedAxes(operand) < storedAxes(lead_);
   }
   bool takesAll(const Values& operands) const {
     return std::ranges::all_of(operands, [&](Value operand) { return takes(operand); });
@@ -60,11 +68,11 @@ class Sinking {
   Ints back_;
 };
 
-/// The transposed input with the most axes that are not 1.
+/// The transposed input with the most stored axes.
 Value leadingTranspose(const Values& inputs) {
   Value lead;
   for (const Value input : inputs) {
-    if (input.is(kTranspose) && (!lead || realAxes(input) > realAxes(lead))) lead = input;
+    if (input.is(kTranspose) && (!lead || storedAxes(input) > storedAxes(lead))) lead = input;
   }
   return lead;
 }

@@ -43,6 +43,17 @@ def test_the_gradient_of_unique_is_saved(unique, use):
     assert_saved_gradient_matches(parse(graph, w=normal(4)), ["x", "w"], feed)
 
 
+@pytest.mark.parametrize("other", [(2, 3, 1), (2, 1, 4), (2, 3, 4)])
+def test_transposes_of_broadcasts_come_to_rest(other):
+    graph = f"""g (float[3, 2, 1] a, float{list(other)} b) => (float[?, ?, ?] y) {{
+      t = Transpose <perm = [1, 0, 2]> (a)
+      p = Expand(t, shape)
+      q = Expand(b, shape)
+      y = Concat <axis = 2> (p, q) }}"""
+    model, feed = parse(graph, shape=[2, 3, 4]), {"a": normal(3, 2, 1), "b": normal(*other, seed=1)}
+    assert_all_close(regrad.InferenceSession(model).run(feed), run_onnxruntime(model, feed))
+
+
 def test_a_loop_whose_size_follows_from_what_it_captures_is_saved():
     graph = """g (float[3] x, int64 n) => (float[?, 3] y) {
       start = Mul(x, w)
