@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from random_graphs.checks import Checks, Unstable, finding, first_failure, shrink
+from random_graphs.checks import Checks, Unstable, finding, first_failure, run, shrink
 from random_graphs.generator import generate
 from random_graphs.graph import Graph
 
@@ -21,10 +21,15 @@ def test_random_graphs(first):
     assert unstable <= 3
 
 
-def test_a_wrong_result_is_found_and_shrinks_to_its_node():
+def test_a_wrong_result_is_found_and_shrinks_to_its_node(monkeypatch):
     graph = next(g for g in map(generate, range(99)) if len(g.nodes) > 10 and not g.anchors)
     wrong = next(name for name in graph.outputs if graph.is_real(name))
-    graph.values[wrong] = graph.values[wrong] * 1.01 + 0.01
+
+    def run_wrongly(*arguments, **named):
+        results = run(*arguments, **named)
+        return {name: y * 1.01 + 0.01 if name == wrong else y for name, y in results.items()}
+
+    monkeypatch.setattr("random_graphs.checks.run", run_wrongly)
 
     def fails(small):
         return wrong in small.outputs and first_failure(small) is not None

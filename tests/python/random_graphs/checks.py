@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 import regrad
-from op_case import onnx_runtime, onnx_runtime_session
+from op_case import onnx_reference, onnx_runtime, onnx_runtime_session
 
 TOLERANCE = 1e-4
 LEVELS = {level: regrad.Patterns(level) for level in ("minimal", "default", "all")}
@@ -67,14 +67,22 @@ class Checks:
     def point(self):
         return self.graph.feed(np.float64, self.graph.weights)
 
-    def plain(self, dtype, device):
-        """Runs the model and its gradients at a point, with no rewriting."""
+    def plain(self, dtype, device, level="minimal"):
+        """Runs the model and its gradients at a point, by default with no rewriting."""
         g = self.graph
         derived = regrad.grad(g.model(dtype, g.weights, total=True), "total", self.sources)
-        session = regrad.InferenceSession(derived, 1, device, g.anchors, LEVELS["minimal"])
+        session = regrad.InferenceSession(derived, 1, device, g.anchors, LEVELS[level])
         return lambda point: session.run(
             {x: v.astype(dtype) if g.is_real(x) else v for x, v in point.items()}
         )
+
+    def saved_at(self, point):
+        """Runs the saved gradients in ONNX Runtime."""
+        g = self.graph
+        saved = regrad.grad(g.model(fed=g.weights, total=True), "total", self.sources).to_bytes()
+        feed = {x: v.astype(np.float32) if g.is_real(x) else v for x, v in point.items()}
+        results = onnx_runtime_session(saved).run(self.gradients, feed)
+        return dict(zip(self.gradients, results, strict=True))
 
     @cached_property
     def exact_at(self):
@@ -101,7 +109,8 @@ class Checks:
             gaps.append(gap(at(self.moved(distance, noise))[name], middle, self.norm))
         return max(gaps)
 
-    def compare(self, got, want, names, what):
+    def compare(self, got, want, names, what, peer=None):
+        """`peer` gives `got` at a point, where ONNX Runtime has computed it."""
         for name in names:
             error = gap(got[name], want[name])
             if error <= TOLERANCE:
@@ -111,9 +120,28 @@ class Checks:
                 raise Unstable
             # Terms that cancel inside a node show only in float32. That excuses no large error.
             is_slight = error < 10 * TOLERANCE and not self.graph.is_large
-            if is_slight and self.scatter(self.plain(np.float32, "reference"), name) > enough:
+            for level in ("minimal", "default") if is_slight else ():
+                if self.scatter(self.plain(np.float32, "reference", level), name) > enough:
+                    raise Unstable
+            # Nor is Regrad to blame where ONNX Runtime's own result scatters as much.
+            if peer and self.scatter(peer, name) > enough:
                 raise Unstable
             raise AssertionError(f"{what}: {name} is off by {error:.2g}")
+
+    def compare_results(self, got, names, what):
+        """With ONNX Runtime's or, where its rounding is the greater, with ONNX's in float64."""
+        g = self.graph
+        for name in names:
+            try:
+                self.compare(got, g.values, [name], what)
+            except AssertionError as difference:
+                part = g.cut([name])
+                try:
+                    (specified,) = onnx_reference(part.model(np.float64), part.feed(np.float64))
+                except Exception:  # it lacks some ops, and its errors have no base of their own
+                    raise difference from None
+                if gap(got[name], specified) > TOLERANCE:
+                    raise
 
     def results(self):
         """Outputs and anchors, with the weights as constants, are those of ONNX Runtime."""
@@ -122,11 +150,11 @@ class Checks:
         for device, level in self.settings:
             got = run(model, g.feed(), device, level, anchors=g.anchors)
             assert all(got[name].dtype == g.values[name].dtype for name in got)
-            self.compare(got, g.values, got, f"{device}, {level}")
+            self.compare_results(got, got, f"{device}, {level}")
 
     def differences(self):
         """In float64, results are those of ONNX Runtime, and gradients match differences."""
-        self.compare(self.exact, self.graph.values, self.graph.outputs, "float64")
+        self.compare_results(self.exact, self.graph.outputs, "float64")
         assert all(np.isfinite(self.exact[name]).all() for name in self.gradients), "not finite"
         slopes = [(self.exact[f"{x}.grad"] * self.direction[x]).sum() for x in self.sources]
         scale = max(1, np.abs(slopes).sum())
@@ -165,7 +193,7 @@ class Checks:
                 return  # it cannot run the model itself: a Scan whose shapes it does not infer, say
             raise
         got = dict(zip(self.gradients, results, strict=True))
-        self.compare(got, self.exact, self.gradients, "saved")
+        self.compare(got, self.exact, self.gradients, "saved", self.saved_at)
 
     def second_order(self):
         """Forward mode over the gradient matches differences of gradients."""
@@ -238,7 +266,7 @@ class Checks:
         seeds = {f"{y}.grad": other.weighing(y) for y in g.outputs if g.is_real(y)}
         derived = regrad.vjp(model, list(filter(g.is_real, g.outputs)), self.sources)
         got = run(derived, feed | seeds)
-        fixed.compare(got, want, want, f"{axis} = {size}")
+        fixed.compare_results(got, want, f"{axis} = {size}")
         fixed.compare(got, fixed.exact, self.gradients, f"{axis} = {size}")
         # A saved loop's state cannot grow by broadcasting, and ONNX infers none in Einsum.
         if all(node.op_type not in ("Loop", "Scan", "Einsum") for node in g.nodes):
@@ -354,6 +382,6 @@ def finding(graph):
         return again is not None and type(again[1]) is type(error)
 
     small = shrink(graph, fails)
-    _, error = first_failure(small, [check])
+    _, error = first_failure(small, [check]) or (check, f"not every time, {error}")
     shapes = {name: value.shape for name, value in small.values.items() if name[0] != "k"}
     return f"seed {graph.seed}, {check.__name__}: {error}\n{small}\n{shapes}"

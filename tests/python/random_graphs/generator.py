@@ -34,7 +34,8 @@ def table_row(g, x):
             chosen = g.random.integers(g.values[x].size, size=given.shape)
             part = g.add("Gather", g.add("Reshape", x, [-1]), chosen)
             wave = g.add("Sin", g.add("Add", part, g.weight(given.shape, 2)))
-            middle, reach = (given.high + given.low) / 2, (given.high - given.low) / 2
+            # A sine lingers at its peaks, which must not lie on a kink at an end of the range.
+            middle, reach = (given.high + given.low) / 2, (given.high - given.low) * 0.499
             given = g.add("Add", g.add("Mul", wave, float(reach)), float(middle))
         elif isinstance(given, Fed | np.ndarray):
             given = g.constant(given.array if isinstance(given, Fed) else given)

@@ -25,6 +25,12 @@ def reads(node):
     return [*filter(None, node.input), *inner]
 
 
+def sharpen(node):
+    """ONNX defines the variance of a group as a difference that float32 cannot hold."""
+    if node.op_type == "GroupNormalization":
+        node.attribute.append(helper.make_attribute("stash_type", TensorProto.DOUBLE))
+
+
 def info(name, value, shape=None):
     code = helper.np_dtype_to_tensor_dtype(value.dtype)
     return helper.make_tensor_value_info(name, code, value.shape if shape is None else shape)
@@ -88,8 +94,10 @@ class Graph:
         feed = {name: self.values[name] for name in reads(node) if name in self.values}
         declared = [info(name, value) for name, value in feed.items()]
         undeclared = [helper.make_empty_tensor_value_info(name) for name in made]
+        alone = self.wrap([node], declared, undeclared)
+        sharpen(alone.graph.node[0])
         try:
-            results = onnx_runtime(self.wrap([node], declared, undeclared), feed)
+            results = onnx_runtime(alone, feed)
         except Exception as error:  # ONNX Runtime's errors have no base of their own
             raise Rejected(str(error)) from None
         for result in results:
@@ -155,6 +163,7 @@ class Graph:
         for node in model.graph.node if dtype == np.float64 else ():
             if node.op_type == "Cast" and node.attribute[0].i == TensorProto.FLOAT:
                 node.attribute[0].i = TensorProto.DOUBLE
+            sharpen(node)
         return model
 
     def model_of_one_sample(self):
