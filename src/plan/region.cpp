@@ -54,6 +54,10 @@ std::optional<Region> Region::of(const Nodes& nodes, const Values& outputs, int6
   }
   if (region.members_.empty()) return std::nullopt;
   std::ranges::reverse(region.members_);
+  const auto isEmpty = [](const Member& member) {
+    return std::ranges::count(member.rule.domain.shape(), Dim(0)) > 0;
+  };
+  if (std::ranges::any_of(region.members_, isEmpty)) return std::nullopt;
   for (const Member& member : region.members_) {
     // Each output needs slabs of its own. What else has one sample serves all slabs alike.
     const Dim samples = member.rule.domain.dim(0);

@@ -3,6 +3,7 @@
 import numpy as np
 import onnx
 import pytest
+from numpy.testing import assert_array_equal
 from onnx import TensorProto, helper
 
 import regrad
@@ -52,6 +53,16 @@ def test_transposes_of_broadcasts_come_to_rest(other):
       y = Concat <axis = 2> (p, q) }}"""
     model, feed = parse(graph, shape=[2, 3, 4]), {"a": normal(3, 2, 1), "b": normal(*other, seed=1)}
     assert_all_close(regrad.InferenceSession(model).run(feed), run_onnxruntime(model, feed))
+
+
+@pytest.mark.parametrize("shape", [(0, 2), (2, 0)])
+def test_an_empty_tensor_beside_a_large_one_is_not_cut_into_slabs(shape):
+    graph = """g (float[N, M, 140000] x) => (float[N, M, 140000] y) {
+      a = Mul(x, w) b = Softmax(a) y = Add(b, w) }"""
+    derived = regrad.grad(parse(graph, w=normal(140_000)), "y", ["w"])
+    results = regrad.InferenceSession(derived).run({"x": normal(*shape, 140_000)})
+    assert results["y"].shape == (*shape, 140_000)
+    assert_array_equal(results["w.grad"], np.zeros(140_000))
 
 
 def test_a_loop_whose_size_follows_from_what_it_captures_is_saved():
