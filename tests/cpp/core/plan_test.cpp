@@ -16,6 +16,17 @@ namespace {
 std::atomic<int64_t> allocations = 0;
 }
 
+#ifdef __has_feature
+#if __has_feature(thread_sanitizer)
+#define REGRAD_SANITIZER_OWNS_NEW
+#endif
+#endif
+
+#ifdef REGRAD_SANITIZER_OWNS_NEW
+extern "C" void __sanitizer_malloc_hook(const volatile void* /*memory*/, size_t /*bytes*/) {
+  ++allocations;
+}
+#else
 // Out of line, so that the compiler does not take malloc and free for mismatches.
 [[gnu::noinline]] void* operator new(size_t bytes) {
   ++allocations;
@@ -30,6 +41,7 @@ std::atomic<int64_t> allocations = 0;
 [[gnu::noinline]] void operator delete(void* memory, size_t /*bytes*/) noexcept {
   std::free(memory);
 }
+#endif
 
 namespace regrad::plan {
 namespace {
