@@ -41,6 +41,8 @@ def table_row(g, x):
             given = g.constant(given.array if isinstance(given, Fed) else given)
             g.fixed.add(given)
         inputs.append(given)
+    if row.op == "BatchNormalization" and row.attributes.get("training_mode"):
+        g.fixed.update(inputs[3:])  # ONNX Runtime updates them in place, so none may be shared
     results = g.add(row.op, *inputs, outputs=row.outputs, **row.attributes)
     # A few ops give float32 whatever they take.
     return [

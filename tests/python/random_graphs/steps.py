@@ -229,7 +229,12 @@ def reduce(g, x):
     folds = ["Sum", "Sum", "SumSquare", "L1", "Prod"]
     if g.values[x].size:
         folds += ["Mean", "Mean", "Max", "Min", "LogSumExp"]
-    return g.add(f"Reduce{g.pick(folds)}", x, some_axes(g, x), keepdims=g.pick([0, 1, 1]))
+    fold, axes = g.pick(folds), some_axes(g, x)
+    # Where some factors together may pass the range of float64, their order decides the result.
+    growth = np.log(np.maximum(np.abs(g.values[x]), 1)).sum(tuple(axes))
+    if fold == "Prod" and growth.max(initial=0) > 700:
+        fold = "Sum"
+    return g.add(f"Reduce{fold}", x, axes, keepdims=g.pick([0, 1, 1]))
 
 
 @step(1, range(1, 7))
