@@ -65,6 +65,24 @@ def test_an_empty_tensor_beside_a_large_one_is_not_cut_into_slabs(shape):
     assert_array_equal(results["w.grad"], np.zeros(140_000))
 
 
+@pytest.mark.parametrize(
+    ("node", "x", "i"),
+    [
+        ("NegativeLogLikelihoodLoss(x, i)", (2, 3, 2), (2, 1)),
+        ("SoftmaxCrossEntropyLoss(x, i)", (2, 3, 2), (1, 2)),
+        ("ScatterElements(w, i, x)", (1, 2), (2, 2)),
+        ("ScatterND(w, i, x)", (2, 3), (3, 1)),
+        ("MaxUnpool <kernel_shape = [2]> (x, i)", (1, 2, 3), (1, 3, 2)),
+    ],
+)
+def test_dynamic_shapes_that_must_agree_are_checked_in_a_run(node, x, i):
+    floats, integers = (", ".join("?" * len(shape)) for shape in (x, i))
+    graph = f"g (float[{floats}] x, int64[{integers}] i) => (float[] y) {{ y = {node} }}"
+    session = regrad.InferenceSession(parse(graph, w=normal(2, 2)))
+    with pytest.raises(regrad.Error, match=r"output 'y': .* has shape .* is expected"):
+        session.run({"x": normal(*x), "i": np.zeros(i, np.int64)})
+
+
 def test_a_loop_whose_size_follows_from_what_it_captures_is_saved():
     graph = """g (float[3] x, int64 n) => (float[?, 3] y) {
       start = Mul(x, w)

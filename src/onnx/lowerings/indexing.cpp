@@ -52,8 +52,8 @@ Value scatterElements(const OnnxNode& node) {
   const Value x = node.input(0);
   const int64_t axis = node.axis(0);
   const Shape covered = coveredShape(x, node.input(1), axis);
-  requireShape("the updates", node.input(2), node.input(1).shape());
-  const Value updated = combineInto(node, corner(x, covered), node.input(1), node.input(2), axis);
+  const Value updates = expectShape(node.input(2), node.input(1).shape(), "'updates'");
+  const Value updated = combineInto(node, corner(x, covered), node.input(1), updates, axis);
   if (covered == x.shape()) return updated;
   const auto placed = [&](Value part) {
     return pad(part, Shape(x.rank(), 0), x.shape(), Ints(x.rank(), 1));
@@ -98,10 +98,10 @@ Value gatherNd(const OnnxNode& node) {
 Value scatterNd(const OnnxNode& node) {
   const auto [table, indices] = rowsOf(node.input(0), node.input(1), 0);
   const Shape row = subShape(table.shape(), 1, table.rank());
-  requireShape("the updates", node.input(2), joined(indices.shape(), row));
+  const Value given = expectShape(node.input(2), joined(indices.shape(), row), "'updates'");
   const Dim count = countOf(indices.shape());
   const Value list = alongAxis(reshape(indices, {count}), 0, table.rank());
-  const Value updates = reshape(node.input(2), joined({count}, row));
+  const Value updates = reshape(given, joined({count}, row));
   return reshape(combineInto(node, table, list, updates, 0), node.input(0).shape());
 }
 

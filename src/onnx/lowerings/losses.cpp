@@ -8,9 +8,8 @@ struct Labels {
   explicit Labels(const OnnxNode& node) {
     const Value scores = node.input(0);
     requireRank("the scores", scores, 2);
-    requireShape("the labels", node.input(1),
-                 joined({scores.dim(0)}, subShape(scores.shape(), 2, scores.rank())));
-    Value given = cast(node.input(1), DType::int64);
+    const Shape samples = joined({scores.dim(0)}, subShape(scores.shape(), 2, scores.rank()));
+    Value given = cast(expectShape(node.input(1), samples, "the target"), DType::int64);
     counted = full(node.graph(), given.shape(), 1, DType::boolean);
     if (node.has("ignore_index")) {
       counted = ~equal(given, node.graph().scalar(Dim(node.integer("ignore_index"))));

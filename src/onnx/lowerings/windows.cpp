@@ -138,14 +138,14 @@ Values maxPoolOp(const OnnxNode& node) {
 /// The indices count through the whole result, as those of the MaxPool that it undoes do.
 Value maxUnpool(const OnnxNode& node) {
   const Value x = node.input(0);
-  requireShape("the indices", node.input(1), x.shape());
+  const Value indices = expectShape(node.input(1), x.shape(), "'I'");
   const Shape taps = poolTaps(node);
   const Shape shape =
       node.list("output_shape", 2)
           .value_or(joined({x.dim(0), x.dim(1)}, slidingInto(node, taps, {}).input));
   const auto flat = [](Value v) { return reshape(v, {countOf(v.shape())}); };
   const Value zeros = full(node.graph(), {countOf(shape)}, 0, x.dtype());
-  return reshape(scatter(zeros, flat(node.input(1)), flat(x), 0, Combine::replace), shape);
+  return reshape(scatter(zeros, flat(indices), flat(x), 0, Combine::replace), shape);
 }
 
 /// How many elements each window averages. What ceil_mode adds beyond the padding never counts.
