@@ -83,6 +83,32 @@ def test_dynamic_shapes_that_must_agree_are_checked_in_a_run(node, x, i):
         session.run({"x": normal(*x), "i": np.zeros(i, np.int64)})
 
 
+@pytest.mark.parametrize(
+    ("node", "x", "p", "wrong", "name"),
+    [
+        ("GRU <hidden_size = 1> (x, w, w, , , p)", (4, 2, 1), (1, 2, 1), (1, 1, 1), "initial_h"),
+        ("GRU <hidden_size = 1> (x, w, w, , j)", (4, 2, 1), (2,), (1,), "sequence_lens"),
+        ("ReverseSequence(x, i)", (4, 2), (2,), (1,), "sequence_lens"),
+        ("InstanceNormalization(x, p, p)", (2, 3, 4), (3,), (1,), "the scale"),
+        ("Conv(x, w, p)", (2, 3, 4), (1,), (4,), "the bias"),
+        ("Conv <kernel_shape = [2]> (x, p)", (2, 3, 4), (1, 3, 2), (1, 3, 3), "'W'"),
+        ("OneHot(labels, depth, p)", (1,), (2,), (3,), "'values'"),
+        ("Resize(x, , p)", (2, 2), (2,), (3,), "scales"),
+        ("Resize(x, , , i)", (2, 2), (2,), (3,), "'sizes'"),
+        ("NegativeLogLikelihoodLoss(x, labels, p)", (2, 3), (3,), (4,), "'weight'"),
+    ],
+)
+def test_a_parameter_of_dynamic_shape_is_neither_stretched_nor_cut(node, x, p, wrong, name):
+    data, given = (", ".join("?" * len(shape)) for shape in (x, p))
+    graph = f"""g (float[{data}] x, float[{given}] p) => (float[] y) {{
+      i = Cast <to = 7> (p) j = Cast <to = 6> (p) y = {node} }}"""
+    model = parse(graph, w=normal(1, 3, 1), labels=np.int64([0, 1]), depth=2)
+    session = regrad.InferenceSession(model)
+    assert session.run({"x": normal(*x), "p": np.ones(p, np.float32)})["y"].size
+    with pytest.raises(regrad.Error, match=f"output 'y': .*{name}.* shape"):
+        session.run({"x": normal(*x), "p": np.ones(wrong, np.float32)})
+
+
 def test_a_loop_whose_size_follows_from_what_it_captures_is_saved():
     graph = """g (float[3] x, int64 n) => (float[?, 3] y) {
       start = Mul(x, w)

@@ -131,5 +131,5 @@ def test_recurrent_weights_of_the_wrong_size_are_refused():
         }"""
     )
     feed = {"x": normal(2, 1, 3), "w": normal(1, 20, 3), "r": normal(1, 20, 1)}
-    with pytest.raises(regrad.Error, match=r"LSTM node.*recurrent weights \[20, 1\]"):
+    with pytest.raises(regrad.Error, match=r"LSTM node.*R has shape \[1, 20, 1\]"):
         regrad.InferenceSession(model).run(feed)

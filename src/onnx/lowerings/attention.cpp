@@ -51,9 +51,8 @@ Value biasOf(const OnnxNode& node, Value scores) {
     bias = select(seen, bias ? bias : graph.scalar(0, scores.dtype()), kHidden);
   };
   Value offset = graph.scalar(node.input(4) ? node.input(4).dim(2) : 0);
-  if (node.input(6)) {
-    requireShape("nonpad_kv_seqlen", node.input(6), {scores.dim(0)});
-    const Value lengths = alongAxis(node.input(6), 0, 4);
+  if (const Value given = requireShape("nonpad_kv_seqlen", node.input(6), {scores.dim(0)})) {
+    const Value lengths = alongAxis(given, 0, 4);
     keep(iota(graph, scores.dim(3), 3, 4) < lengths);
     offset = lengths - graph.scalar(scores.dim(2));
   }
@@ -132,9 +131,8 @@ Value tensorScatter(const OnnxNode& node) {
   require(axis > 0, "the axis must not be that of the batch");
   requireRank("the update", node.input(1), cache.rank(), cache.rank());
   Value places = iota(node.graph(), node.input(1).dim(axis), axis, cache.rank());
-  if (node.input(2)) {
-    requireShape("write_indices", node.input(2), {cache.dim(0)});
-    places = places + alongAxis(node.input(2), 0, cache.rank());
+  if (const Value starts = requireShape("write_indices", node.input(2), {cache.dim(0)})) {
+    places = places + alongAxis(starts, 0, cache.rank());
   }
   if (node.choice("mode", {"linear", "circular"}) == 1) {
     places = apply(Scalar::mod, {places, numberLike(places, cache.dim(axis))});

@@ -9,9 +9,13 @@ void requireRank(std::string_view what, Value x, int64_t least, int64_t most) {
        toString(x.shape()));
 }
 
-void requireShape(std::string_view what, Value x, const Shape& shape) {
-  if (mayEqual(x.shape(), shape)) return;
-  fail("{} must have the shape {}, not {}", what, toString(shape), toString(x.shape()));
+Value requireShape(std::string_view what, Value x, const Shape& shape) {
+  if (!x || x.shape() == shape) return x;
+  if (!mayEqual(x.shape(), shape)) {
+    fail("{} must have the shape {}, not {}", what, toString(shape), toString(x.shape()));
+  }
+  const std::string name(what);
+  return expectShape(expectShape(x, shape, name), x.shape(), name);
 }
 
 void requireBroadcastsTo(std::string_view what, Value x, const Shape& shape) {

@@ -26,7 +26,9 @@ inline Value asReal(Value x) { return isFloat(x.dtype()) ? widened(x) : cast(x, 
 inline Dim ceilDivide(Dim a, Dim b) { return floorDiv(a + b - 1, b); }
 
 void requireRank(std::string_view what, Value x, int64_t least, int64_t most = kMaxRank);
-void requireShape(std::string_view what, Value x, const Shape& shape);
+/// `x`, which may be absent. Dynamic sizes are checked when they are known, if the result is used.
+/// Unlike `expectShape`, this keeps the sizes that `x` has fixed.
+[[nodiscard]] Value requireShape(std::string_view what, Value x, const Shape& shape);
 /// Throws unless `x` stretches to `shape`, with no need for `shape` to stretch.
 void requireBroadcastsTo(std::string_view what, Value x, const Shape& shape);
 

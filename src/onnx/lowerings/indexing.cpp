@@ -107,8 +107,7 @@ Value scatterNd(const OnnxNode& node) {
 
 Value oneHot(const OnnxNode& node) {
   const Value depth = cast(node.scalarInput(1), DType::int64);
-  const Value values = node.input(2);
-  requireShape("the values", values, {2});
+  const Value values = requireShape("'values'", node.input(2), {2});
   const int64_t axis = normalizeAxis(node.integer("axis", -1), node.input(0).rank() + 1);
   const Value given = unsqueeze(cast(node.input(0), DType::int64), {axis});
   const Value hot = node.opset() < 11 ? given : select(given < 0, given + depth, given);
@@ -132,8 +131,8 @@ Value reverseSequence(const OnnxNode& node) {
   const int64_t time = node.integer("time_axis", 0);
   require((batch == 0 || batch == 1) && time == 1 - batch,
           "batch_axis and time_axis must be 0 and 1, in either order");
-  requireShape("sequence_lens", node.input(1), {x.dim(batch)});
-  const Value lengths = alongAxis(node.input(1), batch, x.rank());
+  const Value given = requireShape("sequence_lens", node.input(1), {x.dim(batch)});
+  const Value lengths = alongAxis(given, batch, x.rank());
   const Value t = iota(node.graph(), x.dim(time), time, x.rank());
   return gather(x, select(t < lengths, lengths - 1 - t, t), time);
 }

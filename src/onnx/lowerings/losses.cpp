@@ -26,8 +26,7 @@ struct Labels {
 /// Weighs and reduces the loss of each sample.
 Value reduceLosses(const OnnxNode& node, const Labels& labels, Value losses) {
   Value weights = cast(labels.counted, losses.dtype());
-  if (const Value ofClass = node.input(2)) {
-    requireShape("the weights", ofClass, {node.input(0).dim(1)});
+  if (const Value ofClass = requireShape("'weight'", node.input(2), {node.input(0).dim(1)})) {
     weights = weights * take(widened(ofClass), labels.classes, 0);
   }
   const Value weighted = select(labels.counted, losses, 0) * weights;

@@ -18,8 +18,8 @@ Values batchNorm(const OnnxNode& node) {
   const Value x = widened(spatial ? channelsLast(input) : flatten(input, 1));
   const Dim channels = x.dim(-1);
   const auto parameter = [&](size_t i, std::string_view what) {
-    if (spatial) requireShape(what, node.input(i), {channels});
-    return cast(reshape(node.input(i), {channels}), x.dtype());
+    const Value given = spatial ? requireShape(what, node.input(i), {channels}) : node.input(i);
+    return cast(reshape(given, {channels}), x.dtype());
   };
   const Value scale = parameter(1, "the scale");
   const Value bias = parameter(2, "the bias");
@@ -63,8 +63,7 @@ Value normalizeGroups(const OnnxNode& node, Dim groups, Dim parts) {
   const Value y = parts == x.dim(1) ? reshape(unit, x.shape()) : unit;
 
   const auto parameter = [&](size_t i, std::string_view what) {
-    requireShape(what, node.input(i), {parts});
-    return alongAxis(widened(node.input(i)), 1, y.rank());
+    return alongAxis(widened(requireShape(what, node.input(i), {parts})), 1, y.rank());
   };
   const Value scale = parameter(1, "the scale");
   return cast(reshape(y * scale + parameter(2, "the bias"), x.shape()), node.input(0).dtype());

@@ -1,3 +1,4 @@
+#include <array>
 #include <functional>
 
 #include "onnx/lowerings/activations.hpp"
@@ -124,7 +125,7 @@ class Recurrence {
     requireRank("R", node.input(kR), 3, 3);
     x_ = swapLayout(node_, node.input(kX));
     hidden_ = node.has("hidden_size") ? node.integer("hidden_size") : node.input(kR).dim(2);
-    checkShapes();
+    readInputs();
     readActivations();
   }
 
@@ -138,9 +139,9 @@ class Recurrence {
   enum class Direction { forward, reverse, both };
   enum Input { kX, kW, kR, kBias, kLengths, kFirstState, kPeepholes = 7 };
 
-  void checkShapes() const {
+  void readInputs() {
     const auto expect = [&](int64_t i, std::string_view what, const Shape& shape) {
-      if (node_.input(i)) requireShape(what, node_.input(i), shape);
+      inputs_.at(i) = requireShape(what, node_.input(i), shape);
     };
     const Dim width = hidden_ * cell_.gates;
     const Dim batch = x_.dim(1);
@@ -176,11 +177,11 @@ class Recurrence {
     const size_t count = cell_.activations.size();
     Layer layer{.node = node_,
                 .hidden = hidden_,
-                .inputWeights = transposeMatrix(ofDirection(node_.input(kW), d)),
-                .recurrentWeights = transposeMatrix(ofDirection(node_.input(kR), d)),
-                .peepholes = ofDirection(node_.input(kPeepholes), d),
+                .inputWeights = transposeMatrix(ofDirection(inputs_[kW], d)),
+                .recurrentWeights = transposeMatrix(ofDirection(inputs_[kR], d)),
+                .peepholes = ofDirection(inputs_[kPeepholes], d),
                 .activations = std::span(activations_).subspan(d * count, count)};
-    const Value biases = ofDirection(node_.input(kBias), d);
+    const Value biases = ofDirection(inputs_[kBias], d);
     layer.inputBias = layer.gate(biases, 0, cell_.gates);
     layer.recurrentBias = layer.gate(biases, cell_.gates, cell_.gates);
     if (biases && cell_.mergesBiases) {
@@ -192,7 +193,7 @@ class Recurrence {
   Values initialState(int64_t d) const {
     Values state;
     for (int64_t i = 0; i < cell_.states; ++i) {
-      const Value given = node_.input(kFirstState + i);
+      const Value given = inputs_.at(kFirstState + i);
       state.push_back(given ? ofDirection(swapLayout(node_, given), d)
                             : full(node_.graph(), {x_.dim(1), hidden_}, 0, x_.dtype()));
     }
@@ -201,7 +202,7 @@ class Recurrence {
 
   /// [batch, 1], or absent.
   Value lengths(int64_t steps) const {
-    const Value given = node_.input(kLengths);
+    const Value given = inputs_[kLengths];
     if (!given) return given;
     const Value valid = (given >= 0) & (given <= steps);
     return unsqueeze(check(given, valid, "the sequence length {} is out of range"), {1});
@@ -215,7 +216,7 @@ class Recurrence {
       if (given[i] != cell_.activations[i % cell_.activations.size()]) return false;
     }
     return (cell_.gates == 4 || node_.flag("linear_before_reset")) && !node_.has("clip") &&
-           !node_.flag("input_forget") && !node_.input(kLengths) && !node_.input(kPeepholes);
+           !node_.flag("input_forget") && !inputs_[kLengths] && !inputs_[kPeepholes];
   }
 
   Values runFused(int64_t d) const {
@@ -229,7 +230,7 @@ class Recurrence {
     }
     const Values state = initialState(d);
     const auto [h, c] =
-        recurrence(matmul(x_, layer.inputWeights), ofDirection(node_.input(kR), d), bias, state[0],
+        recurrence(matmul(x_, layer.inputWeights), ofDirection(inputs_[kR], d), bias, state[0],
                    state.size() > 1 ? state[1] : Value(), isBackward(d));
     const auto last = [&](Value all) {
       return sliceAxis(all, 0, isBackward(d) ? 0 : x_.dim(0) - 1, 1);
@@ -267,6 +268,7 @@ class Recurrence {
   Direction direction_;
   int64_t directions_;
   Value x_;
+  std::array<Value, kPeepholes + 1> inputs_;  ///< All but X, with their shapes checked.
   Dim hidden_;
   std::vector<Activation> activations_;
 };

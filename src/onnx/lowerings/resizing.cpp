@@ -21,7 +21,7 @@ Value givenScales(const OnnxNode& node, size_t input) {
 
 /// The float32 scalars of a vector, as constants where it is known.
 Values scalarsOf(std::string_view what, Value vector, int64_t count) {
-  requireShape(what, vector, {count});
+  vector = requireShape(what, vector, {count});
   if (const std::optional<Tensor> known = evaluate(vector))
     vector = vector.graph().constant(*known);
   Values scalars;
@@ -61,10 +61,9 @@ Stretch stretchByScales(Value x, const Ints& axes, Value scales) {
 }
 
 Stretch stretchToSizes(const OnnxNode& node, const Ints& axes, Value sizes) {
-  requireShape("the sizes", sizes, {std::ssize(axes)});
   const Value one = node.graph().scalar(1, DType::float32);
   const Shape old = permuted(node.input(0).shape(), axes);
-  Stretch stretch{{}, elementsOf(sizes)};
+  Stretch stretch{{}, elementsOf(requireShape("'sizes'", sizes, {std::ssize(axes)}))};
   for (size_t i = 0; i < axes.size(); ++i) {
     const Dim size = stretch.sizes[i];
     stretch.scales.push_back(size == old[i] ? one

@@ -59,9 +59,7 @@ int64_t groupsOf(const OnnxNode& node) {
 }
 
 Value withBias(Value y, Value bias) {
-  if (!bias) return y;
-  requireShape("the bias", bias, {y.dim(-1)});
-  return y + bias;
+  return bias ? y + requireShape("the bias", bias, {y.dim(-1)}) : y;
 }
 
 Value convOp(const OnnxNode& node) {
@@ -250,12 +248,11 @@ PaddedWindow slidingOver(const OnnxNode& node, const Shape& input, const Shape& 
 }
 
 Value convFilterOf(const OnnxNode& node) {
-  const Value w = node.input(1);
+  Value w = node.input(1);
   requireRank("the input", node.input(0), 3);
   requireRank("the weights", w, node.input(0).rank(), node.input(0).rank());
   if (!node.ints("kernel_shape").empty()) {
-    requireShape("the weights", w,
-                 joined({w.dim(0), w.dim(1)}, shapeOf(node.ints("kernel_shape"))));
+    w = requireShape("'W'", w, joined({w.dim(0), w.dim(1)}, shapeOf(node.ints("kernel_shape"))));
   }
   Ints perm = sequence(2, w.rank());
   perm.insert(perm.end(), {1, 0});

@@ -23,8 +23,8 @@ int64_t blockSizeOf(const OnnxNode& node) {
 
 /// Older files give scales and zero points as vectors.
 Value withShape(std::string_view what, Value x, const Shape& shape) {
-  if (!mayEqual(countOf(x.shape()), countOf(shape))) requireShape(what, x, shape);
-  return reshape(x, shape);
+  const bool fits = mayEqual(countOf(x.shape()), countOf(shape));
+  return fits ? reshape(x, shape) : requireShape(what, x, shape);
 }
 
 Value matMulNBits(const OnnxNode& node) {

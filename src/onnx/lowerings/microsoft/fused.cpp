@@ -12,8 +12,7 @@ namespace {
 Value plusVector(Value x, Value vector, std::string_view what) {
   if (!vector) return x;
   requireRank("the input", x, 1);
-  requireShape(what, vector, {x.dim(-1)});
-  return x + cast(vector, x.dtype());
+  return x + cast(requireShape(what, vector, {x.dim(-1)}), x.dtype());
 }
 
 Value biasGelu(const OnnxNode& node) {
@@ -34,7 +33,7 @@ Value quickGelu(const OnnxNode& node) {
 }
 
 Value normalized(Value x, Value gamma, Value beta, double epsilon, bool centre) {
-  requireShape("gamma", gamma, {x.dim(-1)});
+  gamma = requireShape("gamma", gamma, {x.dim(-1)});
   const Value y = normalize(x, epsilon, centre) * widened(gamma);
   return cast(plusVector(y, beta, "beta"), gamma.dtype());
 }
@@ -67,8 +66,7 @@ Values embedLayerNorm(const OnnxNode& node) {
   const Value positions = node.input(8) ? node.input(8) : iota(node.graph(), ids.dim(1));
   Value total = embedded(2, ids) + embedded(3, positions);
   if (node.input(1)) total = total + embedded(4, node.input(1));
-  const Value mask = node.input(7);
-  if (mask) requireShape("the mask", mask, ids.shape());
+  const Value mask = requireShape("the mask", node.input(7), ids.shape());
   const Value lengths = mask ? squeeze(sum(cast(equal(mask, 1), DType::int32), {1}), {1})
                              : full(node.graph(), {ids.dim(0)}, 0, DType::int32);
   return {normalized(total, node.input(5), node.input(6), node.real("epsilon", 1e-12F), true),
@@ -119,8 +117,7 @@ Value fusedGemm(const OnnxNode& node) {
 
 Value fusedConv(const OnnxNode& node) {
   const Value y = convLike(node, {node.input(0), node.input(1), node.input(2)});
-  const Value residual = node.input(3);
-  if (residual) requireShape("Z", residual, y.shape());
+  const Value residual = requireShape("Z", node.input(3), y.shape());
   return activated(node, residual ? y + residual : y, node.reals("activation_params"));
 }
 

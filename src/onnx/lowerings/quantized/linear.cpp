@@ -97,8 +97,7 @@ DynamicCodes quantizeByRange(Value x) {
 
 Value spread(std::string_view what, Value parameter, Value x, int64_t axis, int64_t blockSize) {
   if (blockSize == 0) {
-    requireShape(what, parameter, {x.dim(axis)});
-    return alongAxis(parameter, axis, x.rank());
+    return alongAxis(requireShape(what, parameter, {x.dim(axis)}), axis, x.rank());
   }
   Shape shape = x.shape();
   shape[axis] = ceilDivide(x.dim(axis), blockSize);
