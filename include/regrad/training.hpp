@@ -129,6 +129,8 @@ class TrainingSession {
   void set_lr(LearningRate rate);
   /// The factor that keeps float16 gradients in range; 1 where there are none.
   double loss_scale() const;
+  /// How often a step of this session overflowed float16, and ran again at half the scale.
+  int64_t overflows() const;
 
   /// The model as it came, with the current weights, ready for inference. Adapters are merged into
   /// their weights, or stay beside those that are quantised or also used in other ways.

@@ -191,6 +191,7 @@ void bindTraining(nb::module_& module) {
       .def("lr", &Session::lr, WithoutGil())
       .def("set_lr", &Session::set_lr, WithoutGil())
       .def("loss_scale", &Session::loss_scale, WithoutGil())
+      .def("overflows", &Session::overflows, WithoutGil())
       .def("model", &Session::model, WithoutGil())
       .def("save", &takePath<&Session::save>)
       .def("save_checkpoint", &takePath<&Session::save_checkpoint>)

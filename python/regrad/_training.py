@@ -366,6 +366,11 @@ class TrainingSession(Session[_native.TrainingSession]):
         """The factor that keeps float16 gradients in range; 1 where there are none."""
         return self._native.loss_scale()
 
+    @property
+    def overflows(self) -> int:
+        """How often a step of this session overflowed float16, and ran again at half the scale."""
+        return self._native.overflows()
+
     def model(self) -> Model:
         """The model as it came, with the current weights, ready for inference.
 

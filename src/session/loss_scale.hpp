@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cmath>
+
 #include "session/program.hpp"
 
 namespace regrad::session {
@@ -23,6 +25,7 @@ class LossScale {
   Value in(const BuildContext& context) const { return isOn_ ? context.state(kScale) : Value(); }
   float get() const { return isOn_ ? scale_ : 1; }
   void set(float scale) { scale_ = scale; }
+  int64_t overflows() const { return overflows_; }
 
   /// Halves it, unless no smaller one could help.
   bool shrink() {
@@ -34,6 +37,7 @@ class LossScale {
   /// Follows a step that began with the factor `before`.
   void noteStep(float before) {
     if (!isOn_) return;
+    overflows_ += std::ilogb(before / scale_);  // each of them halved it
     age_ = scale_ == before ? age_ + 1 : 0;
     if (age_ < kPatience) return;
     age_ = 0;
@@ -48,6 +52,7 @@ class LossScale {
   bool isOn_;
   float& scale_;
   int64_t& age_;
+  int64_t overflows_ = 0;
 };
 
 }  // namespace regrad::session

@@ -136,6 +136,11 @@ double TrainingSession::loss_scale() const {
   return state_->lossScale.get();
 }
 
+int64_t TrainingSession::overflows() const {
+  const std::scoped_lock lock(state_->engine.mutex);
+  return state_->lossScale.overflows();
+}
+
 Model TrainingSession::model() const {
   const std::scoped_lock lock(state_->engine.mutex);
   Tensors tensors = state_->read(state_->weights, state_->inferenceSlot());

@@ -320,10 +320,11 @@ def test_the_loss_scale_keeps_float16_gradients_in_range(size, accumulate):
     )
     want = np.tile(x.sum(0)[:, None], 3) / 12
     assert_allclose(trainer.gradients({"x": x})["w"] / size, want, atol=2e-3)
-    assert trainer.loss_scale == 2**16
+    assert (trainer.loss_scale, trainer.overflows) == (2**16, 0)
     trainer.steps([{"x": x}] * accumulate)
     assert_allclose(trainer.weights()["w"], w - want, atol=2e-3)
     assert (trainer.loss_scale < 1) == (size > 1)
+    assert trainer.loss_scale == 2.0 ** (16 - trainer.overflows)
 
 
 def test_the_loss_scale_grows_and_outlives_a_failed_step():
@@ -334,7 +335,7 @@ def test_the_loss_scale_grows_and_outlives_a_failed_step():
         trainer.step({"x": normal(4, 5) * 1e9})
     assert trainer.loss_scale == 2**16
     trainer.step({"x": normal(4, 5)})
-    assert trainer.loss_scale == 2**17
+    assert (trainer.loss_scale, trainer.overflows) == (2**17, 0)
 
 
 def test_set_weights_changes_all_or_none():
