@@ -109,6 +109,16 @@ def test_a_parameter_of_dynamic_shape_is_neither_stretched_nor_cut(node, x, p, w
         session.run({"x": normal(*x), "p": np.ones(wrong, np.float32)})
 
 
+@pytest.mark.parametrize("device", ["reference", "cpu"])
+@pytest.mark.parametrize(("op", "height"), [("Sigmoid", 0.5), ("Tanh", 1)])
+def test_a_slope_that_is_computed_from_the_result_has_a_small_absolute_error(op, height, device):
+    x = np.linspace(-30, 30, 60001, dtype=np.float32)
+    graph = f"g (float[?] x) => (float y) {{ t = {op}(x) y = ReduceSum <keepdims = 0> (t) }}"
+    session = regrad.InferenceSession(regrad.grad(parse(graph), "y", ["x"]), device=device)
+    want = (height / np.cosh(height * np.float64(x))) ** 2
+    assert np.abs(session.run({"x": x})["x.grad"] - want).max() < 3e-7
+
+
 def test_a_loop_whose_size_follows_from_what_it_captures_is_saved():
     graph = """g (float[3] x, int64 n) => (float[?, 3] y) {
       start = Mul(x, w)
