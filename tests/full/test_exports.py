@@ -24,6 +24,7 @@ def folder(tmp_path_factory):
 def as_the_warnings_advise(source):
     with warnings.catch_warnings(record=True, action="always") as caught:
         model = regrad.load(source)
+        regrad.TrainingSession(model, regrad.MSE("y"), regrad.SGD(0.1))
     for message in (str(warning.message) for warning in caught):
         for a, b in re.findall(r" tie\('(.*?)', '(.*?)'\)", message):
             model = model.tie(a, b)
