@@ -61,8 +61,7 @@ struct Whole {
   HWY_INLINE Floats padded(Floats v, float /*padding*/) const { return v; }
 };
 
-/// The `count` elements from `at` that end each array, which are fewer than kLanes. The other lanes
-/// load as 0.
+/// The `count` elements from `at`, which are at most kLanes. The other lanes load as 0.
 struct Partial {
   int64_t at;
   int64_t count;
@@ -80,6 +79,7 @@ struct Partial {
   HWY_INLINE void store(Floats v, float* array) const {
 #if HWY_TARGET == HWY_AVX2
     // A masked store takes over ten cycles on AMD's cores.
+    if (HWY_UNLIKELY(count == kLanes)) return Whole{at}.store(v, array);
     const hn::FixedTag<float, 4> four;
     float* to = array + at;
     auto rest = hn::LowerHalf(v);

@@ -6,6 +6,7 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 import regrad
+from graphs import parse
 from op_case import case, fed, onnx_reference, real
 
 NARROW = [helper.tensor_dtype_to_np_dtype(code) for code in range(17, 29)]
@@ -197,3 +198,28 @@ def test_extremes_and_their_positions(dtype, axis):
         )
         np.testing.assert_array_equal(first, position(x, axis))
         np.testing.assert_array_equal(last, x.shape[axis] - 1 - position(np.flip(x, axis), axis))
+
+
+VIEWS = {
+    "Transpose(x)": lambda x: x.T,
+    "Slice(x, zero, far, one, two)": lambda x: x[:, ::2],
+    "Slice(x, far, before, one, back)": lambda x: x[:, ::-1],
+    "Slice(x, one, far, one)": lambda x: x[:, 1:],
+    "Slice(x, one, two, one)": lambda x: x[:, 1:2],
+}
+
+
+@pytest.mark.parametrize("view", VIEWS)
+@pytest.mark.parametrize("dtype", [*HALVES, *map(np.dtype, "?bBhHiIqQfd")], ids=str)
+def test_a_view_of_any_type_is_read_through_its_strides(dtype, view):
+    name = TensorProto.DataType.Name(code_of(dtype)).lower()
+    twice = "Or" if name == "bool" else "Add"
+    graph = f"""g ({name}[?, ?] x) => (float[?, ?] y, {name}[?, ?] z) {{
+      v = {view} y = Cast <to = 1> (v) z = {twice}(v, v) }}"""
+    ends = {"zero": [0], "one": [1], "two": [2], "back": [-1], "far": [999], "before": [-999]}
+    session = regrad.InferenceSession(parse(graph, **ends), threads=1)
+    for shape in [(3, 5), (8, 16), (37, 67), (300, 3)]:
+        x = np.random.default_rng(0).integers(0, 2 if name == "bool" else 60, shape).astype(dtype)
+        got, v = session.run({"x": x}), VIEWS[view](x)
+        assert_same(got["y"], v.astype(np.float32))
+        assert_same(got["z"], v + v)

@@ -51,6 +51,28 @@ TEST(Convert, TilesStoreRoundAndLoadAsSingleElementsDo) {
   }
 }
 
+TEST(Convert, TilesLoadWithAnyStrideAndLength) {
+  Random random(3);
+  const Floats values = randomFloats(random, 100, 1, 127);
+  for (const DType dtype :
+       {DType::float16, DType::bfloat16, DType::int8, DType::uint8, DType::int32}) {
+    SCOPED_TRACE(dtype_name(dtype));
+    Bytes stored(regrad::bytesOf(dtype, std::ssize(values)));
+    for (int64_t i = 0; i < std::ssize(values); ++i)
+      storeElement(dtype, stored.data(), i, values[i]);
+    for (const int64_t stride : {0, 1, 3}) {
+      for (const int64_t count : {3, 4, 8, 11, 16, 33}) {
+        std::vector<Expected> loaded(count);
+        for (int64_t i = 0; i < count; ++i)
+          loaded[i] = {loadElement<double>(dtype, stored.data(), i * stride)};
+        const TileProgram program{{count}, {{dtype, {stride}}}, {}, {}, {{0, DType::float32, {}}}};
+        expectOutputs([&](int threads) { return tileProgram(program, threads); }, {{stored}},
+                      {loaded});
+      }
+    }
+  }
+}
+
 void checkPacked(const PackedShape& s, Random& random) {
   const int64_t depth = s.blocks * s.blockSize;
   const int64_t zeroBytes = ceilDiv(s.blocks * s.bits, 8);
