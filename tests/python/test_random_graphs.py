@@ -51,3 +51,18 @@ def test_only_a_slight_error_where_terms_cancel_is_put_down_to_rounding(mean, er
     wrong = checks.exact[name] * (1 + error)
     with pytest.raises(verdict):
         checks.compare({name: wrong}, checks.exact, [name], "made up")
+
+
+def test_a_wrong_float16_kernel_is_found(monkeypatch):
+    g = Graph(0)
+    g.outputs = [g.add("Sin", g.input(g.random.normal(size=(3, 9))))]
+    Checks(g).in_float16()
+    plain = Checks.plain
+
+    def wrong_on_the_cpu(self, dtype, device, level):
+        at, factor = plain(self, dtype, device, level), 1.1 if device == "cpu" else 1
+        return lambda point: {name: y * factor for name, y in at(point).items()}
+
+    monkeypatch.setattr(Checks, "plain", wrong_on_the_cpu)
+    with pytest.raises(AssertionError, match="is off by"):
+        Checks(g).in_float16()

@@ -10,10 +10,12 @@ import regrad
 from op_case import onnx_reference, onnx_runtime, onnx_runtime_session
 
 TOLERANCE = 1e-4
+HALF_TOLERANCE = 2**-6  # 16 roundings of float16
 LEVELS = {level: regrad.Patterns(level) for level in ("minimal", "default", "all")}
 
 # Samples cannot differ in their path, their sizes or their scales; and statistics mix them.
 UNBATCHED = {"If", "NonZero", "Unique", "MatMulNBits", "training_mode"}
+SIZED_BY_VALUES = {"NonZero", "Unique", "Compress"}
 
 
 class Unstable(Exception):
@@ -37,7 +39,8 @@ def gap(got, want, norm=np.inf):
         return np.inf
     if want.dtype.kind != "f":
         return 0
-    distance = np.linalg.norm(np.append(got - want, 0), norm) / np.abs(want).max(initial=1)
+    errors = np.append(np.subtract(got, want, dtype=np.float64), 0)
+    distance = np.linalg.norm(errors, norm) / np.abs(want).max(initial=1)
     return np.inf if np.isnan(distance) else distance
 
 
@@ -101,10 +104,10 @@ class Checks:
             x: np.asarray(self.point[x] + distance * direction[x]) for x in direction
         }
 
-    def scatter(self, at, name):
+    def scatter(self, at, name, rounding=1e-6):
         """How far a result moves when the inputs move by about their rounding."""
         middle, gaps = at(self.point)[name], []
-        for distance in (1e-6, -1e-6) * 4:
+        for distance in (rounding, -rounding) * 4:
             noise = {x: self.random.normal(size=self.point[x].shape) for x in self.sources}
             gaps.append(gap(at(self.moved(distance, noise))[name], middle, self.norm))
         return max(gaps)
@@ -179,6 +182,19 @@ class Checks:
         if self.graph.seed % 4 == 0 or self.graph.is_large:
             for name, value in run(self.derived, feed, device, level, threads).items():
                 assert value.tobytes() == got[name].tobytes(), f"{name} with {threads} threads"
+
+    def in_float16(self):
+        """The kernels give the results and gradients of plain loops, where those are finite."""
+        if any(node.op_type in SIZED_BY_VALUES for node in self.graph.nodes):
+            return  # rounding changes the shapes that the later nodes were made for
+        plain = self.plain(np.float16, "reference", self.level)
+        got = self.plain(np.float16, "cpu", self.level)(self.point)
+        for name, want in plain(self.point).items():
+            error = gap(got[name], want)
+            if error > HALF_TOLERANCE and np.isfinite(want).all():
+                if self.scatter(plain, name, 2**-10) > min(error / 4, 1):
+                    raise Unstable
+                raise AssertionError(f"{self.level}: {name} is off by {error:.2g}")
 
     def saved_gradient(self):
         """ONNX Runtime computes the same gradients from the saved file."""
@@ -327,6 +343,7 @@ CHECKS = [
     Checks.other_sizes,
     Checks.jacobian,
     Checks.batch,
+    Checks.in_float16,
 ]
 
 

@@ -160,10 +160,11 @@ class Graph:
             outputs.append(info("total", np.zeros((), dtype)))
         initializers = [numpy_helper.from_array(value, name) for name, value in constants.items()]
         model = self.wrap(nodes, inputs, outputs, initializers)
-        for node in model.graph.node if dtype == np.float64 else ():
+        for node in model.graph.node:
             if node.op_type == "Cast" and node.attribute[0].i == TensorProto.FLOAT:
-                node.attribute[0].i = TensorProto.DOUBLE
-            sharpen(node)
+                node.attribute[0].i = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+            if dtype == np.float64:
+                sharpen(node)
         return model
 
     def model_of_one_sample(self):
