@@ -4,6 +4,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <thread>
 #include <vector>
 
 namespace regrad {
@@ -25,10 +26,13 @@ TEST(ThreadPool, RunsEachTaskOnce) {
 TEST(ThreadPool, WorksOnBothSidesOfAFork) {
   ThreadPool pool(3);
   ASSERT_TRUE(runsEachTaskOnce(pool, 100));
-  const pid_t child = fork();
-  if (child == 0) _exit(runsEachTaskOnce(pool, 100) ? 0 : 1);
   int status = -1;
-  waitpid(child, &status, 0);
+  // Under qemu 7.2, a child can start threads only if the newest thread has forked it.
+  std::thread([&] {
+    const pid_t child = fork();
+    if (child == 0) _exit(runsEachTaskOnce(pool, 100) ? 0 : 1);
+    waitpid(child, &status, 0);
+  }).join();
   EXPECT_EQ(status, 0);
   EXPECT_TRUE(runsEachTaskOnce(pool, 100));
 }
