@@ -35,6 +35,15 @@ HWY_INLINE Floats splat(float x) { return hn::Set(kFloats, x); }
 HWY_INLINE Floats zeros() { return hn::Zero(kFloats); }
 HWY_INLINE float sumOfLanes(Floats v) { return hn::GetLane(hn::SumOfLanes(kFloats, v)); }
 
+#if HWY_TARGET == HWY_EMU128
+/// Takes the place of Highway's, which in version 1.4 gives 0 for any division by 0. `/=` and
+/// hn::Div still lead to that one.
+HWY_INLINE Floats operator/(Floats a, Floats b) {
+  for (int64_t i = 0; i < kLanes; ++i) a.raw[i] /= b.raw[i];
+  return a;
+}
+#endif
+
 HWY_INLINE float maxOfLanes(Floats v) {
 #if HWY_TARGET == HWY_EMU128  // whose search starts from the lowest finite number
   if (hn::AllTrue(kFloats, v == splat(-kInfinity))) return -kInfinity;
