@@ -83,11 +83,10 @@ void compilePending() {
   if (!missing.empty()) {
     const std::string stem = folder / fmt::format("batch{}", getpid());
     std::ofstream(stem + ".cpp") << text;
-    // This kind of AddressSanitizer needs no runtime: it calls the functions below at each access.
     const std::string command = fmt::format(
-        "'{0}' -std=c++17 -O0 -pipe -w -shared -fPIC -Wl,-Bsymbolic -fsanitize=kernel-address "
+        "'{0}' -std=c++17 -O0 -pipe -w -shared -fPIC -Wl,-Bsymbolic {5} "
         "-include '{1}' -I '{2}' '{3}.cpp' '{4}' -o '{3}.so' 2> '{3}.log'",
-        COMPILER, SHIM, DEVICE_FOLDER, stem, SELF);
+        COMPILER, SHIM, DEVICE_FOLDER, stem, SELF, CHECK_ACCESSES);
     const int status = std::system(command.c_str());  // NOLINT(bugprone-command-processor)
     if (status != 0) {
       for (Module* module : missing) module->name.clear();  // so as not to fail later batches
