@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import regrad
-from installed import ROOT, WARNINGS, Installed, exported_symbols, run, write_small_model
+from installed import BUILD, ROOT, WARNINGS, Installed, exported_symbols, run, write_small_model
 
 EXAMPLES = ROOT / "examples"
 X = (np.arange(48) ** 2 % 53 / 26 - 1).astype(np.float32).reshape(8, 6)
@@ -103,3 +103,12 @@ def test_only_the_public_names_are_exported(installed):
 
 def test_the_extension_exports_one_symbol():
     assert exported_symbols(regrad._native.__file__) == ["PyInit__native"]
+
+
+def test_the_compiler_keeps_the_prefetches_of_the_micro_kernel():
+    """Nothing but speed shows their loss, and g++ drops them at the least excuse."""
+    (unit,) = BUILD.glob("src/kernels/**/gemm/microkernel.cpp.o")
+    functions = run(".", "objdump", "-dC", "--no-show-raw-insn", unit).split("\n\n")
+    tiles = [code for code in functions if re.match(r"\w+ <void [\w:() ]*multiplyTiles<", code)]
+    assert tiles
+    assert all(re.search(r"\t(prefetch|prfm)", code) for code in tiles if ".cold" not in code)
