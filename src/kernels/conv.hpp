@@ -13,6 +13,8 @@ struct ConvOptions {
   /// Allows Winograd's algorithm, which is then used where the shape alone says that it is faster.
   bool winograd = false;
   Epilogue epilogue{};  ///< not for the filter's gradient
+  /// Allows rounding both operands to bfloat16 in the same way. It needs `hasBfloat16Products`.
+  bool bfloat16 = false;
 };
 
 /// (x, filter) -> y

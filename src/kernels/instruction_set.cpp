@@ -34,4 +34,12 @@ void capInstructionSet() {
 
 bool mayUseAvx512() { return (hwy::SupportedTargets() & HWY_AVX3) != 0; }
 
+bool hasBfloat16Products() {
+#ifdef __x86_64__
+  return mayUseAvx512() && __builtin_cpu_supports("avx512bf16");
+#else
+  return false;
+#endif
+}
+
 }  // namespace regrad::kernels

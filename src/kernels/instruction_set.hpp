@@ -8,5 +8,7 @@ void capInstructionSet();
 
 /// Whether that cap, and the processor, allow AVX-512.
 bool mayUseAvx512();
+/// Whether they allow its bfloat16 dot products too.
+bool hasBfloat16Products();
 
 }  // namespace regrad::kernels

@@ -20,6 +20,7 @@ struct MatmulShape {
   Ints bStrides;
   Ints cStrides;
   Epilogue epilogue{};  ///< for a dense c
+  bool bfloat16 = false;  ///< rounds a and b to that type; it needs `hasBfloat16Products`
 };
 
 /// A kernel whose input 1 never changes, and so is packed once ahead of all runs.

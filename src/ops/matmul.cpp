@@ -52,23 +52,24 @@ Values gradient(const Node& node, const Values& g) {
   const Value b = node.input(1);
   // One matrix that serves the whole batch gets its gradient from one product over all rows.
   const auto rowsOf = [&](Value x) { return b.rank() == 2 ? flatten(x, x.rank() - 1) : x; };
-  return {make(kMatmul, {g[0], transposeMatrix(b)}),
-          make(kMatmul, {transposeMatrix(rowsOf(a)), rowsOf(g[0])})};
+  return {make(kMatmul, {g[0], transposeMatrix(b)}, node.attributes()),
+          make(kMatmul, {transposeMatrix(rowsOf(a)), rowsOf(g[0])}, node.attributes())};
 }
 
 Values batchRule(const Node& node, const Batch& batch) {
   const Value a = node.input(0);
   const Value b = node.input(1);
-  if (b.rank() > 2) return {make(kMatmul, Lifted(node, batch, true).wholes())};
+  const auto times = [&](const Values& both) { return make(kMatmul, both, node.attributes()); };
+  if (b.rank() > 2) return {times(Lifted(node, batch, true).wholes())};
   // Against one matrix, the members are more rows.
   if (!batch.members[1])
-    return {make(kMatmul, {foldInto(batch.members[0], batch.size, a.shape(), 0), b})};
+    return {times({foldInto(batch.members[0], batch.size, a.shape(), 0), b})};
   const Value right = reshape(batch.members[1], joined({batch.size}, b.shape()));
   const Value rows = flatten(a, a.rank() - 1);
   if (!batch.members[0]) {
-    return {transposeMatrix(make(kMatmul, {transposeMatrix(right), transposeMatrix(rows)}))};
+    return {transposeMatrix(times({transposeMatrix(right), transposeMatrix(rows)}))};
   }
-  return {make(kMatmul, {reshape(batch.members[0], joined({batch.size}, rows.shape())), right})};
+  return {times({reshape(batch.members[0], joined({batch.size}, rows.shape())), right})};
 }
 
 }  // namespace

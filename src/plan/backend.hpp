@@ -83,6 +83,9 @@ class Backend {
     return false;
   }
 
+  /// Whether its float32 contractions are faster with ops::kMayRound.
+  virtual bool roundsOperands() const { return false; }
+
   /// Whether it runs steps of the kind `slabs`.
   virtual bool runsSlabs() const { return false; }
 

@@ -25,15 +25,20 @@ Value MixedPrecision::operator()(Value value) {
   if (precision_ == DType::float32) return value;
   for (const Node* node : nodesBehind({value}, [&](const Node& n) { return seen_.contains(&n); })) {
     seen_.insert(node);
-    if (!isContraction(*node) || node->dtype() != DType::float32) continue;
+    if (!isContraction(*node) || node->dtype() != DType::float32 || node->has(kMayRound)) continue;
     Values operands = rewriter_(node->inputs());
     Shape dims = node->dims();
     for (Dim& dim : dims) {
       if (!dim.isStatic()) dim = Dim(rewriter_(dim.value()));
     }
     node->graph().within(node->origin(), [&] {
-      for (Value& operand : operands) operand = cast(operand, precision_);
-      const Value narrow = make(node->op(), operands, node->attributes(), dims);
+      Attributes attributes = node->attributes();
+      if (marks_) {
+        attributes.emplace_back(kMayRound, int64_t{1});
+      } else {
+        for (Value& operand : operands) operand = cast(operand, precision_);
+      }
+      const Value narrow = make(node->op(), operands, attributes, dims);
       rewriter_.substitute(node->output(), cast(narrow, DType::float32));
     });
   }

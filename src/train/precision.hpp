@@ -11,15 +11,17 @@ namespace regrad::train {
 DType precisionNamed(std::string_view name);
 
 /// Moves the matrix products and convolutions of float32 behind a value to a 16-bit type, between
-/// casts. The gradient of a cast is a cast, so those of the backward pass follow.
+/// casts. The gradient of a cast is a cast, so those of the backward pass follow. Where the device
+/// `roundsOperands` to bfloat16 by itself, they are only marked, and all tensors stay float32.
 class MixedPrecision {
  public:
-  MixedPrecision(Graph& graph, DType precision) : precision_(precision), rewriter_(graph) {}
+  MixedPrecision(Graph& graph, DType precision, bool roundsOperands) : precision_(precision), marks_(roundsOperands && precision == DType::bfloat16), rewriter_(graph) {}
 
   Value operator()(Value value);
 
  private:
   DType precision_;
+  bool marks_;
   Rewriter rewriter_;
   std::unordered_set<const Node*> seen_;
 };

@@ -57,6 +57,7 @@ class Cpu : public HostBackend {
 
   bool hasKernel(const Node& composite) const override { return tunedFor(composite) != nullptr; }
   bool usesViews() const override { return true; }
+  bool roundsOperands() const override { return kernels::hasBfloat16Products(); }
   bool runsSlabs() const override { return true; }
   bool fuses(const Node& node) const override { return isFusible(node); }
 

@@ -6,6 +6,7 @@
 #include "backends/cpu/widened.hpp"
 #include "kernels/byte_matmul.hpp"
 #include "kernels/conv.hpp"
+#include "kernels/instruction_set.hpp"
 #include "kernels/interpolation.hpp"
 #include "kernels/loops.hpp"
 #include "kernels/movement.hpp"
@@ -32,6 +33,10 @@ bool ownInput(size_t output, size_t input) { return output == input; }
 
 kernels::Epilogue epilogueIn(const Step& step) {
   return epilogueOf(nodeOf(step), std::span(step.nodes).subspan(1)).value_or(kernels::Epilogue{});
+}
+
+bool usesBfloat16(const Node& node) {
+  return (node.has(kMayRound) || node.dtype() == DType::bfloat16) && kernels::hasBfloat16Products();
 }
 
 // Matrix products.
@@ -64,7 +69,7 @@ kernels::MatmulShape matmulShape(const Step& step) {
                              step.inputs[0].layout.strides,
                              step.inputs[1].layout.strides,
                              step.outputs[0].layout.strides,
-                             epilogueIn(step)};
+                             epilogueIn(step), usesBfloat16(nodeOf(step))};
   if (b.rank() == 2 && a.rank() > 2) {
     // With one matrix for the whole batch, the batch is just more rows, if they are evenly spaced.
     const int64_t rows = span(a, 0, a.rank() - 1);
@@ -72,7 +77,7 @@ kernels::MatmulShape matmulShape(const Step& step) {
     const auto cRows = plan::reshapedStrides(c.sizes(), shape.cStrides, {rows, shape.n});
     const auto hasUnit = [](const Ints& strides) { return std::min(strides[0], strides[1]) == 1; };
     if (aRows && cRows && hasUnit(*aRows) && hasUnit(*cRows)) {
-      return {{}, rows, shape.n, shape.k, *aRows, shape.bStrides, *cRows, shape.epilogue};
+      return {{}, rows, shape.n, shape.k, *aRows, shape.bStrides, *cRows, shape.epilogue, shape.bfloat16};
     }
     shape.bStrides.insert(shape.bStrides.begin(), shape.batch.size(), 0);
   }
@@ -113,7 +118,7 @@ template <auto make>
 auto convolution(const Step& step, int threads) {
   const Node& node = nodeOf(step);
   return make(convShapeOf(node),
-              {threads, node.has("winograd") && node.integer("winograd") != 0, epilogueIn(step)});
+              {threads, node.has("winograd") && node.integer("winograd") != 0, epilogueIn(step), usesBfloat16(node)});
 }
 
 template <auto make>

@@ -22,9 +22,15 @@ inline double multiplyAdds(const ConvShape& shape) {
 }
 
 /// (x, filter) -> y, or backward (dy, filter) -> dx
-Prepacked direct(const ConvShape& shape, Direction direction, const ConvOptions& options);
+Prepacked direct(const ConvShape& shape, Direction direction, const ConvOptions& options, gemm::Terms terms = gemm::Terms::floats);
 /// (x, dy) -> dfilter
-Kernel directFilterGrad(const ConvShape& shape, int threads);
+Kernel directFilterGrad(const ConvShape& shape, int threads, gemm::Terms terms = gemm::Terms::floats);
+
+/// Whether the next two take a shape. With no direction, the filter's gradient.
+bool gainsByPairs(const ConvShape& shape, std::optional<Direction> direction);
+/// The direct algorithms in bfloat16.
+Prepacked pairedDirect(const ConvShape& shape, Direction direction, const ConvOptions& options);
+Kernel pairedFilterGrad(const ConvShape& shape, int threads);
 
 /// The ungrouped input gradient in two steps, for few input channels. The first is the input
 /// gradient of this shape, which takes the taps of the last axis for more channels.

@@ -57,8 +57,8 @@ int64_t pixels(const ConvShape& s) { return s.batch * product(s.window.output); 
 MatmulShape pointwiseProduct(const ConvShape& s, Direction direction, const ConvOptions& options) {
   const int64_t in = s.inChannels, out = s.outChannels;
   if (direction == Direction::forward)
-    return {{}, pixels(s), out, in, {in, 1}, {out, 1}, {out, 1}, options.epilogue};
-  return {{}, pixels(s), in, out, {out, 1}, {1, out}, {in, 1}, options.epilogue};
+    return {{}, pixels(s), out, in, {in, 1}, {out, 1}, {out, 1}, options.epilogue, options.bfloat16};
+  return {{}, pixels(s), in, out, {out, 1}, {1, out}, {in, 1}, options.epilogue, options.bfloat16};
 }
 
 bool usesWinograd(const ConvShape& s, const ConvOptions& options) {
@@ -143,6 +143,7 @@ Prepacked prepacked(const ConvShape& shape, Direction direction, const ConvOptio
   if (slidesInRegisters(s))
     return gemm::withCopiedOperand(convolve(s, direction, options), filterFloats(s));
   if (usesWinograd(s, options)) return prepackedWinograd(s, direction, options);
+  if (options.bfloat16 && gainsByPairs(s, direction)) return pairedDirect(s, direction, options);
   if (direction == Direction::forward || !overlapsAndAdds(s)) return direct(s, direction, options);
   Prepacked first = prepacked(withTapsAsChannels(s), direction, {options.threads});
   first.kernel = thenOverlapAdd(std::move(first.kernel), s, options.epilogue);
@@ -182,10 +183,11 @@ Kernel convFilterGrad(const ConvShape& shape, const ConvOptions& options) {
   const int64_t in = s.inChannels, out = s.outChannels;
   if (hasNoTerms(s)) return zeros(filterFloats(s));
   if (isPointwise(s)) {
-    return matmul({{}, in, out, pixels(s), {1, in}, {out, 1}, {out, 1}}, options.threads);
+    return matmul({{}, in, out, pixels(s), {1, in}, {out, 1}, {out, 1}, {}, options.bfloat16}, options.threads);
   }
   if (slidesInRegisters(s)) return depthwiseFilterGrad(s);
   if (usesWinograd(s, options)) return winogradFilterGrad(s, options.threads);
+  if (options.bfloat16 && gainsByPairs(s, std::nullopt)) return pairedFilterGrad(s, options.threads);
   if (hasFewOutputs(s)) return swappedFilterGrad(s, options.threads);
   return directFilterGrad(s, options.threads);
 }

@@ -13,8 +13,8 @@ using namespace gemm;
 
 class DirectPlan {
  public:
-  DirectPlan(const ConvShape& shape, Direction direction, int threads, const Epilogue& epilogue)
-      : epilogue_(epilogue),
+  DirectPlan(const ConvShape& shape, Direction direction, int threads, const Epilogue& epilogue, Terms terms)
+      : epilogue_(epilogue), terms_(terms),
         groups_(isDepthwise(shape) ? 1 : shape.groups),
         sourceChannels_(shape.inChannels / shape.groups),
         targetChannels_(shape.outChannels / groups_),
@@ -72,7 +72,7 @@ class DirectPlan {
   /// Which micro-kernel runs.
   enum class Form { panels, narrow, depthwise };
   /// The sum of one phase.
-  struct Terms {
+  struct Sum {
     int64_t firstRow;  ///< of the packed filter
     Ints steps;
   };
@@ -88,7 +88,7 @@ class DirectPlan {
   void listTerms() {
     const int64_t stepsEach = form_ == Form::panels ? sourceChannels_ : 1;
     for (const Phase& phase : bands_.phases()) {
-      Terms& terms = terms_.emplace_back(Terms{rows_, {}});
+      Sum& terms = sums_.emplace_back(Sum{rows_, {}});
       for (const int64_t offset : phase.tapOffsets) {
         for (int64_t c = 0; c < stepsEach; ++c) terms.steps.push_back(offset + c);
       }
@@ -124,15 +124,15 @@ class DirectPlan {
     }
     const bool ends = form_ == Form::panels && epilogue_.isEnding();
     // A depthwise convolution has too few multiply-adds to hide any fetching behind.
-    Block block{.columns = columns.size, .ahead = form_ == Form::depthwise ? nullptr : &ahead};
-    for (size_t i = 0; i < terms_.size(); ++i) {
+    Block block{.columns = columns.size, .ahead = form_ == Form::depthwise ? nullptr : &ahead, .terms = terms_};
+    for (size_t i = 0; i < sums_.size(); ++i) {
       const Phase& phase = bands_.phases()[i];
       block.rows = bands_.pixels(band, phase);
       for (int64_t group = 0; group < groups_; ++group) {
         const int64_t column = group * targetChannels_ + columns.begin;
         block.a = {source + group * sourceChannels_, 0, phase.sources.data()};
         block.c = {call.out(0) + target.begin + column, 0, phase.targets.data()};
-        sum(block, terms_[i], filter + group * packedGroupStride(),
+        sum(block, sums_[i], filter + group * packedGroupStride(),
             ends ? epilogue_.ending(call, column) : std::nullopt);
       }
     }
@@ -143,7 +143,7 @@ class DirectPlan {
     }
   }
 
-  void sum(Block block, const Terms& terms, const float* filter,
+  void sum(Block block, const Sum& terms, const float* filter,
            const std::optional<Ending>& ending) const {
     block.depth = std::ssize(terms.steps);
     block.steps = terms.steps.data();
@@ -167,6 +167,7 @@ class DirectPlan {
   }
 
   Epilogue epilogue_;
+  Terms terms_;
   int64_t groups_;  ///< a depthwise convolution counts as one, with one source channel a column
   int64_t sourceChannels_;  ///< of a group
   int64_t targetChannels_;  ///< of a group
@@ -178,7 +179,7 @@ class DirectPlan {
   int64_t width_;     ///< of a panel of the packed filter
   int64_t rows_ = 0;  ///< of the packed filter
   Ints taps_;         ///< in the packed filter's order
-  std::vector<Terms> terms_;
+  std::vector<Sum> sums_;
   Split columns_;
   bool shared_;
   ScratchLayout scratch_;
@@ -187,8 +188,8 @@ class DirectPlan {
 
 }  // namespace
 
-Prepacked direct(const ConvShape& shape, Direction direction, const ConvOptions& options) {
-  return prepackedOf("direct", DirectPlan(shape, direction, options.threads, options.epilogue));
+Prepacked direct(const ConvShape& shape, Direction direction, const ConvOptions& options, Terms terms) {
+  return prepackedOf("direct", DirectPlan(shape, direction, options.threads, options.epilogue, terms));
 }
 
 }  // namespace regrad::kernels::convolution

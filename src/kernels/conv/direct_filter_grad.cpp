@@ -13,8 +13,8 @@ using namespace gemm;
 
 class FilterGradPlan {
  public:
-  FilterGradPlan(const ConvShape& shape, int threads)
-      : useful_(usefulThreads(multiplyAdds(shape), threads)),
+  FilterGradPlan(const ConvShape& shape, int threads, Terms terms)
+      : terms_(terms), useful_(usefulThreads(multiplyAdds(shape), threads)),
         depthwise_(isDepthwise(shape)),
         groups_(depthwise_ ? 1 : shape.groups),
         inChannels_(shape.inChannels / shape.groups),
@@ -114,7 +114,7 @@ class FilterGradPlan {
                     .b = {dy + terms.begin * outChannels_ + column, outChannels_, tile_.columns},
                     .c = {sums[rows.begin] + column, sums.stride},
                     .accumulate = accumulate || i > 0,
-                    .ahead = &ahead};
+                    .ahead = &ahead, .terms = terms_};
         if (packs_) {
           float* panels = panels_.in(call, worker);
           const int64_t stride = terms.size * tile_.columns;
@@ -127,6 +127,7 @@ class FilterGradPlan {
   }
 
   TileShape tile_ = tileShape();
+  Terms terms_;
   int useful_;  ///< threads
   bool depthwise_;
   int64_t groups_;      ///< a depthwise convolution counts as one
@@ -146,8 +147,8 @@ class FilterGradPlan {
 
 }  // namespace
 
-Kernel directFilterGrad(const ConvShape& shape, int threads) {
-  return kernelOf(FilterGradPlan(shape, threads));
+Kernel directFilterGrad(const ConvShape& shape, int threads, Terms terms) {
+  return kernelOf(FilterGradPlan(shape, threads, terms));
 }
 
 }  // namespace regrad::kernels::convolution

@@ -4,6 +4,7 @@
 
 #include "kernels/gemm/blocking.hpp"
 #include "kernels/gemm/pack.hpp"
+#include "kernels/gemm/pairs.hpp"
 #include "kernels/gemm/product.hpp"
 
 // Each task owns a block of c. For each block of the sum it packs its part of b into L2, and runs
@@ -19,11 +20,11 @@ int64_t blockDepth(const Product& p) {
   constexpr int64_t kNarrowDepth = 2048;  // the columns of a narrow b fill L1
   constexpr int64_t kSkinny = 64;
   if (isNarrow(p)) return kNarrowDepth;
+  // Each block is a trip of c through the caches.
+  if (p.a.column == 1 || p.paired) return 2 * kBlockDepth;
   // A skinny product has too little work to hide the misses on a column-major a, so it keeps a
   // block of both operands in L1.
-  if (p.a.column == 1) return kBlockDepth;
-  // Otherwise the lines of its terms must at least fit the few sets of L2 that they may fall in.
-  return std::min(p.m, p.n) <= kSkinny ? kStridedDepth : kBlockDepth / 2;
+  return std::min(p.m, p.n) <= kSkinny ? kStridedDepth : kBlockDepth;
 }
 
 /// A long sum with a small result is cut into parts, to make enough tasks for many cores.
@@ -31,13 +32,20 @@ int64_t partsOfSum(const Product& p) {
   constexpr int64_t kEnoughTasks = 32, kTaskSide = 64, kLeastDepth = 512;
   if (!p.batch.empty()) return 1;
   const int64_t tasks = ceilDiv(p.m, kTaskSide) * ceilDiv(p.n, kTaskSide);
-  return partsUpTo(std::min(p.k / kLeastDepth, kEnoughTasks / tasks));
+  // A weight's gradient sums over samples. Cut there, a thread reads the ones that it wrote.
+  const bool halves = p.a.column != 1 && p.m * p.n <= 4 * kBlockFloats;
+  return partsUpTo(std::min(p.k / kLeastDepth, std::max<int64_t>(kEnoughTasks / tasks, halves ? 2 : 1)));
 }
 
 /// The distance between the panels of a prepacked b, each of which spans the whole sum. The gap
 /// keeps the panels of one block from falling in the same sets of L2.
-int64_t prepackedPanelStride(int64_t k) {
-  return (k % 512 == 0 ? k + k / 32 + 1 : k) * tileShape().columns;
+int64_t prepackedPanelStride(const Product& p) {
+  const int64_t rows = p.elementsOf(p.k);
+  return (rows % 512 == 0 ? rows + rows / 32 + 1 : rows) * tileShape().columns;
+}
+
+void pack(const Product& p, const Matrix& b, float* to, int64_t panelStride) {
+  (p.paired ? packPairedPanels : packPanels)(b, to, panelStride);
 }
 
 class MatmulPlan {
@@ -53,7 +61,7 @@ class MatmulPlan {
     parts_ = Split::into(partsOfSum(p_), p_.k, kLineFloats);
     depth_ = Split::atMost(blockDepth(p_), parts_.largest(), kLineFloats).largest();
     grid_ =
-        chooseGrid(p_.m, p_.n, p_.k, cachedFloats() / depth_, p_.count() * parts_.count(), useful);
+        chooseGrid(p_.m, p_.n, p_.k, cachedFloats() / p_.elementsOf(depth_), p_.count() * parts_.count(), useful);
     sums_ = PartialSums(parts_.count(), p_.m, p_.n, scratch_);
     planLeft();
     prepacked ? planPrepackedRight() : planRight();
@@ -83,21 +91,29 @@ class MatmulPlan {
   };
 
   void planLeft() {
+    // A chunk is whole tiles and whole cache lines, and takes a small share of L2. The runs of a
+    // column-major one must be long enough to come from memory at full speed.
+    const int64_t least = (p_.a.column == 1 ? 3 : 6) * kLineFloats;
+    chunkRows_ = roundUp(ceilDiv(kBlockFloats / 10, depth_), least);
+    const int64_t elements = p_.elementsOf(depth_);
     // Read in place, a column-major a costs a cache line a term for each panel, and more if those
-    // lines fall in a few sets of L1.
+    // lines crowd a few sets of L2.
     const bool columnMajor = p_.m > 1 && p_.a.row == 1 && p_.a.column > kLineFloats;
     const int64_t panels = ceilDiv(grid_.columns.largest(), tile_.columns);
-    const bool conflicts = p_.a.column % (16 * kLineFloats) == 0;
-    copiesLeft_ = columnMajor && panels > (conflicts ? 1 : 4);
-    // A chunk is whole tiles and whole cache lines, and takes a small share of L2.
-    chunkRows_ = roundUp(ceilDiv(kBlockFloats / 10, depth_), 3 * kLineFloats);
-    if (copiesLeft_) leftBlock_ = scratch_.reserve(chunkRows_ * staggered(depth_), workers_);
-    steps_ = evenSteps(isNarrow(p_) ? 1 : depth_, copiesLeft_ ? 1 : p_.a.column);
+    const bool conflicts = (p_.a.column & -p_.a.column) * depth_ > cachedFloats();
+    copiesLeft_ = p_.paired || (columnMajor && panels > (conflicts ? 1 : 4));
+    left_ = p_.a;
+    if (copiesLeft_) {
+      const bool byColumns = p_.paired && p_.a.column != 1;
+      left_ = byColumns ? Strides{1, staggered(chunkRows_)} : Strides{staggered(elements), 1};
+      leftBlock_ = scratch_.reserve(left_(chunkRows_, elements), workers_);
+    }
+    steps_ = evenSteps(isNarrow(p_) ? 1 : elements, left_.column);
   }
 
   void planRight() {
     const int64_t columns = grid_.columns.largest();
-    const bool wholeVectors = p_.b.column == 1 && p_.n % tile_.lanes == 0;
+    const bool wholeVectors = !p_.paired && p_.b.column == 1 && p_.n % tile_.lanes == 0;
     const bool seldomReread = grid_.rows.largest() <= 2 * tile_.rows;
     const bool compact = p_.b.row <= tile_.columns || p_.b.row * depth_ <= 4096;  // half of L1
     if (isNarrow(p_)) {
@@ -107,16 +123,14 @@ class MatmulPlan {
       right_ = Right::inPlace;
     } else {
       right_ = Right::packed;
-      rightBlock_ = scratch_.reserve(depth_ * roundUp(columns, tile_.columns), workers_);
+      rightBlock_ = scratch_.reserve(p_.elementsOf(depth_) * roundUp(columns, tile_.columns), workers_);
     }
-    // A large block would push the one in use out of L2.
-    fetchesRight_ = depth_ * columns <= cachedFloats() / 2;
   }
 
   void planPrepackedRight() {
     right_ = Right::prepacked;
     // These strides are right for the first column of each panel, which is where blocks start.
-    p_.b = {tile_.columns, prepackedPanelStride(p_.k) / tile_.columns};
+    p_.b = {p_.elementsOf(tile_.columns), prepackedPanelStride(p_) / tile_.columns};
   }
 
   int64_t taskCount() const { return p_.count() * parts_.count() * grid_.count(); }
@@ -140,12 +154,13 @@ class MatmulPlan {
       const Operands now = whole.terms(first, depth_);
       const Block block{.rows = now.a.rows,
                         .columns = now.b.columns,
-                        .depth = right_ == Right::narrow ? 1 : now.a.columns,
-                        .a = {now.a.data, p_.a.row},
+                        .depth = right_ == Right::narrow ? 1 : p_.elementsOf(now.a.columns),
+                        .a = {now.a.data, left_.row},
                         .steps = steps_.data(),
                         .b = panelsOf(now.b, rightBlock_.in(call, worker)),
                         .c = now.c,
-                        .accumulate = first > 0};
+                        .accumulate = first > 0,
+ .terms = p_.paired ? Terms::pairs : Terms::floats};
       if (right_ == Right::narrow) {
         multiplyNarrow(block, now.a.columns);
         continue;
@@ -171,11 +186,23 @@ class MatmulPlan {
       copyMatrix(b.transposed(), scratch, b.rows);
       return {scratch, 1, b.rows};
     }
-    packPanels(b, scratch, b.rows * width);
-    return {scratch, width, b.rows * width};
+    const int64_t panelStride = p_.elementsOf(b.rows) * width;
+    pack(p_, b, scratch, panelStride);
+    return {scratch, width, panelStride};
   }
 
-  /// Each chunk of rows fetches the next one, and the last fetches the start of the `next` block.
+  /// Piece `i` of the memory of a block of b, of so many `pieces`.
+  Matrix pieceOf(Matrix b, int64_t i, int64_t pieces) const {
+    if (right_ == Right::prepacked) {
+      const int64_t width = tile_.columns;
+      b = {b.data, ceilDiv(b.columns, width), b.rows * p_.b.row, {p_.b.column * width, 1}};
+    }
+    if (b.strides.column != 1) b = b.transposed();
+    const int64_t first = b.rows * i / pieces;
+    return b.part({first, b.rows * (i + 1) / pieces - first}, {0, b.columns});
+  }
+
+  /// Each chunk of rows fetches the next one, and the last few fetch the start of the `next` block.
   void multiplyByChunks(const Call& call, Block block, const Matrix& a, const Operands& next,
                         float* scratch, bool completes) const {
     const auto chunkOf = [&](const Matrix& matrix, int64_t row) {
@@ -185,15 +212,18 @@ class MatmulPlan {
     const std::optional<Ending> ending =
         completes ? epilogue_.ending(call, (c.data - call.out(0)) % p_.n) : std::nullopt;
     if (ending) block.ending = &*ending;
+    // Any earlier, and the next block of b would be out of L2 again before it is packed.
+    const int64_t fetching = std::min<int64_t>(ceilDiv(a.rows, chunkRows_), 4);
     for (int64_t row = 0; row < a.rows; row += chunkRows_) {
       const Matrix chunk = chunkOf(a, row);
       Lookahead ahead(tile_.countIn(chunk.rows, block.columns));
       if (row + chunkRows_ < a.rows) {
         ahead.add(chunkOf(a, row + chunkRows_));
-      } else {
-        if (next.a.data != a.data) ahead.add(chunkOf(next.a, 0));
-        if (fetchesRight_) ahead.add(next.b);
+      } else if (next.a.data != a.data) {
+        ahead.add(chunkOf(next.a, 0));
       }
+      const int64_t piece = fetching - ceilDiv(a.rows - row, chunkRows_);
+      if (piece >= 0 && next.b.data != nullptr) ahead.add(pieceOf(next.b, piece, fetching));
       if (completes && epilogue_.residual >= 0) {
         const float* residual = call.in(epilogue_.residual) + (c[row] - call.out(0));
         ahead.add({residual, chunk.rows, block.columns, {p_.n, 1}});
@@ -203,8 +233,8 @@ class MatmulPlan {
       block.c.data = c[row];
       block.ahead = &ahead;
       if (copiesLeft_) {
-        block.a = {scratch, staggered(block.depth)};
-        copyMatrix(chunk, scratch, block.a.stride);
+        block.a.data = scratch;
+        (p_.paired ? pairColumns : copyMatrix)(chunk, scratch, std::max(left_.row, left_.column));
       }
       multiply(block);
       if (completes && !ending) finish(epilogue_, call, c[row], chunk.rows, block.columns, p_.n);
@@ -219,8 +249,8 @@ class MatmulPlan {
   int64_t depth_;  ///< of a block
   Grid grid_;
   Right right_ = Right::packed;
-  bool fetchesRight_ = false;
   bool copiesLeft_ = false;
+  Strides left_{};  ///< of a, as the micro-kernel reads it
   int64_t chunkRows_ = 0;
   Ints steps_;
   ScratchLayout scratch_;
@@ -279,18 +309,18 @@ Prepacked prepackedMatmul(const MatmulShape& shape, int threads) {
     return withCopiedOperand(matmul(shape, threads), last + 1);
   }
   const int64_t width = tileShape().columns;
-  const int64_t stride = prepackedPanelStride(p.k);
-  const auto pack = [=](const Call& call) {
+  const int64_t stride = prepackedPanelStride(p);
+  const auto packAll = [=](const Call& call) {
     const Split split = Split::atMost(kBlockFloats / kBlockDepth, p.n, width);
     call.pool.run(split.count(), [&](int64_t task, int) {
       const Range columns = split[task];
-      packPanels({call.in(0) + p.b(0, columns.begin), p.k, columns.size, p.b},
+      pack(p, {call.in(0) + p.b(0, columns.begin), p.k, columns.size, p.b},
                  call.out(0) + columns.begin / width * stride, stride);
     });
   };
-  return {.pack = {pack},
+  return {.pack = {packAll},
           .packedBytes = ceilDiv(p.n, width) * stride * sizeof(float),
-          .format = "panels " + toString({width, p.k, p.n, p.b.row, p.b.column}),
+          .format = "panels " + toString({width, p.k, p.n, p.b.row, p.b.column, p.paired}),
           .kernel = planned(shape, p, threads, true)};
 }
 

@@ -62,7 +62,19 @@ HWY_INLINE void locate(const Rows<T>& rows, int64_t first, T* (&starts)[kRows]) 
   for (int i = 0; i < kRows; ++i) starts[i] = row + i * rows.stride;
 }
 
-template <int kRows, int kVectors>
+template <Terms kTerms>
+HWY_INLINE Vector plusProduct(Vector left, Vector right, Vector sum) {
+#if HWY_TARGET == HWY_AVX3
+  // Highway 1.0 has no target in which the intrinsic could be inlined.
+  if constexpr (kTerms == Terms::pairs) {
+    asm("vdpbf16ps %2, %1, %0" : "+v"(sum.raw) : "v"(left.raw), "v"(right.raw));
+    return sum;
+  }
+#endif
+  return hn::MulAdd(left, right, sum);
+}
+
+template <Terms kTerms, int kRows, int kVectors>
 HWY_INLINE void addTerm(const float* const (&a)[kRows], int64_t step, const float* b,
                         int64_t panelStride, Vector (&sums)[kRows][kVectors]) {
   const Floats d;
@@ -75,7 +87,7 @@ HWY_INLINE void addTerm(const float* const (&a)[kRows], int64_t step, const floa
   for (int i = 0; i < kRows; ++i) {
     const Vector left = hn::Set(d, a[i][step]);
 #pragma GCC unroll 8
-    for (int v = 0; v < kVectors; ++v) sums[i][v] = hn::MulAdd(left, right[v], sums[i][v]);
+    for (int v = 0; v < kVectors; ++v) sums[i][v] = plusProduct<kTerms>(left, right[v], sums[i][v]);
   }
 }
 
@@ -107,7 +119,7 @@ HWY_INLINE void putTile(const Block& block, Vector (&sums)[kRows][kVectors], int
 }
 
 /// One tile, whose last vector may reach past the last column.
-template <int kRows, int kVectors>
+template <Terms kTerms, int kRows, int kVectors>
 HWY_INLINE void multiplyTile(const Block& block, int64_t row, int64_t column, const float* b) {
   // A burst of requests would fill the buffers that b streams through, so they go one at a time.
   const float* lines[Lookahead::kMostLines + int64_t{kRows} * kVectors];
@@ -137,11 +149,11 @@ HWY_INLINE void multiplyTile(const Block& block, int64_t row, int64_t column, co
   const int64_t *step = block.steps, *end = step + block.depth;
   for (; line != lastLine; ++line, step += 2, b += 2 * rowStride) {
     fetchIntoL2(*line);
-    addTerm(a, step[0], b, panelStride, sums);
-    addTerm(a, step[1], b + rowStride, panelStride, sums);
+    addTerm<kTerms>(a, step[0], b, panelStride, sums);
+    addTerm<kTerms>(a, step[1], b + rowStride, panelStride, sums);
   }
 #pragma GCC unroll 2
-  for (; step != end; ++step, b += rowStride) addTerm(a, *step, b, panelStride, sums);
+  for (; step != end; ++step, b += rowStride) addTerm<kTerms>(a, *step, b, panelStride, sums);
 
   const int64_t last = column + (kVectors - 1) * kLanes;
   if (HWY_LIKELY(block.columns - last >= kLanes)) {
@@ -152,14 +164,14 @@ HWY_INLINE void multiplyTile(const Block& block, int64_t row, int64_t column, co
 }
 
 /// Whole tiles. A strip of `a` stays in L1 while the panels of `b` stream from L2.
-template <int kRows, int kVectors>
+template <Terms kTerms, int kRows, int kVectors>
 HWY_NOINLINE void multiplyTiles(const Block& block, Range rows, Range columns) {
   constexpr int64_t kPanels = (kVectors + kTileVectors - 1) / kTileVectors;
   const float* first = block.b.data + columns.begin / kTileColumns * block.b.panelStride;
   for (int64_t row = rows.begin; row < rows.end(); row += kRows) {
     const float* b = first;
     for (int64_t column = columns.begin; column < columns.end(); column += kVectors * kLanes) {
-      multiplyTile<kRows, kVectors>(block, row, column, b);
+      multiplyTile<kTerms, kRows, kVectors>(block, row, column, b);
       b += kPanels * block.b.panelStride;
     }
   }
@@ -171,10 +183,10 @@ constexpr int rowsFor(int vectors) {
 }
 
 /// Cuts the rows into strips whose heights differ by one at most.
-template <int kVectors, int... kHeights>
+template <Terms kTerms, int kVectors, int... kHeights>
 void multiplyStrips(const Block& block, Range columns,
                     std::integer_sequence<int, kHeights...> /*less one*/) {
-  constexpr std::array kRoutines = {&multiplyTiles<kHeights + 1, kVectors>...};
+  constexpr std::array kRoutines = {&multiplyTiles<kTerms, kHeights + 1, kVectors>...};
   const auto rows = static_cast<uint32_t>(block.rows);
   const uint32_t strips = (rows + sizeof...(kHeights) - 1) / sizeof...(kHeights);
   const int64_t height = rows / strips, taller = rows % strips * (height + 1);
@@ -183,23 +195,23 @@ void multiplyStrips(const Block& block, Range columns,
 }
 
 /// Those columns in tiles of `vectors`, which is at most kVectors.
-template <int kVectors = kTileVectors + 1>
+template <Terms kTerms, int kVectors = kTileVectors + 1>
 void multiplyColumns(const Block& block, Range columns, int64_t vectors) {
   if (vectors == kVectors) {
-    multiplyStrips<kVectors>(block, columns, std::make_integer_sequence<int, rowsFor(kVectors)>());
+    multiplyStrips<kTerms, kVectors>(block, columns, std::make_integer_sequence<int, rowsFor(kVectors)>());
   } else if constexpr (kVectors > 1) {
-    multiplyColumns<kVectors - 1>(block, columns, vectors);
+    multiplyColumns<kTerms, kVectors - 1>(block, columns, vectors);
   }
 }
 
 /// So few rows span several panels, to have enough sums. Returns the next column.
-template <int kRows>
+template <Terms kTerms, int kRows>
 int64_t multiplyFewRows(const Block& block) {
   constexpr int kVectors = kChains / (kRows * kTileVectors) * kTileVectors;
   if constexpr (kVectors > kTileVectors) {
-    if (block.rows != kRows) return multiplyFewRows<kRows + 1>(block);
+    if (block.rows != kRows) return multiplyFewRows<kTerms, kRows + 1>(block);
     const int64_t columns = block.columns / (kVectors * kLanes) * kVectors * kLanes;
-    multiplyTiles<kRows, kVectors>(block, {0, kRows}, {0, columns});
+    multiplyTiles<kTerms, kRows, kVectors>(block, {0, kRows}, {0, columns});
     return columns;
   }
   return 0;
@@ -299,16 +311,24 @@ void multiplyNarrowRows(const Block& block, int64_t run, int64_t row) {
 
 TileShape tileShape() { return {kTileRows, kTileColumns, kLanes}; }
 
-void multiply(const Block& block) {
-  if (block.rows == 0) return;
-  const int64_t first = multiplyFewRows<1>(block);
+template <Terms kTerms>
+void multiplyOf(const Block& block) {
+  const int64_t first = multiplyFewRows<kTerms, 1>(block);
   const int64_t vectors = ceilDiv(block.columns - first, kLanes);
   // A tile of one vector has a load for each multiply-add, so a last vector joins the panel before.
   int64_t rest = vectors % kTileVectors;
   if (rest == 1 && vectors > 1) rest += kTileVectors;
   const Range panels{first, (vectors - rest) * kLanes};
-  if (panels.size > 0) multiplyColumns(block, panels, kTileVectors);
-  multiplyColumns(block, {panels.end(), rest * kLanes}, rest);
+  if (panels.size > 0) multiplyColumns<kTerms>(block, panels, kTileVectors);
+  multiplyColumns<kTerms>(block, {panels.end(), rest * kLanes}, rest);
+}
+
+void multiply(const Block& block) {
+  if (block.rows == 0) return;
+#if HWY_TARGET == HWY_AVX3
+  if (block.terms == Terms::pairs) return multiplyOf<Terms::pairs>(block);
+#endif
+  multiplyOf<Terms::floats>(block);
 }
 
 // Five rows of two vectors are enough sums, and take nine taps in two strips.

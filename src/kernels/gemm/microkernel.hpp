@@ -38,6 +38,9 @@ struct Panels {
   int64_t panelStride;
 };
 
+/// What an element of both operands holds: a float, or two bfloat16 (see pairs.hpp).
+enum class Terms { floats, pairs };
+
 /// c[i][j] = sum over p < depth of a[i][steps[p]] b(p, j), summed from p = 0 upwards. The bits of
 /// an element therefore do not depend on how rows and columns are cut into blocks.
 struct Block {
@@ -50,7 +53,9 @@ struct Block {
   Rows<float> c;
   bool accumulate = false;  ///< adds the sum to c
   Lookahead* ahead = nullptr;
-  const Ending* ending = nullptr;  ///< for `multiply` alone
+  // For `multiply` alone.
+  const Ending* ending = nullptr;
+  Terms terms = Terms::floats;
 };
 
 void multiply(const Block& block);

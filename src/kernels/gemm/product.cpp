@@ -25,6 +25,7 @@ Product canonical(const MatmulShape& shape) {
   const size_t rank = shape.batch.size();
   const auto last = [&](const Ints& strides) { return Strides{strides[rank], strides[rank + 1]}; };
   Product p{{}, shape.m, shape.n, shape.k};
+  p.paired = shape.bfloat16;
   p.a = last(shape.aStrides);
   p.b = last(shape.bStrides);
   p.c = last(shape.cStrides);
@@ -45,10 +46,10 @@ Product canonical(const MatmulShape& shape) {
 
 Product transposed(Product p) {
   for (BatchAxis& axis : p.batch) std::swap(axis.a, axis.b);
-  return {p.batch, p.n, p.m, p.k, p.b.transposed(), p.a.transposed(), p.c.transposed(), !p.swapped};
+  return {p.batch, p.n, p.m, p.k, p.b.transposed(), p.a.transposed(), p.c.transposed(), !p.swapped, p.paired};
 }
 
-bool isNarrow(const Product& p) { return p.n <= kNarrowColumns && p.a.column == 1 && p.k >= 16; }
+bool isNarrow(const Product& p) { return !p.paired && p.n <= kNarrowColumns && p.a.column == 1 && p.k >= 16; }
 
 bool prefersTranspose(const Product& p) {
   return p.batch.empty() && p.n <= kNarrowColumns && p.m >= kLineFloats && p.a.column != 1;

@@ -64,11 +64,11 @@ Expected zeros(const Floats& like) {
   return expected;
 }
 
-void checkLayer(const Layer& layer, bool winograd, double tolerance) {
+void checkLayer(const Layer& layer, bool winograd, double tolerance, bool bfloat16 = false) {
   const ConvShape s = shapeOf(layer);
-  const Floats x = randomFloats(s.batch * product(s.window.input) * s.inChannels, 1);
-  const Floats w = randomFloats(product(s.window.taps) * layer.in / s.groups * layer.out, 2);
-  const Floats dy = randomFloats(s.batch * product(s.window.output) * s.outChannels, 3);
+  const Floats x = randomFloats(s.batch * product(s.window.input) * s.inChannels, 1, bfloat16);
+  const Floats w = randomFloats(product(s.window.taps) * layer.in / s.groups * layer.out, 2, bfloat16);
+  const Floats dy = randomFloats(s.batch * product(s.window.output) * s.outChannels, 3, bfloat16);
   Expected y = zeros(dy), dx = zeros(x), dw = zeros(w);
   forEachTerm(s, [&](int64_t inX, int64_t inW, int64_t inY) {
     y.add(inY, x[inX], w[inW]);
@@ -77,7 +77,7 @@ void checkLayer(const Layer& layer, bool winograd, double tolerance) {
   });
 
   const auto bound = [&](auto make) {
-    return [&, make](int threads) { return make(s, {threads, winograd}); };
+    return [&, make](int threads) { return make(s, {threads, winograd, {}, bfloat16 && hasBfloat16Products()}); };
   };
   {
     SCOPED_TRACE("forward");
@@ -119,6 +119,8 @@ std::vector<Layer> directLayers() {
       {"Volume", 2, 3, 10, 1, {{9, 3, 1, 1, 2}, {18, 2, 0, 1}, {17, 3, 2, 2, 1, 2}}},
       {"FourAxes", 1, 2, 3, 1, {{4, 2}, {3, 2, 1, 0}, {5, 3, 1, 1, 2}, {4, 1}}},
       {"Groups", 2, 12, 51, 3, {{10, 3, 1, 1}, {9, 3, 1, 1, 2}}},
+      {"WideGroups", 4, 36, 44, 2, {{10, 3, 1, 1}, {9, 2, 1, 0, 2}}},
+      {"WideAndEven", 2, 70, 18, 1, {{11, 3, 1, 1, 2}, {9, 5, 2, 2}}},
       {"NarrowGroups", 2, 32, 6, 2, {{6, 3, 1, 1}, {5, 3, 1, 1}}},
       {"Depthwise", 3, 61, 61, 61, {{40, 3, 1, 1}, {37, 3, 1, 1}}},
       {"DepthwiseStrided", 9, 48, 48, 48, {{15, 5, 2, 2, 2}, {14, 3, 0, 1, 2}}},
@@ -149,7 +151,11 @@ std::vector<Layer> winogradLayers() {
 std::string nameOf(const testing::TestParamInfo<Layer>& info) { return info.param.name; }
 
 class DirectConv : public testing::TestWithParam<Layer> {};
-TEST_P(DirectConv, MatchesPlainLoops) { checkLayer(GetParam(), false, kDirectTolerance); }
+TEST_P(DirectConv, MatchesPlainLoops) {
+ checkLayer(GetParam(), false, kDirectTolerance);
+  SCOPED_TRACE("bfloat16");
+  if (hasBfloat16Products()) checkLayer(GetParam(), false, kDirectTolerance, true);
+}
 INSTANTIATE_TEST_SUITE_P(, DirectConv, testing::ValuesIn(directLayers()), nameOf);
 
 /// The transforms scale the terms up before they cancel, which costs about one digit.

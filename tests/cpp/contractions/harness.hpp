@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include <bit>
 #include <cmath>
 #include <cstring>
 #include <functional>
@@ -11,6 +12,7 @@
 #include <vector>
 
 #include "base/memory.hpp"
+#include "kernels/instruction_set.hpp"
 #include "kernels/matmul.hpp"
 #include "kernels/simd.hpp"
 // simd.hpp comes first.
@@ -23,11 +25,13 @@ using Floats = std::vector<float>;
 /// What a result holds before a kernel runs, and afterwards wherever it must not write.
 constexpr float kUntouched = -12345.0f;
 
-inline Floats randomFloats(int64_t count, unsigned seed) {
+/// With `bfloat16`, numbers that this type holds exactly, so that rounding to it adds no error.
+inline Floats randomFloats(int64_t count, unsigned seed, bool bfloat16) {
   std::mt19937 engine(seed);
   std::uniform_real_distribution<float> uniform(-1, 1);
   Floats values(count);
-  for (float& value : values) value = uniform(engine);
+  const uint32_t kept = bfloat16 ? 0xffff0000 : 0xffffffff;
+  for (float& value : values) value = std::bit_cast<float>(std::bit_cast<uint32_t>(uniform(engine)) & kept);
   return values;
 }
 

@@ -13,11 +13,12 @@ int64_t extent(Ints shape, int64_t rows, int64_t columns, const Ints& strides) {
   return product(shape) == 0 ? 0 : last + 1;
 }
 
-void checkProduct(const MatmulShape& s) {
+void checkProduct(const MatmulShape& s, bool bfloat16) {
+  SCOPED_TRACE(bfloat16 ? "bfloat16" : "float32");
   SCOPED_TRACE(toString(s.batch) + toString({s.m, s.n, s.k}) + " with strides " +
                toString(s.aStrides) + toString(s.bStrides) + toString(s.cStrides));
-  const Floats a = randomFloats(extent(s.batch, s.m, s.k, s.aStrides), 1);
-  const Floats b = randomFloats(extent(s.batch, s.k, s.n, s.bStrides), 2);
+  const Floats a = randomFloats(extent(s.batch, s.m, s.k, s.aStrides), 1, bfloat16);
+  const Floats b = randomFloats(extent(s.batch, s.k, s.n, s.bStrides), 2, bfloat16);
   Expected expected(extent(s.batch, s.m, s.n, s.cStrides));
   const size_t rank = s.batch.size();
   forEachIndex(s.batch, [&](const Index& matrix, int64_t) {
@@ -34,9 +35,19 @@ void checkProduct(const MatmulShape& s) {
     }
   });
 
-  Subject subject{[&](int threads) { return matmul(s, threads); }};
-  if (rank == 0) subject.prepacked = [&](int threads) { return prepackedMatmul(s, threads); };
+  const auto onThisTarget = [&] {
+    MatmulShape shape = s;
+    shape.bfloat16 = bfloat16 && hasBfloat16Products();
+    return shape;
+  };
+  Subject subject{[&](int threads) { return matmul(onThisTarget(), threads); }};
+  if (rank == 0) subject.prepacked = [&](int threads) { return prepackedMatmul(onThisTarget(), threads); };
   check(subject, a, b, expected, kDirectTolerance);
+}
+
+void checkProduct(const MatmulShape& s) {
+  checkProduct(s, false);
+  if (hasBfloat16Products()) checkProduct(s, true);
 }
 
 /// With each of a, b and c by rows and by columns, and `gap` unused elements after each.
@@ -71,6 +82,7 @@ constexpr Size kSizes[] = {
     {"FewRows", 7, 256, 400},
     {"ShortSum", 700, 64, 3},
     {"SplitSum", 30, 33, 2100},
+    {"HalvedSum", 290, 270, 1027},
     {"WholeTiles", 48, 128, 64},
     {"SeveralBlocksEachWay", 101, 270, 520},
 };
