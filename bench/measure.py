@@ -80,7 +80,8 @@ def peak_flops(threads: int) -> float:
     if not BENCH_MATMUL.exists():
         sys.exit(f"{BENCH_MATMUL} is missing: run scripts/build")
     n = 1024
-    table = subprocess.check_output([BENCH_MATMUL, str(threads), f"{n}x{n}x{n}"], text=True)
+    sizes = [f"{n}x{n}x{n}"] * 4  # a shared core may be away for all of one
+    table = subprocess.check_output([BENCH_MATMUL, str(threads), *sizes], text=True)
     timings = re.findall(r"([\d.]+) us +(\d+)%", table)
     return max(2 * n**3 / (1e-6 * float(us)) / (int(percent) / 100) for us, percent in timings)
 
@@ -130,8 +131,8 @@ def environment(system: str) -> dict[str, str]:
     return env
 
 
-def start(system: str, python: str, folder: Path) -> Run:
-    command = [python, "-B", str(HERE / "runners.py"), system, str(folder)]
+def start(system: str, python: str, folder: Path, precision: str) -> Run:
+    command = [python, "-B", str(HERE / "runners.py"), system, str(folder), precision]
     pipe, env = subprocess.PIPE, environment(system)
     run = Run(system, subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, env=env))
     run.first_s = run.reply()["first_s"]
@@ -142,8 +143,8 @@ def start(system: str, python: str, folder: Path) -> Run:
     return run
 
 
-def measure(folder: Path, pythons: dict[str, str], rounds: int) -> dict[str, Run]:
-    runs = {system: start(system, python, folder) for system, python in pythons.items()}
+def measure(folder: Path, pythons: dict[str, str], rounds: int, precision: str) -> dict[str, Run]:
+    runs = {system: start(system, python, folder, precision) for system, python in pythons.items()}
     for _ in range(rounds):
         for run in runs.values():
             time.sleep(SETTLE_SECONDS)
@@ -179,7 +180,15 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--skip", nargs="*", default=[], help="peers to leave out (not torch)")
     parser.add_argument("--cache", type=Path, default=Path(tempfile.gettempdir()) / "yardstick")
+    parser.add_argument(
+        "--precision",
+        choices=["float32", "bfloat16"],
+        default="float32",
+        help="of training; PyTorch then runs under autocast",
+    )
     args = parser.parse_args()
+    if args.mode == "infer" and args.precision != "float32":
+        parser.error("--precision is for training")
     warnings.simplefilter("ignore")  # the exporters' own
 
     peak = peak_flops(args.threads)
@@ -193,7 +202,7 @@ def main() -> None:
     for name in catalog.expand(args.workloads):
         folder = prepare(name, args.mode == "train", args.threads, args.cache)
         spec = json.loads((folder / "spec.json").read_text())
-        runs = measure(folder, pythons, args.rounds)
+        runs = measure(folder, pythons, args.rounds, args.precision)
         for system, run in runs.items():
             step = statistics.median(run.steps_s)
             print(

@@ -38,6 +38,8 @@ def torch_step(spec: Spec, folder: Path, compiled: bool, tuned: bool) -> Callabl
 
     def start() -> Step:
         forward = (lambda: w.torch_loss(model(x))) if spec["training"] else (lambda: model(x))
+        if spec["precision"] == "bfloat16":
+            forward = torch.autocast("cpu", torch.bfloat16)(forward)
         forward = torch.compile(forward) if compiled else forward
         optimizer = w.torch_optimizer()
 
@@ -98,7 +100,7 @@ def regrad_step(spec: Spec, folder: Path) -> Callable[[], Step]:
             session = regrad.InferenceSession(folder / "model.onnx", threads=spec["threads"])
             return lambda: session.run(feed)["y"]
         feed["target"] = np.load(folder / "target.npy")
-        trainer = regrad_trainer(spec, folder)
+        trainer = regrad_trainer(spec, folder, precision=spec["precision"])
         return lambda: float(trainer.step(feed)["loss"])
 
     return start
@@ -132,8 +134,8 @@ def say(**figures: float) -> None:
     print("@" + json.dumps(figures), flush=True)
 
 
-def main(system: str, folder: Path) -> None:
-    spec = json.loads((folder / "spec.json").read_text())
+def main(system: str, folder: Path, precision: str) -> None:
+    spec = json.loads((folder / "spec.json").read_text()) | {"precision": precision}
     start = RUNNERS[system](spec, folder)
     began = time.perf_counter()
     step = start()
@@ -147,4 +149,4 @@ def main(system: str, folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], Path(sys.argv[2]))
+    main(sys.argv[1], Path(sys.argv[2]), sys.argv[3])

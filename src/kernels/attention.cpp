@@ -34,28 +34,27 @@ int64_t reachOf(const float* mask, int64_t keys, int64_t least) {
   return end == 0 ? keys : std::max(end, least);
 }
 
-/// Turns products into weights that lack their divisor, and returns its inverse. Zeros fill the
-/// last vector.
-HWY_INLINE float exponentiate(float* row, const float* mask, bool uniform, int64_t count,
-                              const AttentionShape& s) {
-  const Floats scale = splat(s.scale), same = splat(*mask);
+/// Turns products into scores, and returns the greatest. The last vector is filled with -infinity.
+template <class MaskOf>
+HWY_INLINE float score(float* row, int64_t count, float scale, MaskOf maskOf) {
   Floats greatest = splat(-kInfinity);
   forEachVector(0, count, [&](auto part) {
     const Whole whole{part.at};
-    const Floats score = part.padded(
-        hn::MulAdd(whole.load(row), scale, uniform ? same : part.load(mask)), -kInfinity);
-    whole.store(score, row);
-    greatest = hn::Max(greatest, score);
+    const Floats x =
+        part.padded(hn::MulAdd(whole.load(row), splat(scale), maskOf(part)), -kInfinity);
+    whole.store(x, row);
+    greatest = hn::Max(greatest, x);
   });
-  greatest = splat(maxOfLanes(greatest));
-  const float sum = sumOver(roundUp(count, kLanes), [=](auto part) {
-    const Floats e = expOfNegative(part.load(row) - greatest);
+  return maxOfLanes(greatest);
+}
+
+/// Turns whole vectors of scores into weights that lack their divisor, and returns that.
+HWY_INLINE float exponentiate(float* row, int64_t count, float greatest) {
+  return sumOver(count, [=](auto part) {
+    const Floats e = quickExp(part.load(row) - splat(greatest));
     part.store(e, row);
     return e;
   });
-  if (!s.safe || !std::isnan(sum)) return 1 / sum;
-  std::fill_n(row, roundUp(count, kLanes), 0.0f);
-  return 0;
 }
 
 HWY_INLINE void scaleRow(const float* from, float* to, int64_t count, float factor) {
@@ -177,7 +176,31 @@ class AttentionPlan {
     return at.call.in(3) + at.sample * strides[0] + at.head * strides[1] + query * strides[2];
   }
 
-  /// Fills the scores of a block with `exponentiate`, and returns how many keys it covers.
+  /// Turns the products of a block into weights that lack their divisors, and gives the inverses of
+  /// those. Each pass takes all rows, since a short row alone would wait for its own sums.
+  void soften(const Head& at, Range queries, int64_t keys, float* inverses) const {
+    float* const rows = at[scores_];
+    const int64_t stride = stride_, width = roundUp(keys, kLanes), maskStride = s_.strides[3][2];
+    const float scale = s_.scale;
+    const bool uniform = s_.strides[3][3] == 0;
+    std::array<float, kBlockQueries> greatest;
+    const float* mask = maskOf(at, queries.begin);
+    for (int64_t i = 0; i < queries.size; ++i, mask += maskStride) {
+      float* row = rows + i * stride;
+      greatest[i] = uniform ? score(row, keys, scale, [all = *mask](auto) { return splat(all); })
+                            : score(row, keys, scale, [=](auto part) { return part.load(mask); });
+    }
+    for (int64_t i = 0; i < queries.size; ++i) {
+      inverses[i] = exponentiate(rows + i * stride, width, greatest[i]);
+    }
+    for (int64_t i = 0; i < queries.size; ++i) {
+      const bool isVoid = s_.safe && std::isnan(inverses[i]);
+      if (isVoid) std::fill_n(rows + i * stride, width, 0.0f);
+      inverses[i] = isVoid ? 0 : 1 / inverses[i];
+    }
+  }
+
+  /// Fills the scores of a block as `soften` does, and returns how many keys it covers.
   int64_t weigh(const Head& at, const Matrix& q, Range queries, const Panels& keys,
                 float* inverses) const {
     const bool uniform = s_.strides[3][3] == 0;
@@ -192,10 +215,7 @@ class AttentionPlan {
                   along_.data(),
                   keys,
                   {at[scores_], stride_}});
-    for (int64_t i = 0; i < queries.size; ++i) {
-      inverses[i] = exponentiate(at[scores_] + i * stride_, maskOf(at, queries.begin + i), uniform,
-                                 reach, s_);
-    }
+    soften(at, queries, reach, inverses);
     return reach;
   }
 
@@ -231,8 +251,8 @@ class AttentionPlan {
       const Panels query{q.data + i * q.strides.row, 1, 0};
       multiplyNarrow({s_.keys, 1, 1, {k.data, k.strides.row}, along_.data(), query, {scores, 1}},
                      s_.width);
-      inverses[i] = exponentiate(scores, maskOf(at, i), s_.strides[3][3] == 0, s_.keys, s_);
     }
+    soften(at, {0, s_.queries}, s_.keys, inverses.data());
     const Panels values = s_.valueWidth == padded(s_.valueWidth)
                               ? Panels{v.data, v.strides.row, tile_.columns}
                               : asItIs(v, at[rows_]);

@@ -105,6 +105,18 @@ HWY_INLINE Floats expOfNegative(Floats x) {
   return (expm1NearZero(r) + splat(1)) * hn::IfThenZeroElse(vanishes, powerOfTwo(n));
 }
 
+/// exp(x) for x <= 88, or 0 under 1e-38. It errs by less than rounding x did, which is over ten ulp
+/// at the ends of the range, and so takes fewer instructions.
+HWY_INLINE Floats quickExp(Floats x) {
+  const Floats log2e = splat(std::numbers::log2e_v<float>), bias = splat(kRounder + 127);
+  x = atLeast(x, splat(-88));
+  const Floats exponent = hn::MulAdd(x, log2e, bias);
+  const Floats fraction = mulAdd(x, log2e, bias - exponent);
+  return polynomial(fraction, 1.0f, 0.693147004f, 0.240222424f, 0.0555073358f, 0.00967151299f,
+                    0.00132647273f) *
+         hn::BitCast(kFloats, hn::ShiftLeft<23>(hn::BitCast(kInts, exponent)));
+}
+
 HWY_INLINE Floats expm1(Floats x) {
   const auto [n, r] = splitForExp(atLeast(atMost(x, splat(89)), splat(-20)));
   // 2^n expm1(r) + (2^n - 1), halved because n may be 128.
@@ -125,6 +137,11 @@ HWY_INLINE Floats tanh(Floats x) {
 HWY_INLINE Floats sigmoid(Floats x) {
   const Floats e = expOfNegative(hn::Neg(hn::Abs(x)));
   return hn::IfThenElse(x < zeros(), e, splat(1)) / (e + splat(1));
+}
+
+/// As exact as `quickExp`, and never under 1e-37.
+HWY_INLINE Floats quickSigmoid(Floats x) {
+  return splat(1) / (quickExp(atMost(hn::Neg(x), splat(85))) + splat(1));
 }
 
 /// x = 2^n m, with m from sqrt(1/2) to sqrt(2).

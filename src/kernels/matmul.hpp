@@ -19,7 +19,7 @@ struct MatmulShape {
   Ints aStrides;
   Ints bStrides;
   Ints cStrides;
-  Epilogue epilogue{};  ///< for a dense c
+  Epilogue epilogue{};    ///< for a dense c
   bool bfloat16 = false;  ///< rounds a and b to that type; it needs `hasBfloat16Products`
 };
 

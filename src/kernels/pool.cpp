@@ -65,6 +65,10 @@ HWY_INLINE HWY_FLATTEN void forEachGroup(int64_t channels, Visit visit) {
   int64_t at = 0;
   for (; at + 4 * kLanes <= channels; at += 4 * kLanes)
     visit(Whole{at}, std::integral_constant<int, 4>());
+  if (at + 2 * kLanes <= channels) {
+    visit(Whole{at}, std::integral_constant<int, 2>());
+    at += 2 * kLanes;
+  }
   forEachVector(at, channels, [&](auto part) { visit(part, std::integral_constant<int, 1>()); });
 }
 
@@ -102,19 +106,21 @@ HWY_INLINE void maxOfPatch(Patch patch, float* y, float* positions) {
 
 Kernel maxPool(const PoolShape& shape, bool withPositions) {
   return forEachPatch(shape, poolTaps(shape.window),
-                      [withPositions](const Call& call, const Patch& patch, int64_t at) {
-                        if (withPositions) {
-                          maxOfPatch<true>(patch, call.out(0) + at, call.out(1) + at);
-                        } else {
-                          maxOfPatch<false>(patch, call.out(0) + at, nullptr);
-                        }
-                      });
+                      [withPositions](const Call& call, const Patch& patch, int64_t at)
+                          __attribute__((always_inline)) {
+                            if (withPositions) {
+                              maxOfPatch<true>(patch, call.out(0) + at, call.out(1) + at);
+                            } else {
+                              maxOfPatch<false>(patch, call.out(0) + at, nullptr);
+                            }
+                          });
 }
 
 /// Each position of x takes the gradients of the windows that chose it.
 Kernel maxPoolGrad(const PoolShape& shape) {
   return forEachPatch(
-      shape, transposed(poolTaps(shape.window)), [](const Call& call, Patch patch, int64_t at) {
+      shape, transposed(poolTaps(shape.window)),
+      [](const Call& call, const Patch& patch, int64_t at) __attribute__((always_inline)) {
         const auto here = hn::Set(kInts, static_cast<int32_t>(patch.own));
         const float* positions = call.in(1) + (patch.image - call.in(0));
         float* dx = call.out(0) + at;
@@ -141,20 +147,22 @@ Kernel maxPoolGrad(const PoolShape& shape) {
 }
 
 Kernel sumOfTaps(const PoolShape& shape, const PoolTaps& taps) {
-  return forEachPatch(shape, taps, [](const Call& call, Patch patch, int64_t at) {
-    float* y = call.out(0) + at;
-    forEachVector(0, patch.channels, [=](auto part) {
-      Floats sum = zeros();
-      for (const int64_t line : patch.lines) {
-        Floats ofLine = zeros();
-        for (const int64_t column : patch.columns) {
-          ofLine += part.load(patch.pixel(patch.position(line, column)));
-        }
-        sum += ofLine;
-      }
-      part.store(sum, y);
-    });
-  });
+  return forEachPatch(shape, taps,
+                      [](const Call& call, const Patch& patch, int64_t at)
+                          __attribute__((always_inline)) {
+                            float* y = call.out(0) + at;
+                            forEachVector(0, patch.channels, [=](auto part) {
+                              Floats sum = zeros();
+                              for (const int64_t line : patch.lines) {
+                                Floats ofLine = zeros();
+                                for (const int64_t column : patch.columns) {
+                                  ofLine += part.load(patch.pixel(patch.position(line, column)));
+                                }
+                                sum += ofLine;
+                              }
+                              part.store(sum, y);
+                            });
+                          });
 }
 
 }  // namespace

@@ -46,14 +46,12 @@ void cell(const Call& call, const Place& at, const float* product, int64_t strid
   float *h = call.out(0) + at.now, *inner = call.out(1) + at.now, *gates = call.out(2) + at.gates;
   forEachVector(0, at.units, [=](auto part) {
     const auto input = [&](int g) { return part.load(x + g * size) + part.load(bias + g * size); };
-    const Floats first = sigmoid(input(0) + part.load(product));
-    const Floats second = sigmoid(input(1) + part.load(product + stride));
+    const Floats first = quickSigmoid(input(0) + part.load(product));
+    const Floats second = quickSigmoid(input(1) + part.load(product + stride));
     if constexpr (kLstm) {
-      const Floats forget = sigmoid(input(2) + part.load(product + 2 * stride));
+      const Floats forget = quickSigmoid(input(2) + part.load(product + 2 * stride));
       const Floats fresh = vec::tanh(input(3) + part.load(product + 3 * stride));
-      const Floats c = hn::MulAdd(forget, part.load(memory), first * fresh);
-      part.store(c, inner);
-      part.store(second * vec::tanh(c), h);
+      part.store(hn::MulAdd(forget, part.load(memory), first * fresh), inner);
       part.store(forget, gates + 2 * size);
       part.store(fresh, gates + 3 * size);
     } else {
@@ -66,6 +64,12 @@ void cell(const Call& call, const Place& at, const float* product, int64_t strid
     part.store(first, gates);
     part.store(second, gates + size);
   });
+  // In one loop with the gates, this would make a chain too long for the next vector to overlap.
+  if constexpr (kLstm) {
+    forEachVector(0, at.units, [=](auto part) {
+      part.store(part.load(gates + size) * vec::tanh(part.load(inner)), h);
+    });
+  }
 }
 
 /// `carried` is the gradient that came through the weights from the step after.

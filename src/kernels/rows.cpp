@@ -55,9 +55,8 @@ struct LogSumExp {
 
 LogSumExp logSumExp(const float* x, int64_t length) {
   const float greatest = maxOf(x, length);
-  const float sum = sumOver(length, [=](auto part) {
-    return expOfNegative(part.padded(part.load(x) - splat(greatest), 0));
-  });
+  const float sum = sumOver(
+      length, [=](auto part) { return quickExp(part.padded(part.load(x) - splat(greatest), 0)); });
   if (!(sum < 1.01f)) return {greatest, std::log(sum)};
   // The greatest term is 1, and has rounded the others away.
   const float others = sumOver(length, [=](auto part) {

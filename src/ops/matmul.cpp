@@ -62,8 +62,7 @@ Values batchRule(const Node& node, const Batch& batch) {
   const auto times = [&](const Values& both) { return make(kMatmul, both, node.attributes()); };
   if (b.rank() > 2) return {times(Lifted(node, batch, true).wholes())};
   // Against one matrix, the members are more rows.
-  if (!batch.members[1])
-    return {times({foldInto(batch.members[0], batch.size, a.shape(), 0), b})};
+  if (!batch.members[1]) return {times({foldInto(batch.members[0], batch.size, a.shape(), 0), b})};
   const Value right = reshape(batch.members[1], joined({batch.size}, b.shape()));
   const Value rows = flatten(a, a.rank() - 1);
   if (!batch.members[0]) {

@@ -138,7 +138,15 @@ class Grouper {
     if (users.size() == 1)
       return streams < kMostStreams / 2 && expression.nodes.size() < kMostNodes / 2;
     // Computing it again pays if that reads no more than reading it back would.
-    return streams <= 1 && isCheap(expression.nodes);
+    return streams <= 1 && (isCheap(expression.nodes) || isWorthRepeating(node, expression));
+  }
+
+  /// One costly function of a large tensor, which its derivative keeps in memory anyway.
+  bool isWorthRepeating(const Node& node, const Group& expression) const {
+    const auto users = uses_.usersOf(node.output());
+    return expression.nodes.size() == 1 && node.inputs().size() == 1 && users.size() == 2 &&
+           outgrowsCache(node.output()) &&
+           uses_.usersOf(node.input(0)).back()->id() > users.back()->id();
   }
 
   /// How many of `values` are as large as the domain.
@@ -236,6 +244,8 @@ class Grouper {
 };
 
 }  // namespace
+
+bool outgrowsCache(Value tensor) { return bytesOf(tensor) >= size_t{2} << 20; }
 
 bool isCheap(const Nodes& nodes) {
   int cost = 0;

@@ -29,6 +29,9 @@ struct Group {
   std::optional<Cut> cut{};  ///< set where it runs slab by slab
 };
 
+/// Whether a tensor is so large that a later reader will find it in memory, and not in a cache.
+bool outgrowsCache(Value tensor);
+
 /// Whether element-wise nodes cost less to compute again than a pass over memory does.
 bool isCheap(const Nodes& nodes);
 

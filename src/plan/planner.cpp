@@ -3,6 +3,7 @@
 #include "plan/fusion.hpp"
 #include "plan/memory.hpp"
 #include "plan/recompute.hpp"
+#include "plan/remake.hpp"
 #include "plan/slabs.hpp"
 #include "plan/views.hpp"
 
@@ -16,8 +17,10 @@ class Planner {
 
   Plan run(Choices choices) {
     std::vector<Group> groups = groupNodes(uses_, backend_, choices.fuse);
-    if (choices.fuse && choices.slabs && backend_.runsSlabs())
-      groups = withSlabs(std::move(groups), computation_);
+    if (choices.fuse && backend_.runsSlabs()) {
+      if (choices.slabs) groups = withSlabs(std::move(groups), computation_);
+      if (computation_.budget == 0) groups = withActivationsRemade(std::move(groups), uses_);
+    }
     if (computation_.budget > 0)
       groups = withRecomputation(groups, uses_, backend_, computation_.budget);
     plan_.steps.reserve(groups.size());

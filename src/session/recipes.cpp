@@ -49,9 +49,10 @@ class Trainer::Forward {
       : context_(context),
         replicas_(mode == Mode::training && trainer.replicas ? &*trainer.replicas : nullptr),
         lowered_(trainer.file, context, loweringOf(trainer, context, mode, std::move(tagged))),
-        rounded_(context.graph, mode == Mode::training
-                                    ? train::precisionNamed(trainer.options.precision)
-                                    : DType::float32, context.engine.backend->roundsOperands()) {
+        rounded_(context.graph,
+                 mode == Mode::training ? train::precisionNamed(trainer.options.precision)
+                                        : DType::float32,
+                 context.engine.backend->roundsOperands()) {
     if (replicas_ == nullptr || !trainer.options.sync_batch_norm) return;
     joint_.emplace(context.graph, [this](const std::string& label, Value x) {
       return replicas_->sum(context_, label, x);

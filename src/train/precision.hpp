@@ -15,7 +15,10 @@ DType precisionNamed(std::string_view name);
 /// `roundsOperands` to bfloat16 by itself, they are only marked, and all tensors stay float32.
 class MixedPrecision {
  public:
-  MixedPrecision(Graph& graph, DType precision, bool roundsOperands) : precision_(precision), marks_(roundsOperands && precision == DType::bfloat16), rewriter_(graph) {}
+  MixedPrecision(Graph& graph, DType precision, bool roundsOperands)
+      : precision_(precision),
+        marks_(roundsOperands && precision == DType::bfloat16),
+        rewriter_(graph) {}
 
   Value operator()(Value value);
 

@@ -88,3 +88,32 @@ def test_an_embeddings_gradient_is_checked_before_anything_changes():
     with pytest.raises(regrad.Error, match="Sqrt"):  # whose slope at row 0 is infinite
         trainer.step({"ids": np.array([5, 0, 5, 7]), "target": normal(4, 4096)})
     assert_all_close(trainer.weights(), before, 0)
+
+
+def test_large_gated_activations_are_made_again_with_no_limit():
+    rows, narrow, wide, layers = 600, 160, 1000, 4
+    layer = """g{i} = MatMul(h{i}, gate{i})  s{i} = Sigmoid(g{i})  a{i} = Mul(g{i}, s{i})
+        u{i} = MatMul(h{i}, up{i})  p{i} = Mul(a{i}, u{i})  h{j} = MatMul(p{i}, down{i})"""
+    shapes = {"gate": (narrow, wide), "up": (narrow, wide), "down": (wide, narrow)}
+    model = parse(
+        f"g (float[N, {narrow}] h0) => (float[N, {narrow}] h{layers}) {{"
+        + " ".join(layer.format(i=i, j=i + 1) for i in range(layers))
+        + "}",
+        **{
+            f"{name}{i}": normal(*shape, seed=3 * i + k, scale=1.1 * shape[0] ** -0.5)
+            for i in range(layers)
+            for k, (name, shape) in enumerate(shapes.items())
+        },
+    )
+    feed = {"h0": normal(rows, narrow), "target": normal(rows, narrow, seed=1)}
+
+    def run(**options):
+        trainer = regrad.TrainingSession(model, regrad.MSE(f"h{layers}"), threads=1, **options)
+        return trainer.gradients(feed), trainer.report().arena_bytes
+
+    gradients, arena = run()
+    stored, larger = run(patterns=regrad.Patterns(disable=["FuseElementwise"]))
+    for name, want in stored.items():
+        np.testing.assert_array_equal(gradients[name], want, name)
+    # Each layer holds two of its four wide tensors, but for the last, which is not long held.
+    assert larger - arena >= 2 * (layers - 1) * rows * wide * 4

@@ -1,5 +1,8 @@
 """TrainingSession: state, modes, failures and saving."""
 
+import os
+from pathlib import Path
+
 import ml_dtypes
 import numpy as np
 import onnx
@@ -279,24 +282,35 @@ def test_accumulated_steps_draw_masks_of_their_own():
 PRODUCT = "g (float[N, 5] x) => (float[N, 3] y) { y = MatMul(x, w) }"
 
 
+def has_bfloat16_products():
+    is_capped = os.environ.get("REGRAD_ISA") in ("avx2", "portable")
+    return not is_capped and "avx512_bf16" in Path("/proc/cpuinfo").read_text()
+
+
 @pytest.mark.parametrize("device", ["cpu", "reference"])
 @pytest.mark.parametrize("dtype", [ml_dtypes.bfloat16, np.float16])
 def test_precision_rounds_products_and_keeps_float32_weights(dtype, device):
     def rounded(array):
         return array.astype(dtype).astype(np.float64)
 
-    x, w, target = normal(4, 5), normal(5, 3), normal(4, 3)
+    def near_one(array):
+        """Sums of products of these, in bfloat16, are exact in float32."""
+        return np.copysign(0.5 + np.abs(array) % 1, array)
+
+    x, w, target = near_one(normal(4, 5)), near_one(normal(5, 3)), normal(4, 3)
     options = {"precision": np.dtype(dtype).name, "anchors": ["y", regrad.Grad("y")]}
     trainer = trainer_for(
         parse(PRODUCT, w=w), regrad.SGD(1e-3), regrad.MSE("y"), device=device, **options
     )
     got = trainer.step({"x": x, "target": target})
-    y = rounded(rounded(x) @ rounded(w))
+    keeps_sums = device == "cpu" and dtype is not np.float16 and has_bfloat16_products()
+    result = np.float32 if keeps_sums else rounded
+    y = result(rounded(x) @ rounded(w))
     dy = (y - target) / 6
     assert_array_equal(got["y"], y)
     assert_allclose(got[regrad.Grad("y")], dy, rtol=1e-6)
     tuned = trainer.weights()["w"]
-    assert_allclose(tuned, w - 1e-3 * rounded(rounded(x).T @ rounded(dy)), rtol=3e-7)
+    assert_allclose(tuned, w - 1e-3 * result(rounded(x).T @ rounded(dy)), rtol=3e-7)
     assert_allclose(trainer.run({"x": x})["y"], x @ tuned, atol=1e-6)
 
 
@@ -308,6 +322,27 @@ def test_a_convnet_in_16_bits_follows_float32(precision):
     )
     assert narrow != wide
     assert_allclose(narrow, wide, rtol=0.03)
+
+
+@pytest.mark.parametrize("batch", [4, 3])
+def test_wide_convolutions_and_products_in_bfloat16_follow_float32(batch):
+    """Each has enough channels for bfloat16 dot products, and an epilogue."""
+    shapes = {"f": (32, 18, 3, 5), "b": (32,), "g": (32, 32, 1, 1), "t": (32, 20, 2, 2)}
+    model = parse(
+        """g (float[N, 18, 13, 13] x) => (float[N, 20, 12, 7] y) {
+            c = Conv<strides=[2, 2]>(x, f, b)  s = Tanh(c)  p = Conv(s, g)  r = Add(p, s)
+            u = ConvTranspose<strides=[2, 2]>(r, t)  y = MatMul(u, w) }""",
+        w=normal(10, 7),
+        **{name: normal(*shape, scale=0.1) for name, shape in shapes.items()},
+    )
+    feed = {"x": normal(batch, 18, 13, 13), "target": normal(batch, 20, 12, 7)}
+    narrow, wide = (
+        regrad.TrainingSession(model, regrad.MSE("y"), precision=p).gradients(feed)
+        for p in ("bfloat16", "float32")
+    )
+    assert wide.keys() == {"w", *shapes}
+    for name, want in wide.items():
+        assert 1e-4 < np.linalg.norm(narrow[name] - want) / np.linalg.norm(want) < 1e-2, name
 
 
 @pytest.mark.parametrize("size", [1e-8, 1e6])

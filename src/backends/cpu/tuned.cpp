@@ -69,7 +69,8 @@ kernels::MatmulShape matmulShape(const Step& step) {
                              step.inputs[0].layout.strides,
                              step.inputs[1].layout.strides,
                              step.outputs[0].layout.strides,
-                             epilogueIn(step), usesBfloat16(nodeOf(step))};
+                             epilogueIn(step),
+                             usesBfloat16(nodeOf(step))};
   if (b.rank() == 2 && a.rank() > 2) {
     // With one matrix for the whole batch, the batch is just more rows, if they are evenly spaced.
     const int64_t rows = span(a, 0, a.rank() - 1);
@@ -77,7 +78,8 @@ kernels::MatmulShape matmulShape(const Step& step) {
     const auto cRows = plan::reshapedStrides(c.sizes(), shape.cStrides, {rows, shape.n});
     const auto hasUnit = [](const Ints& strides) { return std::min(strides[0], strides[1]) == 1; };
     if (aRows && cRows && hasUnit(*aRows) && hasUnit(*cRows)) {
-      return {{}, rows, shape.n, shape.k, *aRows, shape.bStrides, *cRows, shape.epilogue, shape.bfloat16};
+      return {{},     rows,           shape.n,       shape.k, *aRows, shape.bStrides,
+              *cRows, shape.epilogue, shape.bfloat16};
     }
     shape.bStrides.insert(shape.bStrides.begin(), shape.batch.size(), 0);
   }
@@ -117,8 +119,8 @@ kernels::ByteMatmulShape byteShape(const Step& step) {
 template <auto make>
 auto convolution(const Step& step, int threads) {
   const Node& node = nodeOf(step);
-  return make(convShapeOf(node),
-              {threads, node.has("winograd") && node.integer("winograd") != 0, epilogueIn(step), usesBfloat16(node)});
+  return make(convShapeOf(node), {threads, node.has("winograd") && node.integer("winograd") != 0,
+                                  epilogueIn(step), usesBfloat16(node)});
 }
 
 template <auto make>

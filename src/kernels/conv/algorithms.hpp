@@ -22,9 +22,11 @@ inline double multiplyAdds(const ConvShape& shape) {
 }
 
 /// (x, filter) -> y, or backward (dy, filter) -> dx
-Prepacked direct(const ConvShape& shape, Direction direction, const ConvOptions& options, gemm::Terms terms = gemm::Terms::floats);
+Prepacked direct(const ConvShape& shape, Direction direction, const ConvOptions& options,
+                 gemm::Terms terms = gemm::Terms::floats);
 /// (x, dy) -> dfilter
-Kernel directFilterGrad(const ConvShape& shape, int threads, gemm::Terms terms = gemm::Terms::floats);
+Kernel directFilterGrad(const ConvShape& shape, int threads,
+                        gemm::Terms terms = gemm::Terms::floats);
 
 /// Whether the next two take a shape. With no direction, the filter's gradient.
 bool gainsByPairs(const ConvShape& shape, std::optional<Direction> direction);

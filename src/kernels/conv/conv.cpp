@@ -57,7 +57,8 @@ int64_t pixels(const ConvShape& s) { return s.batch * product(s.window.output); 
 MatmulShape pointwiseProduct(const ConvShape& s, Direction direction, const ConvOptions& options) {
   const int64_t in = s.inChannels, out = s.outChannels;
   if (direction == Direction::forward)
-    return {{}, pixels(s), out, in, {in, 1}, {out, 1}, {out, 1}, options.epilogue, options.bfloat16};
+    return {
+        {}, pixels(s), out, in, {in, 1}, {out, 1}, {out, 1}, options.epilogue, options.bfloat16};
   return {{}, pixels(s), in, out, {out, 1}, {1, out}, {in, 1}, options.epilogue, options.bfloat16};
 }
 
@@ -183,11 +184,13 @@ Kernel convFilterGrad(const ConvShape& shape, const ConvOptions& options) {
   const int64_t in = s.inChannels, out = s.outChannels;
   if (hasNoTerms(s)) return zeros(filterFloats(s));
   if (isPointwise(s)) {
-    return matmul({{}, in, out, pixels(s), {1, in}, {out, 1}, {out, 1}, {}, options.bfloat16}, options.threads);
+    return matmul({{}, in, out, pixels(s), {1, in}, {out, 1}, {out, 1}, {}, options.bfloat16},
+                  options.threads);
   }
   if (slidesInRegisters(s)) return depthwiseFilterGrad(s);
   if (usesWinograd(s, options)) return winogradFilterGrad(s, options.threads);
-  if (options.bfloat16 && gainsByPairs(s, std::nullopt)) return pairedFilterGrad(s, options.threads);
+  if (options.bfloat16 && gainsByPairs(s, std::nullopt))
+    return pairedFilterGrad(s, options.threads);
   if (hasFewOutputs(s)) return swappedFilterGrad(s, options.threads);
   return directFilterGrad(s, options.threads);
 }

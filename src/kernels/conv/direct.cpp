@@ -13,8 +13,10 @@ using namespace gemm;
 
 class DirectPlan {
  public:
-  DirectPlan(const ConvShape& shape, Direction direction, int threads, const Epilogue& epilogue, Terms terms)
-      : epilogue_(epilogue), terms_(terms),
+  DirectPlan(const ConvShape& shape, Direction direction, int threads, const Epilogue& epilogue,
+             Terms terms)
+      : epilogue_(epilogue),
+        terms_(terms),
         groups_(isDepthwise(shape) ? 1 : shape.groups),
         sourceChannels_(shape.inChannels / shape.groups),
         targetChannels_(shape.outChannels / groups_),
@@ -124,7 +126,9 @@ class DirectPlan {
     }
     const bool ends = form_ == Form::panels && epilogue_.isEnding();
     // A depthwise convolution has too few multiply-adds to hide any fetching behind.
-    Block block{.columns = columns.size, .ahead = form_ == Form::depthwise ? nullptr : &ahead, .terms = terms_};
+    Block block{.columns = columns.size,
+                .ahead = form_ == Form::depthwise ? nullptr : &ahead,
+                .terms = terms_};
     for (size_t i = 0; i < sums_.size(); ++i) {
       const Phase& phase = bands_.phases()[i];
       block.rows = bands_.pixels(band, phase);
@@ -188,8 +192,10 @@ class DirectPlan {
 
 }  // namespace
 
-Prepacked direct(const ConvShape& shape, Direction direction, const ConvOptions& options, Terms terms) {
-  return prepackedOf("direct", DirectPlan(shape, direction, options.threads, options.epilogue, terms));
+Prepacked direct(const ConvShape& shape, Direction direction, const ConvOptions& options,
+                 Terms terms) {
+  return prepackedOf("direct",
+                     DirectPlan(shape, direction, options.threads, options.epilogue, terms));
 }
 
 }  // namespace regrad::kernels::convolution

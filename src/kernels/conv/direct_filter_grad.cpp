@@ -14,7 +14,8 @@ using namespace gemm;
 class FilterGradPlan {
  public:
   FilterGradPlan(const ConvShape& shape, int threads, Terms terms)
-      : terms_(terms), useful_(usefulThreads(multiplyAdds(shape), threads)),
+      : terms_(terms),
+        useful_(usefulThreads(multiplyAdds(shape), threads)),
         depthwise_(isDepthwise(shape)),
         groups_(depthwise_ ? 1 : shape.groups),
         inChannels_(shape.inChannels / shape.groups),
@@ -114,7 +115,8 @@ class FilterGradPlan {
                     .b = {dy + terms.begin * outChannels_ + column, outChannels_, tile_.columns},
                     .c = {sums[rows.begin] + column, sums.stride},
                     .accumulate = accumulate || i > 0,
-                    .ahead = &ahead, .terms = terms_};
+                    .ahead = &ahead,
+                    .terms = terms_};
         if (packs_) {
           float* panels = panels_.in(call, worker);
           const int64_t stride = terms.size * tile_.columns;

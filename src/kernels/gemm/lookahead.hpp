@@ -11,7 +11,9 @@ namespace regrad::kernels::gemm {
 constexpr int64_t kLineFloats = 16;
 
 // Unless it is inlined first, g++ takes a call of this for one without effect, and drops it.
-[[gnu::always_inline]] inline void fetchIntoL2(const float* line) { __builtin_prefetch(line, 0, 2); }
+[[gnu::always_inline]] inline void fetchIntoL2(const float* line) {
+  __builtin_prefetch(line, 0, 2);
+}
 
 /// Memory that a task will soon copy, transform or write. The micro-kernel asks for a few of its
 /// cache lines with each tile, so that they arrive while the multiply-adds keep the core busy.

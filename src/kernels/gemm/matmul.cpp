@@ -34,7 +34,8 @@ int64_t partsOfSum(const Product& p) {
   const int64_t tasks = ceilDiv(p.m, kTaskSide) * ceilDiv(p.n, kTaskSide);
   // A weight's gradient sums over samples. Cut there, a thread reads the ones that it wrote.
   const bool halves = p.a.column != 1 && p.m * p.n <= 4 * kBlockFloats;
-  return partsUpTo(std::min(p.k / kLeastDepth, std::max<int64_t>(kEnoughTasks / tasks, halves ? 2 : 1)));
+  return partsUpTo(
+      std::min(p.k / kLeastDepth, std::max<int64_t>(kEnoughTasks / tasks, halves ? 2 : 1)));
 }
 
 /// The distance between the panels of a prepacked b, each of which spans the whole sum. The gap
@@ -60,8 +61,8 @@ class MatmulPlan {
 
     parts_ = Split::into(partsOfSum(p_), p_.k, kLineFloats);
     depth_ = Split::atMost(blockDepth(p_), parts_.largest(), kLineFloats).largest();
-    grid_ =
-        chooseGrid(p_.m, p_.n, p_.k, cachedFloats() / p_.elementsOf(depth_), p_.count() * parts_.count(), useful);
+    grid_ = chooseGrid(p_.m, p_.n, p_.k, cachedFloats() / p_.elementsOf(depth_),
+                       p_.count() * parts_.count(), useful);
     sums_ = PartialSums(parts_.count(), p_.m, p_.n, scratch_);
     planLeft();
     prepacked ? planPrepackedRight() : planRight();
@@ -123,7 +124,8 @@ class MatmulPlan {
       right_ = Right::inPlace;
     } else {
       right_ = Right::packed;
-      rightBlock_ = scratch_.reserve(p_.elementsOf(depth_) * roundUp(columns, tile_.columns), workers_);
+      rightBlock_ =
+          scratch_.reserve(p_.elementsOf(depth_) * roundUp(columns, tile_.columns), workers_);
     }
   }
 
@@ -160,7 +162,7 @@ class MatmulPlan {
                         .b = panelsOf(now.b, rightBlock_.in(call, worker)),
                         .c = now.c,
                         .accumulate = first > 0,
- .terms = p_.paired ? Terms::pairs : Terms::floats};
+                        .terms = p_.paired ? Terms::pairs : Terms::floats};
       if (right_ == Right::narrow) {
         multiplyNarrow(block, now.a.columns);
         continue;
@@ -315,7 +317,7 @@ Prepacked prepackedMatmul(const MatmulShape& shape, int threads) {
     call.pool.run(split.count(), [&](int64_t task, int) {
       const Range columns = split[task];
       pack(p, {call.in(0) + p.b(0, columns.begin), p.k, columns.size, p.b},
-                 call.out(0) + columns.begin / width * stride, stride);
+           call.out(0) + columns.begin / width * stride, stride);
     });
   };
   return {.pack = {packAll},

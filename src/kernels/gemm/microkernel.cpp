@@ -198,7 +198,8 @@ void multiplyStrips(const Block& block, Range columns,
 template <Terms kTerms, int kVectors = kTileVectors + 1>
 void multiplyColumns(const Block& block, Range columns, int64_t vectors) {
   if (vectors == kVectors) {
-    multiplyStrips<kTerms, kVectors>(block, columns, std::make_integer_sequence<int, rowsFor(kVectors)>());
+    multiplyStrips<kTerms, kVectors>(block, columns,
+                                     std::make_integer_sequence<int, rowsFor(kVectors)>());
   } else if constexpr (kVectors > 1) {
     multiplyColumns<kTerms, kVectors - 1>(block, columns, vectors);
   }

@@ -47,7 +47,8 @@ __mmask16 firstLanes(int64_t count) { return (1U << std::clamp<int64_t>(count, 0
     const __mmask16 inside = firstLanes(count - i);
     const __m512 high =
         second != nullptr ? _mm512_maskz_loadu_ps(inside, second + i) : _mm512_setzero_ps();
-    const auto halves = __m512i(_mm512_cvtne2ps_pbh(high, _mm512_maskz_loadu_ps(inside, first + i)));
+    const auto halves =
+        __m512i(_mm512_cvtne2ps_pbh(high, _mm512_maskz_loadu_ps(inside, first + i)));
     _mm512_mask_storeu_epi32(to + i, inside, _mm512_permutexvar_epi16(interleaved, halves));
   }
 }

@@ -46,10 +46,13 @@ Product canonical(const MatmulShape& shape) {
 
 Product transposed(Product p) {
   for (BatchAxis& axis : p.batch) std::swap(axis.a, axis.b);
-  return {p.batch, p.n, p.m, p.k, p.b.transposed(), p.a.transposed(), p.c.transposed(), !p.swapped, p.paired};
+  return {p.batch,          p.n,        p.m,     p.k, p.b.transposed(), p.a.transposed(),
+          p.c.transposed(), !p.swapped, p.paired};
 }
 
-bool isNarrow(const Product& p) { return !p.paired && p.n <= kNarrowColumns && p.a.column == 1 && p.k >= 16; }
+bool isNarrow(const Product& p) {
+  return !p.paired && p.n <= kNarrowColumns && p.a.column == 1 && p.k >= 16;
+}
 
 bool prefersTranspose(const Product& p) {
   return p.batch.empty() && p.n <= kNarrowColumns && p.m >= kLineFloats && p.a.column != 1;

@@ -118,7 +118,7 @@ class Assembler : public Xbyak::CodeGenerator {
   }
 
   void body() {
-    constexpr int kAhead = 2048;  // a tile
+    constexpr int kAhead = 4096;  // bytes that memory delivers while one request is under way
     for (const int slot : loop_.streamed) {
       if (pointers_.contains(slot) && offset_ % 64 == 0)
         prefetcht0(ptr[pointers_[slot] + offset_ + kAhead]);

@@ -20,8 +20,10 @@ inline Values joinDirections(const OnnxNode& node, int64_t directions,
     parts.resize(results.size());
     for (size_t i = 0; i < parts.size(); ++i) parts[i].push_back(results[i]);
   }
-  const Value y = concat(parts[0], 1);
-  Values outputs = {node.flag("layout") ? transpose(y, {2, 0, 1, 3}) : y};
+  // Exporters go on to put the directions beside the units, and the two transposes then cancel.
+  for (Value& part : parts[0]) part = unsqueeze(squeeze(part, {1}), {2});
+  Values outputs = {
+      transpose(concat(parts[0], 2), node.flag("layout") ? Ints{1, 0, 2, 3} : Ints{0, 2, 1, 3})};
   for (size_t i = 1; i < parts.size(); ++i)
     outputs.push_back(swapLayout(node, concat(parts[i], 0)));
   return outputs;

@@ -67,7 +67,8 @@ Expected zeros(const Floats& like) {
 void checkLayer(const Layer& layer, bool winograd, double tolerance, bool bfloat16 = false) {
   const ConvShape s = shapeOf(layer);
   const Floats x = randomFloats(s.batch * product(s.window.input) * s.inChannels, 1, bfloat16);
-  const Floats w = randomFloats(product(s.window.taps) * layer.in / s.groups * layer.out, 2, bfloat16);
+  const Floats w =
+      randomFloats(product(s.window.taps) * layer.in / s.groups * layer.out, 2, bfloat16);
   const Floats dy = randomFloats(s.batch * product(s.window.output) * s.outChannels, 3, bfloat16);
   Expected y = zeros(dy), dx = zeros(x), dw = zeros(w);
   forEachTerm(s, [&](int64_t inX, int64_t inW, int64_t inY) {
@@ -77,7 +78,9 @@ void checkLayer(const Layer& layer, bool winograd, double tolerance, bool bfloat
   });
 
   const auto bound = [&](auto make) {
-    return [&, make](int threads) { return make(s, {threads, winograd, {}, bfloat16 && hasBfloat16Products()}); };
+    return [&, make](int threads) {
+      return make(s, {threads, winograd, {}, bfloat16 && hasBfloat16Products()});
+    };
   };
   {
     SCOPED_TRACE("forward");
@@ -152,7 +155,7 @@ std::string nameOf(const testing::TestParamInfo<Layer>& info) { return info.para
 
 class DirectConv : public testing::TestWithParam<Layer> {};
 TEST_P(DirectConv, MatchesPlainLoops) {
- checkLayer(GetParam(), false, kDirectTolerance);
+  checkLayer(GetParam(), false, kDirectTolerance);
   SCOPED_TRACE("bfloat16");
   if (hasBfloat16Products()) checkLayer(GetParam(), false, kDirectTolerance, true);
 }

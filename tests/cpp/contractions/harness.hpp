@@ -31,7 +31,8 @@ inline Floats randomFloats(int64_t count, unsigned seed, bool bfloat16) {
   std::uniform_real_distribution<float> uniform(-1, 1);
   Floats values(count);
   const uint32_t kept = bfloat16 ? 0xffff0000 : 0xffffffff;
-  for (float& value : values) value = std::bit_cast<float>(std::bit_cast<uint32_t>(uniform(engine)) & kept);
+  for (float& value : values)
+    value = std::bit_cast<float>(std::bit_cast<uint32_t>(uniform(engine)) & kept);
   return values;
 }
 

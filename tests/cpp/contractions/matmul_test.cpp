@@ -41,7 +41,8 @@ void checkProduct(const MatmulShape& s, bool bfloat16) {
     return shape;
   };
   Subject subject{[&](int threads) { return matmul(onThisTarget(), threads); }};
-  if (rank == 0) subject.prepacked = [&](int threads) { return prepackedMatmul(onThisTarget(), threads); };
+  if (rank == 0)
+    subject.prepacked = [&](int threads) { return prepackedMatmul(onThisTarget(), threads); };
   check(subject, a, b, expected, kDirectTolerance);
 }
 

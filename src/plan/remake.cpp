@@ -1,0 +1,51 @@
+#include "plan/remake.hpp"
+
+#include "ops/matmul.hpp"
+#include "plan/slab_costs.hpp"
+#include "plan/views.hpp"
+
+namespace regrad::plan {
+namespace {
+
+/// Together, these many bytes of results put what came before them out of any cache.
+constexpr size_t kForgettingBytes = size_t{16} << 20;
+
+bool isActivation(const Group& group, const Uses& uses) {
+  if (!group.fused || group.outputs.size() != 1) return false;
+  const Value y = group.outputs[0];
+  return y.node().op().scalar && outgrowsCache(y) && !uses.isKept(y);
+}
+
+}  // namespace
+
+std::vector<Group> withActivationsRemade(std::vector<Group> groups, const Uses& uses) {
+  if (std::ranges::none_of(groups, [&](const Group& g) { return isActivation(g, uses); }))
+    return groups;
+  ValueMap<size_t> lastReader;
+  for (size_t i = 0; i < groups.size(); ++i) {
+    for (const Value input : groups[i].inputs) lastReader[baseOf(input)] = i;
+  }
+  ValueMap<const Group*> makers;
+  ValueMap<size_t> lastTouch;  // as the bytes that were written until then
+  size_t written = 0;
+  std::vector<Group> order;
+  for (size_t i = 0; i < groups.size(); ++i) {
+    const Group& group = groups[i];
+    const auto isHeld = [&](Value x) { return lastReader.of(baseOf(x)) >= i || !isLarge(x); };
+    const bool multiplies = !group.cut && !group.updating && group.nodes[0]->is(ops::kMatmul);
+    for (const Value input : group.inputs) {
+      const Group* maker = makers.of(baseOf(input));
+      const size_t before = std::exchange(lastTouch[baseOf(input)], written);
+      if (multiplies && maker != nullptr && written - before >= kForgettingBytes &&
+          std::ranges::all_of(maker->inputs, isHeld)) {
+        order.push_back(*maker);
+      }
+    }
+    for (const Value output : group.outputs) lastTouch[output] = written += bytesOf(output);
+    if (isActivation(group, uses)) makers[group.outputs[0]] = &group;
+    order.push_back(group);
+  }
+  return order;
+}
+
+}  // namespace regrad::plan
