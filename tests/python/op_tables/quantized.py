@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 from onnx import TensorProto
 
-from op_case import case, fed, onnx_reference, real
+from op_case import case, fed, formula, onnx_reference, real
 
 
 def codes(*shape, dtype=np.uint8):
@@ -39,6 +39,20 @@ SMALL = (np.float32(0.0131), np.uint8(31))
 BIAS = np.int32([-900, 0, 4000, 77])
 FLOATS = np.linspace(-1, 1, 4, dtype=np.float32)
 Q4_0 = np.concatenate([np.float16([0.5]).view(np.uint8), codes(16)])
+
+
+UNEQUAL = np.arange(48, dtype=np.int32) ** 2 % 7 % 3
+
+
+def product_by_groups(a, scales, bias):
+    """Given g_idx, ONNX Runtime's CPU kernel takes every packed zero point for 8."""
+
+    def halves(array):
+        return np.stack([array & 15, array >> 4], -1).reshape(len(array), -1).astype(a.dtype)
+
+    centred = halves(codes(3, 3, 8)) - halves(codes(3, 2))[:, UNEQUAL]
+    return a @ (centred * scales[:, UNEQUAL]).T + bias
+
 
 # fmt: off
 CASES = [
@@ -99,6 +113,11 @@ CASES = [
          K=128, N=3, block_size=64, bits=2),
     case("com.microsoft.MatMulNBits", real(2, 64), codes(3, 2, 16), real(3, 2), real(3, 2),
          K=64, N=3, block_size=32),
+    # Columns dealt out to the blocks in turn, and then to blocks of unequal sizes.
+    case("com.microsoft.MatMulNBits", real(3, 64), codes(5, 4, 8), real(5, 4, low=0, high=0.1),
+         None, np.arange(64, dtype=np.int32) % 4, K=64, N=5, block_size=16),
+    case("com.microsoft.MatMulNBits", real(2, 2, 48), codes(3, 3, 8), real(3, 3, low=0, high=0.1),
+         codes(3, 2), UNEQUAL, real(3), K=48, N=3, block_size=16, oracle=formula(product_by_groups)),
     case("com.microsoft.GatherBlockQuantized", codes(5, 24), fed([[4, -1], [0, 2]]), real(5, 3),
          codes(5, 2), block_size=16),
     case("com.microsoft.GatherBlockQuantized", codes(5, 32), fed([3, 7]), real(5, 2),

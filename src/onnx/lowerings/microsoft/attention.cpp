@@ -32,8 +32,12 @@ Value unpadded(Value mask, Value scores) {
   return (keys < part(0)) & (keys >= part(batch));
 }
 
+struct Attended {
+  Value y, scores;
+};
+
 /// The attention that Attention, QAttention and MultiHeadAttention share.
-Value attend(const OnnxNode& node, const Heads& in, Value mask, Value bias) {
+Attended attend(const OnnxNode& node, const Heads& in, Value mask, Value bias) {
   Value scores = scoresOf(in.q, in.k, node.real("scale"));
   const Value zero = node.graph().scalar(0, scores.dtype());
   if (bias) {
@@ -46,7 +50,8 @@ Value attend(const OnnxNode& node, const Heads& in, Value mask, Value bias) {
     const Value past = node.graph().scalar(maxDim(in.k.dim(2) - in.q.dim(2), 0));
     scores = scores + select(keyDistances(scores, past) <= 0, zero, kHidden);
   }
-  return cast(joinHeads(weighted(softmax(scores, -1), in.v)), in.q.dtype());
+  return {cast(joinHeads(weighted(softmax(scores, -1), in.v)), in.q.dtype()),
+          cast(scores, in.q.dtype())};
 }
 
 /// Self-attention of queries, keys and values that lie side by side on the last axis.
@@ -67,7 +72,7 @@ Values attendToProjection(const OnnxNode& node, Value all, Value mask, Value pas
     in.k = concat({squeeze(sliceAxis(past, 0, 0, 1), {0}), in.k}, 2);
     in.v = concat({squeeze(sliceAxis(past, 0, 1, 1), {0}), in.v}, 2);
   }
-  const Value y = attend(node, in, mask, bias);
+  const Value y = attend(node, in, mask, bias).y;
   if (!node.wants(1)) return {y};
   return {y, concat({unsqueeze(in.k, {0}), unsqueeze(in.v, {0})}, 0)};
 }
@@ -120,7 +125,8 @@ Values multiHeadAttention(const OnnxNode& node) {
     in.k = concat({node.input(6), in.k}, 2);
     in.v = concat({node.input(7), in.v}, 2);
   }
-  return {attend(node, in, node.input(4), node.input(5)), in.k, in.v};
+  const auto [y, scores] = attend(node, in, node.input(4), node.input(5));
+  return {y, in.k, in.v, scores};
 }
 
 /// `positions` are [batch, length], or one number for the first token.
@@ -205,10 +211,23 @@ Value groupQueryWeights(const OnnxNode& node, Value scores, Value start, Value t
   return softmax(scores, -1);
 }
 
+Value normalizedHeads(Value x, Value weight, double epsilon) {
+  return normalize(x, epsilon, false) * expectShape(weight, {x.dim(3)}, "a norm's weight");
+}
+
 Values groupQueryAttention(const OnnxNode& node) {
   refuseFlags(node, {"sliding_window_cache", "qk_output"});
   require(!node.input(3) == !node.input(4), "past_key and past_value must be given together");
+  require(!node.input(12) && !node.input(13), "a quantised cache is not supported");
+  require(!node.input(16), "query_seqlens is not supported");
+  require(!node.input(14) == !node.input(15),
+          "q_norm_weight and k_norm_weight must be given together");
   auto [q, k, v] = groupQueryInputs(node);
+  if (node.input(14)) {
+    const double epsilon = node.real("qk_norm_epsilon", 1e-6);
+    q = normalizedHeads(q, node.input(14), node.real("q_norm_epsilon", epsilon));
+    k = normalizedHeads(k, node.input(15), node.real("k_norm_epsilon", epsilon));
+  }
   const Value totals = reshape(cast(node.input(5), DType::int64), {q.dim(0), 1, 1, 1}) + 1;
   const Value start = maximum(totals - node.graph().scalar(q.dim(2)), 0);
   if (node.flag("do_rotary")) {
@@ -246,10 +265,11 @@ constexpr Op kOps[] = {
      "T T? T? T? int32? T? T? T? int32? int32? -> 4 | T: floats bf16",
      "num_heads:int! scale:float mask_filter_value:float unidirectional:int"},
     {"com.microsoft.GroupQueryAttention", 1, groupQueryAttention,
-     "T T? T? T? T? int32 int32 T? T? int64? T? T? -> 4 | T: floats bf16",
+     "T T? T? T? T? int32 int32 T? T? int64? T? T? float32? float32? T? T? int32? -> 4 | T: floats "
+     "bf16",
      "num_heads:int! kv_num_heads:int! scale:float softcap:float causal:int local_window_size:int "
      "do_rotary:int rotary_interleaved:int smooth_softmax:int qk_output:int "
-     "sliding_window_cache:int "
+     "sliding_window_cache:int qk_norm_epsilon:float q_norm_epsilon:float k_norm_epsilon:float "
      "k_quant_type:string v_quant_type:string kv_cache_bit_width:int"},
     {"com.microsoft.RotaryEmbedding", 1, rotaryEmbedding, "T int64 T T | T: floats bf16",
      "interleaved:int num_heads:int rotary_embedding_dim:int scale:float is_packed_batching:int"},

@@ -1,4 +1,5 @@
 #include <bit>
+#include <map>
 
 #include "base/narrow.hpp"
 #include "onnx/lowerings/quantized/codes.hpp"
@@ -27,8 +28,60 @@ Value withShape(std::string_view what, Value x, const Shape& shape) {
   return fits ? reshape(x, shape) : requireShape(what, x, shape);
 }
 
+/// Columns in an order that puts those of one scale in whole blocks.
+struct Regrouping {
+  Ints columns;  ///< with the number of columns in the gaps
+  Ints groups;   ///< of each block
+};
+
+Regrouping regroupingOf(const Tensor& groupOfColumn, int64_t groups, int64_t size) {
+  std::map<int64_t, Ints> members;
+  for (int64_t column = 0; const int32_t group : groupOfColumn.values<int32_t>()) {
+    require(group >= 0 && group < groups, "g_idx holds {}, but there are {} blocks", group, groups);
+    members[group].push_back(column++);
+  }
+  Regrouping order;
+  for (const auto& [group, columns] : members) {
+    order.columns.insert(order.columns.end(), columns.begin(), columns.end());
+    order.columns.resize(roundUp(std::ssize(order.columns), size), groupOfColumn.size());
+    order.groups.resize(order.columns.size() / size, group);
+  }
+  return order;
+}
+
+/// Where `groupOfColumn` says which scale each column has, as after GPTQ with activation order,
+/// the codes are packed anew so that the usual kernel reads them.
+Value regroupedProduct(Value a, PackedMatrix w, Value groupOfColumn, int64_t size) {
+  Graph& graph = a.graph();
+  const Tensor codes = requireConstant(w.codes);
+  const int64_t n = codes.shape()[0], groups = codes.shape()[1], k = a.dim(-1).get();
+  const Regrouping order = regroupingOf(requireConstant(groupOfColumn), groups, size);
+  const int64_t width = std::ssize(order.columns), perByte = 8 / w.bits;
+  Tensor sorted = Tensor::zeros(DType::uint8, {n, width / size, size / perByte});
+  const std::span<const uint8_t> from = codes.values<uint8_t>();
+  const std::span<uint8_t> to = sorted.mutable_values<uint8_t>();
+  for (int64_t row = 0; row < n; ++row) {
+    for (int64_t i = 0; i < width; ++i) {
+      if (order.columns[i] == k) continue;
+      const int64_t source = (row * groups * size + order.columns[i]) * w.bits;
+      const int64_t target = (row * width + i) * w.bits;
+      to[target / 8] |= (from[source / 8] >> source % 8 & ((1 << w.bits) - 1)) << target % 8;
+    }
+  }
+  const auto pick = [&](Value x, const Ints& list) {
+    const TensorView indices(list.data(), {std::ssize(list)});
+    return take(x, graph.constant(Tensor::copy_of(indices)), x.rank() - 1);
+  };
+  if (w.zeros && !isFloat(w.zeros.dtype()))
+    w.zeros = cast(unpackBits(w.zeros, w.bits), w.scales.dtype());
+  Shape wider = a.shape();
+  wider.back() = k + 1;
+  return packedMatmul(pick(pad(a, Shape(a.rank(), 0), wider, Ints(a.rank(), 1)), order.columns),
+                      {graph.constant(sorted), pick(w.scales, order.groups),
+                       w.zeros ? pick(w.zeros, order.groups) : Value(), w.bits});
+}
+
 Value matMulNBits(const OnnxNode& node) {
-  require(!node.input(4), "g_idx is not supported");
   require(!node.flag("weight_prepacked"), "weights that are prepacked for CUDA are not supported");
   const int64_t bits = codeBits(node);
   const int64_t size = blockSizeOf(node);
@@ -48,9 +101,18 @@ Value matMulNBits(const OnnxNode& node) {
   const Value a = node.input(0);
   requireRank("A", a, 1);
   const Shape rows = subShape(a.shape(), 0, a.rank() - 1);
-  const Value whole = pad(widened(expectShape(a, joined(rows, {k}), "A")), Shape(a.rank(), 0),
-                          joined(rows, {blocks * size}), Ints(a.rank(), 1));
-  const Value y = packedMatmul(whole, w);
+  const Value x = widened(expectShape(a, joined(rows, {k}), "A"));
+  Value y;
+  if (const Value groups = node.input(4)) {
+    requireRank("g_idx", groups, 1, 1);
+    const int64_t given = groups.dim(0).get();
+    require(given == k || given == (blocks * size).get(), "g_idx has {} numbers, but K is {}",
+            given, k);
+    y = regroupedProduct(x, w, sliceAxis(groups, 0, 0, k), size);
+  } else {
+    y = packedMatmul(pad(x, Shape(a.rank(), 0), joined(rows, {blocks * size}), Ints(a.rank(), 1)),
+                     w);
+  }
   return cast(node.input(5) ? y + widened(withShape("the bias", node.input(5), {n})) : y,
               a.dtype());
 }
