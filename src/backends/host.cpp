@@ -47,6 +47,7 @@ std::unique_ptr<plan::Executable> HostBackend::load(const plan::Plan& plan) {
   }
   if (largest > size_t{1} << 32) std::ignore = allocate(largest);
 
+  beginLoad();
   Schedule schedule(
       plan, [&](const plan::Step& step) { return compile(step, plan); }, plan::firstAlike(plan));
   return std::make_unique<HostExecutable>(*this, std::move(schedule), plan.firstUpdateStep);

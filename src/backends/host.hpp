@@ -15,11 +15,14 @@ class HostBackend : public plan::Backend {
 
   std::unique_ptr<plan::Executable> load(const plan::Plan& plan) final;
 
+  ThreadPool* hostPool() final { return &pool_; }
   ThreadPool& pool() { return pool_; }
   /// The arena, grown to at least `bytes`. Growing loses its contents.
   std::byte* arena(size_t bytes);
 
  protected:
+  /// Comes before the steps of each plan are compiled.
+  virtual void beginLoad() {}
   virtual Compiled compile(const plan::Step& step, const plan::Plan& plan) = 0;
 
  private:

@@ -103,6 +103,9 @@ class Backend {
   /// The float32 multiply-adds a second that the device can reach, or 0 if that is not known.
   virtual double peak() { return 0; }
 
+  /// The host's threads on which it runs kernels, if it does.
+  virtual ThreadPool* hostPool() { return nullptr; }
+
   /// Null where its kernels work on the host's memory.
   virtual DeviceMemory* memory() { return nullptr; }
 

@@ -138,6 +138,7 @@ class Planner {
     }
     const bool isNode = step.kind == Step::Kind::node;
     step.inputs.reserve(group.inputs.size());
+    step.outputs.reserve(group.outputs.size());
     for (const Value input : group.inputs) {
       const Placed& at = locate(input);
       const Node& node = *group.nodes[0];

@@ -187,7 +187,14 @@ class Search {
 }  // namespace
 
 std::vector<Group> withSlabs(std::vector<Group> groups, const Computation& computation) {
-  if (std::ranges::none_of(groups, canLead)) return groups;
+  // Slabs save no traffic where only weights are large, as in decoding.
+  const auto mayGain = [](const Group& group) {
+    const auto varies = [](Value x) { return isLarge(x) && !baseOf(x).is(kConstant); };
+    return (std::ranges::any_of(group.inputs, varies) ||
+            std::ranges::any_of(group.outputs, isLarge)) &&
+           canBeCut(group);
+  };
+  if (std::ranges::none_of(groups, mayGain)) return groups;
   return Search(std::move(groups), computation).run();
 }
 

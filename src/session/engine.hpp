@@ -43,6 +43,11 @@ struct Engine {
   void warn(const std::string& text);
   std::vector<std::string> takeWarnings();
 
+  // New tensors are filled on all threads, since the first touch of their pages is what takes time.
+  Tensor zeros(DType dtype, const Ints& shape) const;
+  /// A copy with the axes in that order, of a type that is not narrower than a byte.
+  Tensor transposed(const TensorView& tensor, const Ints& order) const;
+
   /// The key of the random numbers: the seed, and the steps or runs so far.
   std::span<int64_t> randomKey() { return state.at(kRandomKey).mutable_values<int64_t>(); }
   static constexpr const char* kRandomKey = "state:key";

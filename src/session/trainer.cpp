@@ -97,7 +97,10 @@ std::vector<Variable> Trainer::initialWeights() {
   std::vector<Variable> variables = variablesOf(file, model.weights());
   chooseWeightOrders(variables);
   for (const Variable& weight : variables) {
-    engine.state[weight.key()] = weight.toKept(file.initializer(weight.name));
+    const Tensor filed = file.initializer(weight.name);
+    engine.state[weight.key()] = weight.dtype == weight.keptType()
+                                     ? engine.transposed(filed, weight.order)
+                                     : weight.toKept(filed);
     file.findInitializer(weight.name)->release();
   }
   return variables;

@@ -100,7 +100,7 @@ void Updater::addSlots(size_t i, std::optional<comm::Range> shard) {
   if (average_) engine_.state[weight.key(kAverage)] = Tensor::copy_of(kept);
   const Ints shape = shard ? Ints{shard->size()} : kept.shape();
   for (const std::string& slot : train::slotsOf(groups_[groupOf_[i]].optimizer)) {
-    engine_.state[weight.key(slot)] = Tensor::zeros(kept.dtype(), shape);
+    engine_.state[weight.key(slot)] = engine_.zeros(kept.dtype(), shape);
     if (shard) shardsByKey_[weight.key(slot)] = *shard;
   }
   shards_[i] = shard;

@@ -1,4 +1,4 @@
-#include <map>
+#include <unordered_map>
 
 #include "backends/backends.hpp"
 #include "backends/cpu/epilogue.hpp"
@@ -124,33 +124,46 @@ class Cpu : public HostBackend {
     if (tuned == nullptr) return {node.op().reference(node)};
     if (const auto prepacked = prepackedFor(plan::Buffer::Kind::constant, step, plan, threads)) {
       return {prepacked->kernel,
-              [=, this](const void* constant) { return packed(*prepacked, constant, threads); }};
+              [=, this, known = &packings_[prepacked->format]](const void* constant) {
+                return packed(*prepacked, *known, constant, threads);
+              }};
     }
     const Kernel kernel = tuned->make(step, threads);
     return {.kernel = isWidened(*tuned, node) ? widened(kernel, step) : kernel,
             .isGeneral = !tuned->looksAtContents};
   }
 
+  /// Those of one format, by the address of the constant.
+  using Packings = std::unordered_map<const void*, std::weak_ptr<const std::byte>>;
+
   /// Plans for different shapes share a constant's packing for as long as one of them lives.
-  std::shared_ptr<const std::byte> packed(const kernels::Prepacked& prepacked, const void* constant,
-                                          int threads) {
-    const std::pair key(constant, prepacked.format);
-    if (std::shared_ptr<const std::byte> known = packings_[key].lock()) return known;
-    if (packings_.size() > 2 * livePackings_) {
-      std::erase_if(packings_, [](const auto& entry) { return entry.second.expired(); });
-      livePackings_ = packings_.size() + 1;
-    }
+  std::shared_ptr<const std::byte> packed(const kernels::Prepacked& prepacked, Packings& known,
+                                          const void* constant, int threads) {
+    if (std::shared_ptr<const std::byte> memory = known[constant].lock()) return memory;
     const std::shared_ptr<std::byte> memory = allocate(prepacked.packedBytes);
     void* output = memory.get();
     ThreadPool alone(1);
     prepacked.pack.run(
         {&constant, &output, arena(prepacked.pack.scratchBytes), threads > 1 ? pool() : alone});
-    packings_[key] = memory;
+    known[constant] = memory;
+    ++packedSinceSweep_;
     return memory;
   }
 
-  std::map<std::pair<const void*, std::string>, std::weak_ptr<const std::byte>> packings_;
+  /// Forgets the packings whose plans are gone, once there may be as many of them as of others.
+  void beginLoad() override {
+    if (packedSinceSweep_ <= livePackings_) return;
+    packedSinceSweep_ = livePackings_ = 0;
+    for (auto& [format, known] : packings_) {
+      std::erase_if(known, [](const auto& entry) { return entry.second.expired(); });
+      livePackings_ += known.size();
+    }
+    std::erase_if(packings_, [](const auto& entry) { return entry.second.empty(); });
+  }
+
+  std::unordered_map<std::string, Packings> packings_;
   size_t livePackings_ = 0;  ///< at the last sweep
+  size_t packedSinceSweep_ = 0;
 };
 
 }  // namespace

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <numeric>
+
 #include "backends/cpu/tuned.hpp"
 #include "ops/ops.hpp"
 
@@ -11,7 +13,8 @@ inline const Node& nodeOf(const plan::Step& step) { return *step.nodes[0]; }
 
 /// The number of elements on the axes from `begin` up to `end`.
 inline int64_t span(Value x, int64_t begin, int64_t end) {
-  return product(sizesOf(ops::subShape(x.shape(), begin, end)));
+  const Ints& sizes = x.sizes();
+  return std::accumulate(sizes.begin() + begin, sizes.begin() + end, int64_t{1}, std::multiplies());
 }
 inline int64_t count(Value x) { return x.count(); }
 

@@ -44,8 +44,10 @@ bool usesBfloat16(const Node& node) {
 bool isMatrixLayout(Value x, const Layout& layout) {
   const auto stride = [&](int64_t axis) { return x.dim(axis) == 1 ? 1 : layout.strides[axis]; };
   const int64_t rank = x.rank();
-  return std::min(stride(rank - 2), stride(rank - 1)) == 1 &&
-         std::ranges::all_of(sequence(0, rank), [&](int64_t axis) { return stride(axis) >= 0; });
+  for (int64_t axis = 0; axis < rank; ++axis) {
+    if (stride(axis) < 0) return false;
+  }
+  return std::min(stride(rank - 2), stride(rank - 1)) == 1;
 }
 
 /// Where many matrices meet one, a copy that stacks them costs less than packing the one for each.
@@ -54,6 +56,7 @@ bool isReadInPlace(const Node& matmul, size_t input, const Layout& layout) {
   const bool stacks =
       input == 1 || matmul.input(1).rank() > 2 ||
       x.dim(-2).get() >= matmul.input(1).dim(-1).get() ||
+      plan::isDense(x.sizes(), layout.strides) ||
       plan::reshapedStrides(x.sizes(), layout.strides, {span(x, 0, x.rank() - 1), x.dim(-1).get()});
   return stacks && isMatrixLayout(x, layout);
 }

@@ -285,11 +285,14 @@ Kernel zeroProduct(const Product& p) {
 
 /// A plan finishes its blocks itself where it writes the rows of c, whole and in one part.
 Kernel planned(const MatmulShape& shape, const Product& p, int threads, bool prepacked) {
+  const auto kernelWith = [&](const Epilogue& epilogue) -> Kernel {
+    const auto plan = std::make_shared<const MatmulPlan>(p, threads, prepacked, epilogue);
+    return {[plan](const Call& call) { plan->run(call); }, plan->scratchBytes()};
+  };
   if (!p.swapped && !isNarrow(p) && !prefersTranspose(p) && partsOfSum(p) == 1) {
-    return kernelOf(MatmulPlan(p, threads, prepacked, shape.epilogue));
+    return kernelWith(shape.epilogue);
   }
-  Kernel kernel = prefersTranspose(p) ? throughTranspose(p, threads)
-                                      : kernelOf(MatmulPlan(p, threads, prepacked));
+  Kernel kernel = prefersTranspose(p) ? throughTranspose(p, threads) : kernelWith({});
   return thenFinish(std::move(kernel), shape.epilogue, product(shape.batch) * shape.m, shape.n);
 }
 
