@@ -100,6 +100,7 @@ HWY_INLINE void sandwich(const Patch<const float>& from, const Patch<float>& to,
     return !kClipped || (present >> (8 * i + j) & 1) != 0;
   };
   Vector half[kIn][kOut];
+#pragma GCC unroll 6
   for (int i = 0; i < kIn; ++i) {
     const int64_t row = from.corner + i * from.rowStride;
     Vector x[kIn];
@@ -110,6 +111,7 @@ HWY_INLINE void sandwich(const Patch<const float>& from, const Patch<float>& to,
     }
     apply<kM>(x, half[i]);
   }
+#pragma GCC unroll 6
   for (int j = 0; j < kOut; ++j) {
     const int64_t column = to.corner + j * to.columnStride;
     Vector x[kIn], y[kOut];

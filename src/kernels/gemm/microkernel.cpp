@@ -42,8 +42,8 @@ constexpr int64_t kTileColumns = kTileVectors * kLanes;
 /// Two multiply-add units with a latency of four cycles need this many independent sums.
 constexpr int kChains = 8;
 constexpr int kMostRows = 8;
-/// A shorter sum is over before the lines of its result could be fetched.
-constexpr int64_t kFetchingDepth = 48;
+/// A shorter sum is over too soon to repay fetching the lines of its result.
+constexpr int64_t kFetchingDepth = 112;
 
 template <class D>
 HWY_INLINE void put(D d, hn::Vec<D> sum, float* to, bool accumulate) {
