@@ -125,7 +125,7 @@ def prepare(name: str, training: bool, threads: int, cache: Path) -> Path:
 def environment(system: str) -> dict[str, str]:
     env = dict(os.environ)
     if "avx512f" in Path("/proc/cpuinfo").read_text():
-        env["OPENBLAS_CORETYPE"] = "SkylakeX"  # OpenBLAS takes newer AMD cores for Haswell
+        env.setdefault("OPENBLAS_CORETYPE", "SkylakeX")  # it takes newer AMD cores for Haswell
     if system in ("torch-tuned", "torch.compile"):
         env |= TUNED
     return env

@@ -28,7 +28,7 @@ Value transposedBack(Value x) {
 
 /// x[batch, length, heads, width] with one of each run of equal heads, if it is made by repeating.
 Value unrepeated(Value x) {
-  const Ints swap = {0, 2, 1, 3};
+  static const Ints swap = {0, 2, 1, 3};
   if (!x.is(kTranspose) || x.node().ints("perm") != swap || !x.operand(0).is(kReshape)) return {};
   const Value copies = x.operand(0).operand(0);
   if (!copies.is(kBroadcast) || copies.rank() != 5) return {};
@@ -48,11 +48,13 @@ Value maskAs(Value mask, DType dtype) {
 
 Pattern sharedHeads(std::function<bool(const Node&)> hasKernel) {
   const auto share = [hasKernel = std::move(hasKernel)](const Node& node) -> Replacement {
-    Values inputs = node.inputs();
-    const Value k = inputs[1] = unrepeated(inputs[1]), v = inputs[2] = unrepeated(inputs[2]);
+    const Value k = unrepeated(node.input(1)), v = unrepeated(node.input(2));
     if (!k || !v || k.dim(2) != v.dim(2) || node.has("group")) return std::nullopt;
     const Shape heads = {node.input(0).dim(2), k.dim(2)};
     if (!isStatic(heads) || heads[1] == 0 || heads[0] == 0) return std::nullopt;
+    Values inputs = node.inputs();
+    inputs[1] = k;
+    inputs[2] = v;
     Attributes attributes = node.attributes();
     attributes.emplace_back("group", heads[0].get() / heads[1].get());
     Values shared = node.graph().add(node.op(), inputs, attributes);

@@ -52,6 +52,18 @@ class Describer {
   Ints words_;
 };
 
+/// Words are mixed in fours, so that fewer multiplications wait for each other.
+uint32_t hashOf(const Ints& words) {
+  Hasher hasher;
+  const auto turned = [&](size_t i, int bits) { return std::rotl<uint64_t>(words[i], bits); };
+  size_t i = 0;
+  for (; i + 4 <= words.size(); i += 4) {
+    hasher(turned(i, 0) + turned(i + 1, 13) + turned(i + 2, 26) + turned(i + 3, 39));
+  }
+  for (; i < words.size(); ++i) hasher(words[i]);
+  return hasher.hash();
+}
+
 }  // namespace
 
 std::vector<size_t> firstAlike(const Plan& plan) {
@@ -66,13 +78,12 @@ std::vector<size_t> firstAlike(const Plan& plan) {
     first[i] = i;
     if (plan.steps[i].slabs) continue;
     const Ints& words = describer.describe(plan.steps[i]);
-    Hasher hasher;
-    for (const int64_t word : words) hasher(word);
+    const uint32_t hash = hashOf(words);
     const auto matches = [&](const Seen& old) { return old.words == words; };
-    if (const Seen* old = seen.find(hasher.hash(), matches)) {
+    if (const Seen* old = seen.find(hash, matches)) {
       first[i] = old->step;
     } else {
-      seen.add(hasher.hash(), {words, i});
+      seen.add(hash, {words, i});
     }
   }
   return first;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <memory_resource>
 #include <string>
 #include <vector>
 
@@ -49,6 +50,7 @@ inline bool isLiteral(Value value) { return value.is(kConstant) && value.count()
 struct Slabs;
 
 using Nodes = SmallVector<const Node*, 4>;
+using Places = std::pmr::vector<Placed>;
 
 /// One kernel's work.
 struct Step {
@@ -60,13 +62,20 @@ struct Step {
   };
   Kind kind = Kind::node;
   Nodes nodes;
-  std::vector<Placed> inputs;
-  std::vector<Placed> outputs;
+  Places inputs;
+  Places outputs;
   std::shared_ptr<const Slabs> slabs{};
 };
 
 /// A computation of static shapes as steps over buffers. It borrows the graph.
 struct Plan {
+  Plan() = default;
+  Plan(Plan&&) = default;
+  Plan& operator=(Plan&&) = delete;  // it would free the lists before their steps
+
+  /// Holds the steps' lists of places. A copy of a step has lists of its own.
+  std::unique_ptr<std::pmr::memory_resource> lists =
+      std::make_unique<std::pmr::monotonic_buffer_resource>();
   std::vector<std::string> inputs;
   std::vector<Buffer> buffers;
   std::vector<Step> steps;

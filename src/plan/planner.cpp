@@ -51,6 +51,7 @@ class Planner {
   /// Where a value lies, until the next call. That of a view is worked out on first use, from its
   /// input's.
   const Placed& locate(Value value) {
+    if (const std::optional<uint32_t> known = placeOf_.of(value)) return placed_[*known];
     Values unplaced;
     for (Value at = value; !placeOf_.of(at); at = at.operand(0)) {
       unplaced.push_back(at);
@@ -131,7 +132,8 @@ class Planner {
   }
 
   void addStep(const Group& group) {
-    Step step{group.fused ? Step::Kind::fused : Step::Kind::node, group.nodes};
+    Step step{group.fused ? Step::Kind::fused : Step::Kind::node, group.nodes,
+              Places(plan_.lists.get()), Places(plan_.lists.get())};
     if (group.cut) {
       step.kind = Step::Kind::slabs;
       step.slabs = std::make_shared<const Slabs>(planSlabs(group, backend_));

@@ -103,8 +103,8 @@ class SlabPlanner {
     const size_t form = std::ranges::find(known_, results) - known_.begin();
     if (form < known_.size()) return form;
     known_.push_back(results);
-    Slabs::Form& added = slabs_.forms.emplace_back();
-    added.plan = makePlan({results}, backend_, {.fuse = true});
+    slabs_.forms.push_back({makePlan({results}, backend_, {.fuse = true}), {}});
+    Slabs::Form& added = slabs_.forms.back();
     for (const std::string& name : added.plan.inputs) {
       added.sources.push_back(std::stoul(name.substr(name.find('.') + 1)));
     }
@@ -162,7 +162,7 @@ class SlabPlanner {
         return false;
       const size_t lastRead = lastUses(plan)[from];
       for (size_t s = 0; s <= lastRead; ++s) {
-        const std::vector<Placed>& written = plan.steps[s].outputs;
+        const Places& written = plan.steps[s].outputs;
         const size_t i = std::ranges::find(written, to, &Placed::buffer) - written.begin();
         if (i < written.size())
           return s == lastRead && canWriteTo(plan.steps[s], i, from, backend_);

@@ -24,7 +24,7 @@ class Uses {
 
  private:
   struct Entry {
-    SmallVector<const Node*, 1> users;
+    SmallVector<const Node*, 2> users;
     bool isKept = false;
     /// These two are set for the first result of a node.
     bool isReached = false, isForResults = false;

@@ -11,7 +11,7 @@
 namespace regrad::session {
 namespace {
 
-std::string shapesOf(const std::vector<plan::Placed>& operands) {
+std::string shapesOf(const plan::Places& operands) {
   std::string text;
   for (const plan::Placed& at : operands) text += at.used ? toString(at.value.shape()) : "";
   return text;

@@ -203,12 +203,12 @@ const std::shared_ptr<CompiledPlan>& Stages::planOf(Stage& stage, const Given& g
   }
   auto found = stage.plans.find(key);
   if (found == stage.plans.end()) {
-    std::shared_ptr<CompiledPlan> plan = compile(stage, key, known);
+    // Freeing the oldest plan first brings its memory into the cache for the new one.
     if (stage.plans.size() >= kMostPlans) {
       stage.plans.erase(std::ranges::min_element(
           stage.plans, {}, [](const auto& entry) { return entry.second.lastUse; }));
     }
-    found = stage.plans.emplace(key, Cached{std::move(plan)}).first;
+    found = stage.plans.emplace(key, Cached{compile(stage, key, known)}).first;
   }
   found->second.lastUse = ++clock_;
   return found->second.plan;

@@ -5,7 +5,7 @@
 namespace regrad::backends {
 namespace {
 
-std::vector<kernels::Converted> toConvert(const std::vector<plan::Placed>& operands, DType dtype) {
+std::vector<kernels::Converted> toConvert(const plan::Places& operands, DType dtype) {
   std::vector<kernels::Converted> converted;
   for (size_t i = 0; i < operands.size(); ++i) {
     const plan::Placed& at = operands[i];
