@@ -1,16 +1,33 @@
 #include "kernels/instruction_set.hpp"
 
-#include "kernels/simd.hpp"
-
-#include <hwy/targets.h>
-
 #include <cstdlib>
 #include <string_view>
 
 #include "base/error.hpp"
+#include "kernels/simd.hpp"
 
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/instruction_set.cpp"
+#include <hwy/foreach_target.h>
+// foreach_target.h comes first.
+#include <hwy/highway.h>
+
+namespace regrad::kernels::HWY_NAMESPACE {
+namespace {
+
+int64_t chosenTarget() { return HWY_TARGET; }
+
+}  // namespace
+}  // namespace regrad::kernels::HWY_NAMESPACE
+
+#if HWY_ONCE
 namespace regrad::kernels {
 namespace {
+
+HWY_EXPORT(chosenTarget);
+
+/// Asking hwy::SupportedTargets instead would undo the cap: it resets the choice as it looks.
+int64_t chosenTarget() { return HWY_DYNAMIC_DISPATCH(chosenTarget)(); }
 
 /// Highway gives better targets lower bits.
 int64_t targetsAbove(std::string_view name) {
@@ -25,14 +42,14 @@ int64_t targetsAbove(std::string_view name) {
 }  // namespace
 
 void capInstructionSet() {
-  [[maybe_unused]] static const bool done = [] {
+  [[maybe_unused]] static const int64_t target = [] {
     const char* name = std::getenv("REGRAD_ISA");
     if (name != nullptr && *name != '\0') hwy::DisableTargets(targetsAbove(name));
-    return true;
+    return chosenTarget();  // settles the choice before threads can race to make it
   }();
 }
 
-bool mayUseAvx512() { return (hwy::SupportedTargets() & HWY_AVX3) != 0; }
+bool mayUseAvx512() { return chosenTarget() == HWY_AVX3; }
 
 bool hasBfloat16Products() {
 #ifdef __x86_64__
@@ -43,3 +60,4 @@ bool hasBfloat16Products() {
 }
 
 }  // namespace regrad::kernels
+#endif

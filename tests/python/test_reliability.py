@@ -207,6 +207,33 @@ def test_the_cap_changes_the_kernels_and_a_wrong_one_is_named(command_path, tmp_
         assert b"" != run("portable").stdout != run("").stdout  # it does not fuse multiply and add
 
 
+CAPPED_PRODUCTS = """
+import sys, numpy as np, regrad
+floats, codes = sys.argv[1:]
+feed = {"x": np.random.default_rng(0).standard_normal((40, 99), np.float32)}
+def product():
+    return regrad.InferenceSession(floats).run(feed)["y"].tobytes()
+first = product()
+regrad.TrainingSession(floats, "y", precision="bfloat16").step(feed)
+assert product() == first, "after a training step"
+regrad.InferenceSession(codes).run({"x": np.ones((8, 64), np.uint8)})
+assert product() == first, "after a product of bytes"
+"""
+
+
+def test_the_cap_holds_after_kernels_that_ask_for_avx512(tmp_path):
+    floats = "g (float[40, 99] x) => (float[40] y) { y = MatMul(x, w) }"
+    codes = "g (uint8[8, 64] x) => (int32[8, 64] y) { y = MatMulInteger(x, w) }"
+    models = {
+        tmp_path / "floats.onnx": parse(floats, w=normal(99)),
+        tmp_path / "codes.onnx": parse(codes, w=np.ones((64, 64), np.int8)),
+    }
+    for path, model in models.items():
+        path.write_bytes(model.SerializeToString())
+    call = [sys.executable, "-c", CAPPED_PRODUCTS, *models]
+    subprocess.run(call, env=os.environ | {"REGRAD_ISA": "portable"}, check=True)
+
+
 def test_system_headers_stay_in_one_folder():
     system = re.compile(r"#include <(sys/|linux/|(unistd|fcntl|dlfcn|pthread|sched|fnmatch)\.h)")
     source = HERE.parents[1] / "src"
