@@ -1,9 +1,9 @@
 #include "session/engine.hpp"
 
 #include "backends/backends.hpp"
+#include "backends/gathered.hpp"
 #include "ir/dot.hpp"
 #include "ir/text.hpp"
-#include "kernels/movement.hpp"
 
 namespace regrad::session {
 namespace {
@@ -15,18 +15,6 @@ std::unique_ptr<plan::Backend> backendFor(const std::string& device, std::option
     return backends::nvidiaGpu(device, threads ? *threads : availableCores());
   if (device == "reference") return backends::reference();
   fail("there is no device '{}'; the devices are 'cpu', 'cuda' and 'reference'", device);
-}
-
-/// The tensor of `shape` whose elements lie at `strides` from `source`.
-Tensor gathered(DType dtype, const Ints& shape, const void* source, const Ints& strides,
-                ThreadPool* pool) {
-  Tensor result(dtype, shape);
-  if (result.size() == 0) return result;
-  void* const target = result.mutable_data();
-  ThreadPool alone(1);
-  kernels::copy({{shape, strides, denseStrides(shape)}}, bytesOf(dtype))
-      .run({&source, &target, nullptr, pool != nullptr ? *pool : alone});
-  return result;
 }
 
 }  // namespace
@@ -61,12 +49,12 @@ Report Engine::report() const {
 
 Tensor Engine::zeros(DType dtype, const Ints& shape) const {
   const uint64_t zero = 0;
-  return gathered(dtype, shape, &zero, Ints(shape.size(), 0), backend->hostPool());
+  return backends::gathered(dtype, shape, &zero, Ints(shape.size(), 0), backend->hostPool());
 }
 
 Tensor Engine::transposed(const TensorView& tensor, const Ints& order) const {
-  return gathered(tensor.dtype(), permuted(tensor.shape(), order), tensor.data(),
-                  permuted(denseStrides(tensor.shape()), order), backend->hostPool());
+  return backends::gathered(tensor.dtype(), permuted(tensor.shape(), order), tensor.data(),
+                            permuted(denseStrides(tensor.shape()), order), backend->hostPool());
 }
 
 void Engine::update() {
