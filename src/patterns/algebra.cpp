@@ -78,15 +78,10 @@ Replacement mergeTransposes(const Node& node) {
 // Exporters flatten the batch axes of matrices round a transpose.
 Replacement reshapeBeforeTranspose(const Node& node) {
   const Value x = node.input(0), y = node.output();
-  if (!x.is(kTranspose) || std::min(x.rank(), y.rank()) < 3 || x.dim(-1) != y.dim(-1) ||
+  if (!isTransposedMatrix(x) || std::min(x.rank(), y.rank()) < 3 || x.dim(-1) != y.dim(-1) ||
       x.dim(-2) != y.dim(-2)) {
     return std::nullopt;
   }
-  const Ints& perm = x.node().ints("perm");
-  for (int64_t axis = 0; axis < x.rank() - 2; ++axis) {
-    if (perm[axis] != axis) return std::nullopt;
-  }
-  if (perm.back() != x.rank() - 2) return std::nullopt;
   Shape turned = y.shape();
   std::swap(turned[y.rank() - 2], turned[y.rank() - 1]);
   return transposeMatrix(reshape(x.operand(0), turned));

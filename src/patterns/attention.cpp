@@ -22,9 +22,7 @@ Value unscaled(Value value, double& scale) {
   return inner ? unscaled(inner, scale) : value;
 }
 
-Value transposedBack(Value x) {
-  return x.is(kTranspose) && transposeMatrix(x.operand(0)) == x ? x.operand(0) : transposeMatrix(x);
-}
+Value transposedBack(Value x) { return isTransposedMatrix(x) ? x.operand(0) : transposeMatrix(x); }
 
 /// x[batch, length, heads, width] with one of each run of equal heads, if it is made by repeating.
 Value unrepeated(Value x) {

@@ -41,4 +41,14 @@ inline std::vector<const Primitive*> rootsOf(std::initializer_list<Scalar> funct
   return roots;
 }
 
+/// Whether `x` is its operand with the last two axes swapped, and no others.
+inline bool isTransposedMatrix(Value x) {
+  if (!x.is(ops::kTranspose)) return false;
+  const Ints& perm = x.node().ints("perm");
+  for (int64_t axis = 0; axis < x.rank() - 2; ++axis) {
+    if (perm[axis] != axis) return false;
+  }
+  return x.rank() >= 2 && perm.back() == x.rank() - 2;
+}
+
 }  // namespace regrad::rewrites
