@@ -1,5 +1,8 @@
-// Philox4x32-10 on many counters at once, in loops that the compiler turns into vectors.
+// Philox4x32-10, with a counter in each 64-bit lane.
 #include "kernels/random.hpp"
+
+#include <algorithm>
+#include <array>
 
 #include "kernels/simd.hpp"
 #include "kernels/tasks.hpp"
@@ -14,38 +17,98 @@ HWY_BEFORE_NAMESPACE();
 namespace regrad::kernels::HWY_NAMESPACE {
 namespace {
 
-/// The numbers from `begin`, a multiple of 4, up to `end`.
-void drawUniform(const int64_t* key, uint32_t stream, int64_t begin, int64_t end, float* numbers) {
-  constexpr int64_t kCounters = 32;
-  const auto low = [](uint64_t x) { return static_cast<uint32_t>(x); };
-  const auto high = [](uint64_t x) { return static_cast<uint32_t>(x >> 32); };
-  for (int64_t at = begin; at < end; at += 4 * kCounters) {
-    uint32_t words[4][kCounters];
-    for (int64_t i = 0; i < kCounters; ++i) {
-      words[0][i] = low(at + 4 * i);
-      words[1][i] = high(at + 4 * i);
-      words[2][i] = low(key[1]);
-      words[3][i] = stream;
-    }
-    for (uint32_t round = 0; round < 10; ++round) {
-      const uint32_t first = low(key[0]) + round * 0x9E3779B9,
-                     second = high(key[0]) + round * 0xBB67AE85;
-      for (int64_t i = 0; i < kCounters; ++i) {
-        const uint32_t x = words[0][i], y = words[2][i];
-        words[0][i] = high(y * uint64_t{0xCD9E8D57}) ^ words[1][i] ^ first;
-        words[2][i] = high(x * uint64_t{0xD2511F53}) ^ words[3][i] ^ second;
-        words[1][i] = y * 0xCD9E8D57;
-        words[3][i] = x * 0xD2511F53;
-      }
-    }
-    float drawn[4 * kCounters];
-    for (int64_t i = 0; i < kCounters; ++i) {
-#pragma GCC unroll 4
-      for (int64_t j = 0; j < 4; ++j)
-        drawn[4 * i + j] = static_cast<float>(static_cast<int32_t>(words[j][i] >> 8)) * 0x1p-24f;
-    }
-    std::copy_n(drawn, std::min(end - at, 4 * kCounters), numbers + at);
+namespace hn = hwy::HWY_NAMESPACE;
+
+constexpr hn::ScalableTag<uint64_t> kWords;
+constexpr int64_t kCounters = hn::MaxLanes(kWords);
+/// The numbers that one vector of counters gives.
+constexpr int64_t kNumbers = 4 * kCounters;
+
+/// A word is the lower half of its lane. The upper half may hold anything.
+using Words = hn::Vec<decltype(kWords)>;
+struct State {
+  Words a, b, c, d;
+};
+
+#if HWY_TARGET == HWY_SCALAR  // whose lanes cannot be seen as narrower ones
+HWY_INLINE Words product(Words x, uint32_t factor) {
+  return hn::Set(kWords, (hn::GetLane(x) & UINT32_MAX) * factor);
+}
+
+HWY_INLINE void store(const State& state, float* numbers) {
+  for (const Words word : {state.a, state.b, state.c, state.d}) {
+    *numbers++ = static_cast<float>(static_cast<uint32_t>(hn::GetLane(word)) >> 8) * 0x1p-24f;
   }
+}
+#else
+constexpr hn::ScalableTag<uint32_t> kHalves;
+
+HWY_INLINE Words product(Words x, uint32_t factor) {
+  return hn::MulEven(hn::BitCast(kHalves, x), hn::Set(kHalves, factor));
+}
+
+HWY_INLINE void store(const State& state, float* numbers) {
+  const auto paired = [](Words first, Words second) {
+    return hn::BitCast(kWords, hn::OddEven(hn::BitCast(kHalves, hn::ShiftLeft<32>(second)),
+                                           hn::BitCast(kHalves, first)));
+  };
+  const auto put = [](Words words, float* to) {
+    const hn::ScalableTag<float> floats;
+    const auto top =
+        hn::BitCast(hn::ScalableTag<int32_t>(), hn::ShiftRight<8>(hn::BitCast(kHalves, words)));
+    hn::StoreU(hn::ConvertTo(floats, top) * hn::Set(floats, 0x1p-24f), floats, to);
+  };
+  const Words ab = paired(state.a, state.b), cd = paired(state.c, state.d);
+  put(hn::InterleaveLower(kWords, ab, cd), numbers);
+  put(hn::InterleaveUpper(kWords, ab, cd), numbers + kNumbers / 2);
+}
+#endif
+
+/// The position of each lane's first number. The even lanes come first, as `store` takes them.
+constexpr auto kPositions = [] {
+  std::array<uint64_t, kCounters> positions{};
+  for (int64_t i = 0; i < kCounters; ++i) positions[i] = 4 * (i / 2 + i % 2 * (kCounters / 2));
+  return positions;
+}();
+
+/// Draws `kChains` times kNumbers. The rounds of one chain alone would wait for each other.
+template <int kChains>
+HWY_INLINE void drawChains(const int64_t* key, uint32_t stream, int64_t at, float* numbers) {
+  std::array<State, kChains> states;
+#pragma GCC unroll 4
+  for (int i = 0; i < kChains; ++i) {
+    const Words position =
+        hn::LoadU(kWords, kPositions.data()) + hn::Set(kWords, at + i * kNumbers);
+    states[i] = {position, hn::ShiftRight<32>(position), hn::Set(kWords, key[1]),
+                 hn::Set(kWords, stream)};
+  }
+  Words first = hn::Set(kWords, key[0]), second = hn::ShiftRight<32>(first);
+  for (int round = 0; round < 10; ++round) {
+#pragma GCC unroll 4
+    for (int i = 0; i < kChains; ++i) {
+      const State& s = states[i];
+      const Words x = product(s.a, 0xD2511F53), y = product(s.c, 0xCD9E8D57);
+      states[i] = {hn::ShiftRight<32>(y) ^ (s.b ^ first), y, hn::ShiftRight<32>(x) ^ (s.d ^ second),
+                   x};
+    }
+    first = first + hn::Set(kWords, 0x9E3779B9);
+    second = second + hn::Set(kWords, 0xBB67AE85);
+  }
+#pragma GCC unroll 4
+  for (int i = 0; i < kChains; ++i) store(states[i], numbers + i * kNumbers);
+}
+
+void drawRange(const int64_t* key, uint32_t stream, int64_t begin, int64_t count, float* numbers) {
+  constexpr int kChains = 3;  // more would not fit in the registers of AVX2
+  int64_t done = 0;
+  for (; done + kChains * kNumbers <= count; done += kChains * kNumbers)
+    drawChains<kChains>(key, stream, begin + done, numbers + done);
+  for (; done + kNumbers <= count; done += kNumbers)
+    drawChains<1>(key, stream, begin + done, numbers + done);
+  if (done == count) return;
+  std::array<float, kNumbers> last;
+  drawChains<1>(key, stream, begin + done, last.data());
+  std::copy_n(last.data(), count - done, numbers + done);
 }
 
 }  // namespace
@@ -55,12 +118,17 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace regrad::kernels {
 
-HWY_EXPORT(drawUniform);
+HWY_EXPORT(drawRange);
+
+void drawUniform(const int64_t* key, uint32_t stream, int64_t begin, int64_t count,
+                 float* numbers) {
+  HWY_DYNAMIC_DISPATCH(drawRange)(key, stream, begin, count, numbers);
+}
 
 Kernel randomUniform(int64_t count, uint32_t stream) {
   return {[=](const Call& call) {
     forRanges(call.pool, count, 2, [&](int64_t begin, int64_t end) {
-      HWY_DYNAMIC_DISPATCH(drawUniform)(call.in<int64_t>(0), stream, begin, end, call.out(0));
+      drawUniform(call.in<int64_t>(0), stream, begin, end - begin, call.out(0) + begin);
     });
   }};
 }
