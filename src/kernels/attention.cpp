@@ -1,77 +1,28 @@
 // A task packs the keys and values of one head, and takes a block of queries at a time through both
 // products, so that the scores never leave the cache. Keys that the mask hides from the end of all
-// rows of a block are left out, which halves the work under a causal mask.
+// rows of a block are left out, which halves the work under a causal mask. Dropout draws its
+// numbers a row at a time, and again for the gradient.
 #include "kernels/attention.hpp"
 
 #include <algorithm>
 
 #include "kernels/gemm/blocking.hpp"
 #include "kernels/gemm/pack.hpp"
+#include "kernels/random.hpp"
 #include "kernels/simd.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/attention.cpp"
 #include <hwy/foreach_target.h>
 
-#include "kernels/math-inl.hpp"
+#include "kernels/attention_rows-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace regrad::kernels::HWY_NAMESPACE {
 namespace {
 
-using namespace vec;
+using namespace scores;
 using namespace gemm;
-
-/// Whatever score is added to a mask below this, its weight is 0 beside that of an open key.
-constexpr float kHidden = -1e30f;
-
-/// One more than the last key that `mask` leaves open, if that is over `least`; all, if none is.
-int64_t reachOf(const float* mask, int64_t keys, int64_t least) {
-  int64_t end = keys;
-  while (end >= kLanes && hn::AllTrue(kFloats, Whole{end - kLanes}.load(mask) < splat(kHidden)))
-    end -= kLanes;
-  while (end > 0 && mask[end - 1] < kHidden) --end;
-  return end == 0 ? keys : std::max(end, least);
-}
-
-/// Turns products into scores, and returns the greatest. The last vector is filled with -infinity.
-template <class MaskOf>
-HWY_INLINE float score(float* row, int64_t count, float scale, MaskOf maskOf) {
-  Floats greatest = splat(-kInfinity);
-  forEachVector(0, count, [&](auto part) {
-    const Whole whole{part.at};
-    const Floats x =
-        part.padded(hn::MulAdd(whole.load(row), splat(scale), maskOf(part)), -kInfinity);
-    whole.store(x, row);
-    greatest = hn::Max(greatest, x);
-  });
-  return maxOfLanes(greatest);
-}
-
-/// Turns whole vectors of scores into weights that lack their divisor, and returns that.
-HWY_INLINE float exponentiate(float* row, int64_t count, float greatest) {
-  return sumOver(count, [=](auto part) {
-    const Floats e = quickExp(part.load(row) - splat(greatest));
-    part.store(e, row);
-    return e;
-  });
-}
-
-HWY_INLINE void scaleRow(const float* from, float* to, int64_t count, float factor) {
-  forEachVector(0, count, [=](auto part) { part.store(part.load(from) * splat(factor), to); });
-}
-
-/// From the gradient of the weights, that of the products. The weights are `inverse` times `e`.
-HWY_INLINE void softmaxBack(float* e, float* gradient, int64_t count, float inverse, float scale) {
-  const float dot = sumOver(count, [=](auto part) { return part.load(e) * part.load(gradient); });
-  // Weights this small would make subnormal products, which are slow and change nothing.
-  const Floats least = splat(0x1p-64f);
-  forEachVector(0, count, [=](auto part) {
-    const Floats weight = hn::IfThenZeroElse(part.load(e) < least, part.load(e)) * splat(inverse);
-    part.store(weight, e);
-    part.store(weight * (part.load(gradient) - splat(dot * inverse)) * splat(scale), gradient);
-  });
-}
 
 class AttentionPlan {
  public:
@@ -91,6 +42,7 @@ class AttentionPlan {
     keysAcross_ = scratch_.reserve(keys * s_.width, threads);
     rows_ = scratch_.reserve(s_.keys * padded(widest), threads);
     scores_ = scratch_.reserve(blocks_.largest() * stride_, threads);
+    if (s_.draws) numbers_ = scratch_.reserve(padded(s_.keys) + kDrawnTogether, threads);
     if (!backward) return;
     valuesAcross_ = scratch_.reserve(keys * s_.valueWidth, threads);
     gradients_ = scratch_.reserve(blocks_.largest() * stride_, threads);
@@ -176,6 +128,31 @@ class AttentionPlan {
     return at.call.in(3) + at.sample * strides[0] + at.head * strides[1] + query * strides[2];
   }
 
+  /// The key, the ratio and the factor of dropout are the last inputs.
+  size_t keyInput() const { return backward_ ? 5 : 4; }
+  float ratioOf(const Head& at) const { return *at.call.in(keyInput() + 1); }
+  float factorOf(const Head& at) const { return *at.call.in(keyInput() + 2); }
+
+  /// A Dropout that the feed switches off has a ratio of 0 and a factor of 1.
+  bool drops(const Head& at) const { return s_.draws && (ratioOf(at) != 0 || factorOf(at) != 1); }
+
+  /// Draws for the first `keys` of a row, in whole vectors. The result holds until the next draw.
+  Dropout dropoutOf(const Head& at, int64_t query, int64_t keys) const {
+    const Ints& strides = s_.draws->strides;
+    const int64_t position = at.sample * strides[0] + at.head * strides[1] + query * strides[2];
+    const int64_t early = position % kDrawnTogether;
+    drawUniform(at.call.in<int64_t>(keyInput()), s_.draws->stream, position - early,
+                early + padded(keys), at[numbers_]);
+    return {at[numbers_] + early, ratioOf(at), factorOf(at)};
+  }
+
+  void dropWeights(const Head& at, Range queries, int64_t keys) const {
+    if (!drops(at)) return;
+    for (int64_t i = 0; i < queries.size; ++i) {
+      dropFrom(at[scores_] + i * stride_, padded(keys), dropoutOf(at, queries.begin + i, keys));
+    }
+  }
+
   /// Turns the products of a block into weights that lack their divisors, and gives the inverses of
   /// those. Each pass takes all rows, since a short row alone would wait for its own sums.
   void soften(const Head& at, Range queries, int64_t keys, float* inverses) const {
@@ -228,6 +205,7 @@ class AttentionPlan {
     for (int64_t block = share.begin; block < share.end(); ++block) {
       const Range queries = blocks_[block];
       const int64_t reach = weigh(at, q, queries, keys, inverses.data());
+      dropWeights(at, queries, reach);
       multiply(at, {queries.size,
                     s_.valueWidth,
                     reach,
@@ -253,6 +231,7 @@ class AttentionPlan {
                      s_.width);
     }
     soften(at, {0, s_.queries}, s_.keys, inverses.data());
+    dropWeights(at, {0, s_.queries}, s_.keys);
     const Panels values = s_.valueWidth == padded(s_.valueWidth)
                               ? Panels{v.data, v.strides.row, tile_.columns}
                               : asItIs(v, at[rows_]);
@@ -274,6 +253,7 @@ class AttentionPlan {
       std::fill_n(dv[key], s_.valueWidth, 0.0f);
     }
     float *weights = at[scores_], *ds = at[gradients_];
+    const bool dropping = drops(at);
     std::array<float, kBlockQueries> inverses;
     for (int64_t block = 0; block < blocks_.count(); ++block) {
       const Range queries = blocks_[block];
@@ -287,7 +267,13 @@ class AttentionPlan {
                     values,
                     {ds, stride_}});
       for (int64_t i = 0; i < queries.size; ++i) {
-        softmaxBack(weights + i * stride_, ds + i * stride_, padded(reach), inverses[i], s_.scale);
+        float *e = weights + i * stride_, *gradient = ds + i * stride_;
+        if (dropping) {
+          softmaxBack(e, gradient, padded(reach), inverses[i], s_.scale,
+                      dropoutOf(at, queries.begin + i, reach));
+        } else {
+          softmaxBack(e, gradient, padded(reach), inverses[i], s_.scale, NoDropout());
+        }
       }
       multiply(at,
                {reach, s_.valueWidth, queries.size, {weights, 1}, down_.data(), ownDy, dv, true});
@@ -312,7 +298,7 @@ class AttentionPlan {
   Ints along_, down_;
   int64_t tilesEach_ = 0;  ///< at least, in a task
   ScratchLayout scratch_;
-  Region keysAcross_, valuesAcross_, rows_, scores_, gradients_, block_;
+  Region keysAcross_, valuesAcross_, rows_, scores_, gradients_, block_, numbers_;
 };
 
 Kernel attentionKernel(const AttentionShape& shape, bool backward, int threads) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <optional>
 
 #include "base/ints.hpp"
 #include "base/kernel.hpp"
@@ -10,14 +11,21 @@
 
 namespace regrad::kernels {
 
+/// The random numbers of dropout.
+struct AttentionDraws {
+  uint32_t stream;
+  Ints strides;  ///< of their positions, by sample, head and query; those of a row are adjacent
+};
+
 struct AttentionShape {
   int64_t batch, heads, queries, keys;
   int64_t width, valueWidth;
-  /// Of each input. The last is 1, or for a mask that is one number for all keys, 0.
+  /// Of q, k, v, the mask and dy. The last is 1, or for a mask that is one number for all keys, 0.
   std::vector<Ints> strides;
   float scale;
   bool safe;
   int64_t group = 1;  ///< the heads that share keys and values
+  std::optional<AttentionDraws> draws{};
 };
 
 Kernel attention(const AttentionShape& shape, int threads);

@@ -20,10 +20,11 @@ double multiplyAddsOf(const Node& node) {
     return static_cast<double>(shape.batch * product(shape.window.output) * shape.outChannels) *
            static_cast<double>(depth);
   }
-  if (node.is(kAttention) || node.is(kAttentionGrad)) {
+  const bool attends = node.is(kAttention) || node.is(kDropoutAttention);
+  if (attends || node.is(kAttentionGrad) || node.is(kDropoutAttentionGrad)) {
     const Value q = node.input(0), v = node.input(2);
     const double scores = count(q) / last(q) * static_cast<double>(v.dim(1).get());
-    return scores * (last(q) + last(v)) * (node.is(kAttention) ? 1 : 2);
+    return scores * (last(q) + last(v)) * (attends ? 1 : 2);
   }
   if (node.is(kRecurrence)) return count(node.input(0)) * last(node.output());
   if (node.is(kRecurrenceGrad)) return count(node.output()) * last(node.input(0));

@@ -7,6 +7,20 @@ namespace {
 
 Value swapHeads(Value x) { return transpose(x, {0, 2, 1, 3}); }
 
+bool isGradient(const Node& node) {
+  return node.is(kAttentionGrad) || node.is(kDropoutAttentionGrad);
+}
+
+std::optional<WeightDropout> dropoutOf(const Node& node) {
+  if (!node.is(kDropoutAttention) && !node.is(kDropoutAttentionGrad)) return std::nullopt;
+  const size_t first = isGradient(node) ? 5 : 4;
+  return WeightDropout{node.input(first), node.integer("stream"), node.dims(),
+                       node.input(first + 1), node.input(first + 2)};
+}
+
+/// In 16 bits, the rounding of a factor such as 1 / 0.9 would bias all weights alike.
+DType factorType(DType weights) { return weights == DType::float64 ? weights : DType::float32; }
+
 /// The operands and the weights, with the heads before the length.
 struct Parts {
   explicit Parts(const Node& node)
@@ -16,34 +30,56 @@ struct Parts {
         scale(node.real("scale")) {
     weights = softmax(matmul(q, transposeMatrix(k)) * scale + node.input(3), -1);
     if (node.integer("safe") != 0) weights = select(isNan(weights), 0, weights);
+    if (const std::optional<WeightDropout> dropout = dropoutOf(node)) {
+      kept = randomUniform(dropout->key, dropout->stream, dropout->shape) >= dropout->ratio;
+      factor = dropout->factor;
+    }
   }
 
+  /// Dropout is its own gradient.
+  Value dropped(Value x) const {
+    return kept ? select(kept, cast(cast(x, factor.dtype()) * factor, x.dtype()), 0) : x;
+  }
+
+  /// Of the weights after dropout.
+  Value weightsGradient(Value dy) const { return matmul(swapHeads(dy), transposeMatrix(v)); }
+
   Value scoresGradient(Value dy) const {
-    return make(kSoftmaxGrad, {matmul(swapHeads(dy), transposeMatrix(v)), weights});
+    return make(kSoftmaxGrad, {dropped(weightsGradient(dy)), weights});
+  }
+
+  Value factorGradient(Value dy) const {
+    const Value terms = cast(select(kept, weightsGradient(dy) * weights, 0), factor.dtype());
+    return reshape(sum(terms, {0, 1, 2, 3}), {});
   }
 
   Value q, k, v, weights;
+  Value kept, factor;  ///< absent without dropout
   double scale;
 };
 
 Values expand(const Node& node) {
   const Parts parts(node);
-  return {swapHeads(matmul(parts.weights, parts.v))};
+  return {swapHeads(matmul(parts.dropped(parts.weights), parts.v))};
 }
 
 Values expandGrad(const Node& node) {
   const Parts parts(node);
   const Value ds = parts.scoresGradient(node.input(4)) * parts.scale;
-  return {swapHeads(matmul(ds, parts.k)), swapHeads(matmul(transposeMatrix(ds), parts.q)),
-          swapHeads(matmul(transposeMatrix(parts.weights), swapHeads(node.input(4))))};
+  return {
+      swapHeads(matmul(ds, parts.k)), swapHeads(matmul(transposeMatrix(ds), parts.q)),
+      swapHeads(matmul(transposeMatrix(parts.dropped(parts.weights)), swapHeads(node.input(4))))};
 }
 
-// Few masks are trained, and the gradient of any other is never computed.
+// Few masks and factors are trained, and the gradient of any other is never computed.
 Values gradient(const Node& node, const Values& g) {
+  const Parts parts(node);
   Values inputs = node.inputs();
-  inputs.push_back(g[0]);
-  Values gradients = node.graph().add(kAttentionGrad, inputs, node.attributes());
-  gradients.push_back(sumTo(Parts(node).scoresGradient(g[0]), node.input(3).shape()));
+  inputs.insert(inputs.begin() + 4, g[0]);
+  Values gradients = node.graph().add(parts.kept ? kDropoutAttentionGrad : kAttentionGrad, inputs,
+                                      node.attributes(), node.dims());
+  gradients.push_back(sumTo(parts.scoresGradient(g[0]), node.input(3).shape()));
+  if (parts.kept) gradients.insert(gradients.end(), {Value(), Value(), parts.factorGradient(g[0])});
   return gradients;
 }
 
@@ -58,10 +94,17 @@ Types infer(const Node& node) {
     fail("queries {}, keys {}, values {} and a mask {} do not go together", toString(q.shape()),
          toString(k.shape()), toString(v.shape()), toString(mask.shape()));
   }
+  if (const std::optional<WeightDropout> dropout = dropoutOf(node)) {
+    require(std::ranges::equal(dropout->shape, scores, stretches) &&
+                dropout->key.type() == Type{DType::int64, {2}} &&
+                dropout->ratio.type() == Type{DType::float32, {}} &&
+                dropout->factor.type() == Type{factorType(q.dtype()), {}},
+            "the dropout does not fit the weights of its attention");
+  }
   const auto forEachHead = [&](Value x) {
     return node.has("group") ? Type{x.dtype(), {x.dim(0), x.dim(1), q.dim(2), x.dim(3)}} : x.type();
   };
-  if (node.is(kAttentionGrad)) return {q.type(), forEachHead(k), forEachHead(v)};
+  if (isGradient(node)) return {q.type(), forEachHead(k), forEachHead(v)};
   return {{q.dtype(), {q.dim(0), q.dim(1), q.dim(2), v.dim(3)}}};
 }
 
@@ -76,9 +119,28 @@ const Primitive kAttention = {
 
 const Primitive kAttentionGrad = {.name = "attention_grad", .infer = infer, .expand = expandGrad};
 
-Value fusedAttention(Value q, Value k, Value v, Value mask, double scale, bool safe) {
-  return swapHeads(make(kAttention, {swapHeads(q), swapHeads(k), swapHeads(v), withRank(mask, 4)},
-                        {{"scale", scale}, {"safe", int64_t{safe}}}));
+const Primitive kDropoutAttention = {
+    .name = "dropout_attention",
+    .infer = infer,
+    .expand = expand,
+    .gradient = {"DropoutAttentionGradOp", gradient},
+};
+
+const Primitive kDropoutAttentionGrad = {
+    .name = "dropout_attention_grad",
+    .infer = infer,
+    .expand = expandGrad,
+};
+
+Value fusedAttention(Value q, Value k, Value v, Value mask, double scale, bool safe,
+                     const std::optional<WeightDropout>& dropout) {
+  Values inputs = {swapHeads(q), swapHeads(k), swapHeads(v), withRank(mask, 4)};
+  Attributes attributes = {{"scale", scale}, {"safe", int64_t{safe}}};
+  if (!dropout) return swapHeads(make(kAttention, inputs, attributes));
+  inputs.insert(inputs.end(),
+                {dropout->key, dropout->ratio, cast(dropout->factor, factorType(q.dtype()))});
+  attributes.emplace_back("stream", dropout->stream);
+  return swapHeads(make(kDropoutAttention, inputs, attributes, dropout->shape));
 }
 
 }  // namespace regrad::ops

@@ -42,6 +42,29 @@ Value maskAs(Value mask, DType dtype) {
   return cast(select(isInf(mask), mask, minimum(maximum(mask, -limit), limit)), dtype);
 }
 
+/// The dropout that makes `weights`, which then become those before it.
+std::optional<WeightDropout> takeDropout(Value& weights) {
+  if (!isScalar(weights, Scalar::select) || !isNumber(weights.operand(2), 0)) return std::nullopt;
+  const Value ratio = argumentOf(Scalar::lessEqual, weights.operand(0));
+  if (!ratio || ratio.rank() != 0) return std::nullopt;
+  const Value numbers = weights.operand(0).operand(1);
+  // A reshape, as batching leaves one, moves no number.
+  const Value drawn = numbers.is(kReshape) ? numbers.operand(0) : numbers;
+  if (!drawn.is(kRandom)) return std::nullopt;
+
+  // A factor that rounds to 1 has been simplified away.
+  Value before = weights.operand(1), factor = weights.graph().scalar(1, weights.dtype());
+  if (isScalar(before, Scalar::mul) && before.operand(1).rank() == 0) {
+    factor = before.operand(1);
+    before = before.operand(0);
+  }
+  Shape shape = numbers.shape();
+  if (before.shape() != shape) return std::nullopt;
+  if (shape.size() == 3) shape.insert(shape.begin() + 1, Dim(1));
+  weights = before;
+  return WeightDropout{drawn.operand(0), drawn.node().integer("stream"), shape, ratio, factor};
+}
+
 }  // namespace
 
 Pattern sharedHeads(std::function<bool(const Node&)> hasKernel) {
@@ -55,13 +78,13 @@ Pattern sharedHeads(std::function<bool(const Node&)> hasKernel) {
     inputs[2] = v;
     Attributes attributes = node.attributes();
     attributes.emplace_back("group", heads[0].get() / heads[1].get());
-    Values shared = node.graph().add(node.op(), inputs, attributes);
+    Values shared = node.graph().add(node.op(), inputs, attributes, node.dims());
     if (!hasKernel(shared[0].node())) return std::nullopt;
     return shared;
   };
   return {"ShareRepeatedHeads",
           Pattern::Use::byDefault,
-          {&kAttention, &kAttentionGrad},
+          {&kAttention, &kAttentionGrad, &kDropoutAttention, &kDropoutAttentionGrad},
           share,
           "Lets attention read grouped keys and values where they are, with no copy for each head"};
 }
@@ -77,6 +100,8 @@ Replacement recogniseAttention(const Node& node) {
   if (weights.is(kBroadcast)) weights = uncast(weights.operand(0));
   const int64_t rank = weights.rank();
   if (rank < 3 || rank > 4 || node.input(1).rank() != rank) return std::nullopt;
+  const std::optional<WeightDropout> dropout = takeDropout(weights);
+  if (dropout) weights = uncast(weights);
   const bool safe = isScalar(weights, Scalar::select) && isNumber(weights.operand(1), 0) &&
                     argumentOf(Scalar::isNan, weights.operand(0)) == weights.operand(2);
   if (safe) weights = uncast(weights.operand(2));
@@ -111,7 +136,8 @@ Replacement recogniseAttention(const Node& node) {
       heads(unscaled(transposedBack(unscaled(product.operand(1), scale)), scale), v.dim(-2));
   mask = maskAs(mask, node.dtype());
   if (mask.rank() == 3) mask = unsqueeze(mask, {1});
-  return reshape(fusedAttention(q, k, heads(v, v.dim(-2)), mask, scale, safe), node.shape());
+  return reshape(fusedAttention(q, k, heads(v, v.dim(-2)), mask, scale, safe, dropout),
+                 node.shape());
 }
 
 }  // namespace regrad::rewrites

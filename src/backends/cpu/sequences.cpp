@@ -29,15 +29,25 @@ Kernel attending(const Step& step, int threads) {
                                 node.integer("safe") != 0,
                                 q[2] / v[2]};
   for (const plan::Placed& input : step.inputs) {
+    if (input.value.rank() != 4) break;
     Ints& strides = shape.strides.emplace_back(input.layout.strides);
     for (int64_t axis = 0; axis < 4; ++axis) {
       if (input.value.dim(axis) == 1) strides[axis] = 0;
     }
   }
+  if (node.has("stream")) {
+    shape.draws = kernels::AttentionDraws{static_cast<uint32_t>(node.integer("stream")),
+                                          broadcastStrides(sizesOf(node.dims()))};
+  }
   return make(shape, threads);
 }
 
-bool readsAttention(const Node& /*node*/, size_t input, const Layout& layout) {
+bool drawsForEachKey(const Node& node) {
+  return isFilledFloat(node) && node.dims()[3] == node.input(1).dim(1);
+}
+
+bool readsAttention(const Node& node, size_t input, const Layout& layout) {
+  if (node.input(input).rank() != 4) return false;
   return layout.strides[3] == 1 || (input == 3 && layout.strides[3] == 0);
 }
 
@@ -64,6 +74,14 @@ std::vector<Tuned> sequenceKernels() {
   return {
       {.op = &kAttention, .make = attending<kernels::attention>, .reads = readsAttention},
       {.op = &kAttentionGrad, .make = attending<kernels::attentionGrad>, .reads = readsAttention},
+      {.op = &kDropoutAttention,
+       .make = attending<kernels::attention>,
+       .takes = drawsForEachKey,
+       .reads = readsAttention},
+      {.op = &kDropoutAttentionGrad,
+       .make = attending<kernels::attentionGrad>,
+       .takes = drawsForEachKey,
+       .reads = readsAttention},
       {.op = &kRecurrence,
        .make = recurring,
        .overwrites = [](size_t output, size_t input) { return output == 2 && input == 0; }},
