@@ -275,17 +275,23 @@ class AttentionPlan {
           softmaxBack(e, gradient, padded(reach), inverses[i], s_.scale, NoDropout());
         }
       }
-      multiply(at,
-               {reach, s_.valueWidth, queries.size, {weights, 1}, down_.data(), ownDy, dv, true});
-      multiply(at, {queries.size,
-                    s_.width,
-                    reach,
-                    {ds, stride_},
-                    along_.data(),
-                    keys,
-                    {dq[queries.begin], dq.stride}});
-      const Panels ownQ = asItIs(q.part(queries, {0, q.columns}), at[block_]);
-      multiply(at, {reach, s_.width, queries.size, {ds, 1}, down_.data(), ownQ, dk, true});
+      if (s_.wanted[2]) {
+        multiply(at,
+                 {reach, s_.valueWidth, queries.size, {weights, 1}, down_.data(), ownDy, dv, true});
+      }
+      if (s_.wanted[0]) {
+        multiply(at, {queries.size,
+                      s_.width,
+                      reach,
+                      {ds, stride_},
+                      along_.data(),
+                      keys,
+                      {dq[queries.begin], dq.stride}});
+      }
+      if (s_.wanted[1]) {
+        const Panels ownQ = asItIs(q.part(queries, {0, q.columns}), at[block_]);
+        multiply(at, {reach, s_.width, queries.size, {ds, 1}, down_.data(), ownQ, dk, true});
+      }
     }
   }
 

@@ -26,6 +26,8 @@ struct AttentionShape {
   bool safe;
   int64_t group = 1;  ///< the heads that share keys and values
   std::optional<AttentionDraws> draws{};
+  /// Of dq, dk and dv. The products for the others are spared.
+  std::array<bool, 3> wanted = {true, true, true};
 };
 
 Kernel attention(const AttentionShape& shape, int threads);

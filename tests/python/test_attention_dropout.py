@@ -110,6 +110,14 @@ def test_weights_that_stretch_over_the_values_share_their_draws(lead):
     check(attention(), heads(9, 21, lead=lead) | {"v": normal(2, 3, 21, 8)})
 
 
+@pytest.mark.parametrize("middle", ["d = Identity(p)", DROP])
+@pytest.mark.parametrize("wrt", "qkv")
+def test_one_gradient_alone(middle, wrt):
+    model, feed = regrad.grad(attention(middle), "wave", wrt), heads(60, 21)
+    want = regrad.InferenceSession(model, **PLAIN).run(feed)
+    assert_all_close(regrad.InferenceSession(model).run(feed), want, 2e-5)
+
+
 def test_a_trained_mask():
     check(attention(), heads(9, 21), wrt=["q", "mask"])
 

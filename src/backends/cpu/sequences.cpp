@@ -39,6 +39,7 @@ Kernel attending(const Step& step, int threads) {
     shape.draws = kernels::AttentionDraws{static_cast<uint32_t>(node.integer("stream")),
                                           broadcastStrides(sizesOf(node.dims()))};
   }
+  for (size_t i = 0; i < step.outputs.size(); ++i) shape.wanted.at(i) = step.outputs[i].used;
   return make(shape, threads);
 }
 
