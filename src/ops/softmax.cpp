@@ -40,7 +40,7 @@ Types inferCrossEntropy(const Node& node) {
     fail("logits of shape {} do not go with labels of {}", toString(node.input(0).shape()),
          toString(labels.type()));
   }
-  return {{node.input(0).dtype(), shape}};
+  return {{node.has("classes") ? DType::float32 : node.input(0).dtype(), shape}};
 }
 
 Values expandCrossEntropyGrad(const Node& node) {

@@ -340,6 +340,15 @@ Window windowOf(const Node& node) {
           w.strides,        w.dilations,       sizesOf(w.padBefore)};
 }
 
+bool hasNoEmptyWindow(const Node& pool) {
+  if (!isStatic(pool.dims())) return false;
+  const Window w = windowOf(pool);
+  return std::ranges::all_of(sequence(0, std::ssize(w.taps)), [&](int64_t i) {
+    return w.dilations[i] == 1 && w.input[i] > 0 && w.padBefore[i] < w.taps[i] &&
+           (w.output[i] - 1) * w.strides[i] - w.padBefore[i] < w.input[i];
+  });
+}
+
 ConvShape convShapeOf(const Node& node) {
   const Types types = convolutionTypes(node);
   return {.batch = types[0].shape[0].get(),

@@ -43,6 +43,8 @@ Value sumPoolGrad(Value dy, const Sliding& window);
 /// Of a node of any of the ops above.
 Sliding slidingOf(const Node& node);
 Window windowOf(const Node& node);
+/// Whether every window is known to hold an element, so that each maximum is one of them.
+bool hasNoEmptyWindow(const Node& pool);
 /// Of a node of the three convolutions.
 ConvShape convShapeOf(const Node& node);
 

@@ -6,16 +6,6 @@ namespace {
 
 using namespace ops;
 
-/// Whether every window is known to hold an element, so that each maximum is one of them.
-bool hasNoEmptyWindow(const Node& pool) {
-  if (!isStatic(pool.dims())) return false;
-  const Window w = windowOf(pool);
-  return std::ranges::all_of(sequence(0, std::ssize(w.taps)), [&](int64_t i) {
-    return w.dilations[i] == 1 && w.input[i] > 0 && w.padBefore[i] < w.taps[i] &&
-           (w.output[i] - 1) * w.strides[i] - w.padBefore[i] < w.input[i];
-  });
-}
-
 // Where no element of a window is positive, the first of its zeros was the maximum, and no gradient
 // passes either way. The positions are computed only for a model that reads them.
 Replacement poolBeforeRelu(const Node& pool) {

@@ -86,6 +86,13 @@ class Backend {
   /// Whether its float32 contractions are faster with ops::kMayRound.
   virtual bool roundsOperands() const { return false; }
 
+  /// Whether its 16-bit products want rows of a multiple of 8 elements, and its cross-entropy reads
+  /// their results as they are.
+  virtual bool hasMatrixUnits() const { return false; }
+
+  /// How many steps may pass before one is over, where none of them depends on it.
+  virtual size_t overlap() const { return 0; }
+
   /// Whether it runs steps of the kind `slabs`.
   virtual bool runsSlabs() const { return false; }
 

@@ -32,29 +32,38 @@ void assignMemory(Plan& plan, const Backend& backend) {
   const auto inArena = [&](size_t buffer) {
     return plan.buffers[buffer].kind == Buffer::Kind::arena;
   };
+  // The kernels of larger tensors fill any device by themselves.
+  constexpr size_t kLargestResting = size_t{32} << 20;
+  const auto restOf = [&](size_t buffer) {
+    return plan.buffers[buffer].bytes <= kLargestResting ? plan.overlap : 0;
+  };
   std::vector<Lifetime> blocks;
+  std::vector<size_t> readUntil(plan.buffers.size());
   std::vector<size_t> blockOf(plan.buffers.size());
   std::vector<size_t> dying;
   for (size_t now = 0; now < plan.steps.size(); ++now) {
     const Step& step = plan.steps[now];
     dying.clear();
     for (const Placed& input : step.inputs) {
-      if (inArena(input.buffer) && last[input.buffer] == now) dying.push_back(input.buffer);
+      if (inArena(input.buffer) && last[input.buffer] == now && readUntil[input.buffer] <= now)
+        dying.push_back(input.buffer);
     }
+    for (const Placed& input : step.inputs) readUntil[input.buffer] = now + restOf(input.buffer);
     for (size_t i = 0; i < step.outputs.size(); ++i) {
       const size_t buffer = step.outputs[i].buffer;
       if (!inArena(buffer)) continue;
       const size_t bytes = plan.buffers[buffer].bytes;
+      const size_t end = std::min(last[buffer] + restOf(buffer), plan.steps.size() - 1);
       const auto donor = std::ranges::find_if(dying, [&](size_t old) {
         return plan.buffers[old].bytes == bytes && canWriteTo(step, i, old, backend);
       });
       if (donor == dying.end()) {
         blockOf[buffer] = blocks.size();
-        blocks.push_back({bytes, now, last[buffer]});
+        blocks.push_back({bytes, now, end});
       } else {
         const size_t old = *donor;
         blockOf[buffer] = blockOf[old];
-        blocks[blockOf[old]].last = last[buffer];
+        blocks[blockOf[old]].last = end;
         std::erase(dying, old);
       }
     }

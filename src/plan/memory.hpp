@@ -11,7 +11,8 @@ std::vector<size_t> lastUses(const Plan& plan);
 bool canWriteTo(const Step& step, size_t output, size_t buffer, const Backend& backend);
 
 /// Gives each arena buffer its offset. An output takes the memory of an input that is read for the
-/// last time, where the kernel allows that.
+/// last time, where the kernel allows that. Memory rests for the plan's overlap before it is used
+/// again, so that sharing it makes no step wait for another.
 void assignMemory(Plan& plan, const Backend& backend);
 
 }  // namespace regrad::plan

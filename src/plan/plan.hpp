@@ -81,6 +81,7 @@ struct Plan {
   std::vector<Step> steps;
   size_t firstUpdateStep = 0;
   size_t arenaBytes = 0;
+  size_t overlap = 0;  ///< as in Backend, or 0 where memory is short
 };
 
 }  // namespace regrad::plan

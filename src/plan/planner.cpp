@@ -32,6 +32,7 @@ class Planner {
     plan_.firstUpdateStep = plan_.steps.size();
     for (; group != groups.end(); ++group) addStep(*group);
     deliverUpdates();
+    plan_.overlap = computation_.budget == 0 ? backend_.overlap() : 0;
     assignMemory(plan_, backend_);
     return std::move(plan_);
   }

@@ -37,7 +37,7 @@ Pipeline::Pipeline(const Patterns& chosen, const plan::Backend& backend)
   recognise_ = enabledAmong(chosen, {addedPatterns(), algebra(), convolutions(), recognition()});
   simplify_ = enabledAmong(chosen, {algebra(), convolutions(), layout(), pools(), {early}});
   optimise_ =
-      enabledAmong(chosen, {algebra(), convolutions(), layout(), poolGradients(), {heads, late}});
+      enabledAmong(chosen, {algebra(), convolutions(), layout(), poolGradients(), backend.hasMatrixUnits() ? matrixUnits() : std::vector<Pattern>(), {heads, late}});
 }
 
 plan::Computation Pipeline::prepare(const plan::Computation& lowered, RuleCounts& counts,

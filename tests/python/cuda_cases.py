@@ -20,6 +20,20 @@ TIES = np.where(RANDOM.random((3, 700)) < 0.002, np.nan, RANDOM.integers(0, 9, (
 SIGNED = np.array([-(2**63), -7, -1, 0, 3, 2**63 - 1])
 REALS = np.array([np.nan, -np.inf, -1e30, -2.5, -0.0, 0.5, 1.5, 300.7, 3e9, 1e19, np.inf])
 
+
+def recurrent(op, times, rows, hidden, **attributes):
+    width, ways = hidden * (4 if op == "LSTM" else 3), 2 if "direction" in attributes else 1
+    small = {"low": -(hidden**-0.5), "high": hidden**-0.5}
+    weights = real(ways, width, 3), real(ways, width, hidden, **small), real(ways, 2 * width)
+    states = [real(ways, rows, hidden)] * (2 if op == "LSTM" else 1)
+    return case(op, real(times, rows, 3), *weights, None, *states, hidden_size=hidden, **attributes)
+
+
+def batch_norm(*shape, low=-2.0):
+    image, each = real(*shape, low=low, high=low + 4), real(shape[1], low=0.5)
+    return case("BatchNormalization", image, *[each] * 4, outputs=3, training_mode=1)
+
+
 # The table's tensors are tiny. These fill several blocks, and reach packs, teams and split sums.
 LARGE = [
     case("Add", real(3, 40, 64), real(40, 1)),
@@ -59,6 +73,23 @@ LARGE = [
     case("Conv", real(1, 2, 4, 5, 3), real(2, 1, 2, 3, 1), group=2, pads=[0, 1, 0] * 2),
     case("MaxPool", real(2, 5, 9, 9), kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4),
     case("AveragePool", real(2, 5, 9, 9), kernel_shape=[3, 2], strides=[2, 2], pads=[1] * 4),
+    case("MaxPool", real(2, 8, 9, 7), kernel_shape=[3, 2], strides=[2, 3], pads=[1] * 4),
+    case("AveragePool", real(1, 4, 11), kernel_shape=[3], strides=[3], dilations=[2], pads=[2, 1]),
+    case("Conv", real(3, 8, 13, 70), real(8, 1, 3, 3), group=8, strides=[1, 2], pads=[1] * 4),
+    case("Conv", real(2, 3, 90), real(3, 1, 5), group=3, strides=[3], dilations=[2], pads=[5, 2]),
+    case("Conv", real(2, 8, 5, 6), real(5, 8, 1, 1)),
+    case("Conv", real(2, 8, 7, 6), real(6, 8, 3, 2), strides=[2, 1], pads=[1, 0, 0, 1]),
+    case("Conv", real(2, 17, 7, 9), real(16, 17, 3, 3), pads=[1, 0, 2, 3]),
+    case("ReduceSum", real(1100, 8), [0]),
+    case("ReduceMax", real(3, 700, 12), [1]),
+    case("Concat", *(real(3, 1 + i % 3) for i in range(45)), axis=1),
+    case("Gather", real(2, 3, 8), fed(RANDOM.integers(-3, 3, 70)), axis=1),
+    case("LogSoftmax", fed([[-np.inf, 1, -3e38], [-np.inf] * 3, [np.inf, 0, 1]], np.float32)),
+    batch_norm(9, 8, 12, 11),
+    batch_norm(700, 3),
+    recurrent("LSTM", 4, 3, 7, direction="bidirectional"),
+    recurrent("LSTM", 3, 2, 128),
+    recurrent("GRU", 3, 2, 141, linear_before_reset=1, direction="bidirectional"),
     case("RandomUniform", shape=[1031]),
     *(case(op, fed(SIGNED[:, None]), fed(SIGNED[SIGNED != 0])) for op in ("Div", "Mod", "Pow")),
 ]
@@ -110,6 +141,20 @@ def attention(mask, dtype, keys=128):
     )
     feed["y.grad"] = normal(2, 2, 128, 8)
     return regrad.vjp(model, ["y"], list(shapes)), {n: x.astype(dtype) for n, x in feed.items()}
+
+
+def language_model(device, **options):
+    """In bfloat16, with a tied embedding whose sizes are no multiples of 8."""
+    model = parse(
+        """g (int64[2, 40] x) => (float[2, 40, 77] y) {
+            e = Gather(table, x) h = MatMul(e, w) t = Transpose(table) y = MatMul(h, t)
+        }""",
+        table=normal(77, 67, scale=0.3),
+        w=normal(67, 67, scale=0.2),
+    )
+    loss = regrad.CrossEntropy("y")
+    trainer = regrad.TrainingSession(model, loss, device=device, precision="bfloat16", **options)
+    return trainer, dict(zip(["x", "target"], np.arange(160).reshape(2, 2, 40) % 77, strict=True))
 
 
 def network():

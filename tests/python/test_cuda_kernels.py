@@ -2,12 +2,13 @@
 
 import contextlib
 import functools
+import re
 
 import numpy as np
 import pytest
 
 import regrad
-from cuda_cases import CASTS, IS_WHOLE, LARGE, TABLE, attention, with_gradients
+from cuda_cases import CASTS, IS_WHOLE, LARGE, TABLE, attention, batch_norm, language_model, with_gradients
 from fake_gpu import IS_REAL
 from random_graphs.checks import Checks, Unstable, run
 from random_graphs.generator import generate
@@ -76,6 +77,28 @@ def test_fused_attention(mask, dtype, keys):
             tolerance = 4e-3 if dtype == np.float16 else 3e-2
             assert_close(result.astype(np.float32), expected[name].astype(np.float32), tolerance)
     assert "attention_grad" in session.report().graph
+
+
+def test_a_variance_keeps_its_digits_beside_a_large_mean():
+    row = batch_norm(700, 3, low=1e6)
+    feed = row.feed()
+    variance = session_on("cuda", row.model()).run(feed)["y2"]
+    expected = 0.9 * feed["x4"] + 0.1 * feed["x0"].astype(np.float64).var(axis=0)
+    np.testing.assert_allclose(variance, expected, 1e-6)
+
+
+def test_16_bit_products_are_padded_and_their_logits_stay_narrow():
+    (ours, feed), (oracle, _) = language_model("cuda"), language_model("reference")
+    expected = oracle.gradients(feed)
+    for _ in range(2):
+        for name, gradient in ours.gradients(feed).items():
+            scale = np.abs(expected[name]).max()
+            assert_close(gradient / scale, expected[name] / scale, 1e-2)
+    assert ours.step(feed)["loss"] == pytest.approx(oracle.step(feed)["loss"], rel=1e-3)
+    report = ours.report()
+    assert (report.patterns["PadProduct"], report.patterns["NarrowLogits"]) == (6, 2)
+    assert "float32[2, 40, 77]" not in report.graph
+    assert not re.search(r"= pad\(.* : bfloat16\[(2, 40|80), 80\]", report.graph)
 
 
 @pytest.mark.parametrize("row", CASTS, ids=lambda row: f"{row.feed()['x0'].dtype}-{row.attributes}")

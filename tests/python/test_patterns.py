@@ -90,7 +90,8 @@ def model_of(name, batch=2):
 
 
 def test_every_optional_pattern_has_a_case():
-    elsewhere = {"RunInSlabs", "CheckBeforeScatter"}  # see test_slabs.py and test_memory_limit.py
+    # See test_slabs.py, test_memory_limit.py and test_cuda_kernels.py.
+    elsewhere = {"RunInSlabs", "CheckBeforeScatter", "PadProduct", "NarrowLogits"}
     assert {p.name for p in regrad.patterns() if not p.mandatory} == CASES.keys() | elsewhere
 
 

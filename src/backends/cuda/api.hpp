@@ -19,6 +19,7 @@ constexpr int CUDA_ERROR_NO_DEVICE = 100;
 constexpr int CUDA_ERROR_NOT_READY = 600;
 constexpr int CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR = 75;
 constexpr int CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR = 76;
+constexpr int CU_EVENT_DISABLE_TIMING = 2;
 constexpr int CU_STREAM_NON_BLOCKING = 1;
 constexpr int CU_STREAM_CAPTURE_MODE_THREAD_LOCAL = 1;
 
@@ -190,6 +191,7 @@ struct Driver : Library {
   Entry<Handle*, unsigned> createEvent{*this, "cuEventCreate"};
   Entry<Handle> destroyEvent{*this, "cuEventDestroy_v2"};
   Entry<Handle, Handle> recordEvent{*this, "cuEventRecord"};
+  Entry<Handle, Handle, unsigned> awaitEvent{*this, "cuStreamWaitEvent"};
   Entry<float*, Handle, Handle> milliseconds{*this, "cuEventElapsedTime"};
   Entry<Handle, int> beginCapture{*this, "cuStreamBeginCapture_v2"};
   Entry<Handle, Handle*> endCapture{*this, "cuStreamEndCapture"};

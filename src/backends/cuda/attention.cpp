@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "backends/cuda/cudnn_graph.hpp"
-#include "backends/cuda/passes.hpp"
+#include "backends/cuda/folds.hpp"
 #include "ops/attention.hpp"
 #include "ops/ops.hpp"
 

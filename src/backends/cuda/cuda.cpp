@@ -5,7 +5,7 @@
 #include "backends/cuda/executable.hpp"
 #include "backends/cuda/matmul.hpp"
 #include "backends/cuda/nccl.hpp"
-#include "backends/cuda/passes.hpp"
+#include "backends/cuda/fused.hpp"
 #include "backends/cuda/primitives.hpp"
 #include "ops/attention.hpp"
 #include "ops/ops.hpp"
@@ -65,6 +65,8 @@ class Cuda : public plan::Backend, public plan::DeviceMemory {
     return hasFusedAttention(shop_.tools, composite);
   }
 
+  bool hasMatrixUnits() const override { return shop_.tools.usesLibraries && knob("X_PAD", 1); }
+  size_t overlap() const override { return knob("X_OVERLAP", 24); }
   bool usesViews() const override { return true; }
   bool fuses(const Node& node) const override { return isFusible(node); }
 

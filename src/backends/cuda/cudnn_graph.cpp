@@ -166,6 +166,7 @@ void CudnnGraph::run(const Frame& frame, const std::vector<Address>& addresses,
                  static_cast<const void*>(pointers.data())},
                 {CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR, 1,
                  static_cast<const void*>(&scratch)}});
+  dnn_.setStream(handle_, frame.stream);
   dnn_.execute(handle_, plan_.get(), pack.get());
 }
 

@@ -2,6 +2,8 @@
 
 #include <list>
 
+#include "backends/cuda/branches.hpp"
+#include "backends/cuda/fused.hpp"
 #include "backends/cuda/passes.hpp"
 #include "backends/cuda/primitives.hpp"
 #include "base/memory.hpp"
@@ -15,8 +17,20 @@ using plan::Buffer;
 constexpr size_t kSharedConstant = size_t{16} << 10;
 // A graph holds addresses, and a caller's tensors on the GPU may take turns among a few.
 constexpr size_t kMostReplays = 4;
+// Steps take their scratch from a ring, which has this much more than the largest needs.
+constexpr size_t kSpareScratch = size_t{256} << 20;
 
 size_t aligned(size_t bytes) { return roundUp(bytes, kBlockAlignment); }
+
+/// The arena is space 0, and each input and result is one of its own.
+Access accessTo(const Buffer& buffer, bool writes) {
+  switch (buffer.kind) {
+    case Buffer::Kind::arena: return {0, buffer.place, buffer.place + buffer.bytes, writes};
+    case Buffer::Kind::input: return {2 * buffer.place + 1, 0, buffer.bytes, writes};
+    case Buffer::Kind::result: return {2 * buffer.place + 2, 0, buffer.bytes, writes};
+    default: return {};
+  }
+}
 
 /// As in device/threads.cuh.
 struct Fault {
@@ -65,9 +79,9 @@ class CudaExecutable : public plan::Executable {
       const bool updates = works_.size() >= plan.firstUpdateStep;
       add(step, updates);
       if (!updates) resultAlarms_ = alarms_.size();
-      scratchBytes_ = std::max(scratchBytes_, works_.back().scratchBytes());
       std::ranges::copy(works_.back().functions(), std::back_inserter(functions));
     }
+    noteAccesses(plan);
     gpu_.load(functions, shop_.tools.threads);
     for (const Buffer& buffer : buffers_) {
       if (buffer.kind == Buffer::Kind::input) inputBytes_[buffer.place] = buffer.bytes;
@@ -145,6 +159,27 @@ class CudaExecutable : public plan::Executable {
     ++segments_.back().end;
   }
 
+  /// Gives each step its scratch, and lists the memory that it uses.
+  void noteAccesses(const plan::Plan& plan) {
+    size_t ring = 0;
+    for (const Work& work : works_) ring = std::max(ring, work.scratchBytes());
+    if (plan.overlap > 0) ring += kSpareScratch;
+    for (size_t i = 0, next = 0; i < works_.size(); ++i) {
+      const size_t bytes = works_[i].scratchBytes();
+      if (next + bytes > ring) next = 0;
+      scratchOf_.push_back(std::exchange(next, next + bytes));
+      scratchBytes_ = std::max(scratchBytes_, next);
+      std::vector<Access>& accesses = accesses_.emplace_back();
+      accesses.push_back({0, tensorBytes_ + scratchOf_[i], tensorBytes_ + next, true});
+      for (const plan::Placed& at : plan.steps[i].inputs) {
+        accesses.push_back(accessTo(buffers_[at.buffer], false));
+      }
+      for (const plan::Placed& at : plan.steps[i].outputs) {
+        accesses.push_back(accessTo(buffers_[at.buffer], true));
+      }
+    }
+  }
+
   /// Afterwards a constant buffer points to the GPU.
   void uploadConstants() {
     std::vector<std::byte> packed;
@@ -207,9 +242,7 @@ class CudaExecutable : public plan::Executable {
         default: return static_cast<std::byte*>(const_cast<void*>(buffer.constant));
       }
     };
-    Frame frame{.stream = queue_.stream(),
-                .scratch = addresses[0] + tensorBytes_ + kBlockAlignment,
-                .fault = addresses[0] + tensorBytes_};
+    Frame frame{.stream = queue_.stream(), .fault = addresses[0] + tensorBytes_};
     std::ranges::transform(buffers_, std::back_inserter(frame.buffers), start);
     return frame;
   }
@@ -218,7 +251,7 @@ class CudaExecutable : public plan::Executable {
   // need and shows which of them refuse. Its second is captured.
   void run(bool updates) {
     Replay& replay = replays_.front();
-    Frame& frame = replay.frame;
+    const Frame& frame = replay.frame;
     if (!updates && !alarms_.empty())
       Driver::get().fill(frame.fault, 0, sizeof(Fault), frame.stream);
     for (size_t i = 0; i < segments_.size(); ++i) {
@@ -226,13 +259,11 @@ class CudaExecutable : public plan::Executable {
       auto& [runs, graph] = replay.recordings[i];
       if (segment.updates != updates) continue;
       if (runs == 1 && !segment.host && seconds_.empty()) {
-        frame.capturing = true;
-        graph = gpu_.capture(frame.stream, [&] { launch(segment, frame); });
+        graph = capture(segment, frame);
         if (!graph)
           shop_.tools.warnings.insert(
               "a CUDA graph could not be captured, so its kernels are launched one by one");
       }
-      frame.capturing = false;
       if (graph) {
         Driver::get().launchGraph(graph.get(), frame.stream);
       } else {
@@ -242,13 +273,30 @@ class CudaExecutable : public plan::Executable {
     }
   }
 
-  void launch(const Segment& segment, const Frame& frame) {
+  Owned capture(const Segment& segment, Frame frame) {
+    const Branches branches(
+        gpu_, std::span(accesses_).subspan(segment.begin, segment.end - segment.begin));
+    frame.capturing = true;
+    return gpu_.capture(queue_.stream(), [&] {
+      branches.run(queue_.stream(), [&](size_t step, Handle stream) {
+        frame.stream = stream;
+        enqueue(segment.begin + step, frame);
+      });
+    });
+  }
+
+  void launch(const Segment& segment, Frame frame) {
     for (size_t i = segment.begin; i < segment.end; ++i) {
       if (!seconds_.empty()) Driver::get().recordEvent(events_[2 * i].get(), frame.stream);
       if (segment.host) runOnHost(*segment.host, frame);
-      works_[i].run(frame);
+      enqueue(i, frame);
       if (!seconds_.empty()) Driver::get().recordEvent(events_[2 * i + 1].get(), frame.stream);
     }
+  }
+
+  void enqueue(size_t step, Frame& frame) {
+    frame.scratch = frame.fault + kBlockAlignment + scratchOf_[step];
+    works_[step].run(frame);
   }
 
   void runOnHost(const HostStep& step, const Frame& frame) {
@@ -308,6 +356,8 @@ class CudaExecutable : public plan::Executable {
   std::vector<Alarm> alarms_;
   size_t resultAlarms_ = 0;  ///< the others belong to the updates
   std::vector<Work> works_;  ///< one for each step
+  std::vector<size_t> scratchOf_;
+  std::vector<std::vector<Access>> accesses_;
   std::vector<Segment> segments_;
   plan::Residence residence_;
   std::list<Replay> replays_;  ///< the last used first

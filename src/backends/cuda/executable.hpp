@@ -9,7 +9,7 @@ namespace regrad::backends::cuda {
 /// What the plans of one session share. The GPU must be current.
 class Workshop {
  public:
-  explicit Workshop(Gpu& gpu) : queue(gpu), tools(gpu, queue.stream()) {}
+  explicit Workshop(Gpu& gpu) : queue(gpu), tools(gpu) {}
 
   /// The arena, grown to at least `bytes`. Growing loses its contents.
   std::byte* arena(size_t bytes);

@@ -89,17 +89,13 @@ std::optional<Epilogue> epilogueOf(const Node& node, std::span<const Node* const
 
 /// c = a b + bias + residual
 struct Product {
-  explicit Product(const plan::Step& step)
-      : a(step.inputs[0]),
-        b(step.inputs[1]),
-        c(step.outputs[0]),
+  Product(Array left, Array right, Array result)
+      : a(std::move(left)),
+        b(std::move(right)),
+        c(std::move(result)),
         inA(*matricesOf(a.sizes, a.strides)),
         inB(*matricesOf(b.sizes, b.strides)),
         inC(*matricesOf(c.sizes, c.strides)) {
-    const Epilogue epilogue =
-        epilogueOf(*step.nodes[0], std::span(step.nodes).subspan(1)).value_or(Epilogue());
-    if (epilogue.bias > 0) bias = step.inputs[epilogue.bias];
-    if (epilogue.residual > 0) residual = step.inputs[epilogue.residual];
     if (inB.apart == 0 && stacked(inA) && stacked(inC)) {
       inA = *stacked(inA);
       inC = *stacked(inC);
@@ -231,18 +227,7 @@ class CublasCall {
   Address workspace_;
 };
 
-}  // namespace
-
-bool isMatrix(Value x, const ops::Layout& layout) {
-  return matricesOf(x.sizes(), layout.strides).has_value();
-}
-
-bool isEpilogue(const Node& node, std::span<const Node* const> chain) {
-  return epilogueOf(node, chain).has_value();
-}
-
-void addMatmul(Work& work, const plan::Step& step) {
-  const Product p(step);
+void add(Work& work, const Product& p) {
   if (p.c.count() == 0) return;
   const auto generated = [&](Work& into) { addGenerated(into, p); };
   const int64_t largest = std::max({p.inC.count, p.inC.rows, p.inC.columns, p.inA.columns});
@@ -253,6 +238,27 @@ void addMatmul(Work& work, const plan::Step& step) {
     work.tools().warnOfFallback("cuBLASLt has no algorithm for a product");
   }
   generated(work);
+}
+
+}  // namespace
+
+bool isMatrix(Value x, const ops::Layout& layout) {
+  return matricesOf(x.sizes(), layout.strides).has_value();
+}
+
+bool isEpilogue(const Node& node, std::span<const Node* const> chain) {
+  return epilogueOf(node, chain).has_value();
+}
+
+void addProduct(Work& work, const Array& a, const Array& b, const Array& c) { add(work, {a, b, c}); }
+
+void addMatmul(Work& work, const plan::Step& step) {
+  Product p(step.inputs[0], step.inputs[1], step.outputs[0]);
+  const Epilogue epilogue =
+      epilogueOf(*step.nodes[0], std::span(step.nodes).subspan(1)).value_or(Epilogue());
+  if (epilogue.bias > 0) p.bias = step.inputs[epilogue.bias];
+  if (epilogue.residual > 0) p.residual = step.inputs[epilogue.residual];
+  add(work, p);
 }
 
 }  // namespace regrad::backends::cuda

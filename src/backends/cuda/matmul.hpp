@@ -11,5 +11,7 @@ bool isEpilogue(const Node& node, std::span<const Node* const> chain);
 
 /// Through cuBLASLt where that has an algorithm, and else a kernel of device/products.cuh.
 void addMatmul(Work& work, const plan::Step& step);
+/// c = a b in the same way.
+void addProduct(Work& work, const Array& a, const Array& b, const Array& c);
 
 }  // namespace regrad::backends::cuda

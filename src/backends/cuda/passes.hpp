@@ -2,7 +2,7 @@
 
 #include "backends/cuda/work.hpp"
 
-// Writes the kernels that make one pass over a shape: copies, fused steps and reductions.
+// The kernels that make one pass over a shape.
 
 namespace regrad::backends::cuda {
 
@@ -10,7 +10,7 @@ namespace regrad::backends::cuda {
 struct Pass {
   struct Store {
     Array to;
-    std::string value;  ///< a variable of `code`
+    std::string value;  ///< an expression of the variables of `code`
   };
 
   std::string name;
@@ -22,14 +22,15 @@ struct Pass {
 };
 
 void addPass(Work& work, Pass pass);
-/// Also combines each of `folds` along `axes` with `function`: add, mul, min or max.
-void addFoldingPass(Work& work, Pass pass, const Ints& axes, Scalar function,
-                    const std::vector<Pass::Store>& folds);
 
 /// Between any two layouts of one shape.
-void addCopy(Work& work, Array to, Array from);
-
-bool isFusible(const Node& node);
-void addFused(Work& work, const plan::Step& step);
+struct Copy {
+  Array to, from;
+};
+/// In no order, and in few kernels.
+void addCopies(Work& work, const std::vector<Copy>& copies);
+void addCopy(Work& work, const Array& to, const Array& from);
+/// Gives each element the low bytes of `bits`.
+void addFill(Work& work, Array to, int64_t bits);
 
 }  // namespace regrad::backends::cuda

@@ -1,13 +1,17 @@
 #include "backends/cuda/primitives.hpp"
 
 #include "backends/cuda/attention.hpp"
+#include "backends/cuda/convolution.hpp"
+#include "backends/cuda/folds.hpp"
+#include "backends/cuda/lines.hpp"
 #include "backends/cuda/matmul.hpp"
-#include "backends/cuda/passes.hpp"
+#include "backends/cuda/recurrence.hpp"
 #include "backends/cuda/windows.hpp"
 #include "base/element.hpp"
 #include "ops/attention.hpp"
 #include "ops/collectives.hpp"
 #include "ops/ops.hpp"
+#include "ops/recurrence.hpp"
 
 namespace regrad::backends::cuda {
 namespace {
@@ -17,15 +21,6 @@ using plan::Step;
 using Arguments = std::vector<Argument>;
 
 const Node& nodeOf(const Step& step) { return *step.nodes[0]; }
-
-/// The step's inputs and outputs, and then `more`.
-Arguments operandsOf(const Step& step, const Arguments& more) {
-  Arguments all;
-  for (const plan::Placed& input : step.inputs) all.push_back(Argument::reading(input));
-  for (const plan::Placed& output : step.outputs) all.push_back(Argument::writing(output));
-  all.insert(all.end(), more.begin(), more.end());
-  return all;
-}
 
 int64_t countOf(const plan::Placed& at) { return product(at.value.sizes()); }
 
@@ -67,12 +62,15 @@ void addCheck(Work& work, const Step& step) {
             x.count());
 }
 
+// Zero times a number is NaN unless that is finite. The order of the axes is that of the memory.
 void addAllFinite(Work& work, const Step& step) {
-  constexpr int64_t kShare = 8;
-  const int64_t count = countOf(step.inputs[0]);
-  work.fill(Array(step.outputs[0]).at, 1, 1);
-  work.call("all_finite", "sources", operandsOf(step, {count, kShare}),
-            ceilDiv(count, kShare * kBlock) * kBlock);
+  const Array given = step.inputs[0];
+  const Ints all = sequence(0, std::ssize(given.sizes));
+  Ints order = all;
+  std::ranges::stable_sort(order, std::greater(), [&](int64_t axis) { return given.strides[axis]; });
+  const Array x(given.dtype, given.at, permuted(given.sizes, order), permuted(given.strides, order));
+  addFolding(work, {"all_finite", x.sizes, {x}},
+             {all, Scalar::add, {{x.dtype, "wide(x0) * 0"}}, {{step.outputs[0], "i64(s0 == 0)"}}});
 }
 
 // Collectives.
@@ -83,7 +81,7 @@ void* placeOfTerm(const Node& node) {
 
 void addTerm(Work& work, const Step& step) {
   const bool hasTerm = step.inputs.size() > 1;
-  work.fill(Array(step.outputs[0]).at, hasTerm ? 1 : 0, 1);
+  addFill(work, step.outputs[0], hasTerm ? 1 : 0);
   if (!hasTerm || countOf(step.inputs[1]) == 0) return;
   work.add([to = placeOfTerm(nodeOf(step)), term = Array(step.inputs[1])](const Frame& frame) {
     Driver::get().copy(to, frame(term.at), bytesOf(term.dtype, term.count()), frame.stream);
@@ -94,30 +92,15 @@ void addTerm(Work& work, const Step& step) {
 
 void addPlacing(Work& work, const Step& step) {
   const Array whole = step.outputs[0];
-  if (nodeOf(step).is(kPad)) work.fill(whole.at, 0, bytesOf(whole.dtype, whole.count()));
-  for (size_t i = 0; i < step.inputs.size(); ++i) {
-    const plan::Placed& part = step.inputs[i];
-    addCopy(work, plan::Placed{part.value, whole.at.buffer, placement(nodeOf(step), i)}, part);
+  if (nodeOf(step).is(kPad)) addFill(work, whole, 0);
+  std::vector<Copy> copies;
+  for (const plan::Placed& part : step.inputs) {
+    copies.push_back({plan::Placed{part.value, whole.at.buffer, placement(nodeOf(step), copies.size())}, part});
   }
+  addCopies(work, copies);
 }
 
-// Along one axis.
-
-struct Lines {
-  explicit Lines(const Node& node) {
-    const Ints& sizes = node.input(0).sizes();
-    const int64_t axis = node.integer("axis");
-    outer = product(std::span(sizes).first(axis));
-    length = sizes[axis];
-    inner = product(std::span(sizes).subspan(axis + 1));
-  }
-
-  int64_t count() const { return outer * inner; }
-  int64_t lanes() const { return lanesFor(count(), length, inner > 1); }
-  operator Argument() const { return {"Lines", {outer, length, inner}}; }
-
-  int64_t outer, length, inner;
-};
+// Reductions.
 
 template <Scalar function>
 void addReduction(Work& work, const Step& step) {
@@ -126,102 +109,46 @@ void addReduction(Work& work, const Step& step) {
                  nodeOf(step).ints("axes"), function, {{step.outputs[0], "x0"}});
 }
 
-void addArgMax(Work& work, const Step& step) {
+// One pass in double. Shifting by the first element keeps a large mean from taking the digits.
+void addMoments(Work& work, const Step& step) {
   const Node& node = nodeOf(step);
-  const Lines lines(node);
-  work.call("arg_max", "lines",
-            operandsOf(step, {lines, lines.lanes(), node.integer("least"), node.integer("last")}),
-            lines.count() * lines.lanes());
+  const Array x = step.inputs[0];
+  const Array first(x.dtype, x.at, node.output(0).sizes(), x.strides);
+  addFolding(work,
+             {.name = "moments",
+              .shape = x.sizes,
+              .inputs = {x, first},
+              .code = "const double v = wide(x0), d = v - wide(x1);\n"},
+             {sequence(node.integer("begin"), node.integer("end")),
+              Scalar::add,
+              {{DType::float64, "v"}, {DType::float64, "d"}, {DType::float64, "d * d"}},
+              {{step.outputs[0], "s0 / length"}, {step.outputs[1], "op_relu((s2 - s1 * s1 / length) / length)"}}});
 }
 
-void addCumSum(Work& work, const Step& step) {
-  const Node& node = nodeOf(step);
-  const Lines lines(node);
-  work.call(
-      "cum_sum", "lines",
-      operandsOf(step, {lines, lines.lanes(), node.integer("exclusive"), node.integer("reversed")}),
-      lines.count() * lines.lanes());
-}
+// Optimizers. The formulas are those of ops/updates.cpp.
 
-void addArgSort(Work& work, const Step& step) {
-  const Lines lines(nodeOf(step));
-  const Ints& sizes = nodeOf(step).input(0).sizes();
-  Array to = work.scratch(DType::int64, sizes), from = work.scratch(DType::int64, sizes);
-  const int64_t last = std::max<int64_t>(powerOfTwo(lines.length, INT64_MAX / 2) / 2, 1);
-  for (int64_t run = 1; run <= last; run *= 2, std::swap(to, from)) {
-    const int64_t kept = run == last ? nodeOf(step).dims()[0].get() : lines.length;
-    if (run == last) to = step.outputs[0];
-    work.call("arg_sort", "lines",
-              {Argument::reading(step.inputs[0]), Argument::reading(from), Argument::writing(to),
-               lines, run, kept, nodeOf(step).integer("descending")},
-              product(sizes));
+void addUpdate(Work& work, const Step& step) {
+  const Node& node = nodeOf(step);
+  Pass pass{std::string(node.op().name), node.output(0).sizes(), {step.inputs.begin(), step.inputs.end() - 1}};
+  const Array coefficients = step.inputs.back();
+  for (int64_t i = 0; i < coefficients.count(); ++i) {
+    pass.code += fmt::format("const auto c{} = x{};\n", i, pass.inputs.size());
+    pass.inputs.push_back(coefficients.as({}));
+    pass.inputs.back().at.offset += bytesOf(coefficients.dtype, i);
   }
-}
-
-/// device/lines.cuh's Picks. Neighbouring axes merge unless the indices stretch over just one.
-Argument picksOf(const Node& node) {
-  const Ints &shape = node.input(0).sizes(), &own = node.input(1).sizes();
-  const Ints steps = broadcastStrides(own);
-  const int64_t axis = node.integer("axis");
-  Ints sizes, strides;
-  for (int64_t i = 0; i < std::ssize(shape); ++i) {
-    if (i == axis || shape[i] == 1) continue;
-    if (sizes.empty() || strides.back() != steps[i] * shape[i]) {
-      sizes.push_back(1);
-      strides.push_back(0);
-    }
-    sizes.back() *= shape[i];
-    strides.back() = steps[i];
+  if (node.is(kAdamUpdate)) {
+    pass.code += "const auto m = c0 * x1 + c1 * x3, v = c2 * x2 + c3 * x3 * x3;\n";
+    pass.stores = {{step.outputs[0], "c4 * x0 - c5 * m / (sqrt(v) + c6)"}, {step.outputs[1], "m"}, {step.outputs[2], "v"}};
+  } else {
+    pass.code += "const auto d = x2 + c0 * x0, m = c1 * x1 + c2 * d;\n";
+    pass.stores = {{step.outputs[0], "x0 - (c3 * m + c4 * d)"}, {step.outputs[1], "m"}};
   }
-  if (sizes.empty()) sizes = {1}, strides = {0};
-  Ints words = {own[axis], steps[axis]};
-  for (const Ints& list : {sizes, strides}) words.insert(words.end(), list.begin(), list.end());
-  return {fmt::format("Picks<{}>", sizes.size()), words};
+  addPass(work, std::move(pass));
 }
 
-std::array<Argument, 2> indexAlarm(Work& work, const Node& node) {
-  return work.alarm({node.origin(), [size = Lines(node).length](uint64_t index) {
-                       return fmt::format("index {} is out of range for an axis of size {}",
-                                          static_cast<int64_t>(index), size);
-                     }});
-}
-
-void addGather(Work& work, const Step& step) {
-  const Node& node = nodeOf(step);
-  Array x = step.inputs[0], y = step.outputs[0];
-  x.dtype = y.dtype = bitsLike(x.dtype);
-  const auto [fault, code] = indexAlarm(work, node);
-  work.call("gather", "lines",
-            {Argument::reading(x), Argument::reading(step.inputs[1]), Argument::writing(y),
-             Lines(node), picksOf(node), fault, code},
-            y.count());
-}
-
-void addScatter(Work& work, const Step& step) {
-  // Every part reads all of the indices, so more threads than fill the GPU once only add work.
-  constexpr int64_t kThreads = 1 << 16;
-  constexpr std::array kNames = {"", "add", "mul", "min", "max"};  // in the order of Combine
-  const Node& node = nodeOf(step);
-  addCopy(work, step.outputs[0], step.inputs[0]);
-  if (countOf(step.inputs[2]) == 0) return;
-  const Lines lines(node);
-  const int64_t parts = powerOfTwo(std::min({kThreads / lines.count(), lines.length,
-                                             node.input(1).dim(node.integer("axis")).get()}),
-                                   kThreads);
-  const std::string_view type = typeName(node.dtype());
-  const std::string combined = combineOf(node) == Combine::replace
-                                   ? "a"
-                                   : fmt::format("as<{}>(op_{}(wide(a), wide(b)))", type,
-                                                 kNames.at(node.integer("combine")));
-  const auto [fault, code] = indexAlarm(work, node);
-  work.launch(
-      "scatter", "lines",
-      fmt::format("scatter(a0, a1, a2, a3, a4, a5, a6, a7, []({0} a, {0} b) {{ return {1}; }});\n",
-                  type, combined),
-      {Argument::reading(step.inputs[1]), Argument::reading(step.inputs[2]),
-       Argument::writing(step.outputs[0]), lines, picksOf(node), parts, fault, code},
-      lines.count() * parts);
-}
+bool isWide(const Node& node) { return bitsOf(node.input(0).dtype()) >= 32; }
+bool isNoList(const Node& node, size_t input, const Layout& /*layout*/) { return input + 1 < node.inputs().size(); }
+bool sameInput(size_t output, size_t input) { return output == input; }
 
 // Rows. Each kernel has the name of its op.
 
@@ -232,13 +159,23 @@ bool hasRows(const Node& node) {
 template <size_t matrix = 0>
 void addRows(Work& work, const Step& step) {
   const Node& node = nodeOf(step);
-  const int64_t length = node.input(matrix).dim(-1).get();
-  const int64_t rows = countOf(step.inputs[matrix]) / length, lanes = lanesFor(rows, length, false);
+  const Array x = step.inputs[matrix];
+  const int64_t length = x.sizes.back(), rows = x.count() / length;
+  // A warp folds with no barrier.
+  const int64_t lanes = lanesFor(rows, length > kWarp * kWarp ? length : std::min(length, 8 * kWarp), false);
+  const auto fits = [&](int64_t width) {
+    const auto isAskew = [&](const Array& at) { return at.sizes == x.sizes && !at.hasPacks(width); };
+    return std::ranges::none_of(step.inputs, isAskew) && std::ranges::none_of(step.outputs, isAskew);
+  };
+  const int64_t widest = bytesOf(x.dtype) == 2 ? 2 * kPack : kPack;
   Arguments more = {{"Rows", {rows, length, lanes}}};
   if (node.has("epsilon")) {
     more.insert(more.end(), {Argument::real(node.real("epsilon")), node.integer("centre")});
+  } else if (node.is(kCrossEntropy) || node.is(kCrossEntropyGrad)) {
+    more.emplace_back(node.has("classes") ? node.integer("classes") : length);
   }
-  work.call(node.op().name, "rows", operandsOf(step, more), rows * lanes);
+  work.call(fmt::format("{}<{}>", node.op().name, fits(widest) ? widest : 1), "rows",
+            operandsOf(step, more), rows * lanes);
 }
 
 /// Whether the node is the plain op that the kernel computes, with no operand or result added.
@@ -252,7 +189,9 @@ std::vector<Rule> makeTable() {
       {&kIota, addIota},
       {&kRandom, addRandom},
       {&kCheck, addCheck, computes, nullptr, firstInput},
-      {&kAllFinite, addAllFinite, [](const Node& node) { return isFloat(node.input(0).dtype()); }},
+      {&kAllFinite, addAllFinite, [](const Node& node) { return isFloat(node.input(0).dtype()); }, anyLayout},
+      {&kAdamUpdate, addUpdate, isWide, isNoList, sameInput},
+      {&kMomentumUpdate, addUpdate, isWide, isNoList, sameInput},
       {&kStartAllReduce, addTerm, [](const Node& node) { return placeOfTerm(node) != nullptr; }},
 
       {&kConcat, addPlacing, nullptr, anyLayout},
@@ -265,6 +204,7 @@ std::vector<Rule> makeTable() {
       {&kProduct, addReduction<Scalar::mul>, computes, anyLayout},
       {&kMax, addReduction<Scalar::max>, computes, anyLayout},
       {&kMin, addReduction<Scalar::min>, computes, anyLayout},
+      {&kMoments, addMoments, [](const Node& node) { return hasRows(node) && node.input(0).dtype() != DType::float64; }, anyLayout},
       {&kArgMax, addArgMax, computes},
       {&kCumSum, addCumSum, computes},
       {&kArgSort, addArgSort, computes},
@@ -275,11 +215,14 @@ std::vector<Rule> makeTable() {
       {&kConvInputGrad, addConvolution},
       {&kConvFilterGrad, addConvolution},
       {&kMaxPool, addPool, computes},
+      {&kMaxPoolGrad, addPool, hasNoEmptyWindow},
       {&kSumPool, addPool, computes},
       {&kSumPoolGrad, addPool, computes},
 
       {&kAttention, addAttention, nullptr, isMask},
       {&kAttentionGrad, addAttention, nullptr, isMask},
+      {&kRecurrence, addRecurrence, hasRecurrenceKernel},
+      {&kRecurrenceGrad, addRecurrence, hasRecurrenceKernel, ignoresInput},
       {&kSoftmax, addRows, isPlain<1>, nullptr, anyInput},
       {&kSoftmaxGrad, addRows, isPlain<2>, nullptr, anyInput},
       {&kLogSoftmax, addRows, isPlain<1>, nullptr, anyInput},

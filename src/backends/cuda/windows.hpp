@@ -1,12 +1,21 @@
 #pragma once
 
 #include "backends/cuda/work.hpp"
+#include "base/window.hpp"
 
 namespace regrad::backends::cuda {
 
-/// Any of the three. Through cuDNN where that has an algorithm, and else a kernel of
-/// device/windows.cuh.
-void addConvolution(Work& work, const plan::Step& step);
+/// With leading axes of size 1, up to `rank`.
+Window withRank(Window window, size_t rank);
+/// The struct `type` of the device's sources, which has `words` and then a window.
+Argument endingInWindow(std::string_view type, Ints words, const Window& window);
+/// Calls a kernel that makes `result` with a thread for each `pack` of its last axis. It takes
+/// `arguments`, the number of elements and of channels, and the window.
+void addSpots(Work& work, std::string_view function, std::string_view header,
+              std::vector<Argument> arguments, const Array& result, int64_t pack,
+              const Window& window);
+
+/// A pool or its gradient.
 void addPool(Work& work, const plan::Step& step);
 
 }  // namespace regrad::backends::cuda

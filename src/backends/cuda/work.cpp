@@ -39,6 +39,23 @@ int64_t Array::alignment() const {
   return int64_t{1} << std::countr_zero(static_cast<uint64_t>(at.offset) | kAlignment);
 }
 
+Array Array::transposed() const {
+  Array turned = *this;
+  for (Ints* list : {&turned.sizes, &turned.strides}) std::swap(list->back(), (*list)[list->size() - 2]);
+  return turned;
+}
+
+bool Array::hasPacks(int64_t width) const {
+  return !sizes.empty() && sizes.back() % width == 0 && at.offset % bytesOf(dtype, width) == 0;
+}
+
+int64_t packOf(const plan::Step& step) {
+  const auto hasPacks = [](const Array& array) { return array.hasPacks(); };
+  return std::ranges::all_of(step.inputs, hasPacks) && std::ranges::all_of(step.outputs, hasPacks)
+             ? kPack
+             : 1;
+}
+
 std::string_view typeName(DType dtype) {
   switch (dtype) {
     case DType::float32: return "float";
@@ -88,6 +105,14 @@ Argument Argument::writing(const Array& array) {
   return pointer(std::string(typeName(array.dtype)), array.at);
 }
 
+std::vector<Argument> operandsOf(const plan::Step& step, const std::vector<Argument>& more) {
+  std::vector<Argument> all;
+  for (const plan::Placed& input : step.inputs) all.push_back(Argument::reading(input));
+  for (const plan::Placed& output : step.outputs) all.push_back(Argument::writing(output));
+  all.insert(all.end(), more.begin(), more.end());
+  return all;
+}
+
 void* Frame::operator()(Address address) const {
   if (address.buffer == Address::kFault) return fault;
   return (address.buffer == Address::kScratch ? scratch : buffers[address.buffer]) + address.offset;
@@ -99,11 +124,7 @@ Handle Tools::cublas() {
 }
 
 Handle Tools::cudnn() {
-  if (!cudnn_) {
-    const Owned handle = gpu.makeWaiting(Cudnn::get().destroy, Cudnn::get().create);
-    Cudnn::get().setStream(handle.get(), stream_);
-    cudnn_ = handle;
-  }
+  if (!cudnn_) cudnn_ = gpu.makeWaiting(Cudnn::get().destroy, Cudnn::get().create);
   return cudnn_.get();
 }
 
@@ -142,12 +163,6 @@ void Work::call(std::string_view function, std::string_view header, std::vector<
                 int64_t threads) {
   const std::string body = fmt::format("  {}({});\n", function, listOf(arguments, false));
   launch(function.substr(0, function.find('<')), header, body, std::move(arguments), threads);
-}
-
-void Work::fill(Address to, uint8_t byte, size_t bytes) {
-  if (bytes == 0) return;
-  tasks_.emplace_back(
-      [=](const Frame& frame) { Driver::get().fill(frame(to), byte, bytes, frame.stream); });
 }
 
 void Work::copyBytes(Address to, Address from, size_t bytes) {
@@ -212,7 +227,7 @@ int64_t powerOfTwo(int64_t wanted, int64_t most) {
 
 int64_t lanesFor(int64_t items, int64_t length, bool interleaved) {
   // A lane should have several elements, and a warp should read consecutive ones.
-  constexpr int64_t kShare = 8, kWarp = 32;
+  constexpr int64_t kShare = 8;
   return powerOfTwo(ceilDiv(length, kShare),
                     interleaved ? kBlock / powerOfTwo(items, kWarp) : kBlock);
 }

@@ -10,9 +10,17 @@
 namespace regrad::backends::cuda {
 
 /// The threads of every block, as in device/threads.cuh.
-constexpr int64_t kBlock = 256;
+constexpr int64_t kBlock = 256, kWarp = 32;
 /// The side of the square that a block of device/products.cuh computes.
 constexpr int64_t kTile = 16;
+
+/// The elements that one instruction loads or stores, where the layout allows.
+constexpr int64_t kPack = 4;
+
+inline int64_t knob(const char* name, int64_t usual) {  // KNOB
+  const char* text = std::getenv(name);
+  return text != nullptr ? std::atoll(text) : usual;
+}
 
 /// A place in one of the plan's buffers, or in one of the two below. Each run says where they are.
 struct Address {
@@ -27,14 +35,23 @@ struct Array {
   Array(const plan::Placed& placed);
 
   int64_t count() const { return product(sizes); }
+  /// With its last two axes swapped.
+  Array transposed() const;
+  /// The same elements of a dense array, in another shape.
+  Array as(Ints shape) const { return {dtype, at, std::move(shape)}; }
   /// The power of two that its address is sure to be a multiple of.
   int64_t alignment() const;
+  /// Whether, if it is dense, each row of its last axis is made of aligned packs of `width`.
+  bool hasPacks(int64_t width = kPack) const;
 
   DType dtype;
   Address at;
   Ints sizes;
   Ints strides;
 };
+
+/// kPack if all the step's tensors have packs, and else 1.
+int64_t packOf(const plan::Step& step);
 
 /// The type of device/numbers.cuh for an element.
 std::string_view typeName(DType dtype);
@@ -55,6 +72,9 @@ struct Argument {
   Ints words;
   std::optional<Address> address;  ///< in place of the words
 };
+
+/// The step's inputs and outputs, and then `more`.
+std::vector<Argument> operandsOf(const plan::Step& step, const std::vector<Argument>& more);
 
 /// Where everything is in one run.
 struct Frame {
@@ -78,10 +98,10 @@ class CudnnGraph;
 /// How a session uses its GPU, and the libraries' handles, which are made when first needed.
 class Tools {
  public:
-  Tools(Gpu& owner, Handle stream) : gpu(owner), stream_(stream) {}
+  explicit Tools(Gpu& owner) : gpu(owner) {}
 
   Handle cublas();
-  Handle cudnn();
+  Handle cudnn();  ///< each call sets its stream
   /// `refusal` is a clause, such as "cuDNN has no algorithm for a convolution".
   void warnOfFallback(std::string_view refusal);
 
@@ -92,7 +112,6 @@ class Tools {
   std::set<std::string> warnings;
 
  private:
-  Handle stream_;
   Owned cublas_, cudnn_;
 
  public:
@@ -117,7 +136,7 @@ class Work {
   /// The same where the body only passes the arguments to `function`.
   void call(std::string_view function, std::string_view header, std::vector<Argument> arguments,
             int64_t threads);
-  void fill(Address to, uint8_t byte, size_t bytes);
+  /// Does nothing where the two are one place.
   void copyBytes(Address to, Address from, size_t bytes);
 
   void add(std::function<void(const Frame&)> task) { tasks_.push_back(std::move(task)); }

@@ -11,14 +11,15 @@ namespace {
 
 constexpr int kOutOfMemory = 2, kNoDevice = 100, kNotReady = 600, kCaptureInvalidated = 901;
 
-struct Graph : Object {
+struct Instance : Object {
   std::vector<Task> tasks;
 };
-struct Instance : Graph {};
 
 struct Event : Object {
   using Time = std::optional<std::chrono::steady_clock::time_point>;
   std::shared_ptr<Time> time = std::make_shared<Time>();
+  std::shared_ptr<Graph> capture;
+  Graph::Places tips;
 };
 
 struct Pinned : Object {
@@ -197,12 +198,25 @@ EXPORTED int cuEventCreate(Handle* event, unsigned /*flags*/) {
 
 EXPORTED int cuEventDestroy_v2(Handle event) { return destroy<Event>(event); }
 
-EXPORTED int cuEventRecord(Handle event, Handle stream) {
+EXPORTED int cuEventRecord(Handle handle, Handle queue) {
   return inContext([&] {
-    requireNoCapture("timing");
-    const std::shared_ptr<Event::Time> time = objectAt<Event>(event).time;
-    time->reset();
-    objectAt<Stream>(stream).add([time] { *time = std::chrono::steady_clock::now(); });
+    auto& event = objectAt<Event>(handle);
+    auto& stream = objectAt<Stream>(queue);
+    event.time->reset();
+    event.capture = stream.capture;
+    event.tips = stream.tips;
+    if (!stream.capture) stream.add([time = event.time] { *time = std::chrono::steady_clock::now(); });
+  });
+}
+
+EXPORTED int cuStreamWaitEvent(Handle queue, Handle handle, unsigned /*flags*/) {
+  return inContext([&] {
+    const auto& event = objectAt<Event>(handle);
+    auto& stream = objectAt<Stream>(queue);
+    require(event.capture != nullptr, "the double waits only for events of a capture");
+    require(!stream.capture || stream.capture == event.capture, "two captures are joined");
+    stream.capture = event.capture;
+    stream.tips.insert(event.tips.begin(), event.tips.end());
   });
 }
 
@@ -216,7 +230,8 @@ EXPORTED int cuEventElapsedTime(float* milliseconds, Handle start, Handle end) {
 
 EXPORTED int cuStreamBeginCapture_v2(Handle stream, int /*mode*/) {
   return inContext([&] {
-    require(!std::exchange(objectAt<Stream>(stream).capturing, true), "a capture begins twice");
+    require(!std::exchange(objectAt<Stream>(stream).capture, std::make_shared<Graph>()),
+            "a capture begins twice");
     ++captureDepth();
   });
 }
@@ -225,15 +240,25 @@ EXPORTED int cuStreamEndCapture(Handle handle, Handle* graph) {
   *graph = nullptr;
   const int status = inContext([&] {
     auto& stream = objectAt<Stream>(handle);
-    require(std::exchange(stream.capturing, false) && captureDepth()-- > 0, "there is no capture");
-    std::vector<Task> tasks = std::exchange(stream.captured, {});
-    if (figure("spoil captures") == 0) create<Graph>(graph).tasks = std::move(tasks);
+    const std::shared_ptr<Graph> capture = stream.capture;
+    require(capture && captureDepth()-- > 0, "there is no capture");
+    Graph::Places followed = stream.tips;
+    for (const Graph::Node& node : capture->nodes)
+      followed.insert(node.earlier.begin(), node.earlier.end());
+    for (const auto& [key, object] : objects()) {
+      auto* branch = dynamic_cast<Stream*>(object.get());
+      if (branch == nullptr || branch->capture != capture) continue;
+      branch->capture.reset();
+      branch->tips.clear();
+    }
+    require(followed.size() == capture->nodes.size(), "a branch of a capture is not joined again");
+    if (figure("spoil captures") == 0) create<Graph>(graph).nodes = std::move(capture->nodes);
   });
   return status == 0 && *graph == nullptr ? kCaptureInvalidated : status;
 }
 
 EXPORTED int cuGraphInstantiateWithFlags(Handle* instance, Handle graph, uint64_t /*flags*/) {
-  return inContext([&] { create<Instance>(instance).tasks = objectAt<Graph>(graph).tasks; });
+  return inContext([&] { create<Instance>(instance).tasks = objectAt<Graph>(graph).contrary(); });
 }
 
 EXPORTED int cuGraphDestroy(Handle graph) { return destroy<Graph>(graph); }

@@ -79,8 +79,32 @@ void requireNoCapture(const char* what) {
   require(captureDepth() == 0, "{} is not permitted during a capture", what);
 }
 
+std::vector<Task> Graph::contrary() const {
+  std::vector<std::vector<size_t>> later(nodes.size());
+  std::vector<size_t> missing;
+  Places ready;
+  for (size_t i = 0; i < nodes.size(); ++i) {
+    for (const size_t earlier : nodes[i].earlier) later[earlier].push_back(i);
+    if (missing.emplace_back(nodes[i].earlier.size()) == 0) ready.insert(i);
+  }
+  std::vector<Task> tasks;
+  while (!ready.empty()) {
+    const size_t next = ready.extract(std::prev(ready.end())).value();
+    tasks.push_back(nodes[next].task);
+    for (const size_t i : later[next]) {
+      if (--missing[i] == 0) ready.insert(i);
+    }
+  }
+  return tasks;
+}
+
+void Stream::add(Task task) {
+  if (!capture) return queued.push_back(std::move(task));
+  capture->nodes.push_back({std::move(task), std::exchange(tips, {capture->nodes.size()})});
+}
+
 void Stream::finish() {
-  require(!capturing, "a stream that is being captured cannot be waited for");
+  require(!capture, "a stream that is being captured cannot be waited for");
   require(awaited.empty(), "waiting for a stream that needs other ranks could last for ever");
   for (const Task& task : std::exchange(queued, {})) task();
 }

@@ -4,6 +4,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -63,18 +64,33 @@ int destroy(Handle handle) {
   });
 }
 
+/// Tasks, each with those that it must follow.
+struct Graph : Object {
+  using Places = std::set<size_t>;
+  struct Node {
+    Task task;
+    Places earlier;
+  };
+
+  /// The tasks in an order that is allowed, but as unlike that of their making as it can be.
+  std::vector<Task> contrary() const;
+
+  std::vector<Node> nodes;
+};
+
 struct Stream : Object {
-  void add(Task task) { (capturing ? captured : queued).push_back(std::move(task)); }
+  void add(Task task);
   /// The setting "dry" leaves arithmetic out, for tests that only want the kernels written.
   void compute(Task task) {
     if (figure("dry") == 0) add(std::move(task));
   }
   void finish();
 
-  std::vector<Task> queued, captured;
+  std::vector<Task> queued;
   /// Work that needs other processes, and comes before `queued`. Each returns whether it is done.
   std::vector<std::function<bool()>> awaited;
-  bool capturing = false;
+  std::shared_ptr<Graph> capture;
+  Graph::Places tips;  ///< what the next captured task follows
 };
 
 /// Refuses a call that a capture forbids in the capturing thread.

@@ -18,6 +18,16 @@ inline unsigned long long atomicCAS(unsigned long long* at, unsigned long long e
   return old;
 }
 
+/// It is stricter than a GPU's, in that the whole block must call it.
+inline unsigned __shfl_xor_sync(unsigned /*lanes*/, unsigned value, int distance) {
+  static unsigned offered[1024];
+  offered[threadIdx.x] = value;
+  __syncthreads();
+  value = offered[threadIdx.x ^ distance];
+  __syncthreads();
+  return value;
+}
+
 inline float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
 inline unsigned __float_as_uint(float x) { return __builtin_bit_cast(unsigned, x); }
 extern "C" float fromHalf(unsigned short bits);

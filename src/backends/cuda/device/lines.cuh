@@ -113,15 +113,59 @@ inline i64 checked(i64 index, i64 length, Fault* fault, i64 code) {
   return -1;
 }
 
-template <class T, class Index, int rank>
+template <int n, class T, class Index, int rank>
 void gather(const T* x, const Index* indices, T* y, Lines lines, Picks<rank> picks, Fault* fault,
             i64 code) {
-  const i64 own = threadNumber(), row = own / lines.inner, column = own - row * lines.inner;
+  const i64 own = threadNumber() * n, row = own / lines.inner, column = own - row * lines.inner;
   const i64 outer = row / picks.count, pick = row - outer * picks.count;
   if (outer >= lines.outer) return;
   const i64 index = indices[picks.first(outer * lines.inner + column) + pick * picks.stride];
   const i64 i = checked(index, lines.length, fault, code);
-  y[own] = i >= 0 ? x[(outer * lines.length + i) * lines.inner + column] : T();
+  x += (outer * lines.length + i) * lines.inner + column;
+  *(Pack<T, n>*)(y + own) = i >= 0 ? packAt<n>(x) : filled<n>(T());
+}
+
+/// Sorts the picks by position, and equal ones by turn, with a team for each. `runs` has the number
+/// of equal ones where the first of them stands in `order`, and else 0.
+template <class Index>
+void rank_picks(const Index* indices, i32* order, i32* runs, i64 picks, i64 length, i64 lanes,
+                Fault* fault, i64 code) {
+  const Team team(lanes, false);
+  const bool isBusy = team.item < picks;
+  const auto position = [&](i64 pick) { return indices[pick] + (indices[pick] < 0 ? length : 0); };
+  const i64 own = isBusy ? position(team.item) : 0;
+  i32 lower = 0, earlier = 0, equal = 0;
+#pragma unroll 4
+  for (i32 pick = team.lane; pick < i32(picks); pick += team.size) {
+    const i64 other = position(pick);
+    lower += other < own;
+    equal += other == own;
+    earlier += other == own && pick < team.item;
+  }
+  lower = total(team, lower), earlier = total(team, earlier), equal = total(team, equal);
+  if (!isBusy || team.lane != 0) return;
+  order[lower + earlier] = team.item;
+  runs[lower + earlier] = checked(indices[team.item], length, fault, code) >= 0 && earlier == 0 ? equal : 0;
+}
+
+/// A scatter whose indices are the same for all lines, after `rank_picks`.
+template <int n, class T, class Index, class Combine>
+void scatter_rows(const Index* indices, const i32* order, const i32* runs, const T* updates, T* y,
+                  Lines lines, i64 picks, Combine combine) {
+  const i64 own = threadNumber() * n, row = own / lines.inner, column = own - row * lines.inner;
+  const i64 outer = row / picks, rank = row - outer * picks;
+  if (outer >= lines.outer || runs[rank] == 0) return;
+  const i64 index = indices[order[rank]];
+  y += (outer * lines.length + index + (index < 0 ? lines.length : 0)) * lines.inner + column;
+  updates += outer * picks * lines.inner + column;
+  Pack<T, n> whole = packAt<n>(y);
+#pragma unroll 8
+  for (i32 i = 0, count = runs[rank]; i < count; ++i) {
+    const Pack<T, n> update = packAt<n>(updates + order[rank + i] * lines.inner);
+#pragma unroll
+    for (int j = 0; j < n; ++j) whole.at[j] = combine(update.at[j], whole.at[j]);
+  }
+  *(Pack<T, n>*)y = whole;
 }
 
 /// Combines the updates into `y`. The positions of a line are dealt among `parts` threads, a power

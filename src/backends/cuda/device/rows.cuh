@@ -2,138 +2,155 @@
 
 #include "scalars.cuh"
 
-// The composites that work along the last axis, a team for each row. An element is written by the
-// thread that reads it, after the team's last fold, so a result may overwrite an operand.
+// The composites that work along the last axis, a team for each row and `n` elements at a time. An
+// element is written by the thread that reads it, after the team's last fold, so a result may
+// overwrite an operand.
 
 struct Rows {
   i64 count, length, lanes;
 };
 
+template <int n>
 struct Row : Team {
   explicit Row(Rows rows)
       : Team(rows.lanes, false),
         isIdle(item >= rows.count),
         begin(item * rows.length),
-        end(isIdle ? 0 : begin + rows.length) {}
+        length(isIdle ? 0 : rows.length) {}
 
-  /// Calls visit(position in the tensor) for this lane's share.
-  template <class Visit>
-  void each(Visit visit) const {
-    for (i64 i = begin + lane; i < end; i += size) visit(i);
+  /// Calls visit(column, the wide element of each of `x`) for this lane's share.
+  template <class Visit, class... T>
+  void each(Visit visit, const T*... x) const {
+#pragma unroll 2
+    for (i64 i = lane * n; i < length; i += size * n) {
+      [&](auto... packs) {
+#pragma unroll
+        for (int j = 0; j < n; ++j) visit(i + j, wide(packs.at[j])...);
+      }(packAt<n>(x + begin + i)...);
+    }
   }
 
-  template <class Term>
-  auto sum(Term term) const {
-    decltype(term(0)) part = 0;
-    each([&](i64 i) { part += term(i); });
+  /// The same, where the calls give the elements of `y`.
+  template <class Y, class Element, class... T>
+  void write(Y* y, Element element, const T*... x) const {
+    for (i64 i = lane * n; i < length; i += size * n) {
+      [&](auto... packs) {
+        storePack<n>(y + begin + i, [&](int j) { return element(i + j, wide(packs.at[j])...); });
+      }(packAt<n>(x + begin + i)...);
+    }
+  }
+
+  template <class Term, class T, class... More>
+  Wide<T> sum(Term term, const T* x, const More*... more) const {
+    Wide<T> part = 0;
+    each([&](i64, auto... values) { part += term(values...); }, x, more...);
     return total(*this, part);
   }
 
-  template <class Term>
-  auto mean(Term term) const {
-    return sum(term) / decltype(term(0))(end - begin);
-  }
-
-  template <class T>
-  Wide<T> greatest(const T* x) const {
-    Wide<T> top = -infinity();
-    each([&](i64 i) { top = op_max(top, wide(x[i])); });
-    return fold(top, [](Wide<T> a, Wide<T> b) { return op_max(a, b); });
-  }
-
-  /// log(sum(exp(x - top))). One term is 1, and would round the small ones away.
-  template <class T>
-  Wide<T> logSum(const T* x, Wide<T> top) const {
-    using W = Wide<T>;
-    W others = 0, ties = 0;
-    each([&](i64 i) {
-      const W shifted = wide(x[i]) - top;
-      if (shifted == 0) ties += 1;
-      else others += exp(shifted);
-    });
-    others = total(*this, others);
-    return log1p(others + (total(*this, ties) - 1));
-  }
-
   bool isIdle;
-  i64 begin, end;
+  i64 begin, length;
 };
 
-template <class T>
+/// sum(exp(x)) = exp(top) (1 + others). The greatest term is kept apart, since it would round the
+/// small ones away.
+template <class W>
+struct Exponentials {
+  /// Of the first `columns` of a row, in one pass.
+  template <int n, class T>
+  static Exponentials of(const Row<n>& row, const T* x, i64 columns) {
+    const W lowest = sizeof(W) == 4 ? W(-0x1.fffffep127) : W(-0x1.fffffffffffffp1023);
+    Exponentials own = {lowest, -1};
+    row.each([&](i64 i, W value) { own = joined(own, {i < columns ? value : -infinity(), 0}); }, x);
+    own = row.fold(own, [](Exponentials a, Exponentials b) { return joined(a, b); });
+    own.others += own.top - own.top;  // an infinity spoils the whole row
+    return own;
+  }
+
+  static Exponentials joined(Exponentials a, Exponentials b) {
+    const bool rises = b.top > a.top;
+    const Exponentials high = rises ? b : a, low = rises ? a : b;
+    return {high.top, fma(low.others + 1, exp(low.top - high.top), high.others)};
+  }
+
+  W top, others;
+};
+
+template <int n, class T>
 void softmax(const T* x, T* y, Rows rows) {
-  const Row row(rows);
-  const auto top = row.greatest(x);
-  const auto term = [&](i64 i) { return exp(wide(x[i]) - top); };
-  const auto sum = row.sum(term);
-  row.each([&](i64 i) { y[i] = as<T>(term(i) / sum); });
+  const Row<n> row(rows);
+  const auto all = Exponentials<Wide<T>>::of(row, x, rows.length);
+  const auto share = 1 / (1 + all.others);
+  row.write(y, [&](i64, auto value) { return exp(value - all.top) * share; }, x);
 }
 
-template <class T>
+template <int n, class T>
 void softmax_grad(const T* g, const T* y, T* dx, Rows rows) {
-  const Row row(rows);
-  const auto dot = row.sum([&](i64 i) { return wide(g[i]) * wide(y[i]); });
-  row.each([&](i64 i) { dx[i] = as<T>(wide(y[i]) * (wide(g[i]) - dot)); });
+  const Row<n> row(rows);
+  const auto dot = row.sum([](auto a, auto b) { return a * b; }, g, y);
+  row.write(dx, [&](i64, auto slope, auto weight) { return weight * (slope - dot); }, g, y);
 }
 
-template <class T>
+template <int n, class T>
 void log_softmax(const T* x, T* y, Rows rows) {
-  const Row row(rows);
-  const auto top = row.greatest(x);
-  const auto logSum = row.logSum(x, top);
-  row.each([&](i64 i) { y[i] = as<T>(wide(x[i]) - top - logSum); });
+  const Row<n> row(rows);
+  const auto all = Exponentials<Wide<T>>::of(row, x, rows.length);
+  const auto logSum = log1p(all.others);
+  row.write(y, [&](i64, auto value) { return value - all.top - logSum; }, x);
 }
 
 /// A label that is out of range has been reported by then, but the run goes on to its end.
-template <class T>
-void cross_entropy(const T* x, const i64* labels, T* loss, Rows rows) {
-  const Row row(rows);
-  const auto top = row.greatest(x);
-  const auto logSum = row.logSum(x, top);
+template <int n, class T, class Loss>
+void cross_entropy(const T* x, const i64* labels, Loss* loss, Rows rows, i64 classes) {
+  const Row<n> row(rows);
+  const auto all = Exponentials<Wide<T>>::of(row, x, classes);
   if (row.isIdle || row.lane != 0) return;
-  const i64 label = op_clamp(labels[row.item], i64(0), rows.length - 1);
-  loss[row.item] = as<T>(logSum - (wide(x[row.begin + label]) - top));
+  const i64 label = op_clamp(labels[row.item], i64(0), classes - 1);
+  loss[row.item] = as<Loss>(log1p(all.others) - (wide(x[row.begin + label]) - all.top));
 }
 
-template <class T>
-void cross_entropy_grad(const T* g, const T* x, const i64* labels, T* dx, Rows rows) {
-  const Row row(rows);
-  const auto top = row.greatest(x);
-  const auto term = [&](i64 i) { return exp(wide(x[i]) - top); };
-  const auto sum = row.sum(term);
-  if (row.isIdle) return;
-  const auto factor = wide(g[row.item]);
-  const i64 label = labels[row.item];
-  row.each([&](i64 i) { dx[i] = as<T>(factor * (term(i) / sum - (i - row.begin == label))); });
-}
-
-/// Element i of the normalised row.
-template <class T>
-struct Normalized {
+template <int n, class T, class Loss>
+void cross_entropy_grad(const Loss* g, const T* x, const i64* labels, T* dx, Rows rows, i64 classes) {
   using W = Wide<T>;
+  const Row<n> row(rows);
+  const auto all = Exponentials<W>::of(row, x, classes);
+  if (row.isIdle) return;
+  const W factor = wide(g[row.item]), share = 1 / (1 + all.others);
+  const i64 label = labels[row.item];
+  const auto slope = [&](i64 i, W value) {
+    return i < classes ? factor * (exp(value - all.top) * share - W(i == label)) : W(0);
+  };
+  row.write(dx, slope, x);
+}
 
-  Normalized(const Row& row, const T* values, double epsilon, bool centres) : x(values), centre(0) {
-    if (centres) centre = row.mean([&](i64 i) { return wide(x[i]); });
-    const W variance = row.mean([&](i64 i) { return (wide(x[i]) - centre) * (wide(x[i]) - centre); });
-    scale = W(1) / sqrt(variance + W(epsilon));
+/// Maps an element to that of the normalised row.
+template <class W>
+struct Normalized {
+  template <int n, class T>
+  Normalized(const Row<n>& row, const T* x, double epsilon, bool centres) : centre(0) {
+    if (centres) centre = row.sum([](W value) { return value; }, x) / W(row.length);
+    const W squares = row.sum([&](W value) { return (value - centre) * (value - centre); }, x);
+    scale = W(1) / sqrt(squares / W(row.length) + W(epsilon));
   }
-  W operator()(i64 i) const { return (wide(x[i]) - centre) * scale; }
+  W operator()(W value) const { return (value - centre) * scale; }
 
-  const T* x;
   W centre, scale;
 };
 
-template <class T>
+template <int n, class T>
 void normalize(const T* x, T* y, Rows rows, double epsilon, i64 centres) {
-  const Row row(rows);
-  const Normalized<T> normalized(row, x, epsilon, centres);
-  row.each([&](i64 i) { y[i] = as<T>(normalized(i)); });
+  const Row<n> row(rows);
+  const Normalized<Wide<T>> normalized(row, x, epsilon, centres);
+  row.write(y, [&](i64, auto value) { return normalized(value); }, x);
 }
 
-template <class T>
+template <int n, class T>
 void normalize_grad(const T* g, const T* x, T* dx, Rows rows, double epsilon, i64 centres) {
-  const Row row(rows);
-  const Normalized<T> y(row, x, epsilon, centres);
-  const Wide<T> shift = centres ? row.mean([&](i64 i) { return wide(g[i]); }) : 0;
-  const Wide<T> along = row.mean([&](i64 i) { return wide(g[i]) * y(i); });
-  row.each([&](i64 i) { dx[i] = as<T>((wide(g[i]) - shift - y(i) * along) * y.scale); });
+  using W = Wide<T>;
+  const Row<n> row(rows);
+  const Normalized<W> y(row, x, epsilon, centres);
+  W shift = 0, along = 0;
+  row.each([&](i64, W slope, W value) { shift += slope, along += slope * y(value); }, g, x);
+  shift = centres ? total(row, shift) / W(row.length) : 0;
+  along = total(row, along) / W(row.length);
+  row.write(dx, [&](i64, W slope, W value) { return (slope - shift - y(value) * along) * y.scale; }, g, x);
 }

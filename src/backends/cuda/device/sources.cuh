@@ -32,14 +32,3 @@ void check(const T* x, const Bool* ok, T* y, i64 count, Fault* fault, i64 code) 
   y[i] = x[i];
   if (ok[i].bits == 0) report(fault, code, x[i]);
 }
-
-/// `finite` starts as true. A thread looks at `share` elements.
-template <class T>
-void all_finite(const T* x, Bool* finite, i64 count, i64 share) {
-  const i64 first = i64(blockIdx.x) * kBlock * share + threadIdx.x;
-  bool good = true;
-  for (i64 i = first; i < op_min(count, first + kBlock * share); i += kBlock) {
-    good &= fabs(wide(x[i])) < Wide<T>(infinity());
-  }
-  if (!good) finite->bits = 0;
-}

@@ -4,7 +4,7 @@
 
 // Every kernel runs on a line of blocks, each a line of kBlock threads.
 
-constexpr int kBlock = 256;
+constexpr int kBlock = 256, kWarp = 32;
 
 inline i64 threadNumber() { return i64(blockIdx.x) * kBlock + threadIdx.x; }
 
@@ -19,6 +19,38 @@ template <class T, int n>
 struct alignas(sizeof(T) * n < 16 ? sizeof(T) * n : 16) Pack {
   T at[n];
 };
+
+template <int n, class T>
+Pack<T, n> packAt(const T* x) { return *(const Pack<T, n>*)x; }
+
+template <int n, class T>
+Pack<T, n> filled(T value) {
+  Pack<T, n> pack;
+#pragma unroll
+  for (int j = 0; j < n; ++j) pack.at[j] = value;
+  return pack;
+}
+
+/// Stores element(j) for each j of the pack at `y`.
+template <int n, class T, class Element>
+void storePack(T* y, Element element) {
+  Pack<T, n> pack;
+#pragma unroll
+  for (int j = 0; j < n; ++j) pack.at[j] = as<T>(element(j));
+  *(Pack<T, n>*)y = pack;
+}
+
+/// The value of the thread of this warp whose number differs in the bit `distance`.
+template <class T>
+T exchanged(T value, int distance) {
+  union {
+    T whole;
+    u32 words[sizeof(T) / 4];
+  } both = {value};
+#pragma unroll
+  for (int i = 0; i < int(sizeof(T) / 4); ++i) both.words[i] = __shfl_xor_sync(~0u, both.words[i], distance);
+  return both.whole;
+}
 
 /// The first failure of a run. The host knows what each code means.
 struct Fault {
@@ -50,15 +82,19 @@ struct Team {
   /// it, idle teams too.
   template <class T, class Combine>
   T fold(T value, Combine combine) const {
+    const int own = threadIdx.x, span = size * stride;
+    int distance = stride;
+    for (; distance < span && distance < kWarp; distance *= 2) {
+      const T other = exchanged(value, distance);
+      value = own & distance ? combine(other, value) : combine(value, other);
+    }
+    if (distance == span) return value;
     T* slots = sharedSlots<T>();
-    const int own = threadIdx.x;
     slots[own] = value;
     __syncthreads();
-    for (int half = size / 2; half > 0; half /= 2) {
-      if (lane < half) slots[own] = combine(slots[own], slots[own + half * stride]);
-      __syncthreads();
-    }
-    value = slots[own - lane * stride];
+    const int first = own & ~(span - distance);
+    value = slots[first];
+    for (int i = first + distance; i < first + span; i += distance) value = combine(value, slots[i]);
     __syncthreads();
     return value;
   }

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "products.cuh"
+#include "scalars.cuh"
 
-// Convolution and pooling on channels-last tensors. base/window.hpp defines the window.
+// Windows and pooling on channels-last tensors. base/window.hpp defines the window.
 
 template <int rank>
 struct Window {
@@ -39,90 +39,121 @@ struct Window {
     }
     return to;
   }
-};
 
-/// Each group is a matrix product. A pixel is a sample and a position in it.
-template <int rank>
-struct Convolution {
-  i64 batch, groups, in, out;  ///< the channels of one group
-  Window<rank> window;
+  /// Calls visit(tap, position) for each input position that output `position` reads or, `backward`,
+  /// for each output position that reads input `position`.
+  template <bool backward, class Visit>
+  void each(i64 position, Visit visit) const {
+    List<rank> first, end, origin;
+#pragma unroll
+    for (int axis = rank - 1; axis >= 0; --axis) {
+      const i64 size = (backward ? input : output).at[axis], own = position % size;
+      const i64 step = (backward ? strides : dilations).at[axis];
+      position /= size;
+      // The outputs whose windows span this input, or the taps that fall inside the input.
+      const i64 from = backward ? own + padBefore.at[axis] : padBefore.at[axis] - own * strides.at[axis];
+      const i64 low = backward ? from - (taps.at[axis] - 1) * dilations.at[axis] : from;
+      const i64 high = backward ? from : from + input.at[axis] - 1;
+      origin.at[axis] = from;
+      first.at[axis] = low > 0 ? quotient(low + step - 1, step) : 0;
+      end.at[axis] = op_min(high < 0 ? 0 : quotient(high, step) + 1, (backward ? output : taps).at[axis]);
+    }
+    walk<backward, 0>(first, end, origin, 0, 0, visit);
+  }
 
-  i64 inX(i64 pixel, i64 group, i64 i) const { return (pixel * groups + group) * in + i; }
-  i64 inY(i64 pixel, i64 group, i64 o) const { return (pixel * groups + group) * out + o; }
-  /// `term` is a tap and an input channel.
-  i64 inFilter(i64 term, i64 group, i64 o) const { return (term * groups + group) * out + o; }
+  static i64 quotient(i64 a, i64 b) { return b == 1 ? a : b == 2 ? a >> 1 : a / b; }
 
-  /// What output `pixel` multiplies by the filter's `term`.
-  template <class T>
-  Wide<T> patch(const T* x, i64 group, i64 pixel, i64 term) const {
-    const i64 from = window.source(pixel % window.outputs, term / in);
-    if (from < 0) return 0;
-    return wide(x[inX(pixel / window.outputs * window.inputs + from, group, term % in)]);
+  template <bool backward, int axis, class Visit>
+  void walk(const List<rank>& first, const List<rank>& end, const List<rank>& origin, i64 tap,
+            i64 position, Visit visit) const {
+    if constexpr (axis == rank) {
+      visit(tap, position);
+    } else {
+#pragma unroll 1
+      for (i64 i = first.at[axis]; i < end.at[axis]; ++i) {
+        const i64 reach = backward ? origin.at[axis] - i * strides.at[axis] : i * dilations.at[axis];
+        const i64 own = backward ? quotient(reach, dilations.at[axis]) : i;
+        if (own * dilations.at[axis] != reach) continue;
+        const i64 next = backward ? position * output.at[axis] + i
+                                  : position * input.at[axis] + reach - origin.at[axis];
+        walk<backward, axis + 1>(first, end, origin, tap * taps.at[axis] + own, next, visit);
+      }
+    }
   }
 };
 
-template <class T, int rank>
-void conv(const T* x, const T* filter, T* y, Convolution<rank> c) {
-  contract<Wide<T>>(
-      c.batch * c.window.outputs, c.out, c.window.tapCount * c.in,
-      [&](i64 group, i64 pixel, i64 term) { return c.patch(x, group, pixel, term); },
-      [&](i64 group, i64 term, i64 o) { return wide(filter[c.inFilter(term, group, o)]); },
-      [&](i64 group, i64 pixel, i64 o, Wide<T> sum) { y[c.inY(pixel, group, o)] = as<T>(sum); });
-}
-
-template <class T, int rank>
-void conv_input_grad(const T* dy, const T* filter, T* dx, Convolution<rank> c) {
-  const Window<rank>& w = c.window;
-  contract<Wide<T>>(
-      c.batch * w.inputs, c.in, w.tapCount * c.out,
-      [&](i64 group, i64 pixel, i64 j) {
-        const i64 to = w.target(pixel % w.inputs, j / c.out);
-        return to < 0 ? Wide<T>(0) : wide(dy[c.inY(pixel / w.inputs * w.outputs + to, group, j % c.out)]);
-      },
-      [&](i64 group, i64 j, i64 i) {
-        return wide(filter[c.inFilter(j / c.out * c.in + i, group, j % c.out)]);
-      },
-      [&](i64 group, i64 pixel, i64 i, Wide<T> sum) { dx[c.inX(pixel, group, i)] = as<T>(sum); });
-}
-
-template <class T, int rank>
-void conv_filter_grad(const T* x, const T* dy, T* dw, Convolution<rank> c) {
-  contract<Wide<T>>(
-      c.window.tapCount * c.in, c.out, c.batch * c.window.outputs,
-      [&](i64 group, i64 term, i64 pixel) { return c.patch(x, group, pixel, term); },
-      [&](i64 group, i64 pixel, i64 o) { return wide(dy[c.inY(pixel, group, o)]); },
-      [&](i64 group, i64 term, i64 o, Wide<T> sum) { dw[c.inFilter(term, group, o)] = as<T>(sum); });
-}
-
-/// Calls visit(element of the operand, its position) for each tap of this thread's result.
-template <bool backward, int rank, class Visit>
-void eachTap(const Window<rank>& w, i64 channels, Visit visit) {
-  const i64 pixel = threadNumber() / channels, channel = threadNumber() % channels;
-  const i64 own = backward ? w.inputs : w.outputs, other = backward ? w.outputs : w.inputs;
-  for (i64 tap = 0; tap < w.tapCount; ++tap) {
-    const i64 position = backward ? w.target(pixel % own, tap) : w.source(pixel % own, tap);
-    if (position >= 0) visit((pixel / own * other + position) * channels + channel, position);
+/// The `n` channels of one pixel of a result that this thread makes. The result is the window's
+/// output or, `backward`, its input.
+template <int n, bool backward, int rank>
+struct Spot {
+  Spot(const Window<rank>& window, i64 channelCount) : w(window), channels(channelCount) {
+    const i64 pixel = threadNumber() * n / channels, own = backward ? w.inputs : w.outputs;
+    place = threadNumber() * n;
+    channel = place - pixel * channels;
+    sample = pixel / own;
+    position = pixel - sample * own;
   }
-}
 
-template <bool backward, class T, int rank>
+  /// Calls visit(tap, position, place) for each pixel of the operand that the window joins it to.
+  template <class Visit>
+  void each(Visit visit) const {
+    const i64 start = sample * (backward ? w.outputs : w.inputs) * channels + channel;
+    w.template each<backward>(position, [&](i64 tap, i64 other) { visit(tap, other, start + other * channels); });
+  }
+
+  /// Stores in `y` the sum of the packs that term(tap, position, place, sums) adds.
+  template <class T, class Term>
+  void addUp(T* y, Term term) const {
+    auto sums = filled<n>(Wide<T>(0));
+    each([&](i64 tap, i64 other, i64 at) { term(tap, other, at, sums.at); });
+    storePack<n>(y + place, [&](int j) { return sums.at[j]; });
+  }
+
+  const Window<rank>& w;
+  i64 channels, place, channel, sample, position;
+};
+
+template <int n, bool backward, class T, int rank>
 void sum_pool(const T* x, T* y, i64 count, i64 channels, Window<rank> w) {
-  if (threadNumber() >= count) return;
-  Wide<T> sum = 0;
-  eachTap<backward>(w, channels, [&](i64 i, i64) { sum = op_add(sum, wide(x[i])); });
-  y[threadNumber()] = as<T>(sum);
+  if (threadNumber() * n >= count) return;
+  Spot<n, backward, rank>(w, channels).addUp(y, [&](i64, i64, i64 at, Wide<T>* sums) {
+    const auto terms = packAt<n>(x + at);
+#pragma unroll
+    for (int j = 0; j < n; ++j) sums[j] = op_add(sums[j], wide(terms.at[j]));
+  });
 }
 
-template <class T, int rank>
+template <int n, class T, int rank>
 void max_pool(const T* x, T* y, i32* positions, i64 count, i64 channels, Window<rank> w) {
-  if (threadNumber() >= count) return;
-  T best = as<T>(-infinity());
-  i64 where = -1;
-  eachTap<false>(w, channels, [&](i64 i, i64 position) {
-    if (where >= 0 && (wide(x[i]) <= wide(best) || wide(best) != wide(best))) return;
-    best = x[i];
-    where = position;
+  if (threadNumber() * n >= count) return;
+  const Spot<n, false, rank> spot(w, channels);
+  auto best = filled<n>(as<T>(-infinity()));
+  auto where = filled<n>(i32(0));
+  bool isFirst = true;
+  spot.each([&](i64, i64 position, i64 at) {
+    const auto rivals = packAt<n>(x + at);
+#pragma unroll
+    for (int j = 0; j < n; ++j) {
+      const Wide<T> top = wide(best.at[j]);
+      if (!isFirst && (wide(rivals.at[j]) <= top || top != top)) continue;
+      best.at[j] = rivals.at[j];
+      where.at[j] = position;
+    }
+    isFirst = false;
   });
-  y[threadNumber()] = best;
-  positions[threadNumber()] = op_max(where, i64(0));
+  *(Pack<T, n>*)(y + spot.place) = best;
+  *(Pack<i32, n>*)(positions + spot.place) = where;
+}
+
+/// Each position must lie in its own window.
+template <int n, class T, int rank>
+void max_pool_grad(const T* dy, const i32* positions, T* dx, i64 count, i64 channels, Window<rank> w) {
+  if (threadNumber() * n >= count) return;
+  const Spot<n, true, rank> spot(w, channels);
+  spot.addUp(dx, [&](i64, i64, i64 at, Wide<T>* sums) {
+    const auto terms = packAt<n>(dy + at);
+    const auto where = packAt<n>(positions + at);
+#pragma unroll
+    for (int j = 0; j < n; ++j) sums[j] += where.at[j] == spot.position ? wide(terms.at[j]) : 0;
+  });
 }

@@ -1,0 +1,155 @@
+#include "backends/cuda/convolution.hpp"
+
+#include "backends/cuda/cudnn_convolution.hpp"
+#include "backends/cuda/folds.hpp"
+#include "backends/cuda/matmul.hpp"
+#include "backends/cuda/windows.hpp"
+#include "ops/windows.hpp"
+
+namespace regrad::backends::cuda {
+namespace {
+
+/// A step as its three tensors, of which it makes one.
+struct Problem : ConvShape {
+  explicit Problem(const plan::Step& step)
+      : ConvShape(ops::convShapeOf(*step.nodes[0])),
+        makesX(step.nodes[0]->is(ops::kConvInputGrad)),
+        makesY(step.nodes[0]->is(ops::kConv)),
+        x(makesX ? step.outputs[0] : step.inputs[0]),
+        y(makesY ? step.outputs[0] : step.inputs[makesX ? 0 : 1]),
+        filter(makesX || makesY ? step.inputs[1] : step.outputs[0]) {}
+
+  /// The same task for matrices, of which `rows` times `weights` is `results`.
+  void addProductOf(Work& work, const Array& rows, const Array& weights, const Array& results) const {
+    if (makesY) return addProduct(work, rows, weights, results);
+    if (makesX) return addProduct(work, results, weights.transposed(), rows);
+    addProduct(work, rows.transposed(), results, weights);
+  }
+
+  int64_t pixels() const { return batch * product(window.output); }
+  int64_t terms() const { return inChannels * product(window.taps); }
+
+  bool makesX, makesY;
+  Array x, y, filter;
+};
+
+void addGenerated(Work& work, const plan::Step& step) {
+  const Node& node = *step.nodes[0];
+  const ConvShape s = ops::convShapeOf(node);
+  const Array result = step.outputs[0];
+  const int64_t channels = result.sizes.back(), rows = result.count() / channels;
+  work.call(node.op().name, "convolutions",
+            {Argument::reading(step.inputs[0]), Argument::reading(step.inputs[1]),
+             Argument::writing(result),
+             endingInWindow("Convolution",
+                            {s.batch, s.groups, s.inChannels / s.groups, s.outChannels / s.groups},
+                            s.window)},
+            s.groups * ceilDiv(rows, kTile) * ceilDiv(channels / s.groups, kTile) * kBlock);
+}
+
+void addDepthwise(Work& work, const plan::Step& step, const Problem& p) {
+  const int64_t pack = packOf(step);
+  if (p.makesX || p.makesY) {
+    return addSpots(work, fmt::format("depthwise<{}, {}>", pack, p.makesX), "depthwise",
+                    operandsOf(step, {}), step.outputs[0], pack, p.window);
+  }
+  constexpr int64_t kLongestStretch = 32;
+  const int64_t width = withRank(p.window, 1).output.back(), across = ceilDiv(width, kLongestStretch);
+  const int64_t stretches = p.pixels() / width * across, lanes = powerOfTwo(stretches, kWarp);
+  const DType wide = p.x.dtype == DType::float64 ? DType::float64 : DType::float32;
+  const Array parts = work.scratch(wide, {ceilDiv(stretches, lanes), p.filter.count()});
+  work.call(fmt::format("depthwise_filter_grad<{}>", pack), "depthwise",
+            {Argument::reading(p.x), Argument::reading(p.y), Argument::writing(parts), parts.count(),
+             p.groups, endingInWindow("Window", {}, p.window), stretches, ceilDiv(width, across), lanes},
+            parts.count() / pack * lanes);
+  addFoldingPass(work, {"fold_parts", parts.sizes, {parts}}, {0}, Scalar::add, {{p.filter, "x0"}});
+}
+
+/// Whether each pixel is its own patch.
+bool isPointwise(const Window& w) {
+  const auto isOne = [](int64_t n) { return n == 1; };
+  return std::ranges::all_of(w.taps, isOne) && std::ranges::all_of(w.strides, isOne) &&
+         w.padBefore == Ints(w.taps.size(), 0) && w.input == w.output;
+}
+
+void addByPatches(Work& work, const Problem& p) {
+  const bool cuts = !isPointwise(p.window);
+  const Array patches =
+      cuts ? work.scratch(p.x.dtype, {p.pixels(), product(p.window.taps), p.inChannels}) : p.x;
+  const int64_t pack = p.x.hasPacks() ? kPack : 1;
+  const auto move = [&](std::string_view verb, const Array& from, const Array& to) {
+    addSpots(work, fmt::format("{}_patches<{}>", verb, pack), "patches",
+             {Argument::reading(from), Argument::writing(to)}, to, pack, p.window);
+  };
+  if (cuts && !p.makesX) move("cut", p.x, patches);
+  p.addProductOf(work, patches.as({p.pixels(), p.terms()}), p.filter.as({p.terms(), p.outChannels}),
+                 p.y.as({p.pixels(), p.outChannels}));
+  if (cuts && p.makesX) move("join", patches, p.x);
+}
+
+/// An image, and its planes of device/winograd.cuh.
+class Planes {
+ public:
+  /// `squares` is their number down and across, and `corner` the start of the first.
+  Planes(Work& work, std::string_view matrix, Array image, const Ints& squares, const Ints& corner)
+      : planes(work.scratch(DType::float32, {36, image.sizes[0] * product(squares), image.sizes[3]})),
+        work_(work),
+        matrix_(matrix),
+        image_(std::move(image)),
+        words_(image_.sizes) {
+    for (const Ints& list : {squares, corner}) words_.insert(words_.end(), list.begin(), list.end());
+  }
+
+  void fill() const { call("to_planes", image_, planes); }
+  void deliver() const { call("from_planes", planes, image_); }
+
+  Array planes;
+
+ private:
+  void call(std::string_view function, const Array& from, const Array& to) const {
+    work_.call(fmt::format("{}<{}>", function, matrix_), "winograd",
+               {Argument::reading(from), Argument::writing(to), {"Squares", words_}},
+               planes.count() / 36);
+  }
+
+  Work& work_;
+  std::string_view matrix_;
+  Array image_;
+  Ints words_;
+};
+
+// The gradient of the input is a convolution of that of the result, by the flipped filter.
+void addWinograd(Work& work, const Problem& p) {
+  const Array &from = p.makesX ? p.y : p.x, &to = p.makesX ? p.x : p.y;
+  const Ints squares = {ceilDiv(to.sizes[1], 4), ceilDiv(to.sizes[2], 4)};
+  Ints corner = p.window.padBefore;
+  for (int64_t& pad : corner) pad = p.makesX ? pad - 2 : -pad;
+  const Planes in(work, "Inputs", from, squares, corner), out(work, "Outputs", to, squares, {0, 0});
+  const Planes taps(work, p.makesX ? "FlippedTaps" : "Taps",
+                    p.filter.as({1, 3, 3, p.inChannels * p.outChannels}), {1, 1}, {0, 0});
+  const bool makesFilter = !p.makesX && !p.makesY;
+  in.fill();
+  (makesFilter ? out : taps).fill();
+  p.addProductOf(work, (p.makesX ? out : in).planes, taps.planes.as({36, p.inChannels, p.outChannels}),
+                 (p.makesX ? in : out).planes);
+  (makesFilter ? taps : out).deliver();
+}
+
+}  // namespace
+
+void addConvolution(Work& work, const plan::Step& step) {
+  if (Array(step.outputs[0]).count() == 0) return;
+  const Problem p(step);
+  const auto generated = [&](Work& into) { addGenerated(into, step); };
+  if (p.x.count() == 0 || p.y.count() == 0) return generated(work);
+  if (p.groups == p.inChannels && p.groups == p.outChannels && knob("X_DEPTH", 1)) return addDepthwise(work, step, p);
+  if (p.groups == 1 && isPointwise(p.window) && knob("X_POINT", 1)) return addByPatches(work, p);
+  if (p.groups == 1 && p.x.dtype == DType::float32 && !work.tools().tf32) {
+    if (step.nodes[0]->has("winograd") && std::min(p.inChannels, p.outChannels) >= knob("X_WINO", 16))
+      return addWinograd(work, p);
+    if (knob("X_PATCH", 0)) return addByPatches(work, p);
+  }
+  if (!addCudnnConvolution(work, step, generated)) generated(work);
+}
+
+}  // namespace regrad::backends::cuda

@@ -1,0 +1,107 @@
+#include "backends/cuda/fused.hpp"
+
+#include <cstring>
+#include <map>
+#include <unordered_map>
+
+#include "backends/cuda/folds.hpp"
+#include "ops/elementwise.hpp"
+#include "ops/folds.hpp"
+
+namespace regrad::backends::cuda {
+namespace {
+
+/// Writes the element-wise nodes of a step as statements. Each result is rounded to its type, so
+/// that fusing changes no bit.
+class Translator {
+ public:
+  Translator(Work& work, const plan::Step& step) : work_(work) {
+    const Node& last = *step.nodes.back();
+    pass.name = fmt::format("fused_{}", last.op().name);
+    pass.shape = (last.is(ops::kSum) ? last.input(0) : last.output()).sizes();
+    for (const plan::Placed& input : step.inputs) {
+      names_[input.value] = fmt::format("x{}", pass.inputs.size());
+      pass.inputs.emplace_back(input);
+    }
+    for (const Node* node : step.nodes) {
+      const std::string name =
+          node->is(ops::kSum) ? nameOf(node->input(0)) : fmt::format("v{}", names_.size());
+      if (!node->is(ops::kSum)) {
+        const std::string value = expression(*node);
+        pass.code += fmt::format("const {} {} = {};\n", typeName(node->dtype()), name, value);
+      }
+      names_[node->output()] = name;
+    }
+  }
+
+  /// That of a sum is its operand's.
+  std::string nameOf(Value value) {
+    if (const auto found = names_.find(value); found != names_.end()) return found->second;
+    int64_t bits = 0;
+    std::memcpy(&bits, value.constant()->data(), bytesOf(value.dtype()));
+    return names_[value] = take({std::string(typeName(value.dtype())), {bits}});
+  }
+
+  Pass pass;
+
+ private:
+  std::string take(Argument argument) {
+    pass.arguments.push_back(std::move(argument));
+    return fmt::format("a{}", pass.arguments.size() - 1);
+  }
+
+  std::string expression(const Node& node) {
+    using enum Scalar;
+    const Scalar function = *node.op().scalar;
+    std::string operands;
+    for (const Value input : node.inputs()) {
+      if (!operands.empty()) operands += ", ";
+      operands += function == select ? nameOf(input) : "wide(" + nameOf(input) + ")";
+    }
+    if (function == select) return "op_select(" + operands + ")";
+    if (function == bitNot && node.dtype() == DType::boolean)
+      return "as<Bool>(1 - " + operands + ")";
+    if ((function == div || function == fmod || function == mod) && !isFloat(node.dtype())) {
+      const auto [fault, code] =
+          work_.alarm({node.origin(), [](uint64_t) { return "integer division by zero"; }});
+      const std::string first = take(fault), second = take(code);
+      pass.code += fmt::format("if (wide({}) == 0) report({}, {}, 0);\n", nameOf(node.input(1)),
+                               first, second);
+    }
+    return fmt::format("as<{}>(op_{}({}))", typeName(node.dtype()), node.op().name, operands);
+  }
+
+  Work& work_;
+  std::unordered_map<Value, std::string> names_;
+};
+
+}  // namespace
+
+bool isFusible(const Node& node) {
+  if (node.is(ops::kSum)) return isComputable(node.dtype());
+  if (!node.op().scalar || node.dtype() == DType::string) return false;
+  return deviceSource("scalars.cuh").find(fmt::format(" op_{}(", node.op().name)) !=
+         std::string_view::npos;
+}
+
+// Sums along different axes need a pass each. The last pass stores the other results, and so alone
+// may overwrite an operand.
+void addFused(Work& work, const plan::Step& step) {
+  Translator translator(work, step);
+  std::map<Ints, std::vector<Pass::Store>> sums;
+  std::vector<Pass::Store> stores;
+  for (const plan::Placed& output : step.outputs) {
+    (output.value.is(ops::kSum) ? sums[output.value.node().ints("axes")] : stores)
+        .push_back({output, translator.nameOf(output.value)});
+  }
+  Pass& pass = translator.pass;
+  for (size_t left = sums.size(); const auto& [axes, folds] : sums) {
+    if (--left == 0) pass.stores = stores;
+    addFoldingPass(work, pass, axes, Scalar::add, folds);
+  }
+  if (!sums.empty()) return;
+  pass.stores = stores;
+  addPass(work, std::move(pass));
+}
+
+}  // namespace regrad::backends::cuda
