@@ -21,7 +21,8 @@ std::vector<Pattern> layout();
 std::vector<Pattern> pools();
 std::vector<Pattern> poolGradients();
 
-/// For the last rewrite alone, on a device that has matrix units.
+/// On a device that has matrix units: before differentiation, and in the last rewrite.
+std::vector<Pattern> flatProducts();
 std::vector<Pattern> matrixUnits();
 /// For the last rewrite alone. It makes only nodes for which `hasKernel` holds.
 Pattern sharedHeads(std::function<bool(const Node&)> hasKernel);

@@ -65,6 +65,9 @@ class Executable {
   virtual void profile(std::span<double> seconds) = 0;
 };
 
+/// On a CPU, a pass over memory takes about as long as this many additions on each element.
+constexpr int kCostOfAPass = 6;
+
 /// A device. It sees static shapes only. The defaults describe one that runs each primitive by
 /// itself on dense tensors.
 class Backend {
@@ -89,6 +92,8 @@ class Backend {
   /// Whether its 16-bit products want rows of a multiple of 8 elements, and its cross-entropy reads
   /// their results as they are.
   virtual bool hasMatrixUnits() const { return false; }
+
+  virtual int costOfAPass() const { return kCostOfAPass; }
 
   /// How many steps may pass before one is over, where none of them depends on it.
   virtual size_t overlap() const { return 0; }

@@ -14,8 +14,6 @@ namespace {
 // Beyond these a pass has more streams than the prefetcher follows, or more tiles than L1 holds.
 constexpr size_t kMostStreams = 12;
 constexpr size_t kMostNodes = 48;
-// A pass over memory costs about as much as this many additions on a tile.
-constexpr int kCostOfAPass = 6;
 
 int costOf(Scalar function) {
   using enum Scalar;
@@ -28,6 +26,13 @@ int costOf(Scalar function) {
 
 /// A value of the shape that a fusible node runs over.
 Value domainOf(const Node& node) { return node.is(ops::kSum) ? node.input(0) : node.output(); }
+
+/// Whether it only rounds a computed tensor to 16 bits.
+bool narrows(const Group& group) {
+  const Node& node = *group.nodes[0];
+  return group.nodes.size() == 1 && node.op().scalar == Scalar::cast && bitsOf(node.dtype()) == 16 &&
+         node.input(0).dtype() == DType::float32 && node.input(0).node().op().scalar;
+}
 
 template <class List>
 void addNew(List& list, const List& more) {
@@ -138,7 +143,7 @@ class Grouper {
     if (users.size() == 1)
       return streams < kMostStreams / 2 && expression.nodes.size() < kMostNodes / 2;
     // Computing it again pays if that reads no more than reading it back would.
-    return streams <= 1 && (isCheap(expression.nodes) || isWorthRepeating(node, expression));
+    return streams <= 1 && (isCheap(expression.nodes, backend_.costOfAPass()) || isWorthRepeating(node, expression));
   }
 
   /// One costly function of a large tensor, which its derivative keeps in memory anyway.
@@ -155,8 +160,8 @@ class Grouper {
                                  [&](Value v) { return baseOf(v).count() >= domain.count(); });
   }
 
-  /// In the order of creation, which follows the model and then its backward pass. A sum, a check
-  /// or a gradient's start to other ranks moves up to the step that makes its last operand, while
+  /// In the order of creation, which follows the model and then its backward pass. A sum, a check,
+  /// a narrowing or a gradient's start to other ranks moves up to the step that makes its last operand, while
   /// that is still in cache. What is made of constants, as a dequantised weight is, moves down to
   /// its first reader.
   std::vector<size_t> orderOf(const std::vector<Group>& groups) const {
@@ -166,7 +171,7 @@ class Grouper {
     for (size_t i = 0; i < groups.size(); ++i) {
       const Node& root = *groups[i].nodes.back();
       size_t turn = i;
-      if (root.is(ops::kSum) || root.is(ops::kAllFinite) || root.is(ops::kStartAllReduce)) {
+      if (root.is(ops::kSum) || root.is(ops::kAllFinite) || root.is(ops::kStartAllReduce) || narrows(groups[i])) {
         turn = 0;
         for (const Value input : groups[i].inputs) turn = std::max(turn, turnOf[baseOf(input)]);
       }
@@ -247,10 +252,10 @@ class Grouper {
 
 bool outgrowsCache(Value tensor) { return bytesOf(tensor) >= size_t{2} << 20; }
 
-bool isCheap(const Nodes& nodes) {
+bool isCheap(const Nodes& nodes, int costOfAPass) {
   int cost = 0;
   for (const Node* node : nodes) cost += costOf(*node->op().scalar);
-  return cost <= kCostOfAPass;
+  return cost <= costOfAPass;
 }
 
 std::vector<Group> groupNodes(const Uses& uses, const Backend& backend, bool fuse) {

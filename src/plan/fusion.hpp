@@ -33,7 +33,7 @@ struct Group {
 bool outgrowsCache(Value tensor);
 
 /// Whether element-wise nodes cost less to compute again than a pass over memory does.
-bool isCheap(const Nodes& nodes);
+bool isCheap(const Nodes& nodes, int costOfAPass = kCostOfAPass);
 
 /// Cuts a computation into steps, in the order to run them: those for the results, then those for
 /// the updates. Views are in no group. Without `fuse`, each group is a single node.

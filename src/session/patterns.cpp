@@ -19,7 +19,7 @@ std::vector<PatternInfo> listPatterns() {
                                             layout(),
                                             pools(),
                                             poolGradients(),
- matrixUnits(),
+ flatProducts(), matrixUnits(),
                                             {sharedHeads({}), expansion({})}}) {
     for (const Pattern& pattern : table) {
       list.push_back({std::string(pattern.name), pattern.use != Pattern::Use::onRequest,

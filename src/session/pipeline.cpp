@@ -34,10 +34,13 @@ Pipeline::Pipeline(const Patterns& chosen, const plan::Backend& backend)
   const Pattern late = expansion([&backend](const Node& node) { return !backend.hasKernel(node); });
   const Pattern heads =
       sharedHeads([&backend](const Node& node) { return backend.hasKernel(node); });
+  const auto onMatrixUnits = [&](const std::vector<Pattern>& table) {
+    return backend.hasMatrixUnits() ? table : std::vector<Pattern>();
+  };
   recognise_ = enabledAmong(chosen, {addedPatterns(), algebra(), convolutions(), recognition()});
-  simplify_ = enabledAmong(chosen, {algebra(), convolutions(), layout(), pools(), {early}});
+  simplify_ = enabledAmong(chosen, {algebra(), convolutions(), layout(), pools(), onMatrixUnits(flatProducts()), {early}});
   optimise_ =
-      enabledAmong(chosen, {algebra(), convolutions(), layout(), poolGradients(), backend.hasMatrixUnits() ? matrixUnits() : std::vector<Pattern>(), {heads, late}});
+      enabledAmong(chosen, {algebra(), convolutions(), layout(), poolGradients(), onMatrixUnits(matrixUnits()), {heads, late}});
 }
 
 plan::Computation Pipeline::prepare(const plan::Computation& lowered, RuleCounts& counts,

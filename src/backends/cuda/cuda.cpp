@@ -67,6 +67,7 @@ class Cuda : public plan::Backend, public plan::DeviceMemory {
 
   bool hasMatrixUnits() const override { return shop_.tools.usesLibraries && knob("X_PAD", 1); }
   size_t overlap() const override { return knob("X_OVERLAP", 24); }
+  int costOfAPass() const override { return knob("X_COST", 24); }
   bool usesViews() const override { return true; }
   bool fuses(const Node& node) const override { return isFusible(node); }
 

@@ -71,19 +71,18 @@ class Fold {
   /// Each result has `results` elements for each part.
   void addTo(Work& work, const Folding& folding, int64_t length) {
     const std::string_view op = ops::primitiveOf(folding.function).name;
-    std::string start, step, end;
+    std::string start, step, folds, end;
     for (size_t i = 0; const auto& [dtype, value] : folding.terms) {
       const std::string_view wide = typeName(wideType(dtype));
       start += fmt::format("auto t{0} = filled<{1}>({2}({3}));\n", i, width_, wide,
                            neutral(folding.function, dtype));
       step += fmt::format("t{0}.at[{1}] = op_{2}(t{0}.at[{1}], wide({3}));\n", i,
                           width_ > 1 ? "j" : "0", op, value);
-      end += fmt::format(
-          "const {1} s{0} = team.fold(t{0}.at[j], []({1} a, {1} b) {{ return op_{2}(a, b); }});\n",
-          i++, wide, op);
+      folds += fmt::format("t{0} = team.foldPacks(t{0}, []({1} a, {1} b) {{ return op_{2}(a, b); }});\n", i, wide, op);
+      end += fmt::format("const {1} s{0} = t{0}.at[j];\n", i++, wide);
     }
     for (const auto& [to, value] : folding.results) {
-      end += fmt::format("if (isBusy && team.lane == 0) {}[team.item * {} + j] = as<{}>({});\n",
+      end += fmt::format("{}[team.item * {} + j] = as<{}>({});\n",
                          writer_.add(Argument::writing(to)), width_, typeName(to.dtype), value);
     }
     const int64_t items = results / width_;
@@ -93,7 +92,8 @@ class Fold {
     body += "for (I i = first + team.lane; i < end; i += team.size) {\n";
     body += writer_.locate("i", folded_);
     body += writer_.visit(step);
-    body += fmt::format("}}\nconst i64 length = {};\n", writer_.add(length));
+    body += "}\n" + folds + "if (!isBusy || team.lane != 0) return;\n";
+    body += fmt::format("const i64 length = {};\n", writer_.add(length));
     body += fmt::format("#pragma unroll\nfor (int j = 0; j < {}; ++j) {{\n{}}}\n", width_, end);
     work.launch(name_, "scalars", writer_.block(body), writer_.takeArguments(),
                 items * parts * lanes_);

@@ -55,7 +55,6 @@ void depthwise_filter_grad(const T* x, const T* dy, Wide<T>* parts, i64 count, i
   for (i64 i = first; i < end; ++i) {
     addProducts(packAt<n>(x + i * step * channels), packAt<n>(dy + i * channels), sums.at);
   }
-#pragma unroll
-  for (int j = 0; j < n; ++j) sums.at[j] = total(team, sums.at[j]);
+  sums = team.foldPacks(sums, [](Wide<T> a, Wide<T> b) { return a + b; });
   if (place < count && team.lane == 0) storePack<n>(parts + place, [&](int j) { return sums.at[j]; });
 }

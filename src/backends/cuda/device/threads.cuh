@@ -81,7 +81,7 @@ struct Team {
   /// The team's values combined in a fixed order, for each of its lanes. The whole block must call
   /// it, idle teams too.
   template <class T, class Combine>
-  T fold(T value, Combine combine) const {
+  T fold(T value, Combine combine, bool forAll = true) const {
     const int own = threadIdx.x, span = size * stride;
     int distance = stride;
     for (; distance < span && distance < kWarp; distance *= 2) {
@@ -93,10 +93,23 @@ struct Team {
     slots[own] = value;
     __syncthreads();
     const int first = own & ~(span - distance);
-    value = slots[first];
-    for (int i = first + distance; i < first + span; i += distance) value = combine(value, slots[i]);
+    if (forAll || lane == 0) {
+      value = slots[first];
+      for (int i = first + distance; i < first + span; i += distance) value = combine(value, slots[i]);
+    }
     __syncthreads();
     return value;
+  }
+
+  /// The same for each element of a pack, and for the first lane alone.
+  template <class T, int n, class Combine>
+  Pack<T, n> foldPacks(Pack<T, n> values, Combine combine) const {
+    const auto each = [&](Pack<T, n> a, Pack<T, n> b) {
+#pragma unroll
+      for (int j = 0; j < n; ++j) a.at[j] = combine(a.at[j], b.at[j]);
+      return a;
+    };
+    return fold(values, each, false);
   }
 
   int size, stride, lane;
