@@ -9,12 +9,16 @@ returns its loss there. A system is timed only if its first losses agree with ea
 """
 
 import argparse
+import contextlib
+import fcntl
+import multiprocessing
 import statistics
 import sys
 import tempfile
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from multiprocessing.connection import Connection
 from pathlib import Path
 
 import numpy as np
@@ -35,6 +39,9 @@ def gpt2() -> workloads.Workload:
     x, target = torch.randint(config.vocab_size, (2, 8, 1024))
     model = workloads.Logits(GPT2LMHeadModel(config))
     return workloads.Workload(model, x, target, "cross_entropy", "adamw", 1e-4, dynamo=True)
+
+
+workloads.WORKLOADS["gpt2"] = gpt2
 
 
 def torch_step(name: str, device: str, compiled: bool) -> Step:
@@ -96,26 +103,72 @@ def burst(step: Step, seconds: float) -> float:
     return (time.perf_counter() - began) / count
 
 
-def ratio_on(name: str, args: argparse.Namespace, folder: Path) -> float:
+@contextlib.contextmanager
+def alone(folder: Path) -> Iterator[None]:
+    with (folder / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
+def prepared(name: str, args: argparse.Namespace, folder: Path) -> dict[str, Step]:
+    """Each system's step, once it has compiled and its losses agree."""
     device = args.device.split("+")[0]
     steps = {"torch": torch_step(name, device, compiled=False)}
+    with alone(folder):  # cuDNN times its algorithms now
+        expected = [steps["torch"]() for _ in range(4)]
+    others = {"regrad": regrad_step(name, args.device, folder, profile=False)}
     if not args.eager:
-        steps["torch.compile"] = torch_step(name, device, compiled=True)
-    steps["regrad"] = regrad_step(name, args.device, folder, profile=False)
-    losses = {system: [step() for _ in range(4)] for system, step in steps.items()}
-    for system, got in losses.items():
-        if not np.allclose(got, losses["torch"], rtol=2e-2 if name in BFLOAT16 else 5e-3):
-            raise RuntimeError(f"{system} has the losses {got}, and PyTorch {losses['torch']}")
+        others = {"torch.compile": torch_step(name, device, compiled=True)} | others
+    for system, step in others.items():
+        got = [step() for _ in expected]
+        if not np.allclose(got, expected, rtol=2e-2 if name in BFLOAT16 else 5e-3):
+            raise RuntimeError(f"{system} has the losses {got}, and PyTorch {expected}")
+    return steps | others
+
+
+def set_up(args: argparse.Namespace) -> None:
+    warnings.simplefilter("ignore")  # the exporters' own
+    warnings.simplefilter("always", regrad.Warning)
+    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = "+tf32" in args.device
+    torch.backends.cudnn.benchmark = True
+
+
+def work(name: str, args: argparse.Namespace, folder: Path, parent: Connection) -> None:
+    """Says when it is ready, waits for its turn, and sends its ratio."""
+    set_up(args)
+    steps = prepared(name, args, folder)
+    parent.send(None)
+    parent.recv()
     rounds = [[burst(step, args.seconds) for step in steps.values()] for _ in range(args.rounds)]
     *peers, ours = medians = np.median(rounds, axis=0)
     for system, seconds in zip(steps, medians, strict=True):
         print(f"{name:13}{system:14}{seconds * 1e3:9.3f} ms")
     print(f"{name:13}{min(peers) / ours:.2f}x the fastest peer", flush=True)
-    return float(min(peers) / ours)
+    parent.send(float(min(peers) / ours))
+
+
+def ratios_of(names: list[str], args: argparse.Namespace, folder: Path) -> list[float]:
+    """The workloads compile side by side, and are then timed in turn. One that fails is left out."""
+    context = multiprocessing.get_context("spawn")
+    workers = {}
+    for name in names:
+        workers[name], theirs = context.Pipe()
+        context.Process(target=work, args=(name, args, folder, theirs)).start()
+        theirs.close()
+    for worker in workers.values():
+        with contextlib.suppress(EOFError):
+            worker.recv()
+    ratios = []
+    for name, worker in workers.items():
+        try:
+            worker.send(None)
+            ratios.append(worker.recv())
+        except (EOFError, OSError):
+            print(f"{name:13}failed", flush=True)
+    return ratios
 
 
 def main() -> int:
-    workloads.WORKLOADS["gpt2"] = gpt2
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
@@ -123,31 +176,23 @@ def main() -> int:
     parser.add_argument("--device", default="cuda")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=0.3, help="of each system in each round")
+    parser.add_argument("--jobs", type=int, default=1, help="workloads that compile side by side")
     parser.add_argument("--eager", action="store_true", help="leave out torch.compile")
     parser.add_argument("--profile", action="store_true", help="list Regrad's slowest kernels")
     args = parser.parse_args()
-    warnings.simplefilter("ignore")  # the exporters' own
-    warnings.simplefilter("always", regrad.Warning)
-    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = "+tf32" in args.device
-    torch.backends.cudnn.benchmark = True
-
-    ratios, failed = [], []
-    for name in args.workloads:
-        try:
-            with tempfile.TemporaryDirectory() as folder:
-                if args.profile:
-                    regrad_step(name, args.device, Path(folder), profile=True)
-                else:
-                    ratios.append(ratio_on(name, args, Path(folder)))
-        except (regrad.Error, RuntimeError) as error:  # the others are still worth the GPU's time
-            print(f"{name:13}failed: {error}", flush=True)
-            failed.append(name)
-        torch.compiler.reset()
-        torch.cuda.empty_cache()
+    ratios: list[float] = []
+    with tempfile.TemporaryDirectory() as folder:
+        if args.profile:
+            set_up(args)
+            for name in args.workloads:
+                regrad_step(name, args.device, Path(folder), profile=True)
+            return 0
+        for first in range(0, len(args.workloads), args.jobs):
+            ratios += ratios_of(args.workloads[first : first + args.jobs], args, Path(folder))
     if ratios:
         mean = statistics.geometric_mean(ratios)
         print(f"geometric mean of {len(ratios)}: {mean:.2f}x, lowest {min(ratios):.2f}x")
-    return 1 if failed else 0
+    return 0 if len(ratios) == len(args.workloads) else 1
 
 
 if __name__ == "__main__":
