@@ -7,6 +7,8 @@
 // A task transforms the source under a block of tiles. Then, for a few target channels at a time,
 // it multiplies the 36 planes by those of the filter and transforms the sums back.
 // The input gradient is the convolution of dy with the filter turned half round and transposed.
+// Where dy has far fewer tiles, it is the adjoint of the forward pass instead: each tile of dy adds
+// to a patch, and since patches overlap, a task takes whole samples.
 
 namespace regrad::kernels::convolution {
 namespace {
@@ -22,9 +24,17 @@ constexpr int64_t kTaskTiles = 24;
 /// The same for a task that transforms or streams the filter, and needs more to repay that.
 constexpr int64_t kUnpackedTaskTiles = 72;
 
-TiledImages sourceOf(const ConvShape& shape, Direction direction) {
+bool prefersAdjoint(const Window& w) {
+  const int64_t tiles = tileCount(1, w.output);
+  return tiles <= kUnpackedTaskTiles && 5 * tiles <= 4 * tileCount(1, w.input);
+}
+
+TiledImages patchesOfX(const ConvShape& shape) {
+  return {shape.window.input, shape.inChannels, shape.window.output, shape.window.padBefore};
+}
+
+TiledImages patchesOfY(const ConvShape& shape) {
   const Window& w = shape.window;
-  if (direction == Direction::forward) return {w.input, shape.inChannels, w.output, w.padBefore};
   return {w.output, shape.outChannels, w.input, {2 - w.padBefore[0], 2 - w.padBefore[1]}};
 }
 
@@ -35,22 +45,25 @@ class WinogradPlan {
   WinogradPlan(const ConvShape& shape, Direction direction, const ConvOptions& options, bool packed)
       : epilogue_(options.epilogue),
         backward_(direction == Direction::backward),
+        adjoint_(backward_ && prefersAdjoint(shape.window)),
         packed_(packed),
-        source_(sourceOf(shape, direction)),
-        target_(backward_ ? shape.window.input : shape.window.output,
-                backward_ ? shape.inChannels : shape.outChannels),
+        source_(adjoint_    ? TiledImages(shape.window.output, shape.outChannels)
+                : backward_ ? patchesOfY(shape)
+                            : patchesOfX(shape)),
+        target_(adjoint_    ? patchesOfX(shape)
+                : backward_ ? TiledImages(shape.window.input, shape.inChannels)
+                            : TiledImages(shape.window.output, shape.outChannels)),
         depths_(Split::atMost(kBlockChannels, source_.channels(), kLineFloats)),
         widths_(
             Split::atMost(target_.channels() <= kMostWhole ? 2 * kBlockChannels : kBlockChannels,
                           target_.channels(), tile_.columns)),
         steps_(evenSteps(depths_.largest(), 1)) {
     const int threads = options.threads;
-    const int64_t tiles =
-        tileCount(shape.batch, backward_ ? shape.window.input : shape.window.output);
     const int useful = usefulThreads(multiplyAdds(shape) / 4, threads);
     streams_ = packed && kPlanes * shape.inChannels * shape.outChannels > cachedFloats();
-    tiles_ =
-        Split::atMost(packed && !streams_ ? kTaskTiles : kUnpackedTaskTiles, tiles, tile_.rows);
+    tiles_ = Split::atMost(packed && !streams_ ? kTaskTiles : kUnpackedTaskTiles,
+                           shape.batch * target_.tilesEach(),
+                           adjoint_ ? target_.tilesEach() : tile_.rows);
     // Tasks that share tiles each transform the source, so they do only to keep the threads busy.
     const bool balanced = tiles_.count() % useful == 0 || tiles_.count() >= int64_t{4} * useful;
     shares_ = Split::into(balanced ? 1 : useful, widths_.count());
@@ -66,7 +79,9 @@ class WinogradPlan {
 
   size_t scratchBytes() const { return scratch_.bytes(); }
   int64_t packedFloats() const { return packedOffset(widths_.count(), 0); }
-  Ints format() const { return {backward_, tile_.columns, source_.channels(), target_.channels()}; }
+  Ints format() const {
+    return {backward_, adjoint_, tile_.columns, source_.channels(), target_.channels()};
+  }
 
   void pack(const Call& call) const {
     call.pool.run(widths_.count() * depths_.count(), [&](int64_t task, int worker) {
@@ -101,7 +116,9 @@ class WinogradPlan {
         }
         multiplyPlanes(call, worker, tiles.size, across, down, ahead);
       }
-      transformSums(sums_.in(call, worker), tiles, widths_[across], call);
+      const float* sums = sums_.in(call, worker);
+      adjoint_ ? addPatches(sums, tiles, widths_[across], call)
+               : transformSums(sums, tiles, widths_[across], call);
     }
   }
 
@@ -129,7 +146,10 @@ class WinogradPlan {
   Matrix tapOf(const float* filter, int tap) const {
     const int64_t sources = source_.channels(), targets = target_.channels();
     if (!backward_) return {filter + tap * sources * targets, sources, targets, {targets, 1}};
-    return {filter + (kTaps - 1 - tap) * sources * targets, sources, targets, {1, sources}};
+    return {filter + (adjoint_ ? tap : kTaps - 1 - tap) * sources * targets,
+            sources,
+            targets,
+            {1, sources}};
   }
 
   /// Packs each tap into panels first, so that the transform runs over adjacent floats.
@@ -148,7 +168,8 @@ class WinogradPlan {
     for (int64_t down = 0; down < depths_.count(); ++down, planes += kPlanes * sourcePlane_) {
       const Range channels = depths_[down];
       for (int64_t t = 0; t < tiles.size; ++t) {
-        transform(Transform::input, source_.patch(source, tiles.begin + t, channels.begin),
+        transform(adjoint_ ? Transform::outputGrad : Transform::input,
+                  source_.patch(source, tiles.begin + t, channels.begin),
                   acrossPlanes(planes + t * padded(channels.size), sourcePlane_), channels.size);
       }
     }
@@ -199,9 +220,23 @@ class WinogradPlan {
     }
   }
 
+  void addPatches(const float* sums, Range tiles, Range channels, const Call& call) const {
+    const int64_t stride = target_.channels();
+    const int64_t pixels = tiles.size / target_.tilesEach() * target_.pixelsEach();
+    float* first = call.out(0) + tiles.begin / target_.tilesEach() * target_.pixelsEach() * stride +
+                   channels.begin;
+    for (int64_t i = 0; i < pixels; ++i) std::fill_n(first + i * stride, channels.size, 0.0f);
+    for (int64_t t = 0; t < tiles.size; ++t) {
+      transform(Transform::inputGrad, acrossPlanes(sums + t * padded(channels.size), sumPlane_),
+                target_.patch(call.out(0), tiles.begin + t, channels.begin), channels.size);
+    }
+    finish(epilogue_, call, first, pixels, channels.size, stride);
+  }
+
   TileShape tile_ = tileShape();
   Epilogue epilogue_;
   bool backward_;
+  bool adjoint_;
   bool packed_;
   bool streams_;  ///< whether the packed filter is too large to stay in L2
   TiledImages source_;

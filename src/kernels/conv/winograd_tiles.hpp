@@ -34,6 +34,9 @@ class TiledImages {
         side_(side) {}
 
   int64_t channels() const { return channels_; }
+  /// Of one sample.
+  int64_t tilesEach() const { return tilesDown_ * tilesAcross_; }
+  int64_t pixelsEach() const { return height_ * width_; }
 
   template <class T>
   Patch<T> patch(T* tensor, int64_t tile, int64_t channel) const {

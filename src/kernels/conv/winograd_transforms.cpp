@@ -57,6 +57,7 @@ constexpr Coefficients<6, 3> kG = {{{1,          0,         0},
                                     {1.f / 15,   -2.f / 15, 4.f / 15},
                                     {0,          0,         1}}};
 // clang-format on
+constexpr auto kB = transposed(kBt);
 constexpr auto kAt = transposed(kA);
 constexpr auto kGt = transposed(kG);
 
@@ -91,6 +92,11 @@ HWY_INLINE void apply(const Vector* x, Vector* y) {
   if constexpr (kRow + 1 < kM.size()) apply<kM, kRow + 1>(x, y);
 }
 
+template <const auto& kM>
+constexpr bool kOverlaps = false;
+template <>
+constexpr bool kOverlaps<kB> = true;
+
 /// to = M from M' for one vector of each element, first along the rows and then down the columns.
 template <const auto& kM, bool kClipped, class Read, class Written>
 HWY_INLINE void sandwich(const Patch<const float>& from, const Patch<float>& to, Read read,
@@ -120,7 +126,9 @@ HWY_INLINE void sandwich(const Patch<const float>& from, const Patch<float>& to,
     apply<kM>(x, y);
 #pragma GCC unroll 6
     for (int i = 0; i < kOut; ++i) {
-      if (has(to.present, i, j)) written.store(y[i], to.data + (column + i * to.rowStride));
+      if (!has(to.present, i, j)) continue;
+      float* place = to.data + (column + i * to.rowStride);
+      written.store(kOverlaps<kM> ? y[i] + written.load(place) : y[i], place);
     }
   }
 }
@@ -128,7 +136,7 @@ HWY_INLINE void sandwich(const Patch<const float>& from, const Patch<float>& to,
 template <const auto& kM, bool kClipped>
 HWY_NOINLINE void sandwiches(Patch<const float> from, Patch<float> to, int64_t count) {
   vec::forEachVector(0, count, [&](auto part) {
-    if constexpr (kM.size() == kPatchSide) {
+    if constexpr (kM.size() == kPatchSide && !kOverlaps<kM>) {
       sandwich<kM, kClipped>(from, to, part, vec::Whole{part.at});
     } else {
       sandwich<kM, kClipped>(from, to, vec::Whole{part.at}, part);
@@ -149,6 +157,7 @@ void transform(Transform kind, const Patch<const float>& from, const Patch<float
     case Transform::filter: return sandwiches<kG>(from, to, count);
     case Transform::output: return sandwiches<kAt>(from, to, count);
     case Transform::outputGrad: return sandwiches<kA>(from, to, count);
+    case Transform::inputGrad: return sandwiches<kB>(from, to, count);
     case Transform::filterGrad: return sandwiches<kGt>(from, to, count);
   }
 }

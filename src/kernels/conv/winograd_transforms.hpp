@@ -21,6 +21,7 @@ enum class Transform {
   filter,      ///< G g G', 3x3 to 6x6
   output,      ///< A' m A, 6x6 to 4x4
   outputGrad,  ///< A dy A', 4x4 to 6x6
+  inputGrad,   ///< B m B', 6x6 to 6x6, which is added to what is there
   filterGrad,  ///< G' m G, 6x6 to 3x3
 };
 
