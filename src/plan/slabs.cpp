@@ -80,7 +80,9 @@ class Search {
     for (size_t i = first; i < groups_.size() && run.members.size() < kLongestRun; ++i) {
       const Group& group = groups_[i];
       // Other small kernels may have an order to keep, as collectives do.
-      const bool isCheck = group.nodes[0]->is(ops::kAllFinite) && !touchesLarge(group);
+      const bool isCheck =
+          (group.nodes[0]->is(ops::kAllFinite) || group.nodes[0]->is(ops::kCheck)) &&
+          !touchesLarge(group);
       if (!canBeCut(group) && !isCheck) return;
       if (!touchesLarge(group)) {
         const bool waits = readsAny(group, made) || readsAny(group, late);
