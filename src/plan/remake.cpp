@@ -1,5 +1,7 @@
 #include "plan/remake.hpp"
 
+#include <deque>
+
 #include "ops/matmul.hpp"
 #include "plan/slab_costs.hpp"
 #include "plan/views.hpp"
@@ -16,16 +18,37 @@ bool isActivation(const Group& group, const Uses& uses) {
   return y.node().op().scalar && outgrowsCache(y) && !uses.isKept(y);
 }
 
+/// The few element-wise ops with which slabs make `y` from tensors that are in memory, as they make
+/// a norm's result from the normalised rows.
+std::optional<Group> endOfSlabs(const Group& slabs, Value y) {
+  const auto isStored = [&](Value x) {
+    return std::ranges::count(slabs.outputs, baseOf(x)) > 0 ||
+           std::ranges::count(slabs.nodes, &baseOf(x).node()) == 0;
+  };
+  Group group{.fused = true, .outputs = {y}};
+  for (const Node* node :
+       nodesBehind({y}, [&](const Node& n) { return &n != &y.node() && isStored(n.output(0)); })) {
+    if (!node->op().scalar || node->types() != y.node().types()) return std::nullopt;
+    group.nodes.push_back(node);
+    for (const Value x : node->inputs()) {
+      if (isStored(x) && !isLiteral(x) && std::ranges::count(group.inputs, x) == 0)
+        group.inputs.push_back(x);
+    }
+  }
+  return isCheap(group.nodes) ? std::optional(group) : std::nullopt;
+}
+
 }  // namespace
 
 std::vector<Group> withActivationsRemade(std::vector<Group> groups, const Uses& uses) {
-  if (std::ranges::none_of(groups, [&](const Group& g) { return isActivation(g, uses); }))
+  if (std::ranges::none_of(groups, [&](const Group& g) { return g.cut || isActivation(g, uses); }))
     return groups;
   ValueMap<size_t> lastReader;
   for (size_t i = 0; i < groups.size(); ++i) {
     for (const Value input : groups[i].inputs) lastReader[baseOf(input)] = i;
   }
   ValueMap<const Group*> makers;
+  std::deque<Group> ends;
   ValueMap<size_t> lastTouch;  // as the bytes that were written until then
   size_t written = 0;
   std::vector<Group> order;
@@ -43,6 +66,11 @@ std::vector<Group> withActivationsRemade(std::vector<Group> groups, const Uses& 
     }
     for (const Value output : group.outputs) lastTouch[output] = written += bytesOf(output);
     if (isActivation(group, uses)) makers[group.outputs[0]] = &group;
+    for (const Value y : group.outputs) {
+      if (!group.cut || !y.node().op().scalar || !isLarge(y) || uses.isKept(y)) continue;
+      if (std::optional<Group> end = endOfSlabs(group, y))
+        makers[y] = &ends.emplace_back(std::move(*end));
+    }
     order.push_back(group);
   }
   return order;

@@ -90,6 +90,31 @@ def test_an_embeddings_gradient_is_checked_before_anything_changes():
     assert_all_close(trainer.weights(), before, 0)
 
 
+def test_the_result_of_a_norm_is_made_again_with_no_limit():
+    rows, width, layers = 2048, 384, 5
+    layer = """n{i} = LayerNormalization(h{i}, gain{i}, shift{i})
+        g{i} = MatMul(n{i}, w{i})  u{i} = MatMul(n{i}, v{i})  h{j} = Add(g{i}, u{i})"""
+    shapes = {"gain": (width,), "shift": (width,), "w": (width, width), "v": (width, width)}
+    model = parse(
+        f"g (float[N, {width}] h0) => (float[N, {width}] h{layers}) {{"
+        + " ".join(layer.format(i=i, j=i + 1) for i in range(layers))
+        + "}",
+        **{
+            f"{name}{i}": normal(*shape, seed=4 * i + k, scale=width ** (0.5 - len(shape) / 2))
+            for i in range(layers)
+            for k, (name, shape) in enumerate(shapes.items())
+        },
+    )
+    feed = {"h0": normal(rows, width), "target": normal(rows, width, seed=1)}
+    ours, plain = (
+        regrad.TrainingSession(model, regrad.MSE(f"h{layers}"), threads=1, patterns=patterns)
+        for patterns in (regrad.Patterns(), regrad.Patterns("minimal"))
+    )
+    assert_all_close(ours.gradients(feed), plain.gradients(feed), 1e-4)
+    # A layer holds its input and the normalised rows, but not what the product reads.
+    assert ours.report().arena_bytes < (2 * layers + 3) * rows * width * 4
+
+
 def test_large_gated_activations_are_made_again_with_no_limit():
     rows, narrow, wide, layers = 600, 160, 1000, 4
     layer = """g{i} = MatMul(h{i}, gate{i})  s{i} = Sigmoid(g{i})  a{i} = Mul(g{i}, s{i})
