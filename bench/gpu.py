@@ -148,7 +148,7 @@ def work(name: str, args: argparse.Namespace, folder: Path, parent: Connection) 
 
 
 def ratios_of(names: list[str], args: argparse.Namespace, folder: Path) -> list[float]:
-    """The workloads compile side by side, and are then timed in turn. One that fails is left out."""
+    """The workloads compile side by side, and are timed in turn. One that fails is left out."""
     context = multiprocessing.get_context("spawn")
     workers = {}
     for name in names:

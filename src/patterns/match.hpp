@@ -41,6 +41,19 @@ inline std::vector<const Primitive*> rootsOf(std::initializer_list<Scalar> funct
   return roots;
 }
 
+inline bool isHalf(Value x) { return isFloat(x.dtype()) && bitsOf(x.dtype()) == 16; }
+
+inline Shape withColumns(Shape shape, Dim columns) {
+  shape.back() = columns;
+  return shape;
+}
+
+/// Whether `x` is a reshape that leaves the last axis alone.
+inline bool keepsRows(Value x) {
+  return x.is(ops::kReshape) && std::min(x.rank(), x.operand(0).rank()) > 0 &&
+         x.operand(0).dim(-1) == x.dim(-1);
+}
+
 /// Whether `x` is its operand with the last two axes swapped, and no others.
 inline bool isTransposedMatrix(Value x) {
   if (!x.is(ops::kTranspose)) return false;

@@ -21,9 +21,11 @@ std::vector<Pattern> layout();
 std::vector<Pattern> pools();
 std::vector<Pattern> poolGradients();
 
-/// On a device that has matrix units: before differentiation, and in the last rewrite.
+/// On a device that has matrix units: the first before differentiation, and the others in the last
+/// rewrite.
 std::vector<Pattern> flatProducts();
-std::vector<Pattern> matrixUnits();
+std::vector<Pattern> paddedProducts();
+std::vector<Pattern> lateWidening();
 /// For the last rewrite alone. It makes only nodes for which `hasKernel` holds.
 Pattern sharedHeads(std::function<bool(const Node&)> hasKernel);
 /// Replaces each composite for which `wanted` holds by its definition.

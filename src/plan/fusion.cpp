@@ -30,8 +30,9 @@ Value domainOf(const Node& node) { return node.is(ops::kSum) ? node.input(0) : n
 /// Whether it only rounds a computed tensor to 16 bits.
 bool narrows(const Group& group) {
   const Node& node = *group.nodes[0];
-  return group.nodes.size() == 1 && node.op().scalar == Scalar::cast && bitsOf(node.dtype()) == 16 &&
-         node.input(0).dtype() == DType::float32 && node.input(0).node().op().scalar;
+  return group.nodes.size() == 1 && node.op().scalar == Scalar::cast &&
+         bitsOf(node.dtype()) == 16 && node.input(0).dtype() == DType::float32 &&
+         node.input(0).node().op().scalar;
 }
 
 template <class List>
@@ -143,7 +144,8 @@ class Grouper {
     if (users.size() == 1)
       return streams < kMostStreams / 2 && expression.nodes.size() < kMostNodes / 2;
     // Computing it again pays if that reads no more than reading it back would.
-    return streams <= 1 && (isCheap(expression.nodes, backend_.costOfAPass()) || isWorthRepeating(node, expression));
+    return streams <= 1 && (isCheap(expression.nodes, backend_.costOfAPass()) ||
+                            isWorthRepeating(node, expression));
   }
 
   /// One costly function of a large tensor, which its derivative keeps in memory anyway.
@@ -161,9 +163,9 @@ class Grouper {
   }
 
   /// In the order of creation, which follows the model and then its backward pass. A sum, a check,
-  /// a narrowing or a gradient's start to other ranks moves up to the step that makes its last operand, while
-  /// that is still in cache. What is made of constants, as a dequantised weight is, moves down to
-  /// its first reader.
+  /// a narrowing or a gradient's start to other ranks moves up to the step that makes its last
+  /// operand, while that is still in cache. What is made of constants, as a dequantised weight is,
+  /// moves down to its first reader.
   std::vector<size_t> orderOf(const std::vector<Group>& groups) const {
     ValueMap<size_t> turnOf;
     std::vector<std::tuple<bool, size_t, size_t>> keys;
@@ -171,7 +173,8 @@ class Grouper {
     for (size_t i = 0; i < groups.size(); ++i) {
       const Node& root = *groups[i].nodes.back();
       size_t turn = i;
-      if (root.is(ops::kSum) || root.is(ops::kAllFinite) || root.is(ops::kStartAllReduce) || narrows(groups[i])) {
+      if (root.is(ops::kSum) || root.is(ops::kAllFinite) || root.is(ops::kStartAllReduce) ||
+          narrows(groups[i])) {
         turn = 0;
         for (const Value input : groups[i].inputs) turn = std::max(turn, turnOf[baseOf(input)]);
       }

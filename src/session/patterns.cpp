@@ -19,7 +19,9 @@ std::vector<PatternInfo> listPatterns() {
                                             layout(),
                                             pools(),
                                             poolGradients(),
- flatProducts(), matrixUnits(),
+                                            flatProducts(),
+                                            paddedProducts(),
+                                            lateWidening(),
                                             {sharedHeads({}), expansion({})}}) {
     for (const Pattern& pattern : table) {
       list.push_back({std::string(pattern.name), pattern.use != Pattern::Use::onRequest,

@@ -38,9 +38,16 @@ Pipeline::Pipeline(const Patterns& chosen, const plan::Backend& backend)
     return backend.hasMatrixUnits() ? table : std::vector<Pattern>();
   };
   recognise_ = enabledAmong(chosen, {addedPatterns(), algebra(), convolutions(), recognition()});
-  simplify_ = enabledAmong(chosen, {algebra(), convolutions(), layout(), pools(), onMatrixUnits(flatProducts()), {early}});
-  optimise_ =
-      enabledAmong(chosen, {algebra(), convolutions(), layout(), poolGradients(), onMatrixUnits(matrixUnits()), {heads, late}});
+  simplify_ = enabledAmong(
+      chosen,
+      {algebra(), convolutions(), layout(), pools(), onMatrixUnits(flatProducts()), {early}});
+  optimise_ = enabledAmong(chosen, {algebra(),
+                                    convolutions(),
+                                    layout(),
+                                    poolGradients(),
+                                    onMatrixUnits(paddedProducts()),
+                                    onMatrixUnits(lateWidening()),
+                                    {heads, late}});
 }
 
 plan::Computation Pipeline::prepare(const plan::Computation& lowered, RuleCounts& counts,

@@ -143,7 +143,7 @@ def attention(mask, dtype, keys=128):
     return regrad.vjp(model, ["y"], list(shapes)), {n: x.astype(dtype) for n, x in feed.items()}
 
 
-def language_model(device, **options):
+def language_model(device):
     """In bfloat16, with a tied embedding whose sizes are no multiples of 8."""
     model = parse(
         """g (int64[2, 40] x) => (float[2, 40, 77] y) {
@@ -153,8 +153,27 @@ def language_model(device, **options):
         w=normal(67, 67, scale=0.2),
     )
     loss = regrad.CrossEntropy("y")
-    trainer = regrad.TrainingSession(model, loss, device=device, precision="bfloat16", **options)
+    trainer = regrad.TrainingSession(model, loss, device=device, precision="bfloat16")
     return trainer, dict(zip(["x", "target"], np.arange(160).reshape(2, 2, 40) % 77, strict=True))
+
+
+def split_projection(device):
+    """In bfloat16, the first half of a GPT-2 block as exporters write it, and a feed."""
+    model = parse(
+        """g (float[2, 5, 8] x) => (float[2, 5, 8] y) {
+            rows = Reshape(x, flat) p = Gemm(rows, w, b) all = Reshape(p, deep)
+            q, k, v = Split<axis=2>(all, thirds) t = Transpose<perm=[0, 2, 1]>(k)
+            s = MatMul(q, t) a = Softmax(s) h = MatMul(a, v) y = MatMul(h, out)
+        }""",
+        flat=[10, 8],
+        deep=[2, 5, 24],
+        thirds=[8, 8, 8],
+        w=normal(8, 24, scale=0.3),
+        b=normal(24, scale=0.3),
+        out=normal(8, 8),
+    )
+    trainer = regrad.TrainingSession(model, regrad.MSE("y"), device=device, precision="bfloat16")
+    return trainer, {"x": normal(2, 5, 8), "target": normal(2, 5, 8, seed=1)}
 
 
 def network():

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import regrad
-from cuda_cases import attention, batch, trainer_on
+from cuda_cases import attention, batch, recurrent, trainer_on, with_gradients
 from fake_gpu import IS_REAL, LIBRARIES, environment
 from graphs import assert_all_close, normal, parse
 from op_case import case, fed, real
@@ -124,6 +124,29 @@ def test_a_steady_step_is_graphs_and_moves_little_but_its_feed(double, accumulat
     assert graphs == {1: 2, 2: 5}[accumulate]
     assert up - accumulate * sum(x.nbytes for x in feed.values()) < 200
     assert down < 200
+
+
+def test_a_graph_branches_and_gives_the_bits_of_one_stream(double):
+    def train(**options):
+        trainer = trainer_on("cuda", **options)
+        for step in range(4):
+            trainer.step(batch(seed=step))
+        return trainer.weights()
+
+    weights = {}
+    nodes, depth = double.counts(lambda: weights.update(train()), "graph nodes", "graph depth")
+    assert 0 < depth < 0.7 * nodes
+    for name, expected in train(profile=True).items():  # a profile is taken with no graph
+        np.testing.assert_array_equal(weights[name], expected, name)
+
+
+def test_a_recurrence_takes_as_many_launches_at_any_length(double):
+    def launches(times):
+        model, feed = with_gradients(recurrent("LSTM", times, 3, 7, direction="bidirectional"))
+        session = regrad.InferenceSession(model, device="cuda")
+        return double.counts(lambda: session.run(feed), "launches", "products")
+
+    assert launches(30) == launches(4)
 
 
 def test_a_new_batch_size_compiles_nothing(double):

@@ -8,7 +8,17 @@ import numpy as np
 import pytest
 
 import regrad
-from cuda_cases import CASTS, IS_WHOLE, LARGE, TABLE, attention, batch_norm, language_model, with_gradients
+from cuda_cases import (
+    CASTS,
+    IS_WHOLE,
+    LARGE,
+    TABLE,
+    attention,
+    batch_norm,
+    language_model,
+    split_projection,
+    with_gradients,
+)
 from fake_gpu import IS_REAL
 from random_graphs.checks import Checks, Unstable, run
 from random_graphs.generator import generate
@@ -87,13 +97,25 @@ def test_a_variance_keeps_its_digits_beside_a_large_mean():
     np.testing.assert_allclose(variance, expected, 1e-6)
 
 
-def test_16_bit_products_are_padded_and_their_logits_stay_narrow():
-    (ours, feed), (oracle, _) = language_model("cuda"), language_model("reference")
+def assert_same_gradients(ours, oracle, feed):
     expected = oracle.gradients(feed)
     for _ in range(2):
         for name, gradient in ours.gradients(feed).items():
             scale = np.abs(expected[name]).max()
             assert_close(gradient / scale, expected[name] / scale, 1e-2)
+
+
+def test_what_lies_between_16_bit_products_stays_narrow():
+    (ours, feed), (oracle, _) = split_projection("cuda"), split_projection("reference")
+    assert_same_gradients(ours, oracle, feed)
+    applied = {"UnflattenProduct", "SliceBeforeWidening", "NarrowBeforeConcat", "DropWidening"}
+    assert applied <= ours.report().patterns.keys()
+    assert "float32[2, 5, 24]" not in ours.report().graph
+
+
+def test_16_bit_products_are_padded_and_their_logits_stay_narrow():
+    (ours, feed), (oracle, _) = language_model("cuda"), language_model("reference")
+    assert_same_gradients(ours, oracle, feed)
     assert ours.step(feed)["loss"] == pytest.approx(oracle.step(feed)["loss"], rel=1e-3)
     report = ours.report()
     assert (report.patterns["PadProduct"], report.patterns["NarrowLogits"]) == (6, 2)

@@ -90,8 +90,9 @@ def model_of(name, batch=2):
 
 
 def test_every_optional_pattern_has_a_case():
-    # See test_slabs.py, test_memory_limit.py and test_cuda_kernels.py.
-    elsewhere = {"RunInSlabs", "CheckBeforeScatter", "PadProduct", "NarrowLogits"}
+    elsewhere = {"RunInSlabs", "CheckBeforeScatter"}  # see test_slabs.py and test_memory_limit.py
+    elsewhere |= {"PadProduct", "NarrowLogits", "UnflattenProduct", "SliceBeforeWidening",
+                  "NarrowBeforeConcat", "DropWidening"}  # test_cuda_kernels.py  # fmt: skip
     assert {p.name for p in regrad.patterns() if not p.mandatory} == CASES.keys() | elsewhere
 
 

@@ -20,14 +20,14 @@ struct Problem : ConvShape {
         filter(makesX || makesY ? step.inputs[1] : step.outputs[0]) {}
 
   /// The same task for matrices, of which `rows` times `weights` is `results`.
-  void addProductOf(Work& work, const Array& rows, const Array& weights, const Array& results) const {
+  void addProductOf(Work& work, const Array& rows, const Array& weights,
+                    const Array& results) const {
     if (makesY) return addProduct(work, rows, weights, results);
     if (makesX) return addProduct(work, results, weights.transposed(), rows);
     addProduct(work, rows.transposed(), results, weights);
   }
 
   int64_t pixels() const { return batch * product(window.output); }
-  int64_t terms() const { return inChannels * product(window.taps); }
 
   bool makesX, makesY;
   Array x, y, filter;
@@ -54,37 +54,29 @@ void addDepthwise(Work& work, const plan::Step& step, const Problem& p) {
                     operandsOf(step, {}), step.outputs[0], pack, p.window);
   }
   constexpr int64_t kLongestStretch = 32;
-  const int64_t width = withRank(p.window, 1).output.back(), across = ceilDiv(width, kLongestStretch);
+  const int64_t width = withRank(p.window, 1).output.back(),
+                across = ceilDiv(width, kLongestStretch);
   const int64_t stretches = p.pixels() / width * across, lanes = powerOfTwo(stretches, kWarp);
   const DType wide = p.x.dtype == DType::float64 ? DType::float64 : DType::float32;
   const Array parts = work.scratch(wide, {ceilDiv(stretches, lanes), p.filter.count()});
-  work.call(fmt::format("depthwise_filter_grad<{}>", pack), "depthwise",
-            {Argument::reading(p.x), Argument::reading(p.y), Argument::writing(parts), parts.count(),
-             p.groups, endingInWindow("Window", {}, p.window), stretches, ceilDiv(width, across), lanes},
-            parts.count() / pack * lanes);
+  work.call(
+      fmt::format("depthwise_filter_grad<{}>", pack), "depthwise",
+      {Argument::reading(p.x), Argument::reading(p.y), Argument::writing(parts), parts.count(),
+       p.groups, endingInWindow("Window", {}, p.window), stretches, ceilDiv(width, across), lanes},
+      parts.count() / pack * lanes);
   addFoldingPass(work, {"fold_parts", parts.sizes, {parts}}, {0}, Scalar::add, {{p.filter, "x0"}});
 }
 
-/// Whether each pixel is its own patch.
+/// Whether each pixel of y is the same pixel of x times one matrix.
 bool isPointwise(const Window& w) {
   const auto isOne = [](int64_t n) { return n == 1; };
   return std::ranges::all_of(w.taps, isOne) && std::ranges::all_of(w.strides, isOne) &&
          w.padBefore == Ints(w.taps.size(), 0) && w.input == w.output;
 }
 
-void addByPatches(Work& work, const Problem& p) {
-  const bool cuts = !isPointwise(p.window);
-  const Array patches =
-      cuts ? work.scratch(p.x.dtype, {p.pixels(), product(p.window.taps), p.inChannels}) : p.x;
-  const int64_t pack = p.x.hasPacks() ? kPack : 1;
-  const auto move = [&](std::string_view verb, const Array& from, const Array& to) {
-    addSpots(work, fmt::format("{}_patches<{}>", verb, pack), "patches",
-             {Argument::reading(from), Argument::writing(to)}, to, pack, p.window);
-  };
-  if (cuts && !p.makesX) move("cut", p.x, patches);
-  p.addProductOf(work, patches.as({p.pixels(), p.terms()}), p.filter.as({p.terms(), p.outChannels}),
-                 p.y.as({p.pixels(), p.outChannels}));
-  if (cuts && p.makesX) move("join", patches, p.x);
+void addPointwise(Work& work, const Problem& p) {
+  p.addProductOf(work, p.x.as({p.pixels(), p.inChannels}),
+                 p.filter.as({p.inChannels, p.outChannels}), p.y.as({p.pixels(), p.outChannels}));
 }
 
 /// An image, and its planes of device/winograd.cuh.
@@ -92,12 +84,14 @@ class Planes {
  public:
   /// `squares` is their number down and across, and `corner` the start of the first.
   Planes(Work& work, std::string_view matrix, Array image, const Ints& squares, const Ints& corner)
-      : planes(work.scratch(DType::float32, {36, image.sizes[0] * product(squares), image.sizes[3]})),
+      : planes(
+            work.scratch(DType::float32, {36, image.sizes[0] * product(squares), image.sizes[3]})),
         work_(work),
         matrix_(matrix),
         image_(std::move(image)),
         words_(image_.sizes) {
-    for (const Ints& list : {squares, corner}) words_.insert(words_.end(), list.begin(), list.end());
+    for (const Ints& list : {squares, corner})
+      words_.insert(words_.end(), list.begin(), list.end());
   }
 
   void fill() const { call("to_planes", image_, planes); }
@@ -118,6 +112,16 @@ class Planes {
   Ints words_;
 };
 
+/// Tensor cores outrun the transforms, and so does a direct product with few channels or with
+/// squares that are mostly empty.
+bool gainsByWinograd(const Problem& p, bool tf32) {
+  constexpr int64_t kFewestChannels = 16;
+  const Ints& size = p.window.output;
+  return p.x.dtype == DType::float32 && !tf32 &&
+         std::min(p.inChannels, p.outChannels) >= kFewestChannels &&
+         roundUp(size[0], 4) * roundUp(size[1], 4) <= 2 * product(size);
+}
+
 // The gradient of the input is a convolution of that of the result, by the flipped filter.
 void addWinograd(Work& work, const Problem& p) {
   const Array &from = p.makesX ? p.y : p.x, &to = p.makesX ? p.x : p.y;
@@ -130,8 +134,8 @@ void addWinograd(Work& work, const Problem& p) {
   const bool makesFilter = !p.makesX && !p.makesY;
   in.fill();
   (makesFilter ? out : taps).fill();
-  p.addProductOf(work, (p.makesX ? out : in).planes, taps.planes.as({36, p.inChannels, p.outChannels}),
-                 (p.makesX ? in : out).planes);
+  p.addProductOf(work, (p.makesX ? out : in).planes,
+                 taps.planes.as({36, p.inChannels, p.outChannels}), (p.makesX ? in : out).planes);
   (makesFilter ? taps : out).deliver();
 }
 
@@ -142,13 +146,10 @@ void addConvolution(Work& work, const plan::Step& step) {
   const Problem p(step);
   const auto generated = [&](Work& into) { addGenerated(into, step); };
   if (p.x.count() == 0 || p.y.count() == 0) return generated(work);
-  if (p.groups == p.inChannels && p.groups == p.outChannels && knob("X_DEPTH", 1)) return addDepthwise(work, step, p);
-  if (p.groups == 1 && isPointwise(p.window) && knob("X_POINT", 1)) return addByPatches(work, p);
-  if (p.groups == 1 && p.x.dtype == DType::float32 && !work.tools().tf32) {
-    if (step.nodes[0]->has("winograd") && std::min(p.inChannels, p.outChannels) >= knob("X_WINO", 16))
-      return addWinograd(work, p);
-    if (knob("X_PATCH", 0)) return addByPatches(work, p);
-  }
+  if (p.groups == p.inChannels && p.groups == p.outChannels) return addDepthwise(work, step, p);
+  if (p.groups == 1 && isPointwise(p.window)) return addPointwise(work, p);
+  if (step.nodes[0]->has("winograd") && gainsByWinograd(p, work.tools().tf32))
+    return addWinograd(work, p);
   if (!addCudnnConvolution(work, step, generated)) generated(work);
 }
 

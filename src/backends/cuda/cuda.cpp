@@ -3,9 +3,9 @@
 #include "backends/backends.hpp"
 #include "backends/cuda/attention.hpp"
 #include "backends/cuda/executable.hpp"
+#include "backends/cuda/fused.hpp"
 #include "backends/cuda/matmul.hpp"
 #include "backends/cuda/nccl.hpp"
-#include "backends/cuda/fused.hpp"
 #include "backends/cuda/primitives.hpp"
 #include "ops/attention.hpp"
 #include "ops/ops.hpp"
@@ -65,9 +65,11 @@ class Cuda : public plan::Backend, public plan::DeviceMemory {
     return hasFusedAttention(shop_.tools, composite);
   }
 
-  bool hasMatrixUnits() const override { return shop_.tools.usesLibraries && knob("X_PAD", 1); }
-  size_t overlap() const override { return knob("X_OVERLAP", 24); }
-  int costOfAPass() const override { return knob("X_COST", 24); }
+  bool hasMatrixUnits() const override { return shop_.tools.usesLibraries; }
+  /// About a layer of a backward pass.
+  size_t overlap() const override { return 24; }
+  /// A GPU has several times a CPU's arithmetic for each byte.
+  int costOfAPass() const override { return 24; }
   bool usesViews() const override { return true; }
   bool fuses(const Node& node) const override { return isFusible(node); }
 

@@ -70,7 +70,7 @@ class CudnnCall {
                           offers.data()) != 0) {
       return false;
     }
-    for (const bool mustRepeat : {knob("X_REPEAT", 1) != 0, false}) {
+    for (const bool mustRepeat : {true, false}) {
       for (const auto& offer : std::span(offers).first(count)) {
         if (offer.status != 0 || (mustRepeat && offer.determinism != CUDNN_DETERMINISTIC)) continue;
         algorithm_ = offer.algo;

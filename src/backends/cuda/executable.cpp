@@ -18,7 +18,7 @@ constexpr size_t kSharedConstant = size_t{16} << 10;
 // A graph holds addresses, and a caller's tensors on the GPU may take turns among a few.
 constexpr size_t kMostReplays = 4;
 // Steps take their scratch from a ring, which has this much more than the largest needs.
-constexpr size_t kSpareScratch = size_t{256} << 20;
+constexpr size_t kSpareScratch = size_t{128} << 20;
 
 size_t aligned(size_t bytes) { return roundUp(bytes, kBlockAlignment); }
 
@@ -275,10 +275,10 @@ class CudaExecutable : public plan::Executable {
 
   Owned capture(const Segment& segment, Frame frame) {
     const Branches branches(
-        gpu_, std::span(accesses_).subspan(segment.begin, segment.end - segment.begin));
+        gpu_, queue_, std::span(accesses_).subspan(segment.begin, segment.end - segment.begin));
     frame.capturing = true;
     return gpu_.capture(queue_.stream(), [&] {
-      branches.run(queue_.stream(), [&](size_t step, Handle stream) {
+      branches.run([&](size_t step, Handle stream) {
         frame.stream = stream;
         enqueue(segment.begin + step, frame);
       });

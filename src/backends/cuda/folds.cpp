@@ -28,7 +28,7 @@ struct Teams {
   /// Where the items are `interleaved` in memory, neighbouring threads take `neighbours` of them.
   Teams(int64_t items, int64_t length, bool interleaved, int64_t neighbours, bool maySplit) {
     // Enough threads to fill a large GPU, and the elements that are worth a thread or a kernel.
-    const int64_t kManyThreads = knob("X_MANY", 1 << 18), kShare = knob("X_SHARE", 4), kLongShare = 8;
+    constexpr int64_t kManyThreads = 1 << 18, kShare = 4, kLongShare = 8;
     const auto lanesWith = [&](int64_t beside) {
       return powerOfTwo(ceilDiv(length, kShare),
                         interleaved ? kBlock / powerOfTwo(items, beside) : kBlock);
@@ -36,7 +36,8 @@ struct Teams {
     lanes = lanesWith(neighbours / 4);
     if (!maySplit || (length <= lanes * kLongShare && items * lanes < kManyThreads)) return;
     lanes = lanesWith(neighbours);
-    parts = std::max<int64_t>(std::min(kManyThreads / (items * lanes), length / (lanes * kShare)), 1);
+    parts =
+        std::max<int64_t>(std::min(kManyThreads / (items * lanes), length / (lanes * kShare)), 1);
   }
 
   int64_t lanes, parts = 1;
@@ -78,7 +79,9 @@ class Fold {
                            neutral(folding.function, dtype));
       step += fmt::format("t{0}.at[{1}] = op_{2}(t{0}.at[{1}], wide({3}));\n", i,
                           width_ > 1 ? "j" : "0", op, value);
-      folds += fmt::format("t{0} = team.foldPacks(t{0}, []({1} a, {1} b) {{ return op_{2}(a, b); }});\n", i, wide, op);
+      folds +=
+          fmt::format("t{0} = team.foldPacks(t{0}, []({1} a, {1} b) {{ return op_{2}(a, b); }});\n",
+                      i, wide, op);
       end += fmt::format("const {1} s{0} = t{0}.at[j];\n", i++, wide);
     }
     for (const auto& [to, value] : folding.results) {
@@ -105,7 +108,8 @@ class Fold {
   /// Statements that give this thread's team its `item`, and the positions from `first` to `end`.
   std::string findShare(int64_t items) {
     const int64_t count = PassWriter::countOf(folded_);
-    std::string text = fmt::format("const Team team({}, {});\n", writer_.index(lanes_), interleaved_);
+    std::string text =
+        fmt::format("const Team team({}, {});\n", writer_.index(lanes_), interleaved_);
     text += fmt::format("const bool isBusy = team.item < {};\n", writer_.index(items * parts));
     text += fmt::format("const I item = I(team.item) % {0}, part = I(team.item) / {0};\n",
                         writer_.index(items));

@@ -57,7 +57,8 @@ std::array<Argument, 2> indexAlarm(Work& work, const Node& node) {
 /// kPack where an index picks whole packs of `moved`, and else 1.
 int64_t packFor(const Node& node, const Array& moved) {
   const int64_t last = node.output().rank() - 1;
-  return node.integer("axis") < last && node.input(1).dim(last) == 1 && moved.hasPacks() ? kPack : 1;
+  return node.integer("axis") < last && node.input(1).dim(last) == 1 && moved.hasPacks() ? kPack
+                                                                                         : 1;
 }
 
 }  // namespace
@@ -131,20 +132,25 @@ void addScatter(Work& work, const Step& step) {
   const Array indices = step.inputs[1], updates = step.inputs[2];
   const int64_t picks = indices.sizes[node.integer("axis")];
   if (indices.count() == picks && picks <= kMostRanked) {
-    const Array order = work.scratch(DType::int32, {picks}), runs = work.scratch(DType::int32, {picks});
-    const int64_t lanes = lanesFor(picks, std::min(picks, 8 * kWarp), false), pack = packFor(node, updates);
+    const Array order = work.scratch(DType::int32, {picks}),
+                runs = work.scratch(DType::int32, {picks});
+    const int64_t lanes = lanesFor(picks, std::min(picks, 8 * kWarp), false),
+                  pack = packFor(node, updates);
     work.call("rank_picks", "lines",
               {Argument::reading(indices), Argument::writing(order), Argument::writing(runs), picks,
                lines.length, lanes, fault, code},
               picks * lanes);
-    return work.launch("scatter_rows", "lines",
-                       fmt::format("scatter_rows<{}>(a0, a1, a2, a3, a4, a5, a6, {});\n", pack, combine),
-                       {Argument::reading(indices), Argument::reading(order), Argument::reading(runs),
-                        Argument::reading(updates), Argument::writing(y), lines, picks},
-                       updates.count() / pack);
+    return work.launch(
+        "scatter_rows", "lines",
+        fmt::format("scatter_rows<{}>(a0, a1, a2, a3, a4, a5, a6, {});\n", pack, combine),
+        {Argument::reading(indices), Argument::reading(order), Argument::reading(runs),
+         Argument::reading(updates), Argument::writing(y), lines, picks},
+        updates.count() / pack);
   }
-  const int64_t parts = powerOfTwo(std::min({kThreads / lines.count(), lines.length, picks}), kThreads);
-  work.launch("scatter", "lines", fmt::format("scatter(a0, a1, a2, a3, a4, a5, a6, a7, {});\n", combine),
+  const int64_t parts =
+      powerOfTwo(std::min({kThreads / lines.count(), lines.length, picks}), kThreads);
+  work.launch("scatter", "lines",
+              fmt::format("scatter(a0, a1, a2, a3, a4, a5, a6, a7, {});\n", combine),
               {Argument::reading(indices), Argument::reading(updates), Argument::writing(y), lines,
                picksOf(node), parts, fault, code},
               lines.count() * parts);

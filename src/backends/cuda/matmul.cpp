@@ -250,7 +250,9 @@ bool isEpilogue(const Node& node, std::span<const Node* const> chain) {
   return epilogueOf(node, chain).has_value();
 }
 
-void addProduct(Work& work, const Array& a, const Array& b, const Array& c) { add(work, {a, b, c}); }
+void addProduct(Work& work, const Array& a, const Array& b, const Array& c) {
+  add(work, {a, b, c});
+}
 
 void addMatmul(Work& work, const plan::Step& step) {
   Product p(step.inputs[0], step.inputs[1], step.outputs[0]);

@@ -65,7 +65,8 @@ void addCopy(Work& work, const Array& to, const Array& from) { addCopies(work, {
 void addFill(Work& work, Array to, int64_t bits) {
   to.dtype = bitsLike(to.dtype);
   const Argument element(std::string(typeName(to.dtype)), {bits, 0});
-  addPass(work, {.name = "fill", .shape = to.sizes, .arguments = {element}, .stores = {{to, "a0"}}});
+  addPass(work,
+          {.name = "fill", .shape = to.sizes, .arguments = {element}, .stores = {{to, "a0"}}});
 }
 
 }  // namespace regrad::backends::cuda

@@ -67,8 +67,10 @@ void addAllFinite(Work& work, const Step& step) {
   const Array given = step.inputs[0];
   const Ints all = sequence(0, std::ssize(given.sizes));
   Ints order = all;
-  std::ranges::stable_sort(order, std::greater(), [&](int64_t axis) { return given.strides[axis]; });
-  const Array x(given.dtype, given.at, permuted(given.sizes, order), permuted(given.strides, order));
+  std::ranges::stable_sort(order, std::greater(),
+                           [&](int64_t axis) { return given.strides[axis]; });
+  const Array x(given.dtype, given.at, permuted(given.sizes, order),
+                permuted(given.strides, order));
   addFolding(work, {"all_finite", x.sizes, {x}},
              {all, Scalar::add, {{x.dtype, "wide(x0) * 0"}}, {{step.outputs[0], "i64(s0 == 0)"}}});
 }
@@ -95,7 +97,8 @@ void addPlacing(Work& work, const Step& step) {
   if (nodeOf(step).is(kPad)) addFill(work, whole, 0);
   std::vector<Copy> copies;
   for (const plan::Placed& part : step.inputs) {
-    copies.push_back({plan::Placed{part.value, whole.at.buffer, placement(nodeOf(step), copies.size())}, part});
+    copies.push_back(
+        {plan::Placed{part.value, whole.at.buffer, placement(nodeOf(step), copies.size())}, part});
   }
   addCopies(work, copies);
 }
@@ -122,14 +125,17 @@ void addMoments(Work& work, const Step& step) {
              {sequence(node.integer("begin"), node.integer("end")),
               Scalar::add,
               {{DType::float64, "v"}, {DType::float64, "d"}, {DType::float64, "d * d"}},
-              {{step.outputs[0], "s0 / length"}, {step.outputs[1], "op_relu((s2 - s1 * s1 / length) / length)"}}});
+              {{step.outputs[0], "s0 / length"},
+               {step.outputs[1], "op_relu((s2 - s1 * s1 / length) / length)"}}});
 }
 
 // Optimizers. The formulas are those of ops/updates.cpp.
 
 void addUpdate(Work& work, const Step& step) {
   const Node& node = nodeOf(step);
-  Pass pass{std::string(node.op().name), node.output(0).sizes(), {step.inputs.begin(), step.inputs.end() - 1}};
+  Pass pass{std::string(node.op().name),
+            node.output(0).sizes(),
+            {step.inputs.begin(), step.inputs.end() - 1}};
   const Array coefficients = step.inputs.back();
   for (int64_t i = 0; i < coefficients.count(); ++i) {
     pass.code += fmt::format("const auto c{} = x{};\n", i, pass.inputs.size());
@@ -138,7 +144,9 @@ void addUpdate(Work& work, const Step& step) {
   }
   if (node.is(kAdamUpdate)) {
     pass.code += "const auto m = c0 * x1 + c1 * x3, v = c2 * x2 + c3 * x3 * x3;\n";
-    pass.stores = {{step.outputs[0], "c4 * x0 - c5 * m / (sqrt(v) + c6)"}, {step.outputs[1], "m"}, {step.outputs[2], "v"}};
+    pass.stores = {{step.outputs[0], "c4 * x0 - c5 * m / (sqrt(v) + c6)"},
+                   {step.outputs[1], "m"},
+                   {step.outputs[2], "v"}};
   } else {
     pass.code += "const auto d = x2 + c0 * x0, m = c1 * x1 + c2 * d;\n";
     pass.stores = {{step.outputs[0], "x0 - (c3 * m + c4 * d)"}, {step.outputs[1], "m"}};
@@ -147,7 +155,9 @@ void addUpdate(Work& work, const Step& step) {
 }
 
 bool isWide(const Node& node) { return bitsOf(node.input(0).dtype()) >= 32; }
-bool isNoList(const Node& node, size_t input, const Layout& /*layout*/) { return input + 1 < node.inputs().size(); }
+bool isNoList(const Node& node, size_t input, const Layout& /*layout*/) {
+  return input + 1 < node.inputs().size();
+}
 bool sameInput(size_t output, size_t input) { return output == input; }
 
 // Rows. Each kernel has the name of its op.
@@ -162,10 +172,14 @@ void addRows(Work& work, const Step& step) {
   const Array x = step.inputs[matrix];
   const int64_t length = x.sizes.back(), rows = x.count() / length;
   // A warp folds with no barrier.
-  const int64_t lanes = lanesFor(rows, length > kWarp * kWarp ? length : std::min(length, 8 * kWarp), false);
+  const int64_t lanes =
+      lanesFor(rows, length > kWarp * kWarp ? length : std::min(length, 8 * kWarp), false);
   const auto fits = [&](int64_t width) {
-    const auto isAskew = [&](const Array& at) { return at.sizes == x.sizes && !at.hasPacks(width); };
-    return std::ranges::none_of(step.inputs, isAskew) && std::ranges::none_of(step.outputs, isAskew);
+    const auto isAskew = [&](const Array& at) {
+      return at.sizes == x.sizes && !at.hasPacks(width);
+    };
+    return std::ranges::none_of(step.inputs, isAskew) &&
+           std::ranges::none_of(step.outputs, isAskew);
   };
   const int64_t widest = bytesOf(x.dtype) == 2 ? 2 * kPack : kPack;
   Arguments more = {{"Rows", {rows, length, lanes}}};
@@ -189,7 +203,8 @@ std::vector<Rule> makeTable() {
       {&kIota, addIota},
       {&kRandom, addRandom},
       {&kCheck, addCheck, computes, nullptr, firstInput},
-      {&kAllFinite, addAllFinite, [](const Node& node) { return isFloat(node.input(0).dtype()); }, anyLayout},
+      {&kAllFinite, addAllFinite, [](const Node& node) { return isFloat(node.input(0).dtype()); },
+       anyLayout},
       {&kAdamUpdate, addUpdate, isWide, isNoList, sameInput},
       {&kMomentumUpdate, addUpdate, isWide, isNoList, sameInput},
       {&kStartAllReduce, addTerm, [](const Node& node) { return placeOfTerm(node) != nullptr; }},
@@ -204,7 +219,9 @@ std::vector<Rule> makeTable() {
       {&kProduct, addReduction<Scalar::mul>, computes, anyLayout},
       {&kMax, addReduction<Scalar::max>, computes, anyLayout},
       {&kMin, addReduction<Scalar::min>, computes, anyLayout},
-      {&kMoments, addMoments, [](const Node& node) { return hasRows(node) && node.input(0).dtype() != DType::float64; }, anyLayout},
+      {&kMoments, addMoments,
+       [](const Node& node) { return hasRows(node) && node.input(0).dtype() != DType::float64; },
+       anyLayout},
       {&kArgMax, addArgMax, computes},
       {&kCumSum, addCumSum, computes},
       {&kArgSort, addArgSort, computes},

@@ -13,13 +13,20 @@ namespace {
 constexpr size_t kPiece = size_t{1} << 20;
 constexpr size_t kMostPinned = size_t{64} << 20;
 
+// A blocking stream that is being captured would make the default stream unusable to other threads.
+Owned streamOn(Gpu& gpu) {
+  return gpu.make(Driver::get().destroyStream, Driver::get().createStream,
+                  nv::CU_STREAM_NON_BLOCKING);
+}
+
 }  // namespace
 
-// A blocking stream that is being captured would make the default stream unusable to other threads.
-Queue::Queue(Gpu& gpu)
-    : gpu_(gpu),
-      stream_(gpu.make(Driver::get().destroyStream, Driver::get().createStream,
-                       nv::CU_STREAM_NON_BLOCKING)) {}
+Queue::Queue(Gpu& gpu) : gpu_(gpu), stream_(streamOn(gpu)) {}
+
+Handle Queue::branch(size_t number) {
+  while (branches_.size() <= number) branches_.push_back(streamOn(gpu_));
+  return branches_[number].get();
+}
 
 std::byte* Queue::stage(size_t bytes) {
   if (used_ + bytes > capacity_) {

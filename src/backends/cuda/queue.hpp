@@ -12,6 +12,9 @@ class Queue {
 
   Handle stream() const { return stream_.get(); }
 
+  /// Further streams for a capture. They last, since cuDNN's handle remembers the one it last used.
+  Handle branch(size_t number);
+
   /// `from` is free again on return, while earlier work may still be running.
   void upload(void* to, const void* from, size_t bytes);
   /// Only within the `downloads` of `finish`.
@@ -32,6 +35,7 @@ class Queue {
 
   Gpu& gpu_;
   Owned stream_;
+  std::vector<Owned> branches_;
   std::shared_ptr<std::byte> pinned_;
   size_t capacity_ = 0;
   size_t used_ = 0;

@@ -20,7 +20,9 @@ std::array<Argument, 2> addSlices(Work& work, const Array& matrix) {
   const Array padded = work.scratch(DType::float32, {slices * share, packs * kPack});
   if (padded.sizes != matrix.sizes) addFill(work, padded, 0);
   const Array part(padded.dtype, padded.at, matrix.sizes, padded.strides);
-  addPass(work, {.name = "widen", .shape = part.sizes, .inputs = {matrix}, .stores = {{part, "wide(x0)"}}});
+  addPass(
+      work,
+      {.name = "widen", .shape = part.sizes, .inputs = {matrix}, .stores = {{part, "wide(x0)"}}});
   return {Argument::reading(padded), {"Slices", {slices, share, packs}}};
 }
 
@@ -47,14 +49,17 @@ void addRecurrence(Work& work, const plan::Step& step) {
     if (ignoresInput(node, i, {})) arguments[i].address.reset();
   }
   // The two kinds take the same arguments, so the one that lacks an operand gets another twice.
-  if (isForward && !isLstm) arguments.insert(arguments.begin() + 3, Argument::reading(step.inputs[3]));
+  if (isForward && !isLstm)
+    arguments.insert(arguments.begin() + 3, Argument::reading(step.inputs[3]));
   if (!isForward && isLstm) arguments.push_back(Argument::writing(step.outputs[0]));
   const int64_t place = isForward ? 1 : 3;
   arguments.erase(arguments.begin() + place);
   const Array weights = step.inputs[place];
-  std::ranges::copy(addSlices(work, isForward ? weights.transposed() : weights), std::back_inserter(arguments));
+  std::ranges::copy(addSlices(work, isForward ? weights.transposed() : weights),
+                    std::back_inserter(arguments));
   const Ints& states = statesOf(node);
-  arguments.emplace_back("Sequence", Ints{states[0], states[1], states[2], node.integer("reversed")});
+  arguments.emplace_back("Sequence",
+                         Ints{states[0], states[1], states[2], node.integer("reversed")});
   work.call(fmt::format("{}<{}>", node.op().name, node.integer("gates")), "recurrence",
             std::move(arguments), states[1] * kBlock);
 }

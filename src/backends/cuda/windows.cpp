@@ -34,10 +34,12 @@ void addSpots(Work& work, std::string_view function, std::string_view header,
 void addPool(Work& work, const plan::Step& step) {
   const Node& node = *step.nodes[0];
   const int64_t pack = packOf(step);
-  const std::string function = node.is(ops::kMaxPool) || node.is(ops::kMaxPoolGrad)
-                                   ? fmt::format("{}<{}>", node.op().name, pack)
-                                   : fmt::format("sum_pool<{}, {}>", pack, node.is(ops::kSumPoolGrad));
-  addSpots(work, function, "windows", operandsOf(step, {}), step.outputs[0], pack, ops::windowOf(node));
+  const std::string function =
+      node.is(ops::kMaxPool) || node.is(ops::kMaxPoolGrad)
+          ? fmt::format("{}<{}>", node.op().name, pack)
+          : fmt::format("sum_pool<{}, {}>", pack, node.is(ops::kSumPoolGrad));
+  addSpots(work, function, "windows", operandsOf(step, {}), step.outputs[0], pack,
+           ops::windowOf(node));
 }
 
 }  // namespace regrad::backends::cuda

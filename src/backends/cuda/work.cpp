@@ -41,7 +41,8 @@ int64_t Array::alignment() const {
 
 Array Array::transposed() const {
   Array turned = *this;
-  for (Ints* list : {&turned.sizes, &turned.strides}) std::swap(list->back(), (*list)[list->size() - 2]);
+  for (Ints* list : {&turned.sizes, &turned.strides})
+    std::swap(list->back(), (*list)[list->size() - 2]);
   return turned;
 }
 

@@ -17,11 +17,6 @@ constexpr int64_t kTile = 16;
 /// The elements that one instruction loads or stores, where the layout allows.
 constexpr int64_t kPack = 4;
 
-inline int64_t knob(const char* name, int64_t usual) {  // KNOB
-  const char* text = std::getenv(name);
-  return text != nullptr ? std::atoll(text) : usual;
-}
-
 /// A place in one of the plan's buffers, or in one of the two below. Each run says where they are.
 struct Address {
   static constexpr size_t kScratch = SIZE_MAX, kFault = SIZE_MAX - 1;

@@ -205,7 +205,8 @@ EXPORTED int cuEventRecord(Handle handle, Handle queue) {
     event.time->reset();
     event.capture = stream.capture;
     event.tips = stream.tips;
-    if (!stream.capture) stream.add([time = event.time] { *time = std::chrono::steady_clock::now(); });
+    if (!stream.capture)
+      stream.add([time = event.time] { *time = std::chrono::steady_clock::now(); });
   });
 }
 
@@ -258,7 +259,11 @@ EXPORTED int cuStreamEndCapture(Handle handle, Handle* graph) {
 }
 
 EXPORTED int cuGraphInstantiateWithFlags(Handle* instance, Handle graph, uint64_t /*flags*/) {
-  return inContext([&] { create<Instance>(instance).tasks = objectAt<Graph>(graph).contrary(); });
+  return inContext([&] {
+    create<Instance>(instance).tasks = objectAt<Graph>(graph).contrary();
+    figure("graph nodes") += std::ssize(objectAt<Graph>(graph).nodes);
+    figure("graph depth") += objectAt<Graph>(graph).depth();
+  });
 }
 
 EXPORTED int cuGraphDestroy(Handle graph) { return destroy<Graph>(graph); }

@@ -2,6 +2,7 @@
 
 #include <sys/mman.h>
 
+#include <algorithm>
 #include <bit>
 #include <cstring>
 #include <mutex>
@@ -96,6 +97,16 @@ std::vector<Task> Graph::contrary() const {
     }
   }
   return tasks;
+}
+
+int64_t Graph::depth() const {
+  std::vector<int64_t> depths = {0};
+  for (const Node& node : nodes) {
+    int64_t before = 0;
+    for (const size_t earlier : node.earlier) before = std::max(before, depths[earlier + 1]);
+    depths.push_back(before + 1);
+  }
+  return std::ranges::max(depths);
 }
 
 void Stream::add(Task task) {

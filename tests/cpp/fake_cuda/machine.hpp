@@ -74,6 +74,8 @@ struct Graph : Object {
 
   /// The tasks in an order that is allowed, but as unlike that of their making as it can be.
   std::vector<Task> contrary() const;
+  /// The tasks of the longest chain.
+  int64_t depth() const;
 
   std::vector<Node> nodes;
 };
