@@ -126,18 +126,21 @@ def test_a_steady_step_is_graphs_and_moves_little_but_its_feed(double, accumulat
     assert down < 200
 
 
-def test_a_graph_branches_and_gives_the_bits_of_one_stream(double):
+def test_a_graph_branches_and_gives_the_bits_of_one_stream(gpu):
     def train(**options):
         trainer = trainer_on("cuda", **options)
         for step in range(4):
             trainer.step(batch(seed=step))
-        return trainer.weights()
+        return trainer.weights(), trainer.report().arena_bytes
 
-    weights = {}
-    nodes, depth = double.counts(lambda: weights.update(train()), "graph nodes", "graph depth")
-    assert 0 < depth < 0.7 * nodes
-    for name, expected in train(profile=True).items():  # a profile is taken with no graph
-        np.testing.assert_array_equal(weights[name], expected, name)
+    expected, arena = train(profile=True)  # a profile is taken with no graph
+    # Under a limit, memory is used again at once, and so steps wait for its last readers too.
+    for options in ({}, {"memory_limit": arena - 1}):
+        for name, weight in train(**options)[0].items():
+            np.testing.assert_array_equal(weight, expected[name], name)
+    if gpu:
+        nodes, depth = gpu.counts(train, "graph nodes", "graph depth")
+        assert 0 < depth < 0.7 * nodes
 
 
 def test_a_recurrence_takes_as_many_launches_at_any_length(double):
