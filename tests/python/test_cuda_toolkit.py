@@ -104,11 +104,13 @@ def test_cudnn_knows_the_graphs_of_attention(double):
 @pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
 def test_the_kernels_compile(double, architecture):
     """Those that the other tests of this process have written too."""
-    double["dry"] = 1
     for row in TABLE + LARGE + CASTS:
+        # The host follows the pointers of strings, so the kernels that move those must run.
+        double["dry"] = all(x.dtype.kind not in "OU" for x in row.feed().values())
         session = regrad.InferenceSession(with_gradients(row)[0], device="cuda+generated")
         with contextlib.suppress(regrad.Error):  # a size that depends on data is unset here
             session.report()
+    double["dry"] = 1
     trainer_on("cuda", precision="bfloat16").step(batch())
     kernels = written_kernels()
     assert len(kernels) > 100
