@@ -26,9 +26,8 @@ constexpr int64_t kNumbers = 4 * kCounters;
 
 /// A word is the lower half of its lane. The upper half may hold anything.
 using Words = hn::Vec<decltype(kWords)>;
-struct State {
-  Words a, b, c, d;
-};
+/// A struct would have a constructor, which g++ compiles without NEON's options.
+using State = Words[4];
 
 #if HWY_TARGET == HWY_SCALAR  // whose lanes cannot be seen as narrower ones
 HWY_INLINE Words product(Words x, uint32_t factor) {
@@ -36,7 +35,7 @@ HWY_INLINE Words product(Words x, uint32_t factor) {
 }
 
 HWY_INLINE void store(const State& state, float* numbers) {
-  for (const Words word : {state.a, state.b, state.c, state.d}) {
+  for (const Words word : state) {
     *numbers++ = static_cast<float>(static_cast<uint32_t>(hn::GetLane(word)) >> 8) * 0x1p-24f;
   }
 }
@@ -58,7 +57,7 @@ HWY_INLINE void store(const State& state, float* numbers) {
         hn::BitCast(hn::ScalableTag<int32_t>(), hn::ShiftRight<8>(hn::BitCast(kHalves, words)));
     hn::StoreU(hn::ConvertTo(floats, top) * hn::Set(floats, 0x1p-24f), floats, to);
   };
-  const Words ab = paired(state.a, state.b), cd = paired(state.c, state.d);
+  const Words ab = paired(state[0], state[1]), cd = paired(state[2], state[3]);
   put(hn::InterleaveLower(kWords, ab, cd), numbers);
   put(hn::InterleaveUpper(kWords, ab, cd), numbers + kNumbers / 2);
 }
@@ -74,22 +73,26 @@ constexpr auto kPositions = [] {
 /// Draws `kChains` times kNumbers. The rounds of one chain alone would wait for each other.
 template <int kChains>
 HWY_INLINE void drawChains(const int64_t* key, uint32_t stream, int64_t at, float* numbers) {
-  std::array<State, kChains> states;
+  State states[kChains];
 #pragma GCC unroll 4
   for (int i = 0; i < kChains; ++i) {
     const Words position =
         hn::LoadU(kWords, kPositions.data()) + hn::Set(kWords, at + i * kNumbers);
-    states[i] = {position, hn::ShiftRight<32>(position), hn::Set(kWords, key[1]),
-                 hn::Set(kWords, stream)};
+    states[i][0] = position;
+    states[i][1] = hn::ShiftRight<32>(position);
+    states[i][2] = hn::Set(kWords, key[1]);
+    states[i][3] = hn::Set(kWords, stream);
   }
   Words first = hn::Set(kWords, key[0]), second = hn::ShiftRight<32>(first);
   for (int round = 0; round < 10; ++round) {
 #pragma GCC unroll 4
     for (int i = 0; i < kChains; ++i) {
-      const State& s = states[i];
-      const Words x = product(s.a, 0xD2511F53), y = product(s.c, 0xCD9E8D57);
-      states[i] = {hn::ShiftRight<32>(y) ^ (s.b ^ first), y, hn::ShiftRight<32>(x) ^ (s.d ^ second),
-                   x};
+      State& s = states[i];
+      const Words x = product(s[0], 0xD2511F53), y = product(s[2], 0xCD9E8D57);
+      s[0] = hn::ShiftRight<32>(y) ^ (s[1] ^ first);
+      s[1] = y;
+      s[2] = hn::ShiftRight<32>(x) ^ (s[3] ^ second);
+      s[3] = x;
     }
     first = first + hn::Set(kWords, 0x9E3779B9);
     second = second + hn::Set(kWords, 0xBB67AE85);
