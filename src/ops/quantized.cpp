@@ -33,8 +33,6 @@ PackedMatrix matrixOf(const Node& node) {
           node.integer("bits")};
 }
 
-Dim widthOf(const PackedMatrix& w) { return w.codes.dim(1) * w.codes.dim(2) * (8 / w.bits); }
-
 Value product(Value x, const PackedMatrix& w, bool transposed) {
   Values inputs = {x, w.codes, w.scales};
   if (w.zeros) inputs.push_back(w.zeros);
@@ -67,8 +65,7 @@ Types inferPackedMatmul(const Node& node) {
 }
 
 Values expandPackedMatmul(const Node& node) {
-  const PackedMatrix w = matrixOf(node);
-  const Value matrix = flatten(centred(w) * unsqueeze(w.scales, {2}), 1);
+  const Value matrix = unpacked(matrixOf(node));
   return {
       matmul(node.input(0), node.integer("transposed") != 0 ? transposeMatrix(matrix) : matrix)};
 }
@@ -79,12 +76,9 @@ Values packedMatmulGradient(const Node& node, const Values& g) {
   const bool transposed = node.integer("transposed") != 0;
   const Value x = flatten(node.input(0), g[0].rank() - 1);
   const Value dy = flatten(g[0], g[0].rank() - 1);
-  const Value dw =
-      reshape(transposed ? matmul(transposeMatrix(dy), x) : matmul(transposeMatrix(x), dy),
-              centred(w).shape());
-  Values gradients = {product(g[0], w, !transposed), {}, squeeze(sum(dw * centred(w), {2}), {2})};
-  if (!w.zeros) return gradients;
-  gradients.push_back(isFloat(w.zeros.dtype()) ? -squeeze(sum(dw, {2}), {2}) * w.scales : Value());
+  Values gradients = gradientsOfParts(
+      w, transposed ? matmul(transposeMatrix(dy), x) : matmul(transposeMatrix(x), dy));
+  gradients.insert(gradients.begin(), product(g[0], w, !transposed));
   return gradients;
 }
 
@@ -137,6 +131,18 @@ Value unpackBits(Value bytes, int64_t bits) {
   Shape shape = bytes.shape();
   shape.back() = shape.back() * (8 / bits);
   return reshape(apply(Scalar::bitAnd, {shifted, (1 << bits) - 1}), shape);
+}
+
+Dim widthOf(const PackedMatrix& w) { return w.codes.dim(1) * w.codes.dim(2) * (8 / w.bits); }
+
+Value unpacked(const PackedMatrix& w) { return flatten(centred(w) * unsqueeze(w.scales, {2}), 1); }
+
+Values gradientsOfParts(const PackedMatrix& w, Value dw) {
+  dw = reshape(dw, centred(w).shape());
+  Values gradients = {{}, squeeze(sum(dw * centred(w), {2}), {2})};
+  if (!w.zeros) return gradients;
+  gradients.push_back(isFloat(w.zeros.dtype()) ? -squeeze(sum(dw, {2}), {2}) * w.scales : Value());
+  return gradients;
 }
 
 Value packedMatmul(Value x, const PackedMatrix& w) { return product(x, w, true); }

@@ -30,6 +30,12 @@ struct PackedMatrix {
   int64_t bits;
 };
 
+Dim widthOf(const PackedMatrix& w);
+/// The matrix, in the type of its scales.
+Value unpacked(const PackedMatrix& w);
+/// From the gradient of that, those of its codes (none), its scales and any zeros.
+Values gradientsOfParts(const PackedMatrix& w, Value dw);
+
 /// x[..., blocks x size] times the transpose of `w`, in the type of the scales, which stays packed.
 /// The gradient is the same op without "transposed": g[..., n] times `w`.
 Value packedMatmul(Value x, const PackedMatrix& w);
