@@ -43,6 +43,7 @@ class AttentionPlan {
     rows_ = scratch_.reserve(s_.keys * padded(widest), threads);
     scores_ = scratch_.reserve(blocks_.largest() * stride_, threads);
     if (s_.draws) numbers_ = scratch_.reserve(padded(s_.keys) + kDrawnTogether, threads);
+    if (s_.cuts > 0) mask_ = scratch_.reserve(padded(s_.keys), threads);
     if (!backward) return;
     valuesAcross_ = scratch_.reserve(keys * s_.valueWidth, threads);
     gradients_ = scratch_.reserve(blocks_.largest() * stride_, threads);
@@ -123,12 +124,55 @@ class AttentionPlan {
     return {to, width, tile_.columns};
   }
 
-  const float* maskOf(const Head& at, int64_t query) const {
+  const float* maskRow(const Head& at, int64_t row) const {
     const Ints& strides = s_.strides[3];
-    return at.call.in(3) + at.sample * strides[0] + at.head * strides[1] + query * strides[2];
+    return at.call.in(3) + at.sample * strides[0] + at.head * strides[1] + row * strides[2];
   }
 
-  /// The key, the ratio and the factor of dropout are the last inputs.
+  /// Calls visit(keys, row) for each run of the first `keys` that takes its mask from one row.
+  template <class Visit>
+  void forEachRun(const Head& at, int64_t query, int64_t keys, Visit visit) const {
+    if (s_.cuts == 0) return visit(Range{0, keys}, maskRow(at, query));
+    const Ints& strides = s_.cutStrides;
+    const int64_t* cuts = at.call.in<int64_t>(keyInput() + (s_.draws ? 3 : 0)) +
+                          at.sample * strides[0] + at.head * strides[1] + query * strides[2];
+    for (int64_t begin = 0; begin < keys;) {
+      int64_t row = 0, end = keys;
+      for (int64_t i = 0; i < s_.cuts; ++i) {
+        if (begin >= cuts[i * strides[3]]) continue;
+        row |= int64_t{1} << i;
+        end = std::min(end, cuts[i * strides[3]]);
+      }
+      visit(Range{begin, end - begin}, maskRow(at, row));
+      begin = end;
+    }
+  }
+
+  /// The mask of a query's first `keys`, which holds until the next call.
+  const float* maskOf(const Head& at, int64_t query, int64_t keys) const {
+    if (s_.cuts == 0) return maskRow(at, query);
+    forEachRun(at, query, keys, [&](Range run, const float* row) {
+      std::copy_n(row + run.begin, run.size, at[mask_] + run.begin);
+    });
+    return at[mask_];
+  }
+
+  bool isBlind(const Head& at, int64_t query) const {
+    const int64_t keys = s_.strides[3][3] == 0 ? 1 : s_.keys;
+    const float* mask = maskOf(at, query, keys);
+    return std::count(mask, mask + keys, -kInfinity) == keys;
+  }
+
+  /// The keys that a query needs: up to the last that is open, or all if none is.
+  int64_t keysNeeded(const Head& at, int64_t query) const {
+    int64_t reach = s_.keys;
+    forEachRun(at, query, s_.keys, [&](Range run, const float* row) {
+      if (const int64_t open = reachOf(row + run.begin, run.size)) reach = run.begin + open;
+    });
+    return reach;
+  }
+
+  /// The key, the ratio and the factor of dropout follow the others, and any cuts follow those.
   size_t keyInput() const { return backward_ ? 5 : 4; }
   float ratioOf(const Head& at) const { return *at.call.in(keyInput() + 1); }
   float factorOf(const Head& at) const { return *at.call.in(keyInput() + 2); }
@@ -157,12 +201,12 @@ class AttentionPlan {
   /// those. Each pass takes all rows, since a short row alone would wait for its own sums.
   void soften(const Head& at, Range queries, int64_t keys, float* inverses) const {
     float* const rows = at[scores_];
-    const int64_t stride = stride_, width = roundUp(keys, kLanes), maskStride = s_.strides[3][2];
+    const int64_t stride = stride_, width = roundUp(keys, kLanes);
     const float scale = s_.scale;
     const bool uniform = s_.strides[3][3] == 0;
     std::array<float, kBlockQueries> greatest;
-    const float* mask = maskOf(at, queries.begin);
-    for (int64_t i = 0; i < queries.size; ++i, mask += maskStride) {
+    for (int64_t i = 0; i < queries.size; ++i) {
+      const float* mask = maskOf(at, queries.begin + i, keys);
       float* row = rows + i * stride;
       greatest[i] = uniform ? score(row, keys, scale, [all = *mask](auto) { return splat(all); })
                             : score(row, keys, scale, [=](auto part) { return part.load(mask); });
@@ -171,7 +215,8 @@ class AttentionPlan {
       inverses[i] = exponentiate(rows + i * stride, width, greatest[i]);
     }
     for (int64_t i = 0; i < queries.size; ++i) {
-      const bool isVoid = s_.safe && std::isnan(inverses[i]);
+      const bool isVoid = std::isnan(inverses[i]) &&
+                          (s_.voidsNan || (s_.voidsMasked && isBlind(at, queries.begin + i)));
       if (isVoid) std::fill_n(rows + i * stride, width, 0.0f);
       inverses[i] = isVoid ? 0 : 1 / inverses[i];
     }
@@ -183,7 +228,7 @@ class AttentionPlan {
     const bool uniform = s_.strides[3][3] == 0;
     int64_t reach = uniform ? s_.keys : 0;
     for (int64_t i = queries.end(); i-- > queries.begin && reach < s_.keys;) {
-      reach = reachOf(maskOf(at, i), s_.keys, reach);
+      reach = std::max(reach, keysNeeded(at, i));
     }
     multiply(at, {queries.size,
                   padded(reach),
@@ -304,7 +349,7 @@ class AttentionPlan {
   Ints along_, down_;
   int64_t tilesEach_ = 0;  ///< at least, in a task
   ScratchLayout scratch_;
-  Region keysAcross_, valuesAcross_, rows_, scores_, gradients_, block_, numbers_;
+  Region keysAcross_, valuesAcross_, rows_, scores_, gradients_, block_, numbers_, mask_;
 };
 
 Kernel attentionKernel(const AttentionShape& shape, bool backward, int threads) {

@@ -23,9 +23,13 @@ struct AttentionShape {
   /// Of q, k, v, the mask and dy. The last is 1, or for a mask that is one number for all keys, 0.
   std::vector<Ints> strides;
   float scale;
-  bool safe;
+  bool voidsMasked;   ///< whether a row whose mask is all -infinity has weights of 0
+  bool voidsNan;      ///< and any other row that would be NaN
   int64_t group = 1;  ///< the heads that share keys and values
   std::optional<AttentionDraws> draws{};
+  /// Where the mask is a rule: the cuts of each query, and the strides of that input.
+  int64_t cuts = 0;
+  Ints cutStrides{};
   /// Of dq, dk and dv. The products for the others are spared.
   std::array<bool, 3> wanted = {true, true, true};
 };

@@ -18,13 +18,13 @@ using namespace vec;
 /// Whatever score is added to a mask below this, its weight is 0 beside that of an open key.
 constexpr float kHidden = -1e30f;
 
-/// One more than the last key that `mask` leaves open, if that is over `least`; all, if none is.
-inline int64_t reachOf(const float* mask, int64_t keys, int64_t least) {
+/// One more than the last key that `mask` leaves open; 0 if none is.
+inline int64_t reachOf(const float* mask, int64_t keys) {
   int64_t end = keys;
   while (end >= kLanes && hn::AllTrue(kFloats, Whole{end - kLanes}.load(mask) < splat(kHidden)))
     end -= kLanes;
   while (end > 0 && mask[end - 1] < kHidden) --end;
-  return end == 0 ? keys : std::max(end, least);
+  return end;
 }
 
 /// Turns products into scores, and returns the greatest. The last vector is filled with -infinity.

@@ -1,5 +1,8 @@
 #include "ops/attention.hpp"
 
+#include <cmath>
+
+#include "ops/batch.hpp"
 #include "ops/ops.hpp"
 
 namespace regrad::ops {
@@ -28,8 +31,12 @@ struct Parts {
         k(swapHeads(node.input(1))),
         v(swapHeads(node.input(2))),
         scale(node.real("scale")) {
-    weights = softmax(matmul(q, transposeMatrix(k)) * scale + node.input(3), -1);
-    if (node.integer("safe") != 0) weights = select(isNan(weights), 0, weights);
+    const Value mask = node.input(3);
+    const Value scores = cast(matmul(q, transposeMatrix(k)), mask.dtype()) * scale;
+    const Void safe{node.integer("safe")};
+    exact = safe == Void::masked ? maskedSoftmax(scores, mask) : softmax(scores + mask, -1);
+    if (safe == Void::anyNan) exact = select(isNan(exact), 0, exact);
+    weights = cast(exact, q.dtype());
     if (const std::optional<WeightDropout> dropout = dropoutOf(node)) {
       kept = randomUniform(dropout->key, dropout->stream, dropout->shape) >= dropout->ratio;
       factor = dropout->factor;
@@ -45,7 +52,7 @@ struct Parts {
   Value weightsGradient(Value dy) const { return matmul(swapHeads(dy), transposeMatrix(v)); }
 
   Value scoresGradient(Value dy) const {
-    return make(kSoftmaxGrad, {dropped(weightsGradient(dy)), weights});
+    return make(kSoftmaxGrad, {cast(dropped(weightsGradient(dy)), exact.dtype()), exact});
   }
 
   Value factorGradient(Value dy) const {
@@ -54,6 +61,7 @@ struct Parts {
   }
 
   Value q, k, v, weights;
+  Value exact;         ///< the weights in the type of the mask
   Value kept, factor;  ///< absent without dropout
   double scale;
 };
@@ -65,7 +73,7 @@ Values expand(const Node& node) {
 
 Values expandGrad(const Node& node) {
   const Parts parts(node);
-  const Value ds = parts.scoresGradient(node.input(4)) * parts.scale;
+  const Value ds = cast(parts.scoresGradient(node.input(4)) * parts.scale, node.dtype());
   return {
       swapHeads(matmul(ds, parts.k)), swapHeads(matmul(transposeMatrix(ds), parts.q)),
       swapHeads(matmul(transposeMatrix(parts.dropped(parts.weights)), swapHeads(node.input(4))))};
@@ -90,7 +98,7 @@ Types infer(const Node& node) {
   const Dim heads = node.has("group") ? floorDiv(q.dim(2), node.integer("group")) : q.dim(2);
   if (!mayEqual(k.shape(), {q.dim(0), k.dim(1), heads, q.dim(3)}) ||
       !mayEqual(v.shape(), {q.dim(0), k.dim(1), heads, v.dim(3)}) ||
-      !std::ranges::equal(mask.shape(), scores, stretches)) {
+      !(node.has("cuts") || std::ranges::equal(mask.shape(), scores, stretches))) {
     fail("queries {}, keys {}, values {} and a mask {} do not go together", toString(q.shape()),
          toString(k.shape()), toString(v.shape()), toString(mask.shape()));
   }
@@ -108,7 +116,35 @@ Types infer(const Node& node) {
   return {{q.dtype(), {q.dim(0), q.dim(1), q.dim(2), v.dim(3)}}};
 }
 
+Values expandMaskedSoftmax(const Node& node) {
+  const Value mask = node.input(1);
+  const Value isBlind = equal(reduceMax(mask, {-1}), -HUGE_VAL);
+  return {select(isBlind, 0, softmax(node.input(0) + select(isBlind, 0, mask), -1))};
+}
+
+Values maskedSoftmaxGradient(const Node& node, const Values& g) {
+  const Value gradient = make(kSoftmaxGrad, {g[0], node.output()});
+  return {sumTo(gradient, node.input(0).shape()), sumTo(gradient, node.input(1).shape())};
+}
+
 }  // namespace
+
+const Primitive kMaskedSoftmax = {
+    .name = "masked_softmax",
+    .infer =
+        [](const Node& node) {
+          const Value scores = node.input(0);
+          return Types{{scores.dtype(), broadcastShapes(scores.shape(), node.input(1).shape())}};
+        },
+    .expand = expandMaskedSoftmax,
+    .gradient = {"MaskedSoftmaxGradOp", maskedSoftmaxGradient},
+    .batch = batchRows,
+};
+
+Value maskedSoftmax(Value scores, Value mask) {
+  const int64_t rank = std::max(scores.rank(), mask.rank());
+  return make(kMaskedSoftmax, {withRank(scores, rank), withRank(mask, rank)});
+}
 
 const Primitive kAttention = {
     .name = "attention",
@@ -132,10 +168,10 @@ const Primitive kDropoutAttentionGrad = {
     .expand = expandGrad,
 };
 
-Value fusedAttention(Value q, Value k, Value v, Value mask, double scale, bool safe,
+Value fusedAttention(Value q, Value k, Value v, Value mask, double scale, Void safe,
                      const std::optional<WeightDropout>& dropout) {
   Values inputs = {swapHeads(q), swapHeads(k), swapHeads(v), withRank(mask, 4)};
-  Attributes attributes = {{"scale", scale}, {"safe", int64_t{safe}}};
+  Attributes attributes = {{"scale", scale}, {"safe", static_cast<int64_t>(safe)}};
   if (!dropout) return swapHeads(make(kAttention, inputs, attributes));
   inputs.insert(inputs.end(),
                 {dropout->key, dropout->ratio, cast(dropout->factor, factorType(q.dtype()))});

@@ -9,10 +9,22 @@
 
 namespace regrad::ops {
 
+/// (scores, mask) of one rank: the softmax of their sum on the last axis, but zeros for a row whose
+/// mask is -infinity throughout.
+extern const Primitive kMaskedSoftmax;
+Value maskedSoftmax(Value scores, Value mask);
+
+/// The rows of attention whose weights count as 0, where a softmax gives NaN.
+enum class Void : int64_t { none, masked, anyNan };
+
 /// (q, k, v, mask) -> y; "scale", "safe". All are [batch, length, heads, width] but the mask, which
-/// stretches to [batch, heads, queries, keys]. With "safe", weights that are NaN count as 0.
-/// With "group", so many adjacent heads share one of k and v, though not of dk and dv. That form is
-/// made last, for a kernel, and has neither a definition nor a gradient.
+/// stretches to [batch, heads, queries, keys], and may be float32 where they have 16 bits. "safe"
+/// is a Void.
+///
+/// Two forms are made last, for a kernel, and have neither a definition nor a gradient. With
+/// "group", so many adjacent heads share one of k and v, though not of dk and dv. With "cuts", a
+/// last input gives each query so many int64 positions, [batch, heads, queries, cuts], and a key
+/// takes its mask from the row whose number has bit i set if the key lies before position i.
 extern const Primitive kAttention;
 extern const Primitive kAttentionGrad;  ///< (q, k, v, mask, dy) -> (dq, dk, dv)
 
@@ -32,7 +44,7 @@ struct WeightDropout {
 };
 
 /// Here the operands and the result are [batch, heads, length, width].
-Value fusedAttention(Value q, Value k, Value v, Value mask, double scale, bool safe,
+Value fusedAttention(Value q, Value k, Value v, Value mask, double scale, Void safe,
                      const std::optional<WeightDropout>& dropout);
 
 }  // namespace regrad::ops

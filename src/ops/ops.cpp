@@ -24,7 +24,7 @@ const std::vector<const Primitive*>& primitives() {
         &kStopGradient, &kTag, &kCheck, &kExpectShape, &kGradient, &kCustomGradient,
         &kSoftmax, &kSoftmaxGrad, &kLogSoftmax, &kCrossEntropy, &kCrossEntropyGrad,
         &kNormalize, &kNormalizeGrad, &kMoments,
-        &kAttention, &kAttentionGrad, &kDropoutAttention, &kDropoutAttentionGrad,
+        &kMaskedSoftmax, &kAttention, &kAttentionGrad, &kDropoutAttention, &kDropoutAttentionGrad,
         &kRecurrence, &kRecurrenceGrad,
         &kResize, &kUpsample, &kInterpolate, &kInterpolateGrad, &kMaxPoolGrad,
         &kStraightThrough, &kPackedMatmul, &kByteMatmul,

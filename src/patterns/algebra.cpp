@@ -10,7 +10,6 @@ using namespace ops;
 
 /// Whether `node` turns a large table of codes into a larger one, as dequantising weights begins.
 bool inflatesCodes(const Node& node) {
-  constexpr int64_t kLargeElements = int64_t{1} << 16;
   if (!node.op().scalar) return false;
   const Tensor& codes = *node.input(0).constant();
   const int64_t bytes = bytesOf(node.dtype(), product(sizesOf(node.shape())));
@@ -18,9 +17,30 @@ bool inflatesCodes(const Node& node) {
          codes.dtype() != DType::boolean && bytes > codes.size();
 }
 
-Replacement foldConstants(const Node& node) {
+/// Whether `node` pairs each position of one axis with each of another, as a causal mask begins.
+bool squaresPositions(const Node& node) {
+  using enum Scalar;
+  const auto isSmall = [&](Value input) { return 2 * input.count() <= node.output().count(); };
+  const std::optional<Scalar> function = node.op().scalar;
+  return (function == add || function == sub || function == less || function == lessEqual) &&
+         isInteger(node.input(0).dtype()) && node.output().count() > kLargeElements &&
+         std::ranges::all_of(node.inputs(), isSmall);
+}
+
+/// Whether the result of `node` is large, and is not just another form of a whole weight. Where
+/// that follows from the sizes of a feed, each cached plan would keep its own.
+bool makesLargeTable(const Node& node) {
+  const int64_t count = node.output().count();
+  const auto isWhole = [=](Value input) {
+    return input.count() <= count && count < 2 * input.count();
+  };
+  return count > kLargeElements && std::ranges::none_of(node.inputs(), isWhole);
+}
+
+Replacement foldConstants(const Node& node, Phase phase) {
   if (node.is(kStraightThrough) && node.input(1).is(kConstant)) return node.input(0);
-  if (!canFold(node) || inflatesCodes(node)) return std::nullopt;
+  if (!canFold(node) || inflatesCodes(node) || squaresPositions(node)) return std::nullopt;
+  if (phase == Phase::forOneShape && makesLargeTable(node)) return std::nullopt;
   const Ints sizes = sizesOf(node.shape());
   if (node.is(kReshape)) return node.graph().constant(node.input(0).constant()->reshaped(sizes));
   // Kernels read these two in place, so a folded copy would only take memory.
@@ -50,6 +70,7 @@ Value unchangedOperand(const Node& node) {
 
 Replacement opToIdentity(const Node& node) {
   if (node.op().scalar) return inPlaceOf(node, unchangedOperand(node));
+  if (node.is(kCheck)) return inPlaceOf(node, isNumber(node.input(1), 1) ? node.input(0) : Value());
   // With equal shapes, only a reversed axis makes a slice or a pad move anything.
   const bool reverses =
       node.has("steps") &&
@@ -154,12 +175,12 @@ Replacement checkBeforeScatter(const Node& check) {
 
 }  // namespace
 
-std::vector<Pattern> algebra() {
+std::vector<Pattern> algebra(Phase phase) {
   using enum Pattern::Use;
   using S = Scalar;
   std::vector<const Primitive*> mayDoNothing =
       rootsOf({S::cast, S::neg, S::add, S::sub, S::mul, S::div, S::pow, S::select});
-  mayDoNothing.insert(mayDoNothing.end(), {&kReshape, &kBroadcast, &kSlice, &kPad, &kSum});
+  mayDoNothing.insert(mayDoNothing.end(), {&kReshape, &kBroadcast, &kSlice, &kPad, &kSum, &kCheck});
   return {
       {"OpToIdentity", byDefault, mayDoNothing, opToIdentity,
        "Removes an op that changes nothing: a cast to the same type, x + 0, x * 1, a whole slice"},
@@ -168,7 +189,8 @@ std::vector<Pattern> algebra() {
        {&kSlice},
        sliceToSubsample,
        "Turns a slice with long steps into one with steps of 1 or -1, and a subsample"},
-      {"ConstantFolding", byDefault, primitives(), foldConstants,
+      {"ConstantFolding", byDefault, primitives(),
+       [phase](const Node& node) { return foldConstants(node, phase); },
        "Computes ahead of time what depends on constants alone"},
       {"UpsampleToResize",
        byDefault,

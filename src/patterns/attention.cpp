@@ -35,13 +35,6 @@ Value unrepeated(Value x) {
   return transpose(reshape(copies.operand(0), {x.dim(0), heads, x.dim(1), x.dim(3)}), swap);
 }
 
-/// A finite mask must stay finite in 16 bits, with room for a score beside it.
-Value maskAs(Value mask, DType dtype) {
-  if (mask.dtype() == dtype) return mask;
-  const double limit = dtype == DType::float16 ? 3e4 : 1e38;
-  return cast(select(isInf(mask), mask, minimum(maximum(mask, -limit), limit)), dtype);
-}
-
 /// The dropout that makes `weights`, which then become those before it.
 std::optional<WeightDropout> takeDropout(Value& weights) {
   if (!isScalar(weights, Scalar::select) || !isNumber(weights.operand(2), 0)) return std::nullopt;
@@ -90,7 +83,7 @@ Pattern sharedHeads(std::function<bool(const Node&)> hasKernel) {
 }
 
 // Mixed precision and many 16-bit exports widen the scores and narrow the weights again. The fused
-// kernels keep both in float32, so those casts are passed over.
+// kernels keep both in float32, so those casts are passed over, and the mask keeps its type.
 Replacement recogniseAttention(const Node& node) {
   const auto uncast = [isNarrow = bitsOf(node.dtype()) == 16](Value x) {
     return isNarrow && isScalar(x, Scalar::cast) && isFloat(x.operand(0).dtype()) ? x.operand(0)
@@ -102,10 +95,12 @@ Replacement recogniseAttention(const Node& node) {
   if (rank < 3 || rank > 4 || node.input(1).rank() != rank) return std::nullopt;
   const std::optional<WeightDropout> dropout = takeDropout(weights);
   if (dropout) weights = uncast(weights);
-  const bool safe = isScalar(weights, Scalar::select) && isNumber(weights.operand(1), 0) &&
-                    argumentOf(Scalar::isNan, weights.operand(0)) == weights.operand(2);
-  if (safe) weights = uncast(weights.operand(2));
-  if (!weights.is(kSoftmax)) return std::nullopt;
+  const bool dropsNan = isScalar(weights, Scalar::select) && isNumber(weights.operand(1), 0) &&
+                        argumentOf(Scalar::isNan, weights.operand(0)) == weights.operand(2);
+  if (dropsNan) weights = uncast(weights.operand(2));
+  const bool isMasked = weights.is(kMaskedSoftmax);
+  if (!isMasked && !weights.is(kSoftmax)) return std::nullopt;
+  const Void safe = dropsNan ? Void::anyNan : isMasked ? Void::masked : Void::none;
 
   const Value scores = uncast(weights.operand(0));
   Value mask = node.graph().scalar(0, node.dtype());
@@ -120,9 +115,12 @@ Replacement recogniseAttention(const Node& node) {
     mask = added;
     return product;
   };
-  Value product = productIn(scores, mask);
-  if (!product) product = eitherWay(Scalar::add, scores, productIn);
-  if (!product || !mayEqual(product.shape(), scores.shape())) return std::nullopt;
+  Value product = productIn(scores, isMasked ? weights.operand(1) : mask);
+  if (!product && !isMasked) product = eitherWay(Scalar::add, scores, productIn);
+  if (!product || !mayEqual(product.shape(), weights.shape())) return std::nullopt;
+  if (const Value narrow = argumentOf(Scalar::cast, mask); narrow && narrow.dtype() == node.dtype())
+    mask = narrow;
+  if (mask.dtype() != node.dtype() && mask.dtype() != DType::float32) return std::nullopt;
 
   // Dynamic sizes that are not known to be equal may yet stretch one another.
   const auto heads = [&](Value x, Dim length) {
@@ -134,7 +132,6 @@ Replacement recogniseAttention(const Node& node) {
   const Value q = heads(unscaled(product.operand(0), scale), node.shape()[rank - 2]);
   const Value k =
       heads(unscaled(transposedBack(unscaled(product.operand(1), scale)), scale), v.dim(-2));
-  mask = maskAs(mask, node.dtype());
   if (mask.rank() == 3) mask = unsqueeze(mask, {1});
   return reshape(fusedAttention(q, k, heads(v, v.dim(-2)), mask, scale, safe, dropout),
                  node.shape());

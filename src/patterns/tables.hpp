@@ -8,8 +8,14 @@
 
 namespace regrad::rewrites {
 
+/// Whether a rewrite serves all shapes of a feed, or is repeated for each.
+enum class Phase { forAllShapes, forOneShape };
+
+/// Constants beyond this are worth a thought before they are made.
+constexpr int64_t kLargeElements = int64_t{1} << 16;
+
 /// Removes and simplifies ops. It runs beside each of the other two.
-std::vector<Pattern> algebra();
+std::vector<Pattern> algebra(Phase phase = Phase::forAllShapes);
 /// Makes convolutions cheaper. It runs wherever `algebra` does.
 std::vector<Pattern> convolutions();
 /// Finds composites in the pieces that exporters leave. It runs first, and never after a composite
@@ -26,8 +32,9 @@ std::vector<Pattern> poolGradients();
 std::vector<Pattern> flatProducts();
 std::vector<Pattern> paddedProducts();
 std::vector<Pattern> lateWidening();
-/// For the last rewrite alone. It makes only nodes for which `hasKernel` holds.
+/// For the last rewrite alone. These make only nodes for which `hasKernel` holds.
 Pattern sharedHeads(std::function<bool(const Node&)> hasKernel);
+Pattern maskAsRule(std::function<bool(const Node&)> hasKernel);
 /// Replaces each composite for which `wanted` holds by its definition.
 Pattern expansion(std::function<bool(const Node&)> wanted);
 

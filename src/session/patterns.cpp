@@ -22,7 +22,7 @@ std::vector<PatternInfo> listPatterns() {
                                             flatProducts(),
                                             paddedProducts(),
                                             lateWidening(),
-                                            {sharedHeads({}), expansion({})}}) {
+                                            {sharedHeads({}), maskAsRule({}), expansion({})}}) {
     for (const Pattern& pattern : table) {
       list.push_back({std::string(pattern.name), pattern.use != Pattern::Use::onRequest,
                       pattern.use == Pattern::Use::mandatory, std::string(pattern.summary)});

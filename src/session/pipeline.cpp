@@ -32,8 +32,7 @@ Pipeline::Pipeline(const Patterns& chosen, const plan::Backend& backend)
   const Pattern early =
       expansion([](const Node& node) { return node.is(ops::kResize) || node.is(ops::kUpsample); });
   const Pattern late = expansion([&backend](const Node& node) { return !backend.hasKernel(node); });
-  const Pattern heads =
-      sharedHeads([&backend](const Node& node) { return backend.hasKernel(node); });
+  const auto hasKernel = [&backend](const Node& node) { return backend.hasKernel(node); };
   const auto onMatrixUnits = [&](const std::vector<Pattern>& table) {
     return backend.hasMatrixUnits() ? table : std::vector<Pattern>();
   };
@@ -41,13 +40,13 @@ Pipeline::Pipeline(const Patterns& chosen, const plan::Backend& backend)
   simplify_ = enabledAmong(
       chosen,
       {algebra(), convolutions(), layout(), pools(), onMatrixUnits(flatProducts()), {early}});
-  optimise_ = enabledAmong(chosen, {algebra(),
+  optimise_ = enabledAmong(chosen, {algebra(Phase::forOneShape),
                                     convolutions(),
                                     layout(),
                                     poolGradients(),
                                     onMatrixUnits(paddedProducts()),
                                     onMatrixUnits(lateWidening()),
-                                    {heads, late}});
+                                    {sharedHeads(hasKernel), maskAsRule(hasKernel), late}});
 }
 
 plan::Computation Pipeline::prepare(const plan::Computation& lowered, RuleCounts& counts,

@@ -26,14 +26,19 @@ Kernel attending(const Step& step, int threads) {
                                 v[3],
                                 {},
                                 static_cast<float>(node.real("scale")),
-                                node.integer("safe") != 0,
+                                Void{node.integer("safe")} != Void::none,
+                                Void{node.integer("safe")} == Void::anyNan,
                                 q[2] / v[2]};
   for (const plan::Placed& input : step.inputs) {
-    if (input.value.rank() != 4) break;
+    if (input.value.rank() != 4) continue;
     Ints& strides = shape.strides.emplace_back(input.layout.strides);
     for (int64_t axis = 0; axis < 4; ++axis) {
       if (input.value.dim(axis) == 1) strides[axis] = 0;
     }
+  }
+  if (node.has("cuts")) {
+    shape.cuts = node.integer("cuts");
+    shape.cutStrides = shape.strides.back();
   }
   if (node.has("stream")) {
     shape.draws = kernels::AttentionDraws{static_cast<uint32_t>(node.integer("stream")),
@@ -49,7 +54,7 @@ bool drawsForEachKey(const Node& node) {
 
 bool readsAttention(const Node& node, size_t input, const Layout& layout) {
   if (node.input(input).rank() != 4) return false;
-  return layout.strides[3] == 1 || (input == 3 && layout.strides[3] == 0);
+  return layout.strides[3] == 1 || (input == 3 && layout.strides[3] == 0 && !node.has("cuts"));
 }
 
 kernels::RecurrenceShape recurrenceShape(const Node& node, Value states) {

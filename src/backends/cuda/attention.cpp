@@ -21,6 +21,7 @@ enum Input { kQueries, kKeys, kValues, kMask, kDy };
 struct Sizes {
   explicit Sizes(const Node& node)
       : dtype(node.dtype()),
+        maskType(node.input(kMask).dtype()),
         q(node.input(kQueries).sizes()),
         k(node.input(kKeys).sizes()),
         v(node.input(kValues).sizes()),
@@ -35,12 +36,13 @@ struct Sizes {
   }
 
   Ints key(bool backward) const {
-    Ints all = {backward, static_cast<int64_t>(dtype), std::bit_cast<int32_t>(scale)};
+    Ints all = {backward, static_cast<int64_t>(dtype), static_cast<int64_t>(maskType),
+                std::bit_cast<int32_t>(scale)};
     for (const Ints& list : {q, k, v, mask}) all.insert(all.end(), list.begin(), list.end());
     return all;
   }
 
-  DType dtype;
+  DType dtype, maskType;
   Ints q, k, v, y;
   Ints rows;  ///< a number for each query of each head
   Ints mask;  ///< empty for none
@@ -63,7 +65,7 @@ Tensor scores(CudnnGraph& g, const Sizes& s, const Tensor& q, const Tensor& k,
               const Tensor& scale) {
   Tensor scaled = g.apply(CUDNN_POINTWISE_MUL, {g.multiply(q, k), scale});
   return s.mask.empty() ? scaled
-                        : g.apply(CUDNN_POINTWISE_ADD, {scaled, dense(g, s.dtype, s.mask)});
+                        : g.apply(CUDNN_POINTWISE_ADD, {scaled, dense(g, s.maskType, s.mask)});
 }
 
 /// Of (q, k, v, y, the logarithm of each row's sum, mask).
@@ -133,14 +135,14 @@ Array aligned(Work& work, const Array& array) {
 class TamedMask {
  public:
   TamedMask(Work& work, Array given, const Sizes& s)
-      : shifted(work.scratch(s.dtype, s.mask)),
-        top_(work.scratch(s.dtype, {s.mask[0], s.mask[1], s.mask[2], 1})) {
+      : shifted(work.scratch(s.maskType, s.mask)),
+        top_(work.scratch(s.maskType, {s.mask[0], s.mask[1], s.mask[2], 1})) {
     for (const size_t axis : {0, 1}) given.sizes[axis] = s.mask[axis];
     addFoldingPass(work, {"mask_top", s.mask, {given}}, {3}, Scalar::max, {{top_, "x0"}});
     const std::string code = fmt::format(
         "const float top = wide(x1), kept = op_max(wide(x0) - top, -30000.0f);\n"
         "const auto v = as<{}>(fabs(top) < infinity() ? kept : 0.0f);\n",
-        typeName(s.dtype));
+        typeName(s.maskType));
     addPass(work, {"mask_shift", s.mask, {given, top_}, {}, code, {{shifted, "v"}}});
   }
 
@@ -170,8 +172,7 @@ bool hasFusedAttention(Tools& tools, const Node& node) {
   constexpr int64_t kLengthStep = 128, kWidthStep = 8, kWidest = 128;
   const bool backward = node.is(ops::kAttentionGrad);
   if (!tools.usesLibraries || bitsOf(node.dtype()) != 16 ||
-      node.inputs().size() != (backward ? 5 : 4) || node.attributes().size() != 2 ||
-      node.input(kMask).dtype() != node.dtype()) {
+      node.inputs().size() != (backward ? 5 : 4) || node.attributes().size() != 2) {
     return false;
   }
   const Sizes s(node);

@@ -1,5 +1,7 @@
 #include "onnx/lowerings/attention.hpp"
 
+#include "ops/attention.hpp"
+
 namespace regrad::onnx {
 namespace {
 
@@ -83,17 +85,13 @@ Values attention(const OnnxNode& node) {
   const Value scores = scoresOf(q, k, node.real("scale"));
   const Value capped = softCapped(scores, node.real("softcap"));
   const Value bias = biasOf(node, scores);
-  // A query that sees no key gives zeros. Its scores stay finite, and so do the gradients.
-  const bool mayBeBlind = node.input(3) || node.input(6) || node.has("left_window_size");
-  const Value blind = bias && mayBeBlind ? equal(reduceMax(bias, {3}), kHidden) : Value();
-  const auto unlessBlind = [&](Value x) { return blind ? select(blind, 0, x) : x; };
-  const Value logits = bias ? capped + unlessBlind(bias) : capped;
+  const auto exact = [&](Value x) { return inDouble ? cast(x, DType::float64) : x; };
   const Value weights =
-      cast(softmax(inDouble ? cast(logits, DType::float64) : logits, -1), logits.dtype());
+      cast(bias ? maskedSoftmax(exact(capped), exact(bias)) : softmax(exact(capped), -1),
+           scores.dtype());
 
-  const Values stages = {scores, capped, bias ? capped + bias : capped, unlessBlind(weights)};
-  return {likeFirstInput(node, unlessBlind(weighted(weights, v))), k, v,
-          cast(stages[shown], q.dtype())};
+  const Values stages = {scores, capped, bias ? capped + bias : capped, weights};
+  return {likeFirstInput(node, weighted(weights, v)), k, v, cast(stages[shown], q.dtype())};
 }
 
 Value flexAttention(const OnnxNode& node) {
