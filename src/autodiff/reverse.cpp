@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "autodiff/accumulate.hpp"
+#include "autodiff/branches.hpp"
 #include "autodiff/loops.hpp"
 #include "ops/derivatives.hpp"
 #include "ops/ops.hpp"
@@ -32,7 +33,7 @@ class Sweep {
 
   Values run(const Values& of, const Values& seeds) {
     const std::vector<const Node*> path = nodesBetween(of);
-    for (size_t i = 0; i < of.size(); ++i) send(of[i], seeds[i]);
+    for (size_t i = 0; i < of.size(); ++i) send(of[i], seeds[i], {});
     for (const Node* node : path | std::views::reverse) {
       const Origin& origin = node->origin();
       node->graph().within(origin ? makeOrigin(std::string(kGradientOrigin) + *origin) : origin,
@@ -53,6 +54,7 @@ class Sweep {
       const auto varies = [&](Value input) { return varying_.contains(input); };
       if (!passesGradients(*node) || std::ranges::none_of(node->inputs(), varies)) continue;
       path.push_back(node);
+      untaken_.survey(*node);
       for (const Value output : node->outputs()) {
         if (isFloat(output.dtype())) varying_.insert(output);
       }
@@ -67,12 +69,15 @@ class Sweep {
     }
     if (std::ranges::none_of(g, &Value::operator bool)) return;
     const Values gradients = inputGradients(node, g);
-    for (size_t i = 0; i < gradients.size(); ++i) send(node.input(i), gradients[i]);
+    for (size_t i = 0; i < gradients.size(); ++i) {
+      if (gradients[i]) send(node.input(i), gradients[i], untaken_.masksFor(node, i));
+    }
   }
 
   Values inputGradients(const Node& node, const Values& g) {
     if (const Primitive::Gradient& gradient = node.op().gradient; gradient.rule != nullptr) {
       ++counts_[std::string(gradient.name)];
+      if (std::optional<Values> tamed = untaken_.gradients(node, g[0])) return *tamed;
       return gradient.rule(node, g);
     }
     if (node.is(ops::kScan)) {
@@ -90,8 +95,10 @@ class Sweep {
     return gradients;
   }
 
-  void send(Value value, Value gradient) {
-    if (gradient && varying_.contains(value)) parts_[value].push_back(gradient);
+  void send(Value value, Value gradient, const Values& masks) {
+    if (!gradient || !varying_.contains(value)) return;
+    parts_[value].push_back(gradient);
+    untaken_.receive(value, masks);
   }
 
   Value gradientAt(Value value) {
@@ -104,6 +111,7 @@ class Sweep {
   ValueSet varying_;
   ValueSet sealed_;
   std::unordered_map<Value, Values> parts_;
+  UntakenBranches untaken_;
   RuleCounts& counts_;
 };
 

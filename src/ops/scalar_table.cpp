@@ -3,7 +3,7 @@
 #include <cmath>
 #include <numbers>
 
-#include "ops/elementwise.hpp"
+#include "ops/ops.hpp"
 
 namespace regrad::ops {
 namespace {
@@ -120,9 +120,44 @@ Value share(Value g, Value winner, Value loser) {
   return select(winner < loser, 0, select(equal(winner, loser), g * 0.5, g));
 }
 
+/// Whether `x` is made of powers or has a kink, as a variance or a squared distance is, so that it
+/// is flat where it is 0. A root of it then has the slope 0 there, as a norm has at the origin.
+bool isFlatAtZero(Value x, int depth = 12) {
+  using enum Scalar;
+  const Node& node = x.node();
+  if (depth-- == 0 || node.inputs().empty()) return false;
+  const auto isFlat = [=](Value operand) { return isFlatAtZero(operand, depth); };
+  if (node.is(kMoments)) return x.index() == 1;
+  if (!node.op().scalar) {
+    return (isStridedView(node) || node.is(kReshape) || node.is(kSum) || node.is(kSumPool) ||
+            node.is(kTag)) &&
+           isFlat(x.operand(0));
+  }
+  switch (*node.op().scalar) {
+    case pow:
+    case abs:
+    case relu:
+    case max:
+    case clamp: return true;
+    case cast:
+    case div: return isFlat(x.operand(0));
+    case add: return isFlat(x.operand(0)) && isFlat(x.operand(1));
+    case mul: return x.operand(0) == x.operand(1) || isFlat(x.operand(0)) || isFlat(x.operand(1));
+    case select: return isFlat(x.operand(1)) || isFlat(x.operand(2));
+    default: return false;
+  }
+}
+
+Value sqrtGradient(Value g, Value x) {
+  if (!isFlatAtZero(x)) return g / (2 * sqrt(x));
+  return select(equal(x, 0), 0, g / (2 * sqrt(select(equal(x, 0), 1, x))));
+}
+
 // Where the general formula gives 0 times infinity, these are 0, as in PyTorch.
 Values powGradient(Value g, Value a, Value b) {
-  return {select(equal(b, 0), 0, g * b * pow(a, b - 1)),
+  const bool mayBeRoot = uniformValue(b).value_or(0) < 1 && isFlatAtZero(a);
+  const Value isLevel = mayBeRoot ? equal(b, 0) | (equal(a, 0) & (b > 0) & (b < 1)) : equal(b, 0);
+  return {select(isLevel, 0, g * b * pow(mayBeRoot ? select(isLevel, 1, a) : a, b - 1)),
           select(equal(a, 0) & (b >= 0), 0, g * pow(a, b) * log(a))};
 }
 
@@ -146,7 +181,7 @@ std::vector<ScalarRow> makeTable() {
     real(S::ceil, "ceil", [](double x) { return std::ceil(x); }),
     real(S::round, "round", [](double x) { return std::nearbyint(x); }),
     real(S::sqrt, "sqrt", [](double x) { return std::sqrt(x); },
-         gradient("SqrtGradOp", [](Value g, Value x) { return g / (2 * sqrt(x)); })),
+         gradient("SqrtGradOp", [](Value g, Value x) { return sqrtGradient(g, x); })),
     real(S::exp, "exp", [](double x) { return std::exp(x); },
          gradient("ExpGradOp", [](Value g, Value x) { return g * exp(x); })),
     real(S::expm1, "expm1", [](double x) { return std::expm1(x); },

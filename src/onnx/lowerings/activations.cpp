@@ -1,5 +1,7 @@
 #include "onnx/lowerings/activations.hpp"
 
+#include "onnx/lowerings/stable_forms.hpp"
+
 namespace regrad::onnx {
 namespace {
 
@@ -103,7 +105,7 @@ constexpr Op kOps[] = {
     {"Softplus", 1, plain<softplus>, kFloat22},
     {"Softsign", 1, plain<softsign>, kFloat22},
     {"Shrink", 9, shrink, "numbers", "bias:float lambd:float"},
-    {"Softmax", 1, overAxis<softmax>, kFloat13, "axis:int"},
+    {"Softmax", 1, overAxis<stableSoftmax>, kFloat13, "axis:int"},
     {"LogSoftmax", 1, overAxis<logSoftmax>, kFloat13, "axis:int"},
     {"Hardmax", 1, overAxis<hardmax>, kFloat13, "axis:int"},
 };

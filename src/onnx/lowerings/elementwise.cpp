@@ -1,4 +1,5 @@
 #include "onnx/lowerings/elements.hpp"
+#include "onnx/lowerings/stable_forms.hpp"
 
 namespace regrad::onnx {
 namespace {
@@ -39,25 +40,9 @@ Value average(const OnnxNode& node) { return variadic<Scalar::add>(node) / node.
 
 Value reciprocal(const OnnxNode& node) { return 1 / node.input(0); }
 
-/// What `x` was before a cast between floating types.
-Value beforeCast(Value x) {
-  return isScalar(x, Scalar::cast) && isFloat(x.operand(0).dtype()) ? x.operand(0) : x;
-}
+Value logarithm(const OnnxNode& node) { return stableLog(node.input(0)); }
 
-/// In a log-softmax that is spelled out, the logarithm is of sum(exp(s)) for s = x - max(x). The
-/// greatest term is 1, and would round the small ones away, so log1p stands for it.
-Value logarithm(const OnnxNode& node) {
-  const Value x = node.input(0);
-  const Value total = beforeCast(x);
-  const Value terms = total.is(kSum) ? beforeCast(total.operand(0)) : Value();
-  if (!terms || !isScalar(terms, Scalar::exp)) return log(x);
-  const Value s = terms.operand(0);
-  const Ints& axes = total.node().ints("axes");
-  const Value shift = isScalar(s, Scalar::sub) ? beforeCast(s.operand(1)) : Value();
-  if (!shift || shift != reduceMax(widened(s.operand(0)), axes)) return log(x);
-  const Value greatest = cast(equal(s, 0), widened(s).dtype());
-  return cast(log1p(sum(exp(widened(s)) - greatest, axes) + (sum(greatest, axes) - 1)), x.dtype());
-}
+Value arcTangent(const OnnxNode& node) { return stableAtan(node.input(0)); }
 
 Value errorFunction(const OnnxNode& node) {
   const Value x = node.input(0);
@@ -146,7 +131,7 @@ constexpr Op kOps[] = {
     {"Tan", 7, unary<Scalar::tan>, kFloat22},
     {"Asin", 7, unary<Scalar::asin>, kFloat22},
     {"Acos", 7, unary<Scalar::acos>, kFloat22},
-    {"Atan", 7, unary<Scalar::atan>, kFloat22},
+    {"Atan", 7, arcTangent, kFloat22},
     {"Sinh", 9, unary<Scalar::sinh>, kFloat22},
     {"Cosh", 9, unary<Scalar::cosh>, kFloat22},
     {"Tanh", 1, unary<Scalar::tanh>, kFloat13},
