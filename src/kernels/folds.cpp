@@ -1,6 +1,7 @@
 #include "kernels/folds.hpp"
 
 #include <cmath>
+#include <numeric>
 #include <utility>
 
 #include "kernels/simd.hpp"
@@ -46,8 +47,26 @@ namespace {
 constexpr int64_t kStrip = 256;    // columns whose running results stay in L1
 constexpr int64_t kLongLine = 16;  // is worth vectors
 
+/// A 16-bit float whose infinity has these bits. It is compared without being converted.
+template <uint16_t kInfinite>
+struct Half {
+  uint16_t bits;
+};
+
 template <class T>
-bool beats(T a, T b, bool least) {
+T orderOf(T x) {
+  return x;
+}
+
+template <uint16_t kInfinite>
+float orderOf(Half<kInfinite> x) {
+  const int size = x.bits & 0x7FFF;
+  return size > kInfinite ? NAN : static_cast<float>(x.bits == size ? size : -size);
+}
+
+template <class T>
+bool beats(T challenger, T best, bool least) {
+  const auto a = orderOf(challenger), b = orderOf(best);
   return !std::isnan(b) && !(least ? a >= b : a <= b);
 }
 
@@ -72,6 +91,10 @@ template <class T, class Combine>
 Kernel foldWith(const Lines& lines, Combine combine) {
   return byStrips<T>(lines, [=](const Call& call, const T* x, int64_t at, int64_t width) {
     T* results = call.out<T>(0) + at;
+    if (lines.inner == 1) {
+      *results = std::accumulate(x + 1, x + lines.count, *x, combine);
+      return;
+    }
     std::copy_n(x, width, results);
     for (int64_t i = 1; i < lines.count; ++i) {
       for (int64_t j = 0; j < width; ++j) results[j] = combine(results[j], x[i * lines.inner + j]);
@@ -122,6 +145,20 @@ Kernel runningSums(const Lines& lines, bool exclusive, bool reversed) {
   });
 }
 
+/// Calls `make` with a value of the type that the extremes of `dtype` are compared in.
+template <class Make>
+Kernel forType(DType dtype, Make make) {
+  switch (dtype) {
+    case DType::int8: return make(int8_t{});
+    case DType::uint8: return make(uint8_t{});
+    case DType::int32: return make(int32_t{});
+    case DType::int64: return make(int64_t{});
+    case DType::float16: return make(Half<0x7C00>{});
+    case DType::bfloat16: return make(Half<0x7F80>{});
+    default: return make(float{});
+  }
+}
+
 bool isLongFloatLine(const Lines& lines) {
   return lines.dtype == DType::float32 && lines.inner == 1 && lines.count >= kLongLine;
 }
@@ -135,10 +172,9 @@ Kernel fold(const Lines& lines, Scalar function) {
       call.out(0)[at] = HWY_DYNAMIC_DISPATCH(extremeOf)(x, lines.count, least ? -1 : 1);
     });
   }
-  if (lines.dtype == DType::float32) return extremes<float>(lines, least);
-  const bool wide = lines.dtype == DType::int64;
   if (function != Scalar::add)
-    return wide ? extremes<int64_t>(lines, least) : extremes<int32_t>(lines, least);
+    return forType(lines.dtype, [&]<class T>(T) { return extremes<T>(lines, least); });
+  const bool wide = lines.dtype == DType::int64;
   return wide ? foldWith<uint64_t>(lines, std::plus()) : foldWith<uint32_t>(lines, std::plus());
 }
 
@@ -150,9 +186,7 @@ Kernel argExtreme(const Lines& lines, bool least, bool last) {
       call.out<int64_t>(0)[at] = std::find_if(x, x + lines.count, isBest) - x;
     });
   }
-  if (lines.dtype == DType::float32) return positions<float>(lines, least, last);
-  return lines.dtype == DType::int64 ? positions<int64_t>(lines, least, last)
-                                     : positions<int32_t>(lines, least, last);
+  return forType(lines.dtype, [&]<class T>(T) { return positions<T>(lines, least, last); });
 }
 
 Kernel cumSum(const Lines& lines, bool exclusive, bool reversed) {

@@ -4,6 +4,7 @@
 
 #include "base/element.hpp"
 #include "ops/batch.hpp"
+#include "ops/composite.hpp"
 #include "ops/ops.hpp"
 #include "ops/scalar_table.hpp"
 
@@ -58,8 +59,9 @@ Values sumGradient(const Node& node, const Values& g) {
 
 Values extremeGradient(const Node& node, const Values& g) {
   const Value x = node.input(0);
-  const Value ties = cast(equal(x, node.output()), x.dtype());
-  return {ties * (g[0] / sum(ties, node.ints("axes")))};
+  const DType wide = widened(node, 0).dtype();  // 16 bits cannot count many ties
+  const Value ties = cast(equal(x, node.output()), wide);
+  return {cast(ties * (cast(g[0], wide) / sum(ties, node.ints("axes"))), x.dtype())};
 }
 
 /// Each element's factor is the product of the others along the axis. Those before and those after

@@ -29,14 +29,22 @@ std::optional<kernels::Lines> linesOf(const Node& node) {
 
 bool hasLines(const Node& node) { return linesOf(node).has_value(); }
 
+/// For the kernels that need no widened copy.
+kernels::Lines ownLinesOf(const Node& node) {
+  kernels::Lines lines = *linesOf(node);
+  lines.dtype = node.input(0).dtype();
+  return lines;
+}
+
 template <Scalar function>
 Kernel folding(const Step& step, int /*threads*/) {
-  return kernels::fold(*linesOf(nodeOf(step)), function);
+  return kernels::fold(ownLinesOf(nodeOf(step)), function);
 }
 
 Kernel argExtreme(const Step& step, int /*threads*/) {
   const Node& node = nodeOf(step);
-  return kernels::argExtreme(*linesOf(node), node.integer("least") != 0, node.integer("last") != 0);
+  return kernels::argExtreme(ownLinesOf(node), node.integer("least") != 0,
+                             node.integer("last") != 0);
 }
 
 Kernel cumulating(const Step& step, int /*threads*/) {
@@ -60,9 +68,9 @@ Kernel sorting(const Step& step, int threads) {
 
 std::vector<Tuned> foldKernels() {
   return {
-      {.op = &kMax, .make = folding<Scalar::max>, .takes = hasLines, .isNative = hasIndexType},
-      {.op = &kMin, .make = folding<Scalar::min>, .takes = hasLines, .isNative = hasIndexType},
-      {.op = &kArgMax, .make = argExtreme, .takes = hasLines, .isNative = hasIndexType},
+      {.op = &kMax, .make = folding<Scalar::max>, .takes = hasLines, .isNative = always},
+      {.op = &kMin, .make = folding<Scalar::min>, .takes = hasLines, .isNative = always},
+      {.op = &kArgMax, .make = argExtreme, .takes = hasLines, .isNative = always},
       {.op = &kArgSort, .make = sorting, .takes = isSortable, .isNative = hasIndexType},
       {.op = &kCumSum,
        .make = cumulating,

@@ -8,7 +8,8 @@ Value reduceOp(const OnnxNode& node) {
   const Value x = node.input(0);
   Ints axes = node.axes(1, x.rank()).value_or(Ints());
   if (axes.empty() && !node.flag("noop_with_empty_axes")) axes = sequence(0, x.rank());
-  const Value result = cast(Fold(widened(x), axes), x.dtype());
+  const bool onlyChooses = Fold == reduceMax || Fold == reduceMin;
+  const Value result = cast(Fold(onlyChooses ? x : widened(x), axes), x.dtype());
   return node.flag("keepdims", true) ? result : squeeze(result, axes);
 }
 
