@@ -42,13 +42,24 @@ Value plusNumber(Value value, double& number) {
   });
 }
 
-/// x, where `value` is its mean along the last axis.
-Value meanOf(Value value) {
-  const Value total = argumentOf(Scalar::div, value);
-  if (!total || !total.is(kSum) || total.node().ints("axes") != Ints{total.rank() - 1}) return {};
+struct Mean {
+  Value of;
+  Ints axes{};
+};
+
+/// What `value` is the mean of. That of a 16-bit tensor is taken between casts.
+Mean meanOf(Value value) {
+  const bool isCast = value && isHalf(value);
+  const Value quotient = isCast ? argumentOf(Scalar::cast, value) : value;
+  const Value total = argumentOf(Scalar::div, quotient);
+  if (!total || !total.is(kSum)) return {};
   const Value x = total.operand(0);
-  return value.operand(1) == numberLike(x, x.dim(-1)) ? x : Value();
+  const Ints& axes = total.node().ints("axes");
+  if (quotient.operand(1) != numberLike(x, countOf(permuted(x.shape(), axes)))) return {};
+  return {isCast ? argumentOf(Scalar::cast, x) : x, axes};
 }
+
+bool isAlongRows(const Mean& mean) { return mean.axes == Ints{mean.of.rank() - 1}; }
 
 // x / 2 * (1 + erf(x / sqrt 2))
 Replacement recogniseGelu(const Node& node) {
@@ -87,12 +98,28 @@ Replacement recogniseSoftmax(const Node& node) {
   return softmax(x, axes[0]);
 }
 
-/// The normalised `x`, where `deviation` is sqrt(mean(x x) + epsilon).
+/// The RMS norm of `x` over any axes.
+Value normalizedOver(Value x, const Ints& axes, double epsilon) {
+  Ints order;
+  for (int64_t axis = 0; axis < x.rank(); ++axis) {
+    if (!contains(axes, axis)) order.push_back(axis);
+  }
+  const Shape rows = joined(permuted(x.shape(), order), {countOf(permuted(x.shape(), axes))});
+  order.insert(order.end(), axes.begin(), axes.end());
+  const Value turned = transpose(x, order);
+  return transpose(reshape(normalize(reshape(turned, rows), epsilon, false), turned.shape()),
+                   inverse(order));
+}
+
+/// The normalised `x`, where `deviation` is sqrt(mean(x x) + epsilon). The composite sums in
+/// float32, which 16-bit squares need on any axes. Others are faster left where they lie.
 Value normalized(Value x, Value deviation) {
   double epsilon = 0;
-  const Value squares = meanOf(plusNumber(argumentOf(Scalar::sqrt, deviation), epsilon));
-  if (argumentOf(Scalar::mul, squares) != x || squares.operand(1) != x) return {};
-  return normalize(x, epsilon, false);
+  const Value variance = argumentOf(Scalar::sqrt, deviation);
+  const Value bare = plusNumber(variance, epsilon);
+  const Mean squares = meanOf(bare ? bare : variance);
+  if (argumentOf(Scalar::mul, squares.of) != x || squares.of.operand(1) != x) return {};
+  return isAlongRows(squares) || isHalf(x) ? normalizedOver(x, squares.axes, epsilon) : Value();
 }
 
 // x / deviation, or x * (1 / deviation)
@@ -109,7 +136,9 @@ Replacement recogniseRmsNorm(const Node& node) {
 // The RMS norm of x - mean(x)
 Replacement recogniseLayerNorm(const Node& node) {
   const Value x = argumentOf(Scalar::sub, node.input(0));
-  if (!x || meanOf(node.input(0).operand(1)) != x) return std::nullopt;
+  if (!x) return std::nullopt;
+  const Mean centre = meanOf(node.input(0).operand(1));
+  if (centre.of != x || !isAlongRows(centre)) return std::nullopt;
   return inPlaceOf(node, normalize(x, node.real("epsilon")));
 }
 
