@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "onnx/lower.hpp"
+#include "onnx/proto.hpp"
 
 namespace regrad::session {
 
@@ -15,7 +16,8 @@ class Rebatching {
   /// Puts a single sample in the place of each of `bindings` that has more than `file` declares.
   Rebatching(const onnx::File& file, std::map<std::string, Value>& bindings);
 
-  /// As onnx::lower, but refuses to observe what may differ between samples.
+  /// As onnx::lower, but refuses to observe what may differ between samples, and to take time
+  /// steps for samples.
   onnx::Lowered lower(const onnx::File& file, Graph& graph, onnx::LowerOptions options,
                       RuleCounts& counts) const;
 
@@ -23,6 +25,10 @@ class Rebatching {
   Value operator()(Value single) const;
 
  private:
+  /// A recurrent node for which the first axis of the inputs is time, or null.
+  const onnx::NodeProto* stepsAlongSamples(const onnx::File& file, onnx::LowerOptions options,
+                                           const onnx::Lowered& lowered) const;
+  bool isSample(Value value) const;
   bool varies(Value value) const;
   Value stacked(Value single) const;
 

@@ -31,6 +31,7 @@ void JointMoments::replaceBehind(Value value) {
   for (const Node* node : nodesBehind({value}, [&](const Node& n) { return seen_.contains(&n); })) {
     seen_.insert(node);
     if (isOverBatch(*node)) node->graph().within(node->origin(), [&] { replace(*node); });
+    if (node->is(kCheck)) node->graph().within(node->origin(), [&] { replaceCheck(*node); });
   }
 }
 
@@ -48,12 +49,24 @@ void JointMoments::replace(const Node& node) {
   const Value mean = sliceAxis(sums, 0, 1, 1) / count;
   const Value variance = maximum(sliceAxis(sums, 0, 2, 1) / count - mean * mean, 0);
 
+  counts_[&node] = count;
+
   for (Rewriter* rewriter : {&activations_, &running_}) {
     // The lowering has corrected the running variance for this rank's own count.
     const Value used =
         rewriter == &running_ ? variance * unbiasing(count) / unbiasing(n) : variance;
     rewriter->substitute(node.output(0), cast(mean, node.dtype()));
     rewriter->substitute(node.output(1), cast(used, node.dtype()));
+  }
+}
+
+// A rank may have a single value, where the others have more.
+void JointMoments::replaceCheck(const Node& node) {
+  const auto count = counts_.find(&node.input(0).node());
+  if (count == counts_.end()) return;
+  for (Rewriter* rewriter : {&activations_, &running_}) {
+    rewriter->substitute(
+        node.output(), check((*rewriter)(node.input(0)), count->second > 1, node.text("message")));
   }
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <unordered_map>
 #include <unordered_set>
 
 #include "ir/rewriter.hpp"
@@ -23,11 +24,13 @@ class JointMoments {
  private:
   void replaceBehind(Value value);
   void replace(const Node& moments);
+  void replaceCheck(const Node& node);
 
   Sum sum_;
   Rewriter activations_;
   Rewriter running_;
   std::unordered_set<const Node*> seen_;
+  std::unordered_map<const Node*, Value> counts_;  ///< of the joined batch, by moments
 };
 
 }  // namespace regrad::train

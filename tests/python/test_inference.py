@@ -145,3 +145,27 @@ def test_the_earlier_meaning_of_attention_s_output_mode_1_is_kept():
     )
     feed = {"q": np.full((1, 1, 1, 1), 3, np.float32), "mask": np.full((1, 1), -2, np.float32)}
     assert regrad.InferenceSession(model).run(feed)["scores"] == 7
+
+
+@pytest.mark.parametrize("length", [4, "L"])
+@pytest.mark.parametrize(
+    "node",
+    [
+        "Conv(x, w)",
+        "Conv<strides=[3]>(x, w)",
+        "MaxPool<kernel_shape=[3], dilations=[2]>(x)",
+        "AveragePool<kernel_shape=[7], pads=[1, 1], strides=[2]>(x)",
+        "MaxPool<kernel_shape=[6], strides=[2], ceil_mode=1>(x)",
+        "LpPool<kernel_shape=[5]>(x)",
+    ],
+)
+def test_a_window_larger_than_its_input_is_refused(node, length):
+    def model(size):
+        graph = f"g (float[N, 2, {size}] x) => (float[] y) {{ c = {node} y = ReduceSum(c) }}"
+        return parse(graph, w=normal(4, 2, 5))
+
+    with pytest.raises(regrad.Error, match=r"does not fit in the input, whose axis has only 4"):
+        regrad.InferenceSession(model(length)).run({"x": normal(1, 2, 4)})
+    feed = {"x": normal(1, 2, 5)}
+    got = regrad.InferenceSession(model("L")).run(feed)
+    assert_all_close(got, run_onnxruntime(model("L"), feed))

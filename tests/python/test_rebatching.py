@@ -94,3 +94,47 @@ def test_a_branch_on_one_sample_is_refused():
     )
     with pytest.raises(regrad.Error, match="exported for a batch of 1 cannot be given 2"):
         regrad.InferenceSession(model).run({"x": floats(1, -1)})
+
+
+def recurrent(shape, nodes):
+    graph = f"g (float{shape} x) => (float[] y) {{ {nodes} }}"
+    constants = {"w": normal(1, 8, 3), "r": normal(1, 8, 2), "first": [0], "one": [1, -1, 3]}
+    return parse(graph, **{name: v for name, v in constants.items() if f" {name}" in nodes})
+
+
+STEP = " y = LSTM<hidden_size=2>(s, w, r)"
+
+
+@pytest.mark.parametrize(
+    ("shape", "nodes", "size"),
+    [
+        ("[1, N, 3]", "s = Identity(x)" + STEP, (5, 2, 3)),
+        ("[1, 1, 3]", "s = Tanh(x)" + STEP, (5, 1, 3)),
+        ("[1, 4, 3]", "s = Reshape(x, one)" + STEP, (5, 4, 3)),
+        ("[1, batch_size, 3]", "y = Softmax<axis=0>(x)", (5, 2, 3)),
+        (
+            "[1, 3]",
+            """s = Squeeze(x, first) y = Scan<num_scan_inputs=1,
+              body=b (float[3] h, float[3] a) => (float[3] c) { c = Add(h, a) }>(s, x)""",
+            (5, 3),
+        ),
+    ],
+)
+def test_time_steps_are_not_taken_for_a_batch(shape, nodes, size):
+    session = regrad.InferenceSession(recurrent(shape, nodes))
+    session.run({"x": normal(1, *size[1:])})
+    with pytest.raises(regrad.Error, match=r"exported for one time step|is not its batch"):
+        session.run({"x": normal(*size)})
+
+
+@pytest.mark.parametrize(
+    ("shape", "nodes", "size"),
+    [
+        ("[1, 3]", "s = Unsqueeze(x, first)" + STEP, (5, 3)),
+        ("[1, 1, 3]", "s = Transpose<perm=[1, 0, 2]>(x)" + STEP, (5, 1, 3)),
+    ],
+)
+def test_a_batch_of_single_time_steps_runs(shape, nodes, size):
+    model, x = recurrent(shape, nodes), normal(*size)
+    want = np.concatenate([run_onnxruntime(model, {"x": row[None]})["y"] for row in x])
+    assert_all_close(regrad.InferenceSession(model).run({"x": x}), {"y": want})

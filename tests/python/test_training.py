@@ -423,3 +423,24 @@ def test_evaluate_counts_every_row(classifier, labelled_rows):
     losses = np.log(np.exp(y).sum(1)) - y[np.arange(100), labelled_rows["target"]]
     want = {"loss": losses.mean(), "accuracy": (y.argmax(1) == labelled_rows["target"]).mean()}
     assert trainer.evaluate(labelled_rows) == pytest.approx(want)
+
+
+@pytest.mark.parametrize("batch", [1, "N"])
+def test_batch_norm_refuses_one_value_for_each_channel(batch):
+    one, zero = np.ones(3, np.float32), np.zeros(3, np.float32)
+    model = parse(
+        f"g (float[{batch}, 3] x) => (float[] y) {{ y = BatchNormalization(x, g, b, mean, var) }}",
+        g=one,
+        b=zero,
+        mean=zero,
+        var=one,
+    )
+    trainer = regrad.TrainingSession(model, regrad.MSE("y"), batch_norm="train")
+    before = trainer.model().to_bytes()
+    with pytest.raises(regrad.Error, match=r"BatchNormalization node.*more than one value"):
+        trainer.step({"x": normal(1, 3), "target": normal(1, 3)})
+    assert trainer.model().to_bytes() == before
+    assert trainer.run({"x": normal(1, 3)})["y"].shape == (1, 3)
+    # Two values normalise to 1 and -1.
+    loss = trainer.step({"x": normal(2, 3, scale=9), "target": np.zeros((2, 3), np.float32)})["loss"]
+    assert loss == pytest.approx(1, abs=1e-3)

@@ -10,6 +10,18 @@ bool normalizesByBatch(const OnnxNode& node) {
   return node.context().mode() != Mode::inference && usesBatchStatistics(node.proto());
 }
 
+/// One value has no variance, so its result would be the bias whatever it is. The check waits for
+/// a run: a file may declare a batch of 1, and be given more.
+Moments batchMoments(Value x, Dim count) {
+  Moments found = moments(x, 0, x.rank() - 1);
+  if (count.isStatic() && count != 1) return found;
+  const Value isEnough = ~equal(x.graph().scalar(count), 1);
+  found.variance = check(found.variance, broadcast(isEnough, found.variance.shape()),
+                         "in training mode it needs more than one value for each channel; use a "
+                         "larger batch, or batch_norm='frozen'");
+  return found;
+}
+
 /// Works channels-last. With spatial=0, each position of a sample has statistics of its own.
 Values batchNorm(const OnnxNode& node) {
   const Value input = node.input(0);
@@ -24,7 +36,8 @@ Values batchNorm(const OnnxNode& node) {
   const Value scale = parameter(1, "the scale");
   const Value bias = parameter(2, "the bias");
   Moments used{parameter(3, "the mean"), parameter(4, "the variance")};
-  if (normalizesByBatch(node)) used = moments(x, 0, x.rank() - 1);
+  const Dim count = countOf(subShape(x.shape(), 0, x.rank() - 1)) * node.context().samples();
+  if (normalizesByBatch(node)) used = batchMoments(x, count);
 
   const Value y = (x - used.mean) * (scale / sqrt(used.variance + epsilonOf(node))) + bias;
   const Value output = spatial ? channelsFirst(y) : reshape(y, input.shape());
@@ -35,8 +48,7 @@ Values batchNorm(const OnnxNode& node) {
   const double momentum = node.real("momentum", 0.9F);
   // ONNX defines the outputs by the biased variance. A model that is being trained keeps the
   // unbiased one, as it did in PyTorch.
-  const Value samples =
-      numberLike(x, countOf(subShape(x.shape(), 0, x.rank() - 1)) * node.context().samples());
+  const Value samples = numberLike(x, count);
   const Value unbiased = used.variance * (samples / maximum(samples - 1, 1));
   for (const size_t i : {0, 1}) {
     const Value running = node.input(3 + i);

@@ -219,30 +219,42 @@ constexpr Op kOps[] = {
 
 }  // namespace
 
+Dim requireFits(Dim size, Dim least, const std::string& what) {
+  if (least.isStatic() && least.get() <= 1) return size;
+  const std::string cause = what + " does not fit in the input, whose axis has only ";
+  if (isStatic({size, least})) {
+    require(size.get() >= least.get() || size == 0, "{}{}", cause, size.get());
+    return size;
+  }
+  Graph& graph = (size.isStatic() ? least : size).value().graph();
+  const Value given = graph.scalar(size);
+  return Dim(check(given, (given >= graph.scalar(least)) | equal(given, 0), cause + "{}"));
+}
+
 PaddedWindow slidingOver(const OnnxNode& node, const Shape& input, const Shape& taps) {
   const Geometry geometry(node, std::ssize(input), taps);
   PaddedWindow window{{input, {}, taps, {}, geometry.strides, geometry.dilations}, {}};
   for (int64_t i = 0; i < geometry.rank; ++i) {
-    const Dim size = window.input[i];
     const Dim stride = geometry.strides[i];
     Dim before = geometry.pads[i];
     Dim padding = before + geometry.pads[geometry.rank + i];
+    const bool roundsUp = node.flag("ceil_mode") && geometry.autoPad == AutoPad::notSet;
+    const Dim least = geometry.span(i) - padding - (roundsUp ? stride - 1 : 0);
+    const Dim size =
+        requireFits(input[i], geometry.keepsSize() ? 1 : least, "a kernel of " + toString(taps));
     Dim count = floorDiv(size + (padding - geometry.span(i) + stride), stride);
     if (geometry.keepsSize()) {
       count = ceilDivide(size, stride);
       padding = maxDim((count - 1) * stride + geometry.span(i) - size, 0);
       before = geometry.front(padding);
-    } else if (node.flag("ceil_mode") && geometry.autoPad == AutoPad::notSet) {
+    } else if (roundsUp) {
       // A window that would start in the padding at the end is left out.
       count = minDim(ceilDivide(size + padding - geometry.span(i), stride) + 1,
                      ceilDivide(size + before, stride));
     }
-    if (count.isStatic() && count.get() <= 0 && size != 0) {
-      fail("a kernel of {} does not fit in the input {}", toString(taps), toString(input));
-    }
     window.output.push_back(count);
     window.padBefore.push_back(before);
-    window.padded.push_back(size + padding);
+    window.padded.push_back(input[i] + padding);
   }
   return window;
 }

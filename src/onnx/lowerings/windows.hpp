@@ -8,6 +8,10 @@ struct PaddedWindow : Sliding {
   Shape padded;  ///< the input's sizes with the padding at both ends
 };
 
+/// `size`, which must be 0 or at least `least`, the span of `what`. A dynamic one is checked for
+/// each feed, if the result is used.
+Dim requireFits(Dim size, Dim least, const std::string& what);
+
 /// A kernel of `taps` on the spatial sizes `input`, with the node's strides, dilations and padding.
 PaddedWindow slidingOver(const OnnxNode& node, const Shape& input, const Shape& taps);
 
