@@ -67,6 +67,8 @@ struct TrainingOptions {
   std::vector<WeightGroup> groups{};  ///< a weight belongs to the first that names it
   std::optional<Average> average{};
   bool profile = false;  ///< time each kernel, for `report`
+  /// Whether the model's Dropout nodes are on in a step. One whose mode is fed obeys that.
+  bool dropout = true;
 };
 
 /// This process's number among those that mpirun or srun has started, and their count. Under a

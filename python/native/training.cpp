@@ -148,6 +148,7 @@ void bindOptions(nb::module_& module) {
       .def_rw("memory_limit", &Options::memory_limit, nb::arg().none())
       .def_rw("distributed", &Options::distributed)
       .def_rw("shard_optimizer", &Options::shard_optimizer)
+      .def_rw("dropout", &Options::dropout)
       .def_rw("sync_batch_norm", &Options::sync_batch_norm)
       .def_rw("seed", &Options::seed)
       .def_rw("threads", &Options::threads, nb::arg().none())

@@ -120,6 +120,7 @@ class TrainingOptions:
     memory_limit: int | None
     distributed: bool
     shard_optimizer: bool
+    dropout: bool
     sync_batch_norm: bool
     profile: bool
     seed: int

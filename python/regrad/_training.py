@@ -98,6 +98,8 @@ class TrainingSession(Session[_native.TrainingSession]):
         lora: Adapters to train in place of the weights.
         batch_norm: "file", "train" or "frozen"; or these by globs over the names of
             BatchNormalization nodes and their tensors, of which the narrowest decides.
+        dropout: Whether the model's Dropout nodes are on in a step. One whose `training_mode` is
+            an input obeys the feed.
         accumulate: The steps that make one update, which equals one on their batches joined.
         clip_norm: The greatest norm of all gradients together.
         precision: "bfloat16" and "float16" round the operands and results of matrix products and
@@ -129,6 +131,7 @@ class TrainingSession(Session[_native.TrainingSession]):
         freeze: Names = (),
         lora: LoRA | None = None,
         batch_norm: str | Mapping[str, str] = "file",
+        dropout: bool = True,
         accumulate: int = 1,
         clip_norm: float | None = None,
         precision: str = "float32",
@@ -157,6 +160,7 @@ class TrainingSession(Session[_native.TrainingSession]):
         if lora is not None:
             options.lora = _instance(LoRA, "lora", lora)._native()
         options.batch_norm = _modes(batch_norm)
+        options.dropout = bool(dropout)
         options.accumulate = integer("accumulate", accumulate)
         options.clip_norm = _optional(_arguments.real, "clip_norm", clip_norm)
         options.precision = _arguments.text("precision", precision)

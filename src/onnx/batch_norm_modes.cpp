@@ -15,19 +15,16 @@ bool isBatchNorm(const NodeProto& node) {
 }
 
 void setFlag(Message& node, std::string_view name, bool value) {
-  filterChildren(node, NodeField::attribute,
-                 [&](const Message& other) { return other.text(AttributeField::name) != name; });
-  const NodeProto holder{.attributes = {attributeOf(std::string(name), int64_t{value})}};
-  node.add(NodeField::attribute, nodeMessage(holder).child(NodeField::attribute));
+  setAttribute(node, attributeOf(std::string(name), int64_t{value}));
 }
 
 /// From opset 7 to 13 the mode is told by whether the node has outputs for means and variances.
-void setMode(Message& message, const NodeProto& node, bool usesBatch,
+void setMode(Message& message, const NodeProto& node, bool usesBatch, GraphEditor& names,
              std::vector<Message>& before) {
   if (node.opset >= 14) return setFlag(message, "training_mode", usesBatch);
   if (node.opset < 7) return setFlag(message, "is_test", !usesBatch);
   message.set(NodeField::output, std::string_view(node.outputs[0]));
-  if (usesBatch) message.add(NodeField::output, node.outputs[0] + "/running_mean");
+  if (usesBatch) message.add(NodeField::output, names.freshName(node.outputs[0] + "/running_mean"));
   for (size_t i = 1; i < node.outputs.size(); ++i) {
     if (node.outputs[i].empty()) continue;
     before.push_back(nodeMessage({.op = "Identity",
@@ -36,14 +33,14 @@ void setMode(Message& message, const NodeProto& node, bool usesBatch,
   }
 }
 
-bool setModes(Message& body, int nodeField, const Opsets& opsets,
+bool setModes(Message& body, int nodeField, const Opsets& opsets, GraphEditor& names,
               FunctionRef<std::optional<bool>(const NodeProto&)> modeOf) {
   std::vector<Message> nodes;
   for (Message& message : body.children(nodeField)) {
     if (message.text(NodeField::op) == "BatchNormalization") {
       const NodeProto node = readNode(message, opsets);
       const std::optional<bool> mode = isBatchNorm(node) ? modeOf(node) : std::nullopt;
-      if (mode && *mode != usesBatchStatistics(node)) setMode(message, node, *mode, nodes);
+      if (mode && *mode != usesBatchStatistics(node)) setMode(message, node, *mode, names, nodes);
     }
     nodes.push_back(std::move(message));
   }
@@ -56,9 +53,10 @@ bool setModes(Message& body, int nodeField, const Opsets& opsets,
 
 std::shared_ptr<const File> withBatchNormModes(const File& file,
                                                const std::map<std::string, bool>& usesBatch) {
+  GraphEditor names(file);
   std::map<std::string, bool> inFunctions = usesBatch;
   Message model = editAll(file.message(), Kind::graph, [&](Message& graph) {
-    return setModes(graph, GraphField::node, file.opsets(), [&](const NodeProto& node) {
+    return setModes(graph, GraphField::node, file.opsets(), names, [&](const NodeProto& node) {
       inFunctions.erase(node.outputs[0]);
       const auto found = usesBatch.find(node.outputs[0]);
       return found != usesBatch.end() ? std::optional(found->second) : std::nullopt;
@@ -69,7 +67,7 @@ std::shared_ptr<const File> withBatchNormModes(const File& file,
   for (const auto& [output, mode] : inFunctions) modes.insert(mode);
   if (modes.size() == 1) {
     model = editAll(std::move(model), Kind::function, [&](Message& function) {
-      return setModes(function, FunctionField::node, file.opsets(),
+      return setModes(function, FunctionField::node, file.opsets(), names,
                       [&](const NodeProto&) { return std::optional(*modes.begin()); });
     });
   }

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "base/error.hpp"
+#include "onnx/dropout_modes.hpp"
 #include "onnx/fields.hpp"
 #include "onnx/graph_editor.hpp"
 
@@ -12,28 +13,7 @@ namespace {
 
 constexpr int kMetadataField = 14;  // of ModelProto
 
-Message attribute(std::string_view name, AttributeType type) {
-  return Message()
-      .add(AttributeField::name, name)
-      .add(AttributeField::type, static_cast<int64_t>(type));
-}
-
-void setTexts(Message& message, int field, const Names& texts) {
-  message.remove(field);
-  for (const std::string& text : texts) message.add(field, text);
-}
-
-void setInteger(Message& node, std::string_view name, int64_t value) {
-  const std::vector<Message> attributes = node.children(NodeField::attribute);
-  node.remove(NodeField::attribute);
-  for (const Message& other : attributes) {
-    if (other.text(AttributeField::name) != name) node.add(NodeField::attribute, other);
-  }
-  node.add(NodeField::attribute,
-           attribute(name, AttributeType::integer).add(AttributeField::integer, value));
-}
-
-/// Switches the nodes of graphs and functions to inference.
+/// Switches the BatchNormalizations of graphs and functions to inference.
 class InferenceSwitch {
  public:
   explicit InferenceSwitch(const File& file) : opsets_(file.opsets()) {
@@ -55,8 +35,7 @@ class InferenceSwitch {
   bool apply(Message& body, int nodeField) const {
     std::vector<Message> nodes;
     for (Message& node : body.children(nodeField)) {
-      const std::string op = node.text(NodeField::op);
-      if (op == "BatchNormalization" || op == "Dropout") switchNode(node, nodes);
+      if (node.text(NodeField::op) == "BatchNormalization") switchNode(node, nodes);
       nodes.push_back(std::move(node));
     }
     body.remove(nodeField);
@@ -69,17 +48,11 @@ class InferenceSwitch {
     constexpr size_t kMeanInput = 3;
     const NodeProto node = readNode(message, opsets_);
     if (!node.domain.empty() || node.outputs.empty()) return;
-    if (node.opset < 7) setInteger(message, "is_test", 1);
-    if (node.is("Dropout")) {
-      // The third input is training_mode.
-      if (node.inputs.size() < 3) return;
-      const auto end = node.inputs.begin() + (node.inputs[1].empty() ? 1 : 2);
-      setTexts(message, NodeField::input, {node.inputs.begin(), end});
-      return;
-    }
-    if (node.attribute("training_mode")) setInteger(message, "training_mode", 0);
+    if (node.opset < 7) setAttribute(message, attributeOf("is_test", int64_t{1}));
+    if (node.attribute("training_mode"))
+      setAttribute(message, attributeOf("training_mode", int64_t{0}));
     // The other outputs are means and variances in turn. They imply training, so they go.
-    setTexts(message, NodeField::output, {node.outputs[0]});
+    message.set(NodeField::output, std::string_view(node.outputs[0]));
     for (size_t i = 1; i < node.outputs.size() && node.inputs.size() > kMeanInput + 1; ++i) {
       if (node.outputs[i].empty() || !read_.contains(node.outputs[i])) continue;
       before.push_back(Message()
@@ -129,7 +102,7 @@ std::shared_ptr<const File> forInference(const File& file, const Tensors& weight
   for (const auto& [name, weight] : weights) requireSameType(file, name, weight);
   GraphEditor editor(file);
   editor.setTensors(weights);
-  Message model = editor.model();
+  Message model = withDropoutAtRest(file, editor.model()).value_or(editor.model());
 
   const InferenceSwitch inference(file);
   model = editAll(std::move(model), Kind::graph,

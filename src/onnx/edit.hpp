@@ -9,7 +9,8 @@
 namespace regrad::onnx {
 
 /// The model with these initializers replaced, and with BatchNormalization and Dropout in
-/// inference mode. It holds on to the tensors, and does not copy them.
+/// inference mode, unless the feed controls that. It holds on to the tensors, and does not copy
+/// them.
 std::shared_ptr<const File> forInference(const File& file, const Tensors& weights);
 
 /// The file's metadata_props.

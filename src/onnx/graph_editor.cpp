@@ -28,6 +28,14 @@ void addInitializer(Message& graph, const Message& model, const std::string& nam
     graph.add(GraphField::input, declaration(name, value));
 }
 
+void setAttribute(Message& node, const AttributeProto& attribute) {
+  filterChildren(node, NodeField::attribute, [&](const Message& other) {
+    return other.text(AttributeField::name) != attribute.name;
+  });
+  node.add(NodeField::attribute,
+           nodeMessage({.attributes = {attribute}}).child(NodeField::attribute));
+}
+
 void filterChildren(Message& message, int field, FunctionRef<bool(const Message&)> keep) {
   std::vector<Message> children = message.children(field);
   if (std::erase_if(children, [&](const Message& child) { return !keep(child); }) == 0) return;

@@ -44,6 +44,9 @@ class GraphEditor {
 /// GraphProto's field for the types and shapes of the tensors within it.
 constexpr int kValueInfoField = 13;
 
+/// Gives a node this attribute, in place of any of its name.
+void setAttribute(Message& node, const AttributeProto& attribute);
+
 /// Keeps the children `field` for which `keep` holds.
 void filterChildren(Message& message, int field, FunctionRef<bool(const Message&)> keep);
 

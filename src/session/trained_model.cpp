@@ -5,6 +5,7 @@
 
 #include "base/element.hpp"
 #include "onnx/batch_norm_modes.hpp"
+#include "onnx/dropout_modes.hpp"
 #include "onnx/edit.hpp"
 #include "onnx/lower.hpp"
 #include "onnx/weights.hpp"
@@ -75,12 +76,15 @@ TrainedModel::TrainedModel(const Model& source, const TrainingOptions& options, 
     : source_(source), file_(std::shared_ptr<void>(), &ModelAccess::file(source_)) {
   onnx::requireSupported(*file_);
   setBatchNormModes(options.batch_norm, engine);
+  if (!options.dropout) file_ = onnx::withoutDropout(*file_);
   std::optional<std::vector<std::string>> train = options.train;
   if (options.lora) {
     const std::vector<std::string> factors = addAdapters(*options.lora, options.seed);
     if (!train) train.emplace();
     train->insert(train->end(), factors.begin(), factors.end());
   }
+  if (std::optional<onnx::Message> resting = onnx::withDropoutAtRest(*file_, file_->message()))
+    file_ = std::make_shared<const onnx::File>(std::move(*resting));
   weights_ = selectWeights(*file_, train, options.freeze);
 }
 

@@ -7,7 +7,7 @@
 namespace regrad::session {
 
 /// The model that a session trains: the user's, with its BatchNormalizations in the modes that were
-/// asked for, and with adapters.
+/// asked for, with adapters, and with its Dropouts as they will be saved.
 class TrainedModel {
  public:
   TrainedModel(const Model& source, const TrainingOptions& options, Engine& engine);

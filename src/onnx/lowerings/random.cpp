@@ -5,12 +5,14 @@
 namespace regrad::onnx {
 namespace {
 
-/// The share of elements to drop in this mode, or nothing where all are surely kept.
+/// The share of elements to drop, or nothing where all are surely kept. A training step drops
+/// whatever the file says, and only a mode that is fed overrules that.
 Value activeRatio(const OnnxNode& node, Value ratio) {
-  const Mode mode = node.context().mode();
   const Value requested = node.opset() >= 12 ? node.scalarInput(2) : Value();
-  const bool on = mode == Mode::training || (node.opset() < 7 && !node.flag("is_test"));
-  if (mode == Mode::inference || (!on && (!requested || uniformValue(requested) == 0.0))) return {};
+  const bool isFed = requested && requested.node().source() != Node::Source::constants;
+  const bool on = (node.context().mode() == Mode::training && !isFed) ||
+                  (node.opset() < 7 && !node.flag("is_test"));
+  if (!on && (!requested || uniformValue(requested) == 0.0)) return {};
   if (uniformValue(ratio) == 0.0) return {};
   return on ? ratio : select(requested, ratio, 0);
 }
