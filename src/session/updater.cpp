@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "ir/text.hpp"
+#include "onnx/orientation.hpp"
 #include "ops/ops.hpp"
 #include "session/selection.hpp"
 #include "train/optimizers.hpp"
@@ -42,6 +43,7 @@ Updater::Updater(Engine& engine, const onnx::File& file, const std::vector<Varia
       average_(options.average),
       groups_{{options.optimizer}},
       groupOf_(weights.size(), 0),
+      turned_(onnx::turnedMatrices(file)),
       shards_(weights.size()) {
   checkOptions(options);
   formGroups(file, options);
@@ -51,6 +53,7 @@ Updater::Updater(Engine& engine, const onnx::File& file, const std::vector<Varia
     Tensor& rate = engine.state[rateKey(group)] = Tensor::zeros(DType::float64, {});
     rates_.push_back(rate.mutable_values<double>().data());
   }
+  engine.state[kSteps] = Tensor::zeros(DType::float64, {std::ssize(weights)});
   setRates();
 }
 
@@ -147,27 +150,35 @@ std::vector<std::string> Updater::slotsOf(size_t i) const {
 void Updater::addUpdates(const BuildContext& context, Values gradients, Recipe& recipe,
                          Value squaredNorm) const {
   if (clipNorm_ && !squaredNorm) squaredNorm = train::squaredNorm(context.graph, gradients);
+  Tensor reached = Tensor::zeros(DType::float64, {std::ssize(weights_)});
+  std::ranges::transform(gradients, reached.mutable_values<double>().begin(),
+                         [](Value g) { return g ? 1 : 0; });
+  const Value steps = context.state(kSteps);
+  recipe.computation.updates.push_back({steps, steps + context.graph.constant(reached)});
   gradients = shardsOf(std::move(gradients));
   if (clipNorm_) gradients = train::clipByNorm(std::move(gradients), squaredNorm, *clipNorm_);
   const Value count = ops::reshape(ops::sliceAxis(context.state(Engine::kRandomKey), 0, 1, 1), {});
-  const Value step = ops::cast(count, DType::float64);
   for (size_t i = 0; i < weights_.size(); ++i) {
-    if (!gradients[i]) continue;
-    const Optimizer& optimizer = groups_[groupOf_[i]].optimizer;
     const auto ownPart = [&](const std::string& key) {
       return context.state(shards_[i] ? shardKey(key) : key);
     };
-    Values state = {ownPart(weights_[i].key())};
-    for (const std::string& slot : train::slotsOf(optimizer)) {
-      state.push_back(context.state(weights_[i].key(slot)));
+    Values state = {ownPart(weights_[i].key())}, next = state;
+    if (gradients[i]) {
+      const Optimizer& optimizer = groups_[groupOf_[i]].optimizer;
+      for (const std::string& slot : train::slotsOf(optimizer)) {
+        state.push_back(context.state(weights_[i].key(slot)));
+      }
+      const train::Clock clock{context.state(rateKey(groupOf_[i])), ops::unsqueeze(steps, {1}),
+                               static_cast<int64_t>(i)};
+      next =
+          train::update(optimizer, clock, state, gradients[i], turned_.contains(weights_[i].name));
     }
-    const train::Clock clock{context.state(rateKey(groupOf_[i])), step};
-    Values next = train::update(optimizer, clock, state, gradients[i]);
-    if (average_) {
+    if (average_ && state[0].count() > 0) {
       state.push_back(ownPart(weights_[i].key(kAverage)));
-      next.push_back(train::nextAverage(*average_, step, state.back(), next[0]));
+      next.push_back(
+          train::nextAverage(*average_, ops::cast(count, DType::float64), state.back(), next[0]));
     }
-    for (size_t j = 0; j < state.size(); ++j) {
+    for (size_t j = gradients[i] ? 0 : 1; j < state.size(); ++j) {
       recipe.computation.updates.push_back({state[j], next[j]});
     }
   }
@@ -198,7 +209,8 @@ std::string Updater::describe() const {
   Values updates;
   for (const Group& group : groups_) {
     const Values state(1 + train::slotsOf(group.optimizer).size(), x);
-    updates.push_back(train::update(group.optimizer, {step, step}, state, x)[0]);
+    updates.push_back(
+        train::update(group.optimizer, {step, ops::reshape(step, {1, 1})}, state, x)[0]);
   }
   if (average_) updates.push_back(train::nextAverage(*average_, step, x, -x));
   return toText(updates) + toString(Ints(groupOf_.begin(), groupOf_.end()));

@@ -13,6 +13,8 @@ class Updater {
  public:
   /// The slot that holds a weight's average.
   static constexpr const char* kAverage = "average";
+  /// In the engine's state, float64 [weights]: the updates at which each has had a gradient.
+  static constexpr const char* kSteps = "state:steps";
 
   Updater(Engine& engine, const onnx::File& file, const std::vector<Variable>& weights,
           const TrainingOptions& options);
@@ -33,8 +35,8 @@ class Updater {
   std::vector<std::string> slotsOf(size_t i) const;
   int64_t updates() const { return engine_.randomKey()[1]; }
 
-  /// A weight whose gradient is absent stays as it is. `squaredNorm` is by default that of
-  /// `gradients`.
+  /// A weight whose gradient is absent stays as it is, but its average moves on. `squaredNorm` is
+  /// by default that of `gradients`.
   void addUpdates(const BuildContext& context, Values gradients, Recipe& recipe,
                   Value squaredNorm = {}) const;
   bool clips() const { return clipNorm_.has_value(); }
@@ -70,6 +72,7 @@ class Updater {
   std::optional<Average> average_;
   std::vector<Group> groups_;
   std::vector<size_t> groupOf_;
+  std::set<std::string> turned_;                    ///< the matrices that are [inputs, outputs]
   std::vector<std::optional<comm::Range>> shards_;  ///< of each weight
   std::map<std::string, comm::Range> shardsByKey_;
   std::vector<double*> rates_;  ///< each group's, in the engine's state

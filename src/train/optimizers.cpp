@@ -69,20 +69,32 @@ Names slots(const RMSprop& rms) {
   return names;
 }
 
+/// This weight's row of a table that has one for each weight, or one for all.
+Value ownRow(const Clock& clock, Value table, DType dtype) {
+  table = cast(table, dtype);
+  return table.rank() == 0 || table.dim(0) == 1 ? table : sliceAxis(table, 0, clock.weight, 1);
+}
+
 /// Applies a fused update. Its coefficients are worked out in float64, once for all weights.
-Values fused(const Primitive& op, Values operands, Value gradient,
+Values fused(const Primitive& op, const Clock& clock, Values operands, Value gradient,
              const std::vector<Operand>& coefficients) {
   Graph& graph = gradient.graph();
   Values list;
   for (const Operand& c : coefficients) {
-    list.push_back(reshape(c.value ? c.value : graph.scalar(c.number, DType::float64), {1}));
+    list.push_back(
+        broadcast(c.value ? c.value : graph.scalar(c.number, DType::float64), clock.step.shape()));
   }
-  operands.insert(operands.end(), {gradient, cast(concat(list, 0), gradient.dtype())});
+  const Value row = ownRow(clock, concat(list, 1), gradient.dtype());
+  operands.insert(operands.end(), {gradient, reshape(row, {row.dim(1)})});
   return graph.add(op, operands);
 }
 
 /// `x` times a float64 scalar.
 Value scaled(Value factor, Value x) { return cast(factor, x.dtype()) * x; }
+/// This weight's element of `numbers`, as a scalar of the type of `like`.
+Value own(const Clock& clock, Value numbers, Value like) {
+  return reshape(ownRow(clock, numbers, like.dtype()), {});
+}
 Value decayed(Value g, Value w, double decay) { return decay > 0 ? g + w * decay : g; }
 Value moved(Value average, Value x, double kept) { return average * kept + x * (1 - kept); }
 /// What corrects such an average for having started at zero.
@@ -94,7 +106,7 @@ Values step(const SGD& sgd, const Clock& clock, Values state, Value g) {
   if (sgd.momentum == 0) return {state[0] - scaled(lr, decayed(g, state[0], sgd.weight_decay))};
   // The first gradient starts the momentum undamped.
   const Value admitted = 1 - minimum(clock.step, 1) * sgd.dampening;
-  return fused(kMomentumUpdate, std::move(state), g,
+  return fused(kMomentumUpdate, clock, std::move(state), g,
                {sgd.weight_decay, sgd.momentum, admitted, sgd.nesterov ? lr * sgd.momentum : lr,
                 sgd.nesterov ? Operand(lr) : Operand(0)});
 }
@@ -109,14 +121,14 @@ Values step(const AdamW& adam, const Clock& clock, Values state, Value g) {
   const Value rate = clock.lr * rootB / a;
   const Value eps = rootB * adam.eps;
   if (!adam.amsgrad) {
-    return fused(kAdamUpdate, std::move(state), g,
+    return fused(kAdamUpdate, clock, std::move(state), g,
                  {beta1, 1 - beta1, beta2, 1 - beta2, kept, rate, eps});
   }
   const Value m = moved(state[1], g, beta1);
   const Value v = moved(state[2], square(g), beta2);
   const Value most = maximum(state[3], v);
-  return {scaled(kept, state[0]) - scaled(rate, m / (sqrt(most) + cast(eps, g.dtype()))), m, v,
-          most};
+  return {scaled(kept, state[0]) - own(clock, rate, g) * (m / (sqrt(most) + own(clock, eps, g))), m,
+          v, most};
 }
 
 Values step(const Adam& adam, const Clock& clock, const Values& state, Value g) {
@@ -129,14 +141,15 @@ Values step(const Adamax& adamax, const Clock& clock, const Values& state, Value
   g = decayed(g, state[0], adamax.weight_decay);
   const Value m = moved(state[1], g, adamax.betas[0]);
   const Value u = maximum(state[2] * adamax.betas[1], abs(g) + adamax.eps);
-  return {state[0] - scaled(clock.lr / filled(adamax.betas[0], clock), m / u), m, u};
+  return {state[0] - own(clock, clock.lr / filled(adamax.betas[0], clock), g) * (m / u), m, u};
 }
 
 Values step(const Adagrad& adagrad, const Clock& clock, const Values& state, Value g) {
   g = decayed(g, state[0], adagrad.weight_decay);
   const Value squares = state[1] + square(g);
   const Value size = sqrt(squares + adagrad.initial_accumulator_value) + adagrad.eps;
-  return {state[0] - scaled(clock.lr / (1 + clock.step * adagrad.lr_decay), g / size), squares};
+  const Value rate = own(clock, clock.lr / (1 + clock.step * adagrad.lr_decay), g);
+  return {state[0] - rate * (g / size), squares};
 }
 
 Values step(const Adadelta& adadelta, const Clock& clock, const Values& state, Value g) {
@@ -165,8 +178,9 @@ Values step(const LAMB& lamb, const Clock& clock, const Values& state, Value g) 
   const Value w = state[0];
   const Value m = moved(state[1], g, beta1);
   const Value v = moved(state[2], square(g), beta2);
-  const Value size = sqrt(scaled(1 / filled(beta2, clock), v)) + lamb.eps;
-  const Value change = decayed(scaled(1 / filled(beta1, clock), m) / size, w, lamb.weight_decay);
+  const Value size = sqrt(own(clock, 1 / filled(beta2, clock), g) * v) + lamb.eps;
+  const Value change =
+      decayed(own(clock, 1 / filled(beta1, clock), g) * m / size, w, lamb.weight_decay);
   const Value trust = select((norm(w) > 0) & (norm(change) > 0), norm(w) / norm(change), 1);
   return {w - scaled(clock.lr, trust) * change, m, v};
 }
@@ -207,7 +221,15 @@ std::vector<std::string> slotsOf(const Optimizer& optimizer) {
   return std::visit([](const auto& settings) { return slots(settings); }, optimizer);
 }
 
-Values update(const Optimizer& optimizer, const Clock& clock, Values state, Value gradient) {
+Values update(const Optimizer& optimizer, const Clock& clock, Values state, Value gradient,
+              bool isTurned) {
+  // No other optimizer tells rows from columns.
+  if (isTurned && std::holds_alternative<Muon>(optimizer)) {
+    std::ranges::transform(state, state.begin(), transposeMatrix);
+    state = update(optimizer, clock, state, transposeMatrix(gradient));
+    std::ranges::transform(state, state.begin(), transposeMatrix);
+    return state;
+  }
   return std::visit(
       [&](const auto& settings) { return step(settings, clock, std::move(state), gradient); },
       optimizer);

@@ -15,14 +15,18 @@ void validate(const Optimizer& optimizer);
 /// Checkpoints store them under these names.
 std::vector<std::string> slotsOf(const Optimizer& optimizer);
 
-/// What the updates of a group of weights share. Both are float64 scalars.
+/// Where a weight stands in its training. What follows from the counts is worked out for all
+/// weights at once, and each takes its own element.
 struct Clock {
-  Value lr;
-  Value step;  ///< the updates made before this one
+  Value lr;    ///< a float64 scalar
+  Value step;  ///< float64 [weights, 1]: the updates that each has had before this one
+  int64_t weight = 0;
 };
 
-/// From a weight and its slots, in that order, their next values.
-Values update(const Optimizer& optimizer, const Clock& clock, Values state, Value gradient);
+/// From a weight and its slots, in that order, their next values. `isTurned` says of a matrix that
+/// it is [inputs, outputs], where PyTorch has [outputs, inputs].
+Values update(const Optimizer& optimizer, const Clock& clock, Values state, Value gradient,
+              bool isTurned = false);
 
 /// Of all the gradients that are present, together: a float64 scalar.
 Value squaredNorm(Graph& graph, const Values& gradients);

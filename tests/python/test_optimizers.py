@@ -132,6 +132,63 @@ def batch(rows=4, seed=0):
     return {"x": normal(rows, 5, seed=seed), "target": normal(rows, 3, seed=seed)}
 
 
+@pytest.mark.parametrize(
+    ("optimizer", "formula", "settings"),
+    [
+        (regrad.SGD, sgd, {"momentum": 0.9, "dampening": 0.3}),
+        (regrad.AdamW, adamw, {}),
+        (regrad.Adam, adam, {"amsgrad": True}),
+        (regrad.Adamax, adamax, {}),
+        (regrad.Adagrad, adagrad, {"lr_decay": 0.2}),
+        (regrad.LAMB, lamb, {}),
+    ],
+)
+def test_each_weight_counts_its_own_updates(optimizer, formula, settings, tmp_path):
+    def new():
+        return linear(optimizer(0.1, **settings), average=regrad.Average())
+
+    trainer, want, states, counts = new(), {"w": W, "b": B}, {"w": {}, "b": {}}, {"w": 0, "b": 0}
+    history = []
+    for step, names in enumerate(["w", "w", "w", "wb", "b", "w", "wb"]):
+        gradients = {name: normal(*want[name].shape, seed=step) for name in names}
+        trainer.apply_gradients(gradients)
+        for name, g in gradients.items():
+            want[name] = formula(want[name], g, states[name], counts[name], 0.1, **settings)
+            counts[name] += 1
+        history.append(dict(want))
+        if step == 4:
+            trainer.save_checkpoint(tmp_path / "run")
+            trainer = new()
+            trainer.load_checkpoint(tmp_path / "run")
+    assert_all_close(trainer.weights(), want)
+    # The average is over all updates, as that of PyTorch's AveragedModel is.
+    means = {name: np.mean([weights[name] for weights in history], 0) for name in want}
+    assert_all_close(trainer.model().weights(), means)
+
+
+@pytest.mark.parametrize("shape", [(8, 3), (3, 8), (4, 4)])
+@pytest.mark.parametrize(
+    ("nodes", "is_turned"),
+    [
+        ("y = MatMul(x, w)", True),
+        ("y = Gemm(x, w)", True),
+        ("t = Transpose(w) y = MatMul(x, t)", False),
+        ("t = Transpose(w) y = Gemm<transB=1>(x, t)", True),
+        ("t = Transpose(x) z = MatMul(w, t) y = Transpose(z)", False),
+    ],
+)
+def test_muon_steps_alike_however_a_layer_is_laid_out(nodes, is_turned, shape):
+    def stepped(nodes, lay):
+        model = parse(f"g (float[N, K] x) => (float[] y) {{ {nodes} }}", w=lay(normal(*shape)))
+        trainer = regrad.TrainingSession(model, "y", regrad.Muon(0.1))
+        for seed in (1, 2):
+            trainer.apply_gradients({"w": lay(normal(*shape, seed=seed))})
+        return {"w": lay(trainer.weights()["w"])}
+
+    want = stepped("y = Gemm<transB=1>(x, w)", np.asarray)
+    assert_all_close(stepped(nodes, np.transpose if is_turned else np.asarray), want, 1e-6)
+
+
 def test_lamb_moves_a_weight_of_zeros():
     trainer = linear(regrad.LAMB(0.1), b=np.zeros(3, np.float32))
     want = lamb(np.zeros(3), trainer.gradients(batch())["b"], {}, 0, 0.1)
@@ -155,7 +212,8 @@ def test_muon_orthogonalises_matrices_and_leaves_vectors_to_adamw(shape):
     for _ in range(5):
         gram = coarse(x @ x.T)
         x = coarse(3.4445 * x + coarse(-4.775 * gram + 2.0315 * gram @ gram) @ x)
-    x = x.T * np.sqrt(5 / 3) if shape[0] > shape[1] else x
+    # The matrix is [inputs, outputs], and the rate grows where there are more outputs.
+    x = x.T if shape[0] > shape[1] else x * np.sqrt(5 / 3)
     want = {"w": 0.99 * w - 0.1 * x, "b": adamw(b, g[0], {}, 0, 0.1, weight_decay=0.1)}
     assert_all_close(trainer.weights(), want)
 
