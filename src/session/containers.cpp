@@ -1,9 +1,8 @@
 #include "session/containers.hpp"
 
-#include <algorithm>
-
 #include "base/dtype.hpp"
 #include "ops/containers.hpp"
+#include "session/signature.hpp"
 
 namespace regrad::session {
 namespace {
@@ -32,13 +31,11 @@ std::string itemName(const std::string& container, size_t item) {
   return fmt::format("item:{}:{}", item, container);
 }
 
-std::optional<Feed> leavesOf(const Feed& feed) {
-  const auto isTensor = [](const auto& entry) {
-    return entry.second.kind() == TensorView::Kind::tensor;
-  };
-  if (std::ranges::all_of(feed, isTensor)) return std::nullopt;
+Feed leavesOf(const Feed& feed) {
   Feed leaves;
-  for (const auto& [name, value] : feed) addLeaves(leaves, name, value);
+  for (const auto& [name, value] : feed) {
+    if (value.kind() != TensorView::Kind::tensor) addLeaves(leaves, nameInGraph(name), value);
+  }
   return leaves;
 }
 

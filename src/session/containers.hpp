@@ -1,6 +1,5 @@
 #pragma once
 
-#include <optional>
 #include <span>
 #include <string>
 
@@ -14,8 +13,8 @@ namespace regrad::session {
 /// The name of the graph input for an item of a container.
 std::string itemName(const std::string& container, size_t item);
 
-/// The tensors of a feed by those names, or nothing if it has no containers.
-std::optional<Feed> leavesOf(const Feed& feed);
+/// The tensors in the containers of a feed, by those names.
+Feed leavesOf(const Feed& feed);
 
 /// What `value` stands for. It takes the contents of its leaves from the front of `leaves`.
 Tensor assemble(Value value, std::span<const Tensor>& leaves);

@@ -4,6 +4,7 @@
 
 #include "ops/ops.hpp"
 #include "ops/updates.hpp"
+#include "session/signature.hpp"
 
 namespace regrad::session {
 namespace {
@@ -42,10 +43,11 @@ Value suspectOf(const Node& node, const Survey& worst) {
   return blame(suspect).first == Worst::finite ? Value() : suspect;
 }
 
-std::string describeSource(const Node& node, const Feed& feed) {
+std::string describeSource(const Node& node, const Given& given) {
   if (!node.is(kInput)) return "a constant";
   const std::string& name = node.text("name");
-  if (feed.contains(name)) return fmt::format("the input '{}'", name);
+  if (const auto fed = nameInFeed(name)) return fmt::format("the input '{}'", *fed);
+  if (given.made.contains(name)) return "an item of an input";
   return fmt::format("the weight '{}'", name.substr(name.find(':') + 1));
 }
 
@@ -71,7 +73,7 @@ std::string findCauseOfNotFinite(Engine& engine, const Values& results, const Gi
   const Node& node = cause.node();
   const char* what = worst.at(cause) == Worst::nan ? "NaN" : "infinity";
   if (node.inputs().empty()) {
-    return fmt::format("{} holds {}, and {} reads it", describeSource(node, given.inputs), what,
+    return fmt::format("{} holds {}, and {} reads it", describeSource(node, given), what,
                        place ? *place : "the loss");
   }
   const bool isForward = std::ranges::count(nodesBehind({roots[0]}), &node) > 0;

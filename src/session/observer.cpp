@@ -29,19 +29,18 @@ Tensor Observer::operator()(Value value, const Values& context) {
 
   Graph graph;
   Rewriter copy(graph);
-  Feed inputs = given_.inputs;
+  Given given = given_;
   std::ignore = nodesBehind(wanted, [&](const Node& node) {
     if (node.is(kSymbol)) {
       copy.substitute(node.output(), graph.scalar(given_.symbols.at(node.text("name"))));
     }
     if (!resumes || !isKnown(node)) return false;
     const Tensor& tensor = known_.at(node.output());
-    const std::string name = fmt::format("known:{}:{}", given_.inputs.size(), node.id());
-    inputs[name] = tensor;
+    const std::string name = fmt::format("known:{}:{}", given_.made.size(), node.id());
+    given.made[name] = tensor;
     copy.substitute(node.output(), graph.input(name, {tensor.dtype(), shapeOf(tensor.shape())}));
     return true;
   });
-  const Given given{inputs, given_.symbols};
   graph.observer = Observer(engine_, given);
   const Values copied = copy(wanted);
   if (const Tensor* constant = copied[0].constant()) return known_[value] = *constant;

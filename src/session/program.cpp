@@ -122,8 +122,7 @@ void Program::prepare() {
 
 Tensors Program::run(const Feed& feed, bool finish) {
   const Fit& fit = fitOf(feed);
-  const std::optional<Feed> leaves = leavesOf(feed);
-  const Given given{leaves ? *leaves : feed, fit.symbols};
+  const Given given{feed, fit.symbols, leavesOf(feed)};
   if (std::optional<Tensors> results = replay(fit, given, finish)) return std::move(*results);
   // A new trace is not checked: rounding could send a comparison the other way for ever.
   Trace& trace = build(fit.signature, &given);
@@ -133,8 +132,7 @@ Tensors Program::run(const Feed& feed, bool finish) {
 }
 
 std::string Program::whereNotFinite(const Feed& feed) {
-  const std::optional<Feed> leaves = leavesOf(feed);
-  const Given given{leaves ? *leaves : feed, fitOf(feed).symbols};
+  const Given given{feed, fitOf(feed).symbols, leavesOf(feed)};
   const auto reported = engine_.lastPlans;
   std::string cause;
   try {

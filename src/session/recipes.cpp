@@ -17,9 +17,30 @@ Values keptValues(const BuildContext& context, const std::vector<Variable>& vari
   return values;
 }
 
-/// The result Trainer::kFinite. Each of `lists` has a gradient, or none, for each weight.
+/// Whether `loss` is just the scalar `value`, which is the tensor `name`.
+bool isWholeLoss(const Loss& loss, const std::string& name, Value value) {
+  const std::vector<Loss::Term>& terms = loss.terms();
+  return terms.size() == 1 && terms[0].tensor == name && terms[0].weight == 1 &&
+         std::holds_alternative<std::monostate>(terms[0].options) && value.rank() == 0;
+}
+
+Value flagOf(Value x) { return ops::reshape(ops::allFinite(x), {1}); }
+
+/// Whether the float16 products that `anchor` is made of are finite. It may well hold infinities of
+/// its own, as masked scores do.
+Value flagOfProducts(Value anchor) {
+  Value flag = ops::full(anchor.graph(), {1}, 1, DType::boolean);
+  std::ignore = nodesBehind({anchor}, [&](const Node& node) {
+    const bool isProduct =
+        node.is(ops::kMatmul) || node.is(ops::kConv) || node.is(ops::kConvInputGrad);
+    if (isProduct && node.dtype() == DType::float16) flag = flag & flagOf(node.output());
+    return isProduct;
+  });
+  return flag;
+}
+
+/// The start of Trainer::kFinite. Each of `lists` has a gradient, or none, for each weight.
 Value finiteFlags(Value loss, const std::vector<Values>& lists) {
-  const auto flagOf = [](Value x) { return ops::reshape(ops::allFinite(x), {1}); };
   Values flags = {flagOf(loss)};
   for (size_t i = 0; i < lists[0].size(); ++i) {
     Value flag;
@@ -33,11 +54,18 @@ Value finiteFlags(Value loss, const std::vector<Values>& lists) {
 
 }  // namespace
 
-std::optional<std::string> gradientAnchor(const std::string& anchor) {
+std::optional<std::string> gradientAnchor(const onnx::File& file, const std::string& anchor) {
   const size_t prefix = Grad("").size() - 1;
   if (anchor.size() <= prefix) return std::nullopt;
   const std::string tensor = anchor.substr(prefix, anchor.size() - prefix - 1);
-  return Grad(tensor) == anchor ? std::optional(tensor) : std::nullopt;
+  if (Grad(tensor) != anchor) return std::nullopt;
+  const std::vector<std::string> names = file.tensorNames();
+  if (std::ranges::count(names, anchor) == 0) return tensor;
+  require(std::ranges::count(names, tensor) == 0,
+          "the anchor '{}' may be the model's tensor of that name, or the gradient of '{}'; rename "
+          "one of them",
+          anchor, tensor);
+  return std::nullopt;
 }
 
 /// The model on the session's weights. Inference has the precision of the saved model. In training,
@@ -130,7 +158,8 @@ Recipe Trainer::buildStep(const BuildContext& context, bool tallying) {
   const std::vector<std::string> anchors = tallying ? std::vector<std::string>() : options.anchors;
   std::set<std::string> tagged;
   for (const std::string& anchor : anchors) {
-    if (const std::optional<std::string> tensor = gradientAnchor(anchor)) tagged.insert(*tensor);
+    if (const std::optional<std::string> tensor = gradientAnchor(file, anchor))
+      tagged.insert(*tensor);
   }
   Forward forward(*this, context, Mode::training, tagged);
   const train::LossValues loss = forward.loss(programs_->loss);
@@ -138,14 +167,23 @@ Recipe Trainer::buildStep(const BuildContext& context, bool tallying) {
   Recipe recipe;
   recipe.add("loss", loss.loss);
   if (tallying) recipe.add(Outcome::kTally, loss.tally);
+  Values flags(1);
   for (const std::string& anchor : anchors) {
-    const std::optional<std::string> tensor = gradientAnchor(anchor);
-    recipe.add(anchor, context.graph.within(makeOrigin("the anchor " + anchor), [&] {
-      return tensor ? gradientsOf(context, loss.loss, {forward.tensor(*tensor)})[0]
-                    : forward.tensor(anchor);
-    }));
+    const std::optional<std::string> tensor = gradientAnchor(file, anchor);
+    context.graph.within(makeOrigin("the anchor " + anchor), [&] {
+      const Value value = tensor ? gradientsOf(context, loss.loss, {forward.tensor(*tensor)})[0]
+                                 : forward.tensor(anchor);
+      require(anchor != "loss" || isWholeLoss(options.loss, anchor, value),
+              "a step returns its own loss under that name; rename the model's tensor, or fetch "
+              "it with run");
+      recipe.add(std::string(kUsers) + anchor, value);
+      if (lossScale.in(context)) flags.push_back(tensor ? flagOf(value) : flagOfProducts(value));
+    });
   }
-  context.graph.within(makeOrigin("the optimizer"), [&] { addTraining(context, loss, recipe); });
+  context.graph.within(makeOrigin("the optimizer"), [&] {
+    flags[0] = addTraining(context, loss, recipe);
+    recipe.add(kFinite, ops::concat(flags, 0));
+  });
   for (const Variable& statistic : statistics) {
     if (const Value next = forward.nextStatistic(statistic.name)) {
       recipe.computation.updates.push_back(
@@ -155,8 +193,8 @@ Recipe Trainer::buildStep(const BuildContext& context, bool tallying) {
   return recipe;
 }
 
-void Trainer::addTraining(const BuildContext& context, const train::LossValues& loss,
-                          Recipe& recipe) {
+Value Trainer::addTraining(const BuildContext& context, const train::LossValues& loss,
+                           Recipe& recipe) {
   const std::vector<bool> used = autodiff::influences(loss.loss, keptValues(context, weights));
   std::vector<std::string> idle;
   for (size_t i = 0; i < weights.size(); ++i) {
@@ -180,7 +218,7 @@ void Trainer::addTraining(const BuildContext& context, const train::LossValues& 
   } else {
     addUpdates(context, gradients.emplace_back(weightGradients(context, loss.loss)), recipe);
   }
-  recipe.add(kFinite, finiteFlags(loss.loss, gradients));
+  return finiteFlags(loss.loss, gradients);
 }
 
 void Trainer::addUpdates(const BuildContext& context, const Values& gradients,
@@ -199,13 +237,15 @@ Recipe Trainer::buildSettlement(const BuildContext& context) const {
 
 Recipe Trainer::buildGradients(const BuildContext& context) {
   const Value loss = Forward(*this, context, Mode::training).loss(programs_->loss).loss;
-  const Values gradients = gradientsOf(context, loss, keptValues(context, weights));
+  Values gradients = gradientsOf(context, loss, keptValues(context, weights));
   Recipe recipe;
   if (replicas) {
     replicas->addReduction(context, gradients, recipe);
   } else {
-    for (size_t i = 0; i < weights.size(); ++i)
-      recipe.add(weights[i].name, weights[i].toFiled(gradients[i]));
+    for (size_t i = 0; i < weights.size(); ++i) {
+      gradients[i] = weights[i].toFiled(gradients[i]);
+      recipe.add(std::string(kUsers) + weights[i].name, gradients[i]);
+    }
   }
   if (lossScale.in(context)) recipe.add(kFinite, finiteFlags(loss, {gradients}));
   return recipe;

@@ -23,6 +23,8 @@ std::string ownSymbol(const std::string& input, size_t axis) {
   return fmt::format("{}.{}", input, axis);
 }
 
+constexpr std::string_view kFed = "input:";
+
 using Kind = TensorView::Kind;
 
 std::string_view nameOf(Kind kind) {
@@ -102,11 +104,18 @@ void checkNames(const FeedRules& rules, const Feed& feed) {
 
 }  // namespace
 
+std::string nameInGraph(const std::string& fed) { return std::string(kFed) + fed; }
+
+std::optional<std::string> nameInFeed(const std::string& graphInput) {
+  if (!graphInput.starts_with(kFed)) return std::nullopt;
+  return graphInput.substr(kFed.size());
+}
+
 std::map<std::string, Value> Signature::addTo(Graph& graph) const {
   std::map<std::string, Value> values;
   for (const auto& [name, input] : inputs) {
-    values[name] =
-        graph.within(makeOrigin("input '" + name + "'"), [&] { return add(graph, name, input); });
+    values[name] = graph.within(makeOrigin("input '" + name + "'"),
+                                [&] { return add(graph, nameInGraph(name), input); });
   }
   return values;
 }

@@ -10,6 +10,11 @@
 
 namespace regrad::session {
 
+/// The name of each input of a session's graph begins with its kind, as "input:" or "weight:", so
+/// no name of the user's can stand for one of ours. These convert that of an entry of a feed.
+std::string nameInGraph(const std::string& fed);
+std::optional<std::string> nameInFeed(const std::string& graphInput);
+
 /// The types of a feed as a graph is built for them. Each axis is a size or the name of a symbol.
 struct Signature {
   struct Input {

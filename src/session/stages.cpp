@@ -7,6 +7,7 @@
 #include "ir/verify.hpp"
 #include "ops/host.hpp"
 #include "plan/views.hpp"
+#include "session/signature.hpp"
 
 namespace regrad::session {
 namespace {
@@ -100,6 +101,11 @@ void addNew(Values& list, Value value) {
 }
 
 }  // namespace
+
+const TensorView& Given::at(const std::string& graphInput) const {
+  const std::optional<std::string> fed = nameInFeed(graphInput);
+  return fed ? inputs.at(*fed) : made.at(graphInput);
+}
 
 Stages::Stages(Engine& engine, const plan::Computation& computation, std::vector<std::string> names,
                RuleCounts counts)
@@ -265,11 +271,11 @@ std::vector<Tensor> Stages::execute(const Stage& stage, CompiledPlan& plan, cons
   plan::Residence& residence = plan.residence;
   residence.isShared = false;
   for (const auto& [slot, name] : plan.fedInputs) {
-    const TensorView& input = given.inputs.at(name);
+    const TensorView& input = given.at(name);
     const bool isOnGpu = input.gpu() >= 0;
     if (isOnGpu && (memory == nullptr || memory->gpu() != input.gpu())) {
       fail("'{0}' is on GPU {1}, but the session is not; copy it, or use the device 'cuda:{1}'",
-           name, input.gpu());
+           nameInFeed(name).value_or(name), input.gpu());
     }
     plan.inputs[slot] = input.address();
     residence.inputs[slot] = isOnGpu;

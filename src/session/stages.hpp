@@ -14,6 +14,10 @@ namespace regrad::session {
 struct Given {
   const Feed& inputs;
   const std::map<std::string, int64_t>& symbols;
+  /// What is not the user's own, such as the items of a sequence, by its name in the graph.
+  Feed made{};
+
+  const TensorView& at(const std::string& graphInput) const;
 };
 
 /// Runs a prepared computation. It is cut where a size depends on data, and at each host call, so

@@ -32,6 +32,17 @@ std::optional<size_t> takeFault(Tensors& results) {
   return fault != finite.end() ? std::optional<size_t>(fault - finite.begin()) : std::nullopt;
 }
 
+/// Takes Trainer::kUsers off the names that have it.
+Tensors underUsersNames(Tensors results) {
+  Tensors renamed;
+  while (!results.empty()) {
+    auto entry = results.extract(results.begin());
+    if (entry.key().starts_with(Trainer::kUsers)) entry.key().erase(0, Trainer::kUsers.size());
+    renamed.insert(std::move(entry));
+  }
+  return renamed;
+}
+
 }  // namespace
 
 Trainer::Programs::Programs(Trainer& trainer, const Loss& chosen)
@@ -76,7 +87,7 @@ Trainer::Trainer(const Model& source, const TrainingOptions& settings, comm::Wor
   }
   if (!options.loss.terms().empty()) programs_.emplace(*this, options.loss);
   for (const std::string& anchor : options.anchors) {
-    requireTensor(file, gradientAnchor(anchor).value_or(anchor), "an anchor");
+    requireTensor(file, gradientAnchor(file, anchor).value_or(anchor), "an anchor");
   }
   for (const std::string& warning : onnx::weightWarnings(file)) engine.warn(warning);
 }
@@ -205,7 +216,11 @@ Outcome Trainer::computeFinite(Choice program, const Feed& feed) {
         return own;
       });
       if (!outcome.fault) return outcome;
-      if (outcome.fault == 0 || !lossScale.shrink()) failNotFinite(program, feed, ownFault);
+      const size_t fault = *outcome.fault;
+      const bool isForward =
+          fault == 0 || (fault > weights.size() &&
+                         !gradientAnchor(file, options.anchors[fault - weights.size() - 1]));
+      if (isForward || !lossScale.shrink()) failNotFinite(program, feed, ownFault);
     }
   } catch (...) {
     lossScale.set(before);
@@ -217,6 +232,12 @@ Outcome Trainer::computeFinite(Choice program, const Feed& feed) {
 void Trainer::failNotFinite(Choice program, const Feed& feed, std::optional<size_t> fault) {
   const comm::Ballots causes = comm::vote(world, "step", [&] {
     if (!fault) return comm::Ballot();
+    if (*fault > weights.size()) {
+      return comm::Ballot{fmt::format(
+          "the anchor '{}' is not finite in float16, so nothing was changed; bfloat16 and float32 "
+          "have a wider range",
+          options.anchors[*fault - weights.size() - 1])};
+    }
     return comm::Ballot{fmt::format(
         "{} is not finite, so nothing was changed{}; look for NaN or infinity in the feed, or "
         "lower the learning rate",
@@ -238,6 +259,7 @@ Outcome Trainer::step(Choice program, const Feed& feed) {
   }
   lossScale.noteStep(scale);
   if (++pending >= options.accumulate) endUpdate();
+  if (!options.anchors.empty()) outcome.results = underUsersNames(std::move(outcome.results));
   return outcome;
 }
 
@@ -267,7 +289,7 @@ Tensors Trainer::gradients(const Feed& feed) {
   const float scale = lossScale.get();
   Tensors results = computeFinite(&Programs::differentiator, feed).results;
   lossScale.set(scale);
-  if (!replicas) return results;
+  if (!replicas) return underUsersNames(std::move(results));
   results.clear();
   for (size_t i = 0; i < weights.size(); ++i)
     results[weights[i].name] = weights[i].toFiled(replicas->gradient(i));

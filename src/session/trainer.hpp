@@ -19,8 +19,12 @@ namespace regrad::session {
 /// several ranks, all make the same calls but for `run` and `read`, and all throw if one does.
 class Trainer {
  public:
-  /// The result that says whether the loss, and then each weight's gradient, is finite.
+  /// The result that says whether the loss, each weight's gradient, and then each anchor that could
+  /// overflow float16, is finite.
   static constexpr const char* kFinite = "state:finite";
+
+  /// Put before the name of an anchor or a weight, so that no result of ours can have it.
+  static constexpr std::string_view kUsers = "user:";
 
   /// The programs that need a loss.
   struct Programs {
@@ -101,7 +105,8 @@ class Trainer {
   Values gradientsOf(const BuildContext& context, Value objective, const Values& wrt) const;
   Values weightGradients(const BuildContext& context, Value objective) const;
   Recipe buildStep(const BuildContext& context, bool tallying);
-  void addTraining(const BuildContext& context, const train::LossValues& loss, Recipe& recipe);
+  /// Gives the flags of kFinite for the loss and the weights.
+  Value addTraining(const BuildContext& context, const train::LossValues& loss, Recipe& recipe);
   void addUpdates(const BuildContext& context, const Values& gradients, Recipe& recipe) const;
   Recipe buildSettlement(const BuildContext& context) const;
   Recipe buildGradients(const BuildContext& context);
@@ -115,8 +120,8 @@ class Trainer {
   std::optional<Program> settler_;  ///< the update by accumulated gradients
 };
 
-/// The tensor that a Grad anchor names.
-std::optional<std::string> gradientAnchor(const std::string& anchor);
+/// The tensor that a Grad anchor names, unless the model has a tensor of that very name.
+std::optional<std::string> gradientAnchor(const onnx::File& file, const std::string& anchor);
 
 }  // namespace regrad::session
 

@@ -1,5 +1,7 @@
 #include "session/variable.hpp"
 
+#include <cmath>
+
 #include "ir/rewriter.hpp"
 #include "ops/ops.hpp"
 #include "plan/uses.hpp"
@@ -35,6 +37,10 @@ Tensor Variable::toKept(const TensorView& filed) const {
 }
 
 Tensor Variable::toFiled(const TensorView& kept) const {
+  // From here on, float32 rounds to float16's infinity.
+  const auto overflows = [](float x) { return std::fabs(x) >= 65520 && std::isfinite(x); };
+  require(dtype != DType::float16 || std::ranges::none_of(kept.values<float>(), overflows),
+          "a value for '{}' is beyond the range of float16, which is its type in the file", name);
   return converted(kept, [this](Value value) { return toFiled(value); });
 }
 

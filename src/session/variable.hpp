@@ -24,7 +24,7 @@ struct Variable {
 
   Value toKept(Value filed) const;
   Value toFiled(Value kept) const;
-  /// Each gives a tensor of its own.
+  /// Each gives a tensor of its own. The second throws where that would overflow.
   Tensor toKept(const TensorView& filed) const;
   Tensor toFiled(const TensorView& kept) const;
   /// With the file's order of axes, and all the digits that are kept.

@@ -223,3 +223,71 @@ def test_a_view_of_any_type_is_read_through_its_strides(dtype, view):
         got, v = session.run({"x": x}), VIEWS[view](x)
         assert_same(got["y"], v.astype(np.float32))
         assert_same(got["z"], v + v)
+
+
+@pytest.mark.parametrize("axes", ["[-1]", "[1]", "[1, 2]"])
+@pytest.mark.parametrize("epsilon", [1e-5, 1e-12])
+def test_a_spelled_out_norm_of_float16_sums_in_float32(epsilon, axes):
+    model = parse(
+        f"""g (float16[N, 4, 6] x) => (float16[] y) {{
+          m = ReduceMean<axes={axes}>(x) d = Sub(x, m) p = Pow(d, two)
+          v = ReduceMean<axes={axes}>(p) e = Add(v, eps) s = Sqrt(e) y = Div(d, s)
+        }}""",
+        two=np.float16(2),
+        eps=np.float16(epsilon),
+    )
+    x = np.random.default_rng(0).normal(scale=900, size=(2, 4, 6)).astype(np.float16)
+    over = tuple(map(int, axes.strip("[]").split(",")))
+    d = x - x.mean(over, np.float64, keepdims=True)
+    want = d / d.std(over, keepdims=True)
+    np.testing.assert_allclose(regrad.InferenceSession(model).run({"x": x})["y"], want, atol=4e-3)
+
+
+@pytest.mark.parametrize("dtype", [np.dtype(np.uint8), np.dtype(np.int8), *HALVES], ids=str)
+@pytest.mark.parametrize("axis", [0, 1])
+@pytest.mark.parametrize("op", ["ReduceMax", "ReduceMin", "ArgMax", "ArgMin"])
+def test_extremes_need_no_wider_copy(op, axis, dtype):
+    x = np.random.default_rng(0).normal(scale=30, size=(300, 400)).astype(np.int8).astype(dtype)
+    if dtype in HALVES:
+        x[0, 0], x[1, 1], x[2, 2] = np.nan, np.inf, -np.inf
+    b = regrad.Builder(opset=17)
+    where = {"axes": [axis]} if "Reduce" in op else {"axis": axis}
+    b.output("y", b.op[op](b.input("x", dtype, x.shape), keepdims=0, **where))
+    session = regrad.InferenceSession(b.build())
+    want = getattr(x.astype(np.float32), op.removeprefix("Reduce").lower())(axis)
+    np.testing.assert_array_equal(session.run({"x": x})["y"].astype(np.float32), want)
+    assert session.report().arena_bytes < x.nbytes // 10
+
+
+def product(weight, dtype="float32"):
+    b = regrad.Builder()
+    y = b.input("x", dtype, [1, 2]) @ b.weight("w", np.full((2, 2), weight, dtype))
+    b.output("h", y)
+    b.output("y", y)
+    b.output("bounded", b.op.Tanh(y))
+    return b.build()
+
+
+def test_an_overflow_in_a_gradient_anchor_is_retried():
+    anchor = regrad.Grad("x")
+    trainer = regrad.TrainingSession(
+        product(4), regrad.MSE("y"), precision="float16", anchors=[anchor]
+    )
+    feed = {"x": np.full((1, 2), 0.0625, np.float32), "target": np.zeros((1, 2), np.float32)}
+    assert trainer.step(feed)[anchor].tolist() == [[4, 4]]
+    assert trainer.overflows > 0
+
+
+def test_an_overflow_in_an_anchor_is_an_error():
+    trainer = regrad.TrainingSession(product(300), "bounded", precision="float16", anchors=["h"])
+    with pytest.raises(regrad.Error, match="the anchor 'h' is not finite in float16"):
+        trainer.step({"x": np.full((1, 2), 300, np.float32)})
+    assert trainer.loss_scale == 65536 and (trainer.weights()["w"] == 300).all()
+
+
+def test_a_weight_beyond_its_type_is_not_handed_out_as_infinity():
+    trainer = regrad.TrainingSession(product(1, "float16"), "y", regrad.SGD(1.0))
+    trainer.apply_gradients({"w": np.full((2, 2), 1e5, np.float32)})
+    for call in (trainer.weights, trainer.model):
+        with pytest.raises(regrad.Error, match="'w' is beyond the range of float16"):
+            call()
