@@ -5,13 +5,15 @@
 #include "ops/ops.hpp"
 #include "ops/quantized.hpp"
 #include "ops/recurrence.hpp"
+#include "ops/routed.hpp"
 
 namespace regrad::ops {
 
 double multiplyAddsOf(const Node& node) {
   const auto count = [](Value x) { return static_cast<double>(product(x.sizes())); };
   const auto last = [](Value x) { return static_cast<double>(x.dim(-1).get()); };
-  if (node.is(kMatmul) || node.is(kByteMatmul) || node.is(kPackedMatmul)) {
+  if (node.is(kMatmul) || node.is(kByteMatmul) || node.is(kPackedMatmul) ||
+      node.is(kRoutedMatmul)) {
     return count(node.output()) * last(node.input(0));
   }
   if (node.is(kConv) || node.is(kConvInputGrad) || node.is(kConvFilterGrad)) {
@@ -26,6 +28,7 @@ double multiplyAddsOf(const Node& node) {
     const double scores = count(q) / last(q) * static_cast<double>(v.dim(1).get());
     return scores * (last(q) + last(v)) * (attends ? 1 : 2);
   }
+  if (node.is(kRoutedOuter)) return count(node.input(0)) * last(node.input(2));
   if (node.is(kRecurrence)) return count(node.input(0)) * last(node.output());
   if (node.is(kRecurrenceGrad)) return count(node.output()) * last(node.input(0));
   return 0;

@@ -8,6 +8,7 @@
 #include "ops/quantized.hpp"
 #include "ops/recurrence.hpp"
 #include "ops/resize.hpp"
+#include "ops/routed.hpp"
 
 namespace regrad::ops {
 
@@ -27,7 +28,7 @@ const std::vector<const Primitive*>& primitives() {
         &kMaskedSoftmax, &kAttention, &kAttentionGrad, &kDropoutAttention, &kDropoutAttentionGrad,
         &kRecurrence, &kRecurrenceGrad,
         &kResize, &kUpsample, &kInterpolate, &kInterpolateGrad, &kMaxPoolGrad,
-        &kStraightThrough, &kPackedMatmul, &kByteMatmul,
+        &kStraightThrough, &kPackedMatmul, &kByteMatmul, &kRoutedMatmul, &kRoutedOuter,
         &kAdamUpdate, &kMomentumUpdate, &kAllFinite,
         &kAllReduce, &kStartAllReduce,
         // clang-format on

@@ -1,5 +1,6 @@
 #include "onnx/lowerings/attention.hpp"
 
+#include "onnx/lowerings/padding.hpp"
 #include "ops/attention.hpp"
 
 namespace regrad::onnx {
@@ -54,7 +55,7 @@ Value biasOf(const OnnxNode& node, Value scores) {
   };
   Value offset = graph.scalar(node.input(4) ? node.input(4).dim(2) : 0);
   if (const Value given = requireShape("nonpad_kv_seqlen", node.input(6), {scores.dim(0)})) {
-    const Value lengths = alongAxis(given, 0, 4);
+    const Value lengths = alongAxis(checkedPadding(given), 0, 4);
     keep(iota(graph, scores.dim(3), 3, 4) < lengths);
     offset = lengths - graph.scalar(scores.dim(2));
   }
