@@ -117,6 +117,14 @@ Replacement recogniseAttention(const Node& node) {
   };
   Value product = productIn(scores, isMasked ? weights.operand(1) : mask);
   if (!product && !isMasked) product = eitherWay(Scalar::add, scores, productIn);
+  // Filling with -infinity is adding it.
+  for (const size_t open : {1, 2}) {
+    if (product || isMasked || !isScalar(scores, Scalar::select)) break;
+    const Value hidden = node.graph().scalar(-HUGE_VAL, scores.dtype());
+    if (!isNumber(scores.operand(3 - open), -HUGE_VAL)) continue;
+    const Value isSeen = open == 1 ? scores.operand(0) : ~scores.operand(0);
+    product = productIn(scores.operand(open), select(isSeen, 0, hidden));
+  }
   if (!product || !mayEqual(product.shape(), weights.shape())) return std::nullopt;
   if (const Value narrow = argumentOf(Scalar::cast, mask); narrow && narrow.dtype() == node.dtype())
     mask = narrow;

@@ -16,6 +16,9 @@ using namespace ops;
 
 constexpr size_t kMostCuts = 4;
 constexpr int kMostDepth = 40;
+constexpr double kFar = 0x1p60;  // beyond any key, and with room for sums in int64
+
+Value truth(Value like, bool value) { return like.graph().scalar(value ? 1 : 0, DType::boolean); }
 
 Shape withRows(Shape shape, Dim rows) {
   shape[shape.size() - 2] = rows;
@@ -82,9 +85,9 @@ std::optional<Cut> cutOfComparison(Value x) {
   const std::optional<Line> b = lineOf(x.operand(1), kMostDepth);
   if (!a || !b || std::abs(a->slope - b->slope) != 1) return std::nullopt;
   // A window may be as wide as int64 can say.
-  const auto bounded = [](Value rest) { return minimum(maximum(rest, -0x1p60), 0x1p60); };
+  const auto bounded = [](Value rest) { return minimum(maximum(rest, -kFar), kFar); };
   const Value bound = bounded(b->rest) - bounded(a->rest) + (isStrict ? 0 : 1);
-  const Value no = x.graph().scalar(0, DType::boolean), yes = x.graph().scalar(1, DType::boolean);
+  const Value no = truth(x, false), yes = truth(x, true);
   return a->slope > b->slope ? Cut{{bound}, {no, yes}} : Cut{{1 - bound}, {yes, no}};
 }
 
@@ -100,7 +103,11 @@ class Cutter {
   std::optional<Cut> cut(Value x, int depth) {
     if (!hasRows(x)) return Cut{{}, {x}};
     if (x.is(kBroadcast)) return (*this)(x.operand(0), depth);
-    if (!hasColumns(x)) return std::nullopt;
+    if (!hasColumns(x)) {
+      // A flag of the query cuts its row before all keys, or after them.
+      if (x.dtype() != DType::boolean) return std::nullopt;
+      return Cut{{cast(x, DType::int64) * kFar}, {truth(x, false), truth(x, true)}};
+    }
     if (std::optional<Cut> compared = cutOfComparison(x)) return compared;
     if (x.node().op().scalar) return ofFunction(x.node(), depth);
     if (!keepsRows(x) || !hasRows(x.operand(0)) || x.operand(0).dim(-2) != x.dim(-2))

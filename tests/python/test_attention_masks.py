@@ -17,6 +17,7 @@ NUMBERS = {
     "first": [0],
     "second": [1],
     "middle": [1, 2],
+    "outer": [1, 3],
 }
 POSITIONS = """
   sizes = Shape<start=2, end=3>(x) n = Squeeze(sizes) all = Range(i0, n, i1)
@@ -30,6 +31,8 @@ MASKS = {
     "window": "d = Sub(queries, keys) near = Less(d, i40) later = Greater(keys, queries) "
     "before = Not(later) seen = And(near, before) mask = Where(seen, zero, lowest)",
     "padded": PADDING + "before = LessOrEqual(keys, queries) seen = And(before, open) "
+    "mask = Where(seen, zero, lowest)",
+    "padded both ways": PADDING + "asks = Unsqueeze(valid, outer) seen = And(asks, open) "
     "mask = Where(seen, zero, lowest)",
     "summed": PADDING + "seen = LessOrEqual(keys, queries) causal = Where(seen, zero, lowest) "
     "own = Where(open, zero, hidden) mask = Add(causal, own)",
@@ -88,6 +91,23 @@ def test_a_causal_attention_op_holds_no_square(masked, dtype):
     seen = (keys <= keys[:, None]) & ((keys % 3 != 1) | (not masked))
     e = np.exp(x @ x.swapaxes(2, 3) / 8**0.5) * seen
     assert_all_close(got, {"y": e / e.sum(-1, keepdims=True) @ x}, 5 * np.finfo(dtype).resolution)
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "k = Gather<axis=1>(x, first) y = Attention<is_causal=1>(x, k, k)",
+        POSITIONS + "later = Greater(keys, queries) t = Transpose<perm=[0, 1, 3, 2]>(x) "
+        "s = MatMul(x, t) a = Where(later, hidden, s) p = Softmax(a) y = MatMul(p, x)",
+    ],
+    ids=["grouped heads", "masked_fill"],
+)
+def test_other_spellings_hold_no_square(nodes):
+    used = {key: value for key, value in NUMBERS.items() if key in nodes}
+    model = parse(f"g (float[1, 2, T, 8] x) => (float[] y) {{ {nodes} }}", 23, **used)
+    session, feed = regrad.InferenceSession(model), {"x": normal(1, 2, 300, 8)}
+    assert_all_close(session.run(feed), run_onnxruntime(model, feed))
+    assert "300, 300]" not in session.report().graph
 
 
 def test_dropout_and_a_rule_go_together():

@@ -19,17 +19,16 @@ Value likeFirstInput(const OnnxNode& node, Value y) {
   return cast(node.input(0).rank() == 4 ? y : joinHeads(y), node.input(0).dtype());
 }
 
-/// The rows of the heads that share a matrix make one product, so no matrix is repeated.
-Value matmulByHeads(Value rows, Value matrices) {
-  const Dim heads = matrices.dim(1);
-  if (rows.dim(1) == heads) return matmul(rows, matrices);
-  if (isStatic({rows.dim(1), heads}) && (heads == 0 || rows.dim(1).get() % heads.get() != 0)) {
-    fail("{} query heads are no multiple of the {} heads of keys and values", rows.dim(1).get(),
-         heads.get());
+/// Keys or values with a head for each of `heads`. Fused attention reads them without the copies.
+Value repeatedHeads(Value x, Dim heads) {
+  const Dim own = x.dim(1);
+  if (heads == own) return x;
+  if (isStatic({heads, own}) && (own == 0 || heads.get() % own.get() != 0)) {
+    fail("{} query heads are no multiple of the {} heads of keys and values", heads.get(),
+         own.get());
   }
-  const Dim count = floorDiv(rows.dim(1), heads) * rows.dim(2);
-  const Value y = matmul(reshape(rows, {rows.dim(0), heads, count, rows.dim(3)}), matrices);
-  return reshape(y, {rows.dim(0), rows.dim(1), rows.dim(2), y.dim(3)});
+  const Shape copies = {x.dim(0), own, floorDiv(heads, own), x.dim(2), x.dim(3)};
+  return reshape(broadcast(unsqueeze(x, {2}), copies), {x.dim(0), heads, x.dim(2), x.dim(3)});
 }
 
 /// A mask may be shorter than the keys, and then hides the rest of them.
@@ -172,10 +171,12 @@ Value joinHeads(Value x) {
 Value scoresOf(Value q, Value k, double scale) {
   const Value wide = widened(q);
   const Operand factor = scale != 0 ? Operand(scale) : 1 / sqrt(numberLike(wide, q.dim(3)));
-  return matmulByHeads(wide * factor, transposeMatrix(widened(k)));
+  return matmul(wide * factor, transposeMatrix(repeatedHeads(widened(k), q.dim(1))));
 }
 
-Value weighted(Value weights, Value v) { return matmulByHeads(weights, cast(v, weights.dtype())); }
+Value weighted(Value weights, Value v) {
+  return matmul(weights, repeatedHeads(cast(v, weights.dtype()), weights.dim(1)));
+}
 
 Value keyDistances(Value scores, Value offset) {
   Graph& graph = scores.graph();
