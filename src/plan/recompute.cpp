@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <limits>
+#include <map>
 #include <unordered_set>
 
 #include "ops/arithmetic.hpp"
@@ -23,11 +24,28 @@ constexpr size_t kMostRuns = 4;  ///< of a step, on average
 
 constexpr double kMultiplyAddsPerByte = 8;  ///< costs are in the time that moving a byte takes
 
+/// Dropping a small tensor would save next to nothing, and might cost much. Those below the size
+/// that this gives stay. In a deep model all are small, so together they get an eighth of the
+/// budget.
+size_t leastDropped(const std::vector<Group>& groups, size_t budget) {
+  std::map<size_t, size_t> totals;
+  for (const Group& group : groups) {
+    for (const Value output : group.outputs) totals[bytesOf(output)] += bytesOf(output);
+  }
+  size_t total = 0;
+  for (const auto& [bytes, together] : totals) {
+    total += together;
+    if (total > budget / 8) return std::min(bytes, budget / 2048);
+  }
+  return budget / 2048;
+}
+
 class Simulation {
  public:
   Simulation(const std::vector<Group>& groups, const Uses& uses, const Backend& backend,
              size_t budget)
       : groups_(groups), budget_(budget), steps_(groups.size()) {
+    const size_t least = leastDropped(groups, budget);
     std::unordered_map<Value, size_t> numbers;
     for (size_t i = 0; i < groups.size(); ++i) {
       for (Value input : groups[i].inputs) {
@@ -36,16 +54,16 @@ class Simulation {
         if (found == numbers.end()) continue;
         Item& item = items_[found->second];
         item.readers.push_back(i);
+        ++item.waiting;
         item.pinned |= groups[i].updating;
         steps_[i].reads.push_back(found->second);
         steps_[i].cost += static_cast<double>(item.bytes);
       }
       for (const Value output : groups[i].outputs) {
         const size_t bytes = bytesOf(output);
-        // Dropping a small tensor would save next to nothing, and might cost much. The other
-        // ranks would not take part in a second run of a collective.
+        // The other ranks would not take part in a second run of a collective.
         const bool pinned =
-            uses.isKept(output) || bytes < budget / 2048 || ops::isCollective(output.node());
+            uses.isKept(output) || bytes < least || ops::isCollective(output.node());
         numbers[output] = items_.size();
         steps_[i].writes.push_back(items_.size());
         steps_[i].cost += static_cast<double>(bytes);
@@ -57,12 +75,13 @@ class Simulation {
   }
 
   std::vector<Group> run() {
-    for (now_ = 0; now_ < groups_.size(); ++now_) {
+    while (now_ < groups_.size()) {
       if (groups_[now_].updating) {
         order_.push_back(groups_[now_]);
       } else {
         perform(now_);
       }
+      review(now_++);
     }
     return std::move(order_);
   }
@@ -73,13 +92,31 @@ class Simulation {
     size_t maker;
     bool pinned;
     std::vector<size_t> readers{};  ///< ascending
+    int waiting = 0;                ///< the readers that are due
     bool present = false;
     int locks = 0;
   };
   struct Work {
     std::vector<size_t> reads, writes;
     double cost = 0;
+    bool isDue = true;  ///< whether it has yet to run, or must run again
   };
+
+  /// Finds whether a step is due, and passes a change on to the makers of what it reads.
+  void review(size_t first) {
+    const auto isMissed = [&](size_t i) { return !items_[i].present && items_[i].waiting > 0; };
+    for (std::vector<size_t> stack = {first}; !stack.empty();) {
+      Work& work = steps_[stack.back()];
+      const bool isDue = stack.back() >= now_ || std::ranges::any_of(work.writes, isMissed);
+      stack.pop_back();
+      if (std::exchange(work.isDue, isDue) == isDue) continue;
+      for (const size_t i : work.reads) {
+        items_[i].waiting += isDue ? 1 : -1;
+        if (!items_[i].present) stack.push_back(items_[i].maker);
+        if (items_[i].waiting == 0) unwanted_.push_back(i);
+      }
+    }
+  }
 
   /// Runs a step, and first those that make what it lacks. Chains may be long, hence the stack.
   void perform(size_t wanted) {
@@ -116,24 +153,39 @@ class Simulation {
     }
     // Under too small a budget, the work would grow exponentially.
     const bool givesUp = order_.size() > kMostRuns * groups_.size();
-    while (!givesUp && used_ + needed > budget_ && dropSome()) {
+    while (!givesUp && used_ + needed > budget_ && (dropUnwanted() || dropCheapest())) {
     }
     used_ += needed;
-    for (const size_t i : work.writes) items_[i].present = true;
+    for (const size_t i : work.writes) {
+      items_[i].present = true;
+      if (items_[i].waiting == 0) unwanted_.push_back(i);
+    }
+    review(step);
     for (const auto* list : {&work.reads, &work.writes}) {
       for (const size_t i : *list) --items_[i].locks;
     }
     order_.push_back(std::move(group));
   }
 
-  bool dropSome() {
+  /// Drops all that no step is due to read.
+  bool dropUnwanted() {
+    const size_t before = used_;
+    for (const size_t i : std::exchange(unwanted_, {})) {
+      Item& item = items_[i];
+      if (!item.present || item.pinned || item.waiting > 0) continue;
+      item.locks > 0 ? unwanted_.push_back(i) : drop(item);
+    }
+    return used_ < before;
+  }
+
+  bool dropCheapest() {
     // From the last tensor back: when each is next read, by a step to come or by one that runs
     // again; and what it costs to make again all that waits on it.
     std::vector<size_t> next(items_.size(), kNever);
     std::vector<double> behind(items_.size()), ahead(items_.size());
     for (size_t i = items_.size(); i-- > 0;) {
       const Item& item = items_[i];
-      if (item.maker > now_) continue;
+      if (item.maker > now_ || item.waiting == 0) continue;
       for (const size_t reader : item.readers) {
         if (reader >= now_) next[i] = std::min(next[i], reader);
         for (const size_t made : steps_[reader].writes) {
@@ -144,34 +196,36 @@ class Simulation {
       }
     }
     std::vector<std::pair<double, size_t>> prices;
-    const size_t before = used_;
     for (size_t i = 0; i < items_.size() && items_[i].maker <= now_; ++i) {
-      Item& item = items_[i];
+      const Item& item = items_[i];
       for (const size_t source : steps_[item.maker].reads) {
         if (!items_[source].present) behind[i] = std::max(behind[i], behind[source]);
       }
       behind[i] += steps_[item.maker].cost;
       if (!item.present || item.pinned || item.locks > 0) continue;
-      if (next[i] == kNever) {
-        drop(item);
-        continue;
-      }
       const double gain = static_cast<double>(item.bytes) * static_cast<double>(next[i] - now_);
       prices.emplace_back((behind[i] + ahead[i]) / gain, i);
     }
-    // A search is costly, so where tensors are many and small it drops several.
-    const size_t enough = used_ == before ? budget_ / 64 : 0;
-    std::ranges::sort(prices);
-    for (const auto& [price, i] : prices) {
-      if (used_ < before && before - used_ >= enough) break;
-      drop(items_[i]);
+    // A search reads the whole run, so their number must not grow with its length. Each frees a
+    // share of the budget, and after every round of them a larger one.
+    constexpr size_t kLeastRound = 512, kReadsInRound = size_t{4} << 20, kLastRound = 4;
+    const size_t round = searches_++ / std::max(kLeastRound, kReadsInRound / (items_.size() + 1));
+    const size_t enough = std::max<size_t>(budget_ / 64 << std::min(round, kLastRound), 1);
+    const size_t before = used_;
+    std::ranges::make_heap(prices, std::greater());
+    for (; !prices.empty() && before - used_ < enough; prices.pop_back()) {
+      std::ranges::pop_heap(prices, std::greater());
+      drop(items_[prices.back().second]);
     }
+    // If that is out of reach too, what must stay fills the budget, which is then given up.
+    if (before - used_ < enough && round >= kLastRound) budget_ += enough;
     return used_ < before;
   }
 
   void drop(Item& item) {
     item.present = false;
     used_ -= item.bytes;
+    review(item.maker);
   }
 
   const std::vector<Group>& groups_;
@@ -179,6 +233,9 @@ class Simulation {
   std::vector<Work> steps_;
   std::vector<Item> items_;  ///< in the order of their makers
   std::vector<Group> order_;
+  std::vector<size_t>
+      unwanted_;  ///< has each item that is present, and that no step is due to read
+  size_t searches_ = 0;
   size_t now_ = 0;
   size_t used_ = 0;
 };

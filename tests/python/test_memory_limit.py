@@ -142,3 +142,21 @@ def test_large_gated_activations_are_made_again_with_no_limit():
         np.testing.assert_array_equal(gradients[name], want, name)
     # Each layer holds two of its four wide tensors, but for the last, which is not long held.
     assert larger - arena >= 2 * (layers - 1) * rows * wide * 4
+
+
+def test_a_deep_model_fits_though_each_tensor_is_a_tiny_part_of_the_limit():
+    layers = 8000
+    layer = "p{i} = MatMul(h{i}, w) h{j} = Tanh(p{i})"
+    model = parse(
+        f"g (float[64, 8] h0) => (float[64, 8] h{layers}) {{"
+        + " ".join(layer.format(i=i, j=i + 1) for i in range(layers))
+        + "}",
+        w=np.eye(8, dtype=np.float32),
+    )
+    feed = {"h0": normal(64, 8)}
+    free = regrad.TrainingSession(model, f"h{layers}", threads=1)
+    gradients = free.gradients(feed)
+    limit = int(free.report().arena_bytes * 0.9)
+    limited = regrad.TrainingSession(model, f"h{layers}", threads=1, memory_limit=limit)
+    assert_all_close(limited.gradients(feed), gradients, 0)
+    assert limited.report().arena_bytes <= limit
