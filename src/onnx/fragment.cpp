@@ -22,6 +22,7 @@ Names namesRead(const NodeProto& node) {
 void collectNames(const GraphProto& graph, std::set<std::string>& names) {
   for (const ValueInfo& input : graph.inputs) names.insert(input.name);
   for (const TensorProto& tensor : graph.initializers) names.insert(tensor.name());
+  names.insert(graph.sparseInitializers.begin(), graph.sparseInitializers.end());
   for (const NodeProto& node : graph.nodes) {
     names.insert(node.outputs.begin(), node.outputs.end());
     for (const AttributeProto& attribute : node.attributes) {
@@ -39,6 +40,9 @@ void rename(NodeProto& node, const std::map<std::string, std::string>& names) {
   for (AttributeProto& attribute : node.attributes) {
     if (node.isGradient()) std::ranges::for_each(attribute.strings, change);
     for (GraphProto& body : attribute.graphs) {
+      // A name that the body shadows changes throughout it, and so stays apart.
+      for (ValueInfo& input : body.inputs) change(input.name);
+      for (TensorProto& tensor : body.initializers) change(tensor.name());
       for (ValueInfo& output : body.outputs) change(output.name);
       for (NodeProto& inner : body.nodes) rename(inner, names);
     }

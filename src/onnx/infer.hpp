@@ -3,16 +3,29 @@
 #include "ir/graph.hpp"
 #include "onnx/file.hpp"
 
+// Of what a file declares, a run is held to the types, and to the ranks and sizes of the inputs.
+// All else is a hint: the shapes of other tensors, and the names of axes.
+
 namespace regrad::onnx {
 
-/// The types and shapes of tensors of the main graph: as the file declares them, or else as
-/// lowering finds them. Where that needs a feed, the rank is unknown, and the type is that of a
-/// floating tensor that it is made from.
+/// The types and shapes of tensors of the main graph, as lowering finds them. Where that needs a
+/// feed, the rank is unknown, and the type is the declared one, or else that of a floating tensor
+/// that it is made from.
+std::vector<TensorInfo> computedTensors(const File& file, const Names& names);
+
+/// The same, but an output is as the file declares it, which may be wrong in its shape.
 std::vector<TensorInfo> inferTensors(const File& file, const Names& names);
 
-/// An input of `graph`, with a symbol for each dynamic axis. Absent unless it is a tensor of known
-/// rank.
+/// An input of `graph`, with a symbol of its own for each dynamic axis, whatever its name. Absent
+/// unless it is a tensor of known rank.
 Value inputOf(Graph& graph, const TensorInfo& info);
 TensorInfo infoOf(const std::string& name, const Type& type);
+
+/// The elements of an input of unknown rank, in a row. All that it is good for is to be reshaped.
+Value flatInputOf(Graph& graph, const TensorInfo& info);
+bool isFlatInput(Value value);
+
+/// `computed`, whose dynamic axes take the names that `declared` has for them.
+TensorInfo withAxisNames(TensorInfo computed, const TensorInfo& declared);
 
 }  // namespace regrad::onnx

@@ -2,6 +2,7 @@
 
 #include "onnx/compose.hpp"
 #include "onnx/fields.hpp"
+#include "onnx/fragment.hpp"
 
 namespace regrad::onnx {
 
@@ -34,6 +35,26 @@ bool hasRequests(const File& file) {
   bool found = false;
   forEachNode(file.graph(), [&](const NodeProto& node) { found |= node.isGradient(); });
   return found;
+}
+
+std::map<std::string, std::string> vectorsOf(const File& file) {
+  std::map<std::string, std::string> vectors;
+  std::set<std::string> others;
+  for (const NodeProto& node : file.graph().nodes) {
+    Names read = namesRead(node);
+    const AttributeProto* xs = node.domain == kDerivativeDomain ? node.attribute("xs") : nullptr;
+    const size_t wrt = xs != nullptr ? xs->strings.size() : 0;
+    const bool isLikeOf = node.op == "Vjp", isLikeWrt = node.op == "Jvp" || node.op == "Hvp";
+    if (wrt > 0 && (isLikeOf || isLikeWrt) && read.size() > wrt) {
+      const size_t count = isLikeOf ? (read.size() - wrt) / 2 : wrt;
+      for (size_t i = count; i-- > 0; read.pop_back()) {
+        vectors.emplace(read.back(), read[isLikeOf ? wrt + i : i]);
+      }
+    }
+    others.insert(read.begin(), read.end());
+  }
+  std::erase_if(vectors, [&](const auto& entry) { return others.contains(entry.first); });
+  return vectors;
 }
 
 std::set<std::string> ancestors(const File& file, Names names) {

@@ -19,6 +19,9 @@ std::shared_ptr<const File> withRequest(const File& file, const NodeProto& reque
 
 bool hasRequests(const File& file);
 
+/// The tensors that serve only as the vector of a product, each with the tensor whose shape it has.
+std::map<std::string, std::string> vectorsOf(const File& file);
+
 /// The tensors that `names` are computed from, and themselves.
 std::set<std::string> ancestors(const File& file, Names names);
 

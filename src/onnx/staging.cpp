@@ -222,13 +222,17 @@ bool recursOverDynamicLength(const OnnxNode& node) {
          !node.input(0).dim(node.flag("layout") ? 1 : 0).isStatic();
 }
 
-Values stage(const OnnxNode& node, const Registration& registration) {
+Values stage(const OnnxNode& node, const Registration& registration) try {
   const NodeProto& proto = node.proto();
   if (proto.is("If")) return branches(node);
   if (proto.is("Loop")) return loop(node);
   if (proto.is("Scan") && node.opset() >= 9) return scanOp(node);
   if (recursOverDynamicLength(node)) return Recurrence(node, registration).run();
   throw NeedsFeed();
+} catch (const NeedsFeed&) {
+  node.graph().observer.target<WithoutFeed>()->fork =
+      node.proto().is("If") ? node.proto().outputs : Names();
+  throw;
 }
 
 }  // namespace regrad::onnx

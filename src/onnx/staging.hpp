@@ -11,6 +11,8 @@ struct WithoutFeed {
   [[noreturn]] Tensor operator()(Value, const Values&) const { throw NeedsFeed(); }
   /// The last node that needed a feed all the same.
   std::string culprit = "a node";
+  /// The outputs of the outermost node that it lies in, if that is an If.
+  Names fork{};
 };
 
 /// Whether it is a recurrent layer over a dynamic length. That may lower to one fused op, whose

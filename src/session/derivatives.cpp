@@ -3,6 +3,7 @@
 #include "base/dtype.hpp"
 #include "base/error.hpp"
 #include "onnx/compose.hpp"
+#include "onnx/fragment.hpp"
 #include "onnx/infer.hpp"
 #include "onnx/requests.hpp"
 #include "session/model_access.hpp"
@@ -28,21 +29,26 @@ Names namesOf(const Infos& infos) {
 /// One call of a function of derivatives.hpp, with its arguments checked.
 class Request {
  public:
-  Request(std::string_view function, const Model& model, const WrtList& of, const WrtList& wrt)
+  /// With `sumsOf`, the shape of `of` is of no account.
+  Request(std::string_view function, const Model& model, const WrtList& of, const WrtList& wrt,
+          bool sumsOf = false)
       : function_(function), file_(ModelAccess::file(model)), of_(of), wrt_(wrt) {
     const Names names = file_.tensorNames();
-    taken_.insert(names.begin(), names.end());
-    Names tensors;
+    const std::set<std::string> visible(names.begin(), names.end());
+    onnx::collectNames(file_.graph(), taken_);
+    Names shaped, summed;
     for (const auto& [argument, list] : {std::pair{"of", &of_}, std::pair{"wrt", &wrt_}}) {
       require(!list->items.empty(), "{}: `{}` must name at least one tensor", function, argument);
       for (const std::string& name : tensorsOf(*list)) {
-        tensors.push_back(name);
-        if (taken_.contains(name)) continue;
+        (sumsOf && list == &of_ ? summed : shaped).push_back(name);
+        if (visible.contains(name)) continue;
         fail("{}: `{}` names '{}', which is not a tensor of the model{}", function, argument, name,
              didYouMean(name, names));
       }
     }
-    for (const TensorInfo& info : onnx::inferTensors(file_, tensors)) {
+    Infos infos = onnx::inferTensors(file_, summed);
+    std::ranges::copy(onnx::computedTensors(file_, shaped), std::back_inserter(infos));
+    for (const TensorInfo& info : infos) {
       require(info.kind == TensorView::Kind::tensor, "{}: '{}' is not a tensor", function,
               info.name);
       require(isFloat(info.dtype), "{}: '{}' is {}, and only floating tensors have gradients",
@@ -143,7 +149,7 @@ class Request {
 }  // namespace
 
 Model grad(const Model& model, const std::string& of, const WrtList& wrt) {
-  Request request("grad", model, {of}, wrt);
+  Request request("grad", model, {of}, wrt, true);
   return request.record("Grad", {}, request.like(wrt, ".grad"));
 }
 
@@ -160,7 +166,7 @@ Model jvp(const Model& model, const WrtList& of, const WrtList& wrt) {
 }
 
 Model hvp(const Model& model, const std::string& of, const WrtList& wrt) {
-  Request request("hvp", model, {of}, wrt);
+  Request request("hvp", model, {of}, wrt, true);
   const Infos vectors = request.like(wrt, ".tangent", false);
   return request.record("Hvp", vectors, request.like(wrt, ".hvp"));
 }

@@ -93,6 +93,9 @@ Expression Draft::find(const std::string& name) {
 }
 
 std::vector<Expression> Draft::add(onnx::NodeProto node, int count) {
+  for (const onnx::AttributeProto& attribute : node.attributes) {
+    for (const onnx::GraphProto& body : attribute.graphs) onnx::collectNames(body, root().taken_);
+  }
   for (int i = 0; i < count; ++i) node.outputs.push_back(freshName(node.op));
   const Values values = lower(node);
   root().opsets_.emplace(node.domain, node.opset);

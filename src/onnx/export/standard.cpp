@@ -1,9 +1,13 @@
 #include "onnx/export/standard.hpp"
 
+#include "onnx/export/declarations.hpp"
+#include "onnx/export/forks.hpp"
 #include "onnx/export/writer.hpp"
 #include "onnx/fields.hpp"
 #include "onnx/fragment.hpp"
+#include "onnx/graph_editor.hpp"
 #include "onnx/infer.hpp"
+#include "onnx/requests.hpp"
 #include "onnx/staging.hpp"
 #include "ops/ops.hpp"
 
@@ -58,6 +62,12 @@ std::set<std::string> namesUsed(const GraphProto& graph, const std::vector<NodeP
 
 Value untagged(Value value) { return value && value.is(ops::kTag) ? value.operand(0) : value; }
 
+/// A model that no feed could run.
+class Invalid : public Error {
+ public:
+  using Error::Error;
+};
+
 /// A model, lowered and differentiated once, and written in any opset.
 class Exporter {
  public:
@@ -66,7 +76,12 @@ class Exporter {
   void prepare(Differentiate differentiate) {
     requireSupported(file_);
     RuleCounts counts;
-    lowered_ = lower(file_, graph_, options(), counts).tensors;
+    const LowerOptions chosen = options();
+    try {
+      lowered_ = lower(file_, graph_, chosen, counts).tensors;
+    } catch (const Error& error) {
+      throw Invalid(error.what());
+    }
     Values values;
     for (const auto& [name, value] : lowered_) values.push_back(value);
     values = differentiate(values);
@@ -87,21 +102,21 @@ class Exporter {
 
   std::shared_ptr<const File> assemble(const std::vector<NodeProto>& nodes, int64_t opset) const;
 
-  std::string culprit() const { return graph_.observer.target<WithoutFeed>()->culprit; }
+  const WithoutFeed& lack() const { return *graph_.observer.target<WithoutFeed>(); }
 
  private:
   void dropUnusedInitializers(Message& graph, const std::vector<NodeProto>& nodes) const;
-  void declareOutputs(Message& graph) const;
+  void declare(Message& graph, bool hasOwnNodes) const;
 
   LowerOptions options() {
     LowerOptions options{.randomKey = randomKey_};
     for (const TensorInfo& input : file_.inputs()) {
       const Value value = options.bindings[input.name] = inputOf(graph_, input);
       if (value) continue;
-      // The vector of a product has no rank if its tensor has none. Lowering then names the cause.
-      require(input.kind == TensorView::Kind::tensor && isVector(input.name),
+      // The vector of a product has no rank if that of its tensor depends on the feed.
+      require(input.kind == TensorView::Kind::tensor && vectors_.contains(input.name),
               "input '{}' must be declared as a tensor with a shape", input.name);
-      options.bindings[input.name] = graph_.input(input.name, {input.dtype, {}});
+      options.bindings[input.name] = flatInputOf(graph_, input);
     }
     // A tag keeps a weight from being folded into constants, which would store it twice.
     const Names overridable = file_.overridableInputs();
@@ -114,10 +129,12 @@ class Exporter {
     return options;
   }
 
-  bool isVector(const std::string& input) const {
-    return std::ranges::none_of(file_.graph().nodes, [&](const NodeProto& node) {
-      return !node.isGradient() && std::ranges::count(namesRead(node), input) > 0;
-    });
+  Values resultsOf(const NodeProto& node) const {
+    Values results;
+    for (const std::string& name : node.outputs) {
+      results.push_back(name.empty() ? Value() : lowered_.at(name));
+    }
+    return results;
   }
 
   void writeNode(const NodeProto& node, Writer& writer) {
@@ -187,6 +204,7 @@ class Exporter {
   }
 
   const File& file_;
+  std::map<std::string, std::string> vectors_ = vectorsOf(file_);
   Graph graph_;
   /// Unknown, so that no draw is folded into a constant. The runtime's generator takes its place.
   Value randomKey_ = graph_.input("", {DType::int64, {2}});
@@ -207,16 +225,22 @@ void Exporter::dropUnusedInitializers(Message& graph, const std::vector<NodeProt
   }
 }
 
-// ONNX's checker wants a type and a rank for each.
-void Exporter::declareOutputs(Message& graph) const {
-  std::vector<Message> outputs = graph.children(GraphField::output);
-  graph.remove(GraphField::output);
-  for (size_t i = 0; const ValueInfo& output : file_.graph().outputs) {
-    const Value value = tensors_.at(output.name);
-    const bool isDeclared = (output.hasType && output.has_rank) || ops::isContainer(value);
-    if (!isDeclared) outputs[i] = infoMessage(infoOf(output.name, value.type()));
-    graph.add(GraphField::output, std::move(outputs[i++]));
-  }
+void Exporter::declare(Message& graph, bool hasOwnNodes) const {
+  Declarer declarer(hasOwnNodes);
+  const auto declareEach = [&](int field, const std::vector<ValueInfo>& infos) {
+    auto next = infos.begin();
+    graph.editChildren(field, [&](Message message) -> std::optional<Message> {
+      const ValueInfo& info = *next++;
+      const bool isInput = field == GraphField::input;
+      if (isInput && file_.findInitializer(info.name) != nullptr) return std::nullopt;
+      const bool isLike = isInput && vectors_.contains(info.name);
+      const Value value = tensors_.at(isLike ? vectors_.at(info.name) : info.name);
+      if (isInput && value.dtype() != info.dtype) return std::nullopt;
+      return declarer(std::move(message), info, value);
+    });
+  };
+  declareEach(GraphField::input, file_.graph().inputs);
+  declareEach(GraphField::output, file_.graph().outputs);
 }
 
 std::shared_ptr<const File> Exporter::assemble(const std::vector<NodeProto>& nodes,
@@ -228,18 +252,83 @@ std::shared_ptr<const File> Exporter::assemble(const std::vector<NodeProto>& nod
     if (file_.message().has(ModelField::functions)) break;
     originals.emplace(node.texts(NodeField::output), std::move(node));
   }
-  graph.remove(GraphField::node);
+  graph.remove(GraphField::node).remove(kValueInfoField);
   Opsets opsets = {{"", opset}};
   for (const NodeProto& node : nodes) {
     const auto original = node.opset == 0 ? originals.end() : originals.find(node.outputs);
-    graph.add(GraphField::node, original == originals.end() ? nodeMessage(node) : original->second);
+    Message message = original == originals.end() ? nodeMessage(node) : original->second;
+    if (node.opset != 0) message = withSoundBodies(std::move(message), node, resultsOf(node));
+    graph.add(GraphField::node, std::move(message));
     for (const NodeProto* inner : nodesWithin(node)) opsets.emplace(inner->domain, inner->opset);
   }
   dropUnusedInitializers(graph, nodes);
-  declareOutputs(graph);
+  declare(graph, std::ranges::count(nodes, 0, &NodeProto::opset) > 0);
   Message model = withGraph(file_.message(), std::move(graph), opsets);
   return std::make_shared<const File>(std::move(model.remove(ModelField::functions)));
 }
+
+/// Writes a model whole, or else once for each branch of an If that stands in the way.
+class Conversion {
+ public:
+  explicit Conversion(Differentiate differentiate) : differentiate_(differentiate) {}
+
+  SharedFile write(const File& file, std::optional<int64_t> opset, int forks) const {
+    const auto own = file.opsets().find("");
+    int64_t version = opset.value_or(own == file.opsets().end() ? kOldestWritten : own->second);
+    Exporter exporter(file);
+    try {
+      exporter.prepare(differentiate_);
+      while (true) {
+        Writer writer = exporter.writeNodes(version);
+        const auto& [needed, cause] = writer.needed();
+        if (needed <= version) return exporter.assemble(writer.finish(), version);
+        require(!opset, "{} needs opset {}; ask for that, or for none", cause, needed);
+        version = needed;
+      }
+    } catch (const NeedsFeed&) {
+      for (const NodeProto& node : file.graph().nodes) {
+        if (node.outputs == exporter.lack().fork && node.is("If") && forks < kMostForks)
+          return writeForked(file, node, opset, forks + 1);
+      }
+      fail(
+          "what {} does is known only from a feed. Make its axes, steps or number of trips "
+          "constants "
+          "of the model, or fix the shapes of the inputs",
+          exporter.lack().culprit);
+    }
+  }
+
+ private:
+  static constexpr int kMostForks = 6;  ///< on one path; each may double the model's nodes
+
+  SharedFile writeForked(const File& file, const NodeProto& fork, std::optional<int64_t> opset,
+                         int forks) const {
+    const auto variant = [&](std::string_view branch) -> Variant {
+      try {
+        return {write(*withBranch(file, fork, branch), opset, forks), ""};
+      } catch (const Invalid& error) {
+        return {nullptr, error.what()};
+      }
+    };
+    const SharedFile condition = write(*conditionOf(file, fork), opset, forks);
+    const Variant then = variant("then_branch"), otherwise = variant("else_branch");
+    if (!then.file && !otherwise.file) throw Invalid(otherwise.fault);
+    std::set<int64_t> versions;
+    for (const SharedFile& part : {condition, then.file, otherwise.file}) {
+      if (part) versions.insert(part->opsets().at(""));
+    }
+    // Branches of an If may differ in shape from that opset on.
+    if (*versions.begin() < kOldestWritten) {
+      require(!opset, "{} needs opset {}; ask for that, or for none", fork.describe(),
+              kOldestWritten);
+      versions.insert(kOldestWritten);
+    }
+    if (versions.size() > 1) return writeForked(file, fork, *versions.rbegin(), forks);
+    return joinVariants(file, *condition, then, otherwise);
+  }
+
+  Differentiate differentiate_;
+};
 
 }  // namespace
 
@@ -247,24 +336,7 @@ std::shared_ptr<const File> inStandardOps(const File& file, std::optional<int64_
                                           Differentiate differentiate) {
   require(!opset || (*opset >= 1 && *opset <= kNewestOpset), "the opset must be 1 to {}, not {}",
           kNewestOpset, opset.value_or(0));
-  const auto own = file.opsets().find("");
-  int64_t version = opset.value_or(own == file.opsets().end() ? kOldestWritten : own->second);
-  Exporter exporter(file);
-  try {
-    exporter.prepare(differentiate);
-    while (true) {
-      Writer writer = exporter.writeNodes(version);
-      const auto& [needed, cause] = writer.needed();
-      if (needed <= version) return exporter.assemble(writer.finish(), version);
-      require(!opset, "{} needs opset {}; ask for that, or for none", cause, needed);
-      version = needed;
-    }
-  } catch (const NeedsFeed&) {
-    fail(
-        "what {} does is known only from a feed. Make its axes, steps or number of trips constants "
-        "of the model, or fix the shapes of the inputs",
-        exporter.culprit());
-  }
+  return Conversion(differentiate).write(file, opset, 0);
 }
 
 }  // namespace regrad::onnx

@@ -1,4 +1,5 @@
 #include "ops/derivatives.hpp"
+#include "onnx/infer.hpp"
 #include "onnx/lowerings/common.hpp"
 
 namespace regrad::onnx {
@@ -48,8 +49,11 @@ struct Request {
     of.assign(in.begin() + count, in.end() - given);
     for (int64_t i = 0, at = std::ssize(in) - given; i < given; ++i, ++at) {
       const Value like = kind == Vectors::likeWrt ? wrt[i] : of[i];
-      vectors.push_back(expectShape(cast(in[at], like.dtype()), like.shape(),
-                                    fmt::format("'{}'", node.proto().inputs[at])));
+      const Value vector = cast(in[at], like.dtype());
+      vectors.push_back(
+          isFlatInput(in[at])
+              ? reshape(vector, like.shape())
+              : expectShape(vector, like.shape(), fmt::format("'{}'", node.proto().inputs[at])));
     }
   }
 
