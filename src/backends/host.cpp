@@ -1,5 +1,6 @@
 #include "backends/host.hpp"
 
+#include "base/forced_paths.hpp"
 #include "base/memory.hpp"
 #include "plan/alike.hpp"
 
@@ -47,6 +48,7 @@ std::unique_ptr<plan::Executable> HostBackend::load(const plan::Plan& plan) {
   }
   if (largest > size_t{1} << 32) std::ignore = allocate(largest);
 
+  const ForcedPaths::Scope forced(dynamic_cast<const ForcedPaths*>(this));
   beginLoad();
   Schedule schedule(
       plan, [&](const plan::Step& step) { return compile(step, plan); }, plan::firstAlike(plan));

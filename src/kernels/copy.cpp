@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "base/forced_paths.hpp"
 #include "kernels/copy_block.hpp"
 #include "kernels/movement.hpp"
 #include "kernels/strided.hpp"
@@ -47,10 +48,12 @@ class PieceCopy {
     rows_ = arrays.shape[row];
     columns_ = arrays.shape[row + 1];
     const bool transposes = from[row] == 1 && std::abs(from[row + 1]) > 1;
+    const auto most = [](int64_t usual) { return isForced(Path::blocks) ? kLineElements : usual; };
     const int64_t columns = evenPiece(
-        columns_, transposes ? std::max(kTransposeSide, itemsPerTask(rows_)) : kTaskElements,
+        columns_, most(transposes ? std::max(kTransposeSide, itemsPerTask(rows_)) : kTaskElements),
         kLineElements);
-    const int64_t rows = evenPiece(rows_, itemsPerTask(columns), transposes ? kLineElements : 1);
+    const int64_t rows =
+        evenPiece(rows_, most(itemsPerTask(columns)), transposes ? kLineElements : 1);
     block_ = {rows, columns, from[row], from[row + 1], to[row], to[row + 1]};
     copier_ = blockCopier(block_, elementBytes);
     for (size_t axis = 0; axis < row + 2; ++axis) {
@@ -58,7 +61,7 @@ class PieceCopy {
       grid_.push_back({ceilDiv(arrays.shape[axis], step), from[axis] * step, to[axis] * step});
       blocks_ *= grid_.back().blocks;
     }
-    blocksPerTask_ = itemsPerTask(rows * columns);
+    blocksPerTask_ = isForced(Path::threads) ? 2 : itemsPerTask(rows * columns);
   }
 
   int64_t tasks() const { return ceilDiv(blocks_, blocksPerTask_); }

@@ -1,6 +1,7 @@
 #include <atomic>
 
 #include "base/error.hpp"
+#include "base/forced_paths.hpp"
 #include "kernels/movement.hpp"
 #include "kernels/simd.hpp"
 #include "kernels/tasks.hpp"
@@ -109,13 +110,16 @@ Kernel gatherBy(const Indexing& shape, int64_t elementBytes) {
 template <class Int>
 class Scatter {
  public:
-  Scatter(const Indexing& shape, bool fromZeros) : shape_(shape), fromZeros_(fromZeros) {}
+  Scatter(const Indexing& shape, bool fromZeros)
+      : shape_(shape),
+        fromZeros_(fromZeros),
+        shareElements_(isForced(Path::threads) ? 1 : kTaskElements) {}
 
   void operator()(const Call& call) const {
     if (shape_.outer == 0) return;
     // Every share reads all the indices of its slab, so there are no more than the threads need.
     const int64_t slabElements = (shape_.size + shape_.count) * shape_.inner;
-    const int64_t shares = std::clamp<int64_t>(slabElements / kTaskElements, 1,
+    const int64_t shares = std::clamp<int64_t>(slabElements / shareElements_, 1,
                                                ceilDiv(call.pool.size(), shape_.outer));
     const int64_t extent = byElement(shape_) ? shape_.inner : shape_.size;
     const int64_t length = roundUp(ceilDiv(extent, shares), kLineFloats);
@@ -212,6 +216,7 @@ class Scatter {
 
   Indexing shape_;
   bool fromZeros_;
+  int64_t shareElements_;
 };
 
 }  // namespace

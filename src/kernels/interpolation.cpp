@@ -1,5 +1,6 @@
 #include "kernels/interpolation.hpp"
 
+#include "base/forced_paths.hpp"
 #include "kernels/simd.hpp"
 #include "kernels/tasks.hpp"
 
@@ -81,7 +82,8 @@ Kernel interpolate(const Interpolation& s) {
 
 Kernel interpolateGrad(const Interpolation& s) {
   // A task owns some columns of dx, and adds to them in order.
-  const int64_t width = evenPiece(s.inner, 512, 16), across = ceilDiv(s.inner, width);
+  const int64_t width = evenPiece(s.inner, isForced(Path::blocks) ? 16 : 512, 16),
+                across = ceilDiv(s.inner, width);
   return {[=](const Call& call) {
     forRanges(call.pool, s.outer * across, s.results * width, [&](int64_t block, int64_t end) {
       for (; block < end; ++block) {

@@ -1,5 +1,6 @@
 #include "kernels/packed_matmul.hpp"
 
+#include "base/forced_paths.hpp"
 #include "base/memory.hpp"
 #include "kernels/matmul.hpp"
 #include "kernels/simd.hpp"
@@ -164,7 +165,9 @@ class PackedProduct {
     const int64_t unitFloats = s_.transposed ? depth_ : s_.n * s_.blockSize;
     const int64_t least = s_.transposed ? 256 : ceilDiv(256, s_.blockSize);
     const int64_t step =
-        std::min(total, roundUp(std::max<int64_t>(kPanelFloats / unitFloats, 1), least));
+        total > 1 && takenByForce(Path::blocks)
+            ? total / 2
+            : std::min(total, roundUp(std::max<int64_t>(kPanelFloats / unitFloats, 1), least));
     const Kernel whole = panelProduct(step, threads);
     const Kernel last = total % step == 0 ? whole : panelProduct(total % step, threads);
     const size_t reorderedAt = roundUp(std::max(whole.scratchBytes, last.scratchBytes), kAlignment);
@@ -262,7 +265,8 @@ class PackedProduct {
 
 Kernel packedMatmul(const PackedShape& shape, int threads) {
   const PackedProduct product(shape);
-  return shape.transposed && shape.rows <= kFewRows ? product.direct() : product.byPanels(threads);
+  const bool isDirect = shape.transposed && shape.rows <= kFewRows && !takenByForce(Path::packing);
+  return isDirect ? product.direct() : product.byPanels(threads);
 }
 
 }  // namespace regrad::kernels

@@ -2,6 +2,7 @@
 
 #include <atomic>
 
+#include "base/forced_paths.hpp"
 #include "kernels/simd.hpp"
 #include "kernels/tasks.hpp"
 
@@ -80,9 +81,11 @@ class Moments {
       : outer_(outer),
         count_(count),
         inner_(inner),
-        rows_(evenPiece(
-            count, inner == 1 ? kRun : std::clamp(itemsPerTask(inner), kFewestRows, kMostRows))),
-        columns_(evenPiece(inner, kMostColumns, kLanes)),
+        rows_(evenPiece(count, takenByForce(Path::parts) ? 3
+                               : inner == 1
+                                   ? kRun
+                                   : std::clamp(itemsPerTask(inner), kFewestRows, kMostRows))),
+        columns_(evenPiece(inner, isForced(Path::blocks) ? kLanes : kMostColumns, kLanes)),
         rowBlocks_(ceilDiv(count, rows_)),
         columnBlocks_(ceilDiv(inner, columns_)) {}
 

@@ -6,6 +6,7 @@
 #include <tuple>
 
 #include "base/error.hpp"
+#include "base/forced_paths.hpp"
 #include "base/ints.hpp"
 #include "base/memory.hpp"
 
@@ -173,6 +174,7 @@ Allocation placeInArena(std::span<const Lifetime> blocks) {
     Allocation other = largestFirst(blocks);
     if (other.bytes < allocation.bytes) allocation = std::move(other);
   }
+  if (takenByForce(Path::placement)) allocation = largestFirst(blocks);
   checkDisjoint(blocks, events, allocation);
   return allocation;
 }

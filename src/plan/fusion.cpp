@@ -1,5 +1,6 @@
 #include "plan/fusion.hpp"
 
+#include "base/forced_paths.hpp"
 #include "ops/collectives.hpp"
 #include "ops/ops.hpp"
 #include "plan/views.hpp"
@@ -253,7 +254,9 @@ class Grouper {
 
 }  // namespace
 
-bool outgrowsCache(Value tensor) { return bytesOf(tensor) >= size_t{2} << 20; }
+bool outgrowsCache(Value tensor) {
+  return bytesOf(tensor) >= size_t{2} << 20 || isForced(Path::remaking);
+}
 
 bool isCheap(const Nodes& nodes, int costOfAPass) {
   int cost = 0;

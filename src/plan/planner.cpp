@@ -1,5 +1,6 @@
 #include "plan/planner.hpp"
 
+#include "base/forced_paths.hpp"
 #include "plan/fusion.hpp"
 #include "plan/memory.hpp"
 #include "plan/recompute.hpp"
@@ -17,12 +18,16 @@ class Planner {
 
   Plan run(Choices choices) {
     std::vector<Group> groups = groupNodes(uses_, backend_, choices.fuse);
+    const size_t budget = budgetFor(groups, choices);
     if (choices.fuse && backend_.runsSlabs()) {
       if (choices.slabs) groups = withSlabs(std::move(groups), computation_);
-      if (computation_.budget == 0) groups = withActivationsRemade(std::move(groups), uses_);
+      if (budget == 0) groups = withActivationsRemade(std::move(groups), uses_, backend_);
     }
-    if (computation_.budget > 0)
-      groups = withRecomputation(groups, uses_, backend_, computation_.budget);
+    if (budget > 0) {
+      const size_t once = groups.size();
+      groups = withRecomputation(groups, uses_, backend_, budget);
+      if (groups.size() > once) takenByForce(Path::recomputation);
+    }
     plan_.steps.reserve(groups.size());
     plan_.buffers.reserve(uses_.nodes().size());
     placed_.reserve(uses_.nodes().size());
@@ -38,6 +43,15 @@ class Planner {
   }
 
  private:
+  /// A forced budget holds three of the largest tensors. The plan of a slab never has one.
+  size_t budgetFor(const std::vector<Group>& groups, Choices choices) const {
+    if (computation_.budget > 0 || !choices.slabs || !isForced(Path::recomputation))
+      return computation_.budget;
+    size_t largest = 0;
+    for (const Group& group : groups) largest = std::max(largest, bytesOf(group.outputs[0]));
+    return 3 * largest;
+  }
+
   Placed inNewBuffer(Value value, Buffer buffer = {}) {
     buffer.bytes = bytesOf(value);
     plan_.buffers.push_back(buffer);
@@ -221,6 +235,7 @@ class Planner {
 }  // namespace
 
 Plan makePlan(const Computation& computation, const Backend& backend, Choices choices) {
+  const ForcedPaths::Scope forced(dynamic_cast<const ForcedPaths*>(&backend));
   return Planner(computation, backend).run(choices);
 }
 

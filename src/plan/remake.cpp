@@ -2,6 +2,7 @@
 
 #include <deque>
 
+#include "base/forced_paths.hpp"
 #include "ops/matmul.hpp"
 #include "plan/slab_costs.hpp"
 #include "plan/views.hpp"
@@ -20,7 +21,7 @@ bool isActivation(const Group& group, const Uses& uses) {
 
 /// The few element-wise ops with which slabs make `y` from tensors that are in memory, as they make
 /// a norm's result from the normalised rows.
-std::optional<Group> endOfSlabs(const Group& slabs, Value y) {
+std::optional<Group> endOfSlabs(const Group& slabs, Value y, const Backend& backend) {
   const auto isStored = [&](Value x) {
     return std::ranges::count(slabs.outputs, baseOf(x)) > 0 ||
            std::ranges::count(slabs.nodes, &baseOf(x).node()) == 0;
@@ -28,7 +29,8 @@ std::optional<Group> endOfSlabs(const Group& slabs, Value y) {
   Group group{.fused = true, .outputs = {y}};
   for (const Node* node :
        nodesBehind({y}, [&](const Node& n) { return &n != &y.node() && isStored(n.output(0)); })) {
-    if (!node->op().scalar || node->types() != y.node().types()) return std::nullopt;
+    if (!node->op().scalar || !backend.fuses(*node) || node->types() != y.node().types())
+      return std::nullopt;
     group.nodes.push_back(node);
     for (const Value x : node->inputs()) {
       if (isStored(x) && !isLiteral(x) && std::ranges::count(group.inputs, x) == 0)
@@ -40,7 +42,8 @@ std::optional<Group> endOfSlabs(const Group& slabs, Value y) {
 
 }  // namespace
 
-std::vector<Group> withActivationsRemade(std::vector<Group> groups, const Uses& uses) {
+std::vector<Group> withActivationsRemade(std::vector<Group> groups, const Uses& uses,
+                                         const Backend& backend) {
   if (std::ranges::none_of(groups, [&](const Group& g) { return g.cut || isActivation(g, uses); }))
     return groups;
   ValueMap<size_t> lastReader;
@@ -59,8 +62,8 @@ std::vector<Group> withActivationsRemade(std::vector<Group> groups, const Uses& 
     for (const Value input : group.inputs) {
       const Group* maker = makers.of(baseOf(input));
       const size_t before = std::exchange(lastTouch[baseOf(input)], written);
-      if (multiplies && maker != nullptr && written - before >= kForgettingBytes &&
-          std::ranges::all_of(maker->inputs, isHeld)) {
+      if (multiplies && maker != nullptr && std::ranges::all_of(maker->inputs, isHeld) &&
+          (written - before >= kForgettingBytes || takenByForce(Path::remaking))) {
         order.push_back(*maker);
       }
     }
@@ -68,7 +71,7 @@ std::vector<Group> withActivationsRemade(std::vector<Group> groups, const Uses& 
     if (isActivation(group, uses)) makers[group.outputs[0]] = &group;
     for (const Value y : group.outputs) {
       if (!group.cut || !y.node().op().scalar || !isLarge(y) || uses.isKept(y)) continue;
-      if (std::optional<Group> end = endOfSlabs(group, y))
+      if (std::optional<Group> end = endOfSlabs(group, y, backend))
         makers[y] = &ends.emplace_back(std::move(*end));
     }
     order.push_back(group);

@@ -2,6 +2,7 @@
 
 #include <bit>
 
+#include "base/forced_paths.hpp"
 #include "ops/arithmetic.hpp"
 #include "ops/ops.hpp"
 #include "plan/region.hpp"
@@ -90,7 +91,11 @@ double overlapCost(const Region& region, const Cut& cut) {
 
 }  // namespace
 
-bool isLarge(Value tensor) { return bytesOf(tensor) >= kLargeBytes; }
+bool isLarge(Value tensor) {
+  constexpr int64_t kFewestForced = 16;  // elements, so that some tensors are still small
+  return bytesOf(tensor) >= kLargeBytes ||
+         (isForced(Path::slabs) && product(tensor.sizes()) >= kFewestForced);
+}
 
 bool shunsSlabs(const Node& node) {
   const auto fits = [](const std::optional<RowRule>& rule) {
@@ -115,6 +120,11 @@ std::optional<PricedCut> cutFor(const Group& group, const std::vector<const Grou
   const int64_t samples = region->samples();
   const int64_t each = sampleBytes(parts, samples);
   int64_t slabs = std::max(kFewestSlabs, ceilDiv(samples * each, kSlabBytes));
+  if (isForced(Path::slabs)) {
+    slabs = samples == 1 || (samples <= kFewestSlabs && isForced(Path::bands))
+                ? 3 * samples
+                : std::min<int64_t>(samples, 3);
+  }
   std::optional<Cut> cut;
   if (slabs <= samples) {
     slabs = std::min(static_cast<int64_t>(std::bit_ceil<uint64_t>(slabs)), kMostSlabs);
@@ -125,6 +135,7 @@ std::optional<PricedCut> cutFor(const Group& group, const std::vector<const Grou
   }
   const std::optional<double> weights = cut ? weightCost(*region) : std::nullopt;
   if (!weights) return std::nullopt;
+  if (isForced(Path::slabs)) return PricedCut{*cut, 0};
 
   slabs = ceilDiv(samples, cut->samples) * cut->bands;
   double cost =

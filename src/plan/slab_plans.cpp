@@ -1,4 +1,5 @@
 // Builds the computation of each slab, and plans those that differ.
+#include "base/forced_paths.hpp"
 #include "ops/ops.hpp"
 #include "plan/memory.hpp"
 #include "plan/planner.hpp"
@@ -182,6 +183,7 @@ class SlabPlanner {
 }  // namespace
 
 Slabs planSlabs(const Group& group, const Backend& backend) {
+  takenByForce(group.cut->bands > 1 ? Path::bands : Path::slabs);
   return SlabPlanner(group, backend).run();
 }
 

@@ -3,6 +3,7 @@
 
 #include <unordered_set>
 
+#include "base/forced_paths.hpp"
 #include "ops/ops.hpp"
 #include "plan/region.hpp"
 #include "plan/slab_costs.hpp"
@@ -151,6 +152,8 @@ class Search {
     if (!priced) return false;
     joined.cut = priced->cut;
     run.saving += (run.members.size() > 1 ? hoped : 0) - priced->cost;
+    // Long runs then win over their pieces.
+    if (isForced(Path::slabs)) run.saving *= static_cast<double>(run.members.size());
     return true;
   }
 

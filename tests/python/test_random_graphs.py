@@ -1,11 +1,18 @@
 """A quick run of random_graphs/. `scripts/soak graphs` is the long one."""
 
+import contextlib
+import itertools
+
 import numpy as np
 import pytest
 
-from random_graphs.checks import Checks, Unstable, finding, first_failure, run, shrink
+import regrad
+from random_graphs.checks import Checks, run
+from random_graphs.findings import finding, first_failure, shrink
 from random_graphs.generator import generate
 from random_graphs.graph import Graph
+from random_graphs.paths import PATH_CHECKS, PATHS, PATTERNS, PathChecks, forcing, taken
+from random_graphs.verdicts import Unstable
 
 
 @pytest.mark.parametrize("first", range(0, 200, 50))
@@ -66,3 +73,55 @@ def test_a_wrong_float16_kernel_is_found(monkeypatch):
     monkeypatch.setattr(Checks, "plain", wrong_on_the_cpu)
     with pytest.raises(AssertionError, match="is off by"):
         Checks(g).in_float16()
+
+
+def test_every_path_is_taken_in_each_type_that_has_it():
+    # The tuned kernels and fused steps take neither float64 nor the wider integers.
+    wanted = {*itertools.product([*PATHS, *PATTERNS], ["float32", "float16", "bfloat16"])}
+    planned = ["slabs", "bands", "recomputation", "placement"]
+    wanted |= {*itertools.product(planned, ["float64", "integers"]), ("attention", "float64")}
+    taken.clear()
+    layered = (seed for seed in range(1, 1500, 3) if not Graph(seed).is_large)
+    for seed in itertools.takewhile(lambda _: wanted - taken.keys(), layered):
+        with contextlib.suppress(Unstable):
+            found = finding(generate(seed), PATH_CHECKS)
+            assert found is None, found
+    assert not wanted - taken.keys()
+
+
+def test_a_wrong_forced_path_is_found(monkeypatch):
+    forced = PathChecks.forced
+    monkeypatch.setattr(
+        PathChecks, "forced", lambda *given: {k: v * 2 for k, v in forced(*given).items()}
+    )
+    for seed in range(0, 12, 3):  # one of each type
+        g = Graph(seed)
+        g.outputs = [g.add("Sin", g.add("Mul", g.input(g.random.normal(size=9)), g.weight([9])))]
+        for check in PATH_CHECKS:
+            with pytest.raises(AssertionError, match="is off by"):
+                check(PathChecks(g))
+
+
+def test_an_unknown_path_is_refused():
+    with forcing(["slab"]), pytest.raises(regrad.Error, match="lists 'slab', but the paths are"):
+        regrad.InferenceSession(generate(0).model())
+
+
+def test_at_another_size_only_a_misfit_may_be_refused(monkeypatch):
+    g = Graph(0)
+    g.outputs = [g.add("Sin", x := g.input(g.random.normal(size=9)))]
+    g.inputs[x] = ["n"]
+    Checks(g).other_sizes()
+    for message, device in [
+        ("out of memory", None),
+        ("Sin node with output 't1': cannot join", "cpu"),
+    ]:
+
+        def refuse(model, feed, on="cpu", *more, message=message, device=device, **named):
+            if device in (None, on):
+                raise regrad.Error(message)
+            return run(model, feed, on, *more, **named)
+
+        monkeypatch.setattr("random_graphs.checks.run", refuse)
+        with pytest.raises(regrad.Error, match=message):
+            Checks(g).other_sizes()

@@ -130,3 +130,23 @@ def test_an_error_within_a_slab_names_its_node():
     feed["i"][[300, 4000], 0] = 64, 65
     with pytest.raises(regrad.Error, match=r"GatherElements.*index 64 is out of range"):
         session.run(feed)
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+def test_a_loss_on_a_slope_has_the_gradients_of_plain_loops(dtype):
+    """Its activations are made again after their slabs, where the type allows."""
+    random, b = np.random.default_rng(0), regrad.Builder()
+    h = x = b.input("x", dtype, ["N", 2])
+    for i, shape in enumerate([(2, 32), (32, 32), (32, 32)]):
+        h = b.op.Tanh(h @ b.weight(f"w{i}", random.normal(0, 0.2, shape).astype(dtype)))
+    (slope,) = b.grad(h, [x])
+    b.output("penalty", b.op.ReduceMean(slope * slope, keepdims=0))
+    feed = {"x": random.normal(size=(20_000, 2)).astype(dtype)}
+    cut, plain = (
+        regrad.TrainingSession(b.build(), "penalty", threads=1, device=device)
+        for device in ("cpu", "reference")
+    )
+    got = cut.gradients(feed)
+    assert cut.report().patterns["RunInSlabs"] > 0
+    for name, expected in plain.gradients(feed).items():
+        assert_near(got[name], expected)

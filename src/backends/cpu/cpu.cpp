@@ -7,6 +7,7 @@
 #include "backends/cpu/tuned.hpp"
 #include "backends/cpu/widened.hpp"
 #include "backends/host.hpp"
+#include "base/forced_paths.hpp"
 #include "base/memory.hpp"
 #include "kernels/instruction_set.hpp"
 #include "kernels/movement.hpp"
@@ -51,7 +52,7 @@ std::optional<Compiled> withSharedPacking(const Step& step, const plan::Slabs::F
   return Compiled{.kernel = prepacked->kernel, .packedInput = form.sources.size() + number};
 }
 
-class Cpu : public HostBackend {
+class Cpu : public HostBackend, public ForcedPaths {
  public:
   using HostBackend::HostBackend;
 
@@ -88,6 +89,8 @@ class Cpu : public HostBackend {
     const Tuned* tuned = tunedFor(*step.nodes[0]);
     return tuned != nullptr && tuned->overwrites != nullptr && tuned->overwrites(output, input);
   }
+
+  std::set<std::string> takeWarnings() override { return takeForcedWarnings(); }
 
   double peak() override {
     constexpr int kReadings = 30;

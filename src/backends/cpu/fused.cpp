@@ -118,6 +118,10 @@ bool isFusible(const Node& node) {
 }
 
 Kernel fusedKernel(const plan::Step& step, int threads) {
+  for (const Node* node : step.nodes) {
+    require(isFusible(*node), "the planner fused {} of {}, which tiles cannot hold",
+            node->op().name, dtype_name(node->dtype()));
+  }
   kernels::Conversions sums{step.inputs.size(), step.outputs.size()};
   for (size_t i = 0; i < step.outputs.size(); ++i) {
     const Value value = step.outputs[i].value;

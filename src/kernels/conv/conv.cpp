@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/forced_paths.hpp"
 #include "kernels/conv/algorithms.hpp"
 #include "kernels/conv/winograd_tiles.hpp"
 #include "kernels/gemm/pack.hpp"
@@ -74,7 +75,8 @@ bool usesWinograd(const ConvShape& s, const ConvOptions& options) {
   const auto tiles = static_cast<double>(tileCount(s.batch, w.output));
   const auto pairs = static_cast<double>(s.inChannels * s.outChannels);
   const auto channels = static_cast<double>(padded(s.inChannels) + padded(s.outChannels));
-  return tiles * (kPlanes * pairs + kTileCost * channels) + kFilterCost * pairs < multiplyAdds(s);
+  return tiles * (kPlanes * pairs + kTileCost * channels) + kFilterCost * pairs < multiplyAdds(s) ||
+         takenByForce(Path::winograd);
 }
 
 /// Whether an input gradient is faster with `thenOverlapAdd`, which fills its vectors and
@@ -98,7 +100,7 @@ bool overlapsAndAdds(const ConvShape& s) {
   const double products =
       static_cast<double>(w.output.back()) * terms * vectors(taps * s.inChannels);
   const double sums = parts * kAddCost * static_cast<double>(ceilDiv(s.inChannels, lanes));
-  return kLeastGain * (products + sums) < direct;
+  return kLeastGain * (products + sums) < direct || takenByForce(Path::overlaps);
 }
 
 /// Whether a filter gradient is faster with the input channels along its vectors.
@@ -108,8 +110,9 @@ bool hasFewOutputs(const ConvShape& s) {
     return rows * std::max<int64_t>(ceilDiv(columns, gemm::tileShape().lanes), 2) * product(image);
   };
   return s.groups == 1 && product(w.strides) == 1 &&
-         3 * cost(s.outChannels, s.inChannels, w.input) <
-             2 * cost(s.inChannels, s.outChannels, w.output);
+         (3 * cost(s.outChannels, s.inChannels, w.input) <
+              2 * cost(s.inChannels, s.outChannels, w.output) ||
+          takenByForce(Path::overlaps));
 }
 
 /// At a stride of 1, x and dy can change places. That turns the filter round, and transposes it.

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "base/forced_paths.hpp"
 #include "kernels/conv/algorithms.hpp"
 #include "kernels/gemm/pack.hpp"
 
@@ -41,7 +42,8 @@ class FilterGradPlan {
     } else {
       grid_ = chooseGrid(rows, columns, pixels, kBlockFloats / depth_, parts_.count(), useful_);
       // In place, the rows of dy must be whole vectors, and near enough to spread over L1's sets.
-      packs_ = columns % tile_.lanes != 0 || outChannels_ > 4 * kLineFloats;
+      packs_ = columns % tile_.lanes != 0 || outChannels_ > 4 * kLineFloats ||
+               takenByForce(Path::packing);
     }
     copy_ = scratch_.reserve(bands_.copyFloats(), threads);
     if (packs_) {

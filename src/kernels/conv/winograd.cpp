@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "base/forced_paths.hpp"
 #include "kernels/conv/algorithms.hpp"
 #include "kernels/conv/winograd_tiles.hpp"
 #include "kernels/gemm/pack.hpp"
@@ -60,7 +61,8 @@ class WinogradPlan {
         steps_(evenSteps(depths_.largest(), 1)) {
     const int threads = options.threads;
     const int useful = usefulThreads(multiplyAdds(shape) / 4, threads);
-    streams_ = packed && kPlanes * shape.inChannels * shape.outChannels > cachedFloats();
+    streams_ = packed && (kPlanes * shape.inChannels * shape.outChannels > cachedFloats() ||
+                          takenByForce(Path::prefetching));
     tiles_ = Split::atMost(packed && !streams_ ? kTaskTiles : kUnpackedTaskTiles,
                            shape.batch * target_.tilesEach(),
                            adjoint_ ? target_.tilesEach() : tile_.rows);

@@ -1,8 +1,10 @@
 #include "kernels/gemm/blocking.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <limits>
 
+#include "base/forced_paths.hpp"
 #include "base/memory.hpp"
 #include "base/system.hpp"
 #include "kernels/gemm/pack.hpp"
@@ -28,7 +30,14 @@ Split Split::into(int64_t pieces, int64_t total, int64_t grain) {
 }
 
 Split Split::atMost(int64_t size, int64_t total, int64_t grain) {
-  return into(ceilDiv(ceilDiv(total, grain), std::max<int64_t>(1, size / grain)), total, grain);
+  const int64_t pieces = ceilDiv(ceilDiv(total, grain), std::max<int64_t>(1, size / grain));
+  return into(pieces == 1 && total > grain && takenByForce(Path::blocks) ? 3 : pieces, total,
+              grain);
+}
+
+int64_t partsUpTo(int64_t limit) {
+  if (limit < 2) return takenByForce(Path::parts) ? 2 : 1;
+  return static_cast<int64_t>(std::bit_floor<uint64_t>(limit));
 }
 
 Grid chooseGrid(int64_t rows, int64_t columns, int64_t depth, int64_t mostColumns, int64_t copies,
@@ -69,6 +78,7 @@ Grid chooseGrid(int64_t rows, int64_t columns, int64_t depth, int64_t mostColumn
 
 int usefulThreads(double multiplyAdds, int threads) {
   constexpr double kLeastShare = 1e5;  // about two microseconds
+  if (threads > 1 && takenByForce(Path::threads)) return threads;
   return static_cast<int>(std::clamp<double>(multiplyAdds / kLeastShare, 1, threads));
 }
 

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <bit>
 #include <memory>
 #include <string>
 
@@ -73,9 +72,7 @@ Grid chooseGrid(int64_t rows, int64_t columns, int64_t depth, int64_t mostColumn
                 int threads);
 
 /// The parts to cut a sum into, given a limit. A power of two suits the usual thread counts.
-inline int64_t partsUpTo(int64_t limit) {
-  return static_cast<int64_t>(std::bit_floor<uint64_t>(std::max<int64_t>(limit, 1)));
-}
+int64_t partsUpTo(int64_t limit);
 
 /// As many of `threads` as can each be given enough multiply-adds to repay starting them.
 int usefulThreads(double multiplyAdds, int threads);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/forced_paths.hpp"
 #include "kernels/gemm/blocking.hpp"
 #include "kernels/gemm/pack.hpp"
 #include "kernels/gemm/pairs.hpp"
@@ -102,7 +103,8 @@ class MatmulPlan {
     const bool columnMajor = p_.m > 1 && p_.a.row == 1 && p_.a.column > kLineFloats;
     const int64_t panels = ceilDiv(grid_.columns.largest(), tile_.columns);
     const bool conflicts = (p_.a.column & -p_.a.column) * depth_ > cachedFloats();
-    copiesLeft_ = p_.paired || (columnMajor && panels > (conflicts ? 1 : 4));
+    copiesLeft_ =
+        p_.paired || (columnMajor && (panels > (conflicts ? 1 : 4) || takenByForce(Path::packing)));
     left_ = p_.a;
     if (copiesLeft_) {
       const bool byColumns = p_.paired && p_.a.column != 1;
@@ -120,7 +122,7 @@ class MatmulPlan {
     if (isNarrow(p_)) {
       right_ = Right::narrow;
       rightBlock_ = scratch_.reserve(depth_ * columns, workers_);
-    } else if (wholeVectors && (seldomReread || compact)) {
+    } else if (wholeVectors && (seldomReread || compact) && !takenByForce(Path::packing)) {
       right_ = Right::inPlace;
     } else {
       right_ = Right::packed;

@@ -1,5 +1,6 @@
 #include "kernels/tile/plan.hpp"
 
+#include "base/forced_paths.hpp"
 #include "base/memory.hpp"
 #include "kernels/strided.hpp"
 #include "kernels/tasks.hpp"
@@ -163,14 +164,18 @@ Plan makePlan(const TileProgram& program, int threads) {
   planSteps(plan, program);
   for (Store& store : plan.stores) store.readLater = inputsReadAfter(plan, store.slot);
   const std::vector<int> streamed = streamedSlots(plan);
-  if (total >= kFewestAssembled) plan.code = machineCodeOf(plan.steps, streamed);
+  if (total >= kFewestAssembled || takenByForce(Path::assembly))
+    plan.code = machineCodeOf(plan.steps, streamed);
   // A single step reads all its arrays at once anyway.
-  if (plan.steps.list.size() > 1 && total * std::ssize(streamed) >= kCachedFloats)
+  if (plan.steps.list.size() > 1 &&
+      (total * std::ssize(streamed) >= kCachedFloats || takenByForce(Path::prefetching)))
     plan.prefetchedSlots = streamed;
 
   const int64_t work = total * (std::ssize(plan.steps.list) + 1) / 2;
   const int64_t most = threads == 1 ? 1 : std::min(plan.tiling.boxCount, kTasksPerThread * threads);
-  plan.tasks = std::clamp<int64_t>(work / kTaskElements, 1, most);
+  plan.tasks = most > 1 && takenByForce(Path::threads)
+                   ? most
+                   : std::clamp<int64_t>(work / kTaskElements, 1, most);
   planScratch(plan, plan.tasks == 1 ? 1 : threads);
   return plan;
 }

@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "base/forced_paths.hpp"
 #include "kernels/strided.hpp"
 #include "kernels/tasks.hpp"
 #include "kernels/tile/routines.hpp"
@@ -13,6 +14,8 @@ constexpr int64_t kTileElements = 512;     // a dozen tiles and more fit in L1
 constexpr int64_t kStreamElements = 2048;  // enough in a row for the prefetcher
 constexpr int64_t kFewestTerms = 16;       // of a partial sum, which bounds their memory
 
+int64_t mostInTile() { return isForced(Path::blocks) ? kGroup : kTileElements; }
+
 /// Enough boxes for many cores, each large enough to repay its partial sums, and small enough to
 /// keep the chain of roundings in them short.
 int64_t boxElements(int64_t total) {
@@ -22,8 +25,8 @@ int64_t boxElements(int64_t total) {
 /// Where it can, a tile holds a whole number of groups.
 int64_t rowsPerTile(int64_t rows, int64_t rowElements) {
   int64_t multiple = kGroup / std::gcd(kGroup, rowElements);
-  while (multiple * rowElements > kTileElements * 3 / 2) multiple /= 2;
-  return evenPiece(rows, std::max<int64_t>(kTileElements / rowElements / multiple, 1) * multiple,
+  while (multiple * rowElements > mostInTile() * 3 / 2) multiple /= 2;
+  return evenPiece(rows, std::max<int64_t>(mostInTile() / rowElements / multiple, 1) * multiple,
                    multiple);
 }
 
@@ -54,7 +57,7 @@ void deepenBox(std::vector<Tiling::Axis>& grid, const Ints& strides, int64_t ter
 
 Tiling::Tiling(const Ints& shape, const std::vector<Ints>& sums) : rowElements(1) {
   size_t cut = shape.size() - 1;
-  for (; cut > 0 && rowElements * shape[cut] <= kTileElements; --cut) rowElements *= shape[cut];
+  for (; cut > 0 && rowElements * shape[cut] <= mostInTile(); --cut) rowElements *= shape[cut];
   rows = shape[cut];
   tileShape.assign(shape.begin() + cut, shape.end());
   tileShape[0] = rowsPerTile(rows, rowElements);
@@ -62,9 +65,10 @@ Tiling::Tiling(const Ints& shape, const std::vector<Ints>& sums) : rowElements(1
 
   for (size_t axis = 0; axis < cut; ++axis) grid.push_back({shape[axis], 1, 1});
   grid.push_back({ceilDiv(rows, tileShape[0]), 1, 1});
-  growBox(grid, ceilDiv(kStreamElements, tileElements));
+  const bool hasSmallBoxes = isForced(Path::parts);
+  growBox(grid, hasSmallBoxes ? 2 : ceilDiv(kStreamElements, tileElements));
   for (const Ints& strides : sums) deepenBox(grid, strides, tileElements / placesOf(strides));
-  growBox(grid, ceilDiv(boxElements(product(shape)), tileElements));
+  if (!hasSmallBoxes) growBox(grid, ceilDiv(boxElements(product(shape)), tileElements));
   for (Axis& axis : grid) {
     axis.boxes = ceilDiv(axis.tiles, axis.boxTiles);
     boxCount *= axis.boxes;

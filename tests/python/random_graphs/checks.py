@@ -1,7 +1,7 @@
-"""What must hold of every graph, and the search for a smaller graph of which it does not."""
+"""What must hold of every graph."""
 
 import copy
-import warnings
+import re
 from functools import cached_property
 
 import numpy as np
@@ -9,17 +9,22 @@ import numpy as np
 import regrad
 from op_case import onnx_reference, onnx_runtime, onnx_runtime_session
 
+from .hints import misdeclare
+from .verdicts import SIZED_BY_VALUES, Unstable, gap
+
 TOLERANCE = 1e-4
 HALF_TOLERANCE = 2**-6  # 16 roundings of float16
 LEVELS = {level: regrad.Patterns(level) for level in ("minimal", "default", "all")}
 
 # Samples cannot differ in their path, their sizes or their scales; and statistics mix them.
 UNBATCHED = {"If", "NonZero", "Unique", "MatMulNBits", "training_mode"}
-SIZED_BY_VALUES = {"NonZero", "Unique", "Compress"}
-
-
-class Unstable(Exception):
-    """Results differ, but little more than rounding moves them: at a kink, or as terms cancel."""
+# How a node says that its operands' sizes do not go together.
+MISFIT = re.compile(
+    r"^\w+ node with output '\w+': .*("
+    r"(do|does) not (broadcast|fit|divide|add up)|cannot (multiply|reshape|join|broadcast)"
+    r"|must have the shape|has shape .* is expected|expected an input of|is out of range"
+    r"|are outside axis|a size is divided by zero)"
+)
 
 
 def run(model, feed, device="cpu", level="default", threads=1, anchors=()):
@@ -31,17 +36,6 @@ def in_onnx_runtime(model, feed):
         return onnx_runtime(model, feed)
     except Exception:  # its errors have no base of their own
         return None
-
-
-def gap(got, want, norm=np.inf):
-    """Relative to the largest element, or to 1."""
-    if got.shape != want.shape or (want.dtype.kind != "f" and not np.array_equal(got, want)):
-        return np.inf
-    if want.dtype.kind != "f":
-        return 0
-    errors = np.append(np.subtract(got, want, dtype=np.float64), 0)
-    distance = np.linalg.norm(errors, norm) / np.abs(want).max(initial=1)
-    return np.inf if np.isnan(distance) else distance
 
 
 class Checks:
@@ -269,8 +263,16 @@ class Checks:
         filled = [y for node in g.nodes for y in node.output if g.values[y].size]
         try:
             tensors = run(other.model(), feed, anchors=filled)
-        except regrad.Error:
-            return
+        except regrad.Error as error:
+            if not MISFIT.search(str(error)):
+                raise
+            # The refusal must be the node's own, and owe nothing to a pattern, plan or kernel.
+            try:
+                run(other.model(), feed, "reference", "minimal", anchors=filled)
+            except regrad.Error as again:
+                if MISFIT.search(str(again)):
+                    return
+            raise
         if not all(tensors[y].size for y in filled):
             return
         results = in_onnx_runtime(model, feed)
@@ -287,6 +289,25 @@ class Checks:
         # A saved loop's state cannot grow by broadcasting, and ONNX infers none in Einsum.
         if all(node.op_type not in ("Loop", "Scan", "Einsum") for node in g.nodes):
             fixed.compare_saved(derived, feed | seeds, model)
+
+    def misleading_hints(self):
+        """Products on either side, run and saved, and another opset, rest on no declared shape."""
+        g = self.graph
+        model = regrad.load(misdeclare(g.model(), g))
+        outputs = list(filter(g.is_real, g.outputs))
+        feed = g.feed() | {f"{y}.grad": g.weighing(y) for y in outputs}
+        derived = regrad.vjp(model, outputs, self.sources)
+        self.compare(run(derived, feed), self.exact, self.gradients, "vjp")
+        source = g.model(total=True)
+        if g.seed % 2 and g.opset < 23:
+            derived = regrad.Builder(derived, opset=23).build()
+            next(entry for entry in source.opset_import if not entry.domain).version = 23
+        self.compare_saved(derived, feed, source)
+
+        x = self.sources[g.seed % len(self.sources)]
+        tangent = {f"{x}.tangent": self.direction[x].astype(np.float32)}
+        got = run(regrad.jvp(model, outputs, [x]), g.feed() | tangent)
+        assert all(got[f"{y}.tangent"].shape == g.shape(y) for y in outputs)
 
     def jacobian(self):
         """The rows of a Jacobian, which batching makes, add up to the gradient."""
@@ -341,64 +362,8 @@ CHECKS = [
     Checks.second_order,
     Checks.training,
     Checks.other_sizes,
+    Checks.misleading_hints,
     Checks.jacobian,
     Checks.batch,
     Checks.in_float16,
 ]
-
-
-def first_failure(graph, checks=None):
-    """The first check that fails and its error, or None. Raises Unstable."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        state = LargeChecks(graph) if graph.is_large else Checks(graph)
-        for check in checks or (LARGE_CHECKS if graph.is_large else CHECKS):
-            try:
-                check(state)
-            except Unstable:
-                raise
-            except Exception as error:  # of Regrad, of ONNX Runtime, or an assertion
-                return check, error
-    return None
-
-
-def shrink(graph, fails):
-    """Drops outputs, and turns results into inputs, for as long as `fails` holds."""
-    while True:
-        tensors = [name for node in graph.nodes for name in node.output]
-        candidates = [graph.cut([name]) for name in tensors]
-        candidates += [graph.cut([y for y in graph.outputs if y != name]) for name in graph.outputs]
-        candidates += [graph.cut(graph.outputs, node) for node in graph.nodes]
-        for small in sorted(candidates, key=lambda small: len(small.nodes)):
-            is_smaller = len(small.nodes + small.outputs) < len(graph.nodes + graph.outputs)
-            has_total = any(map(small.is_real, small.outputs)) and small.sources()
-            if (
-                is_smaller
-                and has_total
-                and not small.inputs.keys() & small.outputs
-                and fails(small)
-            ):
-                graph = small
-                break
-        else:
-            return graph
-
-
-def finding(graph):
-    """A description of what is wrong, with a small graph that shows it; or None."""
-    failure = first_failure(graph)
-    if failure is None:
-        return None
-    check, error = failure
-
-    def fails(small):
-        try:
-            again = first_failure(small, [check])
-        except Unstable:
-            return False
-        return again is not None and type(again[1]) is type(error)
-
-    small = shrink(graph, fails)
-    _, error = first_failure(small, [check]) or (check, f"not every time, {error}")
-    shapes = {name: value.shape for name, value in small.values.items() if name[0] != "k"}
-    return f"seed {graph.seed}, {check.__name__}: {error}\n{small}\n{shapes}"

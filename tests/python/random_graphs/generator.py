@@ -69,16 +69,16 @@ def step_for(g, x):
 
 def generate(seed):
     g = Graph(seed)
-    shape = large.shape_for(g) if g.is_large else shape_for(g)
+    shape = large.shape_for(g) if g.is_layered else shape_for(g)
     made = [g.input(g.random.normal(size=shape))]
     made.append(g.add("Mul", made[0], 0.9) if g.chance(0.2) else made[0])
-    for _ in range(g.pick(range(2, 8 if g.is_large else 12))):
+    for _ in range(g.pick(range(2, 8 if g.is_layered else 12))):
         reals = [name for name in made if g.is_real(name)]
         if g.is_large:
             reals = [name for name in reals if g.values[name].size >= large.LEAST / 2]
         x = g.pick(reals[-1:] * 4 + reals[-4:])
         with contextlib.suppress(Rejected):  # what it added before that stays, unused
-            results = (large.step_for if g.is_large else step_for)(g, x)(g, x)
+            results = (large.step_for if g.is_layered else step_for)(g, x)(g, x)
             made += [results] if isinstance(results, str) else results
     last = [name for name in made if g.is_real(name)][-1]
     computed = [name for name in made if name not in g.inputs]

@@ -2,6 +2,7 @@
 
 import copy
 
+import ml_dtypes
 import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
@@ -42,6 +43,7 @@ class Graph:
         self.random = np.random.default_rng(seed)
         self.opset = self.pick([21, 21, 23])
         self.is_large = seed % 31 == 30
+        self.is_layered = self.is_large or seed % 3 == 1  # like a network, which slabs can cut
         self.most = 600_000 if self.is_large else 30_000  # elements of a tensor
         self.nodes = []
         self.values = {}  # of every tensor
@@ -120,6 +122,11 @@ class Graph:
     def is_real(self, name):
         return self.values[name].dtype == np.float32 and name not in self.fixed
 
+    def computes_integers(self):
+        """Whether an output needs more of them than a shape or an index is."""
+        tensors = (self.values[y] for node in self.cut(self.outputs).nodes for y in node.output)
+        return any(value.dtype.kind in "iu" and value.size >= 16 for value in tensors)
+
     def sources(self):
         """What gradients are taken for."""
         return [name for name in [*self.inputs, *self.weights] if self.is_real(name)]
@@ -160,6 +167,8 @@ class Graph:
             outputs.append(info("total", np.zeros((), dtype)))
         initializers = [numpy_helper.from_array(value, name) for name, value in constants.items()]
         model = self.wrap(nodes, inputs, outputs, initializers)
+        if dtype == ml_dtypes.bfloat16:  # most ops take it from this opset on
+            next(o for o in model.opset_import if not o.domain).version = max(self.opset, 22)
         for node in model.graph.node:
             if node.op_type == "Cast" and node.attribute[0].i == TensorProto.FLOAT:
                 node.attribute[0].i = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))

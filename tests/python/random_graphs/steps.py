@@ -1,5 +1,7 @@
 """Ways to grow a graph. Each takes it and a floating tensor, and returns what it made."""
 
+import contextlib
+
 import numpy as np
 from onnx import TensorProto
 
@@ -99,13 +101,39 @@ def where(g, x):
     return g.add("Where", mask, *g.pick([list, reversed])([x, partner(g, x)]))
 
 
-@step()
+def on_integers(g, x):
+    """One op that keeps an integer tensor's type, and its numbers small."""
+    dtype, shape = g.values[x].dtype, g.shape(x)
+
+    def numbers(*shape):
+        return g.given(g.random.choice([-3, 2, 5][dtype.kind == "u" :], shape).astype(dtype))
+
+    if not g.values[x].size or not shape or g.chance(0.5):
+        op = g.pick(["Add", "Mul", "Div", "Mod", "Max", "Min"])
+        return g.add(op, x, numbers(*shape[g.pick(range(len(shape) + 1)) :]))
+    op = g.pick(["ReduceSum", "ReduceMax", "CumSum", "MatMul", "MaxPool", "Concat", "Gather"])
+    axis = some_axis(g, x)
+    if op == "MatMul":
+        return g.add(op, x, numbers(shape[-1], g.pick(SIZES)))
+    if op == "MaxPool":
+        return g.add(op, x, kernel_shape=[min(size, 2) for size in shape[2:]] or [1])
+    if op == "Concat":
+        return g.add(op, x, x, axis=axis)
+    if op == "Gather":
+        return g.add(op, x, g.given(g.random.integers(shape[axis], size=3)), axis=axis)
+    return g.add(op, x, axis if op == "CumSum" else [axis])
+
+
+@step(2)
 def integers(g, x):
-    to = g.pick([TensorProto.INT32, TensorProto.INT64])
-    whole = g.add("Cast", g.add("Add", g.add("Mul", x, 3.7), 0.37), to=to)
-    other = g.constant(np.array(g.pick([-3, 2, 5]), g.values[whole].dtype))
-    whole = g.add(g.pick(["Add", "Mul", "Div", "Mod", "Max"]), whole, other)
-    return whole, g.add("Add", x, g.add("Cast", whole, to=TensorProto.FLOAT))
+    to = g.pick([TensorProto.INT32, TensorProto.INT64, TensorProto.INT8, TensorProto.UINT8])
+    bounded = g.add("Clip", x, 0.0 if to == TensorProto.UINT8 else -4.0, 4.0)
+    whole = g.add("Cast", g.add("Add", g.add("Mul", bounded, 3.7), 0.37), to=to)
+    for _ in range(g.pick([1, 2, 4])):
+        with contextlib.suppress(Rejected):  # ONNX Runtime lacks most ops for bytes
+            whole = on_integers(g, whole)
+    back = g.add("Cast", whole, to=TensorProto.FLOAT)
+    return whole, g.add("Add", x, g.add("Mul", back, 0.1))
 
 
 @step(4, range(2, 7))

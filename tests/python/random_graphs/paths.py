@@ -1,0 +1,169 @@
+"""The paths that only large tensors take, forced on small graphs in each floating type."""
+
+import collections
+import copy
+import os
+import re
+import warnings
+from unittest import mock
+
+import ml_dtypes
+import numpy as np
+
+import regrad
+
+from .verdicts import SIZED_BY_VALUES, Unstable, gap
+
+# What REGRAD_FORCE_PATHS takes: see src/base/forced_paths.hpp.
+PATHS = [
+    *("slabs", "bands", "remaking", "recomputation", "placement", "winograd", "overlaps"),
+    *("packing", "blocks", "parts", "threads", "assembly", "prefetching"),
+]
+# Sessions take these at any size, where a graph has the arithmetic.
+PATTERNS = {"attention": "RecogniseAttention"}
+
+# For each type, the tolerance, and the distance by which rounding moves an input.
+TYPES = {
+    "float32": (3e-4, 1e-6),
+    "float64": (1e-5, 1e-7),  # some ops have float32 inside
+    "float16": (2**-6, 2**-10),
+    "bfloat16": (2**-3, 2**-7),
+}
+WHOLE = regrad.Patterns(disable=["RunInSlabs"])
+# What 16 bits may cause, whatever the path.
+BEYOND_THE_TYPE = re.compile(r"not finite|is bfloat16, but opset")
+
+taken = collections.Counter()  # the sessions, by path and type
+
+
+def forcing(paths):
+    """Holds for the sessions that are made within it."""
+    return mock.patch.dict(os.environ, REGRAD_FORCE_PATHS=",".join(paths))
+
+
+class PathChecks:
+    """Each check computes twice, and only once with the paths. A large graph needs no force."""
+
+    def __init__(self, graph):
+        self.graph = graph
+        self.random = np.random.default_rng([graph.seed, 1])
+        self.type = list(TYPES)[graph.seed // 3 % 4]
+        self.is_half = self.type.endswith("16")
+        if any(node.op_type in SIZED_BY_VALUES for node in graph.nodes) and self.is_half:
+            self.type, self.is_half = "float64", False  # rounding would change the later shapes
+        self.dtype = ml_dtypes.bfloat16 if self.type == "bfloat16" else np.dtype(self.type).type
+        self.tolerance, self.rounding = TYPES[self.type]
+        # A budget rules out remaking, and slabs leave little to either, so not all go together.
+        odds = {"slabs": 0.75, "bands": 0.4, "recomputation": 0.35, "threads": 0.25}
+        self.paths = [path for path in PATHS if self.random.random() < odds.get(path, 0.6)]
+        if graph.is_large:
+            self.paths = []
+        self.threads = 3 if "threads" in self.paths else 1
+
+    def options(self, is_forced):
+        if is_forced:
+            return {"threads": self.threads}
+        # In float64 the kernels are plain loops anyway, so the oracle can be another device.
+        is_plain = self.type == "float64"
+        return {"threads": 1, "device": "reference" if is_plain else "cpu", "patterns": WHOLE}
+
+    def forced(self, compute):
+        with warnings.catch_warnings(record=True) as said, forcing(self.paths):
+            warnings.simplefilter("always")
+            results, session = compute(self.graph, self.options(True))
+        texts = [str(warning.message) for warning in said]
+        paths = [text.split()[-1] for text in texts if text.startswith("REGRAD_FORCE_PATHS")]
+        applied = session.report().patterns
+        paths += [path for path, pattern in PATTERNS.items() if pattern in applied]
+        has_integers = self.graph.computes_integers()
+        for kind in [self.type] + ["integers"] * has_integers:
+            taken.update((path, kind) for path in paths)
+        return results
+
+    def moved(self, distance):
+        """The graph with its inputs and weights about as far off as rounding puts them."""
+        g = copy.copy(self.graph)
+        g.values = dict(g.values)
+        for x in g.sources():
+            noise = self.random.normal(0, distance, (2, *g.shape(x)))
+            g.values[x] = np.asarray(g.values[x] * (1 + noise[0]) + noise[1], np.float32)
+        return g
+
+    def compare(self, compute, is_half=False):
+        """`compute` gives results and their session, from a graph and the session's options."""
+        tolerance, rounding = TYPES[is_half] if is_half else (self.tolerance, self.rounding)
+
+        def plain(graph):
+            return compute(graph, self.options(False))[0]
+
+        try:
+            expected = plain(self.graph)
+        except regrad.Error as error:
+            if "depends on none of the weights" in str(error):
+                return
+            if (self.is_half or is_half) and BEYOND_THE_TYPE.search(str(error)):
+                taken["refused", self.type] += 1
+                return
+            raise
+        got = self.forced(compute)
+        norm = 2 if self.graph.is_large else np.inf
+        for name, want in expected.items():
+            assert got[name].dtype == want.dtype, f"{name} is {got[name].dtype}"
+            error = gap(got[name], want)
+            if error <= tolerance or not np.isfinite(want.astype(np.float64)).all():
+                continue
+            enough = min(gap(got[name], want, norm) / 4, 1)
+            if any(gap(plain(self.moved(rounding))[name], want, norm) > enough for _ in range(16)):
+                raise Unstable
+            raise AssertionError(f"{self.type}, {self.paths}: {name} is off by {error:.2g}")
+
+    def forced_results(self):
+        """Outputs and anchors, with the weights as constants."""
+
+        def compute(g, options):
+            session = regrad.InferenceSession(g.model(self.dtype), anchors=g.anchors, **options)
+            return session.run(g.feed(self.dtype)), session
+
+        self.compare(compute)
+
+    def forced_derivatives(self):
+        """All gradients, and a product with the Hessian."""
+        sources = self.graph.sources()
+        x = sources[self.graph.seed % len(sources)]
+        tangent = {f"{x}.tangent": self.random.normal(size=self.graph.shape(x)).astype(self.dtype)}
+
+        def compute(g, options):
+            first = regrad.grad(g.model(self.dtype, total=True), "total", sources)
+            session = regrad.InferenceSession(regrad.hvp(first, "total", [x]), **options)
+            results = session.run(g.feed(self.dtype) | tangent)
+            del results["total"]  # its terms cancel
+            return results, session
+
+        self.compare(compute)
+
+    def forced_training(self):
+        """A step on the total, or on a slope as a physics-informed network has it."""
+        seed, weights = self.graph.seed, self.graph.weights
+        if not weights:
+            return
+        x = self.graph.sources()[0]
+        precision = self.type == "float32" and [None, None, "float16", "bfloat16"][seed // 12 % 4]
+
+        def compute(g, options):
+            model, loss = g.model(self.dtype, total=True), "total"
+            if seed % 2 and g.values[x].size:
+                b = regrad.Builder(model)
+                (slope,) = b.grad(b["total"], [b[x]])
+                b.output(loss := "penalty", b.op.ReduceMean(slope * slope, keepdims=0) + b["total"])
+                model = b.build()
+            trainer = regrad.TrainingSession(
+                model, loss, regrad.SGD(lr=1, momentum=0.5), train=weights,
+                precision=precision or "float32", **options,
+            )  # fmt: skip
+            trainer.step(g.feed(self.dtype))
+            return trainer.weights(), trainer
+
+        self.compare(compute, precision)
+
+
+PATH_CHECKS = [PathChecks.forced_results, PathChecks.forced_derivatives, PathChecks.forced_training]
