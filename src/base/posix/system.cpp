@@ -11,46 +11,27 @@
 #include <algorithm>
 #include <atomic>
 #include <cstdlib>
-#include <fstream>
 #include <thread>
 
-#include "base/ints.hpp"
+#include "base/cgroup.hpp"
 
 namespace regrad::system {
-namespace {
-
-/// The number in one of the cgroup's files, of version 2 or else 1; `otherwise` for no limit.
-size_t cgroupLimit(const char* second, const char* first, size_t otherwise) {
-  size_t limit = 0;
-  return std::ifstream(second) >> limit || std::ifstream(first) >> limit ? limit : otherwise;
-}
-
-int64_t quotaInCores() {
-  int64_t quota = 0;
-  int64_t period = 0;
-  if (!(std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period)) {
-    std::ifstream("/sys/fs/cgroup/cpu/cpu.cfs_quota_us") >> quota;
-    std::ifstream("/sys/fs/cgroup/cpu/cpu.cfs_period_us") >> period;
-  }
-  return quota > 0 && period > 0 ? ceilDiv(quota, period) : INT64_MAX;
-}
-
-}  // namespace
 
 int64_t cores() {
   cpu_set_t mask;
   const int64_t count = sched_getaffinity(0, sizeof mask, &mask) == 0
                             ? CPU_COUNT(&mask)
                             : std::thread::hardware_concurrency();
-  return std::clamp<int64_t>(count, 1, quotaInCores());
+  return std::clamp<int64_t>(count, 1, cgroupCores());
 }
 
 size_t memoryBytes() {
-  static const size_t limit = cgroupLimit("/sys/fs/cgroup/memory.max",
-                                          "/sys/fs/cgroup/memory/memory.limit_in_bytes", SIZE_MAX);
-  struct sysinfo info{};
-  if (sysinfo(&info) != 0) return limit;
-  return std::min<size_t>(info.totalram * info.mem_unit, limit) + info.totalswap * info.mem_unit;
+  static const size_t bytes = [] {
+    struct sysinfo info{};
+    if (sysinfo(&info) != 0) return cgroupMemory(SIZE_MAX, 0);
+    return cgroupMemory(info.totalram * info.mem_unit, info.totalswap * info.mem_unit);
+  }();
+  return bytes;
 }
 
 int64_t secondLevelCacheBytes() { return std::max<int64_t>(sysconf(_SC_LEVEL2_CACHE_SIZE), 0); }
