@@ -21,6 +21,11 @@ struct Status {
   size_t bytes;
 };
 
+const char* libraryName() {
+  const char* chosen = std::getenv("REGRAD_MPI_LIBRARY");
+  return chosen != nullptr && *chosen != '\0' ? chosen : "libmpi.so.40";
+}
+
 /// A function or an object of the library.
 class Symbol {
  public:
@@ -34,11 +39,6 @@ class Symbol {
   }
 
  private:
-  static const char* libraryName() {
-    const char* chosen = std::getenv("REGRAD_MPI_LIBRARY");
-    return chosen != nullptr && *chosen != '\0' ? chosen : "libmpi.so.40";
-  }
-
   static void* library() {
     // Open MPI's plug-ins look its symbols up in the global scope.
     void* handle = system::openLibrary(libraryName(), true);
@@ -102,14 +102,28 @@ void callOnFinalize(std::function<void()>& handler) {
   mpi().setAttribute(mpi().self, key, &handler);
 }
 
-}  // namespace
-
-int launchedSize() {
+/// The processes that a launcher says it has started; 0 where none says.
+int announcedSize() {
   for (const char* name : {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"}) {
     if (const char* text = std::getenv(name))
       return static_cast<int>(std::max(std::strtol(text, nullptr, 10), 1L));
   }
-  return 1;
+  return 0;
+}
+
+}  // namespace
+
+// Open MPI finds its peers through PMIx or PMI, whose servers leave each process its rank, but need
+// not leave the count. Slurm's count may be that of another launcher's daemons, so its word for one
+// process is taken only where there is no Open MPI to ask.
+bool mayHavePeers() {
+  const int announced = announcedSize();
+  if (announced > 1) return true;
+  if (std::getenv("OMPI_COMM_WORLD_SIZE") != nullptr || std::getenv("PMI_SIZE") != nullptr) {
+    return false;
+  }
+  if (std::getenv("PMIX_RANK") == nullptr && std::getenv("PMI_RANK") == nullptr) return false;
+  return announced == 0 || system::openLibrary(libraryName(), true) != nullptr;
 }
 
 void Mpi::load() { mpi(); }
@@ -124,10 +138,10 @@ Mpi::Mpi(std::function<void()> onFinalize) : onFinalize_(std::move(onFinalize)) 
   mpi().duplicate(mpi().world, &communicator_);
   mpi().rank(communicator_, &rank_);
   mpi().size(communicator_, &size_);
-  require(size_ == launchedSize(),
+  require(size_ > 1 || announcedSize() <= 1,
           "{} processes were launched, but MPI joined {}; start them with Open MPI's own mpirun, "
           "or with srun --mpi=pmix",
-          launchedSize(), size_);
+          announcedSize(), size_);
   callOnFinalize(onFinalize_);
 }
 

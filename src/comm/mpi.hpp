@@ -8,8 +8,8 @@
 
 namespace regrad::comm {
 
-/// The processes that mpirun or srun says it has started; 1 without a launcher.
-int launchedSize();
+/// Whether a launcher may have started other processes with this one, so that MPI must be asked.
+bool mayHavePeers();
 
 /// The few calls of Open MPI that the ranks need, on a communicator of their own. The library is
 /// loaded on first use. One thread at a time may call.

@@ -66,7 +66,7 @@ World& World::alone() {
 
 World& World::joined() {
   Mpi::load();
-  if (launchedSize() == 1) return alone();
+  if (!mayHavePeers()) return alone();
   // It is never destroyed, since it works while the process exits.
   static World* const world = [] {
     std::unique_ptr<World> made(new World);
@@ -75,6 +75,8 @@ World& World::joined() {
   }();
   return *world;
 }
+
+int launchedSize() { return mayHavePeers() ? World::joined().size() : 1; }
 
 void World::join() {
   timeout_ = timeoutInSeconds();

@@ -94,4 +94,7 @@ class World {
   std::string farewell_;              ///< which MPI may read until the process is gone
 };
 
+/// The size of the joined world. Without a launcher it is 1, and needs no MPI.
+int launchedSize();
+
 }  // namespace regrad::comm
