@@ -86,4 +86,14 @@ void checkWritable(const fs::path& path) {
   if (failure) refuse(failure.message().c_str());
 }
 
+void checkOutput(const std::string& flag, const fs::path& path, const Model& model,
+                 const std::vector<std::string>& inputs) {
+  checkWritable(path);
+  detail::FileUses uses;
+  uses.reads(model);
+  for (const DataFile& file : filesOf("--input", inputs)) uses.reads("--input", file.path);
+  uses.writes(flag, path);
+  uses.check();
+}
+
 }  // namespace regrad::cli

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "regrad/dataset.hpp"
+#include "regrad/files.hpp"
 
 // The files that flags name.
 
@@ -41,5 +42,10 @@ class GivenArrays {
 
 /// Throws now if writing `path` would fail after the work is done. Leaves nothing behind.
 void checkWritable(const std::filesystem::path& path);
+
+/// For a subcommand that reads a model and the uses of --input, and writes one file: throws unless
+/// that can be written, and is none of those.
+void checkOutput(const std::string& flag, const std::filesystem::path& path, const Model& model,
+                 const std::vector<std::string>& inputs);
 
 }  // namespace regrad::cli

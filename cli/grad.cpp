@@ -35,8 +35,9 @@ Model derive(const GradCall& call, const Model& model) {
 }  // namespace
 
 void execute(const GradCall& call) {
-  checkWritable(call.output);
-  const Model derived = derive(call, load(call.model));
+  const Model model = load(call.model);
+  checkOutput("--output", call.output, model, {});
+  const Model derived = derive(call, model);
   warn(derivative_warnings(derived));
   derived.save(call.output, call.opset);
 

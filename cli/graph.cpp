@@ -9,7 +9,7 @@
 namespace regrad::cli {
 
 void execute(const GraphCall& call) {
-  const Report report = probe(call, false, [] { return false; });
+  const Report report = probe(call, load(call.model), false, [] { return false; });
   const std::string& graph = call.dot ? report.dot : report.graph;
   if (call.json) return printJson(graph, report.patterns);
   std::istringstream lines(graph);

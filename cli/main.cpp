@@ -6,6 +6,7 @@
 #include "flags.hpp"
 #include "probe.hpp"
 #include "regrad/regrad.hpp"
+#include "system.hpp"
 #include "terminal.hpp"
 
 namespace regrad::cli {
@@ -161,6 +162,7 @@ void parseAndExecute(int argc, char** argv) {
 }
 
 int exitStatus(int argc, char** argv) {
+  reserveStandardStreams();
   try {
     parseAndExecute(argc, argv);
     if (std::fflush(stdout) != 0) throw Error("cannot write to standard output");

@@ -99,8 +99,8 @@ Report train(const ProbeCall& call, const Model& model, Feed feed, bool profile,
 
 }  // namespace
 
-Report probe(const ProbeCall& call, bool profile, const std::function<bool()>& again) {
-  const Model model = load(call.model);
+Report probe(const ProbeCall& call, const Model& model, bool profile,
+             const std::function<bool()>& again) {
   const Tensors inputs = inputsOf(call, model.inputs());
   const Feed feed(inputs.begin(), inputs.end());
   if (call.train) return train(call, model, feed, profile, again);

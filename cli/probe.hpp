@@ -3,6 +3,7 @@
 #include <functional>
 
 #include "commands.hpp"
+#include "regrad/model.hpp"
 #include "regrad/patterns.hpp"
 
 // The subcommands that look inside a run or a training step.
@@ -29,7 +30,8 @@ struct GraphCall : ProbeCall {
 
 /// Runs the model, or trains it on the mean square of its first floating output, once and then for
 /// as long as `again` says.
-Report probe(const ProbeCall& call, bool profile, const std::function<bool()>& again);
+Report probe(const ProbeCall& call, const Model& model, bool profile,
+             const std::function<bool()>& again);
 
 void execute(const ProfileCall& call);
 void execute(const GraphCall& call);

@@ -66,10 +66,11 @@ void ProfileRow::add(const KernelReport& kernel) {
 
 void execute(const ProfileCall& call) {
   using Clock = std::chrono::steady_clock;
-  if (call.trace) checkWritable(*call.trace);
+  const Model model = load(call.model);
+  if (call.trace) checkOutput("--trace", *call.trace, model, call.inputs);
   Clock::time_point end;
   int runs = 0;
-  const Report report = probe(call, true, [&] {
+  const Report report = probe(call, model, true, [&] {
     if (++runs == 1) end = Clock::now() + std::chrono::seconds(1);
     return call.runs ? runs < *call.runs : runs < 3 || Clock::now() < end;
   });

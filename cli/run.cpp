@@ -23,12 +23,11 @@ std::vector<std::string> resultNames(const RunCall& call, const Model& model) {
   return names;
 }
 
-void checkOutput(const std::string& path, const std::vector<std::string>& names) {
+void checkFormat(const std::string& path, const std::vector<std::string>& names) {
   if (path.ends_with(".npy") && names.size() != 1) {
     throw WrongCall(fmt::format("an npy file holds one array, and the results are {}; name an npz",
                                 quotedNames(names)));
   }
-  checkWritable(path);
 }
 
 /// Adds the tensors within a result: y[0] of a sequence, y.keys and y.values of a map.
@@ -95,7 +94,10 @@ void print(const Results& results, bool with_values) {
 void execute(const RunCall& call) {
   const Model model = load(call.model);
   const std::vector<std::string> names = resultNames(call, model);
-  if (call.output) checkOutput(*call.output, names);
+  if (call.output) {
+    checkFormat(*call.output, names);
+    checkOutput("--output", *call.output, model, call.inputs);
+  }
   InferenceSession session(
       model, {.threads = call.threads, .device = call.device, .anchors = call.anchors});
 

@@ -1,5 +1,6 @@
 #include "system.hpp"
 
+#include <fcntl.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
@@ -31,11 +32,26 @@ std::error_code tryNewFileIn(const std::filesystem::path& folder) {
   return {};
 }
 
+// Opened for reading, they fail each write as closed ones do.
+void reserveStandardStreams() {
+  for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    if (fcntl(stream, F_GETFD) < 0) open("/dev/null", O_RDONLY);
+  }
+}
+
+void surviveClosedPipes() { std::signal(SIGPIPE, SIG_IGN); }
+
 void catchInterrupts() {
   struct sigaction action{};
   action.sa_handler = [](int) { interrupted = true; };
   action.sa_flags = SA_RESETHAND | SA_RESTART;
   for (const int signal : {SIGINT, SIGTERM}) sigaction(signal, &action, nullptr);
+
+  // One hang-up may bring several signals: the terminal's, and the shell's.
+  action.sa_flags = SA_RESTART;
+  struct sigaction earlier{};
+  sigaction(SIGHUP, nullptr, &earlier);
+  if (earlier.sa_handler != SIG_IGN) sigaction(SIGHUP, &action, nullptr);
 }
 
 bool wasInterrupted() { return interrupted; }

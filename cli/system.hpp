@@ -14,8 +14,15 @@ std::optional<int> terminalColumns();
 /// Why `folder` does not take new files, if it does not.
 std::error_code tryNewFileIn(const std::filesystem::path& folder);
 
-/// The first SIGINT or SIGTERM from now on only sets `wasInterrupted`. A second one ends the
-/// process as usual.
+/// Keeps the files that are opened later from taking the place of a closed standard stream, and so
+/// from getting what is printed.
+void reserveStandardStreams();
+
+/// From now on, writing to a pipe that nobody reads fails, and does not end the process.
+void surviveClosedPipes();
+
+/// From now on SIGINT, SIGTERM and SIGHUP only set `wasInterrupted`. A second of the first two
+/// kinds ends the process as usual. Under nohup, SIGHUP stays ignored.
 void catchInterrupts();
 bool wasInterrupted();
 

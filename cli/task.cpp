@@ -25,6 +25,7 @@ class Subset : public Dataset {
       : whole_(std::move(whole)), rows_(std::move(rows)) {}
 
   int64_t rows() const override { return std::ssize(rows_); }
+  uint64_t digest() const override { return whole_->digest(); }
   Tensors read(std::span<const int64_t> rows, std::optional<uint64_t> seed) const override {
     std::vector<int64_t> in_whole(rows.size());
     std::ranges::transform(rows, in_whole.begin(), [&](int64_t row) { return rows_.at(row); });
@@ -103,8 +104,7 @@ std::vector<std::string> newWeights(const Model& before, const Model& after) {
   return names;
 }
 
-Task editedModel(const TrainCall& call) {
-  Model model = load(call.model);
+Task editedModel(const TrainCall& call, Model model) {
   for (const std::string& name : call.edits.untie) model = model.untie(name);
   for (const auto& [a, b] : call.edits.ties) model = model.tie(a, b);
   if (!call.edits.reinitialize.empty())
@@ -169,8 +169,8 @@ DatasetOptions datasetOptions(const TrainCall& call, const Model& model) {
 
 }  // namespace
 
-Task readTask(const TrainCall& call) {
-  Task task = editedModel(call);
+Task readTask(const TrainCall& call, const Model& model) {
+  Task task = editedModel(call, model);
   DatasetOptions options = datasetOptions(call, task.model);
   const std::optional<std::string> asked = call.loss ? knownLoss(*call.loss) : std::nullopt;
   const bool loss_is_output = call.loss && !asked;

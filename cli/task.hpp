@@ -17,8 +17,8 @@ struct Task {
   std::shared_ptr<const Dataset> validation{};  ///< null where there is none
 };
 
-/// Opens the model and the data, decides what the loss is, and says on standard error what it
+/// Edits the model, opens the data, decides what the loss is, and says on standard error what it
 /// decided. Throws where it would have to guess.
-Task readTask(const TrainCall& call);
+Task readTask(const TrainCall& call, const Model& model);
 
 }  // namespace regrad::cli

@@ -19,6 +19,10 @@ namespace {
 
 namespace fs = std::filesystem;
 
+bool isDistributed(const TrainCall& call) {
+  return call.distributed ? *call.distributed : world_size() > 1;
+}
+
 TrainingOptions trainingOptions(const TrainCall& call, const Task& task) {
   const auto ceilDiv = [](int64_t a, int64_t b) { return (a - 1) / b + 1; };
   const int64_t per_epoch = ceilDiv(ceilDiv(task.data->rows(), call.batch_size), call.accumulate);
@@ -39,7 +43,7 @@ TrainingOptions trainingOptions(const TrainCall& call, const Task& task) {
   options.clip_norm = call.clip_norm;
   options.precision = call.precision;
   options.memory_limit = call.memory_limit;
-  options.distributed = call.distributed ? *call.distributed : world_size() > 1;
+  options.distributed = isDistributed(call);
   options.shard_optimizer = call.shard_optimizer;
   options.sync_batch_norm = call.sync_batch_norm;
   options.seed = call.seed;
@@ -52,6 +56,34 @@ TrainingOptions trainingOptions(const TrainCall& call, const Task& task) {
 std::string checkpointOf(const TrainCall& call) {
   if (call.checkpoint) return *call.checkpoint;
   return call.resume && !call.resume->empty() ? *call.resume : call.output + ".checkpoint";
+}
+
+/// Throws unless each file can be written, and destroys no other. Returns whether the model is
+/// tuned in place.
+bool checkFiles(const TrainCall& call, const Model& model) {
+  detail::FileUses uses;
+  uses.reads(model);
+  for (const auto& [flag, paths] :
+       {std::pair{"--data", call.data.files}, {"--validation", call.data.validation}}) {
+    for (const DataFile& file : filesOf(flag, paths)) uses.reads(flag, file.path);
+  }
+  if (call.resume && !call.resume->empty()) {
+    std::error_code ignored;
+    if (!fs::equivalent(*call.resume, checkpointOf(call), ignored))
+      uses.reads("--resume", *call.resume);
+  }
+  const bool inPlace = uses.saves("--output", call.output, model);
+  uses.writes("the checkpoint", checkpointOf(call));
+  for (const auto& [flag, path] :
+       {std::pair{"--adapter", call.adapter}, {"--log", call.log}, {"--plot", call.plot}}) {
+    if (path) uses.writes(flag, *path);
+  }
+  for (const auto& path :
+       {std::optional(call.output), call.adapter, call.checkpoint, call.log, call.plot}) {
+    if (path && leads(call)) checkWritable(*path);
+  }
+  isDistributed(call) ? uses.check_on_all_ranks() : uses.check();
+  return inPlace;
 }
 
 /// Leaves the state to go on from in the run's checkpoint. With --checkpoint alone that may be
@@ -89,6 +121,15 @@ void keepForResume(const TrainingSession& trainer, const TrainCall& call) {
        fmt::format("the run is kept in '{}'; add --resume to go on with it", checkpointOf(call)));
 }
 
+/// While an error ends the program.
+void tryToKeep(const TrainingSession& trainer, const TrainCall& call) {
+  try {
+    keepForResume(trainer, call);
+  } catch (const Error& error) {
+    tell(call, fmt::format("warning: {}", error.what()));
+  }
+}
+
 /// Whether the last --patience epochs brought no better loss.
 bool stoppedEarly(const TrainCall& call, const std::vector<Metrics>& epochs) {
   const auto watched = [](const Metrics& metrics) {
@@ -119,12 +160,7 @@ TrainingSummary fit(TrainingSession& trainer, const Task& task, const TrainCall&
         std::ssize(summary.epochs) < call.epochs && !stoppedEarly(call, summary.epochs);
   } catch (const Error&) {
     // A damaged image late in an epoch should not cost the steps before it.
-    if (summary.steps == 0) throw;
-    try {
-      keepForResume(trainer, call);
-    } catch (const Error& other) {
-      tell(call, fmt::format("warning: {}", other.what()));
-    }
+    if (summary.steps > 0) tryToKeep(trainer, call);
     throw;
   }
   if (!summary.interrupted && !summary.epochs.empty())
@@ -132,9 +168,10 @@ TrainingSummary fit(TrainingSession& trainer, const Task& task, const TrainCall&
   return summary;
 }
 
-Task readTaskNamingRank(const TrainCall& call) {
+template <class Read>
+auto namingRank(const TrainCall& call, const Read& read) {
   try {
-    return readTask(call);
+    return read();
   } catch (const Error& error) {
     if (leads(call)) throw;
     throw Error(fmt::format("rank {}: {}", rank(), error.what()));
@@ -160,11 +197,10 @@ void tell(const TrainCall& call, std::string_view message) {
 }
 
 void execute(const TrainCall& call) {
-  for (const auto& path :
-       {std::optional(call.output), call.adapter, call.checkpoint, call.log, call.plot}) {
-    if (path && leads(call)) checkWritable(*path);
-  }
-  const Task task = readTaskNamingRank(call);
+  surviveClosedPipes();
+  const Model model = namingRank(call, [&] { return load(call.model); });
+  const bool inPlace = checkFiles(call, model);
+  const Task task = namingRank(call, [&] { return readTask(call, model); });
   const TrainingOptions options = trainingOptions(call, task);
   TrainingSession trainer(task.model, options);
   warn(trainer.take_warnings());
@@ -176,8 +212,20 @@ void execute(const TrainCall& call) {
 
   const TrainingSummary summary = fit(trainer, task, call);
   warn(trainer.take_warnings());
-  trainer.save(call.output);
-  if (call.adapter) trainer.save_adapter(*call.adapter);
+  // The checkpoint goes with the model as it came, of which there is no other copy.
+  if (summary.interrupted && inPlace) {
+    keepForResume(trainer, call);
+    if (leads(call) && call.json) printJson(summary);
+    throw Error(fmt::format("training was interrupted; '{}' stays as it was until the run ends",
+                            call.output));
+  }
+  try {
+    if (call.adapter) trainer.save_adapter(*call.adapter);
+    trainer.save(call.output);
+  } catch (const Error&) {
+    tryToKeep(trainer, call);
+    throw;
+  }
   if (summary.interrupted) {
     keepForResume(trainer, call);
   } else if (std::ssize(summary.epochs) < call.epochs && call.patience) {

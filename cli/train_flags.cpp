@@ -194,7 +194,8 @@ void addTrain(CLI::App& app, TrainCall& call) {
   addRecipeFlags(command, call);
   addRankFlags(command, call);
   addRecordFlags(command, call);
-  command.footer(R"(Ctrl-C stops within a step, and saves the model and a checkpoint.
+  command.footer(
+      R"(Ctrl-C stops within a step, and saves a checkpoint and, unless it is tuned in place, the model.
 
 Examples:
   regrad train model.onnx --data train.csv --target label --epochs 5 -o tuned.onnx

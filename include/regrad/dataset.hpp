@@ -20,6 +20,8 @@ struct DatasetInfo {
   std::vector<std::string> classes{};  ///< where labels are words: the word of each index
   std::vector<std::string> columns{};  ///< of a table with a header: those that feed the model
   std::vector<std::string> notes{};    ///< sentences for the user
+  /// The files or the folder that it reads, which a session then refuses to write over.
+  std::vector<std::filesystem::path> files{};
 };
 
 /// Rows that are read on demand, and so may be more than memory holds.
@@ -35,6 +37,10 @@ class Dataset {
                        std::optional<std::uint64_t> seed) const = 0;
 
   virtual DatasetInfo info() const { return {}; }
+
+  /// A number that differs between datasets, such as a hash of the contents or a version. `fit`
+  /// goes on with a run only where this, the number of rows and the run's first rows are the same.
+  virtual std::uint64_t digest() const { return 0; }
 };
 
 /// Of CSV and TSV files. What is not set is found from the file.

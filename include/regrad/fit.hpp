@@ -32,6 +32,9 @@ class Loader {
   virtual std::optional<Feed> next() = 0;
   /// The batches in a pass, where that is known.
   virtual std::optional<std::int64_t> size() const { return std::nullopt; }
+  /// Whether each pass gives the same batches at little cost, as a list does. `fit` then reads all
+  /// of them first, to tell them from other data.
+  virtual bool is_stored() const { return false; }
 };
 
 /// Rows, which the session cuts into batches: a feed whose arrays hold them all along their first
@@ -90,7 +93,7 @@ struct FitOptions {
   std::optional<std::int64_t> checkpoint_every{};
   /// Loads `checkpoint` if that exists, and goes on with the session's last run until it has
   /// `epochs` epochs in all. A run that was cut short is also continued without this, by a call
-  /// with the same epochs, batch size and number of rows.
+  /// with the same epochs, batch size and data. With this, other data is an error.
   bool resume = false;
   /// A line of JSON is appended after each epoch, and every `log_every` steps.
   std::optional<std::filesystem::path> log{};

@@ -1,7 +1,7 @@
 #include "regrad/training.hpp"
 
-#include <nanobind/stl/pair.h>
 #include <nanobind/stl/shared_ptr.h>
+#include <nanobind/stl/tuple.h>
 
 #include "sessions.hpp"
 
@@ -15,7 +15,8 @@ using Path = std::optional<std::string>;
 /// Batches from a Python function that returns an iterator of feeds.
 class PythonLoader : public Loader {
  public:
-  PythonLoader(nb::callable start, Count size) : start_(std::move(start)), size_(size) {}
+  PythonLoader(nb::callable start, Count size, bool is_stored)
+      : start_(std::move(start)), size_(size), is_stored_(is_stored) {}
 
   void rewind() override {
     const nb::gil_scoped_acquire acquire;
@@ -30,10 +31,12 @@ class PythonLoader : public Loader {
   }
 
   Count size() const override { return size_; }
+  bool is_stored() const override { return is_stored_; }
 
  private:
   nb::callable start_;
   Count size_;
+  bool is_stored_;
   nb::object iterator_;
   std::optional<BorrowedFeed> batch_;
 };
@@ -41,7 +44,7 @@ class PythonLoader : public Loader {
 /// Data, with the Python objects that it points into. Make and destroy it under the GIL.
 class BorrowedData {
  public:
-  /// From a feed, a path, the two arguments of a PythonLoader, or a Dataset.
+  /// From a feed, a path, the arguments of a PythonLoader, or a Dataset.
   explicit BorrowedData(nb::handle source) : data_(borrow(source)) {}
   const Data& data() const { return data_; }
 
@@ -51,8 +54,8 @@ class BorrowedData {
     if (nb::isinstance<nb::str>(source))
       return std::filesystem::path(nb::cast<std::string>(source));
     if (!nb::isinstance<nb::tuple>(source)) return nb::cast<std::shared_ptr<Dataset>>(source);
-    const auto [start, size] = nb::cast<std::pair<nb::callable, Count>>(source);
-    return std::make_shared<PythonLoader>(start, size);
+    const auto [start, size, is_stored] = nb::cast<std::tuple<nb::callable, Count, bool>>(source);
+    return std::make_shared<PythonLoader>(start, size, is_stored);
   }
 
   std::optional<BorrowedFeed> rows_;

@@ -29,10 +29,19 @@ def lend(data: Data, argument: str, names: list[str], passes: int = 1) -> object
             "them; give a list, or an object whose __iter__ starts anew"
         )
 
+    is_spent = False
+
     def start() -> Iterator[dict[str, object]]:
+        nonlocal is_spent
+        if is_spent:
+            raise Error(
+                f"{argument} is an iterator, which cannot start anew, and has other data than the "
+                "session's last run; give a list, or an object whose __iter__ starts anew"
+            )
+        is_spent = isinstance(data, Iterator)
         return (_arrays.lend(_feed(batch, argument, names), "a batch") for batch in data)
 
-    return start, _length(data)
+    return start, _length(data), isinstance(data, list | tuple)
 
 
 def _feed(batch: Any, argument: str, names: list[str]) -> Feed:

@@ -132,6 +132,8 @@ void onFirstRank(World& world, const std::string& subject, FunctionRef<void()> w
     if (notice.subject != subject) continue;
     return require(notice.text.empty(), "rank 0: {}", notice.text);
   }
+  fail("rank {} was to write {}, but rank 0 alone writes, and it has not; give all ranks one path",
+       world.rank(), subject);
 }
 
 }  // namespace regrad::comm

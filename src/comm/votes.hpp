@@ -27,7 +27,8 @@ void requireAlike(const Ballots& ballots, std::string_view complaint);
 /// that has voted by then adds nothing, and nor does one that is at a sum with another label.
 void addUp(World& world, const std::string& label, std::span<double> values);
 
-/// Rank 0 does the work and waits for nobody. Any other that calls this waits until it is done.
+/// Rank 0 writes the file that `subject` names, and waits for nobody. Any other that calls this
+/// waits until that is done, and throws if rank 0 goes on without it.
 void onFirstRank(World& world, const std::string& subject, FunctionRef<void()> work);
 
 }  // namespace regrad::comm

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/digest.hpp"
 #include "base/dtype.hpp"
+#include "base/mapped_files.hpp"
 #include "data/files.hpp"
 #include "data/sources.hpp"
 
@@ -11,16 +13,39 @@ namespace regrad {
 namespace data {
 namespace {
 
+uint64_t digestOf(const std::string& name, DType dtype, ByteSpan elements, double scale) {
+  Digest digest;
+  digest.text(name).number(static_cast<uint64_t>(dtype)).numbers(std::span(&scale, 1));
+  return digest.bytes(elements).value();
+}
+
 class FieldDataset : public Dataset {
  public:
   FieldDataset(std::vector<Field> fields, DatasetInfo info)
-      : fields_(std::move(fields)), info_(std::move(info)) {}
+      : fields_(std::move(fields)), info_(std::move(info)) {
+    for (const Field& field : fields_) mapped_.add(field.array.elements.span);
+  }
 
   int64_t rows() const override { return fields_.front().array.stored.shape.front(); }
   DatasetInfo info() const override { return info_; }
 
   Tensors read(std::span<const int64_t> rows, std::optional<uint64_t>) const override {
     checkRows(*this, rows);
+    return mapped_.guard([&] { return gather(rows); });
+  }
+
+  uint64_t digest() const override {
+    return mapped_.guard([&] {
+      uint64_t sum = 0;
+      for (const auto& [source, array, wanted, scale] : fields_) {
+        sum += digestOf(wanted.name, array.stored.dtype, array.elements.span, scale);
+      }
+      return sum;
+    });
+  }
+
+ private:
+  Tensors gather(std::span<const int64_t> rows) const {
     Tensors batch;
     for (const Field& field : fields_) {
       try {
@@ -33,9 +58,9 @@ class FieldDataset : public Dataset {
     return batch;
   }
 
- private:
   std::vector<Field> fields_;
   DatasetInfo info_;
+  MappedFiles mapped_;
 };
 
 void checkOptions(const DatasetOptions& options) {
@@ -70,6 +95,12 @@ std::shared_ptr<Dataset> datasetOf(std::vector<Field> fields, DatasetInfo info) 
   return std::make_shared<FieldDataset>(std::move(fields), std::move(info));
 }
 
+uint64_t digestOfArray(const std::string& name, const TensorView& stored) {
+  if (stored.dtype() == DType::string) return Digest().text(name).tensor(stored).value();
+  const ByteSpan elements(static_cast<const std::byte*>(stored.data()), stored.nbytes());
+  return digestOf(name, stored.dtype(), elements, 1);
+}
+
 void checkRows(const Dataset& dataset, std::span<const int64_t> rows) {
   for (const int64_t row : rows) {
     require(row >= 0 && row < dataset.rows(), "there is no row {}: the data has {} rows", row,
@@ -90,20 +121,27 @@ std::shared_ptr<Dataset> open_dataset(std::span<const DataFile> files,
   data::checkOptions(options);
   data::ArraysInFile arrays;
   std::vector<std::string> named;
+  DatasetInfo info;
+  MappedFiles mapped;
   for (const DataFile& file : files) {
+    std::error_code ignored;
+    info.files.push_back(absolute(file.path, ignored));
     const auto alone = [&](auto open) {
       require(files.size() == 1 && file.name.empty(),
               "'{}' is a table or a folder, which is opened alone and takes no name",
               file.path.string());
       return data::concerning("cannot read ", file.path, open);
     };
-    if (std::error_code ignored; is_directory(file.path, ignored)) {
-      return alone([&] { return data::openImageFolder(file.path, options); });
+    if (is_directory(file.path, ignored)) {
+      return alone([&] { return data::openImageFolder(file.path, options, info); });
     }
     data::refuseImageOptions(options.images);
     const Bytes contents = data::unpacked(file.path);
-    if (data::isTable(contents.span))
-      return alone([&] { return data::openTable(contents, options); });
+    mapped.add(contents.span);
+    if (data::isTable(contents.span)) {
+      return mapped.guard(
+          [&] { return alone([&] { return data::openTable(contents, options, info); }); });
+    }
 
     const data::ArraysInFile found = data::locateArrays(contents, file.path);
     if (!file.name.empty()) {
@@ -115,7 +153,7 @@ std::shared_ptr<Dataset> open_dataset(std::span<const DataFile> files,
       require(arrays.emplace(name, array).second, "the files give two arrays named '{}'", name);
     }
   }
-  return data::openArrays(arrays, named, options);
+  return mapped.guard([&] { return data::openArrays(arrays, named, options, info); });
 }
 
 }  // namespace regrad

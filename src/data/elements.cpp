@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/dtype.hpp"
+#include "base/mapped_files.hpp"
 #include "data/text.hpp"
 
 namespace regrad::data {
@@ -43,6 +44,21 @@ Tensor readStrings(const StoredArray& stored, ByteSpan bytes) {
   return Tensor::strings(texts, stored.shape);
 }
 
+Tensor readNumbers(const StoredArray& stored, ByteSpan bytes) {
+  Tensor array(stored.dtype, stored.shape);
+  const std::span elements(static_cast<std::byte*>(array.mutable_data()), bytes.size());
+  if (stored.column_major) {
+    copyFromColumnMajor(stored.shape, bytesOf(stored.dtype), bytes.data(), elements.data());
+  } else {
+    std::ranges::copy(bytes, elements.begin());
+  }
+  if (stored.order != std::endian::native) swapByteOrder(stored.dtype, elements);
+  if (stored.dtype == DType::boolean) {  // NumPy takes any other byte for true; C++ does not
+    for (std::byte& flag : elements) flag = std::min(flag, std::byte{1});
+  }
+  return array;
+}
+
 }  // namespace
 
 int64_t StoredArray::elementBytes() const {
@@ -61,19 +77,8 @@ void checkSize(const StoredArray& stored, size_t found) {
 
 Tensor readElements(const StoredArray& stored, ByteSpan bytes) {
   checkSize(stored, bytes.size());
-  if (stored.dtype == DType::string) return readStrings(stored, bytes);
-  Tensor array(stored.dtype, stored.shape);
-  const std::span elements(static_cast<std::byte*>(array.mutable_data()), bytes.size());
-  if (stored.column_major) {
-    copyFromColumnMajor(stored.shape, bytesOf(stored.dtype), bytes.data(), elements.data());
-  } else {
-    std::ranges::copy(bytes, elements.begin());
-  }
-  if (stored.order != std::endian::native) swapByteOrder(stored.dtype, elements);
-  if (stored.dtype == DType::boolean) {  // NumPy takes any other byte for true; C++ does not
-    for (std::byte& flag : elements) flag = std::min(flag, std::byte{1});
-  }
-  return array;
+  const auto read = stored.dtype == DType::string ? readStrings : readNumbers;
+  return MappedFiles(bytes).guard([&] { return read(stored, bytes); });
 }
 
 Tensor readRows(const ArrayInFile& array, std::span<const int64_t> rows) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/mapped_files.hpp"
 #include "data/idx.hpp"
 #include "data/inflate.hpp"
 #include "data/npy.hpp"
@@ -53,8 +54,10 @@ ArraysInFile locateNpz(const Bytes& archive) {
 
 Bytes unpacked(const std::filesystem::path& path) {
   const Bytes file = readFile(path);
-  return concerning("cannot read ", path,
-                    [&] { return isGzip(file.span) ? gunzip(file.span) : file; });
+  return MappedFiles(file.span).guard([&] {
+    return concerning("cannot read ", path,
+                      [&] { return isGzip(file.span) ? gunzip(file.span) : file; });
+  });
 }
 
 bool isTable(ByteSpan contents) {
@@ -63,13 +66,14 @@ bool isTable(ByteSpan contents) {
 
 ArraysInFile locateArrays(const Bytes& contents, const std::filesystem::path& path) {
   const std::string name = (path.extension() == ".gz" ? path.stem() : path).stem();
-  return concerning("cannot read ", path, [&]() -> ArraysInFile {
+  const auto locate = [&]() -> ArraysInFile {
     if (isZip(contents.span)) return locateNpz(contents);
     if (isNpy(contents.span)) return {{name, locateNpy(contents)}};
     if (isSafetensors(contents.span)) return locateSafetensors(contents);
     if (isIdx(contents.span)) return {{name, locateIdx(contents)}};
     refuseForeign(contents.span);
-  });
+  };
+  return MappedFiles(contents.span).guard([&] { return concerning("cannot read ", path, locate); });
 }
 
 void requireOneArray(const ArraysInFile& arrays, const std::filesystem::path& path) {

@@ -2,8 +2,11 @@
 #include <cmath>
 #include <random>
 
+#include "base/digest.hpp"
 #include "base/dtype.hpp"
 #include "base/image.hpp"
+#include "base/mapped_files.hpp"
+#include "base/paths.hpp"
 #include "data/conform.hpp"
 #include "data/files.hpp"
 #include "data/labels.hpp"
@@ -60,7 +63,8 @@ void collect(const fs::path& folder, int depth, Paths& images, std::vector<std::
 
 Tensor readImage(const fs::path& path) {
   const Bytes file = readFile(path);
-  return concerning("cannot read ", path, [&] { return decodeImage(file.span); });
+  return MappedFiles(file.span).guard(
+      [&] { return concerning("cannot read ", path, [&] { return decodeImage(file.span); }); });
 }
 
 /// The form in which the model takes an image.
@@ -153,6 +157,14 @@ class ImageFolder : public Dataset {
   int64_t rows() const override { return std::ssize(images_); }
   DatasetInfo info() const override { return info_; }
 
+  // The contents are left out, so that a run that a damaged image has ended goes on once that is
+  // mended.
+  uint64_t digest() const override {
+    Digest digest;
+    for (const fs::path& image : images_) digest.text(image.filename().native());
+    return digest.number(labels_ ? labels_->digest() : 0).value();
+  }
+
   Tensors read(std::span<const int64_t> rows, std::optional<uint64_t> seed) const override {
     checkRows(*this, rows);
     Tensor pixels(DType::float32, shapeOf(std::ssize(rows)));
@@ -224,7 +236,8 @@ class ImageFolder : public Dataset {
 
 }  // namespace
 
-std::shared_ptr<Dataset> openImageFolder(const fs::path& folder, const DatasetOptions& options) {
+std::shared_ptr<Dataset> openImageFolder(const fs::path& folder, const DatasetOptions& options,
+                                         DatasetInfo info) {
   require(options.inputs.size() <= 1 && options.targets.size() <= 1,
           "a folder of images feeds one input and one target");
   require(options.target.empty(), "the target of an image is the name of its folder");
@@ -243,7 +256,6 @@ std::shared_ptr<Dataset> openImageFolder(const fs::path& folder, const DatasetOp
   }
   require(!images.empty(), "expected a folder of images for each class, as in cat/1.jpg");
 
-  DatasetInfo info;
   if (!skipped.empty()) info.notes.push_back("not using " + quotedList(skipped, 3));
   const Tensor indices = labels.finish(info);
   std::shared_ptr<Dataset> targets;
@@ -254,6 +266,22 @@ std::shared_ptr<Dataset> openImageFolder(const fs::path& folder, const DatasetOp
                         {});
   }
   return std::make_shared<ImageFolder>(std::move(images), targets, options, std::move(info));
+}
+
+bool holdsImage(const fs::path& folder, const fs::path& file) {
+  std::error_code ignored;
+  // A folder may hold millions, so it is listed only for a file that may be among them.
+  if (!isNamedAsImage(file) && !isNamedAsImage(resolved(file)) &&
+      fs::hard_link_count(file, ignored) == 1) {
+    return false;
+  }
+  Paths images;
+  std::vector<std::string> skipped;
+  for (const fs::path& entry : entriesOf(folder)) {
+    if (isFolder(entry)) collect(entry, 0, images, skipped);
+  }
+  return std::ranges::any_of(
+      images, [&](const fs::path& image) { return fs::equivalent(image, file, ignored); });
 }
 
 }  // namespace regrad::data

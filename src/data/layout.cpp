@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "data/text.hpp"
 
@@ -45,10 +46,11 @@ std::vector<Column> columnsFrom(Records records) {
 }
 
 bool namesTheTarget(const Records& record, const DatasetOptions& options) {
-  std::vector<std::string> names = options.target;
+  std::set<std::string> names;
+  for (const std::string& name : options.target) names.insert(folded(name));
   if (names.empty()) names = {"target", "label"};
   return std::ranges::any_of(record.cells(), [&](std::string_view cell) {
-    return !isNumber(cell) && std::ranges::count(names, folded(cell), folded) > 0;
+    return !isNumber(cell) && names.contains(folded(cell));
   });
 }
 

@@ -21,15 +21,20 @@ struct Field {
 
 /// Throws unless all have the same number of rows.
 std::shared_ptr<Dataset> datasetOf(std::vector<Field> fields, DatasetInfo info);
+/// What one array adds to a dataset's digest. The same array in memory adds as much.
+uint64_t digestOfArray(const std::string& name, const TensorView& stored);
 /// Throws unless each of `rows` is one of the dataset's.
 void checkRows(const Dataset& dataset, std::span<const int64_t> rows);
 
 /// `named` lists the arrays that the user gave a name, and so must mean to be used.
 std::shared_ptr<Dataset> openArrays(const ArraysInFile& arrays,
                                     const std::vector<std::string>& named,
-                                    const DatasetOptions& options);
-std::shared_ptr<Dataset> openTable(const Bytes& file, const DatasetOptions& options);
+                                    const DatasetOptions& options, DatasetInfo info);
+std::shared_ptr<Dataset> openTable(const Bytes& file, const DatasetOptions& options,
+                                   DatasetInfo info);
 std::shared_ptr<Dataset> openImageFolder(const std::filesystem::path& folder,
-                                         const DatasetOptions& options);
+                                         const DatasetOptions& options, DatasetInfo info);
+/// Whether `file` is one of the images that opening the folder would find, under any name.
+bool holdsImage(const std::filesystem::path& folder, const std::filesystem::path& file);
 
 }  // namespace regrad::data

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "base/element.hpp"
+#include "data/columns.hpp"
 #include "data/conform.hpp"
 #include "data/labels.hpp"
 #include "data/layout.hpp"
@@ -14,16 +15,7 @@
 namespace regrad::data {
 namespace {
 
-using Columns = std::vector<Column>;
 using Names = std::vector<std::string>;
-
-Names namesOf(const Columns& columns) {
-  Names names;
-  for (const Column& column : columns) {
-    names.push_back(column.name.empty() ? std::to_string(column.position + 1) : column.name);
-  }
-  return names;
-}
 
 /// Reads numbers with one decimal mark: the one that the first cell to tell them apart has.
 class Numbers {
@@ -63,51 +55,6 @@ class Numbers {
   std::optional<char> decimal_;
 };
 
-/// Hands out the columns of a table, each once.
-class ColumnChooser {
- public:
-  explicit ColumnChooser(const Layout& layout) : all_(layout.columns), left_(layout.columns) {}
-
-  const Columns& left() const { return left_; }
-
-  template <class Predicate>
-  Columns takeIf(const Predicate& wanted) {
-    Columns taken;
-    std::ranges::copy_if(left_, std::back_inserter(taken), wanted);
-    std::erase_if(left_, wanted);
-    return taken;
-  }
-
-  Columns take(const Names& names) {
-    Columns taken;
-    for (const std::string& name : names) {
-      Columns found = takeIf([&](const Column& column) { return column.isCalled(name); });
-      if (found.empty()) {
-        found = takeIf([&](const Column& c) { return name == std::to_string(c.position + 1); });
-      }
-      require(!found.empty(), "it has no column '{}', or not one to spare; its columns are {}{}",
-              name, quotedList(namesOf(all_)), didYouMean(name, namesOf(left_)));
-      require(found.size() == 1, "{} and {} have the same name", found[0].describe(),
-              found.back().describe());
-      taken.push_back(found[0]);
-    }
-    return taken;
-  }
-
-  /// Those called `name`, or that with a number after it: x, x1, x_2, x[3].
-  Columns takeFamily(const std::string& name) {
-    return takeIf([stem = folded(name)](const Column& column) {
-      const std::string own = folded(column.name);
-      return own.starts_with(stem) &&
-             own.find_first_not_of("0123456789_.[] ", stem.size()) == std::string::npos;
-    });
-  }
-
- private:
-  Columns all_;
-  Columns left_;
-};
-
 /// The columns that make one array.
 struct Group {
   TensorInfo info;
@@ -126,11 +73,11 @@ Columns targetColumns(ColumnChooser& chooser, const TensorInfo& target,
   if (found.empty() && std::ranges::count(chooser.left(), false, &Column::holds_numbers) == 1) {
     found = chooser.takeIf([](const Column& column) { return !column.holds_numbers; });
   }
-  if (found.empty() && !chooser.left().empty()) {
+  if (const Columns left = chooser.left(); found.empty() && !left.empty()) {
     // All that the model's input leaves over, if those are as many as it predicts; or else one.
-    const int64_t all = std::ssize(chooser.left()), width = rowSize(target).value_or(1);
+    const int64_t all = std::ssize(left), width = rowSize(target).value_or(1);
     const bool is_dense = options.inputs.size() == 1 && rowSize(options.inputs[0]) == all - width;
-    const size_t first = chooser.left()[is_dense && width > 0 ? all - width : all - 1].position;
+    const size_t first = left[is_dense && width > 0 ? all - width : all - 1].position;
     found = chooser.takeIf([&](const Column& column) { return column.position >= first; });
   }
   require(!found.empty(), "no column is left for the target");
@@ -294,9 +241,9 @@ void checkNoStrayCell(const Records& record, const Columns& columns) {
 
 }  // namespace
 
-std::shared_ptr<Dataset> openTable(const Bytes& file, const DatasetOptions& options) {
+std::shared_ptr<Dataset> openTable(const Bytes& file, const DatasetOptions& options,
+                                   DatasetInfo info) {
   const Bytes text = asUtf8(file);
-  DatasetInfo info;
   const Layout layout =
       findLayout(Records(asText(text.span), options.table.separator), options, info.notes);
   std::vector<ArrayBuilder> builders;

@@ -7,6 +7,7 @@
 #include <random>
 
 #include "base/error.hpp"
+#include "base/file_lock.hpp"
 #include "base/memory.hpp"
 #include "onnx/fields.hpp"
 #include "onnx/foreign_formats.hpp"
@@ -58,7 +59,7 @@ void requireInsideFolder(const std::string& location) {
 /// Reads each file once.
 class DataFiles {
  public:
-  explicit DataFiles(fs::path folder) : folder_(std::move(folder)) {}
+  explicit DataFiles(SourceFiles* names) : names_(names) {}
 
   Bytes read(const Reference& reference) {
     const Bytes& file = open(reference.location);
@@ -75,14 +76,15 @@ class DataFiles {
  private:
   const Bytes& open(const std::string& location) {
     requireInsideFolder(location);
-    const fs::path path = folder_ / fs::path(location).lexically_normal();
+    const fs::path path = names_->model.parent_path() / fs::path(location).lexically_normal();
     if (const auto found = files_.find(path); found != files_.end()) return found->second;
     std::error_code ignored;
     require(!fs::is_other(path, ignored), "'{}' is not a regular file", path.string());
+    names_->externalData.push_back(path);
     return files_.emplace(path, readFile(path)).first->second;
   }
 
-  fs::path folder_;
+  SourceFiles* names_;
   std::map<fs::path, Bytes> files_;
 };
 
@@ -135,16 +137,16 @@ void writeBuffered(const Message& message, FileWriter& file) {
 
 }  // namespace
 
-Message attachExternalData(Message model, const std::optional<fs::path>& folder) {
-  DataFiles files(folder.value_or(""));
+Message attachExternalData(Message model, SourceFiles* files) {
+  DataFiles data(files);
   return editAll(std::move(model), Kind::tensor, [&](Message& tensor) {
     if (tensor.integer(TensorField::dataLocation) != kExternal) return false;
     try {
       const Reference reference = referenceOf(tensor);
-      require(folder.has_value(),
+      require(files != nullptr,
               "it is in '{}', and bytes have no folder to look in; load the model by its path",
               reference.location);
-      tensor.set(TensorField::rawData, files.read(reference));
+      tensor.set(TensorField::rawData, data.read(reference));
     } catch (const Error& error) {
       fail("external data of tensor '{}': {}", tensor.text(TensorField::name), error.what());
     }
@@ -158,22 +160,28 @@ void saveWhole(const Message& model, const fs::path& path) {
           "cannot save '{}': it passes protobuf's limit of 2 GB even without its weights",
           path.string());
   FileWriter file(path);
-  writeBuffered(model, file);
+  mappedFilesOf(model).guard([&] { writeBuffered(model, file); });
   file.commit();
 }
 
+fs::path dataPathOf(const fs::path& model) { return model.string() + ".data"; }
+
 // Two files cannot be replaced at once. So the data is first written under a name of its own, and
 // the model is switched to that. Then nothing refers to the usual name, which can be linked to the
-// new data, and the model is switched again.
+// new data, and the model is switched again. From the first name on, saves to one path take turns.
 void saveWithExternalData(const Message& model, const fs::path& path) {
   const fs::path folder = path.has_parent_path() ? path.parent_path() : ".";
-  const std::string usual = path.filename().string() + ".data";
+  const std::string usual = dataPathOf(path).filename();
   const std::string stem = usual + ".saving-";
   const std::string interim = fmt::format("{}{:08x}", stem, std::random_device()());
   std::error_code error;
 
   FileWriter data(folder / interim);
-  const Message first = detached(model, [&](auto bytes) { data.write(bytes); }, interim);
+  const MappedFiles mapped = mappedFilesOf(model);
+  const Message first = mapped.guard(
+      [&] { return detached(model, [&](auto bytes) { data.write(bytes); }, interim); });
+  const Message second = mapped.guard([&] { return detached(model, [](auto) {}, usual); });
+  const FileLock lock(folder / ("." + path.filename().string() + ".lock"));
   data.commit();
   try {
     saveWhole(first, path);
@@ -185,7 +193,7 @@ void saveWithExternalData(const Message& model, const fs::path& path) {
   fs::remove(folder / usual, error);
   fs::create_hard_link(folder / interim, folder / usual, error);
   const bool linked = !error;  // a file system without links keeps the interim name
-  if (linked) saveWhole(detached(model, [](auto) {}, usual), path);
+  if (linked) saveWhole(second, path);
   for (const fs::directory_entry& file : fs::directory_iterator(folder, error)) {
     const std::string name = file.path().filename();
     if (name.starts_with(stem) && (linked || name != interim)) fs::remove(file, error);

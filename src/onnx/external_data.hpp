@@ -1,20 +1,22 @@
 #pragma once
 
 #include <filesystem>
-#include <optional>
 
-#include "onnx/message.hpp"
+#include "onnx/source_files.hpp"
 
 // In memory every tensor has its data in its own message; other files exist only at these two ends.
 
 namespace regrad::onnx {
 
 /// The model, with the raw data of each external tensor pointing into the file that holds it.
-/// `folder` is that of the model's file, if it has one.
-Message attachExternalData(Message model, const std::optional<std::filesystem::path>& folder);
+/// `files` names the model's file, and gets the names of the others; it is null for bytes.
+Message attachExternalData(Message model, SourceFiles* files);
 
-/// Writes the model to `path`, and its large tensors to `path`.data. Whenever it fails or is
-/// killed, `path` is the earlier model or the new one, each with its own data.
+/// Where `saveWithExternalData` puts the tensors.
+std::filesystem::path dataPathOf(const std::filesystem::path& model);
+
+/// Writes the model to `path`, and its large tensors to `path`.data. Whenever it fails, is killed,
+/// or meets another save, `path` is one whole model with its own data.
 void saveWithExternalData(const Message& model, const std::filesystem::path& path);
 /// Writes the model as it is.
 void saveWhole(const Message& model, const std::filesystem::path& path);

@@ -8,6 +8,7 @@
 #include "onnx/fields.hpp"
 #include "onnx/foreign_formats.hpp"
 #include "onnx/functions.hpp"
+#include "onnx/irregular.hpp"
 #include "onnx/lifting.hpp"
 #include "onnx/order.hpp"
 #include "onnx/sparse.hpp"
@@ -18,14 +19,17 @@ namespace {
 namespace fs = std::filesystem;
 
 std::shared_ptr<const File> load(const Bytes& bytes, const std::string& source,
-                                 const std::optional<fs::path>& folder) {
-  try {
-    // attachExternalData walks every message, so it also bounds the depth for what follows.
-    return std::make_shared<const File>(attachExternalData(Message(bytes), folder));
-  } catch (const Error& error) {
-    if (const auto format = foreignFormat(bytes)) fail("cannot load {}: it is {}", source, *format);
-    fail("cannot load {}: {}", source, error.what());
-  }
+                                 SourceFiles* files) {
+  return MappedFiles(bytes.span).guard([&] {
+    try {
+      // attachExternalData walks every message, so it also bounds the depth for what follows.
+      return std::make_shared<const File>(attachExternalData(Message(bytes), files));
+    } catch (const Error& error) {
+      if (const auto format = foreignFormat(bytes))
+        fail("cannot load {}: it is {}", source, *format);
+      fail("cannot load {}: {}", source, error.what());
+    }
+  });
 }
 
 GraphProto meaningOf(const Message& model, const Opsets& opsets) {
@@ -41,14 +45,32 @@ GraphProto meaningOf(const Message& model, const Opsets& opsets) {
 
 }  // namespace
 
+// A save between the reading of the model and of its external data would pair one model's graph
+// with another's weights. It replaces the model first, so that shows.
 std::shared_ptr<const File> File::read(const fs::path& path) {
-  return load(readFile(path), "'" + path.string() + "'", path.parent_path());
+  constexpr int kMostAttempts = 8;
+  std::error_code ignored;
+  for (int attempt = 0; attempt < kMostAttempts; ++attempt) {
+    const auto files = std::make_shared<SourceFiles>(SourceFiles{fs::absolute(path, ignored)});
+    const fs::file_time_type written = fs::last_write_time(path, ignored);
+    const auto isOnePair = [&] {
+      return files->externalData.empty() || fs::is_other(path, ignored) ||
+             fs::last_write_time(path, ignored) == written;
+    };
+    try {
+      auto file = load(readFrom(readFile(path), files), "'" + path.string() + "'", files.get());
+      if (isOnePair()) return file;
+    } catch (const Error&) {
+      if (isOnePair()) throw;
+    }
+  }
+  fail("cannot load '{}': another program keeps replacing it", path.string());
 }
 
 std::shared_ptr<const File> File::parse(std::span<const std::byte> bytes) {
   const std::shared_ptr<std::byte> copy = allocate(bytes.size());
   if (!bytes.empty()) std::memcpy(copy.get(), bytes.data(), bytes.size());
-  return load({{copy.get(), bytes.size()}, copy}, "the model's bytes", std::nullopt);
+  return load({{copy.get(), bytes.size()}, copy}, "the model's bytes", nullptr);
 }
 
 File::File(Message model)
@@ -67,10 +89,17 @@ File::File(Message model)
     message_ = densified(message_);
     graph_ = meaningOf(message_, opsets_);
   }
+  if (std::optional<Message> regular = regularized(message_, graph_)) {
+    message_ = std::move(*regular);
+    opsets_.merge(readOpsets(message_.children(ModelField::opsetImport)));
+    graph_ = meaningOf(message_, opsets_);
+  }
   if (std::optional<Message> lifted = withLiftedWeights(message_, graph_)) {
     message_ = std::move(*lifted);
     graph_ = meaningOf(message_, opsets_);
   }
+
+  mappedFilesOf(as_it_came_).requireUnchanged();
 
   for (const TensorProto& tensor : graph_.initializers) initializers_[tensor.name()] = &tensor;
   for (const NodeProto& node : graph_.nodes) {
@@ -166,8 +195,10 @@ std::vector<std::byte> File::toBytes() const {
           size);
   std::vector<std::byte> bytes;
   bytes.reserve(size);
-  as_it_came_.write([&](std::span<const std::byte> part) {
-    bytes.insert(bytes.end(), part.begin(), part.end());
+  mappedFilesOf(as_it_came_).guard([&] {
+    as_it_came_.write([&](std::span<const std::byte> part) {
+      bytes.insert(bytes.end(), part.begin(), part.end());
+    });
   });
   return bytes;
 }

@@ -7,6 +7,7 @@
 #include "base/error.hpp"
 #include "base/narrow.hpp"
 #include "onnx/fields.hpp"
+#include "onnx/source_files.hpp"
 
 namespace regrad::onnx {
 namespace {
@@ -36,6 +37,7 @@ std::optional<Bytes> plainData(const Message& tensor, DType dtype) {
 
 Tensor narrowed(const Ints& values, DType dtype, const Ints& shape) {
   Tensor tensor(dtype, shape);
+  require(std::ssize(values) == tensor.size(), "a tensor's data does not fill its shape");
   const int64_t width = bytesOf(dtype);
   auto* target = static_cast<std::byte*>(tensor.mutable_data());
   for (const int64_t value : values) {
@@ -58,6 +60,28 @@ Tensor decodePacked(const Message& tensor, DType dtype, const Ints& shape) {
   const Ints values = tensor.integers(typedField(dtype));
   const Tensor bytes = narrowed(values, DType::uint8, {std::ssize(values)});
   return unpacked(std::as_bytes(bytes.values<uint8_t>()), dtype, shape);
+}
+
+Tensor decoded(const Message& tensor, DType dtype, const Ints& shape) {
+  if (dtype == DType::string) return Tensor::strings(tensor.texts(TensorField::stringData), shape);
+  if (isPacked(tensor, dtype)) return decodePacked(tensor, dtype, shape);
+
+  const std::optional<Bytes> data = plainData(tensor, dtype);
+  if (!data) return narrowed(tensor.integers(typedField(dtype)), dtype, shape);
+  const TensorView view(dtype, data->span.data(), shape);
+  if (view.size() == 0) return {dtype, shape};
+  if (dtype == DType::boolean) {
+    // Kernels rely on true being 1.
+    Tensor truths(dtype, shape);
+    std::transform(data->span.begin(), data->span.end(), truths.mutable_values<bool>().begin(),
+                   [](std::byte stored) { return stored != std::byte{0}; });
+    return truths;
+  }
+  const bool aligned = reinterpret_cast<uintptr_t>(view.data()) % bytesOf(dtype) == 0;
+  if (aligned) return {view, data->owner};
+  Tensor copy = Tensor::copy_of(view);
+  dropPages(*data);
+  return copy;
 }
 
 }  // namespace
@@ -98,28 +122,9 @@ Tensor TensorProto::decode() const {
   const std::optional<DType> type = dtype();
   require(type.has_value(), "tensor '{}' has the unknown element type {}", name_,
           message_.integer(TensorField::dtype));
-  if (*type == DType::string)
-    return Tensor::strings(message_.texts(TensorField::stringData), shape_);
-  require(isStorable(*type), "tensor '{}' holds {}, which is not supported", name_,
-          dtype_name(*type));
-  if (isPacked(message_, *type)) return decodePacked(message_, *type, shape_);
-
-  const std::optional<Bytes> data = plainData(message_, *type);
-  if (!data) return narrowed(message_.integers(typedField(*type)), *type, shape_);
-  const TensorView view(*type, data->span.data(), shape_);
-  if (view.size() == 0) return Tensor(*type, shape_);
-  if (*type == DType::boolean) {
-    // Kernels rely on true being 1.
-    Tensor truths(*type, shape_);
-    std::transform(data->span.begin(), data->span.end(), truths.mutable_values<bool>().begin(),
-                   [](std::byte stored) { return stored != std::byte{0}; });
-    return truths;
-  }
-  const bool aligned = reinterpret_cast<uintptr_t>(view.data()) % bytesOf(*type) == 0;
-  if (aligned) return {view, data->owner};
-  Tensor copy = Tensor::copy_of(view);
-  release();
-  return copy;
+  require(*type == DType::string || isStorable(*type),
+          "tensor '{}' holds {}, which is not supported", name_, dtype_name(*type));
+  return mappedFilesOf(message_).guard([&] { return decoded(message_, *type, shape_); });
 }
 
 void TensorProto::release() const { dropPages(message_.bytes(TensorField::rawData)); }

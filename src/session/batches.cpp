@@ -1,10 +1,13 @@
 #include "session/batches.hpp"
 
+#include <deque>
 #include <future>
 #include <random>
 
+#include "base/digest.hpp"
 #include "base/error.hpp"
 #include "base/ints.hpp"
+#include "data/sources.hpp"
 
 namespace regrad::session {
 namespace {
@@ -18,7 +21,10 @@ class RowBatches : public Batches {
   }
 
   int64_t rows() const override { return rows_; }
-  int64_t count() const override { return ceilDiv(rows_, size_); }
+  int64_t count() const override {
+    const bool joins = rows_ % size_ < split_.leastRows && size_ >= split_.leastRows;
+    return joins ? rows_ / size_ : ceilDiv(rows_, size_);
+  }
 
   void begin(const Pass& pass) override {
     pass_ = pass;
@@ -34,7 +40,7 @@ class RowBatches : public Batches {
 
  protected:
   std::span<const int64_t> rowsOf(int64_t batch) const {
-    const int64_t rows = std::min(size_, rows_ - batch * size_);
+    const int64_t rows = batch + 1 < count() ? size_ : rows_ - batch * size_;
     return std::span(order_).subspan(batch * size_ + split_.begin(rows), split_.size(rows));
   }
 
@@ -67,6 +73,12 @@ class ArrayBatches : public RowBatches {
  public:
   ArrayBatches(const Feed& data, int64_t size, Split split)
       : RowBatches(rowsIn(data), size, split), data_(data) {}
+
+  uint64_t digest() const override {
+    uint64_t sum = 0;
+    for (const auto& [name, array] : data_) sum += data::digestOfArray(name, array);
+    return sum;
+  }
 
   const Feed* next() override {
     if (batch_ >= count()) return nullptr;
@@ -101,6 +113,8 @@ class DatasetBatches : public RowBatches {
   DatasetBatches(const Dataset& dataset, int64_t size, Split split)
       : RowBatches(dataset.rows(), size, split), dataset_(dataset) {}
 
+  uint64_t digest() const override { return dataset_.digest(); }
+
   void begin(const Pass& pass) override {
     ahead_ = {};  // waits for a read that still looks at the old order
     RowBatches::begin(pass);
@@ -132,6 +146,11 @@ class ListedBatches : public Batches {
   explicit ListedBatches(const std::vector<Feed>& feeds) : feeds_(feeds) {}
 
   int64_t count() const override { return std::ssize(feeds_); }
+  uint64_t digest() const override {
+    uint64_t sum = 0;
+    for (const Feed& feed : feeds_) sum += digestOfBatch(feed);
+    return sum;
+  }
   void begin(const Pass& pass) override { batch_ = pass.first; }
   const Feed* next() override { return batch_ < count() ? &feeds_[batch_++] : nullptr; }
 
@@ -146,26 +165,66 @@ class LoadedBatches : public Batches {
 
   int64_t count() const override { return count_; }
 
-  void begin(const Pass& pass) override {
+  uint64_t digest() const override {
+    if (!loader_.is_stored()) return count_;
+    uint64_t sum = 0;
     loader_.rewind();
-    isOver_ = false;
-    for (int64_t batch = 0; batch < pass.first; ++batch) {
+    while (const std::optional<Feed> feed = loader_.next()) sum += digestOfBatch(*feed);
+    return sum;
+  }
+
+  void begin(const Pass& pass) override {
+    if (!isPreview_ || pass.isPreview || pass.first < taken_ - std::ssize(previewed_)) {
+      loader_.rewind();
+      previewed_.clear();
+      taken_ = 0;
+      previewedBytes_ = 0;
+      isOver_ = false;
+    }
+    isPreview_ = pass.isPreview;
+    for (int64_t batch = taken_ - std::ssize(previewed_); batch < pass.first; ++batch) {
       require(next() != nullptr || pass.mayBeShort,
               "the run stopped after {} batches, but the data has {}", pass.first, batch);
     }
   }
 
   const Feed* next() override {
+    if (!isPreview_ && !previewed_.empty()) {
+      replayed_ = std::move(previewed_.front());
+      previewed_.pop_front();
+      return &feed_.emplace(replayed_.begin(), replayed_.end());
+    }
     if (!isOver_) feed_ = loader_.next();
-    isOver_ = !feed_;
-    return feed_ ? &*feed_ : nullptr;
+    isOver_ = isOver_ || !feed_;
+    if (isOver_) return nullptr;
+    ++taken_;
+    if (isPreview_) keep(*feed_);
+    return &*feed_;
   }
 
  private:
+  /// Without the copies, a pass that needs these batches rewinds.
+  void keep(const Feed& feed) {
+    constexpr size_t kMostBytes = size_t{256} << 20;
+    bool isOnHost = true;
+    for (const auto& [name, array] : feed) {
+      isOnHost &= array.gpu() < 0;
+      previewedBytes_ += array.nbytes();
+    }
+    if (!isOnHost || previewedBytes_ > kMostBytes) return previewed_.clear();
+    Tensors& copy = previewed_.emplace_back();
+    for (const auto& [name, array] : feed) copy[name] = Tensor::copy_of(array);
+  }
+
   Loader& loader_;
   int64_t count_;
   std::optional<Feed> feed_;
   bool isOver_ = false;
+  int64_t taken_ = 0;  ///< from the loader, since it was rewound
+  bool isPreview_ = false;
+  std::deque<Tensors> previewed_;  ///< the last of those
+  size_t previewedBytes_ = 0;
+  Tensors replayed_;
 };
 
 template <class Pointer>
@@ -197,6 +256,31 @@ int64_t rowsOf(const Feed& batch) {
     if (!array.shape().empty()) return array.shape()[0];
   }
   return 1;
+}
+
+uint64_t digestOfBatch(const Feed& batch) {
+  const int64_t rows = rowsOf(batch);
+  const bool hasRows = std::ranges::all_of(batch, [&](const auto& entry) {
+    const TensorView& array = entry.second;
+    return array.kind() == TensorView::Kind::tensor && array.gpu() < 0 && !array.shape().empty() &&
+           array.shape()[0] == rows;
+  });
+  std::vector<Digest> digests(hasRows ? rows : 1);
+  for (const auto& [name, array] : batch) {
+    if (!hasRows) digests[0].text(name).tensor(array);
+    for (int64_t row = 0; hasRows && row < rows; ++row) {
+      const size_t width = array.nbytes() / rows;
+      const std::byte* start = static_cast<const std::byte*>(array.data()) + row * width;
+      if (array.dtype() == DType::string) {
+        digests[row].text(name).tensor({DType::string, start, {array.size() / rows}});
+      } else {
+        digests[row].text(name).bytes({start, width});
+      }
+    }
+  }
+  uint64_t sum = 0;
+  for (const Digest& digest : digests) sum += digest.value();
+  return sum;
 }
 
 bool isEmpty(const Feed& batch) {

@@ -15,12 +15,17 @@ struct Pass {
   bool shuffle = false;
   int64_t first = 0;        ///< the batches to skip
   bool mayBeShort = false;  ///< whether the data may have fewer than that, as one rank's may
+  /// Whether it only looks ahead. The next pass that does not then goes on with this one, so that a
+  /// Loader that gives its batches once, or in a new order each time, loses none.
+  bool isPreview = false;
 };
 
 /// The part of each batch of rows that one of several ranks takes. An empty one is an empty Feed.
 struct Split {
   int64_t rank = 0;
   int64_t ranks = 1;
+  /// A last batch of fewer rows joins the one before it, where that has enough.
+  int64_t leastRows = 1;
 
   /// Where the part of `rank` begins among so many rows. The first ranks get the spare ones.
   int64_t begin(int64_t rows) const { return rank * (rows / ranks) + std::min(rank, rows % ranks); }
@@ -36,6 +41,10 @@ class Batches {
   virtual int64_t rows() const { return 0; }
   virtual int64_t count() const = 0;
 
+  /// A hash of what is known without a pass: all of what is stored, or else the count of batches.
+  /// It comes before the first pass.
+  virtual uint64_t digest() const = 0;
+
   virtual void begin(const Pass& pass) = 0;
   /// It is valid until the next call. Null at the end of the pass.
   virtual const Feed* next() = 0;
@@ -46,6 +55,8 @@ std::unique_ptr<Batches> batchesOf(const Data& data, int64_t size, Split split =
 
 /// The size of a batch's first axis.
 int64_t rowsOf(const Feed& batch);
+/// The sum of a hash of each row; of the whole batch, where its arrays have no rows in common.
+uint64_t digestOfBatch(const Feed& batch);
 /// Whether none of its arrays has a row.
 bool isEmpty(const Feed& batch);
 

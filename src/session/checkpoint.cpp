@@ -5,13 +5,13 @@
 
 #include "data/safetensors.hpp"
 #include "regrad/data.hpp"
-#include "session/fingerprint.hpp"
+#include "session/saving.hpp"
 
 namespace regrad {
 namespace session {
 namespace {
 
-constexpr const char* kVersion = "1";
+constexpr const char* kVersion = "2";
 constexpr const char* kCheckpoint = "regrad checkpoint";
 constexpr const char* kAdapter = "regrad adapter";
 constexpr const char* kBest = "best:";
@@ -37,12 +37,13 @@ class Reader {
     require(text("format") == format, "'{}' is {}, not a {}", path_,
             text("format").starts_with("regrad") ? "a " + text("format") : "a safetensors file",
             format);
-    require(text("version") == kVersion,
+    require(isVersion1() || text("version") == kVersion,
             "'{}' has format version {}, and this release reads up to {}; upgrade Regrad", path_,
             text("version"), kVersion);
   }
 
   std::string text(const std::string& key) { return file_.metadata[key]; }
+  bool isVersion1() { return text("version") == "1"; }
   bool has(const std::string& name) const { return file_.tensors.contains(name); }
 
   /// The first name left that begins so.
@@ -130,6 +131,10 @@ constexpr std::pair<const char*, int64_t RunRecord::*> kRunCounts[] = {
 void writeRecord(const RunRecord& record, Tensors& tensors) {
   for (const auto& [name, count] : kRunCounts) tensors[name] = scalarOf(record.*count);
   tensors["fit:over"] = scalarOf<uint8_t>(record.isOver ? 1 : 0);
+  if (const std::optional<DataMarks>& m = record.marks) {
+    tensors["fit:data"] =
+        vectorOf<uint64_t>({m->whole, m->firstBatch, m->firstPass, m->secondPass});
+  }
   tensors["fit:tally"] = vectorOf(record.tally);
   tensors["fit:ends"] = vectorOf(record.ends);
   tensors["fit:curve"] = vectorOf(record.curve);
@@ -147,19 +152,24 @@ RunRecord readRecord(Reader& reader) {
   if (!reader.nameUnder("fit:")) return record;
   for (const auto& [name, count] : kRunCounts) record.*count = reader.count(name);
   record.isOver = reader.scalar<uint8_t>("fit:over") != 0;
+  if (reader.has("fit:data")) {
+    const std::vector<uint64_t> marks = reader.list<uint64_t>("fit:data", Ints{4});
+    record.marks = {marks[0], marks[1], marks[2], marks[3]};
+  }
   record.tally = reader.list<double>("fit:tally");
   record.ends = reader.list<int64_t>("fit:ends");
   record.curve = reader.list<double>("fit:curve", Ints{ceilDiv(record.steps, record.stride())});
-  record.history.resize(record.ends.size());
+  std::vector<Metrics> history(record.ends.size());
   while (const std::optional<std::string> name = reader.nameUnder(kHistory)) {
     const std::vector<double> column = reader.list<double>(*name, Ints{std::ssize(record.ends)});
     for (size_t epoch = 0; epoch < column.size(); ++epoch) {
       if (column[epoch] == kUnmeasured) continue;
-      record.history[epoch][name->substr(std::strlen(kHistory))] = column[epoch];
+      history[epoch][name->substr(std::strlen(kHistory))] = column[epoch];
     }
   }
-  for (const Metrics& metrics : record.history) {
+  for (Metrics& metrics : history) {
     if (!metrics.contains("loss")) reader.refuse("an epoch of its history has no loss");
+    record.addToHistory(std::move(metrics));
   }
   return record;
 }
@@ -172,12 +182,23 @@ std::string describeLora(const Trainer& trainer) {
 
 void write(const Trainer& trainer, const std::filesystem::path& path, const std::string& format,
            const Tensors& tensors) {
-  data::Metadata metadata = {{"format", format}, {"version", kVersion}};
+  data::Metadata metadata = {{"format", format},
+                             {"version", kVersion},
+                             {"model", trainer.provenance.fingerprint().text()}};
   if (trainer.options.lora) metadata["lora"] = describeLora(trainer);
-  comm::onFirstRank(trainer.world, path.string(), [&] {
-    if (format == kCheckpoint) metadata["model"] = fingerprintOf(trainer);
-    data::writeSafetensors(path, tensors, metadata);
-  });
+  comm::onFirstRank(trainer.world, subjectOf(path),
+                    [&] { data::writeSafetensors(path, tensors, metadata); });
+}
+
+/// A file without a fingerprint, as an adapter of version 1 is, passes.
+void requireSameModel(const Trainer& trainer, Reader& reader) {
+  const std::string stored = reader.text("model");
+  if (stored.empty()) return;
+  const bool isSame =
+      reader.isVersion1()
+          ? stored == trainer.provenance.mapped().guard([&] { return firstFingerprintOf(trainer); })
+          : trainer.provenance.fingerprint().matches(stored);
+  if (!isSame) reader.refuse("it was made from another model");
 }
 
 Reader open(const Trainer& trainer, const std::filesystem::path& path, const std::string& format) {
@@ -197,6 +218,8 @@ void readOnAllRanks(const Trainer& trainer, const std::filesystem::path& path,
   const comm::Ballots files = comm::vote(trainer.world, call, [&] {
     Reader reader = open(trainer, path, format);
     read(reader);
+    reader.finish();
+    requireSameModel(trainer, reader);
     return comm::Ballot{fmt::format("'{}' with the checksum {}", format, reader.text("crc32"))};
   });
   comm::requireAlike(files, "the ranks read different files");
@@ -225,19 +248,9 @@ Tensor joined(const Trainer& trainer, const std::string& key, const Ints& shape)
   return convert(all, own.dtype());
 }
 
-/// What a checkpoint holds, in the form that the session keeps.
-struct Contents {
-  int64_t updates = 0;
-  int64_t pending = 0;
-  uint64_t seed = 0;
-  std::optional<double> lr;
-  RunRecord record;
-  Tensors kept;
-};
-
-Contents readContents(const Trainer& trainer, Reader& reader) {
-  Contents c{reader.count("state:updates"), reader.count("state:pending"),
-             reader.scalar<uint64_t>("state:seed")};
+Checkpoint readContents(const Trainer& trainer, Reader& reader) {
+  Checkpoint c{reader.count("state:updates"), reader.count("state:pending"),
+               reader.scalar<uint64_t>("state:seed")};
   if (c.pending >= trainer.options.accumulate) {
     reader.refuse(fmt::format("it has accumulated {} steps toward an update", c.pending));
   }
@@ -254,10 +267,6 @@ Contents readContents(const Trainer& trainer, Reader& reader) {
     c.kept[key] = reader.take(key, variable);
     if (reader.has(kBest + key)) c.record.best[key] = reader.take(kBest + key, variable);
   });
-  reader.finish();
-  if (const std::string model = reader.text("model");
-      !model.empty() && model != fingerprintOf(trainer))
-    reader.refuse("it was made from another model");
   return c;
 }
 
@@ -288,19 +297,22 @@ void saveCheckpoint(const Trainer& trainer, const std::filesystem::path& path) {
   write(trainer, path, kCheckpoint, tensors);
 }
 
-void loadCheckpoint(Trainer& trainer, const std::filesystem::path& path) {
-  Contents contents;
+Checkpoint readCheckpoint(const Trainer& trainer, const std::filesystem::path& path) {
+  Checkpoint contents;
   readOnAllRanks(trainer, path, kCheckpoint,
                  [&](Reader& reader) { contents = readContents(trainer, reader); });
+  return contents;
+}
 
-  if (contents.lr) trainer.updater.setLr(*contents.lr);  // the last thing that can throw
-  for (const auto& [key, tensor] : contents.kept) trainer.overwrite(key, tensor);
-  if (trainer.accumulator && (contents.pending == 0 || trainer.world.rank() > 0))
+void restore(Trainer& trainer, Checkpoint checkpoint) {
+  if (checkpoint.lr) trainer.updater.setLr(*checkpoint.lr);  // the last thing that can throw
+  for (const auto& [key, tensor] : checkpoint.kept) trainer.overwrite(key, tensor);
+  if (trainer.accumulator && (checkpoint.pending == 0 || trainer.world.rank() > 0))
     trainer.accumulator->clear();
-  trainer.engine.randomKey()[1] = contents.updates;
-  trainer.pending = contents.pending;
-  trainer.seed = contents.seed;
-  trainer.record = std::move(contents.record);
+  trainer.engine.randomKey()[1] = checkpoint.updates;
+  trainer.pending = checkpoint.pending;
+  trainer.seed = checkpoint.seed;
+  trainer.record = std::move(checkpoint.record);
 }
 
 }  // namespace session
@@ -309,17 +321,19 @@ using namespace session;
 
 void TrainingSession::save_checkpoint(const std::filesystem::path& path) const {
   const std::scoped_lock lock(state_->engine.mutex);
+  state_->provenance.requireSpare("the checkpoint", path);
   saveCheckpoint(*state_, path);
 }
 
 void TrainingSession::load_checkpoint(const std::filesystem::path& path) {
   const std::scoped_lock lock(state_->engine.mutex);
-  loadCheckpoint(*state_, path);
+  restore(*state_, readCheckpoint(*state_, path));
 }
 
 void TrainingSession::save_adapter(const std::filesystem::path& path) const {
   const std::scoped_lock lock(state_->engine.mutex);
   require(state_->options.lora.has_value(), "the session has no adapters; make it with lora=");
+  state_->provenance.requireSpare("the adapters", path);
   Tensors tensors;
   const auto add = [&](const Variable& variable, const std::string& slot) {
     tensors[variable.name] = variable.inFileOrder(state_->engine.state.at(variable.key(slot)));
@@ -340,7 +354,6 @@ void TrainingSession::load_adapter(const std::filesystem::path& path) {
     for (const Variable& statistic : state_->statistics) {
       kept[statistic.key()] = reader.take(statistic.name, statistic);
     }
-    reader.finish();
   });
   for (const auto& [key, tensor] : kept) state_->overwrite(key, tensor);
 }

@@ -98,8 +98,11 @@ std::string panel(std::vector<Series> all, int64_t lastStep) {
 /// A metric of each epoch, in training and in validation.
 std::vector<Series> byEpoch(const RunRecord& record, const std::string& metric) {
   std::vector<Series> all = {{metric, "#1f62a8"}, {"val_" + metric, "#d9650b"}};
+  constexpr size_t kMostPoints = 512;  // more than a panel is wide
+  const size_t epochs = record.history.size(), points = std::min(epochs, kMostPoints);
   for (Series& series : all) {
-    for (size_t epoch = 0; epoch < record.history.size(); ++epoch) {
+    for (size_t point = 0; point < points; ++point) {
+      const size_t epoch = point * (epochs - 1) / std::max<size_t>(points - 1, 1);
       const auto found = record.history[epoch].find(series.label);
       if (found == record.history[epoch].end()) continue;
       series.points.emplace_back(record.ends[epoch], found->second);

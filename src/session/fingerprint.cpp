@@ -1,15 +1,42 @@
 #include "session/fingerprint.hpp"
 
 #include "data/inflate.hpp"
+#include "onnx/digest.hpp"
+#include "onnx/edit.hpp"
 #include "onnx/fields.hpp"
 #include "session/model_access.hpp"
 #include "session/trainer.hpp"
 
 namespace regrad::session {
+namespace {
+
+/// The initializers that a checkpoint holds.
+std::set<std::string> variablesOf(const Trainer& trainer) {
+  std::set<std::string> names;
+  for (const auto* variables : {&trainer.weights, &trainer.statistics}) {
+    for (const Variable& variable : *variables) names.insert(variable.name);
+  }
+  return names;
+}
+
+}  // namespace
+
+Fingerprint::Fingerprint(const Trainer& trainer) {
+  const onnx::File& file = ModelAccess::file(trainer.model.source());
+  onnx::ModelDigests digests(variablesOf(trainer));
+  source_ = fmt::format("{:016x}", digests.of(file));
+  saved_ = fmt::format("{:016x}", digests.of(*onnx::forInference(file, {})));
+}
+
+std::string Fingerprint::text() const { return source_ + " " + saved_; }
+
+bool Fingerprint::matches(std::string_view stored) const {
+  return stored.starts_with(source_) || stored.ends_with(source_) || stored.starts_with(saved_);
+}
 
 // A sum of checksums, so that no order matters: one for each op, and one for the start of each
 // initializer that the checkpoint does not hold.
-std::string fingerprintOf(const Trainer& trainer) {
+std::string firstFingerprintOf(const Trainer& trainer) {
   // The smallest initializers are sizes and switches, which saving for inference may change.
   constexpr size_t kLeastBytes = 65, kMostBytes = 4096;
   const onnx::File& file = ModelAccess::file(trainer.model.source());
@@ -19,10 +46,7 @@ std::string fingerprintOf(const Trainer& trainer) {
     sum += data::crc32Of(data::asBytes(node.op));
   });
 
-  std::set<std::string> stored;
-  for (const auto* variables : {&trainer.weights, &trainer.statistics}) {
-    for (const Variable& variable : *variables) stored.insert(variable.name);
-  }
+  const std::set<std::string> stored = variablesOf(trainer);
   const onnx::Message graph = file.message().child(onnx::ModelField::graph);
   for (const onnx::Message& tensor : graph.children(onnx::GraphField::initializer)) {
     if (stored.contains(tensor.text(onnx::TensorField::name))) continue;

@@ -1,13 +1,30 @@
 #pragma once
 
 #include <string>
+#include <string_view>
 
 namespace regrad::session {
 
 class Trainer;
 
-/// Tells apart models whose trained weights have the same names and shapes. It is the same for a
-/// model and for what a session saves of it. Checkpoints hold it, so its definition cannot change.
-std::string fingerprintOf(const Trainer& trainer);
+/// Tells a session's model from all others, whatever the values of what the session trains.
+class Fingerprint {
+ public:
+  /// Reads all of the frozen weights.
+  explicit Fingerprint(const Trainer& trainer);
+
+  std::string text() const;
+  /// Whether `stored` is the text of the same model, or one of the two is what a session saves of
+  /// the other.
+  bool matches(std::string_view stored) const;
+
+ private:
+  std::string source_;
+  std::string saved_;  ///< of the model in inference mode
+};
+
+/// What format version 1 holds instead: a hash of the count of each op, and of the first 4 KB of
+/// each frozen weight.
+std::string firstFingerprintOf(const Trainer& trainer);
 
 }  // namespace regrad::session

@@ -7,7 +7,7 @@
 #include "base/file.hpp"
 #include "session/checkpoint.hpp"
 #include "session/curves.hpp"
-#include "session/passes.hpp"
+#include "session/run_data.hpp"
 
 namespace regrad {
 namespace {
@@ -73,13 +73,15 @@ class Fit {
         world_(trainer.world),
         record_(trainer.record),
         options_(options),
-        batches_(trainer, data, options.batch_size),
+        batches_(trainer, data, options.batch_size, OpenedData::Use::training),
         progress_{.epochs = options.epochs, .batches = batches_.count()} {
-    batches_.planAhead(&Trainer::Programs::fitter);
     if (options.validation) {
-      validation_.emplace(trainer, *options.validation, options.batch_size);
-      validation_->planAhead(&Trainer::Programs::evaluator);
+      validation_.emplace(trainer, *options.validation, options.batch_size,
+                          OpenedData::Use::evaluation);
     }
+    checkFiles();
+    batches_.planAhead(&Trainer::Programs::fitter);
+    if (validation_) validation_->planAhead(&Trainer::Programs::evaluator);
     const comm::Ballots found = comm::vote(world_, "fit", [&] {
       if (options.log && world_.rank() == 0) log_.emplace(*options.log);
       const bool loads =
@@ -87,9 +89,11 @@ class Fit {
       return comm::Ballot{loads ? "a checkpoint to resume" : "no checkpoint"};
     });
     comm::requireAlike(found, "every rank must be able to read the checkpoint");
-    const auto lock = locked();
-    if (found[0].text != "no checkpoint") loadCheckpoint(trainer, *options.checkpoint);
-    takeUpRun();
+    std::optional<Checkpoint> checkpoint;
+    if (const Lock lock = locked(); found[0].text != "no checkpoint") {
+      checkpoint = readCheckpoint(trainer, *options.checkpoint);
+    }
+    takeUpRun(std::move(checkpoint));
   }
 
   std::vector<Metrics> run() {
@@ -112,22 +116,61 @@ class Fit {
   using Lock = std::unique_lock<decltype(Engine::mutex)>;
   Lock locked() const { return Lock(trainer_.engine.mutex); }
 
-  /// Goes on with the recorded run, or begins a new one.
-  void takeUpRun() {
-    const int64_t rows = batches_.rows();
-    const int64_t size = std::min(rows, options_.batch_size);
-    const bool isSame = record_.rows == rows && record_.batchSize == size;
-    if (options_.resume && record_.steps > 0) {
-      require(isSame,
-              "the run to resume had {} rows in batches of {}, and this has {} in batches of {}",
-              record_.rows, record_.batchSize, rows, size);
-    } else if (!isSame || record_.isOver || record_.epochs != options_.epochs) {
+  void checkFiles() const {
+    const Lock lock = locked();
+    detail::FileUses uses = trainer_.provenance.uses();
+    if (options_.checkpoint) uses.writes("the checkpoint", *options_.checkpoint);
+    if (options_.log) uses.writes("the log", *options_.log);
+    if (options_.plot) uses.writes("the plot", *options_.plot);
+    world_.size() > 1 ? uses.check_on_all_ranks() : uses.check();
+  }
+
+  /// Goes on with the run of the checkpoint or else of the session, or begins a new one.
+  void takeUpRun(std::optional<Checkpoint> checkpoint) {
+    const uint64_t digest = batches_.digest();
+    const bool continues = checkpoint ? mayContinue(checkpoint->record, checkpoint->seed, digest)
+                                      : mayContinue(record_, trainer_.seed, digest);
+    const Lock lock = locked();
+    if (checkpoint) restore(trainer_, std::move(*checkpoint));
+    if (!continues) {
       if (options_.resume) trainer_.engine.warn("there is no run to resume, so a new one begins");
-      record_ = {
-          .pass = record_.pass + (record_.batch > 0 ? 1 : 0), .rows = rows, .batchSize = size};
+      record_ = {.pass = record_.pass + (record_.batch > 0 ? 1 : 0),
+                 .rows = batches_.rows(),
+                 .batchSize = batchSize(),
+                 .marks = DataMarks{digest}};
     }
     record_.epochs = options_.epochs;
     record_.isOver = hasEnded();
+  }
+
+  int64_t batchSize() const { return std::min(batches_.rows(), options_.batch_size); }
+
+  /// Throws where the call says to resume a run that is not its own.
+  bool mayContinue(const RunRecord& run, uint64_t seed, uint64_t digest) const {
+    if (run.steps == 0) return false;
+    const bool isAsLong = run.rows == batches_.rows() && run.batchSize == batchSize();
+    const auto compare = [&] {
+      const Pass first{seedFor(seed, run.pass - std::ssize(run.history)), options_.shuffle};
+      return compareData(run, batches_, digest, first, options_.resume);
+    };
+    if (!options_.resume) {
+      return isAsLong && !run.isOver && run.epochs == options_.epochs &&
+             compare() == Likeness::same;
+    }
+    require(isAsLong,
+            "the run to resume had {} rows in batches of {}, and this has {} in batches of {}",
+            run.rows, run.batchSize, batches_.rows(), batchSize());
+    const Likeness likeness = compare();
+    require(likeness != Likeness::other,
+            "the run to resume had other data, or had it in another order; give it the same, or "
+            "begin a new run without resuming (load_checkpoint keeps the weights and the "
+            "optimizer's state)");
+    if (const Lock lock = locked(); likeness == Likeness::unknown) {
+      trainer_.engine.warn(
+          "the batches differ from pass to pass, so the run resumes with no check that they are "
+          "of the same data");
+    }
+    return true;
   }
 
   bool hasEnded() const {
@@ -150,12 +193,15 @@ class Fit {
   }
 
   void step(const Feed& batch) {
+    const bool marks = marksNextBatch(record_);
+    const uint64_t digest = marks ? batches_.digestOf(batch) : 0;
     const Lock lock = locked();
     const bool logs = isDue(options_.log_every, record_.steps + 1);
     const double lr = logs ? trainer_.updater.lr() : 0;
     const Outcome outcome = trainer_.step(&Trainer::Programs::fitter, batch);
     const auto loss = outcome.results.at("loss").item<double>();
     addTally(record_.tally, outcome.results);
+    if (marks) markBatch(record_, digest);
     record_.addStep(loss);
     isWritten_ = false;
     ++progress_.steps;
@@ -174,7 +220,8 @@ class Fit {
     lock.lock();
     Metrics metrics = trainer_.summarize(record_.tally);
     for (const auto& [name, value] : validated) metrics["val_" + name] = value;
-    progress_.metrics = record_.history.emplace_back(metrics);
+    record_.addToHistory(metrics);
+    progress_.metrics = metrics;
     progress_.loss = metrics.at("loss");
     progress_.batches = progress_.batch = std::exchange(record_.batch, 0);
     record_.ends.push_back(record_.steps);
@@ -185,7 +232,18 @@ class Fit {
     isWritten_ = false;
     metrics["seconds"] = seconds();
     if (options_.log) log(metrics);
-    writeFiles(lock);
+    if (areFilesDue()) writeFiles(lock);
+  }
+
+  /// A checkpoint holds the whole history. So that a great many short epochs do not cost their
+  /// square, it is written the more rarely the longer that is, but still each second.
+  bool areFilesDue() const {
+    constexpr size_t kAlwaysUpTo = 1024;
+    const size_t epochs = record_.history.size();
+    if ((epochs - writtenEpochs_) * kAlwaysUpTo >= epochs) return true;
+    return comm::vote(world_, "the end of an epoch",
+                      [&] { return comm::Ballot{"", {seconds() - writtenSeconds_}}; })[0]
+               .numbers[0] >= 1;
   }
 
   void rememberBest() {
@@ -208,6 +266,8 @@ class Fit {
 
   void writeFiles(const Lock& /*held*/) {
     if (std::exchange(isWritten_, true)) return;
+    writtenEpochs_ = record_.history.size();
+    writtenSeconds_ = seconds();
     if (options_.checkpoint) saveCheckpoint(trainer_, *options_.checkpoint);
     if (options_.plot)
       comm::onFirstRank(world_, "the plot", [&] { plotCurves(record_, *options_.plot); });
@@ -234,7 +294,9 @@ class Fit {
   std::optional<OpenedData> validation_;
   std::optional<Log> log_;
   Progress progress_;
-  bool isWritten_ = true;  ///< whether checkpoint and plot are up to date
+  bool isWritten_ = true;     ///< whether checkpoint and plot are up to date
+  size_t writtenEpochs_ = 0;  ///< these two tell when they last were
+  double writtenSeconds_ = 0;
   std::chrono::steady_clock::time_point began_ = std::chrono::steady_clock::now();
 };
 

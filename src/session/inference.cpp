@@ -2,6 +2,7 @@
 
 #include "base/session_mutex.hpp"
 #include "base/thread_pool.hpp"
+#include "onnx/source_files.hpp"
 #include "session/lowered_model.hpp"
 #include "session/model_access.hpp"
 
@@ -57,9 +58,10 @@ struct InferenceSession::State {
   State(Model source, InferenceOptions chosen)
       : model(std::move(source)),
         file(ModelAccess::file(model)),
+        mapped(onnx::mappedFilesOf(file.message())),
         options(std::move(chosen)),
         lanes(laneCount(options)) {
-    lanes[0].runner = std::make_unique<Runner>(file, options);
+    lanes[0].runner = mapped.guard([&] { return std::make_unique<Runner>(file, options); });
   }
 
   /// Calls `work` with the runner of a lane, after waiting for that.
@@ -68,8 +70,10 @@ struct InferenceSession::State {
     Lane& lane = lanes[index];
     if (!isTaken && !lane.tryToTake()) lane.mutex.lock();
     const std::lock_guard lock(lane.mutex, std::adopt_lock);
-    if (!lane.runner) lane.runner = std::make_unique<Runner>(file, options);
-    return work(*lane.runner);
+    return mapped.guard([&] {
+      if (!lane.runner) lane.runner = std::make_unique<Runner>(file, options);
+      return work(*lane.runner);
+    });
   }
 
   /// The first free lane is taken, so that one thread alone only ever uses one.
@@ -104,6 +108,7 @@ struct InferenceSession::State {
 
   Model model;
   const onnx::File& file;
+  const MappedFiles mapped;
   const InferenceOptions options;
   std::vector<Lane> lanes;
   std::atomic<int64_t> runs = 0;

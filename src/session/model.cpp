@@ -8,6 +8,7 @@
 #include "onnx/fresh_weights.hpp"
 #include "onnx/infer.hpp"
 #include "onnx/registry.hpp"
+#include "onnx/source_files.hpp"
 #include "onnx/ties.hpp"
 #include "onnx/weights.hpp"
 #include "regrad/dataset.hpp"
@@ -19,6 +20,12 @@ namespace {
 
 constexpr const char* kClassesKey = "classes";
 
+/// The result of `work`, which reads the file's bytes.
+template <class Work>
+auto reading(const onnx::File& file, const Work& work) {
+  return onnx::mappedFilesOf(file.message()).guard(work);
+}
+
 }  // namespace
 
 std::vector<TensorInfo> Model::inputs() const { return file_->inputs(); }
@@ -26,9 +33,11 @@ std::vector<TensorInfo> Model::outputs() const { return file_->outputs(); }
 
 Tensors Model::weights() const {
   Tensors weights;
-  for (const std::string& name : onnx::defaultWeights(*file_)) {
-    weights.emplace(name, Tensor::copy_of(file_->initializer(name)));
-  }
+  reading(*file_, [&] {
+    for (const std::string& name : onnx::defaultWeights(*file_)) {
+      weights.emplace(name, Tensor::copy_of(file_->initializer(name)));
+    }
+  });
   return weights;
 }
 
@@ -53,10 +62,12 @@ std::vector<std::string> Model::warnings() const { return file_->warnings(); }
 
 std::vector<std::string> Model::training_warnings() const { return onnx::weightWarnings(*file_); }
 
-std::map<std::string, std::string> Model::metadata() const { return onnx::metadataOf(*file_); }
+std::map<std::string, std::string> Model::metadata() const {
+  return reading(*file_, [&] { return onnx::metadataOf(*file_); });
+}
 
 Model Model::with_metadata(const std::map<std::string, std::string>& entries) const {
-  return Model(onnx::withMetadata(*file_, entries));
+  return Model(reading(*file_, [&] { return onnx::withMetadata(*file_, entries); }));
 }
 
 Model Model::with_head(std::int64_t classes, const std::optional<std::string>& output,
@@ -67,20 +78,24 @@ Model Model::with_head(std::int64_t classes, const std::optional<std::string>& o
   const std::string name = output.value_or(names[0]);
   require(std::ranges::count(names, name) > 0, "the model has no output '{}'; it has {}", name,
           quotedList(names));
-  return Model(onnx::withHead(*file_, name, classes, seed)).with_metadata({{kClassesKey, ""}});
+  return Model(reading(*file_, [&] { return onnx::withHead(*file_, name, classes, seed); }))
+      .with_metadata({{kClassesKey, ""}});
 }
 
 Model Model::tie(const std::string& a, const std::string& b) const {
-  return Model(onnx::tied(*file_, a, b));
+  return Model(reading(*file_, [&] { return onnx::tied(*file_, a, b); }));
 }
 
-Model Model::untie(const std::string& name) const { return Model(onnx::untied(*file_, name)); }
+Model Model::untie(const std::string& name) const {
+  return Model(reading(*file_, [&] { return onnx::untied(*file_, name); }));
+}
 
 Model Model::reinitialized(const std::vector<std::string>& globs, std::uint64_t seed) const {
   const std::set<std::string> names =
       session::WeightMatcher(*file_, onnx::defaultWeights(*file_), "weight")
           .match(globs, "reinitialized");
-  return Model(onnx::reinitialized(*file_, {names.begin(), names.end()}, seed));
+  return Model(reading(
+      *file_, [&] { return onnx::reinitialized(*file_, {names.begin(), names.end()}, seed); }));
 }
 
 DatasetOptions dataset_options(const Model& model) {

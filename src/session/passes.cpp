@@ -5,6 +5,7 @@
 #include "base/element.hpp"
 #include "base/interrupt.hpp"
 #include "onnx/infer.hpp"
+#include "onnx/weights.hpp"
 #include "regrad/data.hpp"
 #include "session/agreement.hpp"
 
@@ -42,6 +43,15 @@ DatasetOptions optionsFor(Trainer& trainer) {
     }
   }
   return options;
+}
+
+/// Whether a step takes statistics over its batch, for which one row is too few.
+bool normalisesBatches(const onnx::File& file) {
+  bool found = false;
+  onnx::forEachNode(file.graph(), [&](const onnx::NodeProto& node) {
+    found |= node.is("BatchNormalization") && onnx::usesBatchStatistics(node);
+  });
+  return found;
 }
 
 /// Tells the rows of one rank from those of another, by the first and the last batch.
@@ -105,7 +115,9 @@ class Collector {
 
 }  // namespace
 
-OpenedData::OpenedData(Trainer& trainer, const Data& data, int64_t batchSize) : trainer_(trainer) {
+OpenedData::OpenedData(Trainer& trainer, const Data& data, int64_t batchSize, Use use)
+    : trainer_(trainer),
+      leastRows_(use == Use::training && normalisesBatches(trainer.file) ? 2 : 1) {
   const comm::Ballots kinds = comm::vote(trainer.world, "the opening of data", [&] {
     open(data, batchSize);
     const std::scoped_lock lock(trainer.engine.mutex);
@@ -125,12 +137,13 @@ void OpenedData::open(const Data& data, int64_t batchSize) {
     opened_.emplace(open_dataset(*path, optionsFor(trainer_)));
   }
   const Data& source = opened_ ? *opened_ : data;
-  batches_ = batchesOf(source, batchSize);
+  batches_ = batchesOf(source, batchSize, {.leastRows = leastRows_});
   if (const auto* dataset = std::get_if<std::shared_ptr<const Dataset>>(&source.source())) {
     const DatasetInfo info = (*dataset)->info();
     const std::scoped_lock lock(trainer_.engine.mutex);
     if (trainer_.seenData.classes.empty()) trainer_.seenData.classes = info.classes;
     if (trainer_.seenData.columns.empty()) trainer_.seenData.columns = info.columns;
+    for (const std::filesystem::path& path : info.files) trainer_.provenance.addData(path);
     if (!opened_) return;  // whoever opened it has had its notes
     for (const std::string& note : info.notes) trainer_.engine.warn(note);
   }
@@ -138,7 +151,9 @@ void OpenedData::open(const Data& data, int64_t batchSize) {
 
 void OpenedData::shareAmongRanks(const Data& source, int64_t batchSize) {
   comm::World& world = trainer_.world;
-  const Split split{world.rank(), world.size()};
+  const Split split{
+      world.rank(), world.size(),
+      leastRows_ == 1 || trainer_.options.sync_batch_norm ? leastRows_ : leastRows_ * world.size()};
   if (rows_ > 0) {
     const comm::Ballots digests = comm::vote(world, "the opening of data", [&] {
       // A loss is chosen from a whole batch, since the parts might lead to different ones.
@@ -153,15 +168,38 @@ void OpenedData::shareAmongRanks(const Data& source, int64_t batchSize) {
     });
     if (std::ranges::count(digests, digests[0].text, &comm::Ballot::text) == world.size()) {
       batches_ = batchesOf(source, batchSize, split);
+      count_ = batches_->count();
+      isShared_ = true;
       return;
     }
     rows_ = std::llround(comm::sumOf(digests)[0]);
     count_ = 0;
-    batches_ = batchesOf(source, std::max<int64_t>(split.size(batchSize), 1));
+    batches_ =
+        batchesOf(source, std::max<int64_t>(split.size(batchSize), 1), {.leastRows = leastRows_});
   }
   const auto ownCount = [&] { return comm::Ballot{"", {static_cast<double>(batches_->count())}}; };
   for (const comm::Ballot& other : comm::vote(world, "the opening of data", ownCount))
     count_ = std::max<int64_t>(count_, std::llround(other.numbers[0]));
+}
+
+// A ballot's numbers are doubles, which hold sums of halves exactly.
+uint64_t OpenedData::sumOverRanks(FunctionRef<uint64_t()> own) const {
+  const std::vector<double> halves =
+      comm::sumOf(comm::vote(trainer_.world, "the hashing of data", [&] {
+        const uint64_t term = own();
+        return comm::Ballot{
+            "", {static_cast<double>(term >> 32), static_cast<double>(term & UINT32_MAX)}};
+      }));
+  return (static_cast<uint64_t>(halves[0]) << 32) + static_cast<uint64_t>(halves[1]);
+}
+
+uint64_t OpenedData::digest() const {
+  return sumOverRanks(
+      [&] { return isShared_ && trainer_.world.rank() > 0 ? 0 : batches_->digest(); });
+}
+
+uint64_t OpenedData::digestOf(const Feed& batch) const {
+  return sumOverRanks([&] { return digestOfBatch(batch); });
 }
 
 void OpenedData::begin(Pass pass) const {
@@ -193,7 +231,8 @@ void OpenedData::planAhead(Trainer::Choice program) const {
 void OpenedData::planBatch(Trainer::Choice program, const Feed& batch) const {
   const std::scoped_lock lock(trainer_.engine.mutex);
   try {
-    (trainer_.programsFor(batch).*program).planFor(batch);
+    trainer_.provenance.mapped().guard(
+        [&] { (trainer_.programsFor(batch).*program).planFor(batch); });
   } catch (const NodeError& error) {
     const std::optional<int64_t> fixed = fixedBatch(trainer_.file);
     if (!fixed || *fixed == rowsOf(batch)) throw;
@@ -212,7 +251,9 @@ Metrics OpenedData::metrics() const {
       pollInterrupt();
       if (trainer_.replicas && isEmpty(*batch)) continue;
       const std::scoped_lock lock(trainer_.engine.mutex);
-      addTally(own.numbers, trainer_.programsFor(*batch).evaluator.compute(*batch));
+      addTally(own.numbers, trainer_.provenance.mapped().guard([&] {
+        return trainer_.programsFor(*batch).evaluator.compute(*batch);
+      }));
     }
     return own;
   }));
@@ -233,7 +274,8 @@ using namespace session;
 Metrics TrainingSession::evaluate(const Data& data, std::optional<int64_t> batch_size) {
   constexpr int64_t kDefaultRows = 64;
   const int64_t forEachRank = fixedBatch(state_->file).value_or(kDefaultRows);
-  const OpenedData batches(*state_, data, batch_size.value_or(forEachRank * state_->world.size()));
+  const OpenedData batches(*state_, data, batch_size.value_or(forEachRank * state_->world.size()),
+                           OpenedData::Use::evaluation);
   batches.planAhead(&Trainer::Programs::evaluator);
   return batches.metrics();
 }
@@ -250,7 +292,7 @@ std::map<std::string, std::vector<Tensor>> TrainingSession::steps(const Data& da
   }
   for (const std::string& name : names) collectors.emplace(name, options.keep);
 
-  const OpenedData batches(*state_, data, options.batch_size);
+  const OpenedData batches(*state_, data, options.batch_size, OpenedData::Use::training);
   batches.begin({});
   while (const Feed* batch = batches.next()) {
     for (const auto& [name, result] : step(*batch)) collectors.at(name).add(name, result);

@@ -13,13 +13,18 @@ namespace regrad::session {
 /// All ranks make the same calls, and all throw if one does.
 class OpenedData {
  public:
-  OpenedData(Trainer& trainer, const Data& data, int64_t batchSize);
+  enum class Use { training, evaluation };
+
+  OpenedData(Trainer& trainer, const Data& data, int64_t batchSize, Use use);
   OpenedData(const OpenedData&) = delete;
   OpenedData& operator=(const OpenedData&) = delete;
 
   /// As in Batches, for all ranks together.
   int64_t rows() const { return rows_; }
   int64_t count() const { return count_; }
+  uint64_t digest() const;
+  /// Of this batch and those that the other ranks have with it.
+  uint64_t digestOf(const Feed& batch) const;
   void begin(Pass pass) const;
   /// An empty feed where only other ranks have a batch.
   const Feed* next() const;
@@ -33,8 +38,12 @@ class OpenedData {
   void open(const Data& data, int64_t batchSize);
   void shareAmongRanks(const Data& source, int64_t batchSize);
   void planBatch(Trainer::Choice program, const Feed& batch) const;
+  /// Modulo 2^64.
+  uint64_t sumOverRanks(FunctionRef<uint64_t()> own) const;
 
   Trainer& trainer_;
+  int64_t leastRows_ = 1;  ///< of a rank's batch
+  bool isShared_ = false;  ///< whether the ranks split the same rows
   std::optional<Data> opened_;
   std::unique_ptr<Batches> batches_;
   int64_t rows_ = 0;

@@ -1,6 +1,5 @@
 #include "session/run_record.hpp"
 
-#include <algorithm>
 #include <bit>
 #include <cmath>
 
@@ -24,12 +23,13 @@ void RunRecord::addStep(double loss) {
   curve.back() = beginsRun ? loss : curve.back() + loss;
 }
 
-int64_t RunRecord::epochsSinceBest() const {
-  const auto watched = [](const Metrics& metrics) {
-    const double loss = metrics.at(metrics.contains("val_loss") ? "val_loss" : "loss");
+void RunRecord::addToHistory(Metrics metrics) {
+  const auto watched = [](const Metrics& epoch) {
+    const double loss = epoch.at(epoch.contains("val_loss") ? "val_loss" : "loss");
     return std::isnan(loss) ? HUGE_VAL : loss;
   };
-  return history.empty() ? 0 : history.end() - std::ranges::min_element(history, {}, watched) - 1;
+  history.push_back(std::move(metrics));
+  if (watched(history.back()) < watched(history[bestEpoch])) bestEpoch = history.size() - 1;
 }
 
 }  // namespace regrad::session

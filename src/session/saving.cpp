@@ -1,10 +1,13 @@
 #include "session/saving.hpp"
 
 #include "autodiff/reverse.hpp"
+#include "base/paths.hpp"
 #include "onnx/export/standard.hpp"
 #include "onnx/requests.hpp"
+#include "onnx/source_files.hpp"
 #include "patterns/tables.hpp"
 #include "session/model_access.hpp"
+#include "session/trainer.hpp"
 
 namespace regrad {
 namespace {
@@ -23,6 +26,13 @@ Values differentiate(const Values& lowered) {
                         : Rewriter(values[0].graph(), PatternSet(tidying).rule(counts))(values);
 }
 
+/// Unless that would destroy a file that `uses` reads.
+void write(const Model& model, const std::filesystem::path& path, detail::FileUses uses) {
+  uses.saves("the model", path, model);
+  uses.check();
+  ModelAccess::file(model).save(path);
+}
+
 }  // namespace
 
 Model session::inStandardOps(const Model& model, std::optional<int64_t> opset) {
@@ -31,7 +41,9 @@ Model session::inStandardOps(const Model& model, std::optional<int64_t> opset) {
   const bool converts = opset && (own == file.opsets().end() || own->second != *opset);
   if (!converts && !onnx::hasRequests(file)) return model;
   try {
-    return ModelAccess::wrap(onnx::inStandardOps(file, opset, differentiate));
+    return ModelAccess::wrap(onnx::mappedFilesOf(file.message()).guard([&] {
+      return onnx::inStandardOps(file, opset, differentiate);
+    }));
   } catch (const Error& error) {
     fail("cannot write the model in standard ops{}: {}",
          opset ? fmt::format(" of opset {}", *opset) : "", error.what());
@@ -39,7 +51,22 @@ Model session::inStandardOps(const Model& model, std::optional<int64_t> opset) {
 }
 
 void Model::save(const std::filesystem::path& path, std::optional<int64_t> opset) const {
-  session::inStandardOps(*this, opset).file_->save(path);
+  detail::FileUses uses;
+  uses.reads(*this);
+  write(session::inStandardOps(*this, opset), path, uses);
+}
+
+void TrainingSession::save(const std::filesystem::path& path) const {
+  comm::onFirstRank(state_->world, session::subjectOf(path), [&] {
+    std::unique_lock lock(state_->engine.mutex);
+    const detail::FileUses uses = state_->provenance.uses();
+    lock.unlock();
+    write(session::inStandardOps(model(), {}), path, uses);
+  });
+}
+
+std::string session::subjectOf(const std::filesystem::path& path) {
+  return fmt::format("'{}'", resolved(path).string());
 }
 
 std::vector<std::byte> Model::to_bytes() const {

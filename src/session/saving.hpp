@@ -7,4 +7,7 @@ namespace regrad::session {
 /// The model as it is saved: itself, unless it asks for derivatives or is of another opset.
 Model inStandardOps(const Model& model, std::optional<std::int64_t> opset);
 
+/// What the ranks call a file, however each spells it.
+std::string subjectOf(const std::filesystem::path& path);
+
 }  // namespace regrad::session

@@ -193,7 +193,8 @@ Outcome Trainer::join(const std::string& call, Replicas::Sums sums,
 
 Outcome Trainer::computeOwn(Choice program, const Feed& feed) {
   if (replicas && isEmpty(feed)) return {};
-  Outcome own{(programsFor(feed).*program).compute(feed), std::max<int64_t>(rowsOf(feed), 1)};
+  const auto compute = [&] { return (programsFor(feed).*program).compute(feed); };
+  Outcome own{provenance.mapped().guard(compute), std::max<int64_t>(rowsOf(feed), 1)};
   own.fault = takeFault(own.results);
   if (replicas) own.loss = train::nameOf(loss()->terms()[0]);
   return own;
@@ -334,7 +335,7 @@ Tensors Trainer::run(const Feed& feed) {
                     [this](BuildContext& c) { return buildInference(c); });
   }
   setRandomKey();
-  return runner_->compute(feed);
+  return provenance.mapped().guard([&] { return runner_->compute(feed); });
 }
 
 Tensors Trainer::read(const std::vector<Variable>& variables, const std::string& slot) const {

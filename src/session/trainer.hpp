@@ -7,6 +7,7 @@
 #include "session/accumulator.hpp"
 #include "session/loss_scale.hpp"
 #include "session/lowered_model.hpp"
+#include "session/provenance.hpp"
 #include "session/replicas.hpp"
 #include "session/run_record.hpp"
 #include "session/trained_model.hpp"
@@ -86,6 +87,7 @@ class Trainer {
   int64_t pending = 0;  ///< the steps accumulated since the last update
   RunRecord record;
   DatasetInfo seenData;  ///< the first classes and columns, which later files must share
+  Provenance provenance{*this};
 
  private:
   class Forward;

@@ -145,14 +145,11 @@ Model TrainingSession::model() const {
   const std::scoped_lock lock(state_->engine.mutex);
   Tensors tensors = state_->read(state_->weights, state_->inferenceSlot());
   tensors.merge(state_->read(state_->statistics));
-  Model tuned = state_->model.tuned(std::move(tensors));
+  Model tuned =
+      state_->provenance.mapped().guard([&] { return state_->model.tuned(std::move(tensors)); });
   const std::vector<std::string>& classes = state_->seenData.classes;
   if (classes.empty()) return tuned;
   return tuned.with_metadata({{"classes", fmt::format("{}", fmt::join(classes, "\n"))}});
-}
-
-void TrainingSession::save(const std::filesystem::path& path) const {
-  comm::onFirstRank(state_->world, path.string(), [&] { model().save(path); });
 }
 
 std::vector<TensorInfo> TrainingSession::get_inputs() const { return state_->file.inputs(); }

@@ -320,6 +320,18 @@ def one_callback_stops_all():
     return many.weights()
 
 
+@scenario()
+def a_run_goes_on_only_where_every_rank_has_its_data():
+    many, seen = session(), []
+    feeds = [own(rows(11, seed)) for seed in range(4)]
+    other = [own(rows(11, 9)), *feeds[1:]] if regrad.rank() == 1 else feeds
+    for data, steps in [(feeds, 1), (other, 4)]:
+        many.fit(feeds, callback=lambda progress: progress.steps < 3, progress=False)
+        many.fit(data, callback=seen.append, progress=False)
+        assert seen[-1].steps == steps
+    return many.weights()
+
+
 @scenario(*EITHER)
 def a_bad_batch_changes_nothing_on_any_rank(**options):
     many, one = both(**options)
@@ -360,9 +372,14 @@ def different_models_are_refused():
 def rank_0_alone_saves():
     many = session()
     many.step(own(rows(11)))
-    many.save(FOLDER / f"of_rank_{regrad.rank()}.onnx")
     if regrad.rank() == 0:
+        many.save(FOLDER / "of_rank_0.onnx")
         many.save_checkpoint(FOLDER / "unaided")
+    else:
+        with pytest.raises(regrad.Error, match=r"of_rank_\d\.onnx', but rank 0 alone writes"):
+            many.save(FOLDER / f"of_rank_{regrad.rank()}.onnx")
+    with pytest.raises(regrad.Error, match=r"rank 1 is to write the log to .*log1"):
+        many.fit(rows(8), log=FOLDER / f"log{regrad.rank()}")
     many.load_checkpoint(FOLDER / "unaided")
     many.save(FOLDER / "shared.onnx")
     assert_all_close(regrad.load(FOLDER / "shared.onnx").weights(), many.weights(), 0)

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 
 import regrad
@@ -79,6 +80,95 @@ def test_a_checkpoint_of_another_session_changes_nothing(options, message, tmp_p
     assert_all_close(other.weights(), before, 0)
 
 
+EVERYTHING = """
+<ir_version: 8, opset_import: ["": 17, "own": 1]>
+g (int64[N] i, bool c) => (float[N, 4] y) {
+  g = Gather(table, i) a = LeakyRelu <alpha = 0.1> (g) h = MatMul(a, w) s = Sub(h, shift)
+  half = Constant <value = float {0.5}> () on = Constant <value = bool {1}> ()
+  d = Dropout(s, half, on) f = own.F <p = 0.25> (d)
+  y = If (c) <then_branch = t () => (float[N, 4] u) <float[1] k = {3}> { u = Mul(f, k) },
+              else_branch = e () => (float[N, 4] v) { v = Neg(f) }> }
+<domain: "own", opset_import: ["": 17]> F <p> (q) => (r) { r = Elu <alpha: float = @p> (q) }"""
+
+
+def everything(old="", new="", **changed):
+    assert old in EVERYTHING
+    model = onnx.parser.parse_model(EVERYTHING.replace(old, new))
+    tensors = {"table": normal(3000, 4), "w": normal(4, 4), "shift": normal(4)} | changed
+    model.graph.initializer.extend(onnx.numpy_helper.from_array(v, k) for k, v in tensors.items())
+    return model
+
+
+def nudged(array):
+    array.flat[-1] = np.nextafter(array.flat[-1], np.float32(9))
+    return array
+
+
+@pytest.fixture(params=["checkpoint", "adapter"])
+def load_into(request, tmp_path):
+    """Loads what a session of `everything()` has written into one of another model."""
+    options = {"train": ["w"]} if request.param == "checkpoint" else {"lora": regrad.LoRA(2)}
+    trainer = regrad.TrainingSession(everything(), "y", threads=1, **options)
+    trainer.step({"i": np.arange(3), "c": np.array(True)})
+    getattr(trainer, f"save_{request.param}")(tmp_path / "file")
+
+    def load(model):
+        other = regrad.TrainingSession(model, "y", threads=1, **options)
+        getattr(other, f"load_{request.param}")(tmp_path / "file")
+        assert_all_close(other.weights(), trainer.weights(), 0)
+
+    return load
+
+
+OTHERS = {
+    "op": everything("LeakyRelu", "Elu"),
+    "attribute": everything("0.1", "0.1000001"),
+    "wiring": everything("h, shift", "shift, h"),
+    "constant": everything("{0.5}", "{0.6}"),
+    "mode": everything("bool {1}", "bool {0}"),
+    "subgraph": everything("Neg", "Abs"),
+    "weight of a subgraph": everything("{3}", "{4}"),
+    "function": everything("r = Elu", "r = Celu"),
+    "argument": everything("0.25", "0.5"),
+    "opset": everything("17", "18"),
+    "last frozen bit": everything(table=nudged(normal(3000, 4))),
+    "small frozen weight": everything(shift=nudged(normal(4))),
+}
+
+
+@pytest.mark.parametrize("difference", OTHERS)
+def test_any_other_model_is_refused(load_into, difference):
+    with pytest.raises(regrad.Error, match="another model"):
+        load_into(OTHERS[difference])
+
+
+def test_the_same_model_in_another_spelling_is_accepted(load_into, tmp_path):
+    model = onnx.shape_inference.infer_shapes(everything())
+    model.producer_name = model.graph.node[0].name = "other"
+    model.graph.node.reverse()
+    model.graph.initializer.reverse()
+    model.graph.initializer[0].CopyFrom(onnx.helper.make_tensor("shift", 1, [4], normal(4)))
+    onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True, location="m.data")
+    load_into(tmp_path / "m.onnx")
+    (tmp_path / "m.data").write_bytes((tmp_path / "m.data").read_bytes()[:-1] + b"\0")
+    with pytest.raises(regrad.Error, match="another model"):
+        load_into(tmp_path / "m.onnx")
+
+
+def test_a_model_and_what_its_session_saves_take_each_others_checkpoints(tmp_path):
+    graph = """g (float[N, 4] x) => (float[N, 4] y) {
+      y, m, v = BatchNormalization <training_mode = 1> (x, scale, shift, mean, var) }"""
+    model = parse(graph, **{name: 1 + normal(4) ** 2 for name in ("scale", "shift", "mean", "var")})
+    first = regrad.TrainingSession(model, "y", batch_norm="train", freeze="scale")
+    first.step({"x": normal(3, 4)})
+    second = regrad.TrainingSession(first.model(), "y", batch_norm="train", freeze="scale")
+    for writer, reader in [(first, second), (second, first)]:
+        writer.step({"x": normal(3, 4)})
+        writer.save_checkpoint(tmp_path / "checkpoint")
+        reader.load_checkpoint(tmp_path / "checkpoint")
+        assert_all_close(reader.weights(), writer.weights(), 0)
+
+
 def write_by_hand(path, tensors, version="1"):
     codes = {"float32": "F32", "float64": "F64", "int64": "I64", "uint64": "U64", "uint8": "U8"}
     header, body = {"__metadata__": {"format": "regrad checkpoint", "version": version}}, b""
@@ -133,7 +223,7 @@ def test_version_1_opens(tmp_path):
 @pytest.mark.parametrize(
     ("change", "version", "message"),
     [
-        ({}, "2", "format version 2"),
+        ({}, "3", "format version 3"),
         ({"weight:w": floats(1)}, "1", r"'weight:w' is float32\[1\], not float32\[3, 2, 4\]"),
         ({"fit:batch": np.int64(-1)}, "1", "'fit:batch' is -1"),
         ({"fit:curve": np.float64([])}, "1", "'fit:curve' is"),

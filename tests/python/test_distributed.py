@@ -208,6 +208,26 @@ def test_the_command_resumes_on_another_number_of_ranks(files, command, command_
     assert len((files / "log").read_text().splitlines()) == 3
 
 
+def test_commands_with_outputs_of_their_own_are_not_joined(files, command_path):
+    def sweep(*flags):
+        first, second = ([command_path, *TRAIN, *flags, "-o", name] for name in "ab")
+        return launch(1, *first, ":", "-n", 1, *second, folder=files)
+
+    result = sweep()
+    assert result.returncode != 0 and "rank 1 is to write --output" in result.stderr
+    assert not (files / "a").exists()
+    assert sweep("--no-distributed").returncode == 0
+    assert (files / "a").read_bytes() == (files / "b").read_bytes()
+
+
+@pytest.mark.parametrize("stale", [[], ["SLURM_STEP_NUM_TASKS=1"], ["SLURM_STEP_NUM_TASKS=5"]])
+def test_mpi_counts_the_ranks(tmp_path, stale):
+    program = "import regrad; assert regrad.world_size() == 2"
+    words = ["env", "-u", "OMPI_COMM_WORLD_SIZE", *stale, sys.executable, "-c", program]
+    result = launch(2, *words, folder=tmp_path)
+    assert result.returncode == 0, result.stderr
+
+
 def test_the_command_names_a_rank_that_cannot_read_its_data(files, command_path):
     other = [str(word).replace("data.npz", "absent.npz") for word in TRAIN]
     words = [command_path, *TRAIN, "-o", "out", ":", "-n", 1, command_path, *other, "-o", "out"]

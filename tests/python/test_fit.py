@@ -5,6 +5,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import regrad
 from graphs import assert_all_close, normal, parse
@@ -128,6 +129,93 @@ def test_a_run_that_is_cut_short_goes_on_to_the_same_bits(
     options = {"checkpoint": path, "resume": True} if way == "resume" else {}
     assert trainer.fit(data, 3, validation=labelled_rows, **options) == history
     assert_all_close(trainer.weights(), whole.weights(), 0)
+
+
+def as_kind(kind, rows, path):
+    if kind == "file":
+        np.savez(path, **rows)
+        return path.with_suffix(".npz")
+    if kind == "images":
+        for i, (x, label) in enumerate(zip(*rows.values(), strict=True)):
+            (path / str(label)).mkdir(parents=True, exist_ok=True)
+            pixels = np.uint8(128 + 20 * x.reshape(2, 2))
+            Image.fromarray(pixels).save(path / f"{label}/{i}.png")
+        return regrad.open_dataset(path, size=2, model=parse(IMAGE_MODEL))
+    feeds = cut(rows, 25)
+    return {"arrays": rows, "list": feeds, "stream": Unsized(feeds), "iterator": iter(feeds)}[kind]
+
+
+IMAGE_MODEL = "g (float[N, 4] x) => (float[N, 4] y) { y = Relu(x) }"
+
+
+@pytest.mark.parametrize(
+    ("kind", "epochs", "stop", "row"),
+    [
+        *((kind, 1, 2, 99) for kind in ("arrays", "file", "list")),
+        *((kind, 1, 2, row) for kind in ("stream", "iterator") for row in (0, 49)),
+        *((kind, 4, stop, 99) for kind in ("stream", "images") for stop in (4, 9)),
+    ],
+)
+def test_a_run_never_goes_on_with_other_data(
+    make, labelled_rows, tmp_path, kind, epochs, stop, row
+):
+    changed = labelled_rows | {"x": labelled_rows["x"].copy()}
+    changed["x"][row, 3] += 1
+    trainer, resumed, options = make(), make(), {"epochs": epochs, "batch_size": 25}
+    old, path = as_kind(kind, labelled_rows, tmp_path / "old"), tmp_path / "checkpoint"
+    trainer.fit(old, **options, checkpoint=path, callback=lambda progress: progress.steps < stop)
+
+    with pytest.raises(regrad.Error, match="other data"):
+        resumed.fit(as_kind(kind, changed, tmp_path / "new"), **options, checkpoint=path, resume=1)
+    assert_all_close(resumed.weights(), make().weights(), 0)
+    seen = []
+    trainer.fit(as_kind(kind, changed, tmp_path / "new"), **options, callback=seen.append)
+    assert seen[-1].rows == 100 * epochs
+
+
+def test_an_iterator_of_the_same_batches_goes_on(make, labelled_rows):
+    whole, trainer, feeds = make(), make(), cut(labelled_rows, 10)
+    trainer.fit(iter(feeds), callback=lambda progress: progress.steps < 4)
+    assert trainer.fit(iter(feeds)) == whole.fit(feeds)
+
+
+class Reshuffled:
+    """Takes its rows in a new order each time, with noise where that is asked for."""
+
+    def __init__(self, rows, noise):
+        self.rows, self.noise, self.random = rows, noise, np.random.default_rng(0)
+
+    def __iter__(self):
+        order = self.random.permutation(100)
+        x = self.rows["x"] + self.noise * self.random.random(dtype=np.float32)
+        return iter(cut({"x": x[order], "target": self.rows["target"][order]}, 25))
+
+
+@pytest.mark.parametrize("noise", [0, 1])
+def test_a_loader_that_shuffles_resumes_between_epochs(make, labelled_rows, noise, recwarn):
+    trainer, data = make(), Reshuffled(labelled_rows, noise)
+    trainer.fit(data, 2)
+    assert trainer.fit(data, 4, resume=True) == make().fit(Reshuffled(labelled_rows, noise), 4)
+    assert ["differ from pass to pass" in str(w.message) for w in recwarn] == [True] * noise
+
+
+def test_a_long_history_is_checkpointed_rarely_but_whole(make, labelled_rows, tmp_path):
+    rows, path = {name: array[:1] for name, array in labelled_rows.items()}, tmp_path / "c"
+    trainer = make()
+    trainer.fit(rows, 5000, progress=False)
+    files = {"checkpoint": path, "plot": tmp_path / "plot"}
+    history = trainer.fit(rows, 5022, resume=True, progress=False, **files)
+    assert regrad.read_arrays(path)["fit:history:loss"].tolist() == [e["loss"] for e in history]
+    assert len(ElementTree.parse(files["plot"]).findall(".//{*}circle")) == 2 * 512
+
+
+@pytest.mark.parametrize(("mode", "sizes"), [("train", [4, 5]), ("frozen", [4, 4, 1])])
+def test_a_lone_last_row_joins_the_batch_before_it_for_batch_statistics(mode, sizes):
+    graph = "g (float[N, 2] x) => (float[N, 2] y) { y = BatchNormalization(x, s, b, m, v) }"
+    model = parse(graph, **{name: np.ones(2, np.float32) for name in "sbmv"})
+    trainer, seen = regrad.TrainingSession(model, "y", batch_norm=mode), [0]
+    trainer.fit({"x": normal(9, 2)}, 1, 4, callback=lambda progress: seen.append(progress.rows))
+    assert np.diff(seen[:-1]).tolist() == sizes
 
 
 def test_a_finished_run_is_resumed_for_more_epochs(make, labelled_rows, tmp_path):

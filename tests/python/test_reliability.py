@@ -166,18 +166,6 @@ def two_layers(activation="Tanh", seed=0):
     return parse(graph, a=normal(6, 4, seed=seed), b=normal(4, 3, seed=seed))
 
 
-@pytest.mark.parametrize("other", [two_layers("Relu"), two_layers(seed=1)], ids=["op", "frozen"])
-def test_a_checkpoint_of_another_model_is_refused(other, tmp_path):
-    trainer = regrad.TrainingSession(two_layers(), "y", freeze="a")
-    trainer.step({"x": normal(2, 6)})
-    trainer.save_checkpoint(tmp_path / "checkpoint")
-    regrad.TrainingSession(trainer.model(), "y", freeze="a").load_checkpoint(
-        tmp_path / "checkpoint"
-    )
-    with pytest.raises(regrad.Error, match="another model"):
-        regrad.TrainingSession(other, "y", freeze="a").load_checkpoint(tmp_path / "checkpoint")
-
-
 def test_a_checkpoint_that_release_0_1_wrote_opens():
     """The fixture is from three of these steps. Never write it anew: add another."""
     feed = {"x": normal(2, 6)}
@@ -186,6 +174,28 @@ def test_a_checkpoint_that_release_0_1_wrote_opens():
     resumed.load_checkpoint(HERE / "fixtures/checkpoint_v1.safetensors")
     resumed.steps([feed] * 2)
     assert_all_close(resumed.weights(), straight.weights())
+
+
+def test_a_run_and_an_adapter_that_release_0_1_wrote_open():
+    """The fixtures are from the first four steps of this run. Never write them anew."""
+
+    def start(model=None):
+        lora = regrad.LoRA(2, targets=["b"])
+        return regrad.TrainingSession(model or two_layers(), "y", regrad.Adam(0.1), lora=lora)
+
+    def fit(trainer, **options):
+        return trainer.fit({"x": normal(6, 6)}, 3, 2, progress=False, **options)
+
+    straight, adapted, resumed = start(), start(), start()
+    fit(straight, callback=lambda progress: progress.steps < 4)
+    adapted.load_adapter(HERE / "fixtures/adapter_v1.safetensors")
+    assert_all_close(adapted.weights(), straight.weights())
+    resumed.load_checkpoint(HERE / "fixtures/run_v1.safetensors")
+    assert fit(resumed, resume=True) == [pytest.approx(epoch, 1e-4) for epoch in fit(straight)]
+    assert_all_close(resumed.weights(), straight.weights())
+    for other in (two_layers("Relu"), two_layers(seed=1)):
+        with pytest.raises(regrad.Error, match="another model"):
+            start(other).load_checkpoint(HERE / "fixtures/run_v1.safetensors")
 
 
 @pytest.mark.parametrize("cap", ["avx2", "portable"])

@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "base/error.hpp"
+#include "base/mapped_files.hpp"
 #include "base/memory.hpp"
 #include "base/system.hpp"
 
@@ -26,19 +27,6 @@ constexpr size_t kMapFrom = size_t{64} << 20;
 
 [[noreturn]] void failOn(std::string_view action, const fs::path& path, int code = errno) {
   fail("cannot {} '{}': {}", action, path.string(), std::generic_category().message(code));
-}
-
-struct Unmap {
-  void operator()(void* address) const { munmap(address, size); }
-  size_t size;
-};
-
-/// Empty, with errno set, on a failure.
-Bytes mapWhole(int descriptor, size_t size) {
-  void* address = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, descriptor, 0);
-  if (address == MAP_FAILED) return {};
-  return {{static_cast<const std::byte*>(address), size},
-          std::shared_ptr<void>(address, Unmap{size})};
 }
 
 /// False, with errno set, on a failure.
@@ -67,7 +55,14 @@ class OpenFile {
     if (S_ISDIR(status.st_mode)) failOn("read", path_, EISDIR);
     if (S_ISFIFO(status.st_mode)) return drain();
     const auto size = static_cast<size_t>(status.st_size);
-    return size >= kMapFrom ? map(size) : copy(size);
+    if (size >= kMapFrom) return mapFile(descriptor_, path_);
+    Bytes bytes = copy(size);
+    struct stat after{};
+    if (fstat(descriptor_, &after) != 0) failOn("read", path_);
+    require(!S_ISREG(status.st_mode) || (after.st_mtim.tv_sec == status.st_mtim.tv_sec &&
+                                         after.st_mtim.tv_nsec == status.st_mtim.tv_nsec),
+            "cannot read '{}': another program is writing it", path_.string());
+    return bytes;
   }
 
  private:
@@ -86,12 +81,6 @@ class OpenFile {
   Bytes copy(size_t size) const {
     const std::shared_ptr<std::byte> memory = allocate(size);
     return {{memory.get(), fill({memory.get(), size})}, memory};
-  }
-
-  Bytes map(size_t size) const {
-    Bytes bytes = mapWhole(descriptor_, size);
-    if (!bytes.owner) failOn("map", path_);
-    return bytes;
   }
 
   /// A pipe does not know its size.
@@ -156,13 +145,6 @@ void syncFolderOf(const fs::path& path) {
 
 Bytes readFile(const fs::path& path) { return OpenFile(path).contents(); }
 
-void dropPages(const Bytes& bytes) {
-  if (std::get_deleter<Unmap>(bytes.owner) == nullptr) return;
-  const size_t intoPage = reinterpret_cast<uintptr_t>(bytes.span.data()) % sysconf(_SC_PAGESIZE);
-  madvise(const_cast<std::byte*>(bytes.span.data()) - intoPage, bytes.span.size() + intoPage,
-          MADV_DONTNEED);
-}
-
 FileWriter::FileWriter(const fs::path& path) : path_(path) {
   struct stat existing{};
   const bool exists = stat(path.c_str(), &existing) == 0;
@@ -217,9 +199,10 @@ void system::ScratchFile::write(std::span<const std::byte> bytes) {
 }
 
 Bytes system::ScratchFile::contents() const {
-  Bytes bytes = mapWhole(descriptor_, size_);
-  if (!bytes.owner) failOnScratch();
-  return bytes;
+  void* address = mmap(nullptr, size_, PROT_READ, MAP_PRIVATE, descriptor_, 0);
+  if (address == MAP_FAILED) failOnScratch();
+  return {{static_cast<const std::byte*>(address), size_},
+          std::shared_ptr<void>(address, [size = size_](void* start) { munmap(start, size); })};
 }
 
 }  // namespace regrad

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "base/function_ref.hpp"
+#include "data/layout.hpp"
+
+namespace regrad::data {
+
+using Columns = std::vector<Column>;
+
+/// A column without a name is called by its number.
+std::vector<std::string> namesOf(const Columns& columns);
+
+/// Hands out the columns of a table, each once.
+class ColumnChooser {
+ public:
+  explicit ColumnChooser(const Layout& layout);
+
+  Columns left() const;
+
+  Columns takeIf(FunctionRef<bool(const Column&)> wanted);
+  /// One for each name, which is a column's in any letter case, or else its number from 1.
+  Columns take(const std::vector<std::string>& names);
+  /// Those called `name`, or that with a number after it: x, x1, x_2, x[3].
+  Columns takeFamily(const std::string& name);
+
+ private:
+  /// Those of `all_` at these indices that are still left, in the table's order.
+  Columns takeAt(std::vector<size_t> indices);
+
+  const Columns& all_;
+  std::vector<bool> isTaken_;
+  std::multimap<std::string, size_t> byName_;  ///< folded
+  std::map<std::string, size_t> byNumber_;
+};
+
+}  // namespace regrad::data
