@@ -39,6 +39,7 @@ TrainingOptions trainingOptions(const TrainCall& call, const Task& task) {
     if (call.edits.classes && !options.train) options.train = task.head;
   }
   options.batch_norm = call.batch_norm;
+  options.dropout = call.dropout;
   options.accumulate = call.accumulate;
   options.clip_norm = call.clip_norm;
   options.precision = call.precision;

@@ -49,6 +49,7 @@ struct TrainCall : SessionCall {
   std::vector<std::string> lora_targets;
   double lora_dropout = 0;
   std::string batch_norm = "file";
+  bool dropout = true;
 
   std::int64_t epochs = 1;
   std::int64_t batch_size = 32;

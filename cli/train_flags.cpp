@@ -92,6 +92,8 @@ void addModelFlags(CLI::App& command, TrainCall& call) {
   command.add_option("--batch-norm", call.batch_norm)
       ->check(CLI::IsMember({"file", "train", "frozen"}))
       ->capture_default_str();
+  command.add_flag_callback(
+      "--no-dropout", [&call] { call.dropout = false; }, "Turn the model's Dropout nodes off");
   CLI::Option* lora = command.add_option("--lora", call.lora, "Train adapters of this rank")
                           ->expected(0, 1)
                           ->default_str("8")

@@ -118,6 +118,7 @@ TrainingOptions trainingOptions(Options options) {
   options.read("clip_norm", settings.clip_norm);
   options.read("precision", settings.precision);
   options.read("memory_limit", settings.memory_limit);
+  options.read("dropout", settings.dropout);
   options.read("distributed", settings.distributed);
   options.read("shard_optimizer", settings.shard_optimizer);
   options.read("sync_batch_norm", settings.sync_batch_norm);

@@ -53,9 +53,10 @@ std::string describeModel(const Trainer& trainer) {
 std::string describeOptions(const Trainer& trainer) {
   const TrainingOptions& o = trainer.options;
   std::string text = fmt::format(
-      "accumulate={}\nclip_norm={}\nprecision={}\nshard_optimizer={}\nsync_batch_norm={}\n",
+      "accumulate={}\nclip_norm={}\nprecision={}\nshard_optimizer={}\nsync_batch_norm={}\n"
+      "dropout={}\n",
       o.accumulate, o.clip_norm.value_or(HUGE_VAL), o.precision, o.shard_optimizer,
-      o.sync_batch_norm);
+      o.sync_batch_norm, o.dropout);
   for (const Loss::Term& term : o.loss.terms())
     text +=
         fmt::format("the loss {} * {} of '{}'\n", term.weight, train::nameOf(term), term.tensor);

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <cstring>
 
+#include "base/element.hpp"
 #include "data/safetensors.hpp"
 #include "regrad/data.hpp"
 #include "session/saving.hpp"
@@ -88,8 +89,12 @@ class Reader {
     return value;
   }
 
-  void finish() const {
-    if (const auto name = nameUnder("")) refuse(fmt::format("nothing here takes its '{}'", *name));
+  /// Throws if a tensor is left, but for those whose names begin with `later`.
+  void finish(std::optional<std::string_view> later = {}) const {
+    for (const auto& [name, tensor] : file_.tensors) {
+      if (!later || !name.starts_with(*later))
+        refuse(fmt::format("nothing here takes its '{}'", name));
+    }
   }
 
   [[noreturn]] void refuse(const std::string& cause) const {
@@ -117,9 +122,25 @@ void forEachSlot(const Trainer& trainer, bool accumulating,
 
 /// The keys of the other tensors in the state that are stored as they are.
 std::vector<std::string> plainKeys(bool accumulating) {
-  std::vector<std::string> keys = {LossScale::kScale, LossScale::kAge};
+  std::vector<std::string> keys = {LossScale::kScale, LossScale::kAge, Updater::kSteps};
   if (accumulating) keys.insert(keys.end(), {Accumulator::kCounts, Accumulator::kReached});
   return keys;
+}
+
+/// A tensor of the state that has an element for each weight is stored in the order of their names,
+/// which a program that saves the model anew cannot change. Others stay as they are.
+Tensor reordered(const Trainer& trainer, const std::string& key, const Tensor& tensor,
+                 bool toNames) {
+  if (key != Updater::kSteps && key != Accumulator::kReached) return tensor;
+  Ints order = sequence(0, tensor.size());
+  std::ranges::sort(order, {},
+                    [&](int64_t i) { return std::string_view(trainer.weights[i].name); });
+  if (!toNames) order = inverse(order);
+  Tensor result(tensor.dtype(), tensor.shape());
+  for (int64_t i = 0; i < tensor.size(); ++i) {
+    storeElement(tensor.dtype(), result.mutable_data(), i, elementOf<double>(tensor, order[i]));
+  }
+  return result;
 }
 
 constexpr std::pair<const char*, int64_t RunRecord::*> kRunCounts[] = {
@@ -256,17 +277,23 @@ Checkpoint readContents(const Trainer& trainer, Reader& reader) {
   }
   if (reader.has("state:lr")) c.lr = reader.scalar<double>("state:lr");
   c.record = readRecord(reader);
-  for (const std::string& key : plainKeys(c.pending > 0)) {
-    const Tensor& like = trainer.engine.state.at(key);
-    c.kept[key] = reader.take(key, like.dtype(), like.shape());
-  }
-  const auto scale = c.kept.at(LossScale::kScale).item<float>();
-  if (scale <= 0 || !std::isfinite(scale))
-    reader.refuse(fmt::format("its loss scale is {}", scale));
   forEachSlot(trainer, c.pending > 0, [&](const std::string& key, const Variable& variable) {
     c.kept[key] = reader.take(key, variable);
     if (reader.has(kBest + key)) c.record.best[key] = reader.take(kBest + key, variable);
   });
+  reader.finish("state:");
+  for (const std::string& key : plainKeys(c.pending > 0)) {
+    const Tensor& like = trainer.engine.state.at(key);
+    if (reader.isVersion1() && key == Updater::kSteps) {  // all weights had one count
+      c.kept[key] = vectorOf(std::vector<double>(like.size(), static_cast<double>(c.updates)));
+      continue;
+    }
+    const Tensor stored = reader.take(key, like.dtype(), like.shape());
+    c.kept[key] = reader.isVersion1() ? stored : reordered(trainer, key, stored, false);
+  }
+  const auto scale = c.kept.at(LossScale::kScale).item<float>();
+  if (scale <= 0 || !std::isfinite(scale))
+    reader.refuse(fmt::format("its loss scale is {}", scale));
   return c;
 }
 
@@ -283,8 +310,10 @@ void saveCheckpoint(const Trainer& trainer, const std::filesystem::path& path) {
                      {"state:pending", scalarOf(trainer.pending)},
                      {"state:seed", scalarOf(trainer.seed)}};
   if (const auto lr = trainer.updater.lrSetByHand()) tensors["state:lr"] = scalarOf(*lr);
-  for (const std::string& key : plainKeys(accumulating))
-    tensors[key] = joined(trainer, key, trainer.engine.state.at(key).shape());
+  for (const std::string& key : plainKeys(accumulating)) {
+    const Tensor kept = joined(trainer, key, trainer.engine.state.at(key).shape());
+    tensors[key] = reordered(trainer, key, kept, true);
+  }
   forEachSlot(trainer, accumulating, [&](const std::string& key, const Variable& variable) {
     const Tensor kept = joined(trainer, key, permuted(variable.shape, variable.order));
     if (trainer.world.rank() > 0) return;

@@ -241,9 +241,10 @@ void Replicas::update() {
 void Replicas::gatherWeights() {
   std::vector<std::pair<size_t, comm::Buffer>> tensors;
   for (const size_t i : sharded_) {
-    if (!reached_[i]) continue;
-    for (const std::string& slot : updater_.wholeSlots())
+    for (const std::string& slot : updater_.wholeSlots()) {
+      if (!reached_[i] && slot != Updater::kAverage) continue;  // which moves at every update
       tensors.emplace_back(i, comm::bufferOf(engine_.state.at(weights_[i].key(slot))));
+    }
   }
   reduction_.gatherShards(tensors);
 }

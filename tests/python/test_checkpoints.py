@@ -1,6 +1,7 @@
 """Checkpoints resume to the same bits, and their format stays."""
 
 import json
+import shutil
 import struct
 import subprocess
 import sys
@@ -155,6 +156,28 @@ def test_the_same_model_in_another_spelling_is_accepted(load_into, tmp_path):
         load_into(tmp_path / "m.onnx")
 
 
+@pytest.mark.filterwarnings("ignore:the loss does not depend")
+@pytest.mark.parametrize("accumulate", [1, 2])
+def test_each_weight_keeps_its_own_count_of_updates_in_any_order(accumulate, tmp_path):
+    graph = """g (float[2] x, bool c) => (float[2] y) { h = Mul(x, b) y = If (c) <
+      then_branch = t () => (float[2] u) { u = Mul(h, a) },
+      else_branch = e () => (float[2] v) { v = Mul(h, z) }> }"""
+    weights = {name: normal(2, seed=ord(name)) for name in "abz"}
+    whole, resumed = (
+        regrad.TrainingSession(
+            parse(graph, **{name: weights[name] for name in order}), "y", accumulate=accumulate
+        )
+        for order in ("bza", "zab")
+    )
+    feeds = [{"x": normal(2, seed=i), "c": np.array(i > 4)} for i in range(8)]
+    whole.steps(feeds[:5])
+    whole.save_checkpoint(tmp_path / "checkpoint")
+    resumed.load_checkpoint(tmp_path / "checkpoint")
+    for trainer in (whole, resumed):
+        trainer.steps(feeds[5:])
+    assert_all_close(resumed.weights(), whole.weights(), 0)
+
+
 def test_a_model_and_what_its_session_saves_take_each_others_checkpoints(tmp_path):
     graph = """g (float[N, 4] x) => (float[N, 4] y) {
       y, m, v = BatchNormalization <training_mode = 1> (x, scale, shift, mean, var) }"""
@@ -234,3 +257,18 @@ def test_damaged_checkpoints(change, version, message, tmp_path):
     write_by_hand(tmp_path / "bad", VERSION_1 | change, version)
     with pytest.raises(regrad.Error, match=message):
         filter_trainer().load_checkpoint(tmp_path / "bad")
+
+
+def run_of_everything(**options):
+    trainer = regrad.TrainingSession(everything(), "y", train=["w"], dropout=False, threads=1)
+    feeds = [{"i": np.arange(3) + step, "c": np.array(step > 0)} for step in range(3)]
+    return trainer.fit(feeds, 2, progress=False, **options)
+
+
+def test_version_2_resumes(tmp_path):
+    """The fixture is from the first four steps, and pins the hashes. Never write it anew."""
+    path = shutil.copy(Path(__file__).parent / "fixtures/run_v2.safetensors", tmp_path)
+    seen = []
+    history = run_of_everything(checkpoint=path, resume=True, callback=seen.append)
+    assert seen[-1].steps == 2
+    assert history == [pytest.approx(epoch, 1e-4) for epoch in run_of_everything()]

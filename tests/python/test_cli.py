@@ -217,6 +217,15 @@ def test_the_same_rows_in_other_forms(command, tmp_path, labelled_rows, flags):
     assert final_loss(command(*TRAIN, *flags.split())) == final_loss(command(*TRAIN_ON_ROWS))
 
 
+def test_dropout_can_be_turned_off(command, classifier, tmp_path):
+    plain = final_loss(command(*TRAIN_ON_ROWS))
+    classifier.graph.node[0].output[0] = "whole"
+    classifier.graph.node.insert(1, onnx.helper.make_node("Dropout", ["whole"], ["h"]))
+    onnx.save(classifier, tmp_path / "model.onnx")
+    assert final_loss(command(*TRAIN_ON_ROWS, "--no-dropout")) == plain
+    assert final_loss(command(*TRAIN_ON_ROWS)) != plain
+
+
 def test_a_floating_target_chooses_mse(command, tmp_path, labelled_rows):
     x = labelled_rows["x"]
     np.save(tmp_path / "values.npy", x[:, 1:].astype(np.float64))

@@ -42,7 +42,9 @@ def test_an_input_beside_a_size_that_depends_on_data(name):
     b = regrad.Builder()
     x = b.input(name, "int64", [2])
     b.output("y", b.op.NonZero(x + x) + x)
-    assert regrad.InferenceSession(b.build()).run({name: np.array([3, 4])})["y"].tolist() == [[3, 5]]
+    assert regrad.InferenceSession(b.build()).run({name: np.array([3, 4])})["y"].tolist() == [
+        [3, 5]
+    ]
 
 
 def with_own_loss():

@@ -442,5 +442,7 @@ def test_batch_norm_refuses_one_value_for_each_channel(batch):
     assert trainer.model().to_bytes() == before
     assert trainer.run({"x": normal(1, 3)})["y"].shape == (1, 3)
     # Two values normalise to 1 and -1.
-    loss = trainer.step({"x": normal(2, 3, scale=9), "target": np.zeros((2, 3), np.float32)})["loss"]
+    loss = trainer.step({"x": normal(2, 3, scale=9), "target": np.zeros((2, 3), np.float32)})[
+        "loss"
+    ]
     assert loss == pytest.approx(1, abs=1e-3)
