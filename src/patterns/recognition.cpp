@@ -98,28 +98,14 @@ Replacement recogniseSoftmax(const Node& node) {
   return softmax(x, axes[0]);
 }
 
-/// The RMS norm of `x` over any axes.
-Value normalizedOver(Value x, const Ints& axes, double epsilon) {
-  Ints order;
-  for (int64_t axis = 0; axis < x.rank(); ++axis) {
-    if (!contains(axes, axis)) order.push_back(axis);
-  }
-  const Shape rows = joined(permuted(x.shape(), order), {countOf(permuted(x.shape(), axes))});
-  order.insert(order.end(), axes.begin(), axes.end());
-  const Value turned = transpose(x, order);
-  return transpose(reshape(normalize(reshape(turned, rows), epsilon, false), turned.shape()),
-                   inverse(order));
-}
-
-/// The normalised `x`, where `deviation` is sqrt(mean(x x) + epsilon). The composite sums in
-/// float32, which 16-bit squares need on any axes. Others are faster left where they lie.
+/// The normalised `x`, where `deviation` is sqrt(mean(x x) + epsilon).
 Value normalized(Value x, Value deviation) {
   double epsilon = 0;
   const Value variance = argumentOf(Scalar::sqrt, deviation);
   const Value bare = plusNumber(variance, epsilon);
   const Mean squares = meanOf(bare ? bare : variance);
   if (argumentOf(Scalar::mul, squares.of) != x || squares.of.operand(1) != x) return {};
-  return isAlongRows(squares) || isHalf(x) ? normalizedOver(x, squares.axes, epsilon) : Value();
+  return isAlongRows(squares) ? normalize(x, epsilon, false) : Value();
 }
 
 // x / deviation, or x * (1 / deviation)
@@ -142,7 +128,50 @@ Replacement recogniseLayerNorm(const Node& node) {
   return inPlaceOf(node, normalize(x, node.real("epsilon")));
 }
 
+/// `x` computed in float32, where it is a sum or a mean of 16-bit squares, with any numbers added
+/// to it or multiplied with it.
+Value wideSquares(Value x, int depth = 8) {
+  if (depth-- == 0 || x.node().inputs().empty()) return {};
+  const Node& node = x.node();
+  if (isScalar(x, Scalar::mul) && x.operand(0) == x.operand(1))
+    return isHalf(x) ? square(cast(x.operand(0), DType::float32)) : Value();
+  if (isScalar(x, Scalar::cast)) {
+    const bool keepsRange = isHalf(x.operand(0)) || x.operand(0).dtype() == DType::float32;
+    return keepsRange ? wideSquares(x.operand(0), depth) : Value();
+  }
+  if (!node.is(kSum) && !node.is(kReshape) && !isScalar(x, Scalar::add) &&
+      !isScalar(x, Scalar::mul) && !isScalar(x, Scalar::div)) {
+    return {};
+  }
+  Values operands = node.inputs();
+  bool holdsSquares = false;
+  for (Value& operand : operands) {
+    const bool isNumber = operand.node().source() != Node::Source::data;
+    operand = isNumber ? cast(operand, DType::float32) : wideSquares(operand, depth);
+    if (!operand) return {};
+    holdsSquares |= !isNumber;
+  }
+  return holdsSquares ? node.graph().addLike(node, operands, node.dims())[0] : Value();
+}
+
+// A square passes the range of float16 from 256 on, and its root is back within it.
+Replacement widenDeviation(const Node& node) {
+  Values operands = node.inputs();
+  if (!isHalf(node.output()) ||
+      (operands.size() == 2 && uniformValue(operands[1]).value_or(1) >= 1))
+    return std::nullopt;
+  operands.back() = cast(operands.back(), DType::float32);
+  operands[0] = wideSquares(node.input(0));
+  if (!operands[0]) return std::nullopt;
+  return cast(applyLike(node, operands), node.dtype());
+}
+
 }  // namespace
+
+std::vector<Pattern> deviations() {
+  return {{"WidenDeviation", Pattern::Use::byDefault, rootsOf({Scalar::sqrt, Scalar::pow}),
+           widenDeviation, "Takes the root of a sum of 16-bit squares in float32 throughout"}};
+}
 
 std::vector<Pattern> recognition() {
   using enum Pattern::Use;

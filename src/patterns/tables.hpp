@@ -21,6 +21,8 @@ std::vector<Pattern> convolutions();
 /// Finds composites in the pieces that exporters leave. It runs first, and never after a composite
 /// is expanded, which it would undo.
 std::vector<Pattern> recognition();
+/// For the norms that `recognition` leaves, and so after it.
+std::vector<Pattern> deviations();
 /// Moves transposes, reshapes and broadcasts down the graph, where they meet and cancel.
 std::vector<Pattern> layout();
 /// Makes less work round a max pool: before differentiation, and after it.

@@ -16,6 +16,7 @@ std::vector<PatternInfo> listPatterns() {
   for (const std::vector<Pattern>& table : {algebra(),
                                             convolutions(),
                                             recognition(),
+                                            deviations(),
                                             layout(),
                                             pools(),
                                             poolGradients(),

@@ -37,9 +37,13 @@ Pipeline::Pipeline(const Patterns& chosen, const plan::Backend& backend)
     return backend.hasMatrixUnits() ? table : std::vector<Pattern>();
   };
   recognise_ = enabledAmong(chosen, {addedPatterns(), algebra(), convolutions(), recognition()});
-  simplify_ = enabledAmong(
-      chosen,
-      {algebra(), convolutions(), layout(), pools(), onMatrixUnits(flatProducts()), {early}});
+  simplify_ = enabledAmong(chosen, {algebra(),
+                                    convolutions(),
+                                    deviations(),
+                                    layout(),
+                                    pools(),
+                                    onMatrixUnits(flatProducts()),
+                                    {early}});
   optimise_ = enabledAmong(chosen, {algebra(Phase::forOneShape),
                                     convolutions(),
                                     layout(),

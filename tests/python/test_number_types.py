@@ -227,13 +227,18 @@ def test_a_view_of_any_type_is_read_through_its_strides(dtype, view):
 
 @pytest.mark.parametrize("axes", ["[-1]", "[1]", "[1, 2]"])
 @pytest.mark.parametrize("epsilon", [1e-5, 1e-12])
-def test_a_spelled_out_norm_of_float16_sums_in_float32(epsilon, axes):
+@pytest.mark.parametrize(
+    "ending",
+    ["s = Sqrt(e) y = Div(d, s)", "s = Pow(e, root) a = Mul(x, s) b = Mul(m, s) y = Sub(a, b)"],
+)
+def test_a_spelled_out_norm_of_float16_sums_in_float32(ending, epsilon, axes):
     model = parse(
         f"""g (float16[N, 4, 6] x) => (float16[] y) {{
           m = ReduceMean<axes={axes}>(x) d = Sub(x, m) p = Pow(d, two)
-          v = ReduceMean<axes={axes}>(p) e = Add(v, eps) s = Sqrt(e) y = Div(d, s)
+          v = ReduceMean<axes={axes}>(p) e = Add(v, eps) {ending}
         }}""",
         two=np.float16(2),
+        root=np.float16(-0.5),
         eps=np.float16(epsilon),
     )
     x = np.random.default_rng(0).normal(scale=900, size=(2, 4, 6)).astype(np.float16)
