@@ -5,7 +5,6 @@
 #include <vector>
 
 #include "onnx/lower.hpp"
-#include "onnx/proto.hpp"
 
 namespace regrad::session {
 
@@ -25,10 +24,7 @@ class Rebatching {
   Value operator()(Value single) const;
 
  private:
-  /// A recurrent node for which the first axis of the inputs is time, or null.
-  const onnx::NodeProto* stepsAlongSamples(const onnx::File& file, onnx::LowerOptions options,
-                                           const onnx::Lowered& lowered) const;
-  bool isSample(Value value) const;
+  void requireNoSingleStep(const onnx::File& file, const onnx::Lowered& lowered) const;
   bool varies(Value value) const;
   Value stacked(Value single) const;
 

@@ -123,7 +123,7 @@ STEP = " y = LSTM<hidden_size=2>(s, w, r)"
 def test_time_steps_are_not_taken_for_a_batch(shape, nodes, size):
     session = regrad.InferenceSession(recurrent(shape, nodes))
     session.run({"x": normal(1, *size[1:])})
-    with pytest.raises(regrad.Error, match=r"exported for one time step|is not its batch"):
+    with pytest.raises(regrad.Error, match="is not its batch"):
         session.run({"x": normal(*size)})
 
 
