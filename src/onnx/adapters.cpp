@@ -209,12 +209,15 @@ std::shared_ptr<const File> withAdapters(const File& file, const std::vector<Ada
                         static_cast<float>(dropout), opset);
       });
   Message graph = model.child(ModelField::graph);
+  const Names taken = file.tensorNames();
   for (const Adapter& adapter : adapters) {
     for (const std::string& name : {adapter.nameOfA(), adapter.nameOfB()}) {
       require(!file.findInitializer(name),
               "the model already has the adapter '{}'; to train it further, name it in train= and "
               "leave it out of lora=",
               name);
+      require(std::ranges::find(taken, name) == taken.end(),
+              "the model has a tensor named '{}', which is the name that its adapter needs", name);
       graph.add(GraphField::initializer, tensorMessage(name, factors.at(name)));
     }
   }

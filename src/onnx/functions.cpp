@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <tuple>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "base/error.hpp"
 #include "onnx/fields.hpp"
@@ -95,9 +96,32 @@ class Instance {
   std::unordered_map<std::string, std::string> actual_;
 };
 
+using NameSet = std::unordered_set<std::string>;
+
+void collectNames(const GraphProto& graph, NameSet& names);
+
+/// Adds the tensors that the nodes and their subgraphs define.
+void collectNames(const std::vector<NodeProto>& nodes, NameSet& names) {
+  for (const NodeProto& node : nodes) {
+    for (const std::string& output : node.outputs) {
+      if (!output.empty()) names.insert(output);
+    }
+    for (const AttributeProto& attribute : node.attributes) {
+      for (const GraphProto& subgraph : attribute.graphs) collectNames(subgraph, names);
+    }
+  }
+}
+
+void collectNames(const GraphProto& graph, NameSet& names) {
+  for (const ValueInfo& input : graph.inputs) names.insert(input.name);
+  for (const TensorProto& tensor : graph.initializers) names.insert(tensor.name());
+  collectNames(graph.nodes, names);
+}
+
 class Inliner {
  public:
-  explicit Inliner(const std::vector<FunctionProto>& functions) {
+  Inliner(const GraphProto& graph, const std::vector<FunctionProto>& functions) {
+    collectNames(graph, taken_);
     for (const FunctionProto& function : functions) {
       const Key key{function.domain, function.name, function.overload};
       require(functions_.emplace(key, &function).second, "the function '{}' is defined twice",
@@ -138,8 +162,15 @@ class Inliner {
             "the function '{}' calls itself", function.name);
     // Nothing makes the names of nodes unique.
     const std::string label = call.label();
-    const int earlier = calls_[label]++;
-    const std::string prefix = earlier == 0 ? label + "/" : fmt::format("{}#{}/", label, earlier);
+    NameSet own;
+    collectNames(function.nodes, own);
+    std::string prefix;
+    do {
+      const int earlier = calls_[label]++;
+      prefix = earlier == 0 ? label + "/" : fmt::format("{}#{}/", label, earlier);
+    } while (
+        std::ranges::any_of(own, [&](const auto& name) { return taken_.contains(prefix + name); }));
+    for (const std::string& name : own) taken_.insert(prefix + name);
     active_.push_back(&function);
     expand(Instance(function, call, prefix).body(), flat, depth + 1);
     active_.pop_back();
@@ -148,13 +179,14 @@ class Inliner {
   std::map<Key, const FunctionProto*> functions_;
   std::vector<const FunctionProto*> active_;
   std::unordered_map<std::string, int> calls_;
+  NameSet taken_;
   int64_t inlined_ = 0;
 };
 
 }  // namespace
 
 void inlineFunctions(GraphProto& graph, const std::vector<FunctionProto>& functions) {
-  if (!functions.empty()) Inliner(functions).expand(graph, 0);
+  if (!functions.empty()) Inliner(graph, functions).expand(graph, 0);
 }
 
 }  // namespace regrad::onnx
