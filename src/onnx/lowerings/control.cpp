@@ -1,6 +1,6 @@
 #include "ir/rewriter.hpp"
 #include "onnx/limits.hpp"
-#include "onnx/lowerings/common.hpp"
+#include "onnx/lowerings/foresight.hpp"
 
 // Control flow is traced: the branch that is taken and each trip of a loop become ordinary nodes,
 // and so are fused and differentiated like any others. Conditions and trip counts that depend on
@@ -89,13 +89,13 @@ Values plus(Values a, const Values& b) {
   return a;
 }
 
-/// The condition is carried as the first state. Without one, what the body says of it is ignored.
+/// The condition is carried as the first state. The body's counts even where the node has none, as
+/// in ONNX Runtime, and as the `break` of ONNX Script needs.
 Values loop(const OnnxNode& node) {
-  require(node.inputs().size() >= 2 && (node.input(0) || node.input(1)),
-          "it has neither a trip count nor a condition, and so would never end");
+  require(node.inputs().size() >= 2, "it has {} inputs, but needs 2", node.inputs().size());
   Graph& graph = node.graph();
+  const GraphProto& body = node.subgraph("body");
   const int64_t most = node.input(0) ? intsOf(node.scalarInput(0))[0] : INT64_MAX;
-  if (!node.input(1)) requireFewTrips(most);
   Values initial(node.inputs().begin() + 1, node.inputs().end());
   if (!initial[0]) initial[0] = graph.scalar(1, DType::boolean);
   Trips trips(node, initial);
@@ -103,10 +103,16 @@ Values loop(const OnnxNode& node) {
   const auto goesOn = [&] {
     return requireConstant(reshape(trips.state[0], {}), plus(trips.state, captured)).item<bool>();
   };
-  for (int64_t trip = 0; trip < most && (!node.input(1) || goesOn()); ++trip) {
-    trips.take(plus({graph.scalar(trip)}, trips.state));
+  for (int64_t trip = 0; trip < most && goesOn(); ++trip) {
+    // Once shapes have settled, and again when the trace is too long to be of use to other feeds.
+    constexpr int64_t kSoon = 2, kLate = 4096;
+    if (most > kMostUnrolled && (trip == kSoon || trip == kLate) &&
+        outlasts(node, trips.state, trip, kMostUnrolled, trip == kLate)) {
+      requireFewTrips(most);
+    }
+    trips.take(tripArguments(body, graph.scalar(trip), trips.state));
   }
-  const Values stacked = trips.stacked(plus({graph.scalar(0)}, initial));
+  const Values stacked = trips.stacked(tripArguments(body, graph.scalar(0), initial));
   return plus({trips.state.begin() + 1, trips.state.end()}, stacked);
 }
 
