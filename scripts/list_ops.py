@@ -1,10 +1,14 @@
-"""Prints docs/ops.md, from the ops that the imported `regrad` package has registered.
+"""Prints docs/ops.md, from the ops that the imported `regrad` package has registered,
+and those that the imported ONNX Runtime has CPU kernels for.
 
 Usage: list_ops.py > docs/ops.md
 """
 
 import re
 from collections import defaultdict
+
+import onnxruntime
+from onnxruntime.capi._pybind_state import get_all_opkernel_def
 
 import regrad
 
@@ -20,27 +24,96 @@ exceptions and limits are these:
 
 | Ops | Limit |
 |---|---|
-| String ops, `ImageDecoder`, encoders and trees of `ai.onnx.ml` | They run on one thread of the host, and pass no gradient. |
+| String ops, `ImageDecoder`, `MurmurHash3`, encoders and trees of `ai.onnx.ml` | They run on one thread of the host, and pass no gradient. |
 | `NonZero`, `Compress`, `Unique`, `NonMaxSuppression` | The size of the result depends on the data, so the rest of the graph is planned once for each size. `Unique` gives its gradient to the first of equal elements. |
-| `DFT`, `STFT`, `Det`, `CumProd`, `LogCumSumExp`, `Ctc` | The graph is built again for each length of the axis that they work along. |
+| `DFT`, `STFT`, `Det`, `Inverse`, `CumProd`, `LogCumSumExp`, `Ctc` | The graph is built again for each length of the axis that they work along. |
 | `Det` | Derivatives above the third are right only where the rank is short by 3 or less. |
+| `Inverse` | Derivatives are right up to the seventh. |
+| `LinearAttention`, `GatedDeltaNet`, `DynamicQuantizeLSTM` | They are unrolled, so the graph is built again for each sequence length. |
+| `SparseAttention` | It costs as much as dense attention. |
 | Linear models and SVMs of `ai.onnx.ml` | Gradients reach their input. Their coefficients are attributes, not weights, and do not train. |
+
+[Quantised models](quantization.md#limits) lists the forms of supported ops that are refused.
+
+## Attention masks and left padding
+
+Some graphs reduce `attention_mask` to a length for each sample, as those of ONNX Runtime GenAI do
+for `GroupQueryAttention`. A length can only stand for right padding. So where an attention op, a
+recurrent op or `ReverseSequence` takes lengths that the graph summed from a mask, a mask with
+padding before a token is refused. In batched decoding with a KV cache, the mask may keep the right
+padding of the prompt between the prompt and the new tokens.
+
+## Mixture of experts
+
+`MoE`, `QMoE` and `GroupedMatMul` read only the experts that tokens choose, and one plan serves all
+routes. Float experts and the router train. On a GPU, in float64 and in a saved gradient, the chosen
+matrices are copied, and the products take up to twice the arithmetic.
+
+## Compatibility with ONNX Runtime
+
+These forms break the ONNX specification or go beyond it, and are read as ONNX Runtime reads them.
+
+| Form | Meaning |
+|---|---|
+| Initializers or `Constant`s of one name | The last counts. A trained model is saved without the others. |
+| A domain that is used but not imported | Its newest version |
+| `Concat` of a part with no length on the axis | That part may have any shape, if it is fed or its shape is fixed. |
+| A `Loop` with no condition input | The body's condition still ends it. |
+| A `Loop` body that declares its counter or condition as `[1]` | They have that shape. |
+| An axis listed twice in a reduction or `Squeeze` | It counts once. |
+| `MultiHeadAttention` that is causal, with more keys than queries | Query i sees the past and i + 1 keys, and the last query sees all. |
+| `QMoE` without `router_weights` | The chosen experts' shares add up to 1, whatever `normalize_routing_weights` says. |
+
+Here ONNX Runtime's CPU kernels give another result.
+
+| Form | Regrad's result |
+|---|---|
+| Pools with `auto_pad`, and `ceil_mode` or dilations; `ConvTranspose` with `SAME` padding and a stride above its kernel; `NonZero` of a scalar | The shape that the specification gives |
+| `Slice` with a negative step, and the greatest int32 or int64 as its end | Empty, as specified |
+| `OneHot` of a negative index before opset 11 | No class, as specified |
+| A recurrent op, for a sample of length 0 | The last state is the initial one, and not zero. |
+| `use_sparse_mixer` of `MoE` and `QMoE` | Phi-3.5's routing. Those kernels ignore the attribute. |
 """  # noqa: E501
+MISSING = """
+## Unsupported ops of ONNX Runtime
+
+ONNX Runtime {version} has CPU kernels for these too. Those of `com.microsoft.nchwc` hold weights in
+a layout for one processor, which the file does not name: save an optimised model at the level
+`ORT_ENABLE_EXTENDED`, which writes none of them.
+
+| Domain | Ops |
+|---|---|
+"""
+
+
+def missing(supported: dict[str, dict[str, str]]) -> str:
+    """An op is missing unless it is supported from the first opset that has a kernel."""
+    domains: defaultdict[str, set[str]] = defaultdict(set)
+    for kernel in get_all_opkernel_def():
+        domain = kernel.domain or "ai.onnx"
+        first = re.search(r"\d+", supported.get(domain, {}).get(kernel.op_name, ""))
+        lacks = not first or int(first[0]) > kernel.version_range[0]
+        if lacks and kernel.provider == "CPUExecutionProvider":
+            domains[domain].add(kernel.op_name)
+    rows = (f"| {domain} | {', '.join(sorted(ops))} |\n" for domain, ops in sorted(domains.items()))
+    return MISSING.format(version=onnxruntime.__version__) + "".join(rows)
 
 
 def page() -> str:
-    domains: defaultdict[str, list[str]] = defaultdict(list)
+    domains: defaultdict[str, dict[str, str]] = defaultdict(dict)
     for pattern in regrad.patterns():
         if match := LOWERING.fullmatch(pattern.summary):
             domain, op, opsets = match.groups("ai.onnx")
-            domains[domain].append(f"| {op} | {opsets} |\n")
+            domains[domain][op] = opsets
     # Requests for derivatives are internal, and never reach a saved file.
     domains.pop("ai.regrad.derivatives", None)
     order = sorted(domains, key=lambda domain: (not domain.startswith("ai.onnx"), domain))
-    return INTRODUCTION + "".join(
-        f"\n## {domain}\n\n| Op | Opsets |\n|---|---|\n" + "".join(sorted(domains[domain]))
+    tables = "".join(
+        f"\n## {domain}\n\n| Op | Opsets |\n|---|---|\n"
+        + "".join(f"| {op} | {opsets} |\n" for op, opsets in sorted(domains[domain].items()))
         for domain in order
     )
+    return INTRODUCTION + tables + missing(domains)
 
 
 if __name__ == "__main__":

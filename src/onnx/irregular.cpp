@@ -14,19 +14,33 @@ constexpr std::pair<std::string_view, int64_t> kNewestVersions[] = {
 
 bool repeatsInitializer(const GraphProto& graph) {
   std::set<std::string_view> names;
-  return !std::ranges::all_of(graph.initializers, [&](const TensorProto& tensor) {
-    return names.insert(tensor.name()).second;
-  });
+  bool repeats = false;
+  for (const TensorProto& tensor : graph.initializers)
+    repeats |= !names.insert(tensor.name()).second;
+  for (const NodeProto& node : graph.nodes) {
+    repeats |=
+        node.is("Constant") && !node.outputs.empty() && !names.insert(node.outputs[0]).second;
+  }
+  return repeats;
 }
 
 bool keepLastInitializers(Message& graph) {
+  const auto isConstant = [](const Message& node) {
+    return node.text(NodeField::op) == "Constant";
+  };
   std::map<std::string, int64_t> left;
-  const std::vector<Message> tensors = graph.children(GraphField::initializer);
-  for (const Message& tensor : tensors) ++left[tensor.text(TensorField::name)];
+  for (const Message& tensor : graph.children(GraphField::initializer))
+    ++left[tensor.text(TensorField::name)];
+  for (const Message& node : graph.children(GraphField::node)) {
+    if (isConstant(node)) ++left[node.text(NodeField::output)];
+  }
   filterChildren(graph, GraphField::initializer, [&](const Message& tensor) {
     return --left[tensor.text(TensorField::name)] == 0;
   });
-  return left.size() < tensors.size();
+  filterChildren(graph, GraphField::node, [&](const Message& node) {
+    return !isConstant(node) || --left[node.text(NodeField::output)] == 0;
+  });
+  return true;
 }
 
 }  // namespace

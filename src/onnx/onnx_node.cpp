@@ -88,7 +88,9 @@ int64_t OnnxNode::axis(int64_t otherwise) const {
 std::optional<Shape> OnnxNode::list(std::string_view name, size_t i) const {
   if (has(name)) return shapeOf(ints(name));
   if (!input(i)) return std::nullopt;
-  require(input(i).rank() <= 1, "'{}' must be a list, but has {} axes", name, input(i).rank());
+  const auto isLong = [](Dim size) { return size.isStatic() && size != 1; };
+  require(std::ranges::count_if(input(i).shape(), isLong) <= 1, "'{}' must be a list, not {}", name,
+          toString(input(i).shape()));
   const int64_t count = product(input(i).sizes());
   require(count <= kMostUnrolled, "'{}' has {} numbers; the limit is {}", name, count,
           kMostUnrolled);
@@ -100,9 +102,12 @@ std::optional<Ints> OnnxNode::axes(size_t i, int64_t rank) const {
   if (!given) return std::nullopt;
   Ints axes;
   for (const int64_t axis : sizesOf(*given)) {
+    // PyTorch reduces a scalar along the one axis that it might have.
+    if (rank == 0 && (axis == 0 || axis == -1)) continue;
     const int64_t normal = ops::normalizeAxis(axis, rank);
-    require(!contains(axes, normal), "axis {} is listed twice", normal);
-    axes.push_back(normal);
+    const bool isSet = proto_.op.starts_with("Reduce") || proto_.op == "Squeeze";
+    require(isSet || !contains(axes, normal), "axis {} is listed twice", normal);
+    if (!contains(axes, normal)) axes.push_back(normal);
   }
   return axes;
 }

@@ -15,20 +15,29 @@ constexpr int64_t kGiven = -1;
 
 Definitions definitionsOf(const GraphProto& graph) {
   Definitions definitions;
-  const auto define = [&](std::string_view what, const std::string& name) {
-    require(!name.empty(), "an {} has no name", what);
-    require(definitions.emplace(name, kGiven).second, "two {}s are named '{}'", what, name);
+  for (const ValueInfo& input : graph.inputs) {
+    require(!input.name.empty(), "an input has no name");
+    require(definitions.emplace(input.name, kGiven).second, "two inputs are named '{}'",
+            input.name);
+  }
+  // An input may have an initializer, as its default, and an initializer may replace another.
+  const auto initialize = [&](const std::string& name) {
+    require(!name.empty(), "an initializer has no name");
+    definitions.emplace(name, kGiven);
   };
-  for (const TensorProto& tensor : graph.initializers) define("initializer", tensor.name());
-  for (const std::string& name : graph.sparseInitializers) define("initializer", name);
-  // An input may have an initializer, as its default.
-  Definitions initializers = std::exchange(definitions, {});
-  for (const ValueInfo& input : graph.inputs) define("input", input.name);
-  definitions.merge(initializers);
+  for (const TensorProto& tensor : graph.initializers) initialize(tensor.name());
+  for (const std::string& name : graph.sparseInitializers) initialize(name);
 
   for (int64_t i = 0; i < std::ssize(graph.nodes); ++i) {
     for (const std::string& output : graph.nodes[i].outputs) {
       if (output.empty() || definitions.emplace(output, i).second) continue;
+      const int64_t first = definitions.at(output);
+      const auto isOutput = [&](const TensorProto& tensor) { return tensor.name() == output; };
+      // See irregular.hpp.
+      if (graph.nodes[i].is("Constant") &&
+          (first == kGiven ? std::ranges::any_of(graph.initializers, isOutput)
+                           : graph.nodes[first].is("Constant")))
+        continue;
       fail("{} makes '{}', which is already defined", graph.nodes[i].describe(), output);
     }
   }

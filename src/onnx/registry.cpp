@@ -55,6 +55,12 @@ std::map<std::string, const NodeProto*> unsupportedNodes(const File& file) {
 
 std::string explain(const std::string& op, const NodeProto& node) {
   const auto known = registry().find(op);
+  if (node.domain == "com.microsoft.nchwc") {
+    return fmt::format(
+        "{} (its weights are laid out for a processor that the file does not name; optimise the "
+        "model at the level ORT_ENABLE_EXTENDED)",
+        op);
+  }
   if (known == registry().end()) return fmt::format("{} (as in node '{}')", op, node.label());
   if (node.opset == 0) return fmt::format("{} (the model does not import its domain)", op);
   return fmt::format("{} (in opset {}; it is in {})", op, node.opset, versionsOf(known->second));

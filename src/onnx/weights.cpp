@@ -16,25 +16,34 @@ using NameSet = std::unordered_set<std::string_view>;
 
 /// How many of a node's inputs, from the first, are worth a gradient. The others are indices,
 /// shapes, bounds, exponents, ratios and running statistics.
-size_t trainableInputs(const NodeProto& node) {
+size_t leadingTrainableInputs(const NodeProto& node) {
   // clang-format off
   if (isOneOf(node, {"Shape", "Size", "Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual",
                      "IsNaN", "IsInf", "ArgMax", "ArgMin", "Floor", "Ceil", "Round", "Sign",
                      "Hardmax", "OneHot", "Range", "EyeLike", "Detach", "NonZero",
                      "NonMaxSuppression", "RandomNormalLike", "RandomUniformLike",
-                     "GatherBlockQuantized"})) return 0;
+                     "GatherBlockQuantized", "QEmbedLayerNormalization", "MurmurHash3"})) return 0;
   if (node.op.starts_with("QLinear") || node.op == "QGemm") return 0;
   if (isOneOf(node, {"Resize", "Upsample", "Clip", "Pow", "Dropout", "Pad", "CastLike", "Gather",
                      "GatherElements", "QuantizeLinear", "DequantizeLinear", "RotaryEmbedding",
                      "SoftmaxCrossEntropyLoss", "NegativeLogLikelihoodLoss", "MatMulNBits",
-                     "STFT", "RoiAlign", "MaxRoiPool",
+                     "STFT", "RoiAlign", "MaxRoiPool", "CropAndResize", "MRotaryEmbedding",
                      "MatMulBnb4", "DynamicQuantizeMatMul", "MatMulIntegerToFloat"})) return 1;
   // clang-format on
-  if (node.is("BatchNormalization")) return 3;
+  if (node.is("BatchNormalization") || node.op == "QAttention") return 3;
+  if (node.op == "SparseAttention") return 5;
+  if (node.op == "DynamicQuantizeLSTM") return 8;
   if (node.is("Cast") && !isFloat(dtypeFromCode(node.integer("to", 1)).value_or(DType::string))) {
     return 0;
   }
   return node.inputs.size();
+}
+
+/// The same for ops that have scales or rotary tables between their other inputs.
+bool isTrainableInput(const NodeProto& node, size_t i) {
+  if (node.op == "QMoE" && (i == 3 || i == 6 || i == 9 || i > 14)) return false;
+  if (node.op == "GroupQueryAttention" && (i == 7 || i == 8 || i == 12 || i == 13)) return false;
+  return i < leadingTrainableInputs(node);
 }
 
 /// PyTorch exports GroupNorm as a Reshape, then an InstanceNormalization by ones and zeros.
@@ -72,9 +81,9 @@ void reachBack(const File& file, const GraphProto& graph,
   for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
     const auto isReached = [&](const std::string& name) { return reached.contains(name); };
     if (isOneOf(*node, barriers) || std::ranges::none_of(node->outputs, isReached)) continue;
-    const size_t count = spellsGroupNorm(file, *node) ? 1 : trainableInputs(*node);
+    const size_t count = spellsGroupNorm(file, *node) ? 1 : node->inputs.size();
     for (size_t i = 0; i < std::min(count, node->inputs.size()); ++i) {
-      if (!node->inputs[i].empty()) reached.insert(node->inputs[i]);
+      if (!node->inputs[i].empty() && isTrainableInput(*node, i)) reached.insert(node->inputs[i]);
     }
     for (const AttributeProto& attribute : node->attributes) {
       for (const GraphProto& body : attribute.graphs) reachBack(file, body, barriers, reached);
@@ -173,7 +182,7 @@ class Judge {
     const auto [node, input] = uses_.of(name).front();
     if (node->is("BatchNormalization") && input >= 3) return "a running statistic";
     if (spellsGroupNorm(file_, *node)) return "the ones or zeros of an exported GroupNorm";
-    if (input >= trainableInputs(*node)) return fmt::format("a setting of {}", node->op);
+    if (!isTrainableInput(*node, input)) return fmt::format("a setting of {}", node->op);
     return "no gradient reaches it";
   }
 

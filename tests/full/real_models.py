@@ -106,8 +106,8 @@ def piper(path):
     ]
 
 
-def kokoro(path):
-    published("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx", path)
+def kokoro(path, file="model.onnx"):
+    published("onnx-community/Kokoro-82M-v1.0-ONNX", f"onnx/{file}", path)
     return [
         {
             "input_ids": tokens(1, n, below=150),
@@ -116,6 +116,10 @@ def kokoro(path):
         }
         for n in (6, 13)
     ]
+
+
+def kokoro_int8(path):
+    return kokoro(path, "model_quantized.onnx")
 
 
 def images(*shapes):

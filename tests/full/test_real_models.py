@@ -111,6 +111,28 @@ def test_kokoro_on_either_side_of_its_phases():
         assert_agree(session.run(None, feed | given), expected)
 
 
+def test_quantised_kokoro_from_each_quantiser_to_the_next():
+    """A code that rounds the other way changes all that follows, even the length of the speech. So
+    what each quantiser is given is compared, and it goes on from ONNX Runtime's."""
+    folder = folder_of("kokoro_int8")
+    model = onnx.load(folder / "model.onnx")
+    made = {name for node in model.graph.node for name in node.output[:1]}
+    quantisers = [node for node in model.graph.node if node.op_type.startswith("DynamicQuantize")]
+    angles = "/decoder/decoder/generator/Where_1_output_0"
+    cuts = [*sorted({node.input[0] for node in quantisers} & made - {angles}), angles]
+    model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in cuts)
+    oracle = onnxruntime.InferenceSession(model.SerializeToString())
+    del model.graph.output[1:]
+    for name in cuts:
+        feed_in_place_of(model, name, None)
+    del model.graph.output[-1]
+    session = regrad.InferenceSession(model)
+    for feed in feeds_in(folder):
+        expected = oracle.run(None, feed)
+        given = dict(zip(cuts, expected[1:], strict=True))
+        assert_agree(session.run(None, feed | given), expected[:-1])
+
+
 class ConvTranspose(OpRun):
     """Kokoro's depthwise one. The reference evaluator's own adds a wrong bias to groups."""
 

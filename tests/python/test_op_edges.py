@@ -110,7 +110,6 @@ def ctc(*changed):
 @pytest.mark.parametrize(
     ("row", "message"),
     [
-        (case("Compress", real(2), fed([False, False, True])), "index 2 is out of range"),
         (case("NonMaxSuppression", real(1, 3, 4), real(1, 1, 2)), "'boxes' has shape"),
         (case("NonMaxSuppression", real(1, 2, 4), real(1, 1, 2), 1, 2.0), "not in \\[0, 1\\]"),
         (case("Det", real(2, 3)), "the input has shape"),

@@ -40,7 +40,21 @@ Value crop(const OnnxNode& node) {
   return sliceAxis(sliceAxis(x, 2, border[1], size[0]), 3, border[0], size[1]);
 }
 
+Value meanVarianceNorm(const OnnxNode& node) {
+  const Value x = node.input(0);
+  requireRank("the input", x, 4, 4);
+  const Ints axes = node.flag("across_channels") ? Ints{0, 1, 2, 3} : Ints{0, 2, 3};
+  const Value centred = x - mean(x, axes);
+  return node.flag("normalize_variance", true) ? centred / sqrt(mean(square(centred), axes))
+                                               : centred;
+}
+
 constexpr Op kOps[] = {
+    {"MeanVarianceNormalization",
+     {1, 9},
+     meanVarianceNorm,
+     "floats",
+     "across_channels:int normalize_variance:int"},
     {"Affine", {1, 10}, affine, "floats", "alpha:float beta:float"},
     {"Scale", {1, 10}, scale, "floats", "scale:float"},
     {"ImageScaler", {1, 10}, imageScaler, "floats", "scale:float bias:floats"},

@@ -1,4 +1,5 @@
 #include "onnx/lowerings/elements.hpp"
+#include "onnx/lowerings/padding.hpp"
 
 namespace regrad::onnx {
 namespace {
@@ -41,7 +42,7 @@ Value combineInto(const OnnxNode& node, Value x, Value indices, Value updates, i
   const int how = node.choice("reduction", {"none", "add", "mul", "min", "max", "mean"});
   if (how == 0) return overwrite(x, indices, updates, axis);
   const std::string_view name = node.text("reduction");
-  const int64_t since = name == "mean" ? 29 : Combine{how} >= Combine::min ? 18 : 16;
+  const int64_t since = name == "mean" ? 29 : 16;
   require(node.opset() >= since, "the reduction '{}' needs opset {}", name, since);
   require(isComputable(x.dtype()), "{} has no reduction '{}'", dtype_name(x.dtype()), name);
   if (name == "mean") return scatterMean(x, indices, updates, axis);
@@ -132,7 +133,7 @@ Value reverseSequence(const OnnxNode& node) {
   require((batch == 0 || batch == 1) && time == 1 - batch,
           "batch_axis and time_axis must be 0 and 1, in either order");
   const Value given = requireShape("sequence_lens", node.input(1), {x.dim(batch)});
-  const Value lengths = alongAxis(given, batch, x.rank());
+  const Value lengths = alongAxis(checkedPadding(given), batch, x.rank());
   const Value t = iota(node.graph(), x.dim(time), time, x.rank());
   return gather(x, select(t < lengths, lengths - 1 - t, t), time);
 }

@@ -1,4 +1,5 @@
 #include "onnx/lowerings/common.hpp"
+#include "ops/routed.hpp"
 
 namespace regrad::onnx {
 namespace {
@@ -15,6 +16,7 @@ Value gemm(const OnnxNode& node) {
   Value b = node.input(1);
   const Value c = node.input(2);
   const bool anyRank = node.opset() >= 29;
+  if (!anyRank && a.rank() == 1) a = unsqueeze(a, {node.flag("transA") ? 1 : 0});
   requireRank("A", a, anyRank ? 1 : 2, anyRank ? kMaxRank : 2);
   requireRank("B", b, 2, 2);
   if (node.flag("transA") && a.rank() > 1) a = transposeMatrix(a);
@@ -31,15 +33,14 @@ Value groupedMatMul(const OnnxNode& node) {
   requireRank("the input", x, 2, 2);
   requireRank("the weights", node.input(1), 3, 3);
   requireRank("group_indices", chosen, 2, 2);
-  const Value w = node.flag("transB") ? transposeMatrix(node.input(1)) : node.input(1);
-  const Value groups =
-      checkedIndices(expectShape(chosen, {x.dim(0), chosen.dim(1)}, "group_indices"), w.dim(0));
-  // With few rows, each gets copies of its matrices. With many, each meets all the matrices.
-  const bool isFew = ifLess(w.dim(0), countOf(groups.shape()), 0, 1).get() != 0;
-  const Value y = isFew ? squeeze(matmul(unsqueeze(x, {1, 2}), take(w, groups, 0)), {2})
-                        : gather(transpose(matmul(x, w), {1, 0, 2}), unsqueeze(groups, {2}), 1);
+  const Value w = node.input(1);
+  const Shape pairs = {x.dim(0), chosen.dim(1)};
+  const Value groups = checkedIndices(expectShape(chosen, pairs, "group_indices"), w.dim(0));
+  const Value rows = flatten(broadcast(unsqueeze(widened(x), {1}), joined(pairs, {x.dim(1)})), 2);
+  Value y = routedMatmul(rows, reshape(groups, {rows.dim(0)}), widened(w), node.flag("transB"));
+  y = cast(reshape(y, joined(pairs, {y.dim(1)})), x.dtype());
   if (!node.input(3)) return y;
-  return y + take(expectShape(node.input(3), {w.dim(0), w.dim(2)}, "the bias"), groups, 0);
+  return y + take(expectShape(node.input(3), {w.dim(0), y.dim(2)}, "the bias"), groups, 0);
 }
 
 constexpr Op kOps[] = {

@@ -3,6 +3,8 @@
 
 #include "onnx/lowerings/activations.hpp"
 #include "onnx/lowerings/directions.hpp"
+#include "onnx/lowerings/padding.hpp"
+#include "onnx/lowerings/quantized/codes.hpp"
 #include "ops/recurrence.hpp"
 
 namespace regrad::onnx {
@@ -48,13 +50,26 @@ Activation activationNamed(std::string name, Coefficients& alphas, Coefficients&
   fail("'{}' is not an activation", printable(name));
 }
 
+/// A matrix of floats; or of codes, which meet an operand that is quantised by its own range.
+struct Weights {
+  Value matrix;
+  Value scale{}, zero{};
+
+  Value after(Value x) const {
+    if (!scale) return matmul(x, matrix);
+    const DynamicCodes codes = quantizeByRange(x);
+    return realMatmul(codes, {matrix, perColumn(zero, matrix)}) *
+           (codes.scale * perColumn(scale, matrix));
+  }
+};
+
 /// The weights and activations of one direction.
 struct Layer {
   const OnnxNode& node;
   Dim hidden;
-  Value inputWeights;      ///< [input, gates x hidden]
-  Value recurrentWeights;  ///< [hidden, gates x hidden]
-  Value inputBias;         ///< [gates x hidden]; these three may be absent
+  Weights inputWeights;      ///< [input, gates x hidden]
+  Weights recurrentWeights;  ///< [hidden, gates x hidden]
+  Value inputBias;           ///< [gates x hidden]; these three may be absent
   Value recurrentBias;
   Value peepholes;
   std::span<const Activation> activations;
@@ -83,26 +98,26 @@ struct Cell {
 };
 
 Values rnnStep(const Layer& layer, Value projected, const Values& state) {
-  return {layer.activate(0, projected + matmul(state[0], layer.recurrentWeights))};
+  return {layer.activate(0, projected + layer.recurrentWeights.after(state[0]))};
 }
 
 Values gruStep(const Layer& layer, Value projected, const Values& state) {
-  const Value h = state[0];
+  const Value h = state[0], r = layer.recurrentWeights.matrix;
   const bool resetsLast = layer.node.flag("linear_before_reset");
   // Where the reset gate applies last, one product serves all three gates.
-  const Value recurrent = resetsLast ? plus(matmul(h, layer.recurrentWeights), layer.recurrentBias)
-                                     : matmul(h, layer.gate(layer.recurrentWeights, 0, 2));
+  const Value recurrent =
+      resetsLast ? plus(matmul(h, r), layer.recurrentBias) : matmul(h, layer.gate(r, 0, 2));
   const Value update = layer.activate(0, layer.gate(projected, 0) + layer.gate(recurrent, 0));
   const Value reset = layer.activate(0, layer.gate(projected, 1) + layer.gate(recurrent, 1));
-  const Value memory = resetsLast ? reset * layer.gate(recurrent, 2)
-                                  : matmul(reset * h, layer.gate(layer.recurrentWeights, 2));
+  const Value memory =
+      resetsLast ? reset * layer.gate(recurrent, 2) : matmul(reset * h, layer.gate(r, 2));
   const Value candidate = layer.activate(1, layer.gate(projected, 2) + memory);
   return {candidate + update * (h - candidate)};
 }
 
 Values lstmStep(const Layer& layer, Value projected, const Values& state) {
   enum Gate { in, out, forget, candidate };
-  const Value gates = projected + matmul(state[0], layer.recurrentWeights);
+  const Value gates = projected + layer.recurrentWeights.after(state[0]);
   const auto open = [&](Gate which, Value c) {
     const Value sum = layer.gate(gates, which);
     return layer.activate(0, layer.peepholes ? sum + layer.gate(layer.peepholes, which) * c : sum);
@@ -124,7 +139,8 @@ class Recurrence {
     requireRank("X", node.input(kX), 3, 3);
     requireRank("R", node.input(kR), 3, 3);
     x_ = swapLayout(node_, node.input(kX));
-    hidden_ = node.has("hidden_size") ? node.integer("hidden_size") : node.input(kR).dim(2);
+    hidden_ = node.has("hidden_size") ? node.integer("hidden_size")
+                                      : node.input(kR).dim(isQuantized() ? 1 : 2);
     readInputs();
     readActivations();
   }
@@ -137,7 +153,19 @@ class Recurrence {
 
  private:
   enum class Direction { forward, reverse, both };
-  enum Input { kX, kW, kR, kBias, kLengths, kFirstState, kPeepholes = 7 };
+  enum Input {
+    kX,
+    kW,
+    kR,
+    kBias,
+    kLengths,
+    kFirstState,
+    kPeepholes = 7,
+    kScaleOfW,
+    kScaleOfR = 10
+  };
+
+  bool isQuantized() const { return static_cast<bool>(node_.input(kScaleOfW)); }
 
   void readInputs() {
     const auto expect = [&](int64_t i, std::string_view what, const Shape& shape) {
@@ -147,8 +175,11 @@ class Recurrence {
     const Dim batch = x_.dim(1);
     const Shape state = node_.flag("layout") ? Shape{batch, directions_, hidden_}
                                              : Shape{directions_, batch, hidden_};
-    expect(kW, "W", {directions_, width, x_.dim(2)});
-    expect(kR, "R", {directions_, width, hidden_});
+    const auto stack = [&](Dim depth) {
+      return isQuantized() ? Shape{directions_, depth, width} : Shape{directions_, width, depth};
+    };
+    expect(kW, "W", stack(x_.dim(2)));
+    expect(kR, "R", stack(hidden_));
     expect(kBias, "B", {directions_, width * 2});
     expect(kLengths, "sequence_lens", {batch});
     expect(kFirstState, "initial_h", state);
@@ -173,12 +204,18 @@ class Recurrence {
     return all ? squeeze(sliceAxis(all, 0, d, 1), {0}) : all;
   }
 
+  Weights weightsOf(Input matrix, Input scale, int64_t d) const {
+    const Value own = ofDirection(inputs_.at(matrix), d);
+    if (!isQuantized()) return {transposeMatrix(own)};
+    return {own, ofDirection(node_.input(scale), d), ofDirection(node_.input(scale + 1), d)};
+  }
+
   Layer layerOf(int64_t d) const {
     const size_t count = cell_.activations.size();
     Layer layer{.node = node_,
                 .hidden = hidden_,
-                .inputWeights = transposeMatrix(ofDirection(inputs_[kW], d)),
-                .recurrentWeights = transposeMatrix(ofDirection(inputs_[kR], d)),
+                .inputWeights = weightsOf(kW, kScaleOfW, d),
+                .recurrentWeights = weightsOf(kR, kScaleOfR, d),
                 .peepholes = ofDirection(inputs_[kPeepholes], d),
                 .activations = std::span(activations_).subspan(d * count, count)};
     const Value biases = ofDirection(inputs_[kBias], d);
@@ -202,7 +239,7 @@ class Recurrence {
 
   /// [batch, 1], or absent.
   Value lengths(int64_t steps) const {
-    const Value given = inputs_[kLengths];
+    const Value given = checkedPadding(inputs_[kLengths]);
     if (!given) return given;
     const Value valid = (given >= 0) & (given <= steps);
     return unsqueeze(check(given, valid, "the sequence length {} is out of range"), {1});
@@ -216,7 +253,8 @@ class Recurrence {
       if (given[i] != cell_.activations[i % cell_.activations.size()]) return false;
     }
     return (cell_.gates == 4 || node_.flag("linear_before_reset")) && !node_.has("clip") &&
-           !node_.flag("input_forget") && !inputs_[kLengths] && !inputs_[kPeepholes];
+           !node_.flag("input_forget") && !inputs_[kLengths] && !inputs_[kPeepholes] &&
+           !isQuantized();
   }
 
   Values runFused(int64_t d) const {
@@ -229,9 +267,8 @@ class Recurrence {
           0);
     }
     const Values state = initialState(d);
-    const auto [h, c] =
-        recurrence(matmul(x_, layer.inputWeights), ofDirection(inputs_[kR], d), bias, state[0],
-                   state.size() > 1 ? state[1] : Value(), isBackward(d));
+    const auto [h, c] = recurrence(layer.inputWeights.after(x_), ofDirection(inputs_[kR], d), bias,
+                                   state[0], state.size() > 1 ? state[1] : Value(), isBackward(d));
     const auto last = [&](Value all) {
       return sliceAxis(all, 0, isBackward(d) ? 0 : x_.dim(0) - 1, 1);
     };
@@ -246,7 +283,7 @@ class Recurrence {
             steps);
     const Layer layer = layerOf(d);
     const Value ends = lengths(steps);
-    const Value projected = plus(matmul(x_, layer.inputWeights), layer.inputBias);
+    const Value projected = plus(layer.inputWeights.after(x_), layer.inputBias);
 
     Values state = initialState(d);
     Values outputs(steps);
@@ -295,6 +332,10 @@ constexpr Op kOps[] = {
     {"LSTM", 1, lstm, "T T T T? int32? T? T? T? -> 3 | T: floats bf16@22",
      "activations:strings activation_alpha:floats activation_beta:floats clip:float "
      "direction:string hidden_size:int layout:int@14 output_sequence:int<7 input_forget:int"},
+    {"com.microsoft.DynamicQuantizeLSTM", 1, lstm,
+     "T Q Q T? int32? T? T? T? T Q T Q -> 3 | T: float32 | Q: int8 uint8",
+     "activations:strings activation_alpha:floats activation_beta:floats clip:float "
+     "direction:string hidden_size:int input_forget:int"},
 };
 
 }  // namespace

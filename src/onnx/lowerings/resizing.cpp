@@ -107,8 +107,11 @@ Value resizeOp(const OnnxNode& node) {
   const Value x = node.input(0);
   const Ints axes = node.axes(4, x.rank()).value_or(sequence(0, x.rank()));
   const int64_t count = std::ssize(axes);
-  const Value scales = unlessEmpty(givenScales(node, node.opset() < 11 ? 1 : 2));
-  const Value sizes = unlessEmpty(node.input(3));
+  Value scales = unlessEmpty(givenScales(node, node.opset() < 11 ? 1 : 2));
+  Value sizes = unlessEmpty(node.input(3));
+  // Only the feed can say which of the two is empty.
+  if (scales && sizes && sizes.count() == 0) sizes = {};
+  if (scales && sizes && scales.count() == 0) scales = {};
   require(!scales != !sizes, "it needs exactly one of 'scales' and 'sizes'");
   const Stretch stretch =
       scales ? stretchByScales(x, axes, scales) : stretchToSizes(node, axes, sizes);

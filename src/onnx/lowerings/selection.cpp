@@ -37,10 +37,12 @@ Value nonZero(const OnnxNode& node) {
 }
 
 Value compress(const OnnxNode& node) {
-  requireRank("the condition", node.input(1), 1, 1);
-  const Value kept = truePositions(node.input(1));
-  if (node.has("axis")) return take(node.input(0), kept, node.axis(0));
-  return take(flattened(node.input(0)), kept, 0);
+  const Value x = node.has("axis") ? node.input(0) : flattened(node.input(0));
+  const int64_t axis = node.has("axis") ? node.axis(0) : 0;
+  // Either may be the longer, and the rest of it is ignored.
+  const Value condition = flattened(node.input(1));
+  const Dim length = minDim(condition.dim(0), x.dim(axis));
+  return take(x, truePositions(sliceAxis(condition, 0, 0, length)), axis);
 }
 
 /// NaN comes last, and equals itself.

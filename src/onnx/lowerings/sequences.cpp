@@ -1,5 +1,5 @@
 #include "onnx/limits.hpp"
-#include "onnx/lowerings/common.hpp"
+#include "onnx/lowerings/joining.hpp"
 
 // Sequences and optionals exist only while lowering (see ops/containers.hpp).
 
@@ -50,7 +50,7 @@ Value concatenate(const OnnxNode& node) {
   if (node.flag("new_axis")) {
     for (Value& part : parts) part = unsqueeze(part, {axis});
   }
-  return concat(parts, axis);
+  return joinParts(parts, axis);
 }
 
 /// A vector gives the size of each part, and a scalar that of all but the last.

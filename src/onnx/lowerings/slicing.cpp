@@ -1,4 +1,5 @@
 #include "onnx/lowerings/elements.hpp"
+#include "onnx/lowerings/joining.hpp"
 
 namespace regrad::onnx {
 namespace {
@@ -46,12 +47,11 @@ Value sliceOp(const OnnxNode& node) {
   return slice(x, starts, sizes, steps);
 }
 
-Value concatOp(const OnnxNode& node) { return concat(node.inputs(), node.axis(1)); }
+Value concatOp(const OnnxNode& node) { return joinParts(node.inputs(), node.integer("axis", 1)); }
 
 /// Equal parts; from opset 18 the last may be shorter.
 Shape equalParts(const OnnxNode& node, Dim size) {
   const int64_t count = node.outputCount();
-  require(node.opset() < 18 || node.has("num_outputs"), "it needs 'split' or 'num_outputs'");
   require(node.integer("num_outputs", count) == count, "num_outputs is {}, but it has {} outputs",
           node.integer("num_outputs"), count);
   Shape parts(count, ceilDivide(size, count));

@@ -63,8 +63,8 @@ Value eyeLike(const OnnxNode& node) {
 
 constexpr Op kOps[] = {
     {"Constant", 1, constant, "",
-     "value:tensor sparse_value:sparse_tensor@11 value_float:float@12 value_floats:floats@12 "
-     "value_int:int@12 value_ints:ints@12 value_string:string@12 value_strings:strings@12"},
+     "value:tensor sparse_value:sparse_tensor@11 value_float:float value_floats:floats "
+     "value_int:int value_ints:ints value_string:string value_strings:strings"},
     {"ConstantOfShape", 9, constantOfShape, "int64 | value: all bf16@20 narrow@20", "value:tensor"},
     {"Range", 11, range, "T T T | T: float32 float64 int16 index float16@27 bf16@27",
      "stash_type:int@27"},

@@ -1,4 +1,5 @@
 #include "onnx/lowerings/attention.hpp"
+#include "onnx/lowerings/padding.hpp"
 #include "onnx/lowerings/quantized/codes.hpp"
 
 namespace regrad::onnx {
@@ -6,57 +7,119 @@ namespace {
 
 struct Heads {
   Value q, k, v;
+  Value past{};          ///< the number of keys before those of this step; absent for none
+  bool isSelf = true;    ///< whether this step surely brings a key for each query
+  bool hasRoom = false;  ///< whether unused rows follow the keys, which masks do not cover
 };
 
-void refuseFlags(const OnnxNode& node, std::initializer_list<std::string_view> names) {
-  for (const std::string_view name : names)
-    require(!node.flag(name), "'{}' is not supported", name);
+/// Puts the keys and values after those of the past, or at row `used` of it, if that is given.
+void remember(Heads& in, Value pastKey, Value pastValue, Value used) {
+  in.isSelf = in.k.dim(2) == in.q.dim(2);
+  require(!pastKey == !pastValue, "past_key and past_value must be given together");
+  if (!pastKey) return;
+  requireRank("the past", pastKey, 4, 4);
+  Graph& graph = pastKey.graph();
+  in.hasRoom = static_cast<bool>(used);
+  in.past = graph.scalar(pastKey.dim(2));
+  if (used) {
+    used = cast(used, DType::int64);
+    in.past = check(used, (used >= 0) & (used + graph.scalar(in.k.dim(2)) <= in.past),
+                    "past_sequence_length is {}, which leaves no room in the cache");
+  }
+  const auto joinedTo = [&](Value past, Value fresh) {
+    if (!used) return concat({past, fresh}, 2);
+    return scatter(past, in.past + iota(graph, fresh.dim(2), 2, 4), fresh, 2, Combine::replace);
+  };
+  in.k = joinedTo(pastKey, in.k);
+  in.v = joinedTo(pastValue, in.v);
 }
 
-/// Which keys a query may see. `mask` holds lengths, ends and then starts, or a number for each
-/// key.
-Value unpadded(Value mask, Value scores) {
+/// A mask or bias with zeros for the unused rows of the cache.
+Value forAllKeys(const Heads& in, Value x) {
+  if (!in.hasRoom || x.rank() < 2) return x;
+  Shape shape = x.shape();
+  shape.back() = in.k.dim(2);
+  return pad(x, Shape(x.rank(), 0), shape, Ints(x.rank(), 1));
+}
+
+/// Which keys a query may see. `mask` holds a number for each key; or a square of them for all
+/// positions; or lengths, which starts may follow, or 2 batch + 2 offsets that say nothing more.
+Value unpadded(const Heads& in, Value mask, Value scores) {
+  Graph& graph = mask.graph();
   const Dim batch = scores.dim(0);
-  requireRank("the mask", mask, 1, 3);
+  requireRank("the mask", mask, 1, 4);
   if (mask.rank() > 1) {
-    const Value seen = unsqueeze(mask > 0, mask.rank() == 2 ? Ints{1, 2} : Ints{1});
+    if (mask.rank() == 4) {
+      const Value queries = iota(graph, scores.dim(2));
+      mask = sliceAxis(take(squeeze(mask, {1}), in.past ? queries + in.past : queries, 1), 2, 0,
+                       scores.dim(3));
+    }
+    const Value seen = unsqueeze(forAllKeys(in, mask) > 0, mask.rank() == 2 ? Ints{1, 2} : Ints{1});
     requireBroadcastsTo("the mask", seen, scores.shape());
     return seen;
   }
-  const Value keys = iota(mask.graph(), scores.dim(3), 3, 4);
-  const Value bounds = cast(mask, DType::int64);
-  // Starts that are absent are 0.
-  const Value both =
-      concat({bounds, full(mask.graph(), {batch * 2 - mask.dim(0)}, 0, DType::int64)}, 0);
-  const auto part = [&](Dim first) { return alongAxis(sliceAxis(both, 0, first, batch), 0, 4); };
-  return (keys < part(0)) & (keys >= part(batch));
+  const Dim size = mask.dim(0);
+  const Dim expected = ifEqual(size, batch * 2, size, ifEqual(size, batch * 3 + 2, size, batch));
+  const Value bounds =
+      cast(checkedPadding(requireShape("the mask", mask, {expected})), DType::int64);
+  const auto part = [&](Dim first) { return alongAxis(sliceAxis(bounds, 0, first, batch), 0, 4); };
+  const Value keys = iota(graph, scores.dim(3), 3, 4);
+  const Dim starts = ifEqual(size, batch * 2, batch, 0);
+  if (starts == 0) return keys < part(0);
+  return (keys < part(0)) & ((keys >= part(starts)) | equal(graph.scalar(starts), 0));
 }
 
 struct Attended {
   Value y, scores;
 };
 
-/// The attention that Attention, QAttention and MultiHeadAttention share.
+/// The attention that the ops of this file share.
 Attended attend(const OnnxNode& node, const Heads& in, Value mask, Value bias) {
+  Graph& graph = node.graph();
   Value scores = scoresOf(in.q, in.k, node.real("scale"));
-  const Value zero = node.graph().scalar(0, scores.dtype());
+  const Value zero = graph.scalar(0, scores.dtype());
   if (bias) {
+    bias = forAllKeys(in, bias);
     requireBroadcastsTo("attention_bias", bias, scores.shape());
     scores = scores + widened(bias);
   }
-  if (mask)
-    scores = scores + select(unpadded(mask, scores), zero, node.real("mask_filter_value", -10000));
+  if (mask) {
+    scores =
+        scores + select(unpadded(in, mask, scores), zero, node.real("mask_filter_value", -10000));
+  }
+  const Value past = in.past ? in.past : graph.scalar(0);
+  Dim keys = scores.dim(3);
+  if (in.hasRoom) {
+    keys = Dim(past) + scores.dim(2);
+    scores = scores + select(iota(graph, scores.dim(3), 3, 4) < keys.value(), zero, kHidden);
+  }
   if (node.flag("unidirectional")) {
-    const Value past = node.graph().scalar(maxDim(in.k.dim(2) - in.q.dim(2), 0));
-    scores = scores + select(keyDistances(scores, past) <= 0, zero, kHidden);
+    // Where the keys outnumber the queries, ONNX Runtime shows the last query all of them.
+    Value offset = past;
+    if (!in.isSelf) {
+      const Value isLast = equal(iota(graph, scores.dim(2), 2, 4), graph.scalar(scores.dim(2) - 1));
+      offset = select(isLast, graph.scalar(scores.dim(3)), past);
+    }
+    scores = scores + select(keyDistances(scores, offset) <= 0, zero, kHidden);
   }
   return {cast(joinHeads(weighted(softmax(scores, -1), in.v)), in.q.dtype()),
-          cast(scores, in.q.dtype())};
+          cast(sliceAxis(scores, 3, 0, keys), in.q.dtype())};
+}
+
+/// GPT-NeoX's rotation, for tokens from position `first` on.
+Value rotatedFrom(const OnnxNode& node, Value x, Value first) {
+  const Dim pairs = floorDiv(
+      node.flag("rotary_embedding_dim") ? node.integer("rotary_embedding_dim") : x.dim(3), 2);
+  const DType wide = widened(x).dtype();
+  const Value pair = cast(iota(node.graph(), pairs, 2, 3), wide);
+  const Value angles = cast(iota(node.graph(), x.dim(2), 1, 3) + first, wide) *
+                       pow(10000, -pair / numberLike(pair, pairs));
+  return rotated(x, cos(angles), sin(angles), false);
 }
 
 /// Self-attention of queries, keys and values that lie side by side on the last axis.
-Values attendToProjection(const OnnxNode& node, Value all, Value mask, Value past, Value bias) {
-  refuseFlags(node, {"do_rotary", "past_present_share_buffer"});
+Values attendToProjection(const OnnxNode& node, Value all, Value mask, Value past, Value bias,
+                          Value used) {
   requireRank("the input", all, 3, 3);
   const Shape sizes = node.has("qkv_hidden_sizes") ? shapeOf(node.ints("qkv_hidden_sizes"))
                                                    : Shape(3, floorDiv(all.dim(2), 3));
@@ -67,11 +130,17 @@ Values attendToProjection(const OnnxNode& node, Value all, Value mask, Value pas
     return splitHeads(sliceAxis(all, 2, start, size), node.integer("num_heads"));
   };
   Heads in{part(0, sizes[0]), part(sizes[0], sizes[1]), part(sizes[0] + sizes[1], sizes[2])};
-  if (past) {
-    requireRank("the past", past, 5, 5);
-    in.k = concat({squeeze(sliceAxis(past, 0, 0, 1), {0}), in.k}, 2);
-    in.v = concat({squeeze(sliceAxis(past, 0, 1, 1), {0}), in.v}, 2);
+  if (past) requireRank("the past", past, 5, 5);
+  const bool isShared = node.flag("past_present_share_buffer");
+  require(!isShared || (past && used), "past_present_share_buffer needs a past and its length");
+  if (node.flag("do_rotary")) {
+    const Value first =
+        isShared ? cast(used, DType::int64) : node.graph().scalar(past ? past.dim(3) : 0);
+    for (Value* x : {&in.q, &in.k}) *x = rotatedFrom(node, *x, first);
   }
+  const auto half = [&](int64_t i) { return past ? squeeze(sliceAxis(past, 0, i, 1), {0}) : past; };
+  remember(in, half(0), half(1), isShared ? used : Value());
+  in.isSelf = true;
   const Value y = attend(node, in, mask, bias).y;
   if (!node.wants(1)) return {y};
   return {y, concat({unsqueeze(in.k, {0}), unsqueeze(in.v, {0})}, 0)};
@@ -80,7 +149,7 @@ Values attendToProjection(const OnnxNode& node, Value all, Value mask, Value pas
 Values attention(const OnnxNode& node) {
   const Value all = matmul(node.input(0), node.input(1));
   return attendToProjection(node, node.input(2) ? all + node.input(2) : all, node.input(3),
-                            node.input(4), node.input(5));
+                            node.input(4), node.input(5), node.scalarInput(6));
 }
 
 Values quantizedAttention(const OnnxNode& node) {
@@ -89,14 +158,13 @@ Values quantizedAttention(const OnnxNode& node) {
       realMatmul({node.input(0), node.scalarInput(6)}, {w, perColumn(node.input(7), w)});
   const Value scale = widened(node.scalarInput(3)) * widened(perColumn(node.input(4), w));
   const Value all = cast(sums * scale, node.input(2).dtype()) + node.input(2);
-  return attendToProjection(node, all, node.input(5), node.input(8), {});
+  return attendToProjection(node, all, node.input(5), node.input(8), {}, {});
 }
 
 /// Keys and values may come with their heads apart, or packed with each other or the queries as
-/// [batch, length, heads, member, width]. Only those of three axes take the bias.
-Heads multiHeadInputs(const OnnxNode& node) {
+/// [batch, length, heads, member, width] or side by side. Only those of three axes take the bias.
+Heads multiHeadInputs(const OnnxNode& node, Value bias) {
   const int64_t heads = node.integer("num_heads");
-  const Value bias = node.input(3);
   const auto member = [&](Value packed, int64_t i) {
     requireRank("a packed input", packed, 5, 5);
     require(!bias, "a bias is not supported with packed inputs");
@@ -111,144 +179,43 @@ Heads multiHeadInputs(const OnnxNode& node) {
   };
   const Value query = node.input(0);
   const Value key = node.input(1);
+  if (!key && query.rank() == 3) {
+    const Value all = splitHeads(bias ? query + bias : query, (Dim(heads) * 3).get());
+    return {sliceAxis(all, 1, 0, heads), sliceAxis(all, 1, heads, heads),
+            sliceAxis(all, 1, heads * 2, heads)};
+  }
   if (!key) return {member(query, 0), member(query, 1), member(query, 2)};
   if (!node.input(2)) return {own(0), member(key, 0), member(key, 1)};
   return {own(0), own(1), own(2)};
 }
 
-Values multiHeadAttention(const OnnxNode& node) {
-  require(!node.input(8) && !node.input(9),
-          "a cache that is shared with the output is not supported");
-  require(!node.input(6) == !node.input(7), "past_key and past_value must be given together");
-  Heads in = multiHeadInputs(node);
-  if (node.input(6)) {
-    in.k = concat({node.input(6), in.k}, 2);
-    in.v = concat({node.input(7), in.v}, 2);
+/// In a beam search, `beams` [batch, beams, rows] says which beam holds each row of the past.
+Values attendToBeams(const OnnxNode& node, const Heads& in, Value mask, Value bias, Value beams) {
+  Heads own = in;
+  if (beams && in.past) {
+    Graph& graph = node.graph();
+    requireRank("cache_indirection", beams, 3, 3);
+    const Value sample = iota(graph, in.k.dim(0), 0, 4), width = graph.scalar(beams.dim(1));
+    const Value beam = reshape(cast(sliceAxis(beams, 2, 0, in.k.dim(2)), DType::int64),
+                               {in.k.dim(0), 1, in.k.dim(2), 1});
+    const Value source =
+        select(iota(graph, in.k.dim(2), 2, 4) < in.past, sample / width * width + beam, sample);
+    for (Value* x : {&own.k, &own.v}) *x = gather(*x, source, 0);
   }
-  const auto [y, scores] = attend(node, in, node.input(4), node.input(5));
+  const auto [y, scores] = attend(node, own, mask, bias);
   return {y, in.k, in.v, scores};
 }
 
-/// `positions` are [batch, length], or one number for the first token.
-Value rotatedAt(Value x, Value positions, Value cosines, Value sines, Dim pairs, bool interleaved) {
-  requireRank("position_ids", positions, 0, 2);
-  if (positions.rank() < 2) positions = reshape(positions, {}) + iota(x.graph(), x.dim(2), 1, 2);
-  const auto rows = [&](Value cache) {
-    requireRank("a cache of angles", cache, 2, 2);
-    return sliceAxis(take(cache, positions, 0), 2, 0, pairs);
-  };
-  return rotated(x, rows(cosines), rows(sines), interleaved);
+Values multiHeadAttention(const OnnxNode& node) {
+  Heads in = multiHeadInputs(node, node.input(3));
+  remember(in, node.input(6), node.input(7), node.scalarInput(8));
+  return attendToBeams(node, in, node.input(4), node.input(5), node.input(9));
 }
 
-Value rotaryEmbedding(const OnnxNode& node) {
-  refuseFlags(node, {"is_packed_batching"});
-  Value x = node.input(0);
-  requireRank("the input", x, 3, 4);
-  const int64_t turned = node.integer("rotary_embedding_dim");
-  const Dim pairs = turned > 0 ? turned / 2 : node.input(2).dim(-1);
-  if (x.rank() == 3) {
-    const int64_t heads = node.integer("num_heads");
-    x = splitHeads(x, heads > 0 ? heads : floorDiv(x.dim(2), pairs * 2).get());
-  }
-  const Value y =
-      rotatedAt(x, node.input(1), node.input(2), node.input(3), pairs, node.flag("interleaved"));
-  return node.input(0).rank() == 3 ? joinHeads(y) : y;
-}
-
-Heads groupQueryInputs(const OnnxNode& node) {
-  const int64_t heads = node.integer("num_heads");
-  const int64_t shared = node.integer("kv_num_heads");
-  require(!node.input(1) == !node.input(2), "the key and the value must be given together");
-  require(heads > 0 && shared > 0, "the numbers of heads must be positive");
-  if (node.input(1)) {
-    return {splitHeads(node.input(0), heads), splitHeads(node.input(1), shared),
-            splitHeads(node.input(2), shared)};
-  }
-  const Value all = splitHeads(node.input(0), (Dim(shared) * 2 + heads).get());
-  return {sliceAxis(all, 1, 0, heads), sliceAxis(all, 1, heads, shared),
-          sliceAxis(all, 1, heads + shared, shared)};
-}
-
-/// A cache of `length` rows: those of `past` before `start`, then `fresh`, then zeros.
-Value appended(Value past, Value fresh, Value start, Dim length) {
-  Graph& graph = fresh.graph();
-  const Value blank = full(graph, {fresh.dim(0), fresh.dim(1), 1, fresh.dim(3)}, 0, fresh.dtype());
-  const Value rows = concat(past ? Values{past, fresh, blank} : Values{fresh, blank}, 2);
-  const Value held = graph.scalar(past ? past.dim(2) : 0);
-  const Value first =
-      check(start, start <= held, "seqlens_k implies {} earlier tokens, more than the past holds");
-  const Value place = iota(graph, length, 2, 4);
-  const Value source =
-      select(place < first, place, held + minimum(place - first, graph.scalar(fresh.dim(2))));
-  return gather(rows, broadcast(source, {fresh.dim(0), fresh.dim(1), length, 1}), 2);
-}
-
-/// A sink is one more score in each row, which takes its share of the weight and has no value.
-Value softmaxWithSink(Value scores, Value sink) {
-  Shape column = scores.shape();
-  column[3] = 1;
-  return sliceAxis(softmax(concat({scores, broadcast(sink, column)}, 3), -1), 3, 0, scores.dim(3));
-}
-
-Value groupQueryWeights(const OnnxNode& node, Value scores, Value start, Value totals) {
-  Graph& graph = node.graph();
-  scores = softCapped(scores, node.real("softcap"));
-  if (const Value bias = node.input(10)) {
-    requireRank("attention_bias", bias, 4, 4);
-    Shape all = bias.shape();
-    all[3] = scores.dim(3);
-    scores = scores + pad(widened(bias), Shape(4, 0), all, Ints(4, 1));
-  }
-  const Value distances = keyDistances(scores, start);
-  Value seen =
-      node.flag("causal", true) ? distances <= 0 : iota(graph, scores.dim(3), 3, 4) < totals;
-  const int64_t window = node.integer("local_window_size", -1);
-  if (window > 0) seen = seen & (distances > -window);
-  scores = scores + select(seen, graph.scalar(0, scores.dtype()), kHidden);
-  if (node.input(11)) return softmaxWithSink(scores, alongAxis(widened(node.input(11)), 1, 4));
-  if (node.integer("smooth_softmax") == 1)
-    return softmaxWithSink(scores, graph.scalar(0, scores.dtype()));
-  return softmax(scores, -1);
-}
-
-Value normalizedHeads(Value x, Value weight, double epsilon) {
-  return normalize(x, epsilon, false) * expectShape(weight, {x.dim(3)}, "a norm's weight");
-}
-
-Values groupQueryAttention(const OnnxNode& node) {
-  refuseFlags(node, {"sliding_window_cache", "qk_output"});
-  require(!node.input(3) == !node.input(4), "past_key and past_value must be given together");
-  require(!node.input(12) && !node.input(13), "a quantised cache is not supported");
-  require(!node.input(16), "query_seqlens is not supported");
-  require(!node.input(14) == !node.input(15),
-          "q_norm_weight and k_norm_weight must be given together");
-  auto [q, k, v] = groupQueryInputs(node);
-  if (node.input(14)) {
-    const double epsilon = node.real("qk_norm_epsilon", 1e-6);
-    q = normalizedHeads(q, node.input(14), node.real("q_norm_epsilon", epsilon));
-    k = normalizedHeads(k, node.input(15), node.real("k_norm_epsilon", epsilon));
-  }
-  const Value totals = reshape(cast(node.input(5), DType::int64), {q.dim(0), 1, 1, 1}) + 1;
-  const Value start = maximum(totals - node.graph().scalar(q.dim(2)), 0);
-  if (node.flag("do_rotary")) {
-    require(node.input(7) && node.input(8), "do_rotary needs cos_cache and sin_cache");
-    const Value positions =
-        node.input(9) ? node.input(9) : squeeze(start, {2, 3}) + iota(node.graph(), q.dim(2), 1, 2);
-    for (Value* x : {&q, &k}) {
-      *x = rotatedAt(*x, positions, node.input(7), node.input(8), node.input(7).dim(-1),
-                     node.flag("rotary_interleaved"));
-    }
-  }
-  Dim length = elementsOf(node.scalarInput(6))[0];
-  if (node.input(3)) length = maxDim(length, node.input(3).dim(2));
-  const Value checked =
-      check(totals, (totals > 0) & (totals <= node.graph().scalar(length)),
-            "seqlens_k implies {} tokens, which is outside total_sequence_length");
-  const Value first = minimum(start, checked);
-  k = appended(node.input(3), k, first, length);
-  v = appended(node.input(4), v, first, length);
-  const Value weights = groupQueryWeights(node, scoresOf(q, k, node.real("scale")), start, totals);
-  return {cast(joinHeads(weighted(weights, v)), q.dtype()), k, v};
+Values decoderMaskedAttention(const OnnxNode& node) {
+  Heads in = multiHeadInputs(node, node.input(10));
+  remember(in, node.input(5), node.input(6), node.scalarInput(7));
+  return attendToBeams(node, in, node.input(3), node.input(4), node.input(9));
 }
 
 constexpr std::string_view kProjectionAttributes =
@@ -264,15 +231,10 @@ constexpr Op kOps[] = {
     {"com.microsoft.MultiHeadAttention", 1, multiHeadAttention,
      "T T? T? T? int32? T? T? T? int32? int32? -> 4 | T: floats bf16",
      "num_heads:int! scale:float mask_filter_value:float unidirectional:int"},
-    {"com.microsoft.GroupQueryAttention", 1, groupQueryAttention,
-     "T T? T? T? T? int32 int32 T? T? int64? T? T? float32? float32? T? T? int32? -> 4 | T: floats "
-     "bf16",
-     "num_heads:int! kv_num_heads:int! scale:float softcap:float causal:int local_window_size:int "
-     "do_rotary:int rotary_interleaved:int smooth_softmax:int qk_output:int "
-     "sliding_window_cache:int qk_norm_epsilon:float q_norm_epsilon:float k_norm_epsilon:float "
-     "k_quant_type:string v_quant_type:string kv_cache_bit_width:int"},
-    {"com.microsoft.RotaryEmbedding", 1, rotaryEmbedding, "T int64 T T | T: floats bf16",
-     "interleaved:int num_heads:int rotary_embedding_dim:int scale:float is_packed_batching:int"},
+    {"com.microsoft.DecoderMaskedMultiHeadAttention", 1, decoderMaskedAttention,
+     "T T? T? int32? T? T? T? int32? int32? int32? T? -> 4 | T: floats bf16",
+     "num_heads:int! scale:float mask_filter_value:float past_present_share_buffer:int "
+     "output_qk:int"},
 };
 
 }  // namespace

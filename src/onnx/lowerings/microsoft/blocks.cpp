@@ -117,6 +117,34 @@ Value matMulNBits(const OnnxNode& node) {
               a.dtype());
 }
 
+/// The numbers that bitsandbytes' codes stand for: FP4, and NF4, the quantiles of a normal
+/// variable.
+constexpr float kBnbNumbers[2][16] = {
+    {0, 1 / 192.F, 2 / 3.F, 1, 1 / 3.F, 0.5F, 1 / 6.F, 0.25F, 0, -1 / 192.F, -2 / 3.F, -1, -1 / 3.F,
+     -0.5F, -1 / 6.F, -0.25F},
+    {-1, -0.6961928F, -0.52507305F, -0.3949175F, -0.28444138F, -0.18477343F, -0.091050036F, 0,
+     0.0795803F, 0.1609302F, 0.2461123F, 0.33791524F, 0.44070983F, 0.562617F, 0.72295684F, 1}};
+
+/// The blocks run through the flat [N, K] matrix, and a byte has its first code in its high half.
+Value matMulBnb4(const OnnxNode& node) {
+  const int64_t n = node.integer("N"), k = node.integer("K"), type = node.integer("quant_type");
+  require(n > 0 && k > 0, "N and K must be positive, not {} and {}", n, k);
+  require(type == 0 || type == 1, "quant_type must be 0 (FP4) or 1 (NF4), not {}", type);
+  const Value a = widened(node.input(0));
+  const Dim count = Dim(n) * k;
+  std::vector<float> pairs;
+  for (int byte = 0; byte < 256; ++byte) {
+    pairs.insert(pairs.end(), {kBnbNumbers[type][byte / 16], kBnbNumbers[type][byte % 16]});
+  }
+  const Value table = node.graph().constant(Tensor::copy_of({pairs.data(), {256, 2}}));
+  const Value bytes = withShape("B", node.input(1), {ceilDivide(count, 2)});
+  const Value both = take(cast(table, a.dtype()), cast(bytes, DType::int32), 0);
+  const Value numbers = sliceAxis(reshape(both, {bytes.dim(0) * 2}), 0, 0, count);
+  const Value scales = spread("absmax", widened(node.input(2)), numbers, 0, blockSizeOf(node));
+  const Value w = reshape(numbers * scales, {n, k});
+  return cast(matmul(a, node.flag("transB", true) ? transposeMatrix(w) : w), node.input(0).dtype());
+}
+
 /// Only the rows that are looked up are dequantised. An index out of range gives zeros.
 Value gatherBlockQuantized(const OnnxNode& node) {
   const Value data = node.input(0);
@@ -163,6 +191,8 @@ constexpr Op kOps[] = {
     {"com.microsoft.MatMulNBits", 1, matMulNBits,
      "T uint8 T Z? int32? T? | T: floats bf16 | Z: uint8 floats bf16",
      "K:int! N:int! bits:int block_size:int! accuracy_level:int weight_prepacked:int"},
+    {"com.microsoft.MatMulBnb4", 1, matMulBnb4, "T uint8 T | T: floats bf16",
+     "K:int! N:int! block_size:int! quant_type:int! transB:int training_mode:int"},
     {"com.microsoft.GatherBlockQuantized", 1, gatherBlockQuantized,
      "Q index T Q? | Q: uint8 int4 uint4 float8s float4_e2m1fn | T: floats bf16",
      "bits:int block_size:int gather_axis:int quantize_axis:int"},

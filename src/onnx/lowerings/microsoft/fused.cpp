@@ -1,6 +1,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "onnx/compose.hpp"
 #include "onnx/lowerings/activations.hpp"
 #include "onnx/lowerings/reuse.hpp"
 
@@ -20,10 +21,27 @@ Value biasGelu(const OnnxNode& node) {
 }
 
 /// The approximation by tanh, with (1 + tanh u) / 2 = sigmoid(2 u).
-Value fastGelu(const OnnxNode& node) {
+Value fastGeluOf(Value given, Value bias) {
   constexpr double kSlope = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
-  const Value x = plusVector(widened(node.input(0)), node.input(1), "the bias");
-  return cast(x * sigmoid(x * (kSlope + kSlope * 0.044715 * square(x))), node.input(0).dtype());
+  const Value x = plusVector(widened(given), bias, "the bias");
+  return cast(x * sigmoid(x * (kSlope + kSlope * 0.044715 * square(x))), given.dtype());
+}
+
+Value fastGelu(const OnnxNode& node) { return fastGeluOf(node.input(0), node.input(1)); }
+
+Value gemmFastGelu(const OnnxNode& node) {
+  return fastGeluOf(matmul(node.input(0), node.input(1)), node.input(2));
+}
+
+Value biasSplitGelu(const OnnxNode& node) {
+  const Value x = plusVector(node.input(0), node.input(1), "the bias");
+  const Dim half = floorDiv(x.dim(-1), 2);
+  return sliceAxis(x, -1, 0, half) * gelu(sliceAxis(x, -1, half, half));
+}
+
+Value biasAdd(const OnnxNode& node) {
+  const Value x = plusVector(node.input(0), node.input(1), "the bias");
+  return x + requireShape("the skip", node.input(2), x.shape());
 }
 
 Value quickGelu(const OnnxNode& node) {
@@ -52,6 +70,29 @@ Values skipNorm(const OnnxNode& node) {
           cast(centre, DType::float32),
           cast(1 / sqrt(mean(square(total - centre), {-1}) + epsilon), DType::float32),
           cast(total, x.dtype())};
+}
+
+/// Also SkipGroupNorm, whose skip may be [batch, channels], and whose second result is the sum.
+Values groupNorm(const OnnxNode& node) {
+  requireRank("the input", node.input(0), 4, 4);
+  const bool isLast = node.flag("channels_last", true);
+  const auto toFirst = [&](Value x) { return isLast ? channelsFirst(x) : x; };
+  const auto back = [&](Value x) {
+    return cast(isLast ? channelsLast(x) : x, node.input(0).dtype());
+  };
+  Value x = toFirst(widened(node.input(0)));
+  if (const Value given = node.input(3)) {
+    const Value skip = given.rank() == 2 ? unsqueeze(given, {2, 3}) : toFirst(given);
+    requireBroadcastsTo("the skip", skip, x.shape());
+    x = x + widened(skip);
+  }
+  if (node.input(4))
+    x = x + alongAxis(widened(requireShape("the bias", node.input(4), {x.dim(1)})), 1, 4);
+  const Value y = lowerStandard(
+      node, "GroupNormalization",
+      {x, cast(node.input(1), x.dtype()), cast(node.input(2), x.dtype())},
+      kept(node, {"epsilon"}, {attributeOf("num_groups", node.integer("groups"))}))[0];
+  return {back(node.flag("activation") ? silu(y) : y), back(x)};
 }
 
 Values embedLayerNorm(const OnnxNode& node) {
@@ -125,6 +166,14 @@ constexpr Op kOps[] = {
     {"com.microsoft.Gelu", 1, biasGelu, "T | T: floats bf16"},
     {"com.microsoft.BiasGelu", 1, biasGelu, "T T | T: floats bf16"},
     {"com.microsoft.FastGelu", 1, fastGelu, "T T? | T: floats bf16"},
+    {"com.microsoft.GemmFastGelu", 1, gemmFastGelu, "T T T? | T: floats bf16"},
+    {"com.microsoft.BiasSplitGelu", 1, biasSplitGelu, "T T | T: floats bf16"},
+    {"com.microsoft.BiasAdd", 1, biasAdd, "T T T | T: floats bf16"},
+    {"com.microsoft.GroupNorm", 1, groupNorm, "T M M | T: floats bf16 | M: floats bf16",
+     "groups:int! activation:int! epsilon:float channels_last:int"},
+    {"com.microsoft.SkipGroupNorm", 1, groupNorm,
+     "T M M T T? -> 2 | T: floats bf16 | M: floats bf16",
+     "groups:int! activation:int! epsilon:float channels_last:int"},
     {"com.microsoft.QuickGelu", 1, quickGelu, "T | T: floats bf16", "alpha:float"},
     {"com.microsoft.SkipLayerNormalization", 1, skipNorm<true>, "T T T T? T? -> 4 | T: floats bf16",
      "epsilon:float"},
@@ -135,6 +184,8 @@ constexpr Op kOps[] = {
      "epsilon:float mask_index_type:int"},
     {"com.microsoft.FusedMatMul", 1, fusedMatMul, "T T | T: floats bf16",
      "alpha:float transA:int transB:int transBatchA:int transBatchB:int"},
+    {"com.microsoft.TransposeMatMul", 1, fusedMatMul, "T T | T: floats bf16",
+     "alpha:float transA:int transB:int"},
     {"com.microsoft.FusedGemm", 1, fusedGemm, "T T T? | T: floats",
      "alpha:float beta:float transA:int transB:int activation:string activation_alpha:float "
      "activation_beta:float activation_gamma:float"},

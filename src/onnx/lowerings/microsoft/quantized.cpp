@@ -55,6 +55,23 @@ Value qLinearConcat(const OnnxNode& node) {
                  node.input(1).dtype());
 }
 
+Value qLinearWhere(const OnnxNode& node) {
+  const Value y = select(node.input(0), dequantized(node, 1), dequantized(node, 4));
+  return toCodes(y / node.scalarInput(7), node.scalarInput(8), node.input(1).dtype());
+}
+
+/// The inputs of EmbedLayerNormalization, then a scale for each of its five weights, then zeros.
+Values qEmbedLayerNorm(const OnnxNode& node) {
+  Values inputs(node.inputs().begin(), node.inputs().begin() + 8);
+  for (size_t i = 2; i < 7; ++i) {
+    if (!inputs[i]) continue;
+    require(static_cast<bool>(node.input(i + 6)), "input {} has no scale", i);
+    inputs[i] = Codes{inputs[i], node.scalarInput(i + 11)}.centred() * node.scalarInput(i + 6);
+  }
+  return lowerStandard(node, "com.microsoft.EmbedLayerNormalization", inputs,
+                       kept(node, {"epsilon"}), 2, 1);
+}
+
 Value scaledProduct(const Codes& a, Value aScale, Value b, Value bScale, Value bZero, Value bias) {
   const Value y =
       realMatmul(a, {b, perColumn(bZero, b)}) * (widened(aScale) * widened(perColumn(bScale, b)));
@@ -109,6 +126,12 @@ constexpr Op kOps[] = {
      "strides:ints channels_last:int"},
     {"com.microsoft.QLinearConcat", 1, qLinearConcat,
      "float32 T parts parts* | T: int8 uint8 | parts: int8 uint8 float32", "axis:int!"},
+    {"com.microsoft.QLinearWhere", 1, qLinearWhere,
+     "bool T float32 T T float32 T float32 T | T: int8 uint8"},
+    {"com.microsoft.QEmbedLayerNormalization", 1, qEmbedLayerNorm,
+     "int32 int32? Q Q Q? Q Q int32? float32 float32 float32? float32 float32 Q Q Q? Q Q -> 2 | Q: "
+     "int8 uint8",
+     "epsilon:float"},
     {"com.microsoft.DynamicQuantizeMatMul", 1, dynamicQuantizeMatMul,
      "float32 B float32 B? float32? | B: int8 uint8"},
     {"com.microsoft.MatMulIntegerToFloat", 1, matMulIntegerToFloat,

@@ -97,6 +97,11 @@ DynamicCodes quantizeByRange(Value x) {
 
 Value spread(std::string_view what, Value parameter, Value x, int64_t axis, int64_t blockSize) {
   if (blockSize == 0) {
+    // A vector of dynamic length may turn out to be one number for all.
+    if (parameter.rank() == 1 && !parameter.dim(0).isStatic()) {
+      const Shape allowed = {ifEqual(parameter.dim(0), 1, 1, x.dim(axis))};
+      parameter = broadcast(expectShape(parameter, allowed, std::string(what)), {x.dim(axis)});
+    }
     return alongAxis(requireShape(what, parameter, {x.dim(axis)}), axis, x.rank());
   }
   Shape shape = x.shape();
