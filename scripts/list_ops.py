@@ -58,7 +58,7 @@ These forms break the ONNX specification or go beyond it, and are read as ONNX R
 | Initializers or `Constant`s of one name | The last counts. A trained model is saved without the others. |
 | A domain that is used but not imported | Its newest version |
 | `Concat` of a part with no length on the axis | That part may have any shape, if it is fed or its shape is fixed. |
-| A `Loop` with no condition input | The body's condition still ends it. |
+| A `Loop` with neither a trip count nor a condition | The body's condition ends it. |
 | A `Loop` body that declares its counter or condition as `[1]` | They have that shape. |
 | An axis listed twice in a reduction or `Squeeze` | It counts once. |
 | `MultiHeadAttention` that is causal, with more keys than queries | Query i sees the past and i + 1 keys, and the last query sees all. |
@@ -70,6 +70,7 @@ Here ONNX Runtime's CPU kernels give another result.
 |---|---|
 | Pools with `auto_pad`, and `ceil_mode` or dilations; `ConvTranspose` with `SAME` padding and a stride above its kernel; `NonZero` of a scalar | The shape that the specification gives |
 | `Slice` with a negative step, and the greatest int32 or int64 as its end | Empty, as specified |
+| A `Loop` with a trip count and no condition input | It takes all its trips, as specified, whatever the body's condition says. |
 | `OneHot` of a negative index before opset 11 | No class, as specified |
 | A recurrent op, for a sample of length 0 | The last state is the initial one, and not zero. |
 | `use_sparse_mixer` of `MoE` and `QMoE` | Phi-3.5's routing. Those kernels ignore the attribute. |

@@ -58,7 +58,7 @@ def test_a_part_with_elements_must_still_fit():
 
 
 @pytest.mark.parametrize("rank", ["", "[1]"])
-@pytest.mark.parametrize("inputs", ['n, ""', '"", ""', "n, go"])
+@pytest.mark.parametrize("inputs", ['"", ""', "n, go"])
 def test_a_loop_obeys_its_body(inputs, rank):
     model = parse(
         f"""g (int64 n, bool{rank} go) => (int64[] counts) {{

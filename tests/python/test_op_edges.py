@@ -164,3 +164,17 @@ def test_both_devices_draw_the_same_numbers(count):
     ours, plain = (regrad.InferenceSession(model, device=d) for d in ("cpu", "reference"))
     for _ in range(2):
         assert_array_equal(ours.run({})["y"], plain.run({})["y"])
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize(
+    "row",
+    [
+        case("STFT", real(1, 6, 1), np.int64(2), None, np.int64(8)),
+        case("com.microsoft.UnfoldTensor", real(6), size=8, step=4),
+    ],
+    ids=str,
+)
+def test_a_frame_longer_than_its_signal_is_refused(row, dynamic):
+    with pytest.raises(regrad.Error, match=f"{row.op.split('.')[-1]} node.*(frame|window)"):
+        run(row.model(dynamic=dynamic), **row.feed())

@@ -89,13 +89,15 @@ Values plus(Values a, const Values& b) {
   return a;
 }
 
-/// The condition is carried as the first state. The body's counts even where the node has none, as
-/// in ONNX Runtime, and as the `break` of ONNX Script needs.
+/// The condition is carried as the first state. A node with only a trip count ignores what the body
+/// says of it. One with neither could never end, and obeys its body, as in ONNX Runtime.
 Values loop(const OnnxNode& node) {
   require(node.inputs().size() >= 2, "it has {} inputs, but needs 2", node.inputs().size());
   Graph& graph = node.graph();
   const GraphProto& body = node.subgraph("body");
   const int64_t most = node.input(0) ? intsOf(node.scalarInput(0))[0] : INT64_MAX;
+  const bool onlyCounts = node.input(0) && !node.input(1);
+  if (onlyCounts) requireFewTrips(most);
   Values initial(node.inputs().begin() + 1, node.inputs().end());
   if (!initial[0]) initial[0] = graph.scalar(1, DType::boolean);
   Trips trips(node, initial);
@@ -103,7 +105,7 @@ Values loop(const OnnxNode& node) {
   const auto goesOn = [&] {
     return requireConstant(reshape(trips.state[0], {}), plus(trips.state, captured)).item<bool>();
   };
-  for (int64_t trip = 0; trip < most && goesOn(); ++trip) {
+  for (int64_t trip = 0; trip < most && (onlyCounts || goesOn()); ++trip) {
     // Once shapes have settled, and again when the trace is too long to be of use to other feeds.
     constexpr int64_t kSoon = 2, kLate = 4096;
     if (most > kMostUnrolled && (trip == kSoon || trip == kLate) &&

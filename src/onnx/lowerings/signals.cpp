@@ -1,6 +1,7 @@
 #include <numbers>
 
 #include "onnx/lowerings/fourier.hpp"
+#include "onnx/lowerings/windows.hpp"
 
 namespace regrad::onnx {
 namespace {
@@ -62,7 +63,8 @@ Value stft(const OnnxNode& node) {
   const int64_t step = sizeInput(node, 1).get();
   require(step > 0, "frame_step must be positive, not {}", step);
 
-  const Dim frames = maxDim(floorDiv(signal.dim(1) - length, step) + 1, 0);
+  const Dim frames =
+      maxDim(floorDiv(requireFits(signal.dim(1), length, "a frame") - length, step) + 1, 0);
   const Value samples = iota(node.graph(), frames, 0, 2) * step + iota(node.graph(), length, 1, 2);
   const auto framed = [&](Value part) {
     if (!part) return part;

@@ -2,6 +2,7 @@
 
 #include "onnx/lowerings/elements.hpp"
 #include "onnx/lowerings/sampling.hpp"
+#include "onnx/lowerings/windows.hpp"
 
 // What converters write for functions of SciPy, scikit-learn, PyTorch and TensorFlow that ONNX
 // lacks.
@@ -102,7 +103,8 @@ Value unfold(const OnnxNode& node) {
   const int64_t axis = normalizeAxis(node.integer("dim", -1), x.rank());
   const int64_t size = node.integer("size"), step = node.integer("step", 1);
   require(size > 0 && step > 0, "size and step must be positive, not {} and {}", size, step);
-  const Dim windows = floorDiv(x.dim(axis) - size, step) + 1;
+  const Dim windows =
+      maxDim(floorDiv(requireFits(x.dim(axis), size, "the window") - size, step) + 1, 0);
   const Value places = iota(node.graph(), windows, 0, 2) * step + iota(node.graph(), size, 1, 2);
   return moveAxis(take(x, places, axis), axis + 1, -1);
 }
