@@ -7,6 +7,7 @@
 #include "onnx/fragment.hpp"
 #include "onnx/graph_editor.hpp"
 #include "onnx/infer.hpp"
+#include "onnx/lowerings/stable_forms.hpp"
 #include "onnx/requests.hpp"
 #include "onnx/staging.hpp"
 #include "ops/ops.hpp"
@@ -187,6 +188,9 @@ class Exporter {
         isMiscounted(node, lowered_.at(node.inputs[0]), lowered_.at(node.outputs[0]))) {
       return false;
     }
+    // Where the node's own result is not finite, it would spoil a derivative that reads it.
+    const Value first = node.outputs.empty() ? Value() : resultsOf(node)[0];
+    if (hasRequests_ && first && hasStableForm(node, first)) return false;
     if (node.opset == opset) return true;
     if (nodes.size() > 1) return false;
     if (node.is("Constant") && node.attribute("value")) return true;
@@ -205,6 +209,7 @@ class Exporter {
 
   const File& file_;
   std::map<std::string, std::string> vectors_ = vectorsOf(file_);
+  bool hasRequests_ = hasRequests(file_);
   Graph graph_;
   /// Unknown, so that no draw is folded into a constant. The runtime's generator takes its place.
   Value randomKey_ = graph_.input("", {DType::int64, {2}});
