@@ -1,6 +1,7 @@
 #include "onnx/staging.hpp"
 
 #include "onnx/lowerings/directions.hpp"
+#include "onnx/lowerings/foresight.hpp"
 #include "ops/scan.hpp"
 
 namespace regrad::onnx {
@@ -86,19 +87,22 @@ Values loop(const OnnxNode& node) {
   const ScanOperands plain{{node.inputs().begin() + 2, node.inputs().end()}, {}, capturedBy(node)};
   requireSteady(plain.state, plain.state);
   const auto step = [&](Value index, const Values& state, const ScanOperands& trip) {
-    const Values outputs = lowerTrip(node, "body", chained({index, yes}, state), plain, trip);
+    const Values outputs =
+        lowerTrip(node, "body", tripArguments(node.subgraph("body"), index, chained({yes}, state)),
+                  plain, trip);
     requireSteady(state, std::span(outputs).subspan(1));
     return outputs;
   };
 
   Dim trips = node.input(0) ? maxDim(Dim(node.scalarInput(0)), 0) : Dim(INT64_MAX);
-  if (const Value starts = node.scalarInput(1)) {
+  if (const Value starts = node.input(0) || node.input(1) ? node.scalarInput(1) : yes) {
     bool neverStops = uniformValue(starts) == 1.0;
     const ScanOperands counting{
         chained({starts, graph.scalar(0)}, plain.state), {}, plain.captured};
     const auto count = [&](const ScanOperands& trip) {
       Values next = step(trip.state[1], {trip.state.begin() + 2, trip.state.end()}, trip);
       neverStops &= uniformValue(next[0]) == 1.0;
+      next[0] = reshape(next[0], {});
       next.insert(next.begin() + 1, trip.state[1] + 1);
       next.resize(trip.state.size());
       return next;

@@ -3,6 +3,7 @@
 #include "backends/cpu/epilogue.hpp"
 #include "backends/cpu/fused.hpp"
 #include "backends/cpu/operands.hpp"
+#include "backends/cpu/routed.hpp"
 #include "backends/cpu/widened.hpp"
 #include "kernels/byte_matmul.hpp"
 #include "kernels/conv.hpp"
@@ -344,6 +345,7 @@ const Tuned* tunedFor(const Node& node) {
     std::vector<Tuned> rows = makeTable();
     std::ranges::copy(foldKernels(), std::back_inserter(rows));
     std::ranges::copy(sequenceKernels(), std::back_inserter(rows));
+    std::ranges::copy(routedKernels(), std::back_inserter(rows));
     return rows;
   }();
   static const Tuned loop = {.make = looping, .isNative = always, .reads = anyLayout};
