@@ -12,9 +12,9 @@ namespace regrad {
 namespace {
 
 /// In the order of Path.
-constexpr std::array kNames = {"slabs",    "bands",    "remaking",   "recomputation", "placement",
-                               "winograd", "overlaps", "packing",    "blocks",        "parts",
-                               "threads",  "assembly", "prefetching"};
+constexpr std::array kNames = {"tables",    "slabs",    "bands",    "remaking",   "recomputation",
+                               "placement", "winograd", "overlaps", "packing",    "blocks",
+                               "parts",     "threads",  "assembly", "prefetching"};
 
 thread_local const ForcedPaths* current = nullptr;
 

@@ -10,6 +10,7 @@
 namespace regrad {
 
 enum class Path {
+  tables,         ///< masks and other constants that are never made whole
   slabs,          ///< runs of kernels on a few samples at a time
   bands,          ///< or on a few rows of one sample
   remaking,       ///< activations that are computed again for a weight's gradient

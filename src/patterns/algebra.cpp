@@ -13,8 +13,8 @@ bool inflatesCodes(const Node& node) {
   if (!node.op().scalar) return false;
   const Tensor& codes = *node.input(0).constant();
   const int64_t bytes = bytesOf(node.dtype(), product(sizesOf(node.shape())));
-  return codes.size() > kLargeElements && bitsOf(codes.dtype()) <= 8 &&
-         codes.dtype() != DType::boolean && bytes > codes.size();
+  return bitsOf(codes.dtype()) <= 8 && codes.dtype() != DType::boolean && bytes > codes.size() &&
+         isLargeTable(codes.size());
 }
 
 /// Whether `node` pairs each position of one axis with each of another, as a causal mask begins.
@@ -23,8 +23,8 @@ bool squaresPositions(const Node& node) {
   const auto isSmall = [&](Value input) { return 2 * input.count() <= node.output().count(); };
   const std::optional<Scalar> function = node.op().scalar;
   return (function == add || function == sub || function == less || function == lessEqual) &&
-         isInteger(node.input(0).dtype()) && node.output().count() > kLargeElements &&
-         std::ranges::all_of(node.inputs(), isSmall);
+         isInteger(node.input(0).dtype()) && std::ranges::all_of(node.inputs(), isSmall) &&
+         isLargeTable(node.output().count());
 }
 
 /// Whether the result of `node` is large, and is not just another form of a whole weight. Where
@@ -34,7 +34,7 @@ bool makesLargeTable(const Node& node) {
   const auto isWhole = [=](Value input) {
     return input.count() <= count && count < 2 * input.count();
   };
-  return count > kLargeElements && std::ranges::none_of(node.inputs(), isWhole);
+  return std::ranges::none_of(node.inputs(), isWhole) && isLargeTable(count);
 }
 
 Replacement foldConstants(const Node& node, Phase phase) {

@@ -164,7 +164,7 @@ Value stacked(Values parts, int64_t axis, Shape least) {
 Pattern maskAsRule(std::function<bool(const Node&)> hasKernel) {
   const auto apply = [hasKernel = std::move(hasKernel)](const Node& node) -> Replacement {
     const Value mask = node.input(3);
-    if (node.has("cuts") || !hasRows(mask) || !hasColumns(mask) || mask.count() <= kLargeElements)
+    if (node.has("cuts") || !hasRows(mask) || !hasColumns(mask) || !isLargeTable(mask.count()))
       return std::nullopt;
     const std::optional<Cut> cut = Cutter()(mask);
     if (!cut || cut->cuts.empty()) return std::nullopt;

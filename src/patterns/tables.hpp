@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "base/forced_paths.hpp"
 #include "ir/pattern.hpp"
 
 // The optimising patterns. Within a table, the first that matches a node is applied.
@@ -11,8 +12,10 @@ namespace regrad::rewrites {
 /// Whether a rewrite serves all shapes of a feed, or is repeated for each.
 enum class Phase { forAllShapes, forOneShape };
 
-/// Constants beyond this are worth a thought before they are made.
-constexpr int64_t kLargeElements = int64_t{1} << 16;
+/// Whether a constant of so many elements is worth a thought before it is made.
+inline bool isLargeTable(int64_t count) {
+  return count > int64_t{1} << 16 || (count > 8 && takenByForce(Path::tables));
+}
 
 /// Removes and simplifies ops. It runs beside each of the other two.
 std::vector<Pattern> algebra(Phase phase = Phase::forAllShapes);
