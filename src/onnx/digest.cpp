@@ -18,7 +18,7 @@ Digest& addTexts(Digest& digest, const Names& texts) {
 
 Digest headingOf(const TensorProto& tensor) {
   return Digest()
-      .number(static_cast<uint64_t>(tensor.dtype().value_or(DType())))
+      .number(tensor.dtype() ? static_cast<uint64_t>(*tensor.dtype()) : 0)
       .numbers(tensor.shape());
 }
 

@@ -32,11 +32,11 @@ void read(Bytes bytes) {
     options.inputs = {{.name = "x", .shape = {"N", 2}}};
     options.targets = {{.name = "target", .shape = {"N", 3}}};
   }
-  if (kParser == "csv") return readEnds(*openTable(bytes, options));
+  if (kParser == "csv") return readEnds(*openTable(bytes, options, {}));
   if (Metadata metadata; kParser == "safetensors") locateSafetensors(bytes, &metadata);
   const ArraysInFile arrays = locateArrays(bytes, "x");
   for (const auto& [name, array] : arrays) readElements(array.stored, array.elements.span);
-  readEnds(*openArrays(arrays, {}, options));
+  readEnds(*openArrays(arrays, {}, options, {}));
 }
 
 }  // namespace
