@@ -172,6 +172,7 @@ RunRecord readRecord(Reader& reader) {
   RunRecord record;
   if (!reader.nameUnder("fit:")) return record;
   for (const auto& [name, count] : kRunCounts) record.*count = reader.count(name);
+  record.hasCheckpoint = true;
   record.isOver = reader.scalar<uint8_t>("fit:over") != 0;
   if (reader.has("fit:data")) {
     const std::vector<uint64_t> marks = reader.list<uint64_t>("fit:data", Ints{4});

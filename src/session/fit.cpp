@@ -140,6 +140,7 @@ class Fit {
                  .marks = DataMarks{digest}};
     }
     record_.epochs = options_.epochs;
+    record_.hasCheckpoint |= options_.checkpoint.has_value();
     record_.isOver = hasEnded();
   }
 

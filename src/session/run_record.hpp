@@ -37,6 +37,7 @@ struct RunRecord {
   /// Under early stopping, the session's tensors at the end of the best epoch, by their keys.
   Tensors best{};
   bool isOver = true;
+  bool hasCheckpoint = false;  ///< whether `fit` keeps one of the run, or it came from one
 
   int64_t stride() const { return strideAt(steps); }
   void addStep(double loss);

@@ -60,6 +60,15 @@ void TrainingSession::save(const std::filesystem::path& path) const {
   comm::onFirstRank(state_->world, session::subjectOf(path), [&] {
     std::unique_lock lock(state_->engine.mutex);
     const detail::FileUses uses = state_->provenance.uses();
+    const session::RunRecord& run = state_->record;
+    if (state_->options.lora && !run.isOver && run.hasCheckpoint &&
+        detail::FileUses(uses).saves("the model", path, state_->model.source())) {
+      fail(
+          "cannot write '{}': the run was cut short, and its checkpoint needs that model without "
+          "the adapters; finish the run, or choose another name, or give the run up with "
+          "model().save",
+          path.string());
+    }
     lock.unlock();
     write(session::inStandardOps(model(), {}), path, uses);
   });

@@ -158,6 +158,18 @@ def test_a_run_in_place_that_is_cut_short_resumes(command, command_path, tmp_pat
     assert (tmp_path / "model.onnx").read_bytes() == (tmp_path / "whole.onnx").read_bytes()
 
 
+def test_the_base_of_a_lora_run_stays_until_the_run_ends(labelled_rows):
+    cut = trainer()
+    cut.fit(labelled_rows, checkpoint="c", callback=lambda progress: False)
+    with pytest.raises(regrad.Error, match="its checkpoint needs that model"):
+        cut.save("./model.onnx")
+    cut.save("other.onnx")
+    resumed = trainer()
+    assert resumed.fit(labelled_rows, checkpoint="c", resume=True) == trainer().fit(labelled_rows)
+    resumed.save("model.onnx")
+    assert_all_close(regrad.load("model.onnx").weights(), resumed.model().weights(), 0)
+
+
 @pytest.mark.parametrize("how", ["hang-up", "nohup", "stderr", "stdout", "never open"])
 def test_a_lost_terminal_loses_no_run(command, command_path, tmp_path, how):
     command(*f"{LONG} -o whole.onnx".split())
