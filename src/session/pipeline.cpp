@@ -1,6 +1,7 @@
 #include "session/pipeline.hpp"
 
 #include "autodiff/reverse.hpp"
+#include "base/forced_paths.hpp"
 #include "ops/derivatives.hpp"
 #include "ops/resize.hpp"
 #include "patterns/narrowing.hpp"
@@ -55,6 +56,7 @@ Pipeline::Pipeline(const Patterns& chosen, const plan::Backend& backend)
 
 plan::Computation Pipeline::prepare(const plan::Computation& lowered, RuleCounts& counts,
                                     std::vector<std::string>& warnings) const {
+  const ForcedPaths::Scope forced(dynamic_cast<const ForcedPaths*>(&backend_));
   Values values = lowered.values();
   if (values.empty()) return lowered;
   Graph& graph = values[0].graph();
@@ -68,6 +70,7 @@ plan::Computation Pipeline::specialize(const plan::Computation& prepared,
                                        const std::vector<const Node*>& nodes,
                                        const std::vector<std::pair<Value, Value>>& known,
                                        Graph& target, RuleCounts& counts) const {
+  const ForcedPaths::Scope forced(dynamic_cast<const ForcedPaths*>(&backend_));
   Rewriter rewriter(target, optimise_.rule(counts));
   rewriter.makeDimsStatic();
   for (const auto& [from, to] : known) rewriter.substitute(from, to);
