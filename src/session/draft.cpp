@@ -102,6 +102,7 @@ std::vector<Expression> Draft::add(onnx::NodeProto node, int count) {
   record(node, values);
   std::vector<Expression> results;
   for (const std::string& name : node.outputs) results.push_back(define(name, tensors_.at(name)));
+  if (!node.is("Identity")) results_.insert(node.outputs.begin(), node.outputs.end());
   added_.nodes.push_back(std::move(node));
   return results;
 }
@@ -110,6 +111,7 @@ Expression Draft::constant(const Tensor& values) {
   onnx::NodeProto node = nodeOf("Constant");
   node.attributes = {onnx::attributeOf("value", values)};
   node.outputs = {freshName("Constant")};
+  results_.insert(node.outputs[0]);
   const Known known{graph().constant(values), values.dtype()};
   return define(added_.nodes.emplace_back(std::move(node)).outputs[0], known);
 }
@@ -125,12 +127,8 @@ void Draft::output(const std::string& name, const Expression& value) {
     }
   } else {
     info.name = parent_ ? freshName(name) : claim(name);
-    const auto makesIt = [&](const onnx::NodeProto& node) {
-      return std::ranges::count(node.outputs, source) > 0 && !node.is("Identity");
-    };
     // With a copy under the new name, gradients would pass that name by.
-    if (!std::ranges::any_of(added_.nodes, makesIt) ||
-        !renamed_.emplace(source, info.name).second) {
+    if (!results_.contains(source) || !renamed_.emplace(source, info.name).second) {
       onnx::NodeProto& copy = added_.nodes.emplace_back(nodeOf("Identity"));
       copy.inputs = {source};
       copy.outputs = {info.name};

@@ -71,6 +71,7 @@ class Draft : public std::enable_shared_from_this<Draft> {
   std::shared_ptr<Draft> parent_;
   onnx::GraphProto added_;
   std::map<std::string, Known> tensors_;
+  std::set<std::string> results_;               ///< of the added nodes, but for Identity
   std::map<std::string, std::string> renamed_;  ///< a result takes the name of its output
 
   // Of the root alone.
