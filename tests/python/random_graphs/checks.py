@@ -23,7 +23,7 @@ MISFIT = re.compile(
     r"^\w+ node with output '\w+': .*("
     r"(do|does) not (broadcast|fit|divide|add up)|cannot (multiply|reshape|join|broadcast)"
     r"|must have the shape|has shape .* is expected|expected an input of|is out of range"
-    r"|are outside axis|a size is divided by zero)"
+    r"|more than one value for each channel|are outside axis|a size is divided by zero)"
 )
 
 
@@ -331,7 +331,12 @@ class Checks:
         model, feed = g.model_of_one_sample()
         session = regrad.InferenceSession(model, 1)
         rows = {f"{x}_row": np.stack([v, v * 0.9, v * 0.8]) for x, v in feed.items()}
-        got = session.run(rows)
+        try:
+            got = session.run(rows)
+        except regrad.Error as error:
+            if words & {"Scan", "RNN", "GRU", "LSTM"} and "for one time step of" in str(error):
+                return  # the rows could be more steps as well as more samples
+            raise
         for i in range(3):
             for y, want in session.run({x: v[i : i + 1] for x, v in rows.items()}).items():
                 if gap(got[y][i % len(got[y])][None], want) > TOLERANCE:  # a constant comes once

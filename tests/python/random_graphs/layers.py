@@ -136,7 +136,7 @@ def channel_norm(g, x):
     op = g.pick(["BatchNormalization", "InstanceNormalization", "GroupNormalization"])
     if op == "BatchNormalization":
         moments = g.random.uniform(0.5, 2, (2, channels))
-        if g.chance(0.4):
+        if g.values[x].size > channels and g.chance(0.4):  # one value has no variance
             old = [g.constant(moment) for moment in moments]
             y, *new = g.add(op, x, scale, bias, *old, outputs=3, epsilon=0.1, training_mode=1)
             g.fixed.update(old, new)  # ONNX Runtime updates them in place, so none may be shared
@@ -184,10 +184,30 @@ def gated(g, x):
     return g.add("Mul", g.add("Mul", a, b), c)
 
 
+def masked(g, scores):
+    """Causal, or with a sliding window, as exporters compute it. Each query sees a key."""
+    queries, keys = (g.add("Gather", g.add("Shape", scores), axis) for axis in (-2, -1))
+    hidden = g.pick([-200.0, -1e4])
+    if g.chance(0.3):
+        full = g.add("Expand", hidden, g.add("Shape", scores, start=-2))
+        return g.add("Add", scores, g.add("Trilu", full, g.pick([1, 3])))
+    rows, columns = (
+        g.add("Unsqueeze", g.add("Range", 0, queries, 1), [1]),
+        g.add("Range", 0, keys, 1),
+    )
+    seen = g.add("LessOrEqual", columns, g.add("Add", rows, g.pick([0, 2])))
+    if g.chance(0.4) and g.shape(scores)[-2] <= g.shape(scores)[-1]:
+        seen = g.add("And", seen, g.add("Less", g.add("Sub", rows, columns), g.pick([1, 4])))
+    return g.add("Add", scores, g.add("Where", seen, 0.0, hidden))
+
+
 @step(4, [3, 4], filled=True)
 def attention(g, q):
     *batch, queries, depth = g.shape(q)
     keys = g.pick([queries, g.pick(SIZES), 70])
+    if len(batch) == 2 and g.opset >= 23 and g.chance(0.5):
+        k, v = (operand(g, [batch[0], heads, keys, depth]) for heads in [g.pick([1, batch[1]])] * 2)
+        return g.add("Attention", q, k, v, is_causal=g.pick([0, 1, 1]))
     k = operand(g, [*(g.pick([n, n, n, 1]) for n in batch), keys, depth])
     v = operand(g, [*(g.pick([n, n, n, 1]) for n in batch), keys, g.pick([depth, 3])])
     flipped = g.add("Transpose", k, perm=[*range(len(batch)), len(batch) + 1, len(batch)])
@@ -195,7 +215,9 @@ def attention(g, q):
         scores = g.add("MatMul", g.add("Mul", q, depth**-0.5), flipped)
     else:
         scores = g.add("Div", g.add("MatMul", q, flipped), depth**0.5)
-    if g.chance(0.3):
+    if g.chance(0.4):
+        scores = masked(g, scores)
+    elif g.chance(0.3):
         scores = g.add("Add", scores, partner(g, scores))
     elif g.chance(0.5):
         hidden = np.triu(np.full((queries, keys), -200.0), g.pick([1, 3]))

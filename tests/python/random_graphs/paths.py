@@ -16,11 +16,11 @@ from .verdicts import SIZED_BY_VALUES, Unstable, gap
 
 # What REGRAD_FORCE_PATHS takes: see src/base/forced_paths.hpp.
 PATHS = [
-    *("slabs", "bands", "remaking", "recomputation", "placement", "winograd", "overlaps"),
+    *("tables", "slabs", "bands", "remaking", "recomputation", "placement", "winograd", "overlaps"),
     *("packing", "blocks", "parts", "threads", "assembly", "prefetching"),
 ]
-# Sessions take these at any size, where a graph has the arithmetic.
-PATTERNS = {"attention": "RecogniseAttention"}
+# Attention is fused at any size. Its mask becomes a rule where tables are large.
+PATTERNS = {"attention": "RecogniseAttention", "mask rules": "MaskAsRule"}
 
 # For each type, the tolerance, and the distance by which rounding moves an input.
 TYPES = {
@@ -31,7 +31,7 @@ TYPES = {
 }
 WHOLE = regrad.Patterns(disable=["RunInSlabs"])
 # What 16 bits may cause, whatever the path.
-BEYOND_THE_TYPE = re.compile(r"not finite|is bfloat16, but opset")
+BEYOND_THE_TYPE = re.compile(r"not finite|overflow|is bfloat16, but opset")
 
 taken = collections.Counter()  # the sessions, by path and type
 
