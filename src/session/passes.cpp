@@ -8,6 +8,7 @@
 #include "onnx/weights.hpp"
 #include "regrad/data.hpp"
 #include "session/agreement.hpp"
+#include "session/time_axis.hpp"
 
 namespace regrad {
 namespace session {
@@ -52,6 +53,19 @@ bool normalisesBatches(const onnx::File& file) {
     found |= node.is("BatchNormalization") && onnx::usesBatchStatistics(node);
   });
   return found;
+}
+
+/// Why the model's arrays cannot be cut or shuffled by rows; empty where they can.
+std::string whyNotByRows(const onnx::File& file) {
+  for (const TensorInfo& input : file.inputs()) {
+    if (const std::optional<std::string> cause = whyFirstAxisIsNoBatch(file, input)) {
+      return fmt::format(
+          "the data would be cut or shuffled along its first axis, which for input '{}' is not its "
+          "batch: {}; pass a list of ready batches, or export the model with the batch first",
+          input.name, *cause);
+    }
+  }
+  return "";
 }
 
 /// Tells the rows of one rank from those of another, by the first and the last batch.
@@ -129,6 +143,8 @@ OpenedData::OpenedData(Trainer& trainer, const Data& data, int64_t batchSize, Us
   comm::requireAlike(kinds, "the ranks' data does not go together");
   rows_ = batches_->rows();
   count_ = batches_->count();
+  if (rows_ > 1) refusal_ = whyNotByRows(trainer.file);
+  require(refusal_.empty() || (count_ == 1 && !trainer.replicas), "{}", refusal_);
   if (trainer.replicas) shareAmongRanks(opened_ ? *opened_ : data, batchSize);
 }
 
@@ -203,6 +219,7 @@ uint64_t OpenedData::digestOf(const Feed& batch) const {
 }
 
 void OpenedData::begin(Pass pass) const {
+  require(refusal_.empty() || !pass.shuffle, "{}", refusal_);
   pass.mayBeShort = trainer_.replicas.has_value();
   comm::together(trainer_.world, "the start of a pass over data", [&] { batches_->begin(pass); });
 }

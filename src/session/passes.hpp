@@ -44,6 +44,7 @@ class OpenedData {
   Trainer& trainer_;
   int64_t leastRows_ = 1;  ///< of a rank's batch
   bool isShared_ = false;  ///< whether the ranks split the same rows
+  std::string refusal_;    ///< why the rows must stay whole and in order, if they must
   std::optional<Data> opened_;
   std::unique_ptr<Batches> batches_;
   int64_t rows_ = 0;

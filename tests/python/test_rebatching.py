@@ -138,3 +138,16 @@ def test_a_batch_of_single_time_steps_runs(shape, nodes, size):
     model, x = recurrent(shape, nodes), normal(*size)
     want = np.concatenate([run_onnxruntime(model, {"x": row[None]})["y"] for row in x])
     assert_all_close(regrad.InferenceSession(model).run({"x": x}), {"y": want})
+
+
+@pytest.mark.parametrize("steps", [5, "T"])
+def test_fit_neither_shuffles_nor_cuts_time(steps):
+    model = recurrent(f"[{steps}, N, 3]", "s = Tanh(x)" + STEP)
+    data = {"x": normal(5, 4, 3), "target": normal(5, 1, 4, 2)}
+    trainer = regrad.TrainingSession(model, regrad.MSE("y"), regrad.SGD(0.0))
+    for options in ({}, {"shuffle": False, "batch_size": 2}):
+        with pytest.raises(regrad.Error, match="holds the time steps of LSTM"):
+            trainer.fit(data, progress=False, **options)
+    want = np.mean((run_onnxruntime(model, {"x": data["x"]})["y"] - data["target"]) ** 2)
+    assert trainer.fit([data], progress=False)[0]["loss"] == pytest.approx(want)
+    assert trainer.fit(data, shuffle=False, progress=False)[0]["loss"] == pytest.approx(want)
