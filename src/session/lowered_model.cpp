@@ -11,13 +11,17 @@ FeedRules feedRulesOf(const onnx::File& file) {
   return rules;
 }
 
+bool hasTensor(const onnx::File& file, const std::string& name) {
+  return file.producer(name) != nullptr || file.findInitializer(name) != nullptr ||
+         std::ranges::count(file.graph().inputs, name, &TensorInfo::name) > 0;
+}
+
 void requireTensor(const onnx::File& file, const std::string& name, std::string_view role) {
-  const std::vector<std::string> names = file.tensorNames();
-  if (std::ranges::count(names, name) > 0) return;
+  if (hasTensor(file, name)) return;
   std::vector<std::string> outputs;
   for (const TensorInfo& info : file.outputs()) outputs.push_back(info.name);
   fail("{} names '{}', but the model has no such tensor (its outputs are {}){}", role, name,
-       quotedList(outputs), didYouMean(name, names));
+       quotedList(outputs), didYouMean(name, file.tensorNames()));
 }
 
 LoweredModel::LoweredModel(const onnx::File& file, const BuildContext& context,

@@ -13,6 +13,7 @@ namespace regrad::session {
 /// The inputs that a feed for `file` must and may hold.
 FeedRules feedRulesOf(const onnx::File& file);
 
+bool hasTensor(const onnx::File& file, const std::string& name);
 /// Throws unless `file` has a tensor of that name. The error says that `role` asked for it.
 void requireTensor(const onnx::File& file, const std::string& name, std::string_view role);
 

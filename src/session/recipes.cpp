@@ -59,9 +59,8 @@ std::optional<std::string> gradientAnchor(const onnx::File& file, const std::str
   if (anchor.size() <= prefix) return std::nullopt;
   const std::string tensor = anchor.substr(prefix, anchor.size() - prefix - 1);
   if (Grad(tensor) != anchor) return std::nullopt;
-  const std::vector<std::string> names = file.tensorNames();
-  if (std::ranges::count(names, anchor) == 0) return tensor;
-  require(std::ranges::count(names, tensor) == 0,
+  if (!hasTensor(file, anchor)) return tensor;
+  require(!hasTensor(file, tensor),
           "the anchor '{}' may be the model's tensor of that name, or the gradient of '{}'; rename "
           "one of them",
           anchor, tensor);
@@ -167,12 +166,23 @@ Recipe Trainer::buildStep(const BuildContext& context, bool tallying) {
   Recipe recipe;
   recipe.add("loss", loss.loss);
   if (tallying) recipe.add(Outcome::kTally, loss.tally);
+  // One sweep serves all gradients.
+  std::map<std::string, Value> gradients;
+  context.graph.within(makeOrigin("the Grad anchors"), [&] {
+    Values wrt;
+    for (const std::string& tensor : tagged) {
+      wrt.push_back(forward.tensor(tensor));
+      require(isFloat(wrt.back().dtype()), "only floating tensors have gradients, and '{}' is {}",
+              tensor, dtype_name(wrt.back().dtype()));
+    }
+    if (!wrt.empty()) wrt = gradientsOf(context, loss.loss, wrt);
+    for (size_t i = 0; const std::string& tensor : tagged) gradients[tensor] = wrt[i++];
+  });
   Values flags(1);
   for (const std::string& anchor : anchors) {
     const std::optional<std::string> tensor = gradientAnchor(file, anchor);
     context.graph.within(makeOrigin("the anchor " + anchor), [&] {
-      const Value value = tensor ? gradientsOf(context, loss.loss, {forward.tensor(*tensor)})[0]
-                                 : forward.tensor(anchor);
+      const Value value = tensor ? gradients.at(*tensor) : forward.tensor(anchor);
       require(anchor != "loss" || isWholeLoss(options.loss, anchor, value),
               "a step returns its own loss under that name; rename the model's tensor, or fetch "
               "it with run");

@@ -1,4 +1,7 @@
 #include "session/signature.hpp"
+
+#include <set>
+
 #include "ops/containers.hpp"
 #include "ops/elementwise.hpp"
 #include "session/containers.hpp"
@@ -86,17 +89,19 @@ void checkNames(const FeedRules& rules, const Feed& feed) {
   needed.reserve(rules.required.size() + rules.targets.size());
   for (const TensorInfo& info : rules.required) needed.push_back(info.name);
   needed.insert(needed.end(), rules.targets.begin(), rules.targets.end());
+  std::set<std::string_view> known(needed.begin(), needed.end()), mayLack;
+  known.insert(rules.ignored.begin(), rules.ignored.end());
+  for (const TensorInfo& info : rules.optional) known.insert(info.name);
   for (const auto& [name, tensor] : feed) {
-    if (std::ranges::count(needed, name) + std::ranges::count(rules.ignored, name) +
-            std::ranges::count(rules.optional, name, &TensorInfo::name) ==
-        0) {
-      fail("'{}' is not an input; the inputs are {}{}", name, quotedList(needed),
-           didYouMean(name, needed));
-    }
+    if (known.contains(name)) continue;
+    fail("'{}' is not an input; the inputs are {}{}", name, quotedList(needed),
+         didYouMean(name, needed));
+  }
+  for (const TensorInfo& info : rules.required) {
+    if (info.optional) mayLack.insert(info.name);
   }
   std::erase_if(needed, [&](const std::string& name) {
-    const auto info = std::ranges::find(rules.required, name, &TensorInfo::name);
-    return feed.contains(name) || (info != rules.required.end() && info->optional);
+    return feed.contains(name) || mayLack.contains(name);
   });
   if (!needed.empty())
     fail("the feed lacks the input{} {}", needed.size() > 1 ? "s" : "", quotedList(needed));
