@@ -1,5 +1,6 @@
 """How failures and warnings reach the user."""
 
+import contextlib
 import sys
 import warnings
 from collections.abc import Iterable
@@ -27,4 +28,5 @@ def warn(messages: Iterable[str]) -> None:
         level = 1
         while frame is not None and frame.f_globals.get("__package__") == __package__:
             frame, level = frame.f_back, level + 1
-        warnings.warn(message, Warning, stacklevel=level)
+        with contextlib.suppress(ValueError):  # standard error was closed
+            warnings.warn(message, Warning, stacklevel=level)

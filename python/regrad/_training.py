@@ -278,7 +278,8 @@ class TrainingSession(Session[_native.TrainingSession]):
             checkpoint_every: Also writes it after this many steps.
             resume: Loads `checkpoint` if that exists, and goes on with the last run until it has
                 `epochs` epochs in all. A run that was cut short is also continued without this, by
-                a call with the same epochs, batch size and number of rows.
+                a call with the same epochs, batch size and data. With this, other data is
+                an error.
             log: A file to append a line of JSON to after each epoch.
             log_every: Also appends one after this many steps.
             plot: An SVG file of the curves, redrawn after each epoch.

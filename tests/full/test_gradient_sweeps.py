@@ -30,7 +30,6 @@ REFUSALS = (
 # Their lowerings repeat a step for each position along some axis, or need its size in an attribute.
 NEED_SIZES = {
     "CausalConvWithState",
-    "GroupedMatMul",
     "LinearAttention",
     "CumProd",
     "LogCumSumExp",
@@ -38,6 +37,11 @@ NEED_SIZES = {
     "STFT",
     "Det",
     "ai.graphcore.Ctc",
+    "com.microsoft.CausalConvWithState",
+    "com.microsoft.GatedDeltaNet",
+    "com.microsoft.Inverse",
+    "com.microsoft.LinearAttention",
+    "com.microsoft.QMoE",
 }
 
 
@@ -46,6 +50,8 @@ def needs_a_feed(row):
         return len(row.inputs) == 1 and "axes" not in row.attributes
     if row.op == "com.microsoft.RotaryEmbedding":
         return len(row.reals[0].shape) == 3 and "num_heads" not in row.attributes
+    if row.op == "com.microsoft.MRotaryEmbedding":
+        return "rotary_embedding_dim" not in row.attributes
     return has_fed_steps(row) or row.op in NEED_SIZES or (row.op, row.opset) == ("Scan", 8)
 
 

@@ -229,7 +229,7 @@ def test_a_view_of_any_type_is_read_through_its_strides(dtype, view):
 @pytest.mark.parametrize("epsilon", [1e-5, 1e-12])
 @pytest.mark.parametrize(
     "ending",
-    ["s = Sqrt(e) y = Div(d, s)", "s = Pow(e, root) a = Mul(x, s) b = Mul(m, s) y = Sub(a, b)"],
+    ["s = Sqrt(e) y = Div(d, s)", "s = Pow(e, root) y = Mul(d, s)"],
 )
 def test_a_spelled_out_norm_of_float16_sums_in_float32(ending, epsilon, axes):
     model = parse(
