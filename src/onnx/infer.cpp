@@ -16,6 +16,9 @@ constexpr const char* kUnnamed = "?";
 /// The symbol of an axis is its name. Where that is taken, this mark and a number follow.
 constexpr char kMark = '#';
 
+/// The prefix keeps it from being one of the stand-ins that loops and derivatives make.
+std::string inputName(const TensorInfo& info) { return "input:" + info.name; }
+
 std::string flatSymbol(const std::string& input) { return kMark + input + kMark; }
 
 Infos givenTensors(const File& file) {
@@ -151,11 +154,11 @@ Value inputOf(Graph& graph, const TensorInfo& info) {
   if (!info.has_rank || info.kind != TensorView::Kind::tensor || info.optional) return {};
   Shape shape;
   for (const Axis& axis : info.shape) shape.push_back(dimOf(graph, axis));
-  return graph.input(info.name, {info.dtype, shape});
+  return graph.input(inputName(info), {info.dtype, shape});
 }
 
 Value flatInputOf(Graph& graph, const TensorInfo& info) {
-  return graph.input(info.name, {info.dtype, {graph.symbol(flatSymbol(info.name))}});
+  return graph.input(inputName(info), {info.dtype, {graph.symbol(flatSymbol(inputName(info)))}});
 }
 
 bool isFlatInput(Value value) {

@@ -84,8 +84,8 @@ Message Declarer::operator()(Message message, const ValueInfo& declared, Value v
     auto* name = std::get_if<std::string>(&info.shape[axis]);
     if (name == nullptr) continue;
     const auto [known, isNew] = names_.try_emplace(value.dim(axis).value(), *name);
-    for (size_t n = taken_.size(); isNew && !taken_.insert(known->second).second; ++n) {
-      known->second = fmt::format("{}_{}", *name, n);
+    while (isNew && !repeats_.emplace(known->second, 0).second) {
+      known->second = fmt::format("{}_{}", *name, ++repeats_[*name]);
     }
     *name = known->second;
   }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <set>
+#include <map>
 #include <unordered_map>
 
 #include "ir/graph.hpp"
@@ -28,7 +28,7 @@ class Declarer {
  private:
   bool separates_;
   std::unordered_map<Value, std::string> names_;
-  std::set<std::string> taken_;
+  std::map<std::string, int64_t> repeats_;  ///< of each name that is taken
 };
 
 }  // namespace regrad::onnx
