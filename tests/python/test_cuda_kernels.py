@@ -20,8 +20,9 @@ from cuda_cases import (
     with_gradients,
 )
 from fake_gpu import IS_REAL
-from random_graphs.checks import Checks, Unstable, run
+from random_graphs.checks import Checks, run
 from random_graphs.generator import generate
+from random_graphs.verdicts import Unstable
 from test_number_types import HALVES, assert_same
 from test_ops import assert_close
 

@@ -63,7 +63,7 @@ def test_only_a_slight_error_where_terms_cancel_is_put_down_to_rounding(mean, er
 def test_a_wrong_float16_kernel_is_found(monkeypatch):
     g = Graph(0)
     g.outputs = [g.add("Sin", g.input(g.random.normal(size=(3, 9))))]
-    Checks(g).in_float16()
+    Checks(g).in_16_bits()
     plain = Checks.plain
 
     def wrong_on_the_cpu(self, dtype, device, level):
@@ -72,7 +72,7 @@ def test_a_wrong_float16_kernel_is_found(monkeypatch):
 
     monkeypatch.setattr(Checks, "plain", wrong_on_the_cpu)
     with pytest.raises(AssertionError, match="is off by"):
-        Checks(g).in_float16()
+        Checks(g).in_16_bits()
 
 
 def test_every_path_is_taken_in_each_type_that_has_it():

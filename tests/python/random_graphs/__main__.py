@@ -9,8 +9,8 @@ import time
 from .findings import finding
 from .generator import generate
 from .graph import Graph
-from .paths import PATH_CHECKS, PATHS, PATTERNS, TYPES, taken
-from .verdicts import Unstable
+from .paths import PATH_CHECKS, PATHS, PATTERNS, taken
+from .verdicts import TYPES, Unstable
 
 parser = argparse.ArgumentParser("python -m random_graphs", description=__doc__)
 parser.add_argument("count", type=int)

@@ -10,10 +10,9 @@ import regrad
 from op_case import onnx_reference, onnx_runtime, onnx_runtime_session
 
 from .hints import misdeclare
-from .verdicts import SIZED_BY_VALUES, Unstable, gap
+from .verdicts import LACKS_16_BITS, SIZED_BY_VALUES, TYPES, Unstable, gap
 
 TOLERANCE = 1e-4
-HALF_TOLERANCE = 2**-6  # 16 roundings of float16
 LEVELS = {level: regrad.Patterns(level) for level in ("minimal", "default", "all")}
 
 # Samples cannot differ in their path, their sizes or their scales; and statistics mix them.
@@ -21,7 +20,7 @@ UNBATCHED = {"If", "NonZero", "Unique", "MatMulNBits", "training_mode"}
 # How a node says that its operands' sizes do not go together.
 MISFIT = re.compile(
     r"^\w+ node with output '\w+': .*("
-    r"(do|does) not (broadcast|fit|divide|add up)|cannot (multiply|reshape|join|broadcast)"
+    r"(do|does) not (broadcast|fit|divide|add up)|cannot (squeeze|multiply|reshape|join|broadcast)"
     r"|must have the shape|has shape .* is expected|expected an input of|is out of range"
     r"|more than one value for each channel|are outside axis|a size is divided by zero)"
 )
@@ -177,16 +176,23 @@ class Checks:
             for name, value in run(self.derived, feed, device, level, threads).items():
                 assert value.tobytes() == got[name].tobytes(), f"{name} with {threads} threads"
 
-    def in_float16(self):
+    def in_16_bits(self):
         """The kernels give the results and gradients of plain loops, where those are finite."""
         if any(node.op_type in SIZED_BY_VALUES for node in self.graph.nodes):
             return  # rounding changes the shapes that the later nodes were made for
-        plain = self.plain(np.float16, "reference", self.level)
-        got = self.plain(np.float16, "cpu", self.level)(self.point)
-        for name, want in plain(self.point).items():
+        dtype, tolerance, rounding = TYPES[["float16", "bfloat16"][self.graph.seed % 2]]
+        try:
+            plain = self.plain(dtype, "reference", self.level)
+            expected = plain(self.point)
+        except regrad.Error as error:
+            if LACKS_16_BITS.search(str(error)):
+                return
+            raise
+        got = self.plain(dtype, "cpu", self.level)(self.point)
+        for name, want in expected.items():
             error = gap(got[name], want)
-            if error > HALF_TOLERANCE and np.isfinite(want).all():
-                if self.scatter(plain, name, 2**-10) > min(error / 4, 1):
+            if error > tolerance and np.isfinite(want.astype(np.float64)).all():
+                if self.scatter(plain, name, rounding) > min(error / 4, 1):
                     raise Unstable
                 raise AssertionError(f"{self.level}: {name} is off by {error:.2g}")
 
@@ -370,5 +376,5 @@ CHECKS = [
     Checks.misleading_hints,
     Checks.jacobian,
     Checks.batch,
-    Checks.in_float16,
+    Checks.in_16_bits,
 ]

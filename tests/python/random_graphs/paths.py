@@ -3,16 +3,14 @@
 import collections
 import copy
 import os
-import re
 import warnings
 from unittest import mock
 
-import ml_dtypes
 import numpy as np
 
 import regrad
 
-from .verdicts import SIZED_BY_VALUES, Unstable, gap
+from .verdicts import LACKS_16_BITS, SIZED_BY_VALUES, TYPES, Unstable, gap
 
 # What REGRAD_FORCE_PATHS takes: see src/base/forced_paths.hpp.
 PATHS = [
@@ -22,16 +20,7 @@ PATHS = [
 # Attention is fused at any size. Its mask becomes a rule where tables are large.
 PATTERNS = {"attention": "RecogniseAttention", "mask rules": "MaskAsRule"}
 
-# For each type, the tolerance, and the distance by which rounding moves an input.
-TYPES = {
-    "float32": (3e-4, 1e-6),
-    "float64": (1e-5, 1e-7),  # some ops have float32 inside
-    "float16": (2**-6, 2**-10),
-    "bfloat16": (2**-3, 2**-7),
-}
 WHOLE = regrad.Patterns(disable=["RunInSlabs"])
-# What 16 bits may cause, whatever the path.
-BEYOND_THE_TYPE = re.compile(r"not finite|overflow|is bfloat16, but opset")
 
 taken = collections.Counter()  # the sessions, by path and type
 
@@ -48,11 +37,11 @@ class PathChecks:
         self.graph = graph
         self.random = np.random.default_rng([graph.seed, 1])
         self.type = list(TYPES)[graph.seed // 3 % 4]
-        self.is_half = self.type.endswith("16")
-        if any(node.op_type in SIZED_BY_VALUES for node in graph.nodes) and self.is_half:
-            self.type, self.is_half = "float64", False  # rounding would change the later shapes
-        self.dtype = ml_dtypes.bfloat16 if self.type == "bfloat16" else np.dtype(self.type).type
-        self.tolerance, self.rounding = TYPES[self.type]
+        # Rounding would change the shapes that the later nodes were made for.
+        self.may_round = not any(node.op_type in SIZED_BY_VALUES for node in graph.nodes)
+        if self.type.endswith("16") and not self.may_round:
+            self.type = "float64"
+        self.dtype = TYPES[self.type][0]
         # A budget rules out remaking, and slabs leave little to either, so not all go together.
         odds = {"slabs": 0.75, "bands": 0.4, "recomputation": 0.35, "threads": 0.25}
         self.paths = [path for path in PATHS if self.random.random() < odds.get(path, 0.6)]
@@ -89,9 +78,10 @@ class PathChecks:
             g.values[x] = np.asarray(g.values[x] * (1 + noise[0]) + noise[1], np.float32)
         return g
 
-    def compare(self, compute, is_half=False):
+    def compare(self, compute, precision=None):
         """`compute` gives results and their session, from a graph and the session's options."""
-        tolerance, rounding = TYPES[is_half] if is_half else (self.tolerance, self.rounding)
+        least = precision or self.type
+        _, tolerance, rounding = TYPES[least]
 
         def plain(graph):
             return compute(graph, self.options(False))[0]
@@ -101,7 +91,9 @@ class PathChecks:
         except regrad.Error as error:
             if "depends on none of the weights" in str(error):
                 return
-            if (self.is_half or is_half) and BEYOND_THE_TYPE.search(str(error)):
+            if LACKS_16_BITS.search(str(error)) or (
+                least == "float16" and "not finite" in str(error)
+            ):
                 taken["refused", self.type] += 1
                 return
             raise
@@ -147,7 +139,9 @@ class PathChecks:
         if not weights:
             return
         x = self.graph.sources()[0]
-        precision = self.type == "float32" and [None, None, "float16", "bfloat16"][seed // 12 % 4]
+        precision = None
+        if self.type == "float32" and self.may_round:
+            precision = [None, None, "float16", "bfloat16"][seed // 12 % 4]
 
         def compute(g, options):
             model, loss = g.model(self.dtype, total=True), "total"

@@ -1,8 +1,19 @@
 """How far two results are apart, and when that says nothing."""
 
+import re
+
+import ml_dtypes
 import numpy as np
 
 SIZED_BY_VALUES = {"NonZero", "Unique", "Compress"}
+# For each type: NumPy's, the tolerance, and the distance by which rounding moves an input.
+TYPES = {
+    "float32": (np.float32, 3e-4, 1e-6),
+    "float64": (np.float64, 1e-5, 1e-7),  # some ops have float32 inside
+    "float16": (np.float16, 2**-6, 2**-10),  # 16 roundings
+    "bfloat16": (ml_dtypes.bfloat16, 2**-3, 2**-7),
+}
+LACKS_16_BITS = re.compile(r"is b?float16, but opset \d+ allows only")
 
 
 class Unstable(Exception):
