@@ -12,6 +12,7 @@
 #include "regrad/derivatives.hpp"
 #include "regrad/error.hpp"
 #include "regrad/extensions.hpp"
+#include "regrad/files.hpp"
 #include "regrad/inference.hpp"
 #include "regrad/interrupt.hpp"
 #include "regrad/losses.hpp"

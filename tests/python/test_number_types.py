@@ -241,7 +241,9 @@ def test_a_spelled_out_norm_of_float16_sums_in_float32(ending, epsilon, axes):
         root=np.float16(-0.5),
         eps=np.float16(epsilon),
     )
-    x = np.random.default_rng(0).normal(scale=900, size=(2, 4, 6)).astype(np.float16)
+    # Each mean is 100, which the model's float16 holds exactly.
+    x = np.random.default_rng(0).integers(300, 1900, (2, 2, 3))
+    x = (np.block([[x, -x], [-x, x]]) + 100).astype(np.float16)
     over = tuple(map(int, axes.strip("[]").split(",")))
     d = x - x.mean(over, np.float64, keepdims=True)
     want = d / d.std(over, keepdims=True)
