@@ -150,3 +150,14 @@ def test_a_loss_on_a_slope_has_the_gradients_of_plain_loops(dtype):
     assert cut.report().patterns["RunInSlabs"] > 0
     for name, expected in plain.gradients(feed).items():
         assert_near(got[name], expected)
+
+
+def test_the_gradient_of_an_empty_weight_is_no_total_of_slabs():
+    n = Layers([20_000, 0])
+    n.b.output("y", n.op.Sin(n.op.Tanh(n.x @ n.weight(0, 32) + n.weight(32)) @ n.weight(32, 32)))
+    derived = regrad.grad(n.b.build(), "y", ["w1", "w2", "w3"])
+    feed = {"x": np.zeros((20_000, 0), np.float32)}
+    cut, whole = (regrad.InferenceSession(derived, patterns=p).run(feed) for p in (None, WHOLE))
+    assert cut["w1.grad"].shape == (0, 32)
+    for name in ("w2.grad", "w3.grad"):
+        assert_near(cut[name], whole[name])
