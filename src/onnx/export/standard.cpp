@@ -106,7 +106,8 @@ class Exporter {
   const WithoutFeed& lack() const { return *graph_.observer.target<WithoutFeed>(); }
 
  private:
-  void dropUnusedInitializers(Message& graph, const std::vector<NodeProto>& nodes) const;
+  void dropUnusedInitializers(std::vector<Message>& initializers,
+                              const std::vector<NodeProto>& nodes) const;
   void declare(Message& graph, bool hasOwnNodes) const;
 
   LowerOptions options() {
@@ -218,16 +219,14 @@ class Exporter {
 };
 
 // A lowering may have made a constant of its own from an initializer, such as a packed one.
-void Exporter::dropUnusedInitializers(Message& graph, const std::vector<NodeProto>& nodes) const {
+void Exporter::dropUnusedInitializers(std::vector<Message>& initializers,
+                                      const std::vector<NodeProto>& nodes) const {
   const std::set<std::string> before = namesUsed(file_.graph(), file_.graph().nodes);
   const std::set<std::string> after = namesUsed(file_.graph(), nodes);
-  std::vector<Message> initializers = graph.children(GraphField::initializer);
-  graph.remove(GraphField::initializer);
-  for (Message& tensor : initializers) {
+  std::erase_if(initializers, [&](const Message& tensor) {
     const std::string name = tensor.text(TensorField::name);
-    if (after.contains(name) || !before.contains(name))
-      graph.add(GraphField::initializer, std::move(tensor));
-  }
+    return before.contains(name) && !after.contains(name);
+  });
 }
 
 void Exporter::declare(Message& graph, bool hasOwnNodes) const {
@@ -258,6 +257,12 @@ std::shared_ptr<const File> Exporter::assemble(const std::vector<NodeProto>& nod
     originals.emplace(node.texts(NodeField::output), std::move(node));
   }
   graph.remove(GraphField::node).remove(kValueInfoField);
+  // Each new node would have to move these lists, which follow the nodes.
+  std::map<int, std::vector<Message>> later;
+  for (const int field : {GraphField::initializer, GraphField::input, GraphField::output}) {
+    later[field] = graph.children(field);
+    graph.remove(field);
+  }
   Opsets opsets = {{"", opset}};
   for (const NodeProto& node : nodes) {
     const auto original = node.opset == 0 ? originals.end() : originals.find(node.outputs);
@@ -266,7 +271,10 @@ std::shared_ptr<const File> Exporter::assemble(const std::vector<NodeProto>& nod
     graph.add(GraphField::node, std::move(message));
     for (const NodeProto* inner : nodesWithin(node)) opsets.emplace(inner->domain, inner->opset);
   }
-  dropUnusedInitializers(graph, nodes);
+  dropUnusedInitializers(later[GraphField::initializer], nodes);
+  for (auto& [field, list] : later) {
+    for (Message& entry : list) graph.add(field, std::move(entry));
+  }
   declare(graph, std::ranges::count(nodes, 0, &NodeProto::opset) > 0);
   Message model = withGraph(file_.message(), std::move(graph), opsets);
   return std::make_shared<const File>(std::move(model.remove(ModelField::functions)));
