@@ -143,6 +143,21 @@ std::vector<TensorInfo> computedTensors(const File& file, const Names& names) {
 }
 
 std::vector<TensorInfo> inferTensors(const File& file, const Names& names) {
+  const Infos declared = declaredOutputs(file);
+  std::vector<TensorInfo> infos = computedTensors(file, names);
+  for (TensorInfo& info : infos) {
+    const auto hint = declared.find(info.name);
+    if (hint == declared.end()) continue;
+    if (!info.has_rank || info.kind != TensorView::Kind::tensor) info = hint->second;
+    if (info.shape.size() != hint->second.shape.size()) continue;
+    for (size_t i = 0; i < info.shape.size(); ++i) {
+      if (!std::holds_alternative<int64_t>(info.shape[i])) info.shape[i] = hint->second.shape[i];
+    }
+  }
+  return infos;
+}
+
+std::vector<TensorInfo> declaredTensors(const File& file, const Names& names) {
   Infos known = givenTensors(file);
   for (const auto& [name, info] : declaredOutputs(file)) {
     if (info.has_rank) known.emplace(name, info);

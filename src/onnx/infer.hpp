@@ -13,8 +13,11 @@ namespace regrad::onnx {
 /// that it is made from.
 std::vector<TensorInfo> computedTensors(const File& file, const Names& names);
 
-/// The same, but an output is as the file declares it, which may be wrong in its shape.
+/// The same, but what lowering leaves open of an output is as the file declares it.
 std::vector<TensorInfo> inferTensors(const File& file, const Names& names);
+
+/// Where only types matter: an output is as the file declares it, which spares the lowering.
+std::vector<TensorInfo> declaredTensors(const File& file, const Names& names);
 
 /// An input of `graph`, with a symbol of its own for each dynamic axis, whatever its name. Absent
 /// unless it is a tensor of known rank.

@@ -46,7 +46,7 @@ class Request {
              didYouMean(name, names));
       }
     }
-    Infos infos = onnx::inferTensors(file_, summed);
+    Infos infos = onnx::declaredTensors(file_, summed);
     std::ranges::copy(onnx::computedTensors(file_, shaped), std::back_inserter(infos));
     for (const TensorInfo& info : infos) {
       require(info.kind == TensorView::Kind::tensor, "{}: '{}' is not a tensor", function,

@@ -1,6 +1,7 @@
 #include "session/loss_choice.hpp"
 
 #include "base/element.hpp"
+#include "onnx/infer.hpp"
 #include "onnx/weights.hpp"
 #include "session/lowered_model.hpp"
 #include "train/losses.hpp"
@@ -32,12 +33,11 @@ TensorInfo predictionOf(const onnx::File& file) {
     return !isFloat(output.dtype) || output.kind != TensorView::Kind::tensor;
   });
   const auto logits = std::ranges::find(outputs, "logits", &TensorInfo::name);
-  if (logits != outputs.end()) return *logits;
-  require(outputs.size() == 1,
+  require(logits != outputs.end() || outputs.size() == 1,
           "no loss is given, and the model has {} floating outputs to choose from; give one such "
           "as loss=CrossEntropy(\"y\")",
           outputs.size());
-  return outputs[0];
+  return onnx::inferTensors(file, {(logits != outputs.end() ? *logits : outputs[0]).name})[0];
 }
 
 bool isBinary(const TensorView& labels) {

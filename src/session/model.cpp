@@ -103,7 +103,8 @@ DatasetOptions dataset_options(const Model& model) {
   std::erase_if(options.inputs, [](const TensorInfo& input) { return input.optional; });
   if (const std::vector<TensorInfo> outputs = model.outputs(); !outputs.empty()) {
     const auto logits = std::ranges::find(outputs, "logits", &TensorInfo::name);
-    options.targets = {logits != outputs.end() ? *logits : outputs[0]};
+    options.targets = onnx::inferTensors(ModelAccess::file(model),
+                                         {(logits != outputs.end() ? *logits : outputs[0]).name});
     options.targets[0].name = "target";
   }
   std::istringstream lines(model.metadata()[kClassesKey]);

@@ -16,8 +16,13 @@ import regrad
 from graphs import parse
 
 
-def model_of(x, y="N, 3", dtype="float"):
-    return parse(f"g ({dtype}[{x}] x) => (float[{y}] y) {{ y = Cast <to = 1> (x) }}")
+def model_of(x, classes=3, dtype="float"):
+    return parse(
+        f"""g ({dtype}[{x}] x) => (float[N, {classes}] y) {{
+          rows = Shape<end = 1>(x)  shape = Concat<axis = 0>(rows, classes)
+          y = ConstantOfShape(shape) }}""",
+        classes=np.array([classes]),
+    )
 
 
 def write_safetensors(path, **arrays):
@@ -235,7 +240,7 @@ def test_images_are_resized_and_normalised_as_in_pillow(tmp_path, size, resize):
     folder_of(tmp_path, images)
     (tmp_path / "ant/._1.png").write_text("what macOS leaves")
     mean, std = np.array([0.4, 0.5, 0.6]), np.array([1, 2, 4])
-    model = model_of(f"N, 3, {size}, {size}", "N, 2")
+    model = model_of(f"N, 3, {size}, {size}", 2)
     data = regrad.open_dataset(tmp_path, model, resize=resize, mean=mean, std=std)
     rows = data.read()
     assert (data.classes, list(rows["target"])) == (["ant", "Cat"], [1, 0])

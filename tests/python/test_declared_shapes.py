@@ -162,3 +162,18 @@ def test_a_model_may_have_the_names_that_saving_and_the_builder_make_up():
     inputs = [b.input(f"Neg_{i}", "float32", [3]) for i in range(1, 4)]
     b.output("y", b.op.Sin(-inputs[2]))
     expect(b.build(), {f"Neg_{i}": i * x for i in range(1, 4)}, y=np.sin(-3 * x))
+
+
+@pytest.mark.filterwarnings("ignore:no loss is given")
+@pytest.mark.parametrize("stale", ["[N, 2]", "[N, 1]", "[3]", "[N, 3, 1]"])
+@pytest.mark.parametrize("target", [normal(20, 3), np.arange(20) % 3], ids=["numbers", "classes"])
+def test_a_file_of_data_is_fitted_to_the_shape_that_an_output_has(stale, target, tmp_path):
+    np.savez(tmp_path / "rows.npz", x=normal(20, 4), target=target)
+
+    def history(shape):
+        model = parse(
+            f"g (float[N, 4] x) => (float{shape} y) {{ y = MatMul(x, w) }}", w=normal(4, 3)
+        )
+        return regrad.TrainingSession(model, threads=1).fit(tmp_path / "rows.npz", progress=False)
+
+    assert history(stale) == history("[N, 3]")
