@@ -3,6 +3,7 @@
 import collections
 import copy
 import os
+import re
 import warnings
 from unittest import mock
 
@@ -21,6 +22,7 @@ PATHS = [
 PATTERNS = {"attention": "RecogniseAttention", "mask rules": "MaskAsRule"}
 
 WHOLE = regrad.Patterns(disable=["RunInSlabs"])
+OVERFLOWS = re.compile("not finite|beyond the range of float16")
 
 taken = collections.Counter()  # the sessions, by path and type
 
@@ -92,7 +94,7 @@ class PathChecks:
             if "depends on none of the weights" in str(error):
                 return
             if LACKS_16_BITS.search(str(error)) or (
-                least == "float16" and "not finite" in str(error)
+                least == "float16" and OVERFLOWS.search(str(error))
             ):
                 taken["refused", self.type] += 1
                 return
