@@ -110,8 +110,13 @@ class Search {
         std::ranges::count_if(group.inputs, isLarge) != 1) {
       return nullptr;
     }
-    const Value source = *std::ranges::find_if(group.inputs, isLarge);
-    return readers_.of(baseOf(source)).back() >= now ? &group : nullptr;
+    // A small operand may be made within earlier slabs too, and is then stored only for a reader.
+    const auto isHeld = [&](Value x) {
+      const std::optional<size_t> made = makers_.of(baseOf(x));
+      return readers_.of(baseOf(x)).back() >= now ||
+             (!isLarge(x) && (!made || !canLead(groups_[*made]) || baseOf(x).is(ops::kMoments)));
+    };
+    return std::ranges::all_of(group.inputs, isHeld) ? &group : nullptr;
   }
 
   /// Joins the members and sets the saving. False if they have no cut.

@@ -161,3 +161,19 @@ def test_the_gradient_of_an_empty_weight_is_no_total_of_slabs():
     assert cut["w1.grad"].shape == (0, 32)
     for name in ("w2.grad", "w3.grad"):
         assert_near(cut[name], whole[name])
+
+
+def test_what_is_made_again_in_later_slabs_has_its_small_operand():
+    """A product of one column lives only within the first slabs."""
+    n = Layers([4096, 70])
+    seen = n.b.input("seen", "bool", [4096, 160])
+    picked = n.op.Where(seen, n.x @ n.weight(70, 1), n.weight(160))
+    n.b.output("y", n.op.ReduceMin(picked))
+    derived = regrad.grad(n.b.build(), "y", ["x", "w1", "w2"])
+    feed = {
+        "x": n.random.normal(size=(4096, 70)).astype(np.float32),
+        "seen": n.random.random((4096, 160)) < 0.5,
+    }
+    cut, whole = (regrad.InferenceSession(derived, patterns=p).run(feed) for p in (None, WHOLE))
+    for name, expected in whole.items():
+        assert_near(cut[name], expected)

@@ -20,10 +20,11 @@ UNBATCHED = {"If", "NonZero", "Unique", "MatMulNBits", "training_mode"}
 # How a node says that its operands' sizes do not go together.
 MISFIT = re.compile(
     r"^\w+ node with output '\w+': .*("
-    r"(do|does) not (broadcast|fit|divide|add up)|cannot (squeeze|multiply|reshape|join|broadcast)"
+    r"(do|does) not (broadcast|fit|divide|add up)"
+    r"|cannot (resize|squeeze|multiply|reshape|join|broadcast)"
     r"|must have the shape|has shape .* is expected|expected an input of|is out of range"
     r"|more than one value for each channel|are outside axis|a size is divided by zero"
-    r"|are no multiple of|has a negative size)"
+    r"|are no multiple of|has a negative size|the pads remove more)"
 )
 
 
