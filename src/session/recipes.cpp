@@ -57,7 +57,7 @@ Value finiteFlags(Value loss, const std::vector<Values>& lists) {
 std::optional<std::string> gradientAnchor(const onnx::File& file, const std::string& anchor) {
   const size_t prefix = Grad("").size() - 1;
   if (anchor.size() <= prefix) return std::nullopt;
-  const std::string tensor = anchor.substr(prefix, anchor.size() - prefix - 1);
+  std::string tensor = anchor.substr(prefix, anchor.size() - prefix - 1);
   if (Grad(tensor) != anchor) return std::nullopt;
   if (!hasTensor(file, anchor)) return tensor;
   require(!hasTensor(file, tensor),

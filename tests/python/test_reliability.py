@@ -61,13 +61,14 @@ def alarm(handle=lambda: None):
         signal.signal(signal.SIGALRM, before)
 
 
-# Counts x down to 0, which a negative x never reaches.
+# Counts x down to 0, which a negative x never reaches. A trip reads so many numbers that
+# this is not foreseen, and the loop runs on.
 COUNTDOWN = parse(
     """g (float x) => (float y) {
       y = Loop("", yes, x) <body = b (int64 i, bool c, float s) => (bool more, float t) {
-        t = Sub(s, one) done = Equal(t, zero) more = Not(done) }> }""",
+        all = Sub(s, ones) t = ReduceMax<keepdims=0>(all) done = Equal(t, zero) more = Not(done) }> }""",
     yes=True,
-    one=np.float32(1),
+    ones=np.ones(2000, np.float32),
     zero=np.float32(0),
 )
 ENDLESS, SHORT = {"x": np.float32(-1)}, {"x": np.float32(3)}
