@@ -161,6 +161,12 @@ Values powGradient(Value g, Value a, Value b) {
           select(equal(a, 0) & (b >= 0), 0, g * pow(a, b) * log(a))};
 }
 
+// At the origin it is 0, as in PyTorch.
+Values atan2Gradient(Value g, Value a, Value b) {
+  const Value squares = select(equal(a, 0) & equal(b, 0), 1, a * a + b * b);
+  return {g * b / squares, -g * a / squares};
+}
+
 Values clampGradient(Value g, Value x, Value low, Value high) {
   return {select(x >= low, select(x <= high, g, 0), 0), select((x < low) & (low < high), g, 0),
           select((x > high) | (low > high), g, 0)};
@@ -259,7 +265,7 @@ std::vector<ScalarRow> makeTable() {
           return Values{g, -g * floor(a / b)}; })),
     real(S::atan2, "atan2", [](double a, double b) { return std::atan2(a, b); },
          gradient("Atan2GradOp", [](Value g, Value a, Value b) {
-           return Values{g * b / (a * a + b * b), -g * a / (a * a + b * b)}; })),
+           return atan2Gradient(g, a, b); })),
     any(S::equal, "equal", [](auto a, auto b) { return a == b; }),
     any(S::less, "less", [](auto a, auto b) { return a < b; }),
     any(S::lessEqual, "less_equal", [](auto a, auto b) { return a <= b; }),

@@ -64,7 +64,7 @@ CASES = {
     ),
     "softplus": ("e = Exp(x) s = Add(e, one) y = Log(s)", FAR, [[0, 0], [1, 1]]),
     "atan2": (
-        ROWS + "q = Div(a, b) t = Atan(q) bad = IsNaN(t) y = Where(bad, zero, t)",
+        ROWS + "q = Div(a, b) y = Atan(q)",
         [[1, 0, 2, 1], [0, 0, -1, -0.0]],
         [[0, 0, -0.2, 0], [-1, 0, -0.4, -1]],
     ),
@@ -110,6 +110,14 @@ def test_the_second_derivative_is_finite(name):
     nodes, x, _ = CASES[name]
     session = regrad.InferenceSession(regrad.hessian(model_of(nodes), "y", "x"))
     assert all(np.isfinite(value).all() for value in session.run({"x": np.float32(x)}).values())
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_the_phase_of_silence_is_0(way):
+    """A transform gives exact zeros, and one NaN would spoil all of a vocoder's sound."""
+    model = regrad.grad(model_of(CASES["atan2"][0]), "y", ["x"])
+    got = run(model, {"x": floats([0, 1, np.nan], [0, -1, 1])}, way)["y"]
+    np.testing.assert_allclose(got, [[0, -np.pi / 4, np.nan]], rtol=1e-6)
 
 
 def test_a_slope_that_is_infinite_stays_so():

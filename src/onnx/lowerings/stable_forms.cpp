@@ -104,14 +104,14 @@ Value stableAtan(Value x) {
     return apply(Scalar::atan, {x});
   const Value a = widened(x.operand(0)), b = widened(x.operand(1));
   const Value turns = (b < 0) | (1 / b < 0);
-  const Value angle = apply(Scalar::atan2, {select(turns, -a, a), select(turns, -b, b)});
-  return select(isNan(x), stopGradient(x), cast(angle, x.dtype()));
+  return cast(apply(Scalar::atan2, {select(turns, -a, a), select(turns, -b, b)}), x.dtype());
 }
 
 bool hasStableForm(const NodeProto& node, Value result) {
   while (result.is(kTag) || result.is(kReshape)) result = result.operand(0);
-  return node.is("Log") ? !isScalar(result, Scalar::log) && !result.is(kConstant)
-                        : node.is("Softmax") && result.is(kMaskedSoftmax);
+  if (node.is("Softmax")) return result.is(kMaskedSoftmax);
+  if (node.is("Atan")) return isScalar(beforeCast(result), Scalar::atan2);
+  return node.is("Log") && !isScalar(result, Scalar::log) && !result.is(kConstant);
 }
 
 }  // namespace regrad::onnx

@@ -12,7 +12,8 @@ Value stableLog(Value x);
 /// softmax(x). Where that makes the weights of attention, a query whose mask hides all keys gets
 /// zeros, as in PyTorch's scaled_dot_product_attention and in ONNX's Attention.
 Value stableSoftmax(Value x, int64_t axis);
-/// atan(x), also of a quotient whose divisor is 0.
+/// atan(x), also of a quotient whose divisor is 0. That of 0 / 0 is 0, as the phase of a silent
+/// frequency is in atan2.
 Value stableAtan(Value x);
 
 /// Whether `result`, the lowering of `node`, may be finite where that node's own result is not.
