@@ -57,7 +57,7 @@ These forms break the ONNX specification or go beyond it, and are read as ONNX R
 |---|---|
 | Initializers or `Constant`s of one name | The last counts. A trained model is saved without the others. |
 | A domain that is used but not imported | Its newest version |
-| `Concat` of a part with no length on the axis | That part may have any shape, if it is fed or its shape is fixed. |
+| `Concat` of a part with no length on the axis | That part may have any shape, if it is fed or its shape is fixed. One whose length is dynamic must agree on the axes that it fixes. |
 | A `Loop` with neither a trip count nor a condition | The body's condition ends it. |
 | A `Loop` body that declares its counter or condition as `[1]` | They have that shape. |
 | An axis listed twice in a reduction or `Squeeze` | It counts once. |

@@ -66,7 +66,8 @@ def alarm(handle=lambda: None):
 COUNTDOWN = parse(
     """g (float x) => (float y) {
       y = Loop("", yes, x) <body = b (int64 i, bool c, float s) => (bool more, float t) {
-        all = Sub(s, ones) t = ReduceMax<keepdims=0>(all) done = Equal(t, zero) more = Not(done) }> }""",
+        all = Sub(s, ones) t = ReduceMax<keepdims=0>(all)
+        done = Equal(t, zero) more = Not(done) }> }""",
     yes=True,
     ones=np.ones(2000, np.float32),
     zero=np.float32(0),
