@@ -92,8 +92,7 @@ void UntakenBranches::receive(Value value, const Values& masks) {
   const auto [known, isFirst] = masks_.try_emplace(value, masks);
   if (isFirst) return;
   const auto isLost = [&](Value mask) { return std::ranges::count(masks, mask) == 0; };
-  Values& common = known->second;
-  common.erase(std::remove_if(common.begin(), common.end(), isLost), common.end());
+  known->second.eraseIf(isLost);
 }
 
 const Values& UntakenBranches::masksOf(Value value) const {

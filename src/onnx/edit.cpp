@@ -102,7 +102,8 @@ std::shared_ptr<const File> forInference(const File& file, const Tensors& weight
   for (const auto& [name, weight] : weights) requireSameType(file, name, weight);
   GraphEditor editor(file);
   editor.setTensors(weights);
-  Message model = withDropoutAtRest(file, editor.model()).value_or(editor.model());
+  Message model = editor.model();
+  if (std::optional<Message> atRest = withDropoutAtRest(file, model)) model = std::move(*atRest);
 
   const InferenceSwitch inference(file);
   model = editAll(std::move(model), Kind::graph,

@@ -43,12 +43,13 @@ Updater::Updater(Engine& engine, const onnx::File& file, const std::vector<Varia
       average_(options.average),
       groups_{{options.optimizer}},
       groupOf_(weights.size(), 0),
-      turned_(onnx::turnedMatrices(file)),
       shards_(weights.size()) {
   checkOptions(options);
   formGroups(file, options);
   for (const Group& group : groups_) train::validate(group.optimizer);
   spareVectorsFromMuon();
+  const auto isMuon = [](const Group& one) { return std::holds_alternative<Muon>(one.optimizer); };
+  if (std::ranges::any_of(groups_, isMuon)) turned_ = onnx::turnedMatrices(file);
   for (size_t group = 0; group < groups_.size(); ++group) {
     Tensor& rate = engine.state[rateKey(group)] = Tensor::zeros(DType::float64, {});
     rates_.push_back(rate.mutable_values<double>().data());
