@@ -14,8 +14,8 @@ class File;
 
 enum class Mode {
   asFiled,    ///< what the file says, as ONNX defines it
-  inference,  ///< BatchNormalization uses its running statistics, and Dropout is off
-  training,   ///< BatchNormalization is as filed, and every Dropout with a ratio above 0 is on
+  inference,  ///< BatchNormalization uses its running statistics, and Dropout is as filed
+  training,   ///< BatchNormalization is as filed, and a Dropout is on unless its mode is fed
 };
 
 struct LowerOptions {
