@@ -4,6 +4,7 @@ project(regrad VERSION 0.1.0 LANGUAGES CXX)
 option(REGRAD_TESTS "Build the C++ tests and benchmarks" OFF)
 option(REGRAD_PYTHON "Build the Python extension" OFF)
 option(REGRAD_WERROR "Treat compiler warnings as errors" OFF)
+option(REGRAD_UNITY "Compile the files of a folder as one, and precompile headers" ON)
 
 include(cmake/Layers.cmake)
 
@@ -12,10 +13,10 @@ find_package(fmt REQUIRED)
 find_package(hwy REQUIRED)
 find_package(ZLIB REQUIRED)
 
-foreach(layer base kernels ir ops autodiff patterns onnx train plan backends data comm session)
+foreach(layer base kernels ir ops autodiff patterns onnx train plan backends data comm runtime model
+              task trainer fit api c_api)
   add_subdirectory(src/${layer})
 endforeach()
-add_subdirectory(src/c_api)
 include(cmake/Library.cmake)
 add_subdirectory(cli)
 add_subdirectory(python)

@@ -5,11 +5,15 @@ file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(regrad_command ${sources})
 set_target_properties(regrad_command PROPERTIES OUTPUT_NAME regrad
                                                 RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
-target_link_libraries(regrad_command PRIVATE regrad_static CLI11::CLI11 fmt::fmt
+target_link_libraries(regrad_command PRIVATE regrad CLI11::CLI11 fmt::fmt
                                              nlohmann_json::nlohmann_json)
+regrad_unity(regrad_command)
 
 if(SKBUILD)
+  set_target_properties(regrad_command PROPERTIES INSTALL_RPATH $ORIGIN/../lib/regrad)
   install(TARGETS regrad_command DESTINATION ${SKBUILD_SCRIPTS_DIR} COMPONENT wheel)
 else()
+  file(RELATIVE_PATH to_library ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+  set_target_properties(regrad_command PROPERTIES INSTALL_RPATH $ORIGIN/${to_library})
   install(TARGETS regrad_command)
 endif()

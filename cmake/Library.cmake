@@ -3,12 +3,6 @@
 include(GNUInstallDirs)
 include(CMakePackageConfigHelpers)
 
-# For the command and the Python extension, which each carry the code: they then start sooner, and
-# have nothing to find. It shows the public headers alone.
-add_library(regrad_static INTERFACE)
-target_include_directories(regrad_static INTERFACE ${PROJECT_SOURCE_DIR}/include)
-target_link_libraries(regrad_static INTERFACE $<LINK_ONLY:regrad_session>)
-
 # regrad_exports(<target> <pattern>...)
 # Hides all other symbols. Visibility alone would leave the standard library's templates exported.
 function(regrad_exports target)
@@ -26,12 +20,18 @@ target_include_directories(regrad INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_D
                                             $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_compile_features(regrad INTERFACE cxx_std_20)
 target_link_options(regrad PRIVATE LINKER:-Bsymbolic-functions)
-set_target_properties(regrad PROPERTIES VERSION ${PROJECT_VERSION}
-                                        SOVERSION ${PROJECT_VERSION_MAJOR}
-                                        LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+set_target_properties(regrad PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 # The C functions; then namespace regrad's functions, const methods, type information and vtables.
 regrad_exports(regrad "regrad_*" "_ZN6regrad*" "_ZNK6regrad*" "_ZT[ISV]N6regrad*")
 
+if(SKBUILD)
+  # The way from bin/ to site-packages depends on the version of Python, but the way back does not.
+  install(TARGETS regrad DESTINATION ${SKBUILD_DATA_DIR}/lib/regrad COMPONENT wheel)
+  return()
+endif()
+
+set_target_properties(regrad PROPERTIES VERSION ${PROJECT_VERSION}
+                                        SOVERSION ${PROJECT_VERSION_MAJOR})
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/regrad)
 install(TARGETS regrad EXPORT regrad)
 install(DIRECTORY include/regrad TYPE INCLUDE)

@@ -15,12 +15,19 @@ LAYERS = [
     ["kernels"],
     ["ir"],
     ["ops"],
-    ["autodiff", "patterns", "onnx"],
+    ["autodiff", "patterns", "onnx/format"],
+    ["onnx/lower", "onnx/edit"],
+    ["onnx/export"],
     ["train"],
     ["plan"],
     ["backends"],
     ["data", "comm"],
-    ["session"],
+    ["runtime"],
+    ["model"],
+    ["task"],
+    ["trainer"],
+    ["fit"],
+    ["api"],
     ["c_api"],
 ]
 LEVEL = {f"src/{name}": level for level, line in enumerate(LAYERS) for name in line}
@@ -29,6 +36,15 @@ CLIENTS = ["cli", "python", "examples"]
 HIGHWAY = "Highway"
 # What only some may use, whatever their level.
 RESERVED = {HIGHWAY: ["src/kernels"], "src/kernels": ["src/backends"]}
+# What some may not use, though it lies above them.
+APART = {
+    "src/onnx": ["src/autodiff", "src/patterns"],
+    "src/train": ["src/onnx"],
+    "src/plan": ["src/onnx", "src/train"],
+    "src/backends": ["src/onnx", "src/train"],
+    "src/runtime": ["src/onnx", "src/train", "src/data", "src/comm"],
+    "src/c_api": ["src/runtime", "src/model", "src/task", "src/trainer", "src/fit"],
+}
 
 INCLUDE = re.compile(r'\s*#\s*include\s*([<"])([^>"]+)[>"]')
 
@@ -36,7 +52,13 @@ INCLUDE = re.compile(r'\s*#\s*include\s*([<"])([^>"]+)[>"]')
 def part_of(path: str) -> str:
     """The layer or top-level folder that holds a file."""
     folders = path.split("/")
+    if "/".join(folders[:3]) in LEVEL:
+        return "/".join(folders[:3])
     return "/".join(folders[:2]) if folders[0] in ("src", "include") else folders[0]
+
+
+def top_of(part: str) -> str:
+    return "/".join(part.split("/")[:2])
 
 
 def included_part(root: Path, source: str, bracket: str, header: str) -> str | None:
@@ -63,6 +85,8 @@ def broken_rule(user: str, used: str) -> str | None:
         return f"{user} may not use its sibling {used}"
     if LEVEL.get(used, len(LAYERS)) > LEVEL[user]:
         return f"{user} may not use {used}, which is built on it"
+    if top_of(used) in APART.get(top_of(user), []):
+        return f"{user} must know nothing of {top_of(used)}"
     return None
 
 

@@ -13,9 +13,9 @@
 #include "regrad/model.hpp"
 #include "regrad/tensor.hpp"
 
-namespace regrad::session {
-class Draft;
-}
+namespace regrad {
+class BuilderGraph;
+}  // namespace regrad
 
 #pragma GCC visibility push(default)
 namespace regrad {
@@ -26,7 +26,7 @@ class Builder;
 class Expression {
  public:
   Expression() = default;
-  explicit operator bool() const { return draft_ != nullptr; }
+  explicit operator bool() const { return owner_ != nullptr; }
 
   /// Its name in the model, its type, and its shape as far as that is known.
   TensorInfo info() const;
@@ -42,8 +42,8 @@ class Expression {
   bool same_as(const Expression& other) const;
 
  private:
-  friend class session::Draft;
-  std::shared_ptr<session::Draft> draft_;
+  friend class BuilderGraph;
+  std::shared_ptr<BuilderGraph> owner_;
   std::string name_;
 };
 
@@ -107,9 +107,9 @@ class Builder {
   Model build() const;
 
  private:
-  friend class session::Draft;
-  explicit Builder(std::shared_ptr<session::Draft> draft) : draft_(std::move(draft)) {}
-  std::shared_ptr<session::Draft> draft_;
+  friend class BuilderGraph;
+  explicit Builder(std::shared_ptr<BuilderGraph> owner) : owner_(std::move(owner)) {}
+  std::shared_ptr<BuilderGraph> owner_;
 };
 
 using OpAttributes = std::map<std::string, OpAttribute>;

@@ -133,7 +133,7 @@ void bindFit(nb::module_& module) {
           "plot"_a.none());
 }
 
-void bindOptions(nb::module_& module) {
+void bindTrainingOptions(nb::module_& module) {
   nb::class_<LoRA>(module, "LoRA").def(nb::init<int64_t, double, Names, double>());
   using Options = TrainingOptions;
   nb::class_<Options>(module, "TrainingOptions")
@@ -167,7 +167,7 @@ void bindOptions(nb::module_& module) {
 void bindTraining(nb::module_& module) {
   using Session = TrainingSession;
   bindFit(module);
-  bindOptions(module);
+  bindTrainingOptions(module);
   module.def("Grad", &Grad);
   module.def("rank", &rank, WithoutGil());
   module.def("world_size", &world_size, WithoutGil());

@@ -51,9 +51,7 @@ class Resolver {
 
  private:
   /// A stand-in for a vector, which nothing can fold.
-  static Value variableLike(Value x) {
-    return x.graph().input(fmt::format("vector:{}", x.graph().size()), x.type());
-  }
+  static Value variableLike(Value x) { return x.graph().standIn(x.type()); }
 
   Values vjp(const Values& of, const Values& vectors, const Values& wrt) {
     Values gradients = backward(of, vectors, wrt, counts_);

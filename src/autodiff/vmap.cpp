@@ -75,7 +75,7 @@ Values batchCustomGradient(const Node& node, const Batch& batch) {
       for (Value& x : own) {
         if (!x) continue;
         const Type type{x.dtype(), subShape(x.shape(), 1, x.rank())};
-        const Value member = x.graph().input(fmt::format("member:{}", x.graph().size()), type);
+        const Value member = x.graph().standIn(type);
         batched.emplace_back(member, std::exchange(x, member));
       }
       return own;

@@ -10,5 +10,4 @@ foreach(path ${device_files})
   string(APPEND entries "{\"${name}\", R\"cuh(${text})cuh\"},\n")
 endforeach()
 file(CONFIGURE OUTPUT cuda_device_files.inc CONTENT "@entries@" @ONLY)
-set_source_files_properties(cuda/compiler.cpp PROPERTIES INCLUDE_DIRECTORIES
-                                                         ${CMAKE_CURRENT_BINARY_DIR})
+target_include_directories(regrad_backends PRIVATE ${CMAKE_CURRENT_BINARY_DIR})

@@ -6,6 +6,9 @@
 
 namespace regrad::backends {
 
+/// The back end of the device that a user names; by default on all cores that the process may use.
+std::unique_ptr<plan::Backend> open(const std::string& device, std::optional<int> threads);
+
 /// Each primitive's plain loops, one after another: the oracle.
 std::unique_ptr<plan::Backend> reference();
 /// Tuned float32 kernels, which serve the 16-bit floats too, and the plain loops for most else.

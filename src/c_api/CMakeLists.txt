@@ -1,1 +1,1 @@
-regrad_layer(c_api USES session)
+regrad_layer(c_api USES api)

@@ -24,7 +24,7 @@ std::string escaped(std::string_view text) {
 }
 
 std::string labelOf(const Node& node) {
-  std::string label = escaped(node.is(kInput) ? node.text("name") : node.op().name);
+  std::string label = escaped(node.is(kInput) ? InputKey::of(node).describe() : node.op().name);
   for (const Type& type : node.types()) label += "\\n" + escaped(toString(type));
   return node.origin() && !node.is(kInput) ? label + "\\n" + escaped(*node.origin()) : label;
 }

@@ -236,8 +236,11 @@ Node Graph::draft(const Form& form, const Values& inputs) {
   return node;
 }
 
-Value Graph::input(const std::string& name, const Type& type) {
-  return add(kInput, {}, {{"name", name}, {"dtype", type.dtype}}, type.shape)[0];
+Value Graph::input(const InputKey& key, const Type& type) {
+  const auto kind = static_cast<int64_t>(key.kind);
+  return add(kInput, {},
+             {{"name", key.name}, {"kind", kind}, {"index", key.index}, {"dtype", type.dtype}},
+             type.shape)[0];
 }
 
 Dim Graph::symbol(const std::string& name) { return Dim(add(kSymbol, {}, {{"name", name}})[0]); }

@@ -34,7 +34,14 @@ class Graph {
   /// With the op and the attributes of `like`, which may be of another graph.
   Values addLike(const Node& like, const Values& inputs, const Shape& dims);
 
-  Value input(const std::string& name, const Type& type);
+  Value input(const InputKey& key, const Type& type);
+  Value input(const std::string& fed, const Type& type) {
+    return input(InputKey{.name = fed}, type);
+  }
+  /// An input that is like no other.
+  Value standIn(const Type& type, InputKey::Kind kind = InputKey::Kind::standIn) {
+    return input({kind, "", {size()}}, type);
+  }
   Dim symbol(const std::string& name);
   Value constant(const Tensor& tensor);
   Value scalar(double value, DType dtype);

@@ -22,4 +22,15 @@ const Attribute& Node::attribute(std::string_view name) const {
   fail("{} has no attribute '{}'", op_->name, name);
 }
 
+InputKey InputKey::of(const Node& input) {
+  return {static_cast<Kind>(input.get<int64_t>("kind")), input.text("name"), input.ints("index")};
+}
+
+std::string InputKey::describe() const {
+  constexpr std::array kNames = {"fed", "state", "handed", "observed", "parameter", "stand-in"};
+  std::string text = kNames.at(static_cast<size_t>(kind));
+  if (!name.empty()) text += " '" + name + "'";
+  return index.empty() ? text : text + " " + toString(index);
+}
+
 }  // namespace regrad

@@ -153,6 +153,25 @@ extern const Primitive kInput;     ///< a tensor that each run supplies
 extern const Primitive kSymbol;    ///< the size of a dynamic axis of an input
 extern const Primitive kConstant;  ///< a tensor that is known
 
+/// Which tensor a kInput stands for. Inputs of two kinds are never one, whatever their names.
+struct InputKey {
+  enum class Kind {
+    fed,        ///< an entry of the user's feed; `index` leads to an item of a container
+    state,      ///< a tensor that outlives the run, such as a weight
+    handed,     ///< a result of an earlier segment, or of the plan around this one
+    observed,   ///< a tensor that was computed while the graph was traced
+    parameter,  ///< of the body of a loop
+    standIn,    ///< any other that is replaced before the graph runs
+  };
+  Kind kind = Kind::fed;
+  std::string name{};
+  Ints index{};
+
+  static InputKey of(const Node& input);
+  /// "fed 'x'", or "handed [2]".
+  std::string describe() const;
+};
+
 size_t Value::number() const { return node_->number_ + index_; }
 Graph& Value::graph() const { return node_->graph(); }
 bool Value::is(const Primitive& op) const { return node_->is(op); }

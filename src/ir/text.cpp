@@ -52,9 +52,11 @@ std::string toText(const Values& results, const std::vector<std::string>& names)
   std::string text;
   for (const Node* node : nodesBehind(results, [](const Node& n) { return isLiteral(n); })) {
     text += join(node->outputs(), nameOf);
-    text += fmt::format(" = {}({})", node->op().name, join(node->inputs(), nameOf));
+    const bool isInput = node->is(kInput);
+    text += fmt::format(" = {}({})", node->op().name,
+                        isInput ? InputKey::of(*node).describe() : join(node->inputs(), nameOf));
     for (const auto& [name, attribute] : node->attributes()) {
-      if (std::holds_alternative<DType>(attribute)) continue;  // the result's type shows it
+      if (isInput || std::holds_alternative<DType>(attribute)) continue;  // both show elsewhere
       const auto showValue = [](const auto& value) { return show(value); };
       text += fmt::format(" {}={}", name, std::visit(showValue, attribute));
     }

@@ -27,8 +27,8 @@ void verify(const Values& results) {
       }
       require(node->op().infer(*node) == node->types(), "{} has the wrong type", node->op().name);
       if (node->is(kInput)) {
-        const std::string& name = node->text("name");
-        require(inputs.insert(name).second, "two inputs are named '{}'", name);
+        const std::string key = InputKey::of(*node).describe();
+        require(inputs.insert(key).second, "two inputs are {}", key);
       }
     });
   }

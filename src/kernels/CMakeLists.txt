@@ -1,4 +1,5 @@
-regrad_layer(kernels USES base LIBRARIES hwy::hwy)
+# Highway includes a file once for each instruction set.
+regrad_layer(kernels USES base LIBRARIES hwy::hwy APART . PRECOMPILE <base/thread_pool.hpp>)
 
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   find_path(XBYAK_INCLUDE_DIR xbyak/xbyak.h REQUIRED)

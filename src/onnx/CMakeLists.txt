@@ -1,5 +1,7 @@
 find_library(RE2_LIBRARY re2 REQUIRED)
-regrad_layer(onnx USES ops LIBRARIES ${RE2_LIBRARY})
+# Each file of lowerings has a table of its own, and functions named after their ops.
+regrad_layer(onnx USES ops LIBRARIES ${RE2_LIBRARY} APART /lowerings/
+             PRECOMPILE <ops/ops.hpp> <onnx/lower/registry.hpp>)
 
 find_path(PROTOZERO_INCLUDE_DIR protozero/pbf_reader.hpp REQUIRED)
 target_include_directories(regrad_onnx SYSTEM PRIVATE ${PROTOZERO_INCLUDE_DIR})

@@ -1,1 +1,2 @@
-regrad_layer(ops USES ir)
+# Each file has an `infer` and a `gradient` of its own.
+regrad_layer(ops USES ir APART . PRECOMPILE <ir/graph.hpp>)

@@ -47,9 +47,8 @@ ScanOperands ScanBody::split(const Values& list) const {
 
 Values scan(Graph& graph, Dim trips, const ScanOperands& operands,
             FunctionRef<Values(const ScanOperands&)> trip, bool stops) {
-  const auto standIn = [&](const Type& type) {
-    return graph.input(fmt::format("parameter:{}", graph.size()), type);
-  };
+  constexpr auto kParameter = InputKey::Kind::parameter;
+  const auto standIn = [&](const Type& type) { return graph.standIn(type, kParameter); };
   const int64_t start = graph.size();
   const auto body = std::make_shared<ScanBody>();
   for (const Value x : operands.state) body->parameters.state.push_back(standIn(x.type()));
@@ -64,7 +63,7 @@ Values scan(Graph& graph, Dim trips, const ScanOperands& operands,
   // else it would stay behind when the outer body is given its arguments.
   Values inputs = operands.all();
   for (const Node* node : nodesBehind(body->results)) {
-    if (node->id() >= start || !node->is(kInput) || !node->text("name").starts_with("parameter:"))
+    if (node->id() >= start || !node->is(kInput) || InputKey::of(*node).kind != kParameter)
       continue;
     body->parameters.captured.push_back(node->output());
     inputs.push_back(node->output());

@@ -68,16 +68,29 @@ class Executable {
 /// On a CPU, a pass over memory takes about as long as this many additions on each element.
 constexpr int kCostOfAPass = 6;
 
-/// A device. It sees static shapes only. The defaults describe one that runs each primitive by
-/// itself on dense tensors.
+/// What the planner and the runtime know of a device. The defaults describe one that runs each
+/// primitive by itself on dense tensors.
+struct Capabilities {
+  bool usesViews = false;  ///< reshapes and strided views are free until a kernel needs them dense
+  bool runsSlabs = false;  ///< it runs steps of the kind `slabs`
+  bool roundsOperands = false;  ///< its float32 contractions are faster with ops::kMayRound
+  /// Its 16-bit products want rows of a multiple of 8 elements, and its cross-entropy reads their
+  /// results as they are.
+  bool hasMatrixUnits = false;
+  bool runsSideBySide = false;  ///< several of its kind can run at once, each on its own threads
+  int costOfAPass = kCostOfAPass;
+  size_t overlap = 0;  ///< how many steps may pass before one is over, if none depends on it
+};
+
+/// A device. It sees static shapes only.
 class Backend {
  public:
   virtual ~Backend() = default;
 
+  virtual Capabilities capabilities() const { return {}; }
+
   /// Whether a composite can run as it is, not expanded.
   virtual bool hasKernel(const Node& /*composite*/) const { return false; }
-  /// Whether reshapes and strided views cost nothing until some kernel needs them dense.
-  virtual bool usesViews() const { return false; }
   /// Whether an element-wise node or a sum can be part of a fused step, which reads any layout.
   virtual bool fuses(const Node& /*node*/) const { return false; }
   /// Whether the kernel of `node` can go on to compute `chain`, element-wise nodes of which each
@@ -85,21 +98,6 @@ class Backend {
   virtual bool continues(const Node& /*node*/, std::span<const Node* const> /*chain*/) const {
     return false;
   }
-
-  /// Whether its float32 contractions are faster with ops::kMayRound.
-  virtual bool roundsOperands() const { return false; }
-
-  /// Whether its 16-bit products want rows of a multiple of 8 elements, and its cross-entropy reads
-  /// their results as they are.
-  virtual bool hasMatrixUnits() const { return false; }
-
-  virtual int costOfAPass() const { return kCostOfAPass; }
-
-  /// How many steps may pass before one is over, where none of them depends on it.
-  virtual size_t overlap() const { return 0; }
-
-  /// Whether it runs steps of the kind `slabs`.
-  virtual bool runsSlabs() const { return false; }
 
   /// Whether a node's kernel takes an input, or gives its first output, in a layout that is not
   /// dense.

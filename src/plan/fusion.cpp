@@ -64,7 +64,7 @@ class Grouper {
   }
 
  private:
-  bool isFreeView(const Node& node) const { return backend_.usesViews() && isView(node); }
+  bool isFreeView(const Node& node) const { return device_.usesViews && isView(node); }
 
   /// The value whose memory `value` is a view of.
   Value baseOf(Value value) const {
@@ -145,8 +145,8 @@ class Grouper {
     if (users.size() == 1)
       return streams < kMostStreams / 2 && expression.nodes.size() < kMostNodes / 2;
     // Computing it again pays if that reads no more than reading it back would.
-    return streams <= 1 && (isCheap(expression.nodes, backend_.costOfAPass()) ||
-                            isWorthRepeating(node, expression));
+    return streams <= 1 &&
+           (isCheap(expression.nodes, device_.costOfAPass) || isWorthRepeating(node, expression));
   }
 
   /// One costly function of a large tensor, which its derivative keeps in memory anyway.
@@ -249,6 +249,7 @@ class Grouper {
 
   const Uses& uses_;
   const Backend& backend_;
+  const Capabilities device_ = backend_.capabilities();
   bool fuse_;
 };
 

@@ -76,12 +76,12 @@ struct Plan {
   /// Holds the steps' lists of places. A copy of a step has lists of its own.
   std::unique_ptr<std::pmr::memory_resource> lists =
       std::make_unique<std::pmr::monotonic_buffer_resource>();
-  std::vector<std::string> inputs;
+  std::vector<InputKey> inputs;
   std::vector<Buffer> buffers;
   std::vector<Step> steps;
   size_t firstUpdateStep = 0;
   size_t arenaBytes = 0;
-  size_t overlap = 0;  ///< as in Backend, or 0 where memory is short
+  size_t overlap = 0;  ///< as in Capabilities, or 0 where memory is short
 };
 
 }  // namespace regrad::plan

@@ -19,7 +19,7 @@ class Planner {
   Plan run(Choices choices) {
     std::vector<Group> groups = groupNodes(uses_, backend_, choices.fuse);
     const size_t budget = budgetFor(groups, choices);
-    if (choices.fuse && backend_.runsSlabs()) {
+    if (choices.fuse && device_.runsSlabs) {
       if (choices.slabs) groups = withSlabs(std::move(groups), computation_);
       if (budget == 0) groups = withActivationsRemade(std::move(groups), uses_, backend_);
     }
@@ -37,7 +37,7 @@ class Planner {
     plan_.firstUpdateStep = plan_.steps.size();
     for (; group != groups.end(); ++group) addStep(*group);
     deliverUpdates();
-    plan_.overlap = computation_.budget == 0 ? backend_.overlap() : 0;
+    plan_.overlap = computation_.budget == 0 ? device_.overlap : 0;
     assignMemory(plan_, backend_);
     return std::move(plan_);
   }
@@ -88,7 +88,7 @@ class Planner {
                          {.kind = Buffer::Kind::constant, .constant = value.constant()->data()});
     }
     if (node.is(kInput)) {
-      plan_.inputs.push_back(node.text("name"));
+      plan_.inputs.push_back(InputKey::of(node));
       return inNewBuffer(value, {.kind = Buffer::Kind::input, .place = plan_.inputs.size() - 1});
     }
     require(isView(node), "the planner reached {} before computing it", node.op().name);
@@ -134,7 +134,7 @@ class Planner {
   void forgetViewsOf(Value value) {
     copyOf_[value].reset();
     for (const Node* user : uses_.usersOf(value)) {
-      if (backend_.usesViews() && isView(*user) && std::exchange(placeOf_[user->output()], {}))
+      if (device_.usesViews && isView(*user) && std::exchange(placeOf_[user->output()], {}))
         forgetViewsOf(user->output());
     }
   }
@@ -223,6 +223,7 @@ class Planner {
 
   const Computation& computation_;
   const Backend& backend_;
+  const Capabilities device_ = backend_.capabilities();
   const Uses uses_;
   Plan plan_;
   std::vector<Placed> placed_;

@@ -49,7 +49,7 @@ class Simulation {
     std::unordered_map<Value, size_t> numbers;
     for (size_t i = 0; i < groups.size(); ++i) {
       for (Value input : groups[i].inputs) {
-        while (backend.usesViews() && isView(input.node())) input = input.operand(0);
+        while (backend.capabilities().usesViews && isView(input.node())) input = input.operand(0);
         const auto found = numbers.find(input);
         if (found == numbers.end()) continue;
         Item& item = items_[found->second];

@@ -17,7 +17,7 @@ constexpr int64_t kSlabBytes = 512 << 10;  ///< of one kernel's operands; half o
 constexpr int64_t kFewestSlabs = 16;       ///< they are all that the threads can share
 constexpr int64_t kMostSlabs = 8192;
 
-constexpr double kMultiplyAddsPerByte = 4;
+constexpr double kMultiplyAddsPerSavedByte = 4;
 constexpr double kCached = 0.2;   ///< a byte that comes from L2
 constexpr double kWritten = 2;    ///< a line is read before it is written
 constexpr double kKernel = 2000;  ///< starting one
@@ -83,7 +83,7 @@ double overlapCost(const Region& region, const Cut& cut) {
     const int64_t share = Region::shareOf(cut, cut.bands / 2, rule.domain).size();
     const double excess = static_cast<double>(band.members[i].size() - share) /
                           static_cast<double>(std::max<int64_t>(share, 1));
-    const double work = ops::multiplyAddsOf(*node) / kMultiplyAddsPerByte;
+    const double work = ops::multiplyAddsOf(*node) / kMultiplyAddsPerSavedByte;
     cost += std::max(excess, 0.0) * (work + kCached / 2 * bytes(rule.domain));
   }
   return cost;

@@ -55,10 +55,6 @@ class SlabPlanner {
     return region_.members()[region_.memberOf(output)].rule;
   }
 
-  std::string nameOf(size_t source) const {
-    return fmt::format("slab {}.{}", group_.outputs[0].node().id(), source);
-  }
-
   /// A constant stays one, so that kernels can pack it ahead of time.
   Value sourceOf(size_t i, int64_t samples, const std::optional<Region::Band>& band) const {
     const auto& [value, isCut] = region_.sources()[i];
@@ -66,7 +62,8 @@ class SlabPlanner {
     Type type = value.type();
     if (isCut && type.shape[0] != 1) type.shape[0] = samples;
     if (isCut && band) type.shape[1] = band->sources[i].size();
-    return value.graph().input(nameOf(i), type);
+    const Ints index = {static_cast<int64_t>(i), group_.outputs[0].node().id()};
+    return value.graph().input({InputKey::Kind::handed, "", index}, type);
   }
 
   Values resultsOf(int64_t samples, int64_t number, const std::optional<Region::Band>& band) const {
@@ -106,9 +103,7 @@ class SlabPlanner {
     known_.push_back(results);
     slabs_.forms.push_back({makePlan({results}, backend_, {.fuse = true}), {}});
     Slabs::Form& added = slabs_.forms.back();
-    for (const std::string& name : added.plan.inputs) {
-      added.sources.push_back(std::stoul(name.substr(name.find('.') + 1)));
-    }
+    for (const InputKey& input : added.plan.inputs) added.sources.push_back(input.index[0]);
     return form;
   }
 

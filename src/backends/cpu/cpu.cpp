@@ -56,10 +56,14 @@ class Cpu : public HostBackend, public ForcedPaths {
  public:
   using HostBackend::HostBackend;
 
+  plan::Capabilities capabilities() const override {
+    return {.usesViews = true,
+            .runsSlabs = true,
+            .roundsOperands = kernels::hasBfloat16Products(),
+            .runsSideBySide = true};
+  }
+
   bool hasKernel(const Node& composite) const override { return tunedFor(composite) != nullptr; }
-  bool usesViews() const override { return true; }
-  bool roundsOperands() const override { return kernels::hasBfloat16Products(); }
-  bool runsSlabs() const override { return true; }
   bool fuses(const Node& node) const override { return isFusible(node); }
 
   bool continues(const Node& node, std::span<const Node* const> chain) const override {

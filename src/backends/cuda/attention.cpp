@@ -14,7 +14,7 @@ namespace regrad::backends::cuda {
 namespace {
 
 using namespace nv;
-using Tensor = CudnnGraph::Tensor;
+using GraphTensor = CudnnGraph::Tensor;
 
 enum Input { kQueries, kKeys, kValues, kMask, kDy };
 
@@ -51,32 +51,32 @@ struct Sizes {
 
 /// A dense [batch, length, heads, width] as cuDNN wants it: with the heads second, and `turned`,
 /// with the width before the length.
-Tensor byHeads(CudnnGraph& g, DType dtype, const Ints& sizes, bool turned = false) {
+GraphTensor byHeads(CudnnGraph& g, DType dtype, const Ints& sizes, bool turned = false) {
   const Ints order = turned ? Ints{0, 2, 3, 1} : Ints{0, 2, 1, 3};
   return g.stored(dtype, permuted(sizes, order), permuted(denseStrides(sizes), order));
 }
 
-Tensor dense(CudnnGraph& g, DType dtype, const Ints& sizes) {
+GraphTensor dense(CudnnGraph& g, DType dtype, const Ints& sizes) {
   return g.stored(dtype, sizes, denseStrides(sizes));
 }
 
 /// The mask is the last of a graph's stored tensors.
-Tensor scores(CudnnGraph& g, const Sizes& s, const Tensor& q, const Tensor& k,
-              const Tensor& scale) {
-  Tensor scaled = g.apply(CUDNN_POINTWISE_MUL, {g.multiply(q, k), scale});
+GraphTensor scores(CudnnGraph& g, const Sizes& s, const GraphTensor& q, const GraphTensor& k,
+                   const GraphTensor& scale) {
+  GraphTensor scaled = g.apply(CUDNN_POINTWISE_MUL, {g.multiply(q, k), scale});
   return s.mask.empty() ? scaled
                         : g.apply(CUDNN_POINTWISE_ADD, {scaled, dense(g, s.maskType, s.mask)});
 }
 
 /// Of (q, k, v, y, the logarithm of each row's sum, mask).
 void writeForward(CudnnGraph& g, const Sizes& s) {
-  const Tensor q = byHeads(g, s.dtype, s.q), k = byHeads(g, s.dtype, s.k, true);
-  const Tensor v = byHeads(g, s.dtype, s.v), y = byHeads(g, s.dtype, s.y);
-  const Tensor logSum = dense(g, DType::float32, s.rows);
-  const Tensor x = scores(g, s, q, k, g.number(s.scale));
-  const Tensor top = g.reduce(CUDNN_REDUCE_TENSOR_MAX, x);
-  const Tensor terms = g.apply(CUDNN_POINTWISE_EXP, {g.apply(CUDNN_POINTWISE_SUB, {x, top})});
-  const Tensor sum = g.reduce(CUDNN_REDUCE_TENSOR_ADD, terms);
+  const GraphTensor q = byHeads(g, s.dtype, s.q), k = byHeads(g, s.dtype, s.k, true);
+  const GraphTensor v = byHeads(g, s.dtype, s.v), y = byHeads(g, s.dtype, s.y);
+  const GraphTensor logSum = dense(g, DType::float32, s.rows);
+  const GraphTensor x = scores(g, s, q, k, g.number(s.scale));
+  const GraphTensor top = g.reduce(CUDNN_REDUCE_TENSOR_MAX, x);
+  const GraphTensor terms = g.apply(CUDNN_POINTWISE_EXP, {g.apply(CUDNN_POINTWISE_SUB, {x, top})});
+  const GraphTensor sum = g.reduce(CUDNN_REDUCE_TENSOR_ADD, terms);
   g.apply(CUDNN_POINTWISE_ADD, {top, g.apply(CUDNN_POINTWISE_LOG, {sum})}, logSum);
   g.multiply(g.apply(CUDNN_POINTWISE_DIV, {terms, sum}, g.inner(x.sizes, s.dtype)), v, y);
 }
@@ -84,21 +84,21 @@ void writeForward(CudnnGraph& g, const Sizes& s) {
 /// Of (q, k, v, y, the logarithms, dy, a number for each row, dq, dk, dv, mask). This is the form
 /// whose results repeat: the other adds up dq atomically.
 void writeBackward(CudnnGraph& g, const Sizes& s) {
-  const Tensor q = byHeads(g, s.dtype, s.q), k = byHeads(g, s.dtype, s.k, true);
-  const Tensor v = byHeads(g, s.dtype, s.v, true), y = byHeads(g, s.dtype, s.y);
-  const Tensor logSum = dense(g, DType::float32, s.rows), dy = byHeads(g, s.dtype, s.y);
-  const Tensor dot = dense(g, DType::float32, s.rows), dq = byHeads(g, s.dtype, s.q);
-  const Tensor dk = byHeads(g, s.dtype, s.k), dv = byHeads(g, s.dtype, s.v);
-  const Tensor scale = g.number(s.scale);
-  const auto times = [&](const Tensor& a, const Tensor& b) {
+  const GraphTensor q = byHeads(g, s.dtype, s.q), k = byHeads(g, s.dtype, s.k, true);
+  const GraphTensor v = byHeads(g, s.dtype, s.v, true), y = byHeads(g, s.dtype, s.y);
+  const GraphTensor logSum = dense(g, DType::float32, s.rows), dy = byHeads(g, s.dtype, s.y);
+  const GraphTensor dot = dense(g, DType::float32, s.rows), dq = byHeads(g, s.dtype, s.q);
+  const GraphTensor dk = byHeads(g, s.dtype, s.k), dv = byHeads(g, s.dtype, s.v);
+  const GraphTensor scale = g.number(s.scale);
+  const auto times = [&](const GraphTensor& a, const GraphTensor& b) {
     return g.apply(CUDNN_POINTWISE_MUL, {a, b});
   };
   // The 1 is the share that dropout would keep.
   g.apply(CUDNN_POINTWISE_MUL, {g.reduce(CUDNN_REDUCE_TENSOR_ADD, times(dy, y)), g.number(1)}, dot);
-  const Tensor weights = g.apply(
+  const GraphTensor weights = g.apply(
       CUDNN_POINTWISE_EXP, {g.apply(CUDNN_POINTWISE_SUB, {scores(g, s, q, k, scale), logSum})});
   g.multiply(g.transpose(weights, s.dtype), dy, dv);
-  const Tensor dx =
+  const GraphTensor dx =
       times(times(g.apply(CUDNN_POINTWISE_SUB, {g.multiply(dy, v), dot}), weights), scale);
   g.multiply(g.transpose(dx, s.dtype), q, dk);
   g.multiply(dx, g.transpose(k, s.dtype), dq);

@@ -65,12 +65,14 @@ class Cuda : public plan::Backend, public plan::DeviceMemory {
     return hasFusedAttention(shop_.tools, composite);
   }
 
-  bool hasMatrixUnits() const override { return shop_.tools.usesLibraries; }
-  /// About a layer of a backward pass.
-  size_t overlap() const override { return 24; }
-  /// A GPU has several times a CPU's arithmetic for each byte.
-  int costOfAPass() const override { return 24; }
-  bool usesViews() const override { return true; }
+  // A GPU has several times a CPU's arithmetic for each byte. The overlap is about a layer.
+  plan::Capabilities capabilities() const override {
+    return {.usesViews = true,
+            .hasMatrixUnits = shop_.tools.usesLibraries,
+            .costOfAPass = 24,
+            .overlap = 24};
+  }
+
   bool fuses(const Node& node) const override { return isFusible(node); }
 
   bool continues(const Node& node, std::span<const Node* const> chain) const override {

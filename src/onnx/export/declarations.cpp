@@ -1,8 +1,8 @@
 #include "onnx/export/declarations.hpp"
 
-#include "onnx/fields.hpp"
-#include "onnx/graph_editor.hpp"
-#include "onnx/infer.hpp"
+#include "onnx/format/fields.hpp"
+#include "onnx/format/graph_editor.hpp"
+#include "onnx/lower/infer.hpp"
 #include "ops/containers.hpp"
 
 namespace regrad::onnx {

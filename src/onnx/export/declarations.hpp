@@ -4,7 +4,7 @@
 #include <unordered_map>
 
 #include "ir/graph.hpp"
-#include "onnx/proto.hpp"
+#include "onnx/format/proto.hpp"
 
 // A runtime takes declared shapes on trust, and folds the sizes that a derivative reads into
 // constants. So a model that we write declares, beyond its inputs, only what lowering found.

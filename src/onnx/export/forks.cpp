@@ -1,9 +1,9 @@
 #include "onnx/export/forks.hpp"
 
-#include "onnx/fields.hpp"
-#include "onnx/fragment.hpp"
-#include "onnx/graph_editor.hpp"
-#include "onnx/requests.hpp"
+#include "onnx/format/fields.hpp"
+#include "onnx/format/graph_editor.hpp"
+#include "onnx/lower/fragment.hpp"
+#include "onnx/lower/requests.hpp"
 
 namespace regrad::onnx {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "onnx/file.hpp"
+#include "onnx/format/file.hpp"
 
 // Where the branches of an If differ in rank, as in PyTorch's squeeze of a dynamic axis, no one
 // graph of primitives says both. The model is then written once for each branch, under one If.

@@ -3,13 +3,13 @@
 #include "onnx/export/declarations.hpp"
 #include "onnx/export/forks.hpp"
 #include "onnx/export/writer.hpp"
-#include "onnx/fields.hpp"
-#include "onnx/fragment.hpp"
-#include "onnx/graph_editor.hpp"
-#include "onnx/infer.hpp"
-#include "onnx/lowerings/stable_forms.hpp"
-#include "onnx/requests.hpp"
-#include "onnx/staging.hpp"
+#include "onnx/format/fields.hpp"
+#include "onnx/format/graph_editor.hpp"
+#include "onnx/lower/fragment.hpp"
+#include "onnx/lower/infer.hpp"
+#include "onnx/lower/lowerings/stable_forms.hpp"
+#include "onnx/lower/requests.hpp"
+#include "onnx/lower/staging.hpp"
 #include "ops/ops.hpp"
 
 namespace regrad::onnx {
@@ -213,7 +213,7 @@ class Exporter {
   bool hasRequests_ = hasRequests(file_);
   Graph graph_;
   /// Unknown, so that no draw is folded into a constant. The runtime's generator takes its place.
-  Value randomKey_ = graph_.input("", {DType::int64, {2}});
+  Value randomKey_ = graph_.standIn({DType::int64, {2}});
   std::map<std::string, Value> lowered_;
   std::map<std::string, Value> tensors_;  ///< the same, differentiated
 };

@@ -3,7 +3,7 @@
 #include <optional>
 
 #include "ir/value.hpp"
-#include "onnx/file.hpp"
+#include "onnx/format/file.hpp"
 
 namespace regrad::onnx {
 

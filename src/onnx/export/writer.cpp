@@ -2,8 +2,8 @@
 
 #include <ranges>
 
-#include "onnx/fragment.hpp"
-#include "onnx/infer.hpp"
+#include "onnx/lower/fragment.hpp"
+#include "onnx/lower/infer.hpp"
 #include "ops/ops.hpp"
 
 namespace regrad::onnx {

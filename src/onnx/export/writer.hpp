@@ -5,7 +5,7 @@
 #include <unordered_set>
 
 #include "ir/graph.hpp"
-#include "onnx/compose.hpp"
+#include "onnx/format/compose.hpp"
 #include "ops/scan.hpp"
 
 namespace regrad::onnx {

@@ -1,1 +1,1 @@
-regrad_test(core regrad_session)
+regrad_test(core regrad_api)

@@ -6,7 +6,7 @@
 
 #include "base/cgroup.hpp"
 #include "base/mapped_files.hpp"
-#include "onnx/external_data.hpp"
+#include "onnx/format/external_data.hpp"
 #include "regrad/builder.hpp"
 
 namespace regrad {

@@ -10,7 +10,7 @@
 #include "plan/allocator.hpp"
 #include "plan/planner.hpp"
 #include "plan/views.hpp"
-#include "session/pipeline.hpp"
+#include "runtime/compiler.hpp"
 
 namespace {
 std::atomic<int64_t> allocations = 0;
@@ -89,17 +89,17 @@ TEST(Steps, AllocateNothingAndChangeWeightsOnlyInTheirSecondPhase) {
     Graph graph, specialized;
     RuleCounts counts;
     std::vector<std::string> warnings;
-    const session::Pipeline pipeline({}, *backend);
-    const Computation prepared = pipeline.prepare(trainingStep(graph), counts, warnings);
+    const Compiler compiler({}, *backend);
+    const Computation prepared = compiler.prepare(trainingStep(graph), counts, warnings);
     const std::vector<const Node*> nodes = nodesBehind(prepared.values());
     const Plan plan =
-        pipeline.plan(pipeline.specialize(prepared, nodes, {}, specialized, counts), counts);
+        compiler.plan(compiler.specialize(prepared, nodes, {}, specialized, counts), counts);
     const std::unique_ptr<Executable> step = backend->load(plan);
 
     std::mt19937 random(0);
     std::map<std::string, std::vector<float>> arrays;
     std::vector<const void*> inputs;
-    for (const std::string& name : plan.inputs) {
+    for (const auto& [kind, name, index] : plan.inputs) {
       arrays[name].resize(16384);
       for (float& value : arrays[name]) value = std::normal_distribution<float>()(random);
       inputs.push_back(arrays[name].data());

@@ -6,7 +6,7 @@
 #include <thread>
 
 #include "base/session_mutex.hpp"
-#include "onnx/external_data.hpp"
+#include "onnx/format/external_data.hpp"
 #include "regrad/builder.hpp"
 #include "regrad/error.hpp"
 #include "regrad/inference.hpp"

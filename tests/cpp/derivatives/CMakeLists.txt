@@ -1,1 +1,1 @@
-regrad_test(derivatives regrad_session)
+regrad_test(derivatives regrad_api)

@@ -17,7 +17,7 @@ function(regrad_fuzzer parser source layer)
   target_link_options(fuzz_${parser} PRIVATE -fsanitize=fuzzer)
 endfunction()
 
-regrad_fuzzer(onnx model.cpp regrad_session)
+regrad_fuzzer(onnx model.cpp regrad_api)
 foreach(parser npy npz safetensors idx csv)
   regrad_fuzzer(${parser} data.cpp regrad_data)
 endforeach()

@@ -1,0 +1,234 @@
+#include "regrad/training.hpp"
+
+#include <fmt/format.h>
+
+#include "backends/backends.hpp"
+#include "comm/cores.hpp"
+#include "comm/votes.hpp"
+#include "fit/opened_data.hpp"
+#include "model/saving.hpp"
+#include "regrad/data.hpp"
+#include "trainer/distributed/agreement.hpp"
+
+namespace regrad {
+
+struct TrainingSession::State : TrainingJob {
+  using TrainingJob::TrainingJob;
+  const TrainedModel& model = trainer.state().model;
+};
+
+int rank() { return comm::launchedSize() > 1 ? comm::World::joined().rank() : 0; }
+int world_size() { return comm::launchedSize() > 1 ? comm::World::joined().size() : 1; }
+
+TrainingSession::TrainingSession(const Model& model, const TrainingOptions& options) {
+  comm::World& world = options.distributed ? comm::World::joined() : comm::World::alone();
+  if (world.size() == 1) {
+    state_ = std::make_unique<State>(model, options, world);
+    return;
+  }
+  const comm::CoreShare cores = comm::shareOfCores(world);
+  TrainingOptions own = options;
+  own.threads = options.threads.value_or(cores.threads);
+  const comm::Ballots setups = comm::vote(world, "a new TrainingSession", [&] {
+    own.device = backends::deviceForRank(options.device, cores.placeOnHost);
+    state_ = std::make_unique<State>(model, own, world);
+    return comm::Ballot{describeSetup(state_->trainer.state())};
+  });
+  comm::requireAlike(setups, "the ranks have a different model or different options");
+  state_->trainer.followFirstRank();
+  if (cores.leavesCoresIdle && !options.threads) {
+    state_->trainer.warn(
+        "mpirun has bound the ranks to less than half of this machine's cores; give it --bind-to "
+        "none, or --map-by slot:PE=n for n cores a rank");
+  }
+}
+
+TrainingSession::TrainingSession(TrainingSession&&) noexcept = default;
+TrainingSession& TrainingSession::operator=(TrainingSession&&) noexcept = default;
+TrainingSession::~TrainingSession() = default;
+
+Tensors TrainingSession::step(const Feed& feed) {
+  const auto lock = state_->trainer.lock();
+  return state_->trainer.step(Trainer::Function::step, feed).results;
+}
+
+Tensors TrainingSession::gradients(const Feed& feed) {
+  const auto lock = state_->trainer.lock();
+  return state_->trainer.gradients(feed);
+}
+
+void TrainingSession::apply_gradients(const Feed& gradients) {
+  const auto lock = state_->trainer.lock();
+  state_->trainer.applyGradients(gradients);
+}
+
+Tensors TrainingSession::run(const Feed& feed) {
+  const auto lock = state_->trainer.lock();
+  return state_->trainer.infer(feed);
+}
+
+std::map<std::string, std::vector<Tensor>> TrainingSession::steps(const Data& data,
+                                                                  const StepsOptions& options) {
+  return takeSteps(*state_, data, options);
+}
+
+std::vector<Metrics> TrainingSession::fit(const Data& data, const FitOptions& options) {
+  return fitEpochs(*state_, data, options);
+}
+
+Metrics TrainingSession::evaluate(const Data& data, std::optional<int64_t> batch_size) {
+  return evaluateOn(*state_, data, batch_size);
+}
+
+std::vector<TensorInfo> TrainingSession::weight_info() const {
+  std::vector<TensorInfo> infos;
+  for (const Variable& weight : state_->model.weights()) {
+    infos.push_back({weight.name, weight.dtype, {weight.shape.begin(), weight.shape.end()}});
+  }
+  return infos;
+}
+
+Tensors TrainingSession::weights() const {
+  const auto lock = state_->trainer.lock();
+  return state_->trainer.read(state_->model.weights());
+}
+
+void TrainingSession::set_weights(const Feed& weights) {
+  const auto lock = state_->trainer.lock();
+  state_->trainer.setWeights(weights);
+}
+
+namespace {
+
+int64_t totalSize(const std::vector<Variable>& weights) {
+  int64_t size = 0;
+  for (const Variable& weight : weights) size += product(weight.shape);
+  return size;
+}
+
+}  // namespace
+
+Tensor TrainingSession::flatten(const Feed& tensors) const {
+  const std::vector<Variable>& weights = state_->model.weights();
+  for (const auto& [name, tensor] : tensors) state_->model.weightLike(name, tensor);
+  const bool isDouble = std::ranges::count(weights, DType::float64, &Variable::dtype) > 0;
+  Tensor flat(isDouble ? DType::float64 : DType::float32, {totalSize(weights)});
+  auto* next = static_cast<std::byte*>(flat.mutable_data());
+  for (const Variable& weight : weights) {
+    require(tensors.contains(weight.name), "flatten needs a tensor for '{}'", weight.name);
+    const Tensor part = convert(tensors.at(weight.name), flat.dtype());
+    next = std::copy_n(static_cast<const std::byte*>(part.data()), part.nbytes(), next);
+  }
+  return flat;
+}
+
+Tensors TrainingSession::unflatten(const TensorView& flat) const {
+  const Ints shape = {totalSize(state_->model.weights())};
+  if (!isFloat(flat.dtype()) || flat.shape() != shape) {
+    fail("the trained weights make a floating vector of shape {}, but {}{} is given",
+         toString(shape), dtype_name(flat.dtype()), toString(flat.shape()));
+  }
+  Tensors tensors;
+  const auto* next = static_cast<const std::byte*>(flat.data());
+  for (const Variable& weight : state_->model.weights()) {
+    const TensorView part(flat.dtype(), next, weight.shape);
+    tensors[weight.name] = convert(part, weight.keptType());
+    next += part.nbytes();
+  }
+  return tensors;
+}
+
+double TrainingSession::lr() const {
+  const auto lock = state_->trainer.lock();
+  return state_->trainer.state().optimizer.lr();
+}
+
+void TrainingSession::set_lr(LearningRate rate) {
+  const auto lock = state_->trainer.lock();
+  state_->trainer.setLr(std::move(rate));
+}
+
+double TrainingSession::loss_scale() const {
+  const auto lock = state_->trainer.lock();
+  return state_->trainer.state().lossScale.get();
+}
+
+int64_t TrainingSession::overflows() const {
+  const auto lock = state_->trainer.lock();
+  return state_->trainer.state().lossScale.overflows();
+}
+
+Model TrainingSession::model() const {
+  const auto lock = state_->trainer.lock();
+  Tensors tensors =
+      state_->trainer.read(state_->model.weights(), state_->trainer.state().inferenceSlot());
+  tensors.merge(state_->trainer.read(state_->model.statistics()));
+  Model tuned =
+      state_->trainer.state().mapped.guard([&] { return state_->model.tuned(std::move(tensors)); });
+  const std::vector<std::string>& classes = state_->seenData.classes;
+  if (classes.empty()) return tuned;
+  return tuned.with_metadata({{"classes", fmt::format("{}", fmt::join(classes, "\n"))}});
+}
+
+void TrainingSession::save(const std::filesystem::path& path) const {
+  comm::onFirstRank(state_->trainer.state().world, subjectOf(path), [&] {
+    auto lock = state_->trainer.lock();
+    const detail::FileUses uses = state_->files();
+    const RunRecord& run = state_->record;
+    if (state_->trainer.state().options.lora && !run.isOver && run.hasCheckpoint &&
+        detail::FileUses(uses).saves("the model", path, state_->model.source())) {
+      fail(
+          "cannot write '{}': the run was cut short, and its checkpoint needs that model without "
+          "the adapters; finish the run, or choose another name, or give the run up with "
+          "model().save",
+          path.string());
+    }
+    lock.unlock();
+    saveModel(model(), path, uses);
+  });
+}
+
+void TrainingSession::save_checkpoint(const std::filesystem::path& path) const {
+  const auto lock = state_->trainer.lock();
+  state_->requireSpare("the checkpoint", path);
+  state_->saveCheckpoint(path);
+}
+
+void TrainingSession::load_checkpoint(const std::filesystem::path& path) {
+  const auto lock = state_->trainer.lock();
+  state_->restore(state_->readCheckpoint(path));
+}
+
+void TrainingSession::save_adapter(const std::filesystem::path& path) const {
+  const auto lock = state_->trainer.lock();
+  const TrainingState& state = state_->trainer.state();
+  require(state.options.lora.has_value(), "the session has no adapters; make it with lora=");
+  state_->requireSpare("the adapters", path);
+  saveAdapter(state, path);
+}
+
+void TrainingSession::load_adapter(const std::filesystem::path& path) {
+  const auto lock = state_->trainer.lock();
+  state_->trainer.restore(readAdapter(state_->trainer.state(), path));
+}
+
+std::vector<TensorInfo> TrainingSession::get_inputs() const {
+  return state_->model.file().inputs();
+}
+std::vector<TensorInfo> TrainingSession::get_outputs() const {
+  return state_->model.file().outputs();
+}
+
+Report TrainingSession::report() const {
+  const auto lock = state_->trainer.lock();
+  return state_->trainer.report();
+}
+
+std::vector<std::string> TrainingSession::take_warnings() {
+  const auto lock = state_->trainer.lock();
+  std::vector<std::string> warnings = state_->trainer.takeWarnings();
+  if (state_->trainer.state().world.rank() > 0) warnings.clear();
+  return warnings;
+}
+
+}  // namespace regrad

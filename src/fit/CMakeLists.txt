@@ -1,0 +1,1 @@
+regrad_layer(fit USES trainer)

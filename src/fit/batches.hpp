@@ -1,0 +1,63 @@
+#pragma once
+
+#include <algorithm>
+#include <memory>
+#include <optional>
+
+#include "regrad/fit.hpp"
+#include "runtime/feed.hpp"
+
+namespace regrad {
+
+/// One pass over data.
+struct Pass {
+  /// In training: decides the order of rows, and whatever a Dataset draws.
+  std::optional<uint64_t> seed{};
+  bool shuffle = false;
+  int64_t first = 0;        ///< the batches to skip
+  bool mayBeShort = false;  ///< whether the data may have fewer than that, as one rank's may
+  /// Whether it only looks ahead. The next pass that does not then goes on with this one, so that a
+  /// Loader that gives its batches once, or in a new order each time, loses none.
+  bool isPreview = false;
+};
+
+/// The part of each batch of rows that one of several ranks takes. An empty one is an empty Feed.
+struct Split {
+  int64_t rank = 0;
+  int64_t ranks = 1;
+  /// A last batch of fewer rows joins the one before it, where that has enough.
+  int64_t leastRows = 1;
+
+  /// Where the part of `rank` begins among so many rows. The first ranks get the spare ones.
+  int64_t begin(int64_t rows) const { return rank * (rows / ranks) + std::min(rank, rows % ranks); }
+  int64_t size(int64_t rows) const { return rows / ranks + (rank < rows % ranks ? 1 : 0); }
+};
+
+/// The batches of any kind of Data. The last of a pass may be short.
+class Batches {
+ public:
+  virtual ~Batches() = default;
+
+  /// Both are 0 where the data does not say, as ready batches never do of their rows.
+  virtual int64_t rows() const { return 0; }
+  virtual int64_t count() const = 0;
+
+  /// A hash of what is known without a pass: all of what is stored, or else the count of batches.
+  /// It comes before the first pass.
+  virtual uint64_t digest() const = 0;
+
+  virtual void begin(const Pass& pass) = 0;
+  /// It is valid until the next call. Null at the end of the pass.
+  virtual const Feed* next() = 0;
+};
+
+/// Borrows `data`, which must not be a path. Throws unless it has rows, as many in each array.
+std::unique_ptr<Batches> batchesOf(const Data& data, int64_t size, Split split = {});
+
+/// The sum of a hash of each row; of the whole batch, where its arrays have no rows in common.
+uint64_t digestOfBatch(const Feed& batch);
+
+/// A seed for item `index` of whatever `seed` stands for.
+uint64_t seedFor(uint64_t seed, int64_t index);
+
+}  // namespace regrad

@@ -1,0 +1,305 @@
+#include <cerrno>
+#include <chrono>
+#include <cmath>
+#include <cstring>
+#include <fstream>
+
+#include "base/file.hpp"
+#include "comm/votes.hpp"
+#include "fit/curves.hpp"
+#include "fit/data_marks.hpp"
+
+namespace regrad {
+namespace {
+
+void checkOptions(const FitOptions& options, bool writes) {
+  require(options.epochs >= 0, "epochs must be at least 0, not {}", options.epochs);
+  for (const auto& [name, count] : {std::pair("patience", options.patience),
+                                    std::pair("checkpoint_every", options.checkpoint_every),
+                                    std::pair("log_every", options.log_every)}) {
+    require(count.value_or(1) >= 1, "{} must be at least 1, not {}", name, count.value_or(1));
+  }
+  require(options.checkpoint || !options.checkpoint_every, "checkpoint_every needs a checkpoint");
+  require(options.log || !options.log_every, "log_every needs a log");
+  // A file that cannot be written should not wait for the end of an epoch to say so.
+  for (const auto& path : {options.checkpoint, options.plot}) {
+    if (path && writes) const FileWriter probe(*path);
+  }
+}
+
+/// What decides the course of a run, and so must be alike on all ranks.
+std::string describe(const FitOptions& options) {
+  return fmt::format("epochs={}\nshuffle={}\npatience={}\nresume={}\n{}validation data",
+                     options.epochs, options.shuffle, options.patience.value_or(0), options.resume,
+                     options.validation ? "" : "no ");
+}
+
+bool isDue(std::optional<int64_t> every, int64_t step) { return every && step % *every == 0; }
+
+/// A file of JSON lines.
+class Log {
+ public:
+  explicit Log(const std::filesystem::path& path) : path_(path), stream_(path, std::ios::app) {
+    check();
+  }
+
+  void add(int64_t epoch, int64_t step, const Metrics& numbers) {
+    std::string line = fmt::format(R"({{"epoch": {}, "step": {})", epoch, step);
+    for (const auto& [name, value] : numbers) {
+      line += fmt::format(R"(, "{}": {})", name,
+                          std::isfinite(value) ? fmt::format("{}", value) : "null");
+    }
+    stream_ << line << "}\n" << std::flush;
+    check();
+  }
+
+ private:
+  void check() const {
+    if (!stream_) fail("cannot write the log '{}': {}", path_.string(), std::strerror(errno));
+  }
+
+  std::filesystem::path path_;
+  std::ofstream stream_;
+};
+
+/// One call of `fit`. The trainer's record always tells of the steps that were committed, so that a
+/// checkpoint may be taken between any two.
+class Fit {
+ public:
+  Fit(TrainingJob& job, const Data& data, const FitOptions& options)
+      : job_(job),
+        trainer_(job.trainer),
+        state_(trainer_.state()),
+        world_(state_.world),
+        record_(job.record),
+        options_(options),
+        batches_(job, data, options.batch_size, OpenedData::Use::training),
+        progress_{.epochs = options.epochs, .batches = batches_.count()} {
+    if (options.validation) {
+      validation_.emplace(job, *options.validation, options.batch_size,
+                          OpenedData::Use::evaluation);
+    }
+    checkFiles();
+    batches_.planAhead(Trainer::Function::fit);
+    if (validation_) validation_->planAhead(Trainer::Function::evaluate);
+    const comm::Ballots found = comm::vote(world_, "fit", [&] {
+      if (options.log && world_.rank() == 0) log_.emplace(*options.log);
+      const bool loads =
+          options.resume && options.checkpoint && std::filesystem::exists(*options.checkpoint);
+      return comm::Ballot{loads ? "a checkpoint to resume" : "no checkpoint"};
+    });
+    comm::requireAlike(found, "every rank must be able to read the checkpoint");
+    std::optional<std::pair<Checkpoint, RunRecord>> checkpoint;
+    if (const Lock lock = locked(); found[0].text != "no checkpoint") {
+      checkpoint = job.readCheckpoint(*options.checkpoint);
+    }
+    takeUpRun(std::move(checkpoint));
+  }
+
+  std::vector<Metrics> run() {
+    try {
+      while (!record_.isOver && epoch()) {
+      }
+    } catch (...) {
+      writeFiles(locked());
+      throw;
+    }
+    const auto lock = locked();
+    writeFiles(lock);
+    if (record_.isOver && options_.patience) trainer_.restore(record_.best);
+    return record_.history;
+  }
+
+ private:
+  using Lock = std::unique_lock<SessionMutex>;
+  Lock locked() const { return trainer_.lock(); }
+
+  void checkFiles() const {
+    const Lock lock = locked();
+    detail::FileUses uses = job_.files();
+    if (options_.checkpoint) uses.writes("the checkpoint", *options_.checkpoint);
+    if (options_.log) uses.writes("the log", *options_.log);
+    if (options_.plot) uses.writes("the plot", *options_.plot);
+    world_.size() > 1 ? uses.check_on_all_ranks() : uses.check();
+  }
+
+  /// Goes on with the run of the checkpoint or else of the session, or begins a new one.
+  void takeUpRun(std::optional<std::pair<Checkpoint, RunRecord>> checkpoint) {
+    const uint64_t digest = batches_.digest();
+    const bool continues = checkpoint
+                               ? mayContinue(checkpoint->second, checkpoint->first.seed, digest)
+                               : mayContinue(record_, state_.seed, digest);
+    const Lock lock = locked();
+    if (checkpoint) job_.restore(std::move(*checkpoint));
+    if (!continues) {
+      if (options_.resume) trainer_.warn("there is no run to resume, so a new one begins");
+      record_ = {.pass = record_.pass + (record_.batch > 0 ? 1 : 0),
+                 .rows = batches_.rows(),
+                 .batchSize = batchSize(),
+                 .marks = DataMarks{digest}};
+    }
+    record_.epochs = options_.epochs;
+    record_.hasCheckpoint |= options_.checkpoint.has_value();
+    record_.isOver = hasEnded();
+  }
+
+  int64_t batchSize() const { return std::min(batches_.rows(), options_.batch_size); }
+
+  /// Throws where the call says to resume a run that is not its own.
+  bool mayContinue(const RunRecord& run, uint64_t seed, uint64_t digest) const {
+    if (run.steps == 0) return false;
+    const bool isAsLong = run.rows == batches_.rows() && run.batchSize == batchSize();
+    const auto compare = [&] {
+      const Pass first{seedFor(seed, run.pass - std::ssize(run.history)), options_.shuffle};
+      return compareData(run, batches_, digest, first, options_.resume);
+    };
+    if (!options_.resume) {
+      return isAsLong && !run.isOver && run.epochs == options_.epochs &&
+             compare() == Likeness::same;
+    }
+    require(isAsLong,
+            "the run to resume had {} rows in batches of {}, and this has {} in batches of {}",
+            run.rows, run.batchSize, batches_.rows(), batchSize());
+    const Likeness likeness = compare();
+    require(likeness != Likeness::other,
+            "the run to resume had other data, or had it in another order; give it the same, or "
+            "begin a new run without resuming (load_checkpoint keeps the weights and the "
+            "optimizer's state)");
+    if (const Lock lock = locked(); likeness == Likeness::unknown) {
+      trainer_.warn(
+          "the batches differ from pass to pass, so the run resumes with no check that they are "
+          "of the same data");
+    }
+    return true;
+  }
+
+  bool hasEnded() const {
+    return std::ssize(record_.history) >= options_.epochs ||
+           (options_.patience && record_.epochsSinceBest() >= *options_.patience);
+  }
+
+  /// Returns false where the callback ends the run.
+  bool epoch() {
+    progress_.epoch = std::ssize(record_.history) + 1;
+    progress_.metrics.reset();
+    batches_.begin({seedFor(state_.seed, record_.pass), options_.shuffle, record_.batch});
+    while (const Feed* batch = batches_.next()) {
+      step(*batch);
+      if (!goesOn()) return false;
+    }
+    require(record_.batch > 0, "the data gives no batches in epoch {}", progress_.epoch);
+    endEpoch();
+    return goesOn();
+  }
+
+  void step(const Feed& batch) {
+    const bool marks = marksNextBatch(record_);
+    const uint64_t digest = marks ? batches_.digestOf(batch) : 0;
+    const Lock lock = locked();
+    const bool logs = isDue(options_.log_every, record_.steps + 1);
+    const double lr = logs ? state_.optimizer.lr() : 0;
+    const GradientRun run = trainer_.step(Trainer::Function::fit, batch);
+    const auto loss = run.results.at("loss").item<double>();
+    addTally(record_.tally, run.internal.at(GradientRun::kTally));
+    if (marks) markBatch(record_, digest);
+    record_.addStep(loss);
+    isWritten_ = false;
+    ++progress_.steps;
+    progress_.rows += run.rows;
+    progress_.batch = record_.batch;
+    progress_.loss = trainer_.summarize(record_.tally).at("loss");
+    if (logs) log({{"batch_loss", loss}, {"lr", lr}, {"seconds", seconds()}});
+    if (isDue(options_.checkpoint_every, record_.steps)) writeFiles(lock);
+  }
+
+  void endEpoch() {
+    Lock lock = locked();
+    trainer_.flush();
+    lock.unlock();
+    const Metrics validated = validation_ ? validation_->metrics() : Metrics();
+    lock.lock();
+    Metrics metrics = trainer_.summarize(record_.tally);
+    for (const auto& [name, value] : validated) metrics["val_" + name] = value;
+    record_.addToHistory(metrics);
+    progress_.metrics = metrics;
+    progress_.loss = metrics.at("loss");
+    progress_.batches = progress_.batch = std::exchange(record_.batch, 0);
+    record_.ends.push_back(record_.steps);
+    record_.tally.clear();
+    ++record_.pass;
+    record_.isOver = hasEnded();
+    if (record_.epochsSinceBest() == 0)
+      record_.best = options_.patience ? trainer_.snapshot() : Tensors();
+    isWritten_ = false;
+    metrics["seconds"] = seconds();
+    if (options_.log) log(metrics);
+    if (areFilesDue()) writeFiles(lock);
+  }
+
+  /// A checkpoint holds the whole history. So that a great many short epochs do not cost their
+  /// square, it is written the more rarely the longer that is, but still each second.
+  bool areFilesDue() const {
+    constexpr size_t kAlwaysUpTo = 1024;
+    const size_t epochs = record_.history.size();
+    if ((epochs - writtenEpochs_) * kAlwaysUpTo >= epochs) return true;
+    return comm::vote(world_, "the end of an epoch",
+                      [&] { return comm::Ballot{"", {seconds() - writtenSeconds_}}; })[0]
+               .numbers[0] >= 1;
+  }
+
+  void log(const Metrics& numbers) {
+    comm::onFirstRank(world_, "the log",
+                      [&] { log_->add(progress_.epoch, record_.steps, numbers); });
+  }
+
+  void writeFiles(const Lock& /*held*/) {
+    if (std::exchange(isWritten_, true)) return;
+    writtenEpochs_ = record_.history.size();
+    writtenSeconds_ = seconds();
+    if (options_.checkpoint) job_.saveCheckpoint(*options_.checkpoint);
+    if (options_.plot)
+      comm::onFirstRank(world_, "the plot", [&] { plotCurves(record_, *options_.plot); });
+  }
+
+  double seconds() const {
+    return std::chrono::duration<double>(std::chrono::steady_clock::now() - began_).count();
+  }
+
+  /// Any rank's callback can end the run.
+  bool goesOn() {
+    const comm::Ballots stops = comm::vote(world_, "the callback of fit", [&] {
+      progress_.seconds = seconds();
+      return comm::Ballot{"", {!options_.callback || options_.callback(progress_) ? 0.0 : 1.0}};
+    });
+    return comm::sumOf(stops)[0] == 0;
+  }
+
+  TrainingJob& job_;
+  Trainer& trainer_;
+  const TrainingState& state_;
+  comm::World& world_;
+  RunRecord& record_;
+  const FitOptions& options_;
+  OpenedData batches_;
+  std::optional<OpenedData> validation_;
+  std::optional<Log> log_;
+  Progress progress_;
+  bool isWritten_ = true;     ///< whether checkpoint and plot are up to date
+  size_t writtenEpochs_ = 0;  ///< these two tell when they last were
+  double writtenSeconds_ = 0;
+  std::chrono::steady_clock::time_point began_ = std::chrono::steady_clock::now();
+};
+
+}  // namespace
+
+std::vector<Metrics> fitEpochs(TrainingJob& job, const Data& data, const FitOptions& options) {
+  comm::World& world = job.trainer.state().world;
+  const comm::Ballots calls = comm::vote(world, "fit", [&] {
+    checkOptions(options, world.rank() == 0);
+    return comm::Ballot{describe(options)};
+  });
+  comm::requireAlike(calls, "the ranks call fit with different options");
+  return Fit(job, data, options).run();
+}
+
+}  // namespace regrad

@@ -1,0 +1,1 @@
+regrad_layer(model USES runtime onnx data comm)

@@ -1,0 +1,65 @@
+#include "model/saving.hpp"
+
+#include "autodiff/reverse.hpp"
+#include "base/paths.hpp"
+#include "model/model_access.hpp"
+#include "onnx/export/standard.hpp"
+#include "onnx/format/source_files.hpp"
+#include "onnx/lower/requests.hpp"
+#include "patterns/tables.hpp"
+
+namespace regrad {
+namespace {
+
+/// Of the patterns, those alone that remove nodes: the others suit our own kernels, or fold
+/// weights.
+Values differentiate(const Values& lowered) {
+  std::vector<Pattern> tidying = rewrites::algebra();
+  std::erase_if(tidying, [](const Pattern& pattern) {
+    return pattern.name != "OpToIdentity" && !pattern.name.starts_with("Merge");
+  });
+  RuleCounts counts;
+  std::vector<std::string> warnings;
+  const Values values = autodiff::resolveGradients(lowered, counts, warnings);
+  return values.empty() ? values
+                        : Rewriter(values[0].graph(), PatternSet(tidying).rule(counts))(values);
+}
+
+}  // namespace
+
+Model inStandardOps(const Model& model, std::optional<int64_t> opset) {
+  const onnx::File& file = ModelAccess::file(model);
+  const auto own = file.opsets().find("");
+  const bool converts = opset && (own == file.opsets().end() || own->second != *opset);
+  if (!converts && !onnx::hasRequests(file)) return model;
+  try {
+    return ModelAccess::wrap(onnx::mappedFilesOf(file.message()).guard([&] {
+      return onnx::inStandardOps(file, opset, differentiate);
+    }));
+  } catch (const Error& error) {
+    fail("cannot write the model in standard ops{}: {}",
+         opset ? fmt::format(" of opset {}", *opset) : "", error.what());
+  }
+}
+
+void saveModel(const Model& model, const std::filesystem::path& path, detail::FileUses uses,
+               std::optional<int64_t> opset) {
+  const Model standard = inStandardOps(model, opset);
+  uses.saves("the model", path, standard);
+  uses.check();
+  ModelAccess::file(standard).save(path);
+}
+
+void Model::save(const std::filesystem::path& path, std::optional<int64_t> opset) const {
+  detail::FileUses uses;
+  uses.reads(*this);
+  saveModel(*this, path, uses, opset);
+}
+
+std::string subjectOf(const std::filesystem::path& path) {
+  return fmt::format("'{}'", resolved(path).string());
+}
+
+std::vector<std::byte> Model::to_bytes() const { return inStandardOps(*this, {}).file_->toBytes(); }
+
+}  // namespace regrad

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "onnx/format/file.hpp"
+
+namespace regrad::onnx {
+
+bool matchesGlob(const std::string& glob, const std::string& name);
+
+/// Finds weights by their own names, or by globs over those and the nodes that use them.
+class WeightMatcher {
+ public:
+  /// `kind` says in errors what the candidates are: "weight".
+  WeightMatcher(const File& file, std::vector<std::string> candidates, std::string kind);
+
+  /// Throws on an entry that matches nothing.
+  std::set<std::string> match(const std::vector<std::string>& entries, std::string_view option);
+
+ private:
+  std::vector<std::string> candidates_;
+  std::string kind_;
+  std::map<std::string, std::vector<std::string>> users_;
+};
+
+/// The initializers to train: those that `train` names, or else the default ones, less those that
+/// `freeze` names. An entry is any initializer's own name, or a glob over the default weights and
+/// the nodes that use them. Throws on an entry that matches nothing, and where nothing is left.
+std::vector<std::string> selectWeights(const File& file,
+                                       const std::optional<std::vector<std::string>>& train,
+                                       const std::vector<std::string>& freeze);
+
+}  // namespace regrad::onnx

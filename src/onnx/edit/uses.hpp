@@ -1,0 +1,34 @@
+#pragma once
+
+#include <string_view>
+#include <unordered_map>
+#include <vector>
+
+#include "onnx/format/file.hpp"
+
+namespace regrad::onnx {
+
+struct Use {
+  const NodeProto* node = nullptr;
+  size_t input = 0;
+};
+
+/// The nodes of the main graph that take each tensor as an input, in order.
+class Uses {
+ public:
+  explicit Uses(const File& file);
+
+  const std::vector<Use>& of(std::string_view tensor) const;
+  /// The same, and once more if it is an output, and for each subgraph that reads it.
+  size_t count(std::string_view tensor) const;
+
+ private:
+  std::unordered_map<std::string_view, std::vector<Use>> uses_;
+  std::unordered_map<std::string_view, size_t> other_uses_;
+};
+
+bool isOneOf(const NodeProto& node, std::initializer_list<std::string_view> ops);
+/// Whether the node's result is its first input in another shape, order or type.
+bool onlyRearranges(const NodeProto& node);
+
+}  // namespace regrad::onnx

@@ -1,0 +1,1 @@
+regrad_layer(runtime USES autodiff patterns backends)

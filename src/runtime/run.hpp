@@ -1,0 +1,58 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "ir/pattern.hpp"
+#include "runtime/profile.hpp"
+#include "runtime/state_store.hpp"
+
+namespace regrad {
+
+/// The name of a result. Those of the library's own are apart from the user's.
+struct ResultKey {
+  std::string name;
+  bool isInternal = false;
+  bool operator==(const ResultKey&) const = default;
+};
+
+/// A computation for one set of shapes, ready to run.
+struct CompiledPlan {
+  explicit CompiledPlan(StateStore& store) : state(store) {}
+
+  StateStore& state;
+  Graph graph;
+  plan::Computation computation;
+  std::vector<ResultKey> keys;
+  RuleCounts counts;
+  std::optional<Profile> profile;
+  std::unique_ptr<plan::Executable> executable;
+  std::vector<const void*> inputs;
+  std::vector<std::pair<size_t, InputKey>> varying;  ///< which of `inputs` each run gives anew
+  /// On a device with its own memory: the state that it reads, and the part that it updates.
+  std::vector<StateStore::Mirror*> mirrors, updated;
+  plan::Residence residence;
+};
+
+/// One for each segment of a computation.
+using Plans = std::vector<std::shared_ptr<CompiledPlan>>;
+
+/// A computation that has given its results, and has changed nothing yet.
+struct Run {
+  /// Applies its updates to the state. Nothing else may have run on the device since.
+  void commit() const;
+
+  Tensors results{};   ///< the user's
+  Tensors internal{};  ///< the library's own
+  Plans plans{};
+  // The updates may read these two.
+  std::vector<Tensor> leaves{};  ///< the results as the last plan gave them
+  std::vector<Tensor> handed{};  ///< what it took from the plans before it
+};
+
+/// The graphs, patterns, memory and times of these plans.
+Report reportOn(const Plans& plans, plan::Backend& backend);
+
+}  // namespace regrad

@@ -1,0 +1,296 @@
+#include "runtime/segments.hpp"
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "base/memory.hpp"
+#include "ir/verify.hpp"
+#include "ops/host.hpp"
+#include "plan/views.hpp"
+
+namespace regrad {
+namespace {
+
+// Plans share the weights and the arena, so each holds little more than its graph.
+constexpr size_t kMostPlans = 64;
+
+bool isFromData(Dim dim) {
+  return !dim.isStatic() && dim.value().node().source() == Node::Source::data;
+}
+
+bool isFromHost(Value value) { return value.is(ops::kHostCall) || value.is(ops::kHostResult); }
+
+/// What each segment but the last must deliver before the next can be planned.
+struct Cut {
+  Values sizes;
+  std::vector<const Node*> calls;
+};
+
+std::vector<Cut> findCuts(const Values& values) {
+  std::vector<Cut> cuts;
+  const auto after = [&](size_t segment) -> Cut& {
+    cuts.resize(std::max(cuts.size(), segment + 1));
+    return cuts[segment];
+  };
+  std::unordered_map<const Node*, size_t> earliest;  // the first segment that can use its results
+  std::unordered_set<Value> sizes;
+  const auto isFixed = [](const Node& node) { return node.source() != Node::Source::data; };
+  for (const Node* node : nodesBehind(values, isFixed)) {
+    size_t segment = 0;
+    for (const Value input : node->inputs()) segment = std::max(segment, earliest[&input.node()]);
+    for (const Dim dim : node->dims()) {
+      if (!isFromData(dim)) continue;
+      const Value size = dim.value();
+      const size_t made = earliest[&size.node()];
+      segment = std::max(segment, isFromHost(size) ? made : made + 1);
+      if (sizes.insert(size).second)
+        after(isFromHost(size) ? made - 1 : made).sizes.push_back(size);
+    }
+    if (node->is(ops::kHostCall)) after(segment++).calls.push_back(node);
+    earliest[node] = segment;
+  }
+  return cuts;
+}
+
+const Tensor& lookUp(const std::unordered_map<Value, Tensor>& known, Value value) {
+  return known.at(value.is(ops::kHostResult) ? value.operand(0) : value);
+}
+
+/// Makes the executable, and gives the keys of its inputs. Gaps, copies and the kernels' scratch
+/// show only then, so a plan that passes the limit is tried again with a smaller budget.
+std::vector<InputKey> loadWithinLimit(Runtime& runtime, CompiledPlan& compiled) {
+  const size_t limit = runtime.memoryLimit.value_or(SIZE_MAX);
+  const RuleCounts counts = compiled.counts;
+  size_t& budget = compiled.computation.budget;
+  for (size_t least = SIZE_MAX;;) {
+    compiled.counts = counts;
+    const plan::Plan plan = runtime.compiler.plan(compiled.computation, compiled.counts);
+    compiled.executable = runtime.backend->load(plan);
+    const size_t bytes = compiled.executable->arenaBytes();
+    if (runtime.profiling) compiled.profile.emplace(plan, *compiled.executable);
+    if (bytes <= limit) return plan.inputs;
+    least = std::min(least, bytes);
+    budget =
+        budget == 0 ? limit : budget - std::clamp((bytes - limit) / 2, budget / 50, budget / 5);
+    require(
+        budget > limit / 3 && budget >= kAlignment,
+        "memory_limit is {} bytes, but the least that this feed was made to fit in is {}; raise "
+        "the limit, or use smaller batches and accumulate",
+        limit, least);
+  }
+}
+
+/// Whether result `i` is the user's own, and an array that DLPack describes. A loss or any other
+/// scalar is wanted on the host, and so are the leaves of a container, which share a name.
+bool mayStayOnGpu(const CompiledPlan& plan, size_t i) {
+  const Value result = plan.computation.results[i];
+  return i < plan.keys.size() && !plan.keys[i].isInternal &&
+         std::ranges::count(plan.keys, plan.keys[i]) == 1 && isComputable(result.dtype()) &&
+         result.rank() > 0 && product(result.sizes()) > 0;
+}
+
+Tensor tensorIn(plan::DeviceMemory& memory, Value like) {
+  const Ints& shape = like.sizes();
+  const std::shared_ptr<std::byte> block = memory.allocate(bytesOf(like.dtype(), product(shape)));
+  return {TensorView::on_gpu(memory.gpu(), like.dtype(), block.get(), shape), block};
+}
+
+void addNew(Values& list, Value value) {
+  if (std::ranges::find(list, value) == list.end()) list.push_back(value);
+}
+
+}  // namespace
+
+const TensorView& Arguments::at(const InputKey& key) const {
+  if (key.kind == InputKey::Kind::observed) return observed.at(key.index[0]);
+  const TensorView* tensor = &inputs.at(key.name);
+  for (const int64_t item : key.index) tensor = &tensor->items()[item];
+  return *tensor;
+}
+
+Segments::Segments(Runtime& runtime, const plan::Computation& computation,
+                   std::vector<ResultKey> keys, RuleCounts counts)
+    : runtime_(runtime), keys_(std::move(keys)), counts_(std::move(counts)) {
+  cut(computation);
+}
+
+// A node runs in the first segment that needs it, and later ones are handed its result. Views, and
+// what does not depend on data, are instead made again.
+void Segments::cut(const plan::Computation& computation) {
+  const std::vector<Cut> cuts = findCuts(computation.values());
+  segments_.resize(cuts.size() + 1);
+  segments_.back().computation = computation;
+  std::unordered_map<const Node*, size_t> home;
+  std::unordered_set<Value> sizes;
+  for (size_t now = 0; now < segments_.size(); ++now) {
+    Segment& segment = segments_[now];
+    if (now < cuts.size()) {
+      segment.calls = cuts[now].calls;
+      Values& results = segment.computation.results;
+      std::ranges::copy_if(cuts[now].sizes, std::back_inserter(results), std::not_fn(isFromHost));
+      for (const Node* call : segment.calls) {
+        for (const Value operand : call->inputs()) addNew(results, operand);
+      }
+    }
+    const auto isEarlier = [&](const Node& node) {
+      return home.contains(&node) || isFromHost(node.output()) || sizes.contains(node.output());
+    };
+    const auto read = [&](Value value) {
+      if (value.is(kSymbol) || sizes.contains(value)) return addNew(segment.sizes, value);
+      if (!isEarlier(value.node())) return;
+      addNew(segment.handed, value);
+      if (!isFromHost(value)) addNew(segments_[home.at(&value.node())].computation.results, value);
+    };
+    const Values wanted = segment.computation.values();
+    const std::vector<const Node*> nodes = nodesBehind(wanted, isEarlier);
+    std::ranges::for_each(wanted, read);
+    for (const Node* node : nodes) {
+      std::ranges::for_each(node->inputs(), read);
+      for (const Dim dim : node->dims()) {
+        if (!dim.isStatic()) read(dim.value());
+      }
+    }
+    for (const Node* node : nodes) {
+      const bool remade =
+          node->source() != Node::Source::data || node->is(kInput) || plan::isView(*node);
+      if (!remade) home[node] = now;
+    }
+    if (now < cuts.size()) sizes.insert(cuts[now].sizes.begin(), cuts[now].sizes.end());
+  }
+  // A segment has all its results only once the later ones have asked for theirs.
+  for (Segment& segment : segments_) {
+    ValueMap<bool> isGiven;
+    for (const Values* given : {&segment.sizes, &segment.handed}) {
+      for (const Value value : *given) isGiven[value.node().output()] = true;
+    }
+    segment.nodes = nodesBehind(segment.computation.values(),
+                                [&](const Node& node) { return isGiven.of(node.output()); });
+  }
+}
+
+Run Segments::run(const Arguments& arguments, bool finish) {
+  Known known;
+  Run run;
+  for (Segment& segment : std::span(segments_).first(segments_.size() - 1)) {
+    CompiledPlan& plan = *run.plans.emplace_back(planOf(segment, arguments, known));
+    std::vector<Tensor> results = execute(segment, plan, arguments, known);
+    for (size_t i = 0; i < results.size(); ++i) {
+      known.emplace(segment.computation.results[i], std::move(results[i]));
+    }
+    for (const Node* call : segment.calls) {
+      std::vector<Tensor> operands;
+      for (const Value operand : call->inputs()) operands.push_back(known.at(operand));
+      results =
+          call->graph().within(call->origin(), [&] { return ops::runHostCall(*call, operands); });
+      for (int i = 0; i < std::ssize(results); ++i) known[call->output(i)] = results[i];
+    }
+  }
+  Segment& last = segments_.back();
+  CompiledPlan& plan = *run.plans.emplace_back(planOf(last, arguments, known));
+  if (!finish) return run;
+  run.leaves = execute(last, plan, arguments, known);
+  for (const Value value : last.handed) run.handed.push_back(lookUp(known, value));
+  return run;
+}
+
+const std::shared_ptr<CompiledPlan>& Segments::planOf(Segment& segment, const Arguments& arguments,
+                                                      const Known& known) {
+  Ints key;
+  for (const Value size : segment.sizes) {
+    key.push_back(size.is(kSymbol) ? arguments.symbols.at(size.node().text("name"))
+                                   : known.at(size).item<int64_t>());
+  }
+  for (const Value value : segment.handed) {
+    const Ints& shape = lookUp(known, value).shape();
+    key.insert(key.end(), shape.begin(), shape.end());
+  }
+  auto found = segment.plans.find(key);
+  if (found == segment.plans.end()) {
+    // Freeing the oldest plan first brings its memory into the cache for the new one.
+    if (segment.plans.size() >= kMostPlans) {
+      segment.plans.erase(std::ranges::min_element(
+          segment.plans, {}, [](const auto& entry) { return entry.second.lastUse; }));
+    }
+    found = segment.plans.emplace(key, Cached{compile(segment, key, known)}).first;
+  }
+  found->second.lastUse = ++clock_;
+  return found->second.plan;
+}
+
+std::shared_ptr<CompiledPlan> Segments::compile(const Segment& segment, const Ints& sizes,
+                                                const Known& known) {
+  auto compiled = std::make_shared<CompiledPlan>(runtime_.state);
+  if (&segment == &segments_.back()) std::tie(compiled->keys, compiled->counts) = {keys_, counts_};
+  std::vector<std::pair<Value, Value>> substitutes;
+  substitutes.reserve(segment.sizes.size() + segment.handed.size());
+  for (size_t i = 0; i < segment.sizes.size(); ++i) {
+    substitutes.emplace_back(segment.sizes[i], compiled->graph.scalar(sizes[i]));
+  }
+  for (int64_t i = 0; const Value value : segment.handed) {
+    const Type type{value.dtype(), shapeOf(lookUp(known, value).shape())};
+    substitutes.emplace_back(value,
+                             compiled->graph.input({InputKey::Kind::handed, "", {i++}}, type));
+  }
+  compiled->computation = runtime_.compiler.specialize(
+      segment.computation, segment.nodes, substitutes, compiled->graph, compiled->counts);
+  if (segment.plans.empty()) verify(compiled->computation.values());
+  for (const InputKey& key : loadWithinLimit(runtime_, *compiled)) {
+    const void*& address = compiled->inputs.emplace_back();
+    compiled->residence.inputs.push_back(false);
+    if (key.kind != InputKey::Kind::state) {
+      compiled->varying.emplace_back(compiled->inputs.size() - 1, key);
+    } else if (StateStore::Mirror* mirror = runtime_.state.mirrorOf(key.name)) {
+      address = compiled->mirrors.emplace_back(mirror)->device.get();
+      compiled->residence.inputs.back() = true;
+    } else {
+      address = runtime_.state.like(key.name).data();
+    }
+  }
+  if (const plan::DeviceMemory* memory = runtime_.backend->memory()) {
+    for (const auto& [input, next] : compiled->computation.updates) {
+      compiled->updated.push_back(runtime_.state.mirrorOf(InputKey::of(input.node()).name));
+    }
+    for (size_t i = 0; i < compiled->computation.results.size(); ++i) {
+      compiled->residence.results.push_back(memory->keepsResults() && mayStayOnGpu(*compiled, i));
+    }
+  }
+  return compiled;
+}
+
+std::vector<Tensor> Segments::execute(const Segment& segment, CompiledPlan& plan,
+                                      const Arguments& arguments, const Known& known) const {
+  plan::DeviceMemory* memory = runtime_.backend->memory();
+  plan::Residence& residence = plan.residence;
+  residence.isShared = false;
+  for (const auto& [slot, key] : plan.varying) {
+    const TensorView& input = key.kind == InputKey::Kind::handed
+                                  ? lookUp(known, segment.handed[key.index[0]])
+                                  : arguments.at(key);
+    const bool isOnGpu = input.gpu() >= 0;
+    if (isOnGpu && (memory == nullptr || memory->gpu() != input.gpu())) {
+      fail("'{0}' is on GPU {1}, but the session is not; copy it, or use the device 'cuda:{1}'",
+           key.name, input.gpu());
+    }
+    plan.inputs[slot] = input.address();
+    residence.inputs[slot] = isOnGpu;
+    residence.isShared |= isOnGpu;
+  }
+  std::vector<Tensor> results;
+  std::vector<void*> places;
+  for (const Value result : plan.computation.results) {
+    const bool stays = memory != nullptr && residence.results[results.size()];
+    results.push_back(stays ? tensorIn(*memory, result) : Tensor(result.dtype(), result.sizes()));
+    places.push_back(const_cast<void*>(results.back().address()));
+    residence.isShared |= stays;
+  }
+  for (StateStore::Mirror* mirror : plan.mirrors) runtime_.state.send(*mirror);
+  if (memory != nullptr) plan.executable->expect(residence);
+  plan.executable->compute(plan.inputs, places);
+  for (Tensor& result : results) {
+    // Moved strings still point into the inputs.
+    if (result.dtype() == DType::string) result = Tensor::copy_of(result);
+  }
+  return results;
+}
+
+}  // namespace regrad

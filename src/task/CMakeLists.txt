@@ -1,0 +1,1 @@
+regrad_layer(task USES model train)

@@ -1,0 +1,30 @@
+#pragma once
+
+#include "trainer/stored_file.hpp"
+
+// docs/checkpoints.md defines these files. Every later release must read what this one writes.
+
+namespace regrad {
+
+/// What a checkpoint holds, in the form that the session keeps.
+struct Checkpoint {
+  int64_t updates = 0;
+  int64_t pending = 0;
+  uint64_t seed = 0;
+  std::optional<double> lr{};
+  Tensors kept{};
+  Tensors best{};    ///< a snapshot, under early stopping
+  StoredFile run{};  ///< the tensors under "fit:", unread
+};
+
+/// Rank 0 writes. It needs the others only where the state is sharded, or steps are pending.
+void saveCheckpoint(const TrainingState& state, const std::filesystem::path& path, Tensors run,
+                    const Tensors& best);
+/// Every rank reads the file. Throws unless it fits the session.
+Checkpoint readCheckpoint(const TrainingState& state, const std::filesystem::path& path);
+
+void saveAdapter(const TrainingState& state, const std::filesystem::path& path);
+/// Its tensors, by their keys in the state.
+Tensors readAdapter(const TrainingState& state, const std::filesystem::path& path);
+
+}  // namespace regrad

@@ -1,0 +1,81 @@
+#pragma once
+
+#include "comm/collectives.hpp"
+#include "regrad/training.hpp"
+#include "runtime/traced_function.hpp"
+#include "trainer/variable.hpp"
+
+namespace regrad {
+
+/// Turns gradients into new weights: clips them, applies each weight's optimizer at its rate, and
+/// moves the averages. The count of updates is the second half of the runtime's random key.
+class OptimizerStep {
+ public:
+  /// The slot that holds a weight's average.
+  static constexpr const char* kAverage = "average";
+  /// In the runtime's state, float64 [weights]: the updates at which each has had a gradient.
+  static constexpr const char* kSteps = "state:steps";
+
+  OptimizerStep(Runtime& runtime, const onnx::File& file, const std::vector<Variable>& weights,
+                const TrainingOptions& options);
+
+  /// Adds its slots for weight `i` to the runtime's state, which must hold the weight by now. With
+  /// a `shard` it updates those elements alone, and the optimizer's slots hold no others.
+  void addSlots(size_t i, std::optional<comm::Range> shard = {});
+  /// Whether each element's update needs no other, so that weight `i` can be sharded.
+  bool isElementwise(size_t i) const;
+  /// The elements that a tensor of the state holds, where those are not all.
+  std::optional<comm::Range> shardIn(const std::string& key) const;
+  /// The part that it updates by of each gradient; absent where that is empty.
+  Values shardsOf(Values gradients) const;
+
+  /// What is never sharded: the weight itself, and any average.
+  std::vector<std::string> wholeSlots() const;
+  /// All that it keeps for weight `i`.
+  std::vector<std::string> slotsOf(size_t i) const;
+  int64_t updates() const { return runtime_.randomKey()[1]; }
+
+  /// A weight whose gradient is absent stays as it is, but its average moves on. `squaredNorm` is
+  /// by default that of `gradients`.
+  void addUpdates(const TraceContext& context, Values gradients, Outputs& outputs,
+                  Value squaredNorm = {}) const;
+  bool clips() const { return clipNorm_.has_value(); }
+  /// Must come before each run of such a function. Throws unless every rate is valid.
+  void setRates();
+  /// One for each group of weights.
+  std::vector<double> rates() const;
+  void setRates(const std::vector<double>& rates);
+  /// A text that differs where the updates would, the rates aside.
+  std::string describe() const;
+
+  double lr() const { return checked(lr_); }
+  void setLr(LearningRate rate);
+  /// The number that `setLr` was last given, unless a schedule came after it.
+  std::optional<double> lrSetByHand() const { return isLrSet_ ? lr_.constant() : std::nullopt; }
+
+ private:
+  struct Group {
+    Optimizer optimizer;
+    std::optional<LearningRate> lr{};  ///< where it does not follow the session's
+    double scale = 1;
+  };
+
+  void formGroups(const onnx::File& file, const TrainingOptions& options);
+  void spareVectorsFromMuon();
+  double checked(const LearningRate& schedule) const;
+
+  Runtime& runtime_;
+  const std::vector<Variable>& weights_;
+  LearningRate lr_;
+  bool isLrSet_ = false;
+  std::optional<double> clipNorm_;
+  std::optional<Average> average_;
+  std::vector<Group> groups_;
+  std::vector<size_t> groupOf_;
+  std::set<std::string> turned_;                    ///< the matrices that are [inputs, outputs]
+  std::vector<std::optional<comm::Range>> shards_;  ///< of each weight
+  std::map<std::string, comm::Range> shardsByKey_;
+  std::vector<double*> rates_;  ///< each group's, in the runtime's state
+};
+
+}  // namespace regrad

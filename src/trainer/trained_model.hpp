@@ -1,0 +1,43 @@
+#pragma once
+
+#include "onnx/edit/adapters.hpp"
+#include "regrad/training.hpp"
+#include "runtime/runtime.hpp"
+#include "trainer/variable.hpp"
+
+namespace regrad {
+
+/// The model that a session trains: the user's, with its BatchNormalizations in the modes that were
+/// asked for, with adapters, and with its Dropouts as they will be saved.
+class TrainedModel {
+ public:
+  /// Puts its weights and running statistics into the runtime's state.
+  TrainedModel(const Model& source, const TrainingOptions& options, Runtime& runtime);
+
+  const Model& source() const { return source_; }
+  const onnx::File& file() const { return *file_; }
+  /// The initializers to train, in the file's order.
+  const std::vector<Variable>& weights() const { return weights_; }
+  const std::vector<Variable>& statistics() const { return statistics_; }
+  /// The names of both.
+  std::set<std::string> variables() const;
+  /// Throws unless there is a weight of that name and shape.
+  const Variable& weightLike(const std::string& name, const TensorView& tensor) const;
+
+  /// The user's model, ready for inference, with these values for initializers of `file()`.
+  Model tuned(Tensors tensors) const;
+
+ private:
+  void setBatchNormModes(const BatchNormModes& modes, Runtime& runtime);
+  /// Returns the names of the factors.
+  std::vector<std::string> addAdapters(const LoRA& lora, uint64_t seed);
+  void chooseWeightOrders(const Loss& loss, const Runtime& runtime);
+
+  Model source_;
+  std::shared_ptr<const onnx::File> file_;
+  std::vector<onnx::Adapter> adapters_;
+  double scale_ = 1;
+  std::vector<Variable> weights_, statistics_;
+};
+
+}  // namespace regrad

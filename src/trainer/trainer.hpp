@@ -1,0 +1,76 @@
+#pragma once
+
+#include "base/session_mutex.hpp"
+#include "trainer/checkpoint.hpp"
+
+namespace regrad {
+
+/// Takes training steps. The caller holds `lock()`. Where there are several ranks, all make the
+/// same calls but for `infer` and the const ones, and all throw if one does.
+class Trainer {
+ public:
+  /// The functions that need a loss.
+  enum class Function {
+    step,
+    fit,  ///< a step on any number of rows, which tallies in place of anchoring
+    gradients,
+    evaluate,
+  };
+
+  /// Speaks to no other rank.
+  Trainer(const Model& source, const TrainingOptions& options, comm::World& world);
+  /// Gives all ranks the weights, the running statistics and the seed of rank 0.
+  void followFirstRank();
+
+  [[nodiscard]] std::unique_lock<SessionMutex> lock() const { return std::unique_lock(mutex_); }
+  const TrainingState& state() const { return state_; }
+
+  /// Null until it is chosen.
+  const train::LossBuilder* loss() const { return loss_ ? &*loss_ : nullptr; }
+  /// From `batch`, if there is none yet.
+  void chooseLoss(const Feed& batch);
+  /// The metrics of a tally, once there is a loss.
+  Metrics summarize(std::span<const double> tally) const;
+
+  void plan(Function function, const Feed& feed);
+  /// Commits the step if loss and gradients are finite. One rank of several may have an empty feed.
+  GradientRun step(Function function, const Feed& feed);
+  /// Makes the update that the steps accumulated so far call for, if there are any.
+  void flush();
+  Tensors gradients(const Feed& feed);
+  void applyGradients(Feed gradients);
+  /// The tally of one batch.
+  Tensor evaluate(const Feed& feed);
+  Tensors infer(const Feed& feed);
+
+  Tensors read(const std::vector<Variable>& variables, const std::string& slot = "weight") const;
+  void setWeights(const Feed& given);
+  /// Copies of all that inference uses or that training starts from, by their keys in the state.
+  Tensors snapshot() const;
+  void restore(const Tensors& snapshot);
+  void restore(const Checkpoint& checkpoint);
+  void setLr(LearningRate rate) { state_.optimizer.setLr(std::move(rate)); }
+
+  /// Of the computation that ran last.
+  Report report() const { return reportOn(lastPlans_, *state_.runtime.backend); }
+  void warn(const std::string& text) { state_.runtime.warn(text); }
+  std::vector<std::string> takeWarnings() { return state_.runtime.takeWarnings(); }
+
+ private:
+  void setLoss(const Loss& loss);
+  void setRandomKey();
+  /// Ready to run on `feed`.
+  TracedFunction& prepare(Function function, const Feed& feed);
+  GradientRun runFinite(Function function, const Feed& feed);
+  [[noreturn]] void failNotFinite(Function function, const Feed& feed, std::optional<size_t> fault);
+  void endUpdate();
+
+  mutable SessionMutex mutex_;
+  TrainingState state_;
+  std::optional<train::LossBuilder> loss_;
+  std::map<Function, TracedFunction> functions_;
+  std::optional<TracedFunction> inference_, application_;
+  Plans lastPlans_;
+};
+
+}  // namespace regrad

@@ -1,0 +1,28 @@
+#pragma once
+
+#include "trainer/training_state.hpp"
+
+// The graphs of a Trainer's functions.
+
+namespace regrad {
+
+/// What their feeds must hold. `anyBatch` is as in FeedRules.
+FeedRules feedRulesOf(const TrainedModel& model, const train::LossBuilder* loss, bool needsTargets,
+                      bool anyBatch);
+
+/// The loss, its gradients for the sink, and the anchors or else the tally.
+Outputs traceStep(TrainingState& state, const TraceContext& context, train::LossBuilder& builder,
+                  bool tallies);
+Outputs traceGradients(const TrainingState& state, const TraceContext& context,
+                       train::LossBuilder& builder);
+/// The update by gradients that are fed.
+Outputs traceApplication(const TrainingState& state, const TraceContext& context);
+/// These two are in inference mode. They give the tally, and the model's outputs.
+Outputs traceEvaluation(const TrainingState& state, const TraceContext& context,
+                        train::LossBuilder& builder);
+Outputs traceInference(const TrainingState& state, const TraceContext& context);
+
+/// The tensor that a Grad anchor names, unless the model has a tensor of that very name.
+std::optional<std::string> gradientAnchor(const onnx::File& file, const std::string& anchor);
+
+}  // namespace regrad

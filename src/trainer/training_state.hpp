@@ -1,0 +1,36 @@
+#pragma once
+
+#include "comm/world.hpp"
+#include "trainer/fingerprint.hpp"
+#include "trainer/gradient_sink.hpp"
+#include "trainer/loss_scale.hpp"
+#include "trainer/trained_model.hpp"
+
+namespace regrad {
+
+/// All that a Trainer's functions are traced from, and that a checkpoint stores.
+struct TrainingState {
+  /// Speaks to no other rank.
+  TrainingState(const Model& source, const TrainingOptions& settings, comm::World& ranks);
+
+  /// The slot of the weights that inference uses.
+  std::string inferenceSlot() const { return options.average ? OptimizerStep::kAverage : "weight"; }
+  /// Overwrites a tensor of the state, whose address plans hold. Of a shard, `kept` is the whole.
+  void overwrite(const std::string& key, const TensorView& kept);
+
+  const TrainingOptions options;
+  comm::World& world;
+  Runtime runtime;
+  const TrainedModel model;
+  OptimizerStep optimizer;
+  std::unique_ptr<GradientSink> sink;
+  LossScale lossScale;
+  uint64_t seed;
+  int64_t pending = 0;  ///< the steps accumulated since the last update
+  /// Guards all work that reads the model's tensors.
+  const MappedFiles mapped;
+  /// Taken at the start, so that a checkpoint needs nothing of the model's file.
+  const Fingerprint fingerprint;
+};
+
+}  // namespace regrad
