@@ -3,14 +3,12 @@
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 from test_workloads import folder, trainer_in  # noqa: F401
 
-from fake_gpu import double, gpu, written_kernels  # noqa: F401
-from nvrtc import assert_compiles, needs_toolkit
-
-TESTS = Path(__file__).parents[1] / "python"
+from support.fake_gpu import double, gpu, written_kernels  # noqa: F401
+from support.nvrtc import assert_compiles, needs_toolkit
+from support.paths import TESTS
 
 
 def test_the_whole_op_table():

@@ -2,8 +2,6 @@
 
 import contextlib
 import re
-import sys
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -11,10 +9,8 @@ import pytest
 from onnxruntime.capi import onnxruntime_pybind11_state as runtime
 
 import regrad
-
-sys.path.insert(0, str(Path(__file__).parents[1] / "python"))
 import test_onnx_backend as backend
-from op_case import onnx_runtime_session
+from support.op_case import onnx_runtime_session
 from test_ops import SAVED, assert_saved_gradients_match, has_fed_steps, opset_for_runtime
 
 pytestmark = pytest.mark.filterwarnings("ignore::regrad.Warning")

@@ -10,7 +10,8 @@ import pytest
 from PIL import Image
 
 import regrad
-from installed import ROOT, Installed, exported_symbols, run, write_small_model
+from support.installed import Installed, exported_symbols, run, write_small_model
+from support.paths import ROOT
 
 TRAIN_FROM_PYTHON = """
 import pathlib, sys, regrad

@@ -7,8 +7,9 @@ from pathlib import Path
 import nanobind
 import pytest
 
+from support.paths import ROOT
+
 HERE = Path(__file__).resolve().parent
-ROOT = HERE.parents[1]
 
 
 @pytest.fixture(scope="module")

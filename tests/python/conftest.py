@@ -9,14 +9,14 @@ import onnx
 import onnx.parser
 import pytest
 
-import regrad
-from fake_gpu import double, gpu  # noqa: F401
+from support.fake_gpu import double, gpu  # noqa: F401
+from support.paths import BUILD
 
 
 @pytest.fixture(scope="session")
 def command_path():
     """The `regrad` program that belongs to the imported package, in a build folder or installed."""
-    built = Path(regrad.__file__).parents[2] / "bin/regrad"
+    built = BUILD / "bin/regrad"
     return built if built.exists() else Path(sys.executable).with_name("regrad")
 
 

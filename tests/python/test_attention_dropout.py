@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 import regrad
-from graphs import assert_all_close, normal, parse, run_onnxruntime
+from support.graphs import assert_all_close, normal, parse, run_onnxruntime
 
 LOWEST = np.finfo(np.float32).min
 UNFUSED = regrad.Patterns("default", disable=["RecogniseAttention"])

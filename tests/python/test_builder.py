@@ -7,7 +7,7 @@ import onnx.parser
 import pytest
 
 import regrad
-from graphs import floats, normal, parse, run_onnxruntime
+from support.graphs import floats, normal, parse, run_onnxruntime
 from test_derivatives import LAYER, W, in_both_runtimes
 from test_ops import run, saved
 

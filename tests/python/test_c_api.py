@@ -11,7 +11,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import regrad
-from installed import BUILD, ROOT
+from support.paths import BUILD, ROOT
 
 CROSS_ENTROPY = [("loss", "CrossEntropy"), ("loss.tensor", "y")]
 HEADER = (ROOT / "include/regrad/regrad.h").read_text()

@@ -1,6 +1,7 @@
 """Checkpoints resume to the same bits, and their format stays."""
 
 import json
+import os
 import shutil
 import struct
 import subprocess
@@ -12,7 +13,8 @@ import onnx
 import pytest
 
 import regrad
-from graphs import assert_all_close, floats, normal, parse
+from support.graphs import assert_all_close, floats, normal, parse
+from support.paths import FIXTURES, PYTHONPATH
 
 OPTIONS = {
     "Adam": {"optimizer": regrad.Adam(regrad.Cosine(0.01, 10, warmup=2))},
@@ -56,7 +58,8 @@ def test_five_steps_a_checkpoint_and_five_more_are_ten(name, tmp_path):
     trainer.save_checkpoint(tmp_path / "whole")
     if name == "Adam":
         code = f"import test_checkpoints as t; t.finish('Adam', {str(tmp_path)!r})"
-        subprocess.run([sys.executable, "-B", "-c", code], cwd=Path(__file__).parent, check=True)
+        call, env = [sys.executable, "-B", "-c", code], os.environ | {"PYTHONPATH": PYTHONPATH}
+        subprocess.run(call, cwd=Path(__file__).parent, env=env, check=True)
     else:
         finish(name, tmp_path)
     whole = (tmp_path / "whole").read_bytes()
@@ -267,7 +270,7 @@ def run_of_everything(**options):
 
 def test_version_2_resumes(tmp_path):
     """The fixture is from the first four steps, and pins the hashes. Never write it anew."""
-    path = shutil.copy(Path(__file__).parent / "fixtures/run_v2.safetensors", tmp_path)
+    path = shutil.copy(FIXTURES / "run_v2.safetensors", tmp_path)
     seen = []
     history = run_of_everything(checkpoint=path, resume=True, callback=seen.append)
     assert seen[-1].steps == 2

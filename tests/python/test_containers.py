@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import regrad
-from graphs import assert_all_close, floats, normal, parse, run_onnxruntime
+from support.graphs import assert_all_close, floats, normal, parse, run_onnxruntime
 
 # Each makes y from x[4, 3]. Beside it is the gradient of sum(y).
 PROGRAMS = {

@@ -1,4 +1,7 @@
-"""Sessions on a GPU: state, graphs, tensors on the device, and failures. See fake_gpu.py."""
+"""Sessions on a GPU: state, graphs, tensors on the device, and failures.
+
+See support/fake_gpu.py.
+"""
 
 import ctypes
 import gc
@@ -6,22 +9,23 @@ import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import regrad
-from cuda_cases import attention, batch, recurrent, trainer_on, with_gradients
-from fake_gpu import IS_REAL, LIBRARIES, environment
-from graphs import assert_all_close, normal, parse
-from op_case import case, fed, real
+from support.cuda_cases import attention, batch, recurrent, trainer_on, with_gradients
+from support.fake_gpu import IS_REAL, LIBRARIES, environment
+from support.graphs import assert_all_close, normal, parse
+from support.op_case import case, fed, real
+from support.paths import TESTS
 
 pytestmark = pytest.mark.usefixtures("gpu")
 
 TANH = "g (float[N] x) => (float[N] y) { y = Tanh(x) }"
 PRELUDE = f"""
-import os, numpy as np, regrad, fake_gpu, graphs
+import os, numpy as np, regrad
+from support import fake_gpu, graphs
 double = fake_gpu.Double()
 def run(device="cuda", text={TANH!r}, x=np.ones(3, np.float32)):
     try:
@@ -37,7 +41,7 @@ def session_of(text=TANH, device="cuda", **weights):
 
 def printed(code, variables):
     """What a fresh process prints, since the libraries are loaded once."""
-    path = os.pathsep.join([str(Path(__file__).parent), *sys.path])
+    path = os.pathsep.join([str(TESTS), *sys.path])
     env = os.environ | {"PYTHONPATH": path} | variables
     return subprocess.check_output([sys.executable, "-c", PRELUDE + code], env=env, text=True)
 

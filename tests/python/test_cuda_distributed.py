@@ -2,13 +2,12 @@
 
 import sys
 import textwrap
-from pathlib import Path
 
 import pytest
 
-import ranks
-from cuda_cases import IS_WHOLE
-from fake_gpu import LIBRARIES, environment
+from support import ranks
+from support.cuda_cases import IS_WHOLE
+from support.fake_gpu import LIBRARIES, environment
 from test_distributed import check, launch, reports
 
 # The other two look for what only the CPU's plans have.
@@ -32,10 +31,10 @@ def test_ranks_follow_one_process_on_the_cpu(double, tmp_path, count):
 
 
 def on_two_ranks(folder, body, libraries=LIBRARIES, **variables):
-    start = f"""
+    start = """
         import sys, time, warnings
-        sys.path.insert(0, {str(Path(__file__).parent)!r})
-        import fake_gpu, pytest, ranks, regrad
+        import pytest, regrad
+        from support import fake_gpu, ranks
         double, feed = fake_gpu.Double(), ranks.own(ranks.rows(11))
     """
     end = """

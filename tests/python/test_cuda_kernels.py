@@ -1,4 +1,4 @@
-"""The GPU's kernels and library calls against the reference device. See fake_gpu.py."""
+"""The GPU's kernels and library calls against the reference device. See support/fake_gpu.py."""
 
 import contextlib
 import functools
@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import regrad
-from cuda_cases import (
+from support.cuda_cases import (
     CASTS,
     IS_WHOLE,
     LARGE,
@@ -19,10 +19,10 @@ from cuda_cases import (
     split_projection,
     with_gradients,
 )
-from fake_gpu import IS_REAL
-from random_graphs.checks import Checks, run
-from random_graphs.generator import generate
-from random_graphs.verdicts import Unstable
+from support.fake_gpu import IS_REAL
+from support.random_graphs.checks import Checks, run
+from support.random_graphs.generator import generate
+from support.random_graphs.verdicts import Unstable
 from test_number_types import HALVES, assert_same
 from test_ops import assert_close
 

@@ -4,14 +4,23 @@ import contextlib
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 import regrad
-from cuda_cases import CASTS, IS_WHOLE, LARGE, TABLE, attention, batch, trainer_on, with_gradients
-from fake_gpu import LIBRARIES, environment, written_kernels
-from nvrtc import BACK_END, NVRTC, TOOLKIT, assert_compiles, needs_toolkit
+from support.cuda_cases import (
+    CASTS,
+    IS_WHOLE,
+    LARGE,
+    TABLE,
+    attention,
+    batch,
+    trainer_on,
+    with_gradients,
+)
+from support.fake_gpu import LIBRARIES, environment, written_kernels
+from support.nvrtc import BACK_END, NVRTC, TOOLKIT, assert_compiles, needs_toolkit
+from support.paths import TESTS
 from test_cuda import printed
 from test_number_types import HALVES
 
@@ -95,7 +104,7 @@ def test_cudnn_knows_the_graphs_of_attention(double):
     for mask, dtype in [((), HALVES[0]), ((128, 256), HALVES[1]), ((2, 2, 1, 256), HALVES[1])]:
         regrad.InferenceSession(attention(mask, dtype, 256)[0], device="cuda").report()
     record = double.library.fake_descriptors()[before:]
-    script = Path(__file__).with_name("cudnn_offers.py")
+    script = TESTS / "support/cudnn_offers.py"
     offers = subprocess.check_output([sys.executable, script, TOOLKIT], input=record).split()
     assert len(offers) == 3 * 2 * 2  # forward and backward, for sm_80 and sm_90
     assert min(map(int, offers)) > 0

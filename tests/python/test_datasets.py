@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
 import regrad
-from graphs import parse
+from support.graphs import parse
 
 
 def model_of(x, classes=3, dtype="float"):

@@ -7,7 +7,7 @@ import pytest
 from onnx import TensorProto, helper
 
 import regrad
-from graphs import assert_all_close, normal, parse
+from support.graphs import assert_all_close, normal, parse
 
 
 def expect(model, feed, **expected):

@@ -8,7 +8,7 @@ import pytest
 from onnx import numpy_helper
 
 import regrad
-from graphs import assert_all_close, floats, normal, parse, run_onnxruntime
+from support.graphs import assert_all_close, floats, normal, parse, run_onnxruntime
 from test_ops import assert_matches_differences, run, saved
 
 W = normal(3, 2)

@@ -12,9 +12,10 @@ import numpy as np
 import onnx
 import pytest
 
-import ranks
 import regrad
-from graphs import assert_all_close
+from support import ranks
+from support.graphs import assert_all_close
+from support.paths import PYTHONPATH
 
 MPIRUN = [
     *("mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none"),
@@ -28,10 +29,11 @@ ON_THIS_HOST = [
 
 
 def launch(count, *command, folder, flags=ON_THIS_HOST, before=(), **environment):
+    shared = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "PYTHONPATH": PYTHONPATH}
     return subprocess.run(
         [*before, *MPIRUN, *flags, "-n", str(count), *map(str, command)],
         cwd=folder,
-        env=os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"} | environment,
+        env=os.environ | shared | environment,
         stdin=subprocess.DEVNULL,
         capture_output=True,
         text=True,
@@ -40,7 +42,8 @@ def launch(count, *command, folder, flags=ON_THIS_HOST, before=(), **environment
 
 
 def reports(count, folder, names, **options):
-    result = launch(count, sys.executable, ranks.__file__, folder, *names, folder=folder, **options)
+    call = [sys.executable, "-m", "support.ranks", folder, *names]
+    result = launch(count, *call, folder=folder, **options)
     assert result.returncode == 0, result.stderr
     return [json.loads((folder / f"report{rank}.json").read_text()) for rank in range(count)]
 

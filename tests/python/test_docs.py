@@ -16,7 +16,8 @@ import pytest
 from PIL import Image
 
 import regrad
-from installed import ROOT, Installed, run
+from support.installed import Installed, run
+from support.paths import ROOT
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(r"^(<!-- not run: .+ -->\n)?```(\w*)\n((?s:.*?))^```$", re.MULTILINE)

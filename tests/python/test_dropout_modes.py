@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 import regrad
-from graphs import parse, run_onnxruntime
+from support.graphs import parse, run_onnxruntime
 
 X = np.ones((4, 200), np.float32)
 CONSTANTS = {"w": np.ones(200, np.float32), "half": np.float32(0.5), "yes": True}

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import regrad
-from graphs import normal, parse
+from support.graphs import normal, parse
 
 KILLS, STEPS, SESSIONS = (200, 100_000, 1000) if "REGRAD_SOAK" in os.environ else (8, 10_000, 100)
 DATA = {"x": normal(50, 6), "target": np.arange(50) % 3}

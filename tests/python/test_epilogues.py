@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import regrad
-from graphs import assert_all_close, normal, parse, run_onnxruntime
+from support.graphs import assert_all_close, normal, parse, run_onnxruntime
 
 # The node, and the shapes of x, w and the result.
 CONTRACTIONS = {

@@ -5,10 +5,10 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import regrad
-from graphs import assert_all_close, normal, run_onnxruntime
-from op_case import case, fed, real
-from op_tables.experts import SWIGLU
-from op_tables.quantized import codes, scales
+from support.graphs import assert_all_close, normal, run_onnxruntime
+from support.op_case import case, fed, real
+from support.op_tables.experts import SWIGLU
+from support.op_tables.quantized import codes, scales
 
 
 def run(row):

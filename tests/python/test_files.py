@@ -12,7 +12,7 @@ import pytest
 from PIL import Image
 
 import regrad
-from graphs import assert_all_close, parse
+from support.graphs import assert_all_close, parse
 
 
 @pytest.fixture(autouse=True)

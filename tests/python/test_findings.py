@@ -7,7 +7,7 @@ from numpy.testing import assert_array_equal
 from onnx import TensorProto, helper
 
 import regrad
-from graphs import assert_all_close, normal, parse, run_onnxruntime
+from support.graphs import assert_all_close, normal, parse, run_onnxruntime
 
 
 def assert_saved_gradient_matches(model, wrt, feed):

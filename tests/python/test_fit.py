@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 import regrad
-from graphs import assert_all_close, normal, parse
+from support.graphs import assert_all_close, normal, parse
 
 
 @pytest.fixture

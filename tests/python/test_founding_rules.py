@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import regrad
-from graphs import floats, parse
+from support.graphs import floats, parse
 
 MIN, MAX = np.iinfo(np.int64).min, np.iinfo(np.int64).max
 

@@ -6,8 +6,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import regrad
-from graphs import assert_all_close, floats, normal, parse, run_onnxruntime
-from op_case import case, fed, real
+from support.graphs import assert_all_close, floats, normal, parse, run_onnxruntime
+from support.op_case import case, fed, real
 
 
 def assert_as_in_onnxruntime(model, *feeds):

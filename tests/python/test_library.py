@@ -8,7 +8,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import regrad
-from installed import BUILD, ROOT, WARNINGS, Installed, exported_symbols, run, write_small_model
+from support.installed import WARNINGS, Installed, exported_symbols, run, write_small_model
+from support.paths import BUILD, ROOT
 
 EXAMPLES = ROOT / "examples"
 X = (np.arange(48) ** 2 % 53 / 26 - 1).astype(np.float32).reshape(8, 6)

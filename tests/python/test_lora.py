@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import regrad
-from graphs import assert_all_close, normal, parse, run_onnxruntime
+from support.graphs import assert_all_close, normal, parse, run_onnxruntime
 
 LORA = regrad.LoRA(rank=2, alpha=6)
 

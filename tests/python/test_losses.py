@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import regrad
-from graphs import normal, parse
+from support.graphs import normal, parse
 
 
 def session_for(loss, y, device="cpu"):

@@ -8,9 +8,17 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import regrad
-from graphs import normal
-from op_case import fed, real
-from op_tables.machine_learning import COUPLED, DIFFERENTIABLE, THREE_WAYS, X, ml, numbers, trees
+from support.graphs import normal
+from support.op_case import fed, real
+from support.op_tables.machine_learning import (
+    COUPLED,
+    DIFFERENTIABLE,
+    THREE_WAYS,
+    X,
+    ml,
+    numbers,
+    trees,
+)
 
 PATTERNS = {"LowerMlZipMap", "LowerMlDictVectorizer", "LowerMlCastMap"}
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import regrad
-from graphs import assert_all_close, normal, parse
+from support.graphs import assert_all_close, normal, parse
 
 # Each makes h{j} from h{i}[N, 8, 16, 16] with the weight w{i}, of the shape beside it.
 LAYERS = {

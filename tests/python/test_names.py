@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import regrad
-from graphs import assert_all_close, floats, normal
+from support.graphs import assert_all_close, floats, normal
 
 OURS = ["state:key", "state:lr", "state:finite", "state:steps", "weight:w", "exp_avg:w", "stage:0"]
 OURS += ["sample:x", "input:x", "user:y", "item:0:x", "state:tally", "Grad(nothing)"]

@@ -6,8 +6,8 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 import regrad
-from graphs import parse
-from op_case import case, fed, onnx_reference, real
+from support.graphs import parse
+from support.op_case import case, fed, onnx_reference, real
 
 NARROW = [helper.tensor_dtype_to_np_dtype(code) for code in range(17, 29)]
 NARROW_FLOATS = [dtype for dtype in NARROW if "float" in dtype.name and "e8m0" not in dtype.name]

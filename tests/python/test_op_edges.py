@@ -7,9 +7,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import regrad
-from graphs import floats, normal, parse
-from op_case import case, fed, real
-from op_tables.graphcore import CTC
+from support.graphs import floats, normal, parse
+from support.op_case import case, fed, real
+from support.op_tables.graphcore import CTC
 
 
 def run(model, **feed):

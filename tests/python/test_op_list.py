@@ -2,11 +2,11 @@
 
 import re
 import runpy
-from pathlib import Path
 
 import onnx.defs
 
-ROOT = Path(__file__).resolve().parents[2]
+from support.paths import ROOT
+
 PAGE = runpy.run_path(str(ROOT / "scripts/list_ops.py"))["page"]()
 
 

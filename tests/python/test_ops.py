@@ -1,4 +1,4 @@
-"""Every case of op_tables/ against its oracle, and its gradients against finite differences."""
+"""Every case of the op tables against its oracle, and its gradients against finite differences."""
 
 import tempfile
 from pathlib import Path
@@ -9,8 +9,8 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 import regrad
-from op_case import Fed, case, fed, onnx_runtime, onnx_runtime_session, real
-from op_tables import CASES
+from support.op_case import Fed, case, fed, onnx_runtime, onnx_runtime_session, real
+from support.op_tables import CASES
 from test_containers import PATTERNS as CONTAINER_PATTERNS
 from test_machine_learning import PATTERNS as MAP_PATTERNS
 

@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import regrad
-from graphs import assert_all_close, normal, parse
+from support.graphs import assert_all_close, normal, parse
 
 norm = np.linalg.norm
 

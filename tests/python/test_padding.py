@@ -5,7 +5,7 @@ import onnx.parser
 import pytest
 
 import regrad
-from graphs import assert_all_close, normal, run_onnxruntime
+from support.graphs import assert_all_close, normal, run_onnxruntime
 
 REFUSAL = "padding before a token.*pad on the right"
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import regrad
-from graphs import assert_all_close, floats, normal, parse, run_onnxruntime
+from support.graphs import assert_all_close, floats, normal, parse, run_onnxruntime
 
 CONSTANTS = {
     "gains": normal(16),

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import regrad
-from graphs import assert_all_close, normal, parse, run_onnxruntime
+from support.graphs import assert_all_close, normal, parse, run_onnxruntime
 
 WIDTH, LAYERS = 8, 3
 LAYER = """

@@ -10,9 +10,9 @@ from onnx import helper
 from onnxruntime import quantization
 
 import regrad
-from graphs import floats, normal, parse, run_onnxruntime
-from op_case import case, fed, onnx_reference, onnx_runtime, real
-from op_tables.quantized import codes, scales
+from support.graphs import floats, normal, parse, run_onnxruntime
+from support.op_case import case, fed, onnx_reference, onnx_runtime, real
+from support.op_tables.quantized import codes, scales
 
 
 def run(model, feed):

@@ -1,4 +1,4 @@
-"""A quick run of random_graphs/. `scripts/soak graphs` is the long one."""
+"""A quick run of support/random_graphs/. `scripts/soak graphs` is the long one."""
 
 import contextlib
 import itertools
@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 
 import regrad
-from random_graphs.checks import Checks, run
-from random_graphs.findings import finding, first_failure, shrink
-from random_graphs.generator import generate
-from random_graphs.graph import Graph
-from random_graphs.paths import PATH_CHECKS, PATHS, PATTERNS, PathChecks, forcing, taken
-from random_graphs.verdicts import Unstable
+from support.random_graphs.checks import Checks, run
+from support.random_graphs.findings import finding, first_failure, shrink
+from support.random_graphs.generator import generate
+from support.random_graphs.graph import Graph
+from support.random_graphs.paths import PATH_CHECKS, PATHS, PATTERNS, PathChecks, forcing, taken
+from support.random_graphs.verdicts import Unstable
 
 
 @pytest.mark.parametrize("first", range(0, 200, 50))
@@ -36,7 +36,7 @@ def test_a_wrong_result_is_found_and_shrinks_to_its_node(monkeypatch):
         results = run(*arguments, **named)
         return {name: y * 1.01 + 0.01 if name == wrong else y for name, y in results.items()}
 
-    monkeypatch.setattr("random_graphs.checks.run", run_wrongly)
+    monkeypatch.setattr("support.random_graphs.checks.run", run_wrongly)
 
     def fails(small):
         return wrong in small.outputs and first_failure(small) is not None
@@ -122,6 +122,6 @@ def test_at_another_size_only_a_misfit_may_be_refused(monkeypatch):
                 raise regrad.Error(message)
             return run(model, feed, on, *more, **named)
 
-        monkeypatch.setattr("random_graphs.checks.run", refuse)
+        monkeypatch.setattr("support.random_graphs.checks.run", refuse)
         with pytest.raises(regrad.Error, match=message):
             Checks(g).other_sizes()

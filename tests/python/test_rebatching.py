@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 import regrad
-from graphs import assert_all_close, floats, normal, parse, run_onnxruntime
+from support.graphs import assert_all_close, floats, normal, parse, run_onnxruntime
 
 CONSTANTS = {
     "filter": normal(4, 2, 3, 3, scale=0.3),

@@ -14,9 +14,8 @@ import numpy as np
 import pytest
 
 import regrad
-from graphs import assert_all_close, floats, normal, parse
-
-HERE = Path(__file__).parent
+from support.graphs import assert_all_close, floats, normal, parse
+from support.paths import FIXTURES, ROOT, TESTS
 
 
 @pytest.mark.parametrize(
@@ -173,7 +172,7 @@ def test_a_checkpoint_that_release_0_1_wrote_opens():
     feed = {"x": normal(2, 6)}
     straight, resumed = (regrad.TrainingSession(two_layers(), "y", regrad.Adam(0.1)) for _ in "ab")
     straight.steps([feed] * 5)
-    resumed.load_checkpoint(HERE / "fixtures/checkpoint_v1.safetensors")
+    resumed.load_checkpoint(FIXTURES / "checkpoint_v1.safetensors")
     resumed.steps([feed] * 2)
     assert_all_close(resumed.weights(), straight.weights())
 
@@ -190,20 +189,20 @@ def test_a_run_and_an_adapter_that_release_0_1_wrote_open():
 
     straight, adapted, resumed = start(), start(), start()
     fit(straight, callback=lambda progress: progress.steps < 4)
-    adapted.load_adapter(HERE / "fixtures/adapter_v1.safetensors")
+    adapted.load_adapter(FIXTURES / "adapter_v1.safetensors")
     assert_all_close(adapted.weights(), straight.weights())
-    resumed.load_checkpoint(HERE / "fixtures/run_v1.safetensors")
+    resumed.load_checkpoint(FIXTURES / "run_v1.safetensors")
     assert fit(resumed, resume=True) == [pytest.approx(epoch, 1e-4) for epoch in fit(straight)]
     assert_all_close(resumed.weights(), straight.weights())
     for other in (two_layers("Relu"), two_layers(seed=1)):
         with pytest.raises(regrad.Error, match="another model"):
-            start(other).load_checkpoint(HERE / "fixtures/run_v1.safetensors")
+            start(other).load_checkpoint(FIXTURES / "run_v1.safetensors")
 
 
 @pytest.mark.parametrize("cap", ["avx2", "portable"])
 def test_graphs_are_right_with_a_lesser_instruction_set(cap):
-    call = [sys.executable, "-B", "-m", "random_graphs", "25", "--first", "1000"]
-    subprocess.run(call, cwd=HERE, env=os.environ | {"REGRAD_ISA": cap}, check=True)
+    call = [sys.executable, "-B", "-m", "support.random_graphs", "25", "--first", "1000"]
+    subprocess.run(call, cwd=TESTS, env=os.environ | {"REGRAD_ISA": cap}, check=True)
 
 
 def test_the_cap_changes_the_kernels_and_a_wrong_one_is_named(command_path, tmp_path):
@@ -248,6 +247,6 @@ def test_the_cap_holds_after_kernels_that_ask_for_avx512(tmp_path):
 
 def test_system_headers_stay_in_one_folder():
     system = re.compile(r"#include <(sys/|linux/|(unistd|fcntl|dlfcn|pthread|sched|fnmatch)\.h)")
-    source = HERE.parents[1] / "src"
+    source = ROOT / "src"
     users = {path.parent for path in source.rglob("*.[ch]pp") if system.search(path.read_text())}
     assert users == {source / "base/posix"}

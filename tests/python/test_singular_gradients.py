@@ -6,7 +6,7 @@ import onnx
 import pytest
 
 import regrad
-from graphs import assert_all_close, floats, normal, parse, run_onnxruntime
+from support.graphs import assert_all_close, floats, normal, parse, run_onnxruntime
 
 NUMBERS = {
     "zero": np.float32(0),

@@ -1,4 +1,4 @@
-# A stand-in for NVIDIA's libraries, which tests/python/fake_gpu.py puts in their place.
+# A stand-in for NVIDIA's libraries, which tests/python/support/fake_gpu.py puts in their place.
 if(NOT REGRAD_PYTHON)
   return()
 endif()

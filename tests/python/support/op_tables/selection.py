@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from op_case import case, fed, onnx_reference, real
+from support.op_case import case, fed, onnx_reference, real
 
 random = np.random.default_rng(0)
 SPARSE = random.integers(0, 2, (2, 3, 4))

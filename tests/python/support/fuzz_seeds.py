@@ -1,4 +1,7 @@
-"""Writes a first corpus for each fuzzer of tests/cpp/fuzz. Usage: fuzz_seeds.py FOLDER"""
+"""Writes a first corpus for each fuzzer of tests/cpp/fuzz.
+
+Usage, in tests/python: python -m support.fuzz_seeds FOLDER
+"""
 
 import gzip
 import io
@@ -12,8 +15,8 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from op_tables import CASES
-from random_graphs.generator import generate
+from support.op_tables import CASES
+from support.random_graphs.generator import generate
 
 EDGES = [0, 0, 1, -1, 2, -2, 3, 7, -9, 2**31, -(2**31), 2**62, 2**63 - 1, -(2**63)]
 REALS = [0.0, -1.0, 1e-30, 1e30, float("inf"), float("nan")]

@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from op_case import onnx_runtime
+from support.op_case import onnx_runtime
 
 LARGEST = 300
 

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 import regrad
-from op_case import onnx_reference, onnx_runtime, onnx_runtime_session
+from support.op_case import onnx_reference, onnx_runtime, onnx_runtime_session
 
 from .hints import misdeclare
 from .verdicts import LACKS_16_BITS, SIZED_BY_VALUES, TYPES, Unstable, gap

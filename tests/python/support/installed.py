@@ -4,12 +4,9 @@ import os
 import shlex
 import subprocess
 import sys
-from pathlib import Path
 
-import regrad
+from support.paths import BUILD, ROOT
 
-ROOT = Path(__file__).resolve().parents[2]
-BUILD = Path(regrad.__file__).parents[2]
 WARNINGS = ["-Wall", "-Wextra", "-Wpedantic", "-Werror"]
 
 

@@ -1,4 +1,4 @@
 """Seeded random graphs, each checked against ONNX Runtime, finite differences and itself.
 
-`python -m random_graphs --help`, in tests/python, describes the long run.
+`python -m support.random_graphs --help`, in tests/python, describes the long run.
 """

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from op_case import case, formula, real
+from support.op_case import case, formula, real
 
 from .quantized import codes
 

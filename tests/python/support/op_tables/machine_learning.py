@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from onnx import helper, numpy_helper
 
-from op_case import Case, Fed, case, fed, onnx_reference, onnx_runtime, positive, real
+from support.op_case import Case, Fed, case, fed, onnx_reference, onnx_runtime, positive, real
 
 
 @dataclass(frozen=True)

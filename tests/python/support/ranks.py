@@ -1,4 +1,4 @@
-"""What each rank runs for test_distributed.py: ranks.py FOLDER SCENARIO...
+"""What each rank runs under mpirun: python -m support.ranks FOLDER SCENARIO...
 
 Most scenarios compare the ranks with one process on the joined batch. Each returns arrays that
 must have the same bits on all ranks.
@@ -16,7 +16,7 @@ import onnx
 import pytest
 
 import regrad
-from graphs import assert_all_close, normal, parse
+from support.graphs import assert_all_close, normal, parse
 
 SCENARIOS = {}
 FOLDER = Path()  # the same for all ranks

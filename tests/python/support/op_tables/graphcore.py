@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 
-from op_case import case, fed, formula, positive, real
+from support.op_case import case, fed, formula, positive, real
 
 
 def popart(op, function, *inputs, **attributes):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from op_case import case, fed, onnx_reference, real
+from support.op_case import case, fed, onnx_reference, real
 
 
 def standard(op, *inputs, **more):

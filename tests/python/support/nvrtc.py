@@ -6,8 +6,10 @@ from pathlib import Path
 
 import pytest
 
+from support.paths import ROOT
+
 TOOLKIT = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"))
-BACK_END = Path(__file__).parents[2] / "src/backends/cuda"
+BACK_END = ROOT / "src/backends/cuda"
 NVRTC = TOOLKIT / "lib64/libnvrtc.so.13"
 
 needs_toolkit = pytest.mark.skipif(not NVRTC.exists(), reason="needs the CUDA 13 toolkit")

@@ -4,7 +4,7 @@ import ml_dtypes
 import numpy as np
 from onnx import TensorProto
 
-from op_case import case, fed, formula, onnx_reference, positive, real
+from support.op_case import case, fed, formula, onnx_reference, positive, real
 
 
 def new(op, *inputs, **attributes):

@@ -3,7 +3,7 @@
 import numpy as np
 import onnx.parser
 
-from op_case import case, fed, real
+from support.op_case import case, fed, real
 
 
 def graph(text):

@@ -3,7 +3,7 @@
 import numpy as np
 from onnxruntime import OrtValue
 
-from op_case import fed, formula, onnx_runtime_session, real
+from support.op_case import fed, formula, onnx_runtime_session, real
 
 from .attention import ANGLES, GROUPED, int32, microsoft
 from .experts import softmax

@@ -4,7 +4,7 @@ import numpy as np
 import onnx.parser
 from onnx import TensorProto, numpy_helper
 
-from op_case import case, fed, formula, onnx_reference, positive, real
+from support.op_case import case, fed, formula, onnx_reference, positive, real
 
 MIN, MAX = np.iinfo(np.int64).min, np.iinfo(np.int64).max
 INTEGERS = fed([[7, -7, 0], [-12, 5, 9]])

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from op_case import case, fed, formula, real
+from support.op_case import case, fed, formula, real
 
 from .attention import PADDING, int32, microsoft
 from .experts import silu, tanh_gelu

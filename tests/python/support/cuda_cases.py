@@ -6,9 +6,9 @@ import numpy as np
 from onnx import helper
 
 import regrad
-from graphs import normal, parse
-from op_case import case, fed, real
-from op_tables import CASES
+from support.graphs import normal, parse
+from support.op_case import case, fed, real
+from support.op_tables import CASES
 from test_number_types import HALVES, NARROW, every_value
 
 # Compiling for the double is slow, so the default tests take a sample of the op table.

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 from onnx import TensorProto
 
-from op_case import case, fed, formula, onnx_reference, real
+from support.op_case import case, fed, formula, onnx_reference, real
 
 
 def codes(*shape, dtype=np.uint8):

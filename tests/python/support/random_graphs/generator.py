@@ -5,8 +5,8 @@ import contextlib
 import numpy as np
 from onnx import TensorProto
 
-from op_case import Fed, Real, onnx_runtime
-from op_tables import CASES
+from support.op_case import Fed, Real, onnx_runtime
+from support.op_tables import CASES
 
 from . import control, large, layers  # noqa: F401 (they register their steps)
 from .graph import Graph, Rejected

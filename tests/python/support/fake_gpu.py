@@ -11,10 +11,10 @@ from pathlib import Path
 
 import pytest
 
-import regrad
+from support.paths import BUILD
 
 IS_REAL = os.environ.get("REGRAD_TEST_GPU") == "1"
-BUILD = Path(regrad.__file__).parents[2] / "tests/cpp/fake_cuda"
+FOLDER = BUILD / "tests/cpp/fake_cuda"
 LIBRARIES = ["libcuda.so.1", "libnvrtc.so.13", "libcublasLt.so.13", "libcudnn.so.9", "libnccl.so.2"]
 SETTINGS = {"memory": 2**30, "refuse": 0, "spoil captures": 0, "dry": 0}
 
@@ -23,11 +23,11 @@ def environment(folder, libraries=LIBRARIES):
     """The variables under which a process takes the double for those libraries."""
     (folder / "lib").mkdir(parents=True, exist_ok=True)
     for name in libraries:
-        (folder / "lib" / name).symlink_to(BUILD / "libfake_cuda.so")
+        (folder / "lib" / name).symlink_to(FOLDER / "libfake_cuda.so")
     return {
         "REGRAD_CUDA_PATH": str(folder / "lib"),
         "REGRAD_CUDA_CACHE": str(folder / "cache"),
-        "FAKE_CUDA_CACHE": str(BUILD / "compiled"),
+        "FAKE_CUDA_CACHE": str(FOLDER / "compiled"),
         "FAKE_CUDA_LINKS": str(folder / "links"),
     }
 
@@ -36,7 +36,7 @@ class Double:
     """Its counters and settings, by name."""
 
     def __init__(self):
-        self.library = ctypes.CDLL(str(BUILD / "libfake_cuda.so"))
+        self.library = ctypes.CDLL(str(FOLDER / "libfake_cuda.so"))
         self.library.fake_get.restype = ctypes.c_int64
         self.library.fake_violation.restype = ctypes.c_char_p
         self.library.fake_descriptors.restype = ctypes.c_char_p
@@ -75,7 +75,7 @@ def gpu():
     if IS_REAL:
         yield None
         return
-    if not BUILD.exists():
+    if not FOLDER.exists():
         pytest.skip("the double is part of a build folder, not of the installed package")
     double = installed()
     double["violations"] = 0

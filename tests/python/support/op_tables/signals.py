@@ -3,7 +3,7 @@
 import numpy as np
 from onnx import TensorProto
 
-from op_case import case, fed, onnx_reference, real
+from support.op_case import case, fed, onnx_reference, real
 
 
 def spectral(op, *inputs, **attributes):

@@ -12,7 +12,7 @@ from .graph import Graph
 from .paths import PATH_CHECKS, PATHS, PATTERNS, taken
 from .verdicts import TYPES, Unstable
 
-parser = argparse.ArgumentParser("python -m random_graphs", description=__doc__)
+parser = argparse.ArgumentParser("python -m support.random_graphs", description=__doc__)
 parser.add_argument("count", type=int)
 parser.add_argument("--first", type=int, default=0, help="the first seed")
 parser.add_argument("--step", type=int, default=1, help="from seed 30, 31 takes the large graphs")

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from op_case import case, fed, formula, onnx_reference
+from support.op_case import case, fed, formula, onnx_reference
 
 
 def words(values):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from op_case import case, fed, onnx_reference, positive, real
+from support.op_case import case, fed, onnx_reference, positive, real
 
 ROIS = np.float32([[0.3, 1.2, 6.4, 4.1], [-3, -2.5, 3.2, 9.7], [2.2, 2.3, 2.6, 2.5]])
 IMAGES = real(2, 3, 6, 7)
