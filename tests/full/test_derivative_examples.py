@@ -8,6 +8,7 @@ import pytest
 from PIL import Image
 
 from support.paths import ROOT
+from support.pytorch import torch_python
 
 
 def example(name, *arguments, folder):
@@ -21,7 +22,7 @@ def test_an_example_reaches_its_accuracy(name, tmp_path):
 
 
 def test_grad_cam_points_at_the_object(tmp_path):
-    python = subprocess.check_output([ROOT / "bench/peers"], text=True).strip()
+    python = torch_python()
     download = (
         "import huggingface_hub as hub;"
         "print(hub.hf_hub_download('timm/resnet18.a1_in1k', 'model.safetensors'))"

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import regrad
+from support.pytorch import torch_python
 
 HERE = Path(__file__).parent
 
@@ -16,7 +17,7 @@ HERE = Path(__file__).parent
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("exports")
-    python = subprocess.check_output([HERE / "../../bench/peers"], text=True).strip()
+    python = torch_python()
     subprocess.run([python, HERE / "fresh_exports.py", folder], check=True)
     return folder
 

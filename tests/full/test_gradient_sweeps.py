@@ -9,9 +9,14 @@ import pytest
 from onnxruntime.capi import onnxruntime_pybind11_state as runtime
 
 import regrad
-import test_onnx_backend as backend
+from support import backend_suite
 from support.op_case import onnx_runtime_session
-from test_ops import SAVED, assert_saved_gradients_match, has_fed_steps, opset_for_runtime
+from support.op_gradients import (
+    SAVED,
+    assert_saved_gradients_match,
+    has_fed_steps,
+    opset_for_runtime,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore::regrad.Warning")
 
@@ -94,7 +99,7 @@ NAN_GRADIENT = (
 
 def floating_feed(case):
     """The case's model and feed, if it has floating inputs and results and all are finite."""
-    model, [(inputs, outputs), *_] = backend.contents(case)
+    model, [(inputs, outputs), *_] = backend_suite.contents(case)
     arrays = [np.asarray(x) for x in (*inputs, *outputs) if isinstance(x, np.ndarray | np.generic)]
     floats = [x for x in arrays if x.dtype.kind == "f"]
     if len(arrays) < len(inputs) + len(outputs) or not all(np.isfinite(x).all() for x in floats):
@@ -110,8 +115,8 @@ def floating_feed(case):
 
 FLOATING = {
     case.name: found
-    for case in backend.CASES
-    if not backend.is_failing(case)
+    for case in backend_suite.CASES
+    if not backend_suite.is_failing(case)
     and not re.search(f"{NO_SLOPE}|{NAN_GRADIENT}", case.name)
     and (found := floating_feed(case))
 }

@@ -8,6 +8,7 @@ import nanobind
 import pytest
 
 from support.paths import ROOT
+from support.pytorch import torch_python
 
 HERE = Path(__file__).resolve().parent
 
@@ -15,7 +16,7 @@ HERE = Path(__file__).resolve().parent
 @pytest.fixture(scope="module")
 def run_beside_pytorch():
     """PyTorch's Python is of another version, so the package is built once more, for it."""
-    python = subprocess.check_output([ROOT / "bench/peers"], text=True).strip()
+    python = torch_python()
     build = ROOT / "build/peers"
     settings = [f"-DPython_EXECUTABLE={python}", f"-Dnanobind_DIR={nanobind.cmake_dir()}"]
     subprocess.run(["cmake", "--preset", "release", "-B", build, *settings], cwd=ROOT, check=True)

@@ -9,6 +9,7 @@ import onnx
 import pytest
 
 import regrad
+from support.pytorch import torch_python
 
 HERE = Path(__file__).parent
 STEPS = 12
@@ -53,7 +54,7 @@ CASES = {name: PLAIN | change for name, change in CHANGES.items()}
 
 @pytest.fixture(scope="module")
 def records(tmp_path_factory):
-    python = subprocess.check_output([HERE.parents[1] / "bench/peers"], text=True).strip()
+    python = torch_python()
     folder = tmp_path_factory.mktemp("trajectories")
     (folder / "cases.json").write_text(json.dumps(CASES))
     script = HERE / "torch_trajectories.py"

@@ -1,4 +1,7 @@
-"""The nine benchmark workloads infer, differentiate and train as PyTorch does."""
+"""The nine benchmark workloads infer, differentiate and train as PyTorch does.
+
+NVRTC compiles every kernel that they need on a GPU.
+"""
 
 import json
 import subprocess
@@ -10,13 +13,16 @@ import onnxruntime
 import pytest
 
 import regrad
+from support.fake_gpu import double, gpu, written_kernels  # noqa: F401
+from support.nvrtc import assert_compiles, needs_toolkit
+from support.pytorch import torch_python
 
 HERE = Path(__file__).parent
 NAMES = ["mlp", "field", "cnn", "resnet18", "mobilenet_v2", "unet", "lstm", "bert", "llama"]
 
 
 def oracle(*arguments):
-    python = subprocess.check_output([HERE.parents[1] / "bench/peers"], text=True).strip()
+    python = torch_python()
     subprocess.run([python, "-B", HERE / "torch_oracle.py", *arguments], check=True)
 
 
@@ -97,3 +103,17 @@ def test_training_and_saving(folder):
     trainer.save(folder / "tuned.onnx")
     (y,) = onnxruntime.InferenceSession(folder / "tuned.onnx").run(["y"], {"x": feed["x"]})
     assert relative_error(trainer.run(feed)["y"], y) < 1e-4
+
+
+@needs_toolkit
+def test_the_kernels_of_a_workload_compile(double, folder):  # noqa: F811
+    double["dry"], double["memory"] = 1, 2**32
+    known = set(written_kernels())
+    for precision in ("float32", "bfloat16"):
+        trainer, feed, _ = trainer_in(folder, device="cuda", precision=precision)
+        trainer.step(feed)
+        trainer.step(feed)
+        # Two graphs in all, so no op ran on the host.
+        assert double.counts(lambda: trainer.step(feed), "graph launches", "launches") == [2, 0]  # noqa: B023
+    for architecture in ("sm_80", "sm_90"):
+        assert_compiles(sorted(set(written_kernels()) - known), architecture)

@@ -7,9 +7,9 @@ import onnx.parser
 import pytest
 
 import regrad
+from support.derivatives import LAYER, W, in_both_runtimes, saved
 from support.graphs import floats, normal, parse, run_onnxruntime
-from test_derivatives import LAYER, W, in_both_runtimes
-from test_ops import run, saved
+from support.sessions import run
 
 X = normal(4, 3)
 

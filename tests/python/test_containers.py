@@ -5,25 +5,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import regrad
+from support.container_cases import PROGRAMS
 from support.graphs import assert_all_close, floats, normal, parse, run_onnxruntime
-
-# Each makes y from x[4, 3]. Beside it is the gradient of sum(y).
-PROGRAMS = {
-    "s = SequenceConstruct(x, x) y = ConcatFromSequence<axis=1>(s)": 2,
-    "s = SplitToSequence(x) y = SequenceAt(s, last)": [[0], [0], [0], [1]],
-    "s = SplitToSequence<axis=1>(x, two) y = SequenceAt(s, last)": [0, 0, 1],
-    """s = SplitToSequence<keepdims=0>(x) t = SequenceErase(s, two)
-       y = ConcatFromSequence<axis=-1, new_axis=1>(t)""": [[1], [1], [0], [1]],
-    """e = SequenceEmpty() n = Neg(x) s = SequenceInsert(e, x) t = SequenceInsert(s, n, last)
-       y = SequenceAt(t, last)""": 1,
-    "s = SplitToSequence(x) n = SequenceLength(s) f = Cast<to=1>(n) y = Mul(x, f)": 4,
-    """s = SplitToSequence(x)
-       t = SequenceMap<body = g (float[1, 3] a) => (float[1, 3] b) { b = Neg(a) }>(s)
-       y = ConcatFromSequence<axis=0>(t)""": -1,
-    "o = Optional(x) h = OptionalHasElement(o) v = OptionalGetElement(o) y = Where(h, v, x)": 1,
-}
-WORDS = {word.partition("(")[0].partition("<")[0] for text in PROGRAMS for word in text.split()}
-PATTERNS = {f"Lower{word}" for word in WORDS if "Sequence" in word or "Optional" in word}
 
 
 def run(model, **feed):

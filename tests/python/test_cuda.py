@@ -5,9 +5,6 @@ See support/fake_gpu.py.
 
 import ctypes
 import gc
-import os
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -15,35 +12,16 @@ import pytest
 
 import regrad
 from support.cuda_cases import attention, batch, recurrent, trainer_on, with_gradients
+from support.cuda_process import TANH, printed
 from support.fake_gpu import IS_REAL, LIBRARIES, environment
 from support.graphs import assert_all_close, normal, parse
 from support.op_case import case, fed, real
-from support.paths import TESTS
 
 pytestmark = pytest.mark.usefixtures("gpu")
-
-TANH = "g (float[N] x) => (float[N] y) { y = Tanh(x) }"
-PRELUDE = f"""
-import os, numpy as np, regrad
-from support import fake_gpu, graphs
-double = fake_gpu.Double()
-def run(device="cuda", text={TANH!r}, x=np.ones(3, np.float32)):
-    try:
-        return regrad.InferenceSession(graphs.parse(text), device=device).run({{"x": x}})["y"]
-    except regrad.Error as error:
-        return error
-"""
 
 
 def session_of(text=TANH, device="cuda", **weights):
     return regrad.InferenceSession(parse(text, **weights), device=device)
-
-
-def printed(code, variables):
-    """What a fresh process prints, since the libraries are loaded once."""
-    path = os.pathsep.join([str(TESTS), *sys.path])
-    env = os.environ | {"PYTHONPATH": path} | variables
-    return subprocess.check_output([sys.executable, "-c", PRELUDE + code], env=env, text=True)
 
 
 def assert_same_training(ours, oracle, steps=4, tolerance=1e-4):

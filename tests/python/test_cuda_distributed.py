@@ -8,7 +8,7 @@ import pytest
 from support import ranks
 from support.cuda_cases import IS_WHOLE
 from support.fake_gpu import LIBRARIES, environment
-from test_distributed import check, launch, reports
+from support.mpirun import check, launch, reports
 
 # The other two look for what only the CPU's plans have.
 UNSUITED = ("shard_optimizer", "the_report_shows_the_collectives", "recomputation")

@@ -20,11 +20,11 @@ from support.cuda_cases import (
     with_gradients,
 )
 from support.fake_gpu import IS_REAL
+from support.graphs import assert_close
+from support.number_types import HALVES, assert_same
 from support.random_graphs.checks import Checks, run
 from support.random_graphs.generator import generate
 from support.random_graphs.verdicts import Unstable
-from test_number_types import HALVES, assert_same
-from test_ops import assert_close
 
 pytestmark = [pytest.mark.usefixtures("gpu"), pytest.mark.filterwarnings("ignore::regrad.Warning")]
 

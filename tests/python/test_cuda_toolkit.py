@@ -18,11 +18,11 @@ from support.cuda_cases import (
     trainer_on,
     with_gradients,
 )
+from support.cuda_process import printed
 from support.fake_gpu import LIBRARIES, environment, written_kernels
+from support.number_types import HALVES
 from support.nvrtc import BACK_END, NVRTC, TOOLKIT, assert_compiles, needs_toolkit
 from support.paths import TESTS
-from test_cuda import printed
-from test_number_types import HALVES
 
 pytestmark = [needs_toolkit, pytest.mark.filterwarnings("ignore::regrad.Warning")]
 

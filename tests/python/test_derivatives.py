@@ -8,18 +8,9 @@ import pytest
 from onnx import numpy_helper
 
 import regrad
+from support.derivatives import LAYER, W, assert_matches_differences, in_both_runtimes, saved
 from support.graphs import assert_all_close, floats, normal, parse, run_onnxruntime
-from test_ops import assert_matches_differences, run, saved
-
-W = normal(3, 2)
-LAYER = "g (float[N, 3] x) => (float[N, 2] y) { h = MatMul(x, w) \n y = Sin(h) }"
-
-
-def in_both_runtimes(model, feed):
-    """The results of a session, which those of the saved model in ONNX Runtime must equal."""
-    results = run(model, feed)
-    assert_all_close(run_onnxruntime(saved(model), feed), results, 2e-5)
-    return results
+from support.sessions import run
 
 
 def opset_of(model):

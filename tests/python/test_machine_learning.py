@@ -20,8 +20,6 @@ from support.op_tables.machine_learning import (
     trees,
 )
 
-PATTERNS = {"LowerMlZipMap", "LowerMlDictVectorizer", "LowerMlCastMap"}
-
 
 def run(model, **feed):
     return regrad.InferenceSession(model, threads=1).run(feed)

@@ -7,11 +7,9 @@ from onnx import TensorProto, helper, numpy_helper
 
 import regrad
 from support.graphs import parse
+from support.number_types import HALVES, NARROW, NARROW_FLOATS, assert_same, every_value
 from support.op_case import case, fed, onnx_reference, real
 
-NARROW = [helper.tensor_dtype_to_np_dtype(code) for code in range(17, 29)]
-NARROW_FLOATS = [dtype for dtype in NARROW if "float" in dtype.name and "e8m0" not in dtype.name]
-HALVES = [np.dtype(np.float16), np.dtype(ml_dtypes.bfloat16)]
 code_of = helper.np_dtype_to_tensor_dtype
 
 each_device = pytest.mark.parametrize("device", ["cpu", "reference"])
@@ -27,11 +25,6 @@ def cast(values, dtype, device="cpu", **attributes):
     return run(case("Cast", fed(values), to=to, opset=28, **attributes), device)
 
 
-def every_value(dtype):
-    bits = (ml_dtypes.iinfo if "int" in dtype.name else ml_dtypes.finfo)(dtype).bits
-    return np.arange(2**bits, dtype=f"u{dtype.itemsize}").view(dtype)
-
-
 def around_every_rounding(dtype):
     """Each value, each midpoint, the float32 on both sides of that, and what overflows."""
     values = np.unique(every_value(dtype).astype(np.float32))
@@ -40,16 +33,6 @@ def around_every_rounding(dtype):
     near = [np.nextafter(middles, side) for side in np.float32([-np.inf, np.inf])]
     beyond = values[-1] + (values[-1] - values[-2]) * np.float32([0.49, 0.5, 0.51, 9])
     return np.concatenate([values, middles, *near, beyond, -beyond, np.float32([-0.0, np.inf])])
-
-
-def assert_same(actual, expected):
-    """NaN equals NaN, and the zeros differ."""
-    assert actual.dtype == expected.dtype
-    actual, expected = actual.astype(np.float64), expected.astype(np.float64)
-    np.testing.assert_array_equal(actual, expected)
-    np.testing.assert_array_equal(
-        np.signbit(actual[actual == 0]), np.signbit(expected[actual == 0])
-    )
 
 
 @each_device

@@ -1,44 +1,25 @@
 """Every case of the op tables against its oracle, and its gradients against finite differences."""
 
-import tempfile
-from pathlib import Path
-
 import numpy as np
 import onnx.parser
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 import regrad
-from support.op_case import Fed, case, fed, onnx_runtime, onnx_runtime_session, real
+from support.container_cases import CONTAINER_PATTERNS, MAP_PATTERNS
+from support.derivatives import assert_matches_differences
+from support.graphs import assert_close
+from support.op_case import case, fed, onnx_runtime, real
+from support.op_gradients import SAVED, SMOOTH, assert_saved_gradients_match, has_fed_steps
 from support.op_tables import CASES
-from test_containers import PATTERNS as CONTAINER_PATTERNS
-from test_machine_learning import PATTERNS as MAP_PATTERNS
+from support.sessions import each_device, run
 
-SMOOTH = [row for row in CASES if row.smooth and row.real_inputs]
-# ONNX Runtime has no GridSample along one axis.
-SAVED = [row for row in SMOOTH if row.op != "GridSample" or len(row.reals[0].shape) > 3]
-
-each_device = pytest.mark.parametrize("device", ["cpu", "reference"])
 each_kind_of_axis = pytest.mark.parametrize("dynamic", [False, True], ids=["static", "dynamic"])
-
-
-def run(model, feed, device="cpu"):
-    return regrad.InferenceSession(model, device=device, threads=1).run(feed)
 
 
 def parse(text, opset=21):
     imports = f'"": {opset}, "local": 1, "ai.onnx.preview.training": 1'
     return onnx.parser.parse_model(f"<ir_version: 10, opset_import: [{imports}]> {text}")
-
-
-def assert_close(actual, expected, tolerance):
-    """To within `tolerance` of the largest element, and exactly for integers."""
-    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
-    if expected.dtype.kind != "f":
-        np.testing.assert_array_equal(actual, expected)
-        return
-    scale = np.abs(expected[np.isfinite(expected)]).max(initial=1)
-    np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance * float(scale))
 
 
 def with_loss(row, dtype, dynamic=False):
@@ -64,24 +45,6 @@ def with_loss(row, dtype, dynamic=False):
     graph.node.append(helper.make_node("Sum", terms, ["loss"]))
     graph.output.append(helper.make_tensor_value_info("loss", TensorProto.DOUBLE, []))
     return model
-
-
-def assert_matches_differences(model, of, wrt, feed):
-    """Compares each gradient of sum(`of`) with central differences along a random direction."""
-    step = 1e-6
-    names = {name: f"{name}.checked" for name in wrt}
-    session = regrad.InferenceSession(regrad.grad(model, of, names), device="reference", threads=1)
-    results = session.run(feed)
-    random = np.random.default_rng(2)
-    for name in wrt:
-        direction = random.normal(size=feed[name].shape)
-        ahead, behind = (
-            session.run({**feed, name: np.asarray(feed[name] + distance * direction)})[of].sum()
-            for distance in (step, -step)
-        )
-        assert results[names[name]].shape == feed[name].shape
-        slope = (results[names[name]] * direction).sum()
-        assert slope == pytest.approx((ahead - behind) / (2 * step), rel=1e-6, abs=1e-6), name
 
 
 def test_every_op_has_a_case():
@@ -145,41 +108,6 @@ def test_float32_gradients_match_float64(row, dynamic):
     results = run(fast, row.feed())
     for name in (f"{name}.grad" for name in row.real_inputs):
         assert_close(results[name], expected[name].astype(np.float32), 5e-5)
-
-
-def saved(model, opset=None, full_check=True):
-    """The model as a file has it, which must be valid and of ONNX's own domain alone."""
-    with tempfile.TemporaryDirectory() as folder:
-        model.save(Path(folder, "saved.onnx"), opset)
-        proto = onnx.load(Path(folder, "saved.onnx"))
-    onnx.checker.check_model(proto, full_check)
-    assert [entry.domain for entry in proto.opset_import] == [""]
-    return proto
-
-
-def has_fed_steps(row):
-    steps = {"Slice": row.inputs[3:], "STFT": row.inputs[1:2]}.get(row.op, ())
-    return any(isinstance(given, Fed) for given in steps)
-
-
-def opset_for_runtime(row):
-    """ONNX Runtime lags behind the newest opsets."""
-    return 23 if row.opset > 23 else None
-
-
-def assert_saved_gradients_match(row, model, feeds):
-    forward = regrad.InferenceSession(model, threads=1)
-    for of in [name for name, y in forward.run(row.feed()).items() if y.dtype.kind == "f"][:1]:
-        derived = regrad.vjp(model, of, row.real_inputs)
-        # ONNX's own inference of shapes is wrong for some of these ops.
-        runtime = onnx_runtime_session(saved(derived, opset_for_runtime(row), full_check=False))
-        session = regrad.InferenceSession(derived, threads=1)
-        names = [f"{name}.grad" for name in row.real_inputs]
-        for feed in feeds:
-            y = forward.run(feed)[of]
-            feed[f"{of}.grad"] = np.asarray(np.random.default_rng(5).normal(size=y.shape), y.dtype)
-            for got, want in zip(runtime.run(names, feed), session.run(names, feed), strict=True):
-                assert_close(got, want, 5e-5)
 
 
 @pytest.mark.parametrize("row", SAVED, ids=str)

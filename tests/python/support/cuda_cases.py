@@ -7,9 +7,9 @@ from onnx import helper
 
 import regrad
 from support.graphs import normal, parse
+from support.number_types import HALVES, NARROW, every_value
 from support.op_case import case, fed, real
 from support.op_tables import CASES
-from test_number_types import HALVES, NARROW, every_value
 
 # Compiling for the double is slow, so the default tests take a sample of the op table.
 IS_WHOLE = os.environ.get("REGRAD_TEST_SWEEP") == "1"

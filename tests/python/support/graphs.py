@@ -42,3 +42,13 @@ def assert_all_close(got, want, tolerance=1e-5):
         assert got[name].shape == expected.shape, name
         scale = max(1.0, np.abs(expected).max(initial=0))
         np.testing.assert_allclose(got[name], expected, 0, tolerance * scale, err_msg=name)
+
+
+def assert_close(actual, expected, tolerance):
+    """To within `tolerance` of the largest element, and exactly for integers."""
+    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
+    if expected.dtype.kind != "f":
+        np.testing.assert_array_equal(actual, expected)
+        return
+    scale = np.abs(expected[np.isfinite(expected)]).max(initial=1)
+    np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance * float(scale))
