@@ -6,7 +6,7 @@
 #include "backends/cuda/library.hpp"
 
 // The little that is used of NVIDIA's interfaces, so that building needs no toolkit.
-// tests/python/test_cuda_toolkit.py checks every line against NVIDIA's headers.
+// tests/python/cuda/test_cuda_toolkit.py checks every line against NVIDIA's headers.
 
 namespace regrad::backends::cuda {
 

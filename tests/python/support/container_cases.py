@@ -18,5 +18,5 @@ PROGRAMS = {
 WORDS = {word.partition("(")[0].partition("<")[0] for text in PROGRAMS for word in text.split()}
 CONTAINER_PATTERNS = {f"Lower{word}" for word in WORDS if "Sequence" in word or "Optional" in word}
 
-# ops/test_machine_learning.py runs these.
+# test_machine_learning.py runs these.
 MAP_PATTERNS = {"LowerMlZipMap", "LowerMlDictVectorizer", "LowerMlCastMap"}
