@@ -3,8 +3,10 @@
 import numpy as np
 import onnxruntime
 import pytest
+from numpy.testing import assert_array_equal
 
 import regrad
+from support.graphs import normal, parse
 
 WHOLE = regrad.Patterns(disable=["RunInSlabs"])
 
@@ -161,6 +163,16 @@ def test_the_gradient_of_an_empty_weight_is_no_total_of_slabs():
     assert cut["w1.grad"].shape == (0, 32)
     for name in ("w2.grad", "w3.grad"):
         assert_near(cut[name], whole[name])
+
+
+@pytest.mark.parametrize("shape", [(0, 2), (2, 0)])
+def test_an_empty_tensor_beside_a_large_one_is_not_cut_into_slabs(shape):
+    graph = """g (float[N, M, 140000] x) => (float[N, M, 140000] y) {
+      a = Mul(x, w) b = Softmax(a) y = Add(b, w) }"""
+    derived = regrad.grad(parse(graph, w=normal(140_000)), "y", ["w"])
+    results = regrad.InferenceSession(derived).run({"x": normal(*shape, 140_000)})
+    assert results["y"].shape == (*shape, 140_000)
+    assert_array_equal(results["w.grad"], np.zeros(140_000))
 
 
 def test_what_is_made_again_in_later_slabs_has_its_small_operand():

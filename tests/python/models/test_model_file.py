@@ -16,6 +16,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 import regrad
 from support.op_case import onnx_runtime
+from support.sessions import run
 
 W = np.arange(12, dtype=np.float32).reshape(4, 3)
 X = np.ones((2, 4), np.float32)
@@ -30,10 +31,6 @@ def parse(text, opset=17, **initializers):
 
 def linear():
     return parse("g (float[N, 4] x) => (float[N, 3] y) { y = MatMul(x, w) }", w=W)
-
-
-def run(model, **feed):
-    return regrad.InferenceSession(model, threads=1).run(feed)
 
 
 def make_external(tensor, **entries):
@@ -289,44 +286,6 @@ def test_no_cut_or_changed_byte_gives_anything_but_an_error():
                 run(contents, x=np.ones((1, 1, 4), np.float32))
 
 
-def test_weights_are_told_from_other_initializers():
-    angles = np.outer(np.arange(3), [1, 0.1, 0.01, 0.001]).astype(np.float32)
-    ones = np.ones(4, np.float32)
-    model = parse(
-        """g (float[3, 4] x) => (float[3, 4] y) {
-            a = BatchNormalization(x, gain, shift, mean, variance)
-            b = Mul(a, cosines)
-            c = Mul(b, sines)
-            d = Add(c, mask)
-            e = Pow(d, exponent)
-            f = Add(e, epsilon)
-            g = Sqrt(f)
-            h = Clip(g, low)
-            i = Resize(h, , scales)
-            j = Mul(i, inv_freq)
-            k = Sin(j)
-            l = Mul(k, scalar)
-            y = Add(l, single)
-        }""",
-        gain=ones,
-        shift=0 * ones,
-        mean=0 * ones,
-        variance=ones,
-        cosines=np.cos(angles),
-        sines=np.sin(angles),
-        mask=np.triu(np.full((3, 4), np.finfo(np.float32).min)),
-        exponent=2 * ones,
-        epsilon=np.float32([1e-5]),
-        low=np.float32([0]),
-        scales=ones[:2],
-        inv_freq=angles[1],
-        scalar=np.float32(2),
-        single=np.float32([0]),
-        unused=ones,
-    )
-    assert list(regrad.load(model).weights()) == ["gain", "shift", "single"]
-
-
 @pytest.mark.parametrize(
     ("opset", "nodes"),
     [
@@ -353,31 +312,3 @@ def test_a_trained_model_is_saved_for_inference(tmp_path, opset, nodes):
     y, mean = onnx_runtime(saved, {"x": x})
     np.testing.assert_allclose(y, trainer.run({"x": x})["y"], rtol=1e-5)
     np.testing.assert_allclose(mean, 0.1 * x.mean(axis=0), rtol=1e-5)
-
-
-def test_grad_adds_a_valid_node_and_typed_outputs():
-    text = "g (double[N, 2] x) => (double[2, N] y) { h = Transpose(x) \n y = Mul(h, h) }"
-    model = regrad.grad(parse(text), "y", {"h": "dh", "x": "dx"})
-    assert model.outputs[1:] == [("dh", np.float64, [2, "N"]), ("dx", np.float64, ["N", 2])]
-    onnx.checker.check_model(onnx.load_from_string(model.to_bytes()))
-
-
-@pytest.mark.parametrize(
-    ("of", "wrt", "message"),
-    [
-        ("outptu", ["x"], "'outptu'.*did you mean 'output'"),
-        ("output", ["xx"], "'xx'.*did you mean 'x'"),
-        ("output", [], "at least one"),
-        ("output", {"x": "output"}, "'output' is already taken"),
-        ("output", ["x", "x"], "'x.grad' is already taken"),
-        ("output", ["i"], "'i' is int64"),
-        ("negated", ["x"], "'negated' is int64"),
-    ],
-)
-def test_grad_checks_its_names(of, wrt, message):
-    model = parse("""g (float[3] x, int64 i) => (float output) {
-        negated = Neg(i)
-        output = Gather(x, negated)
-    }""")
-    with pytest.raises(regrad.Error, match=message):
-        regrad.grad(model, of, wrt)

@@ -28,6 +28,44 @@ def trained(model, feed, **options):
     return trainer.weights()
 
 
+def test_weights_are_told_from_other_initializers():
+    angles = np.outer(np.arange(3), [1, 0.1, 0.01, 0.001]).astype(np.float32)
+    ones = np.ones(4, np.float32)
+    model = parse(
+        """g (float[3, 4] x) => (float[3, 4] y) {
+            a = BatchNormalization(x, gain, shift, mean, variance)
+            b = Mul(a, cosines)
+            c = Mul(b, sines)
+            d = Add(c, mask)
+            e = Pow(d, exponent)
+            f = Add(e, epsilon)
+            g = Sqrt(f)
+            h = Clip(g, low)
+            i = Resize(h, , scales)
+            j = Mul(i, inv_freq)
+            k = Sin(j)
+            l = Mul(k, scalar)
+            y = Add(l, single)
+        }""",
+        gain=ones,
+        shift=0 * ones,
+        mean=0 * ones,
+        variance=ones,
+        cosines=np.cos(angles),
+        sines=np.sin(angles),
+        mask=np.triu(np.full((3, 4), np.finfo(np.float32).min)),
+        exponent=2 * ones,
+        epsilon=np.float32([1e-5]),
+        low=np.float32([0]),
+        scales=ones[:2],
+        inv_freq=angles[1],
+        scalar=np.float32(2),
+        single=np.float32([0]),
+        unused=ones,
+    )
+    assert list(regrad.load(model).weights()) == ["gain", "shift", "single"]
+
+
 def test_the_other_initializers_come_with_reasons():
     angles = np.outer(np.arange(4), [1, 0.01])
     model = parse(

@@ -7,10 +7,7 @@ from numpy.testing import assert_array_equal
 import regrad
 from support.container_cases import PROGRAMS
 from support.graphs import assert_all_close, floats, normal, parse, run_onnxruntime
-
-
-def run(model, **feed):
-    return regrad.InferenceSession(model).run(feed)
+from support.sessions import run
 
 
 @pytest.mark.parametrize(("nodes", "gradient"), PROGRAMS.items())

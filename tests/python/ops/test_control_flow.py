@@ -5,7 +5,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import regrad
-from support.graphs import assert_all_close, floats, normal, parse, run_onnxruntime
+from support.graphs import assert_all_close, assert_close, floats, normal, parse, run_onnxruntime
+from support.op_case import onnx_runtime
+from support.sessions import run
 
 BRANCHES = """g (float[N, 3] x) => (float[] y) {
   h = MatMul(x, first)
@@ -36,6 +38,24 @@ def test_only_the_weights_of_the_branch_taken_train():
             trainer.step(feed)
             want = {name: weight - 0.01 * gradients[name] for name, weight in before.items()}
             assert_all_close(trainer.weights(), want)
+
+
+@pytest.mark.parametrize(("rows", "slope"), [(1, 0), (2, 6)])
+def test_only_the_branch_that_a_shape_picks_has_a_gradient(rows, slope):
+    model = parse(
+        """
+        g (float[N] x) => (float[N] y) <float w = {3}, int64 one = {1}> {
+            n = Size(x)
+            single = Equal(n, one)
+            y = If(single) <then_branch = yes () => (float[N] a) { a = Neg(x) },
+                            else_branch = no () => (float[N] b) { b = Mul(x, w) }>
+        }""",
+        21,
+    )
+    feed = {"x": np.full(rows, 3, np.float32)}
+    results = run(regrad.grad(model, "y", ["w"]), feed)
+    assert_close(results["y"], onnx_runtime(model, feed)[0], 0)
+    assert results["w.grad"] == slope
 
 
 def test_the_branch_not_taken_may_be_invalid_for_the_feed():

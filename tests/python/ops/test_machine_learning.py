@@ -19,10 +19,7 @@ from support.op_tables.machine_learning import (
     numbers,
     trees,
 )
-
-
-def run(model, **feed):
-    return regrad.InferenceSession(model, threads=1).run(feed)
+from support.sessions import run
 
 
 def parse(given, made, node):

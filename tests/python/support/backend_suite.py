@@ -8,7 +8,7 @@ import onnx
 from onnx import numpy_helper
 from onnx.backend.test.loader import load_model_tests
 
-# These expect NumPy's own random numbers. test_op_table.py checks the distributions instead.
+# These expect NumPy's own random numbers. test_random_ops.py checks the distributions instead.
 RANDOM = r"bernoulli|training_dropout(?!_zero_ratio)"
 # The cases that fail on either device, as patterns of their names, each with its reason.
 FAILING = {

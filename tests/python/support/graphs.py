@@ -52,3 +52,17 @@ def assert_close(actual, expected, tolerance):
         return
     scale = np.abs(expected[np.isfinite(expected)]).max(initial=1)
     np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance * float(scale))
+
+
+MATRIX = np.arange(12, dtype=np.float32).reshape(3, 4)
+
+
+def any_shape_model(op, dtype):
+    code = onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+    x, y = (onnx.helper.make_tensor_value_info(name, code, None) for name in "xy")
+    graph = onnx.helper.make_graph([onnx.helper.make_node(op, ["x"], ["y"])], "g", [x], [y])
+    return onnx.helper.make_model(graph, opset_imports=[onnx.helper.make_opsetid("", 17)])
+
+
+def initial_weights(model):
+    return {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in model.graph.initializer}

@@ -1,5 +1,6 @@
 """Checkpoints resume to the same bits, and their format stays."""
 
+import contextlib
 import json
 import os
 import shutil
@@ -260,6 +261,65 @@ def test_damaged_checkpoints(change, version, message, tmp_path):
     write_by_hand(tmp_path / "bad", VERSION_1 | change, version)
     with pytest.raises(regrad.Error, match=message):
         filter_trainer().load_checkpoint(tmp_path / "bad")
+
+
+def test_any_damaged_byte_of_a_checkpoint_is_refused_or_harmless(
+    classifier, labelled_rows, tmp_path
+):
+    trainer = regrad.TrainingSession(classifier, regrad.CrossEntropy("y"), regrad.Adam())
+    trainer.step(labelled_rows)
+    good, bad, after = (tmp_path / name for name in ("good", "bad", "after"))
+    trainer.save_checkpoint(good)
+    whole, accepted = good.read_bytes(), []
+    for position in range(len(whole)):
+        damaged = bytearray(whole)
+        damaged[position] ^= 1
+        bad.write_bytes(damaged)
+        with contextlib.suppress(regrad.Error):
+            trainer.load_checkpoint(bad)
+            accepted.append(position)
+    name = whole.index(b"crc32")
+    assert accepted == list(range(name, name + 5))
+    trainer.save_checkpoint(after)
+    assert after.read_bytes() == whole
+
+
+def two_layers(activation="Tanh", seed=0):
+    graph = f"""g (float[N, 6] x) => (float[N, 3] y) {{
+      h = MatMul(x, a) t = {activation}(h) y = MatMul(t, b) }}"""
+    return parse(graph, a=normal(6, 4, seed=seed), b=normal(4, 3, seed=seed))
+
+
+def test_a_checkpoint_that_release_0_1_wrote_opens():
+    """The fixture is from three of these steps. Never write it anew: add another."""
+    feed = {"x": normal(2, 6)}
+    straight, resumed = (regrad.TrainingSession(two_layers(), "y", regrad.Adam(0.1)) for _ in "ab")
+    straight.steps([feed] * 5)
+    resumed.load_checkpoint(FIXTURES / "checkpoint_v1.safetensors")
+    resumed.steps([feed] * 2)
+    assert_all_close(resumed.weights(), straight.weights())
+
+
+def test_a_run_and_an_adapter_that_release_0_1_wrote_open():
+    """The fixtures are from the first four steps of this run. Never write them anew."""
+
+    def start(model=None):
+        lora = regrad.LoRA(2, targets=["b"])
+        return regrad.TrainingSession(model or two_layers(), "y", regrad.Adam(0.1), lora=lora)
+
+    def fit(trainer, **options):
+        return trainer.fit({"x": normal(6, 6)}, 3, 2, progress=False, **options)
+
+    straight, adapted, resumed = start(), start(), start()
+    fit(straight, callback=lambda progress: progress.steps < 4)
+    adapted.load_adapter(FIXTURES / "adapter_v1.safetensors")
+    assert_all_close(adapted.weights(), straight.weights())
+    resumed.load_checkpoint(FIXTURES / "run_v1.safetensors")
+    assert fit(resumed, resume=True) == [pytest.approx(epoch, 1e-4) for epoch in fit(straight)]
+    assert_all_close(resumed.weights(), straight.weights())
+    for other in (two_layers("Relu"), two_layers(seed=1)):
+        with pytest.raises(regrad.Error, match="another model"):
+            start(other).load_checkpoint(FIXTURES / "run_v1.safetensors")
 
 
 def run_of_everything(**options):

@@ -4,10 +4,13 @@ import itertools
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 
 import regrad
 from support.graphs import normal, parse
+from support.op_case import case
+from support.op_tables.graphcore import CTC
+from support.sessions import run
 
 
 def session_for(loss, y, device="cpu"):
@@ -197,6 +200,15 @@ def test_ctc_can_pass_over_a_target_that_does_not_fit():
     loss = regrad.CTC("y", reduction="sum", zero_infinity=True, batch_first=True)
     target = np.array([[1, 1], [1, 2]])
     check_formula(loss, logs(normal(2, 2, 3)), {"target": target}, lambda y: ctc(y[1], [1, 2]))
+
+
+def test_ctc_also_gives_its_gradient_and_is_infinite_without_a_path():
+    row = case("ai.graphcore.Ctc", *CTC, outputs=2, reduction="None", blank=1)
+    results = run(regrad.grad(row.model(), "y0", ["x0"]), **row.feed())
+    assert_array_equal(np.isinf(results["y0"]), [False] * 4 + [True])
+    assert_allclose(results["y1"], results["x0.grad"])
+    # Each frame that is heard emits exactly one class.
+    assert_allclose(results["y1"].sum((0, 2)), [-5, -3, -4, 0, 0], rtol=1e-5)
 
 
 def test_the_mean_of_a_tensor():

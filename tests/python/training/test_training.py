@@ -211,6 +211,27 @@ def test_a_gradient_that_is_not_finite_is_named():
     assert_array_equal(trainer.weights()["w"], w)
 
 
+@pytest.mark.parametrize(
+    ("nodes", "x", "message"),
+    [
+        ("h = Mul(x, w) l = Log(h) y = Tanh(l)", [-1, 1], "NaN arose in Log node .*'l'"),
+        ("h = Mul(x, w) e = Exp(h) y = Sub(e, e)", [99, 1], "infinity arose in Exp node .*'e'"),
+        ("h = Mul(x, w) y = Tanh(h)", [np.nan, 1], "input 'x' holds NaN, and Mul node .*'h'"),
+        ("h = Mul(x, w) r = Sqrt(h) y = Sin(r)", [0, 1], "in the gradient of Sqrt node .*'r'"),
+        # The mask's infinity comes earlier, and does no harm.
+        ("m = Add(w, mask) p = Softmax(m) d = Sub(p, x) y = Sqrt(d)", [2, 2], "in Sqrt node .*'y'"),
+    ],
+)
+@pytest.mark.parametrize("device", ["cpu", "reference"])
+def test_the_node_that_first_gave_no_finite_value_is_named(nodes, x, message, device):
+    graph = f"g (float[N] x) => (float[N] y) {{ {nodes} }}"
+    model = parse(graph, w=floats(1, 2), mask=floats(0, -np.inf))
+    trainer = regrad.TrainingSession(model, "y", train=["w"], device=device, threads=1)
+    with pytest.raises(regrad.Error, match=f"nothing was changed.*{message}"):
+        trainer.step({"x": floats(*x)})
+    assert_all_close(trainer.weights(), {"w": floats(1, 2)}, 0)
+
+
 def test_anchors_are_from_before_the_update(classifier, labelled_rows):
     anchors = ["w", "h", regrad.Grad("h"), regrad.Grad("w"), regrad.Grad("x")]
     trainer = trainer_for(classifier, regrad.SGD(lr=0.5), anchors=anchors)

@@ -455,7 +455,7 @@ OTHERS = [
     ),
 ]
 
-# Where the draw leaves no choice. test_op_table.py tests the distributions.
+# Where the draw leaves no choice. test_random_ops.py tests the distributions.
 TWOS = formula(lambda *inputs: np.full((2, 3), 2, np.float32))
 RANDOM = [
     case("RandomUniform", shape=[2, 3], low=2.0, high=2.0, oracle=TWOS),
