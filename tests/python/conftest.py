@@ -5,11 +5,10 @@ import sys
 from pathlib import Path
 
 import numpy as np
-import onnx
-import onnx.parser
 import pytest
 
 from support.fake_gpu import double, gpu  # noqa: F401
+from support.graphs import parse
 from support.paths import BUILD
 
 
@@ -40,22 +39,14 @@ def command(command_path, tmp_path):
 
 @pytest.fixture(scope="session")
 def parse_model():
-    """Makes a ModelProto from a graph in ONNX's text syntax, and arrays for its initializers."""
-
-    def parse(graph, **initializers):
-        model = onnx.parser.parse_model('<ir_version: 8, opset_import: ["": 17]>' + graph)
-        for name, array in initializers.items():
-            model.graph.initializer.append(onnx.numpy_helper.from_array(array, name))
-        return model
-
     return parse
 
 
 @pytest.fixture
-def classifier(parse_model):
+def classifier():
     """y = x w + b, from 4 features to 3 classes."""
     random = np.random.default_rng(0)
-    return parse_model(
+    return parse(
         "g (float[N, 4] x) => (float[N, 3] y) { h = MatMul(x, w) \n y = Add(h, b) }",
         w=random.normal(scale=0.1, size=(4, 3)).astype(np.float32),
         b=random.normal(scale=0.1, size=3).astype(np.float32),

@@ -5,9 +5,9 @@ import onnx
 import pytest
 
 import regrad
+from support.attention import LOWEST, causal, heads
 from support.graphs import assert_all_close, normal, parse, run_onnxruntime
 
-LOWEST = np.finfo(np.float32).min
 UNFUSED = regrad.Patterns("default", disable=["RecogniseAttention"])
 PLAIN = {"device": "reference", "patterns": regrad.Patterns("minimal")}
 DROP = "d = Dropout(p, ratio, on)"
@@ -31,17 +31,8 @@ def attention(middle=DROP, inputs="", outputs="", rank=4, mask="float[]", **cons
     )
 
 
-def heads(queries, keys, width=8, value_width=8, lead=(2, 3)):
-    return {
-        "q": normal(*lead, queries, width),
-        "k": normal(*lead, keys, width, seed=1),
-        "v": normal(*lead, keys, value_width, seed=2),
-        "mask": normal(queries, keys, seed=3),
-    }
-
-
-def causal(queries, keys, diagonal=1):
-    return np.triu(np.full((queries, keys), -np.inf, np.float32), diagonal)
+def masked_heads(queries, keys, *widths, **options):
+    return heads(queries, keys, *widths, **options) | {"mask": normal(queries, keys, seed=3)}
 
 
 def trainer(model, wrt="qkv", **options):
@@ -89,42 +80,42 @@ def test_results_and_gradients(sizes, kind):
         "causal": causal(queries, keys, 2),
         "padding": np.where(np.arange(keys) < [[[[keys // 2 + 1]]], [[[0]]]], 0, LOWEST),
     }[kind]
-    graph = check(attention(), heads(*sizes) | {"mask": mask}).report().graph
+    graph = check(attention(), masked_heads(*sizes) | {"mask": mask}).report().graph
     assert "random(" not in graph and "softmax" not in graph
 
 
 def test_sizes_that_change_between_steps():
-    check(attention(), heads(9, 21), heads(50, 7, lead=(1, 2)))
+    check(attention(), masked_heads(9, 21), masked_heads(50, 7, lead=(1, 2)))
 
 
 def test_one_head_shared_among_threads():
-    check(attention(), heads(150, 33, lead=(1, 1)))
+    check(attention(), masked_heads(150, 33, lead=(1, 1)))
 
 
 def test_no_axis_of_heads():
-    check(attention(rank=3), heads(9, 21, lead=(3,)))
+    check(attention(rank=3), masked_heads(9, 21, lead=(3,)))
 
 
 @pytest.mark.parametrize("lead", [(1, 3), (2, 1), (1, 1)])
 def test_weights_that_stretch_over_the_values_share_their_draws(lead):
-    check(attention(), heads(9, 21, lead=lead) | {"v": normal(2, 3, 21, 8)})
+    check(attention(), masked_heads(9, 21, lead=lead) | {"v": normal(2, 3, 21, 8)})
 
 
 @pytest.mark.parametrize("middle", ["d = Identity(p)", DROP])
 @pytest.mark.parametrize("wrt", "qkv")
 def test_one_gradient_alone(middle, wrt):
-    model, feed = regrad.grad(attention(middle), "wave", wrt), heads(60, 21)
+    model, feed = regrad.grad(attention(middle), "wave", wrt), masked_heads(60, 21)
     want = regrad.InferenceSession(model, **PLAIN).run(feed)
     assert_all_close(regrad.InferenceSession(model).run(feed), want, 2e-5)
 
 
 def test_a_trained_mask():
-    check(attention(), heads(9, 21), wrt=["q", "mask"])
+    check(attention(), masked_heads(9, 21), wrt=["q", "mask"])
 
 
 def test_rows_that_see_no_key():
     model = attention("bad = IsNaN(p) safe = Where(bad, zero, p) d = Dropout(safe, ratio, on)")
-    feed = heads(9, 21) | {"mask": causal(9, 21, -2)}
+    feed = masked_heads(9, 21) | {"mask": causal(9, 21, -2)}
     results = steps(trainer(model), [feed])
     agree(results, steps(trainer(model, device="reference"), [feed]), 2e-5)
     assert not results["wave 0"][:, :, :3].any() and results["wave 0"][:, :, 3:].any()
@@ -134,16 +125,18 @@ def test_rows_that_see_no_key():
 
 def test_a_ratio_from_the_feed():
     model = attention(inputs=", float ratio", ratio=None)
-    feeds = [heads(9, 21) | {"ratio": np.array(ratio, np.float32)} for ratio in (0.5, 0, 0.9)]
+    feeds = [
+        masked_heads(9, 21) | {"ratio": np.array(ratio, np.float32)} for ratio in (0.5, 0, 0.9)
+    ]
     session = check(model, *feeds, wrt=["q", "k", "v", "ratio"])
     with pytest.raises(regrad.Error, match=r"Dropout.*ratio 1 is not in"):
-        session.step(heads(9, 21) | {"ratio": np.array(1, np.float32)})
+        session.step(masked_heads(9, 21) | {"ratio": np.array(1, np.float32)})
 
 
 @pytest.mark.parametrize("on", [False, True])
 def test_a_mode_from_the_feed(on):
     model = attention(inputs=", bool on", on=None)
-    feed = heads(9, 21) | {"on": np.array(on)}
+    feed = masked_heads(9, 21) | {"on": np.array(on)}
     session = regrad.InferenceSession(model)
     want = regrad.InferenceSession(model, **PLAIN).run(feed) if on else run_onnxruntime(model, feed)
     assert_all_close(session.run(feed), want)
@@ -151,7 +144,7 @@ def test_a_mode_from_the_feed(on):
 
 
 def test_nothing_is_dropped_outside_a_step():
-    session, feed = trainer(attention()), heads(9, 21) | {"mask": normal(2, 1, 9, 21)}
+    session, feed = trainer(attention()), masked_heads(9, 21) | {"mask": normal(2, 1, 9, 21)}
     want = run_onnxruntime(attention("d = Identity(p)"), feed)
     assert_all_close(session.run(feed), want)
     assert session.evaluate(feed)["loss"] == pytest.approx(want["wave"].mean(), abs=1e-6)
@@ -159,7 +152,7 @@ def test_nothing_is_dropped_outside_a_step():
 
 def test_the_mask_that_dropout_gives_is_the_one_applied():
     model = attention("d, kept = Dropout(p, ratio, on)", outputs=", bool[] kept")
-    feed = heads(9, 21) | {"v": np.tile(np.eye(21, dtype=np.float32), (2, 3, 1, 1))}
+    feed = masked_heads(9, 21) | {"v": np.tile(np.eye(21, dtype=np.float32), (2, 3, 1, 1))}
     session = trainer(model, anchors=["kept"])
     results = session.step(feed)
     assert "dropout_attention(" in session.report().graph
@@ -206,7 +199,14 @@ def test_a_result_read_at_one_position():
 
 def test_accumulated_steps():
     """Six steps end between two updates, where the report is that of a step."""
-    check(attention(), heads(9, 21), heads(5, 21), heads(7, 3), accumulate=4, wrt=[])
+    check(
+        attention(),
+        masked_heads(9, 21),
+        masked_heads(5, 21),
+        masked_heads(7, 3),
+        accumulate=4,
+        wrt=[],
+    )
 
 
 def test_a_memory_limit_keeps_the_bits():
@@ -230,7 +230,7 @@ def test_a_memory_limit_keeps_the_bits():
 
 @pytest.mark.parametrize(("precision", "tolerance"), [("bfloat16", 3e-2), ("float16", 4e-3)])
 def test_mixed_precision(precision, tolerance):
-    model, feeds = attention(), [heads(9, 21)]
+    model, feeds = attention(), [masked_heads(9, 21)]
     mixed = trainer(model, precision=precision)
     results = steps(mixed, feeds)
     agree(results, steps(trainer(model, **PLAIN), feeds), tolerance)
@@ -258,7 +258,7 @@ def test_a_model_of_16_bits(middle, ratio):
         ratio=np.float32(ratio),
         on=np.True_,
     )
-    feed = {name: heads(9, 21)[name].astype(np.float16) for name in "qkv"}
+    feed = {name: masked_heads(9, 21)[name].astype(np.float16) for name in "qkv"}
     session = regrad.InferenceSession(model)
     assert_all_close(session.run(feed), regrad.InferenceSession(model, **PLAIN).run(feed), 2e-3)
     assert "dropout_attention(" in session.report().graph
@@ -273,14 +273,14 @@ def test_a_model_of_16_bits(middle, ratio):
     ids=["second", "jacobian"],
 )
 def test_other_derivatives(derive):
-    model, feed = derive(attention()), heads(3, 5, 2, 2)
+    model, feed = derive(attention()), masked_heads(3, 5, 2, 2)
     session = regrad.InferenceSession(model)
     assert_all_close(session.run(feed), regrad.InferenceSession(model, **PLAIN).run(feed), 2e-5)
     assert "dropout_attention(" in session.report().graph
 
 
 def test_a_saved_gradient_sees_the_weights_that_were_dropped():
-    feed = heads(9, 21) | {"v": np.tile(np.eye(21, dtype=np.float32), (2, 3, 1, 1))}
+    feed = masked_heads(9, 21) | {"v": np.tile(np.eye(21, dtype=np.float32), (2, 3, 1, 1))}
     model = attention(outputs=", float[] y", mask="float[Q, K]")
     saved = onnx.load_from_string(regrad.grad(model, "y", "v").to_bytes())
     results = run_onnxruntime(saved, feed)

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import regrad
+from support.attention import LOWEST
 from support.graphs import assert_all_close, normal, parse, run_onnxruntime
 
-LOWEST = np.finfo(np.float32).min
 NUMBERS = {
     "zero": np.float32(0),
     "lowest": LOWEST,

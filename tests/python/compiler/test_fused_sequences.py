@@ -4,9 +4,8 @@ import numpy as np
 import pytest
 
 import regrad
+from support.attention import LOWEST, causal, heads
 from support.graphs import assert_all_close, normal, parse, run_onnxruntime
-
-LOWEST = np.finfo(np.float32).min
 
 
 def check(model, feed, wrt, kernel):
@@ -36,14 +35,6 @@ def attention(ending="y = MatMul(p, v)", **weights):
     )
 
 
-def heads(queries, keys, width=8, value_width=8):
-    return {
-        "q": normal(2, 3, queries, width),
-        "k": normal(2, 3, keys, width, seed=1),
-        "v": normal(2, 3, keys, value_width, seed=2),
-    }
-
-
 @pytest.mark.parametrize(
     "sizes",
     [(5, 1), (1, 37, 32, 32), (3, 9, 5, 7), (7, 19, 3, 21), (101, 70, 32, 16), (60, 130, 65, 5)],
@@ -54,7 +45,7 @@ def test_attention(sizes, kind):
     mask = {
         "number": np.zeros((), np.float32),
         "dense": normal(3, queries, keys),
-        "causal": np.triu(np.full((queries, keys), -np.inf, np.float32), 1),
+        "causal": causal(queries, keys),
         # The second sample has no key open, and so weighs all alike.
         "padding": np.where(np.arange(keys) < [[[[keys // 2 + 1]]], [[[0]]]], 0, LOWEST),
     }[kind]

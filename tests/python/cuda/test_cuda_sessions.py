@@ -3,7 +3,6 @@
 See support/fake_gpu.py.
 """
 
-import ctypes
 import gc
 from concurrent.futures import ThreadPoolExecutor
 
@@ -13,6 +12,7 @@ import pytest
 import regrad
 from support.cuda_cases import attention, batch, recurrent, trainer_on, with_gradients
 from support.cuda_process import TANH, printed
+from support.dlpack import inside
 from support.fake_gpu import IS_REAL, LIBRARIES, environment
 from support.graphs import assert_all_close, normal, parse
 from support.op_case import case, fed, real
@@ -251,20 +251,6 @@ def test_a_fault_in_a_kernel_names_its_node(row, message):
 # Tensors on the GPU.
 
 
-class DLTensor(ctypes.Structure):
-    _fields_ = (("data", ctypes.c_uint64), ("device", ctypes.c_int32 * 2), ("rank", ctypes.c_int32),
-                ("dtype", ctypes.c_int32), ("shape", ctypes.POINTER(ctypes.c_int64)),
-                ("strides", ctypes.POINTER(ctypes.c_int64)),
-                ("offset", ctypes.c_uint64))  # fmt: skip
-
-
-def inside(capsule):
-    address = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
-        ("PyCapsule_GetPointer", ctypes.pythonapi)
-    )
-    return DLTensor.from_address(address(capsule, b"dltensor"))
-
-
 class View:
     """Another library's view of a vector on the GPU."""
 
@@ -276,7 +262,7 @@ class View:
         assert stream == 1
         capsule = self.tensor.__dlpack__()
         view = inside(capsule)
-        view.offset, view.shape[0], view.strides[0] = 4 * self.first, self.size, self.step
+        view.byte_offset, view.shape[0], view.strides[0] = 4 * self.first, self.size, self.step
         return capsule
 
 

@@ -3,8 +3,6 @@
 import csv
 import gzip
 import io
-import json
-import struct
 import unicodedata
 
 import numpy as np
@@ -14,6 +12,7 @@ from PIL import Image
 
 import regrad
 from support.graphs import parse
+from support.safetensors_file import safetensors
 
 
 def model_of(x, classes=3, dtype="float"):
@@ -26,14 +25,7 @@ def model_of(x, classes=3, dtype="float"):
 
 
 def write_safetensors(path, **arrays):
-    header, body = {"__metadata__": {"by": "a test"}}, b""
-    for name, array in arrays.items():
-        offsets = [len(body), len(body) + array.nbytes]
-        dtype = f"{array.dtype.kind.upper()}{8 * array.itemsize}"
-        header[name] = {"dtype": dtype, "shape": array.shape, "data_offsets": offsets}
-        body += array.tobytes()
-    text = json.dumps(header).encode()
-    path.write_bytes(struct.pack("<Q", len(text)) + text + body)
+    path.write_bytes(safetensors(arrays, by="a test"))
 
 
 PIXELS = np.arange(5 * 6, dtype=np.uint8).reshape(5, 2, 3)

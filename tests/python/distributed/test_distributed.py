@@ -14,7 +14,7 @@ import pytest
 
 import regrad
 from support import ranks
-from support.graphs import assert_all_close
+from support.graphs import assert_all_close, weights_in
 from support.mpirun import check, launch, reports
 
 
@@ -156,10 +156,6 @@ def test_an_application_may_own_mpi(files):
 
 
 TRAIN = ["train", "model.onnx", "--data", "data.npz", "--batch-size", "8", "--validation", "0.2"]
-
-
-def weights_in(path):
-    return regrad.load(path).weights()
 
 
 def test_the_command_resumes_on_another_number_of_ranks(files, command, command_path):

@@ -8,6 +8,7 @@ import onnx
 import pytest
 
 import regrad
+from support.graphs import parse
 
 NASTY = 'a"]; evil [label="<b>&amp;\\N\x1b[31m\n'
 
@@ -58,9 +59,9 @@ def test_wrong_sizes_are_named(command):
     assert "AXIS=SIZE" in command("graph", "model.onnx", "--size", "N=two", status=2).stderr
 
 
-def test_graph_before_and_after_patterns(command, tmp_path, parse_model):
+def test_graph_before_and_after_patterns(command, tmp_path):
     graph = "g (float[2, 3] x) => (float[2, 3] y) { s = Sigmoid(x) \n y = Mul(x, s) }"
-    onnx.save(parse_model(graph), tmp_path / "silu.onnx")
+    onnx.save(parse(graph), tmp_path / "silu.onnx")
     assert "silu(" in command("graph", "silu.onnx").stdout
     assert "silu(" not in command("graph", "silu.onnx", "--patterns", "minimal").stdout
 

@@ -11,29 +11,12 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import regrad
+from support.dlpack import DLTensor, inside
+from support.graphs import parse
 from support.paths import BUILD, ROOT
 
 CROSS_ENTROPY = [("loss", "CrossEntropy"), ("loss.tensor", "y")]
 HEADER = (ROOT / "include/regrad/regrad.h").read_text()
-
-capsule_pointer = ctypes.PYFUNCTYPE(c_void_p, ctypes.py_object, c_char_p)(
-    ("PyCapsule_GetPointer", ctypes.pythonapi)
-)
-
-
-class DLTensor(Structure):
-    _fields_ = (
-        ("data", c_void_p),
-        ("device_type", ctypes.c_int32),
-        ("device_id", ctypes.c_int32),
-        ("ndim", ctypes.c_int32),
-        ("code", ctypes.c_uint8),
-        ("bits", ctypes.c_uint8),
-        ("lanes", ctypes.c_uint16),
-        ("shape", POINTER(c_int64)),
-        ("strides", POINTER(c_int64)),
-        ("byte_offset", ctypes.c_uint64),
-    )
 
 
 class NamedTensor(Structure):
@@ -108,10 +91,6 @@ def in_c(value):
     return [value.encode() if isinstance(value, str) else value]
 
 
-def inside(capsule):
-    return DLTensor.from_address(capsule_pointer(capsule, b"dltensor"))
-
-
 def array_of(tensor):
     dtype = np.dtype({0: "i", 1: "u", 2: "f", 6: "b"}[tensor.code] + str(tensor.bits // 8))
     shape, strides = tensor.shape[: tensor.ndim], tensor.strides[: tensor.ndim]
@@ -174,9 +153,9 @@ def test_run_takes_any_strides(c, model, classifier, rows):
 
 
 @pytest.mark.parametrize("dtype", ["bool", "uint8", "int16", "uint64", "float16", "float64"])
-def test_types_and_byte_offsets(c, parse_model, dtype):
+def test_types_and_byte_offsets(c, dtype):
     name = dtype.replace("float64", "double")
-    model = c.model(parse_model(f"g ({name}[3] x) => ({name}[3] y) {{ y = Identity(x) }}"))
+    model = c.model(parse(f"g ({name}[3] x) => ({name}[3] y) {{ y = Identity(x) }}"))
     x = np.array([1, 0, 9], dtype)
     capsule, memory = x.__dlpack__(), np.frombuffer(b"\0" + x.tobytes(), np.uint8)
     tensor = DLTensor.from_buffer_copy(inside(capsule))
@@ -185,8 +164,8 @@ def test_types_and_byte_offsets(c, parse_model, dtype):
     assert_same(c.arrays("inference_run", session, {"x": tensor}), {"y": x})
 
 
-def test_what_dlpack_cannot_describe_is_null(c, parse_model):
-    model = c.model(parse_model("g (float[2] x) => (string[2] y) { y = Cast<to = 8>(x) }"))
+def test_what_dlpack_cannot_describe_is_null(c):
+    model = c.model(parse("g (float[2] x) => (string[2] y) { y = Cast<to = 8>(x) }"))
     session, feed = c.new("inference_create", model, []), {"x": np.ones(2, np.float32)}
     assert c.arrays("inference_run", session, feed) == {"y": None}
     with pytest.raises(Failure, match="'y' is not a tensor of numbers"):
@@ -225,8 +204,8 @@ def test_buffers_are_written_only_when_all_fit(c, model):
         ([("kind", "hessian"), ("batch_axis", 0)], None, "x.hessian", lambda x: 6 * x),
     ],
 )
-def test_derivatives(c, parse_model, options, seed, result, formula):
-    cube = c.model(parse_model("g (float[N] x) => (float[N] y) { s = Mul(x, x) \n y = Mul(s, x) }"))
+def test_derivatives(c, options, seed, result, formula):
+    cube = c.model(parse("g (float[N] x) => (float[N] y) { s = Mul(x, x) \n y = Mul(s, x) }"))
     session = c.new("inference_create", c.new("grad", cube, "y", ["x"], options), [])
     x = np.float32([1, -2, 3])
     assert_array_equal(

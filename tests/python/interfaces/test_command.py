@@ -14,6 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
 import regrad
+from support.graphs import parse, weights_in
 
 TRAIN = ["train", "model.onnx", "-o", "tuned.onnx"]
 TRAIN_ON_ROWS = [*TRAIN, "--data", "rows.npz"]
@@ -25,10 +26,6 @@ def files(tmp_path, classifier, labelled_rows):
     np.savez(tmp_path / "rows.npz", **labelled_rows)
     for name, array in labelled_rows.items():
         np.save(tmp_path / name, array)
-
-
-def weights_in(path):
-    return {t.name: onnx.numpy_helper.to_array(t) for t in onnx.load(path).graph.initializer}
 
 
 def predict(path, x):
@@ -73,9 +70,9 @@ def test_info(command):
     assert [weight["name"] for weight in info["weights"]] == ["w", "b"]
 
 
-def test_info_says_what_would_not_train(command, parse_model, tmp_path):
+def test_info_says_what_would_not_train(command, tmp_path):
     text = "g (float[2] x) => (float[2] y) { y = Pow(x, power) }"
-    onnx.save(parse_model(text, power=np.float32([2, 3])), tmp_path / "m.onnx")
+    onnx.save(parse(text, power=np.float32([2, 3])), tmp_path / "m.onnx")
     assert "a setting of Pow  'power'" in command("info", "m.onnx").stdout
     info = json.loads(command("info", "m.onnx", "--json").stdout)
     assert info["non_weights"] == {"power": "a setting of Pow"}
@@ -87,9 +84,9 @@ def test_info_lists_unsupported_ops(command, classifier, tmp_path):
     assert "Unheard" in command("info", "model.onnx").stdout.partition("Unsupported ops")[2]
 
 
-def test_names_cannot_command_a_terminal(command, parse_model, tmp_path):
+def test_names_cannot_command_a_terminal(command, tmp_path):
     placeholder, name = "Q" * 12, "é\x1b[2J\x9b\u202e".encode() + b"\xff"
-    model = parse_model(f"g (float[1] {placeholder}) => (float[1] y) {{ y = Neg({placeholder}) }}")
+    model = parse(f"g (float[1] {placeholder}) => (float[1] y) {{ y = Neg({placeholder}) }}")
     (tmp_path / "m.onnx").write_bytes(model.SerializeToString().replace(placeholder.encode(), name))
     escaped = r"é\x1b[2J\xc2\x9b\xe2\x80\xae\xff"
     assert escaped in command("info", "m.onnx").stdout
@@ -125,10 +122,8 @@ def test_run_prints_without_an_output(command, tmp_path, labelled_rows):
         ("N, 7", (5, 2, 3), None),
     ],
 )
-def test_rows_are_reshaped_but_never_scrambled(
-    command, parse_model, tmp_path, declared, given, becomes
-):
-    model = parse_model(f"g (float[{declared}] x) => (float[{declared}] y) {{ y = Neg(x) }}")
+def test_rows_are_reshaped_but_never_scrambled(command, tmp_path, declared, given, becomes):
+    model = parse(f"g (float[{declared}] x) => (float[{declared}] y) {{ y = Neg(x) }}")
     onnx.save(model, tmp_path / "m.onnx")
     pixels = np.arange(np.prod(given), dtype=np.uint8).reshape(given)
     np.save(tmp_path / "pixels.npy", pixels)
@@ -331,8 +326,8 @@ def test_a_damaged_image_is_named_and_the_steps_before_it_are_kept(command, tmp_
     assert final_loss(command(*arguments, "--resume")) == final_loss(command(*arguments))
 
 
-def test_run_shows_strings_and_sequences(command, parse_model, tmp_path):
-    model = parse_model("""g (string[2] s, float[2] x) => (string[2] t, seq(float[2]) q) {
+def test_run_shows_strings_and_sequences(command, tmp_path):
+    model = parse("""g (string[2] s, float[2] x) => (string[2] t, seq(float[2]) q) {
         t = Identity(s) \n n = Neg(x) \n q = SequenceConstruct(x, n) }""")
     onnx.save(model, tmp_path / "m.onnx")
     np.savez(tmp_path / "in.npz", s=["a b", "größe"], x=np.float32([1, 2]))
@@ -422,8 +417,8 @@ def test_an_unwritable_output_is_found_before_training(command, output):
     assert result.stderr.startswith(f"error: cannot write '{output}'")
 
 
-def test_train_takes_a_model_fixed_at_batch_1_and_a_memory_limit(command, parse_model, tmp_path):
-    model = parse_model(
+def test_train_takes_a_model_fixed_at_batch_1_and_a_memory_limit(command, tmp_path):
+    model = parse(
         "g (float[1, 4] x) => (float[1, 3] y) { f = Reshape(x, row) y = MatMul(f, w) }",
         row=np.array([1, 4]),
         w=np.zeros((4, 3), np.float32),

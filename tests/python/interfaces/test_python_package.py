@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import regrad
-from support.graphs import MATRIX, any_shape_model, initial_weights
+from support.graphs import MATRIX, any_shape_model, initial_weights, parse
 
 
 def python(code):
@@ -44,8 +44,8 @@ def test_a_model_describes_itself(classifier):
     assert regrad.load(any_shape_model("Neg", "f4")).inputs[0].shape is None
 
 
-def test_names_that_are_not_utf8_pass_both_ways(parse_model):
-    model = parse_model("g (float[1] QQQ) => (float[1] y) { y = Neg(QQQ) }")
+def test_names_that_are_not_utf8_pass_both_ways():
+    model = parse("g (float[1] QQQ) => (float[1] y) { y = Neg(QQQ) }")
     session = regrad.InferenceSession(model.SerializeToString().replace(b"QQQ", b"Q\xffQ"))
     assert session.run({session.get_inputs()[0].name: np.ones(1, np.float32)})["y"] == -1
     with pytest.raises(regrad.Error, match=r"Q\\xffQ"):
@@ -55,15 +55,15 @@ def test_names_that_are_not_utf8_pass_both_ways(parse_model):
 @pytest.mark.parametrize(
     ("wrt", "name"), [("x", "x.grad"), (["x"], "x.grad"), ({"x": "force"}, "force")]
 )
-def test_grad_names_its_result(parse_model, wrt, name):
-    model = parse_model("g (float[3, 4] x) => (float[3, 4] y) { y = Mul(x, x) }")
+def test_grad_names_its_result(wrt, name):
+    model = parse("g (float[3, 4] x) => (float[3, 4] y) { y = Mul(x, x) }")
     results = regrad.InferenceSession(regrad.grad(model, of="y", wrt=wrt)).run({"x": MATRIX})
     assert list(results) == ["y", name]
     assert_array_equal(results[name], 2 * MATRIX)
 
 
-def test_both_forms_of_run_keep_the_order_of_the_model(parse_model):
-    model = parse_model(
+def test_both_forms_of_run_keep_the_order_of_the_model():
+    model = parse(
         "g (float[3, 4] x) => (float[3, 4] z, float[3, 4] b)"
         "{ a = Neg(x) \n z = Add(a, a) \n b = Mul(a, a) }"
     )
@@ -73,8 +73,8 @@ def test_both_forms_of_run_keep_the_order_of_the_model(parse_model):
     assert_array_equal(session.run(["a", "z"], feed), [-MATRIX, -2 * MATRIX])
 
 
-def test_a_warning_comes_once_from_the_callers_line(parse_model, labelled_rows):
-    model = parse_model(
+def test_a_warning_comes_once_from_the_callers_line(labelled_rows):
+    model = parse(
         "g (float[N, 4] x) => (float[N, 3] y) { h = MatMul(x, w) \n y = Softmax(h) }", w=MATRIX.T
     )
     with pytest.warns(regrad.Warning, match="Softmax") as caught:

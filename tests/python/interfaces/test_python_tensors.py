@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import regrad
-from support.graphs import MATRIX, any_shape_model
+from support.graphs import MATRIX, any_shape_model, parse
 
 
 class OnlyDLPack:
@@ -59,8 +59,8 @@ def test_types_pass_both_ways(dtype):
     assert_array_equal(session.run({"x": x})["y"], x, strict=True)
 
 
-def test_bfloat16_without_ml_dtypes_names_it(parse_model, monkeypatch):
-    model = parse_model("g (float[3, 4] x) => (bfloat16[3, 4] y) { y = Cast<to=16>(x) }")
+def test_bfloat16_without_ml_dtypes_names_it(monkeypatch):
+    model = parse("g (float[3, 4] x) => (bfloat16[3, 4] y) { y = Cast<to=16>(x) }")
     session = regrad.InferenceSession(model)
     monkeypatch.setitem(sys.modules, "ml_dtypes", None)
     assert session.get_outputs()[0].dtype == "bfloat16"
@@ -68,8 +68,8 @@ def test_bfloat16_without_ml_dtypes_names_it(parse_model, monkeypatch):
         session.run({"x": MATRIX})
 
 
-def test_the_caller_owns_results(parse_model):
-    model = parse_model(
+def test_the_caller_owns_results():
+    model = parse(
         "g (float[3, 4] x) => (float[3, 4] y, float[3, 4] twin, float[3, 4] k)"
         "{ y = Identity(x) \n twin = Identity(x) \n k = Identity(w) }",
         w=MATRIX,

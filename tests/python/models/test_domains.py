@@ -1,16 +1,15 @@
 """Where a model's ops come from: opsets, other domains, and its own functions."""
 
 import numpy as np
-import onnx.parser
 import pytest
 
 import regrad
+from support.graphs import parse_importing
 from support.sessions import run
 
 
 def parse(text, opset=21):
-    imports = f'"": {opset}, "local": 1, "ai.onnx.preview.training": 1'
-    return onnx.parser.parse_model(f"<ir_version: 10, opset_import: [{imports}]> {text}")
+    return parse_importing(["local", "ai.onnx.preview.training"], text, opset, ir_version=10)
 
 
 def test_unsupported_ops_are_listed_together():

@@ -2,9 +2,7 @@
 
 import contextlib
 import io
-import json
 import os
-import struct
 import warnings
 import zipfile
 
@@ -12,10 +10,12 @@ import numpy as np
 import onnx
 import onnx.parser
 import pytest
-from onnx import TensorProto, helper, numpy_helper
+from onnx import TensorProto, helper
 
 import regrad
+from support.graphs import parse_importing
 from support.op_case import onnx_runtime
+from support.safetensors_file import safetensors
 from support.sessions import run
 
 W = np.arange(12, dtype=np.float32).reshape(4, 3)
@@ -23,10 +23,7 @@ X = np.ones((2, 4), np.float32)
 
 
 def parse(text, opset=17, **initializers):
-    model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": {opset}, "f": 1]> {text}')
-    for name, array in initializers.items():
-        model.graph.initializer.append(numpy_helper.from_array(np.asarray(array), name))
-    return model
+    return parse_importing(["f"], text, opset, **initializers)
 
 
 def linear():
@@ -193,11 +190,6 @@ def zip_archive():
     return buffer.getvalue()
 
 
-def safetensors():
-    header = json.dumps({"w": {"dtype": "F32", "shape": [1], "data_offsets": [0, 4]}}).encode()
-    return struct.pack("<Q", len(header)) + header + bytes(4)
-
-
 def with_dims(*dims):
     model = linear()
     model.graph.initializer[0].dims[:] = dims
@@ -236,7 +228,7 @@ DAMAGED = {
     "Git LFS pointer": b"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 1\n",
     "HTML page": b"\n\n<!DOCTYPE html><html></html>",
     "zip archive.*PyTorch": zip_archive(),
-    "safetensors": safetensors(),
+    "safetensors": safetensors({"w": np.zeros(1, np.float32)}),
     "not ONNX": bytes(100),
     "cut short": linear().SerializeToString()[:50],
     "negative size": with_dims(-4, 3),

@@ -7,7 +7,7 @@ from numpy.testing import assert_array_equal
 import regrad
 from support.container_cases import PROGRAMS
 from support.graphs import assert_all_close, floats, normal, parse, run_onnxruntime
-from support.sessions import run
+from support.sessions import each_device, run
 
 
 @pytest.mark.parametrize(("nodes", "gradient"), PROGRAMS.items())
@@ -36,7 +36,7 @@ def test_an_optional_may_be_none_or_left_out():
     assert [session.run(feed)["h"] for feed in feeds] == [True, False, False]
 
 
-@pytest.mark.parametrize("device", ["cpu", "reference"])
+@each_device
 def test_moved_strings_outlive_the_feed(device):
     model = parse(
         """g (string[2, N] s) => (string[] y) {

@@ -7,7 +7,7 @@ from onnx import TensorProto
 import regrad
 from support.graphs import assert_all_close, normal, parse, run_onnxruntime
 from support.op_case import case, fed, real
-from support.sessions import run
+from support.sessions import each_device, run
 
 
 @pytest.mark.parametrize(
@@ -119,7 +119,7 @@ def test_a_window_larger_than_its_input_is_refused(node, length):
     assert_all_close(got, run_onnxruntime(model("L"), feed))
 
 
-@pytest.mark.parametrize("device", ["cpu", "reference"])
+@each_device
 @pytest.mark.parametrize("index", [5, -6, 2**40])
 def test_an_index_out_of_range_is_an_error(device, index):
     model = parse("g (int64[2] i) => (float[2, 3] y) { y = Gather(w, i) }", w=normal(5, 3))

@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import regrad
-from support.graphs import normal
+from support.graphs import normal, parse_importing
 from support.op_case import fed, real
 from support.op_tables.machine_learning import (
     COUPLED,
@@ -23,10 +23,8 @@ from support.sessions import run
 
 
 def parse(given, made, node):
-    return onnx.parser.parse_model(
-        '<ir_version: 8, opset_import: ["": 17, "ai.onnx.ml": 1]>'
-        f"g ({given} x) => ({made} y) {{ y = ai.onnx.ml.{node}(x) }}"
-    )
+    graph = f"g ({given} x) => ({made} y) {{ y = ai.onnx.ml.{node}(x) }}"
+    return parse_importing(["ai.onnx.ml"], graph)
 
 
 @pytest.mark.parametrize(("kind", "labels"), [("string", ["b", "a"]), ("int64", [7, 3])])

@@ -9,10 +9,9 @@ import regrad
 from support.graphs import parse
 from support.number_types import HALVES, NARROW, NARROW_FLOATS, assert_same, every_value
 from support.op_case import case, fed, onnx_reference, real
+from support.sessions import each_device
 
 code_of = helper.np_dtype_to_tensor_dtype
-
-each_device = pytest.mark.parametrize("device", ["cpu", "reference"])
 
 
 def run(row, device="cpu", dtype=np.float32):

@@ -8,6 +8,7 @@ from onnx.backend.test.runner import Runner
 
 import regrad
 from support.backend_suite import CASES, contents, is_failing
+from support.sessions import each_device
 
 
 def assert_similar(got, want, case):
@@ -35,7 +36,7 @@ def each(cases):
     return pytest.mark.parametrize("case", cases, ids=lambda case: case.name)
 
 
-@pytest.mark.parametrize("device", ["cpu", "reference"])
+@each_device
 @each([case for case in CASES if not is_failing(case)])
 def test_passes(case, device):
     compare(case, device)

@@ -1,21 +1,16 @@
 """Masks that a graph reduces to lengths: only right padding survives that."""
 
 import numpy as np
-import onnx.parser
 import pytest
 
 import regrad
-from support.graphs import assert_all_close, normal, run_onnxruntime
+from support.graphs import assert_all_close, normal, parse_importing, run_onnxruntime
 
 REFUSAL = "padding before a token.*pad on the right"
 
 
 def parse(graph, **initializers):
-    header = '<ir_version: 10, opset_import: ["": 24, "com.microsoft": 1]>'
-    model = onnx.parser.parse_model(header + graph)
-    for name, array in initializers.items():
-        model.graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(array), name))
-    return model
+    return parse_importing(["com.microsoft"], graph, 24, ir_version=10, **initializers)
 
 
 TAKERS = {

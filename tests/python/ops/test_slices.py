@@ -1,28 +1,13 @@
 """Slice at the extremes of its bounds: fed, folded, differentiated and as a subsample."""
 
-import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
 import regrad
 from support.counted_patterns import gradient, run
 from support.graphs import floats, parse
+from support.op_tables.standard import MIN, SLICES
 from support.sessions import each_device
-
-MIN, MAX = np.iinfo(np.int64).min, np.iinfo(np.int64).max
-
-SLICES = [
-    (4, 0, -2, [4, 2]),
-    (-1, MIN, -3, [4, 1]),
-    (0, MAX, 2, [0, 2, 4]),
-    (MAX, MIN, -2, [4, 2, 0]),
-    (5, 0, -2, [4, 2]),
-    (3, 1, 1, []),
-    (1, 3, -2, []),
-    (4, MIN, MIN, [4]),
-    (-100, MIN, -1, [0]),
-    (4, MAX, -1, []),
-]
 
 
 def bounds(start, end, step):

@@ -6,13 +6,20 @@ import onnx.parser
 import onnxruntime
 
 
-def parse(graph, opset=17, **initializers):
-    header = f'<ir_version: 8, opset_import: ["": {opset}, "ai.graphcore": 1]>'
+def parse_importing(domains, graph, opset=17, ir_version=8, **initializers):
+    """The model imports version 1 of each of `domains`, beside ONNX's own."""
+    imports = "".join(f', "{domain}": 1' for domain in domains)
+    header = f'<ir_version: {ir_version}, opset_import: ["": {opset}{imports}]>'
     model = onnx.parser.parse_model(header + graph)
-    if all(node.domain == "" for node in model.graph.node):
-        del model.opset_import[1]
     for name, array in initializers.items():
         model.graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(array), name))
+    return model
+
+
+def parse(graph, opset=17, **initializers):
+    model = parse_importing(["ai.graphcore"], graph, opset, **initializers)
+    if all(node.domain == "" for node in model.graph.node):
+        del model.opset_import[1]
     return model
 
 
@@ -66,3 +73,7 @@ def any_shape_model(op, dtype):
 
 def initial_weights(model):
     return {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in model.graph.initializer}
+
+
+def weights_in(path):
+    return initial_weights(onnx.load(path))

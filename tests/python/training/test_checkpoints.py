@@ -1,10 +1,8 @@
 """Checkpoints resume to the same bits, and their format stays."""
 
 import contextlib
-import json
 import os
 import shutil
-import struct
 import subprocess
 import sys
 from pathlib import Path
@@ -16,6 +14,7 @@ import pytest
 import regrad
 from support.graphs import assert_all_close, floats, normal, parse
 from support.paths import FIXTURES, PYTHONPATH
+from support.safetensors_file import safetensors
 
 OPTIONS = {
     "Adam": {"optimizer": regrad.Adam(regrad.Cosine(0.01, 10, warmup=2))},
@@ -197,15 +196,7 @@ def test_a_model_and_what_its_session_saves_take_each_others_checkpoints(tmp_pat
 
 
 def write_by_hand(path, tensors, version="1"):
-    codes = {"float32": "F32", "float64": "F64", "int64": "I64", "uint64": "U64", "uint8": "U8"}
-    header, body = {"__metadata__": {"format": "regrad checkpoint", "version": version}}, b""
-    for name, tensor in tensors.items():
-        span = [len(body), len(body) + tensor.nbytes]
-        header[name] = {"dtype": codes[tensor.dtype.name], "shape": tensor.shape}
-        header[name]["data_offsets"] = span
-        body += tensor.tobytes()
-    text = json.dumps(header).encode()
-    path.write_bytes(struct.pack("<Q", len(text)) + text + body)
+    path.write_bytes(safetensors(tensors, format="regrad checkpoint", version=version))
 
 
 W, M = normal(3, 2, 4), normal(3, 2, 4, seed=1)

@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import regrad
 from support.graphs import assert_all_close, normal, parse
+from support.sessions import each_device
 
 norm = np.linalg.norm
 
@@ -70,7 +71,7 @@ def rmsprop(w, g, state, step, lr, alpha=0.99, weight_decay=0, momentum=0, cente
     return w - lr * state["m"]
 
 
-@pytest.mark.parametrize("device", ["cpu", "reference"])
+@each_device
 @pytest.mark.parametrize(
     ("name", "dtype", "tolerance"), [("float", np.float32, 1e-5), ("double", np.float64, 1e-12)]
 )

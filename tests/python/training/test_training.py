@@ -10,7 +10,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import regrad
-from support.graphs import assert_all_close, floats, normal, parse, run_onnxruntime
+from support.graphs import assert_all_close, floats, normal, parse, run_onnxruntime, weights_in
+from support.sessions import each_device
 
 
 def trainer_for(model, optimizer=None, loss=None, **options):
@@ -49,7 +50,7 @@ IMAGES = {"x": normal(8, 3, 12, 12), "target": np.arange(8) % 4}
 
 def saved_tensors(trainer, path):
     trainer.save(path)
-    return {t.name: onnx.numpy_helper.to_array(t) for t in onnx.load(path).graph.initializer}
+    return weights_in(path)
 
 
 @pytest.mark.parametrize("level", ["minimal", "default", "all"])
@@ -222,7 +223,7 @@ def test_a_gradient_that_is_not_finite_is_named():
         ("m = Add(w, mask) p = Softmax(m) d = Sub(p, x) y = Sqrt(d)", [2, 2], "in Sqrt node .*'y'"),
     ],
 )
-@pytest.mark.parametrize("device", ["cpu", "reference"])
+@each_device
 def test_the_node_that_first_gave_no_finite_value_is_named(nodes, x, message, device):
     graph = f"g (float[N] x) => (float[N] y) {{ {nodes} }}"
     model = parse(graph, w=floats(1, 2), mask=floats(0, -np.inf))
@@ -308,7 +309,7 @@ def has_bfloat16_products():
     return not is_capped and "avx512_bf16" in Path("/proc/cpuinfo").read_text()
 
 
-@pytest.mark.parametrize("device", ["cpu", "reference"])
+@each_device
 @pytest.mark.parametrize("dtype", [ml_dtypes.bfloat16, np.float16])
 def test_precision_rounds_products_and_keeps_float32_weights(dtype, device):
     def rounded(array):

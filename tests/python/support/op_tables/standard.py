@@ -7,6 +7,19 @@ from onnx import TensorProto, numpy_helper
 from support.op_case import case, fed, formula, onnx_reference, positive, real
 
 MIN, MAX = np.iinfo(np.int64).min, np.iinfo(np.int64).max
+# The start, end and step, and the positions that they take of 5.
+SLICES = [
+    (4, 0, -2, [4, 2]),
+    (-1, MIN, -3, [4, 1]),
+    (0, MAX, 2, [0, 2, 4]),
+    (MAX, MIN, -2, [4, 2, 0]),
+    (5, 0, -2, [4, 2]),
+    (3, 1, 1, []),
+    (1, 3, -2, []),
+    (4, MIN, MIN, [4]),
+    (-100, MIN, -1, [0]),
+    (4, MAX, -1, []),
+]
 INTEGERS = fed([[7, -7, 0], [-12, 5, 9]])
 DIVISORS = fed([2, 3, -4])
 TRUTHS = fed([[True, False, True], [False, False, True]])
@@ -139,18 +152,7 @@ SHAPES = [
 SLICING = [
     *(
         case("Slice", real(5), [start], [end], [0], [step], oracle=formula(lambda x, i=i: x[i]))
-        for start, end, step, i in [
-            (4, 0, -2, [4, 2]),
-            (-1, MIN, -3, [4, 1]),
-            (0, MAX, 2, [0, 2, 4]),
-            (MAX, MIN, -2, [4, 2, 0]),
-            (5, 0, -2, [4, 2]),
-            (3, 1, 1, []),
-            (1, 3, -2, []),
-            (4, MIN, MIN, [4]),
-            (-100, MIN, -1, [0]),
-            (4, MAX, -1, []),
-        ]
+        for start, end, step, i in SLICES
     ),
     case("Slice", real(4, 5, 6), opset=9, starts=[1, -3], ends=[3, 100], axes=[0, 2]),
     case("Slice", real(4, 5), fed([1, -1]), fed([-1, MIN]), fed([0, -1]), fed([1, -2])),
