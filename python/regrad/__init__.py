@@ -1,17 +1,26 @@
 """Train, differentiate and run ONNX models.
 
+Example:
+    ```python
     trainer = regrad.TrainingSession(
         "model.onnx", loss=regrad.CrossEntropy("y"), optimizer=regrad.AdamW(lr=1e-3)
     )
     trainer.fit({"x": images, "target": labels}, epochs=5)
     trainer.save("tuned.onnx")
+    ```
 
-A feed maps input names to NumPy arrays or DLPack tensors. Results are NumPy arrays that no later
-call changes. Every failure is a `regrad.Error`.
+Inputs are given as a feed: a dict from input names to NumPy arrays or DLPack tensors. Results are
+NumPy arrays that no later call changes. Every failure raises `regrad.Error`.
 """
 
-from . import _native
+from . import _help, _native
 from . import backend as backend
+from ._arguments import FilePath as FilePath
+from ._arguments import Names as Names
+from ._arrays import Array as Array
+from ._arrays import Arrays as Arrays
+from ._arrays import Feed as Feed
+from ._batches import Data as Data
 from ._builder import *
 from ._data import *
 from ._derivatives import *
@@ -23,6 +32,9 @@ from ._model import *
 from ._optimizers import *
 from ._patterns import *
 from ._schedules import *
+from ._session import *
 from ._training import *
 
 __version__ = _native.version
+
+_help.adopt(list(globals().values()))

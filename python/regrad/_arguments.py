@@ -11,8 +11,11 @@ from typing import NoReturn, SupportsFloat, SupportsIndex
 
 from ._errors import Error
 
-Path = str | os.PathLike[str]
+FilePath = str | os.PathLike[str]
+"""The path of a file or folder."""
+
 Names = str | Iterable[str]
+"""One name, or several."""
 
 
 def refuse(argument: str, expected: str, value: object) -> NoReturn:

@@ -14,8 +14,16 @@ class DLPackTensor(Protocol):
 
 
 Array = np.ndarray[Any, np.dtype[Any]]
+"""A NumPy array."""
+
 Arrays = dict[str, Array]
+"""NumPy arrays by name."""
+
 Feed = Mapping[str, Array | np.generic | DLPackTensor | list[Array] | dict[Any, Any] | None]
+"""A model's inputs by name: NumPy arrays or DLPack tensors.
+
+An ONNX sequence is a list of arrays, a map is a dict, and an empty optional is None.
+"""
 
 _NUMPY_TYPES = {
     np.dtype(code).name: np.dtype(code)

@@ -5,12 +5,13 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from . import _arguments, _arrays
-from ._arguments import Path
+from ._arguments import FilePath
 from ._arrays import Feed
 from ._data import Dataset
 from ._errors import Error
 
-Data = Feed | Path | Dataset | Iterable[Feed | Sequence[Any]]
+Data = Feed | FilePath | Dataset | Iterable[Feed | Sequence[Any]]
+"""Data to train or evaluate on: a feed of all rows, a path, a dataset, or ready batches."""
 
 
 def lend(data: Data, argument: str, names: list[str], passes: int = 1) -> object:

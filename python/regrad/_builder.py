@@ -1,71 +1,75 @@
 """Writing models, and extending them."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterable, Sequence
 from types import EllipsisType
 from typing import Any, NoReturn
 
 import numpy as np
 
-from . import _arguments, _arrays, _native
+from . import _arguments, _arrays, _help, _native
 from ._arrays import Array
 from ._errors import Error, warn
-from ._model import Model, Source, describe, load
+from ._model import Model, ModelLike, describe, load
 
-__all__ = ["Builder", "Expression"]
+__all__ = ["Builder", "Expression", "Ops"]
 
 _END = 2**63 - 1
 
 
-def _operator(op: str, reflected: bool = False) -> Callable[["Expression", Any], "Expression"]:
-    def method(self: "Expression", other: Any) -> "Expression":
+def _operator(op: str, reflected: bool = False) -> Callable[[Expression, Any], Expression]:
+    def method(self: Expression, other: Any) -> Expression:
         return _apply(op, other, self) if reflected else _apply(op, self, other)
 
+    method.__doc__ = f"Adds a node of the ONNX op {op}."
     return method
 
 
 class Expression:
-    """A tensor of a model that is being built. It has NumPy's operators, and its basic indexing.
+    """A symbolic tensor of a `Builder`. It has NumPy's operators and basic indexing.
 
-    A plain number takes the type of the tensor beside it. `==` compares the objects: use `Equal`.
+    A plain number takes the type of the tensor beside it. `==` compares the Python objects; to
+    compare elements, use the op `Equal`.
     """
 
     __array_ufunc__ = None  # so that `array * expression` is ours to compute
 
-    def __init__(self, native: _native.Expression) -> None:
-        self._native = native
+    def __init__(self, native: Any) -> None:
+        self._native: _native.Expression = native
 
     @property
     def name(self) -> str:
-        """Its name in the model."""
+        """The tensor's name in the model."""
         return self._native.info().name
 
     @property
     def dtype(self) -> np.dtype[Any] | str:
-        """As in `TensorInfo`."""
+        """The element type, or its name if NumPy lacks it."""
         return describe([self._native.info()])[0].dtype
 
     @property
     def shape(self) -> list[int | str | None] | None:
-        """As in `TensorInfo`."""
+        """For each axis a size, a name or None. It is None if the rank is unknown."""
         return describe([self._native.info()])[0].shape
 
     @property
     def primitive(self) -> str:
-        """For patterns: the primitive that computes it, as a session's report names it."""
+        """For patterns: the name of the primitive op that computes it, as in `Report.graph`."""
         return self._native.primitive()
 
     @property
-    def operands(self) -> list["Expression"]:
-        """For patterns: the inputs of that primitive."""
+    def operands(self) -> list[Expression]:
+        """For patterns: the inputs of that primitive op."""
         return [Expression(operand) for operand in self._native.operands()]
 
     @property
     def number(self) -> float | None:
-        """The number that every element is known to be, if there is one."""
+        """For patterns: the value of a constant whose elements are all equal, or else None."""
         return self._native.number()
 
-    def same_as(self, other: "Expression") -> bool:
-        """Whether the two are the same computation."""
+    def same_as(self, other: Expression) -> bool:
+        """For patterns: returns whether the two expressions are the same computation."""
         return self._native.same_as(native_of("other", other))
 
     __add__, __radd__ = _operator("Add"), _operator("Add", True)
@@ -78,23 +82,23 @@ class Expression:
     __le__, __ge__ = _operator("LessOrEqual"), _operator("GreaterOrEqual")
     __and__, __or__, __xor__ = _operator("And"), _operator("Or"), _operator("Xor")
 
-    def __rpow__(self, base: Any) -> "Expression":
+    def __rpow__(self, base: Any) -> Expression:
         # Pow takes a base of any type, which would then be the result's.
         plain = isinstance(base, int | float)
         return _apply("Pow", np.asarray(base, self.dtype) if plain else base, self)
 
-    def __neg__(self) -> "Expression":
+    def __neg__(self) -> Expression:
         return _apply("Neg", self)
 
-    def __abs__(self) -> "Expression":
+    def __abs__(self) -> Expression:
         return _apply("Abs", self)
 
-    def __invert__(self) -> "Expression":
+    def __invert__(self) -> Expression:
         return _apply("Not", self)
 
     def __getitem__(
         self, index: int | slice | EllipsisType | tuple[int | slice | EllipsisType, ...]
-    ) -> "Expression":
+    ) -> Expression:
         parts = index if isinstance(index, tuple) else (index,)
         split = next((i for i, part in enumerate(parts) if part is ...), len(parts))
         # In this order, an axis that is dropped never renumbers one that is still to come.
@@ -122,15 +126,15 @@ class Expression:
 
 
 class Ops:
-    """The ops of a builder: `op.Tanh(x)`, or with a domain `op["com.microsoft.Gelu"](x)`.
+    """Adds ONNX nodes to a `Builder`, as in `b.op.Tanh(x)` or `b.op["com.microsoft.Gelu"](x)`.
 
-    Inputs are expressions, arrays, numbers, lists of numbers, or None for one that is left out.
-    Keywords are attributes, but for `outputs`: the number of results, where the op leaves that
-    open. One result comes by itself, and several in a tuple.
+    Positional arguments are the node's inputs: expressions, arrays, numbers, lists of numbers, or
+    None to leave one out. Keyword arguments are its attributes, except for `outputs`, which sets
+    the number of results of an op that has optional ones. Several results come as a tuple.
     """
 
-    def __init__(self, native: _native.Builder) -> None:
-        self._native = native
+    def __init__(self, native: Any) -> None:
+        self._native: _native.Builder = native
 
     def __getitem__(self, op: str) -> Callable[..., Any]:
         def add(*inputs: Any, outputs: int | None = None, **attributes: Any) -> Any:
@@ -149,32 +153,42 @@ class Ops:
             raise AttributeError(op)
         return self[op]
 
+    def __repr__(self) -> str:
+        return "<regrad.Ops of a Builder>"
+
 
 class Builder:
-    """Writes a model, one op at a time. Each op is checked as it is added.
+    """Builds an ONNX model one op at a time. Each op is checked as it is added.
 
+    Example:
+        ```python
         b = regrad.Builder()
         x = b.input("x", "float32", ["N", 3])
         y = b.op.Tanh(x @ b.weight("w", array)) * 2
         (dx,) = b.grad(y, [x])
         b.output("loss", b.op.ReduceMean(dx * dx, keepdims=0))
         model = b.build()
+        ```
 
     Args:
-        model: A model to extend a copy of; by default, an empty one.
-        opset: By default that of `model`, or 21.
+        model: A model to copy and extend. By default the builder starts empty.
+        opset: The opset to write. By default, that of `model`, or else 21.
     """
 
-    def __init__(self, model: Source | None = None, opset: int | None = None) -> None:
+    def __init__(self, model: ModelLike | None = None, opset: int | None = None) -> None:
         opset = None if opset is None else _arguments.integer("opset", opset)
         self._native = (
             _native.Builder(opset) if model is None else _native.Builder(load(model)._native, opset)
         )
+        self._outputs: list[str] = []
+
+    def __repr__(self) -> str:
+        return f"<regrad.Builder that has added the outputs {_help.brief(self._outputs)}>"
 
     @classmethod
-    def _around(cls, native: _native.Builder) -> "Builder":
+    def _around(cls, native: _native.Builder) -> Builder:
         builder = cls.__new__(cls)
-        builder._native = native
+        builder._native, builder._outputs = native, []
         return builder
 
     @property
@@ -185,7 +199,7 @@ class Builder:
     def input(
         self, name: str, dtype: str | type | np.dtype[Any], shape: Sequence[int | str | None]
     ) -> Expression:
-        """An axis of `shape` is a size, a name, or None."""
+        """Adds an input. Each axis of `shape` is a size, a name, or None."""
         if isinstance(shape, str) or not isinstance(shape, Iterable):
             _arguments.refuse("shape", "a list of sizes and names", shape)
         axes = [
@@ -197,33 +211,34 @@ class Builder:
         )
 
     def weight(self, name: str, values: Array) -> Expression:
-        """An initializer, which training updates."""
+        """Adds a trainable initializer."""
         return Expression(self._native.weight(_arguments.text("name", name), lent(values, name)))
 
     def constant(self, values: Array) -> Expression:
-        """A tensor that training leaves alone."""
+        """Adds a constant, which does not train."""
         return Expression(self._native.constant(lent(values)))
 
     def __getitem__(self, name: str) -> Expression:
-        """A tensor that the model already has."""
+        """Returns the model's tensor of this name."""
         return Expression(self._native.find(_arguments.text("the name", name)))
 
     def grad(self, of: Expression, wrt: Expression | Iterable[Expression]) -> list[Expression]:
-        """The gradients of the sum of `of`. They are ordinary tensors, with gradients too."""
+        """Returns the gradients of the sum of `of`. They can be differentiated again."""
         tensors = wrt if isinstance(wrt, Iterable) and not isinstance(wrt, Expression) else [wrt]
         natives = [native_of("each of wrt", x) for x in tensors]
         return [Expression(x) for x in self._native.grad(native_of("of", of), natives)]
 
-    def subgraph(self) -> "Builder":
-        """The body of an If, Loop or Scan. It may read the tensors of this builder."""
+    def subgraph(self) -> Builder:
+        """Returns a builder for the body of an If, Loop or Scan. It may read this one's tensors."""
         return Builder._around(self._native.subgraph())
 
     def output(self, name: str, value: Expression) -> None:
-        """Makes `value` an output, under `name`."""
+        """Makes `value` an output of the model, called `name`."""
         self._native.output(_arguments.text("name", name), native_of("the output", value))
+        self._outputs.append(name)
 
     def build(self) -> Model:
-        """The model so far."""
+        """Returns the model as built so far."""
         native = self._native.build()
         warn(_native.derivative_warnings(native))
         return Model(native)

@@ -1,30 +1,35 @@
 """Arrays, tables and images in files."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Mapping, Sequence
 
-from . import _arguments, _native
-from ._arguments import Names, Path
+from . import _arguments, _help, _native
+from ._arguments import FilePath, Names
 from ._arrays import Array, Arrays
 from ._errors import Error
-from ._model import Source, load
+from ._model import ModelLike, load
 
 __all__ = ["Dataset", "open_dataset", "read_array", "read_arrays"]
 
 
-def read_array(path: Path) -> Array:
+def read_array(path: FilePath) -> Array:
     """Reads an npy or IDX file, plain or gzipped, or an npz or safetensors file of one array."""
     return _native.read_array(_arguments.path("path", path))
 
 
-def read_arrays(path: Path) -> Arrays:
-    """Reads an npz or safetensors file. An npy or IDX file gives one array, named by its stem."""
+def read_arrays(path: FilePath) -> Arrays:
+    """Reads all arrays of an npz or safetensors file, by name.
+
+    An npy or IDX file gives one array, named after the file without its extension.
+    """
     return _native.read_arrays(_arguments.path("path", path))
 
 
 class Dataset:
-    """Rows that are read on demand, from `open_dataset`. `fit` and `evaluate` take one as data."""
+    """Rows that are read on demand, from `open_dataset`. Pass it to `fit` or `evaluate`."""
 
-    def __init__(self, native: _native.Dataset) -> None:
+    def __init__(self, native: object) -> None:
         if not isinstance(native, _native.Dataset):
             raise Error("a Dataset is not made directly: call regrad.open_dataset")
         self._native = native
@@ -33,7 +38,10 @@ class Dataset:
         return self._native.rows()
 
     def read(self, rows: Iterable[int] | None = None, seed: int | None = None) -> Arrays:
-        """A feed of these rows, by default all. With a `seed`, images are cropped and flipped."""
+        """Returns a feed of these rows, or of all rows.
+
+        With a `seed`, images get the random crops and flips of training.
+        """
         if not isinstance(rows, Iterable | None):
             _arguments.refuse("rows", "a list of row numbers", rows)
         listed = range(len(self)) if rows is None else rows
@@ -42,26 +50,27 @@ class Dataset:
 
     @property
     def classes(self) -> list[str]:
-        """Where labels are words, the word of each class index."""
+        """The name of each class index, if the labels are words."""
         return self._native.classes()
 
     @property
     def columns(self) -> list[str]:
-        """Of a table with a header, the columns that feed the model."""
+        """The names of the feature columns, for a table with a header."""
         return self._native.columns()
 
     @property
     def notes(self) -> list[str]:
-        """What was decided as it was opened."""
+        """Sentences that say what was detected or converted when the data was opened."""
         return self._native.notes()
 
     def __repr__(self) -> str:
-        return f"<regrad.Dataset of {len(self)} rows>"
+        classes = f", with the classes {_help.brief(self.classes)}" if self.classes else ""
+        return f"<regrad.Dataset of {len(self)} rows{classes}>"
 
 
 def open_dataset(
-    path: Path | Mapping[str, Path],
-    model: Source | None = None,
+    path: FilePath | Mapping[str, FilePath],
+    model: ModelLike | None = None,
     *,
     target: Names = (),
     target_input: str | None = "target",
@@ -81,19 +90,26 @@ def open_dataset(
 ) -> Dataset:
     """Opens an npy, npz, safetensors, IDX, CSV or TSV file, or a folder of images by class.
 
-    A mapping names files of one array each. With a `model`, the rows take the names, types and
-    shapes of its inputs.
-
-    `target` is the array or the columns to predict, and `target_input` the name under which they
-    are fed; None means that there is no target. `classes` gives the word of each class index, and
-    `scale` multiplies floating inputs.
-
-    A table's `separator`, `decimal` mark and `header` are found from the file unless given. Its
-    features are `columns`, or else all but the target and `ignore`.
-
-    An image is stretched to `size`; or its shorter side is scaled to `resize`, and its centre
-    taken. A pixel becomes (pixel / 255 - mean) / std. In training, `crop` takes a random part with
-    at least that share of the area, and `flip` mirrors half of the images.
+    Args:
+        path: The file or folder, or a dict from array names to files of one array each.
+        model: A model whose input names, types and shapes the rows are converted to.
+        target: The array, column or columns to predict. By default it is detected.
+        target_input: The name under which the target is fed. None means that there is no target.
+        classes: The name of each class index. By default, those in the model's metadata, or else
+            the data's own, sorted.
+        scale: A factor on floating inputs. By default, 1/255 for images and otherwise 1.
+        separator: A table's cell separator. By default it is detected.
+        decimal: A table's decimal mark. By default it is detected.
+        header: Whether a table has a header. By default it is detected.
+        columns: A table's feature columns, in order. By default, all but the target and `ignore`.
+        ignore: Columns to leave out.
+        size: The height and width of an image. By default, the model's or else the first image's.
+        resize: Scale an image's shorter side to this, and crop `size` from the centre. By default
+            the image is stretched to `size`.
+        mean: One value, or one for each channel. A pixel becomes (pixel * scale - mean) / std.
+        std: One value, or one for each channel.
+        crop: In training, take a random crop with at least this share of the image's area.
+        flip: In training, mirror half of the images.
     """
     options = _native.DatasetOptions()
     if model is not None:

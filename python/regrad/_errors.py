@@ -10,15 +10,11 @@ __all__ = ["Error", "Warning"]
 
 
 class Error(RuntimeError):
-    """Every failure of Regrad. The message names the file, node or input at fault."""
-
-    __module__ = "regrad"
+    """Raised for every failure. The message names the file, node or input at fault."""
 
 
 class Warning(UserWarning):
-    """Something that works, but may not be what was meant."""
-
-    __module__ = "regrad"
+    """Issued for something that works, but may not be what you meant."""
 
 
 def warn(messages: Iterable[str]) -> None:

@@ -6,6 +6,8 @@ as in "com.example.Swish". The builder that a function is given is of opset 21, 
 its expressions, only during the call.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
@@ -28,17 +30,27 @@ Attributes = dict[str, Any]
 
 
 class OpCall(NamedTuple):
-    """A node of a model. An input that it leaves out is None."""
+    """A node of a model, as a function of `register_gradient` is given it.
+
+    Attributes:
+        inputs: An `Expression` for each input, or None for one that is left out.
+        attributes: The node's attributes by name.
+        outputs: An `Expression` for each output.
+    """
 
     inputs: list[Any]
-    attributes: Attributes
+    attributes: dict[str, Any]
     outputs: list[Any]
 
 
 def register_op(op: str) -> Callable[[Function], Function]:
-    """An op that `function(builder, *inputs, **attributes)` defines by other ops.
+    """A decorator that defines a custom op in terms of other ops.
 
-    It has their derivatives, and runs on their kernels.
+    The function is called as `function(builder, *inputs, **attributes)`, and returns the results.
+    The op gets its derivatives and its kernels from that definition.
+
+    Args:
+        op: The domain and op type, such as "com.example.Swish".
     """
     name = _arguments.text("op", op)
     return _decorator(lambda function: _native.register_op(name, _definition(function)))
@@ -47,11 +59,16 @@ def register_op(op: str) -> Callable[[Function], Function]:
 def register_kernel(
     op: str, like: Callable[..., Any] | None = None
 ) -> Callable[[Function], Function]:
-    """An op that `function(*arrays, **attributes)` computes, with no side effects.
+    """A decorator that defines a custom op by a function on NumPy arrays.
 
-    Its results have the types and shapes of the expressions that `like(builder, *inputs,
-    **attributes)` gives, which are never computed; by default, those of its first input. It has no
-    derivative until one is registered.
+    The function is called as `function(*arrays, **attributes)`, and must have no side effects. The
+    op cannot be differentiated until it has a `register_gradient`.
+
+    Args:
+        op: The domain and op type, such as "com.example.Cbrt".
+        like: Called as `like(builder, *inputs, **attributes)`, it returns expressions with the
+            types and shapes of the results. They are never computed. By default the result is like
+            the first input.
     """
     name = _arguments.text("op", op)
 
@@ -66,10 +83,11 @@ def register_kernel(
 
 
 def register_gradient(op: str) -> Callable[[Function], Function]:
-    """The gradient of an op, built in or not: `function(builder, node, *gradients)`.
+    """A decorator that sets the gradient of an op, custom or built in.
 
-    From an `OpCall` and the gradient of each output, it gives that of each input, or None for zero.
-    Higher derivatives are those of what it builds.
+    The function is called as `function(builder, node, *gradients)`, with an `OpCall` and the
+    gradient of each output. It returns the gradient of each input, or None for zero. Higher
+    derivatives come from differentiating what it builds.
     """
     name = _arguments.text("op", op)
 
@@ -90,10 +108,10 @@ def register_gradient(op: str) -> Callable[[Function], Function]:
 
 
 def register_pattern(name: str, root: str) -> Callable[[Function], Function]:
-    """A pattern that is on by default, with the function's docstring as its summary.
+    """A decorator that adds a graph rewrite. The pattern is on by default.
 
-    Before differentiation, `function(builder, y)` is offered each result of the primitive `root`.
-    It gives what to compute in its place, or None.
+    Before differentiation, `function(builder, y)` is called for each result of the primitive op
+    `root`. It returns a replacement for y, or None. Its docstring is the pattern's summary.
     """
     name, root = _arguments.text("name", name), _arguments.text("root", root)
 

@@ -8,39 +8,54 @@ import numpy as np
 
 from . import _arguments, _native
 from ._arguments import integer, real, text
+from ._help import Call
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
 __all__ = ["CTC", "L1", "MSE", "NLL", "BCEWithLogits", "CrossEntropy", "Huber", "KLDiv", "Loss"]
 
+Term = tuple[float, Call]  # a factor, and the loss that it scales
+
 
 class Loss:
-    """The mean of a tensor of the model. Wherever a loss is wanted, that tensor's name will do.
+    """The mean of a tensor of the model, as a loss. It is also the base class of the other losses.
 
-    Losses add and scale: `MSE("a", target="ta") + 0.5 * CrossEntropy("b", target="tb")`.
+    Wherever a loss is expected, a tensor's name stands for this. Losses can be added and scaled:
+    `MSE("a", target="ta") + 0.5 * CrossEntropy("b", target="tb")`.
     """
 
     def __init__(self, tensor: str) -> None:
         self._native = _native.Loss(text("tensor", tensor))
+        self._terms: list[Term] = [(1.0, Call(Loss, locals()))]
 
     def __add__(self, other: Loss | str) -> Loss:
-        return _wrap(self._native.plus(unwrap(other)))
+        return _wrap(self._native.plus(unwrap(other)), self._terms + _terms(other))
 
     def __radd__(self, other: str | int) -> Loss:
         if isinstance(other, int) and other == 0:  # where sum() starts
             return self
-        return _wrap(unwrap(other).plus(self._native))
+        return _wrap(unwrap(other).plus(self._native), _terms(other) + self._terms)
 
     def __mul__(self, factor: float) -> Loss:
-        return _wrap(self._native.times(real("the factor of a loss", factor)))
+        factor = real("the factor of a loss", factor)
+        terms = [(float(factor) * scale, call) for scale, call in self._terms]
+        return _wrap(self._native.times(factor), terms)
 
     __rmul__ = __mul__
 
+    def __repr__(self) -> str:
+        terms = (f"{call}" if scale == 1 else f"{scale} * {call}" for scale, call in self._terms)
+        return " + ".join(terms)
 
-def _wrap(native: _native.Loss) -> Loss:
+
+def _terms(loss: object) -> list[Term]:
+    return loss._terms if isinstance(loss, Loss) else [(1.0, Call(Loss, {"tensor": loss}))]
+
+
+def _wrap(native: _native.Loss, terms: list[Term]) -> Loss:
     loss = Loss.__new__(Loss)
-    loss._native = native
+    loss._native, loss._terms = native, terms
     return loss
 
 
@@ -68,8 +83,8 @@ class CrossEntropy(Loss):
     """Cross-entropy between the softmax of `logits` and the target.
 
     Args:
-        logits: A tensor of the model.
-        target: The input that the loss adds: class indices, or probabilities.
+        logits: The name of the tensor that holds the logits.
+        target: The name under which the target is fed: class indices, or probabilities.
         axis: The class axis. By default, the one that the target lacks.
         ignore_index: A class index that adds nothing to the loss.
         label_smoothing: The share of each target that is spread over all classes.
@@ -88,6 +103,7 @@ class CrossEntropy(Loss):
         reduction: str = "mean",
         weight: ArrayLike | None = None,
     ) -> None:
+        self._terms = [(1.0, Call(CrossEntropy, locals()))]
         self._native = _native.CrossEntropy(
             text("logits", logits),
             text("target", target),
@@ -100,7 +116,7 @@ class CrossEntropy(Loss):
 
 
 class NLL(Loss):
-    """Minus the log-probability of each target class. The arguments are as in `CrossEntropy`."""
+    """The negative log-likelihood of each target class. The arguments are as in `CrossEntropy`."""
 
     def __init__(
         self,
@@ -112,6 +128,7 @@ class NLL(Loss):
         reduction: str = "mean",
         weight: ArrayLike | None = None,
     ) -> None:
+        self._terms = [(1.0, Call(NLL, locals()))]
         self._native = _native.NLL(
             text("log_probs", log_probs),
             text("target", target),
@@ -126,12 +143,13 @@ class MSE(Loss):
     """Mean squared error.
 
     Args:
-        prediction: A tensor of the model.
-        target: The input that the loss adds, of the same shape.
+        prediction: The name of the tensor that holds the predictions.
+        target: The name under which the target is fed. It has the shape of the predictions.
         reduction: "mean" or "sum".
     """
 
     def __init__(self, prediction: str, target: str = "target", *, reduction: str = "mean") -> None:
+        self._terms = [(1.0, Call(MSE, locals()))]
         self._native = _native.MSE(
             text("prediction", prediction), text("target", target), text("reduction", reduction)
         )
@@ -141,13 +159,14 @@ class L1(Loss):
     """Mean absolute error. The arguments are as in `MSE`."""
 
     def __init__(self, prediction: str, target: str = "target", *, reduction: str = "mean") -> None:
+        self._terms = [(1.0, Call(L1, locals()))]
         self._native = _native.L1(
             text("prediction", prediction), text("target", target), text("reduction", reduction)
         )
 
 
 class Huber(Loss):
-    """Half the squared error up to `delta`, and linear beyond. Otherwise as `MSE`."""
+    """Half the squared error up to `delta`, and linear beyond. Other arguments are as in `MSE`."""
 
     def __init__(
         self,
@@ -157,6 +176,7 @@ class Huber(Loss):
         delta: float = 1.0,
         reduction: str = "mean",
     ) -> None:
+        self._terms = [(1.0, Call(Huber, locals()))]
         self._native = _native.Huber(
             text("prediction", prediction),
             text("target", target),
@@ -169,11 +189,11 @@ class BCEWithLogits(Loss):
     """Binary cross-entropy between the sigmoid of `logits` and the target.
 
     Args:
-        logits: A tensor of the model.
-        target: The input that the loss adds: probabilities, or 0 and 1 in any type.
+        logits: The name of the tensor that holds the logits.
+        target: The name under which the target is fed: probabilities, or 0 and 1 in any type.
         reduction: "mean" or "sum".
         weight: A factor, or one for each position on the last axis.
-        pos_weight: Likewise, for the positive examples alone.
+        pos_weight: The same, but only for the positive examples.
     """
 
     def __init__(
@@ -185,6 +205,7 @@ class BCEWithLogits(Loss):
         weight: ArrayLike | None = None,
         pos_weight: ArrayLike | None = None,
     ) -> None:
+        self._terms = [(1.0, Call(BCEWithLogits, locals()))]
         self._native = _native.BCEWithLogits(
             text("logits", logits),
             text("target", target),
@@ -198,8 +219,8 @@ class KLDiv(Loss):
     """The Kullback-Leibler divergence of the target's distribution from that of `log_probs`.
 
     Args:
-        log_probs: A tensor of the model.
-        target: The input that the loss adds: probabilities of the same shape.
+        log_probs: The name of the tensor that holds the log-probabilities.
+        target: The name under which the target is fed: probabilities of the same shape.
         reduction: "mean" over all elements, "batchmean" over the first axis, or "sum".
         log_target: Whether the target holds logarithms too.
     """
@@ -212,6 +233,7 @@ class KLDiv(Loss):
         reduction: str = "mean",
         log_target: bool = False,
     ) -> None:
+        self._terms = [(1.0, Call(KLDiv, locals()))]
         self._native = _native.KLDiv(
             text("log_probs", log_probs),
             text("target", target),
@@ -221,16 +243,16 @@ class KLDiv(Loss):
 
 
 class CTC(Loss):
-    """Connectionist temporal classification.
+    """The connectionist temporal classification loss.
 
     Args:
-        log_probs: A tensor of the model, [time, batch, classes].
-        target: The input that the loss adds: labels [batch, length], padded at the end.
-        input_lengths: Another input, int64 [batch]. A feed without it uses all frames.
-        target_lengths: Likewise. Without it, the blank and negative labels are padding.
+        log_probs: The name of the tensor that holds the log-probabilities, [time, batch, classes].
+        target: The name under which the target is fed: labels [batch, length], right-padded.
+        input_lengths: The name of an optional int64 input [batch]. Without it, all frames count.
+        target_lengths: The name of another. Without it, blank and negative labels are padding.
         blank: The class that stands for no label.
-        reduction: "mean", of each loss over its target's length, or "sum".
-        zero_infinity: Whether a target that its frames cannot spell adds nothing.
+        reduction: "mean", which first divides each loss by its target's length, or "sum".
+        zero_infinity: Whether to count as zero the infinite loss of a target with too few frames.
         batch_first: Whether `log_probs` is [batch, time, classes].
     """
 
@@ -246,6 +268,7 @@ class CTC(Loss):
         zero_infinity: bool = False,
         batch_first: bool = False,
     ) -> None:
+        self._terms = [(1.0, Call(CTC, locals()))]
         self._native = _native.CTC(
             text("log_probs", log_probs),
             text("target", target),

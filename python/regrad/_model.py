@@ -1,5 +1,7 @@
 """Models."""
 
+from __future__ import annotations
+
 import contextlib
 import os
 from collections.abc import Iterable, Mapping
@@ -7,28 +9,36 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from . import _arguments, _arrays, _native
-from ._arguments import Names, Path
+from . import _arguments, _arrays, _help, _native
+from ._arguments import FilePath, Names
 from ._arrays import Arrays
 from ._errors import Error, warn
 
-__all__ = ["Model", "TensorInfo", "load"]
+__all__ = ["Model", "ModelLike", "TensorInfo", "load"]
 
 
-class _TensorFields(NamedTuple):
+class TensorFields(NamedTuple):
+    """The part of a `TensorInfo` that is a tuple."""
+
     name: str
     dtype: np.dtype[Any] | str
     shape: list[int | str | None] | None
 
 
-class TensorInfo(_TensorFields):
-    """An input, output or weight of a model: the tuple of its name, dtype and shape.
+_help.adopt([TensorFields])
 
-    An axis of `shape` is a size, a name, or None where the file says neither; `shape` itself is
-    None where the file gives no rank. `dtype` is the type's name where NumPy has no dtype for it.
 
-    `kind` is "tensor", "sequence" or "map"; the type and shape are then those of the members or
-    values. An `optional` one may be None, or be left out of a feed.
+class TensorInfo(TensorFields):
+    """Describes an input, output or weight. It unpacks as the tuple (name, dtype, shape).
+
+    Attributes:
+        name (str): The tensor's name.
+        dtype (numpy.dtype | str): Its element type, or the type's name if NumPy lacks it.
+        shape (list | None): For each axis a size, a name, or None if the file gives neither. It is
+            None if the rank is unknown.
+        kind: "tensor", "sequence" or "map". For the last two, `dtype` and `shape` describe the
+            members or the values.
+        optional: Whether it may be None, or be left out of a feed.
     """
 
     kind: str = "tensor"
@@ -47,16 +57,16 @@ def describe(infos: Iterable[_native.TensorInfo]) -> list[TensorInfo]:
 
 
 class Model:
-    """An ONNX model, from `load` or `grad`. It never changes."""
+    """An ONNX model, from `load`, `grad` or a `Builder`. It is immutable: edits return a copy."""
 
-    def __init__(self, native: _native.Model) -> None:
+    def __init__(self, native: object) -> None:
         if not isinstance(native, _native.Model):
             raise Error("a Model is not made directly: call regrad.load")
         self._native = native
 
     @property
     def inputs(self) -> list[TensorInfo]:
-        """The inputs that a feed must give: those without an initializer."""
+        """The inputs that a feed must give, which are those without an initializer."""
         return describe(self._native.inputs())
 
     @property
@@ -65,76 +75,81 @@ class Model:
         return describe(self._native.outputs())
 
     def weights(self) -> Arrays:
-        """Copies of the initializers that training would update, in the file's order."""
+        """Returns copies of the trainable initializers, in the file's order."""
         order = [info.name for info in self._native.weight_info()]
         return _arrays.in_order(self._native.weights(), order)
 
     def weight_info(self) -> list[TensorInfo]:
-        """The names, types and shapes of `weights()`, with nothing copied."""
+        """Returns the name, type and shape of each of `weights()`, without copying them."""
         return describe(self._native.weight_info())
 
     def non_weights(self) -> dict[str, str]:
-        """The other initializers, each with the reason that training would leave it alone."""
+        """Returns the names of the initializers that do not train, each with the reason."""
         return self._native.non_weights()
 
     def metadata(self) -> dict[str, str]:
-        """The file's `metadata_props`."""
+        """Returns the file's `metadata_props`."""
         return self._native.metadata()
 
-    def with_metadata(self, entries: Mapping[str, str]) -> "Model":
-        """The model with these entries added or replaced. An empty value removes one."""
+    def with_metadata(self, entries: Mapping[str, str]) -> Model:
+        """Returns a model with these metadata entries set. An empty value removes an entry."""
         if not isinstance(entries, Mapping):
             _arguments.refuse("entries", "a mapping from strings to strings", entries)
         text = _arguments.text
         checked = {text("each key", k): text("each value", v) for k, v in entries.items()}
         return Model(self._native.with_metadata(checked))
 
-    def with_head(self, classes: int, output: str | None = None, seed: int = 0) -> "Model":
-        """The model with a fresh last layer, of `classes` results, under the first or named output.
+    def with_head(self, classes: int, output: str | None = None, seed: int = 0) -> Model:
+        """Returns a model with a new last layer (classifier head), for transfer learning.
 
-        The layer's weights keep their names, unless another layer shares them.
+        The new weights keep the old names, unless another layer shares them.
+
+        Args:
+            classes: The number of outputs of the new layer.
+            output: The output whose last layer is replaced. By default, the first.
+            seed: The random seed for the new weights.
         """
         classes = _arguments.integer("classes", classes)
         output = None if output is None else _arguments.text("output", output)
         return Model(self._native.with_head(classes, output, _seed(seed)))
 
-    def tie(self, a: str, b: str) -> "Model":
-        """The model in which `b` is weight `a`, transposed if need be: the two train as one."""
+    def tie(self, a: str, b: str) -> Model:
+        """Returns a model that uses weight `a` in place of `b`, transposed if necessary."""
         return Model(self._native.tie(_arguments.text("a", a), _arguments.text("b", b)))
 
-    def untie(self, name: str) -> "Model":
-        """The model in which each node that uses the weight has a copy of its own."""
+    def untie(self, name: str) -> Model:
+        """Returns a model in which each node that uses this weight has its own copy."""
         return Model(self._native.untie(_arguments.text("name", name)))
 
-    def reinitialized(self, globs: Names = "*", seed: int = 0) -> "Model":
-        """The model with these weights as PyTorch's layers start them.
+    def reinitialized(self, globs: Names = "*", seed: int = 0) -> Model:
+        """Returns a model with these weights initialised afresh, as PyTorch's layers do it.
 
-        Each entry is a name or a glob, of a weight or of a node that uses it.
+        `globs` holds names or globs, of weights or of the nodes that use them.
         """
         return Model(self._native.reinitialized(_arguments.names("globs", globs), _seed(seed)))
 
     def opsets(self) -> dict[str, int]:
-        """The version of each operator set, by domain; "" is ONNX's own."""
+        """Returns the opset version of each domain. ONNX's own domain is the empty string."""
         return self._native.opsets()
 
     def op_counts(self) -> dict[str, int]:
-        """How many nodes there are of each op."""
+        """Returns the number of nodes of each op."""
         return self._native.op_counts()
 
     def unsupported_ops(self) -> list[str]:
-        """The ops of this model that a session would refuse."""
+        """Returns the ops of this model that Regrad cannot run."""
         return self._native.unsupported_ops()
 
-    def save(self, path: Path, opset: int | None = None) -> None:
-        """Writes standard ONNX, with the weights in a file beside it when they pass 2 GB.
+    def save(self, path: FilePath, opset: int | None = None) -> None:
+        """Writes a standard ONNX file. Weights of over 2 GB go to a second file beside it.
 
-        Derivatives are spelled out in standard ops, of `opset` where that is given.
+        Derivatives are written as standard ops. With `opset`, the model is converted to that opset.
         """
         opset = None if opset is None else _arguments.integer("opset", opset)
         self._native.save(_arguments.path("path", path), opset)
 
     def to_bytes(self) -> bytes:
-        """The model as the contents of an ONNX file."""
+        """Returns the model as the contents of an ONNX file."""
         return self._native.to_bytes()
 
     def __repr__(self) -> str:
@@ -155,13 +170,14 @@ class ModelProto(Protocol):
     def SerializeToString(self) -> bytes: ...
 
 
-Source = Model | Path | bytes | bytearray | memoryview | ModelProto
+ModelLike = Model | FilePath | bytes | bytearray | memoryview | ModelProto
+"""A model in any form: a `Model`, a path, the bytes of an ONNX file, or an `onnx.ModelProto`."""
 
 
-def load(source: Source) -> Model:
-    """Loads a model from a path, the bytes of a file or an `onnx.ModelProto`.
+def load(source: ModelLike) -> Model:
+    """Loads a model from a path, the bytes of an ONNX file, or an `onnx.ModelProto`.
 
-    Every call that takes a model takes these too.
+    Every function that takes a model accepts these forms too.
     """
     if isinstance(source, Model):
         return source
@@ -170,7 +186,7 @@ def load(source: Source) -> Model:
     return Model(native)
 
 
-def native_of(source: Source) -> _native.Model:
+def native_of(source: ModelLike) -> _native.Model:
     """For a session, which itself gives the warnings that concern it."""
     if isinstance(source, Model):
         return source._native

@@ -6,7 +6,7 @@ Each `lr` is a number, a schedule such as `Cosine`, or any function of the count
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass, fields
+from dataclasses import dataclass, field, fields
 
 from . import _arguments, _native
 from ._arguments import Names
@@ -22,6 +22,7 @@ __all__ = [
     "Adamax",
     "Average",
     "Muon",
+    "Optimizer",
     "RMSprop",
     "WeightGroup",
 ]
@@ -35,9 +36,14 @@ class Rates(list[Rate]):
         return self[-1].native
 
 
+# The fields of each kind are those of the C++ struct of its name, in order.
 @dataclass(frozen=True)
 class Optimizer:
-    """The fields of each kind are those of the C++ struct of its name, in order."""
+    """The base class of the optimizers. An optimizer holds settings; the session holds its state.
+
+    Args:
+        lr: The learning rate: a number, a schedule, or a function of the number of updates so far.
+    """
 
     lr: LearningRate = 1e-3
 
@@ -78,7 +84,7 @@ def _like(default: object, name: str, value: object) -> object:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class SGD(Optimizer):
-    """As `torch.optim.SGD`."""
+    """Stochastic gradient descent with optional momentum, as `torch.optim.SGD`."""
 
     momentum: float = 0.0
     dampening: float = 0.0
@@ -88,7 +94,7 @@ class SGD(Optimizer):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Adam(Optimizer):
-    """As `torch.optim.Adam`."""
+    """Adam with the weight decay added to the gradient, as `torch.optim.Adam`."""
 
     betas: tuple[float, float] = (0.9, 0.999)
     eps: float = 1e-8
@@ -98,7 +104,7 @@ class Adam(Optimizer):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class AdamW(Optimizer):
-    """As `torch.optim.AdamW`."""
+    """Adam with decoupled weight decay, as `torch.optim.AdamW`."""
 
     betas: tuple[float, float] = (0.9, 0.999)
     eps: float = 1e-8
@@ -108,7 +114,7 @@ class AdamW(Optimizer):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Adamax(Optimizer):
-    """As `torch.optim.Adamax`."""
+    """Adam with the infinity norm, as `torch.optim.Adamax`."""
 
     lr: LearningRate = 2e-3
     betas: tuple[float, float] = (0.9, 0.999)
@@ -118,7 +124,7 @@ class Adamax(Optimizer):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Adagrad(Optimizer):
-    """As `torch.optim.Adagrad`."""
+    """Steps scaled by the sum of all squared gradients so far, as `torch.optim.Adagrad`."""
 
     lr: LearningRate = 1e-2
     lr_decay: float = 0.0
@@ -129,7 +135,7 @@ class Adagrad(Optimizer):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Adadelta(Optimizer):
-    """As `torch.optim.Adadelta`."""
+    """Steps scaled by running averages of updates and gradients, as `torch.optim.Adadelta`."""
 
     lr: LearningRate = 1.0
     rho: float = 0.9
@@ -139,7 +145,7 @@ class Adadelta(Optimizer):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class RMSprop(Optimizer):
-    """As `torch.optim.RMSprop`."""
+    """Steps scaled by a running average of squared gradients, as `torch.optim.RMSprop`."""
 
     lr: LearningRate = 1e-2
     alpha: float = 0.99
@@ -151,7 +157,10 @@ class RMSprop(Optimizer):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Muon(Optimizer):
-    """As `torch.optim.Muon`. AdamW updates the weights that are not matrices, at the same rate."""
+    """Orthogonalised momentum for weight matrices, as `torch.optim.Muon`.
+
+    Weights that are not matrices are updated by AdamW, at the same learning rate.
+    """
 
     weight_decay: float = 0.1
     momentum: float = 0.95
@@ -164,7 +173,10 @@ class Muon(Optimizer):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class LAMB(Optimizer):
-    """Algorithm 2 of You et al., "Large Batch Optimization for Deep Learning" (2020)."""
+    """Adam with a step size for each layer, meant for large batches.
+
+    It is Algorithm 2 of You et al., "Large Batch Optimization for Deep Learning" (2020).
+    """
 
     betas: tuple[float, float] = (0.9, 0.999)
     eps: float = 1e-6
@@ -173,22 +185,21 @@ class LAMB(Optimizer):
 
 @dataclass(frozen=True)
 class WeightGroup:
-    """Settings for some of the weights, in place of those of the session's optimizer.
+    """A parameter group: optimizer settings for some weights, instead of the session's.
 
     Args:
-        weights: Names or globs, as in `train`.
-        lr: A rate of its own, which setting `trainer.lr` leaves alone.
-        lr_scale: Multiplies the rate.
-        weight_decay: In place of the optimizer's.
-        optimizer: Another one altogether, with its own rate.
+        weights: Names or globs, of weights or of the nodes that use them.
+        lr: The group's own learning rate. Setting `trainer.lr` does not change it.
+        lr_scale: A factor on the learning rate.
+        weight_decay: The group's own weight decay.
+        optimizer: A different optimizer for the group, with its own learning rate.
     """
 
     weights: Names
-    _: KW_ONLY
-    lr: LearningRate | None = None
-    lr_scale: float = 1.0
-    weight_decay: float | None = None
-    optimizer: Optimizer | None = None
+    lr: LearningRate | None = field(default=None, kw_only=True)
+    lr_scale: float = field(default=1.0, kw_only=True)
+    weight_decay: float | None = field(default=None, kw_only=True)
+    optimizer: Optimizer | None = field(default=None, kw_only=True)
 
     def _native(self, rates: Rates) -> _native.WeightGroup:
         decay = self.weight_decay
@@ -203,11 +214,12 @@ class WeightGroup:
 
 @dataclass(frozen=True)
 class Average:
-    """A running average of the weights, which `run`, `evaluate` and the saved model then use.
+    """A moving average of the weights, which `run`, `evaluate` and the saved model then use.
 
     Args:
-        decay: Of an exponential average. Without it, all updates count the same.
-        start: The updates to leave out.
+        decay: The decay of an exponential moving average (EMA). With None, all updates count
+            equally.
+        start: The number of first updates to leave out.
     """
 
     decay: float | None = None

@@ -1,16 +1,26 @@
 """The named rules that rewrite a graph, and the report of what they did."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from . import _arguments, _native
 from ._arguments import Names
+from ._help import Call
 
 __all__ = ["KernelReport", "PatternInfo", "Patterns", "Report", "patterns"]
 
 
 class PatternInfo(NamedTuple):
-    """A pattern. `enabled` is whether the level "default" has it."""
+    """Describes a pattern: a named rule that rewrites the graph.
+
+    Attributes:
+        name: The name to use in `Patterns`.
+        enabled: Whether it is on at the level "default".
+        mandatory: Whether it cannot be disabled.
+        summary: What it does.
+    """
 
     name: str
     enabled: bool
@@ -19,25 +29,30 @@ class PatternInfo(NamedTuple):
 
 
 def patterns() -> list[PatternInfo]:
-    """Every named rule that rewrites a graph: lowerings, gradients and optimisations."""
+    """Returns every named graph rewrite: op lowerings, gradient rules and optimisations."""
     return [PatternInfo(p.name, p.enabled, p.mandatory, p.summary) for p in _native.patterns()]
 
 
 class Patterns:
-    """The patterns that a session applies.
+    """Chooses the graph optimisations of a session. An unknown name is an error.
 
-    `level` is "minimal" (the mandatory patterns), "default" or "all". An unknown name is an error,
-    and so is disabling a mandatory pattern.
+    Args:
+        level: "minimal" (only the mandatory patterns), "default" or "all".
+        enable: Patterns to turn on, by their names in `patterns()`.
+        disable: Patterns to turn off. A mandatory one is an error.
     """
 
     def __init__(self, level: str = "default", enable: Names = (), disable: Names = ()) -> None:
-        choices = _native.PatternChoices(
-            _arguments.names("enable", enable), _arguments.names("disable", disable)
-        )
+        on, off = _arguments.names("enable", enable), _arguments.names("disable", disable)
+        choices = _native.PatternChoices(on, off)
         self._native = _native.Patterns(_arguments.text("level", level), choices)
+        self._call = Call(Patterns, {"level": level, "enable": on or (), "disable": off or ()})
+
+    def __repr__(self) -> str:
+        return repr(self._call)
 
     def enabled(self, name: str) -> bool:
-        """Whether the pattern of that name is applied."""
+        """Returns whether the pattern of this name is on."""
         return self._native.enabled(_arguments.text("name", name))
 
 
@@ -49,11 +64,15 @@ def chosen(value: Patterns | None) -> _native.Patterns:
 
 @dataclass(frozen=True)
 class KernelReport:
-    """One kernel of a plan. Fusion may give it the work of several nodes.
+    """The profile of one kernel. A fused kernel does the work of several nodes.
 
-    `node` is the one that it mainly computes, and `phase` is "forward", "backward" or "update".
-    `kernel` lists its primitives and shapes, for people to read. `seconds` is the least over all
-    runs, `multiply_adds` counts by the direct algorithms, and `bytes` is the size of its results.
+    Attributes:
+        node: The ONNX node that it mainly computes.
+        phase: "forward", "backward" or "update".
+        kernel: Its primitive ops and shapes, as text for people to read.
+        seconds: Its shortest time over all runs.
+        multiply_adds: The multiply-adds that the direct algorithm would take.
+        bytes: The size of its results.
     """
 
     node: str
@@ -66,12 +85,15 @@ class KernelReport:
 
 @dataclass(frozen=True)
 class Report:
-    """How the plan that a session ran last came to be.
+    """Describes a session's last run. `Session.report` returns it.
 
-    `patterns` counts the times that each was applied, from lowering on. `graph` is the optimised
-    graph as text, `dot` the same for Graphviz, and `arena_bytes` the memory that holds its
-    intermediate tensors. A session with `profile` also gives the `kernels` that have run, and the
-    device's `peak` in multiply-adds a second.
+    Attributes:
+        patterns: The number of times that each pattern was applied.
+        graph: The optimised graph, as text.
+        arena_bytes: The size of the arena: the memory that holds all intermediate tensors.
+        dot: The optimised graph, for Graphviz.
+        kernels: With `profile=True`, the kernels that have run.
+        peak: With `profile=True`, the most multiply-adds that the device can do in a second.
     """
 
     patterns: dict[str, int]

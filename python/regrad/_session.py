@@ -1,31 +1,36 @@
 """What the two kinds of session share."""
 
-from typing import Generic, TypeVar
+from __future__ import annotations
+
+from typing import Any
 
 from . import _native
 from ._errors import warn
 from ._model import TensorInfo, describe
 from ._patterns import KernelReport, Report
 
-Native = TypeVar("Native", _native.InferenceSession, _native.TrainingSession)
+__all__ = ["Session"]
 
 
-class Session(Generic[Native]):
-    def __init__(self, native: Native) -> None:
-        self._native: Native = native
+class Session:
+    """The base class of `InferenceSession` and `TrainingSession`. It is not made directly."""
+
+    def __init__(self, native: Any, device: str) -> None:
+        self._native: _native.InferenceSession | _native.TrainingSession = native
+        self._device = device
         self._outputs = [info.name for info in native.get_outputs()]
         self._warn()
 
     def get_inputs(self) -> list[TensorInfo]:
-        """The inputs of the model."""
+        """Returns the name, type and shape of each input of the model."""
         return describe(self._native.get_inputs())
 
     def get_outputs(self) -> list[TensorInfo]:
-        """The outputs of the model."""
+        """Returns the name, type and shape of each output of the model."""
         return describe(self._native.get_outputs())
 
     def report(self) -> Report:
-        """The patterns, graph and memory of the plan that ran last."""
+        """Describes the last run: its optimised graph, its memory, and any profile."""
         report = self._native.report()
         kernels = [
             KernelReport(k.node, k.phase, k.kernel, k.seconds, k.multiply_adds, k.bytes)

@@ -1,17 +1,19 @@
 """Training a model."""
 
+from __future__ import annotations
+
+import math
 import sys
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
-from typing import TypeVar
+from dataclasses import dataclass, fields
+from typing import TypeVar, cast
 
 from . import _arguments, _arrays, _batches, _losses, _native, _optimizers, _patterns
-from ._arguments import Names, Path, integer
+from ._arguments import FilePath, Names, integer
 from ._arrays import Array, Arrays, Feed
 from ._batches import Data
 from ._losses import Loss
-from ._model import Model, Source, TensorInfo, describe, load
-from ._native import Progress
+from ._model import Model, ModelLike, TensorInfo, describe, load
 from ._optimizers import AdamW, Average, Optimizer, WeightGroup
 from ._patterns import Patterns
 from ._progress import ProgressBar
@@ -24,12 +26,15 @@ T = TypeVar("T")
 
 
 def Grad(tensor: str) -> str:
-    """The anchor, and the key in the results of `step`, of the loss's gradient for a tensor."""
+    """Names the gradient of the loss with respect to a tensor.
+
+    List it in a session's `anchors`, and use it as the key in the results of `step`.
+    """
     return _native.Grad(_arguments.text("tensor", tensor))
 
 
 def rank() -> int:
-    """This process's number among those that mpirun or srun has started; 0 without a launcher.
+    """Returns this process's rank under mpirun or srun, or 0 without a launcher.
 
     Under a launcher, the first call starts MPI and waits for the other processes.
     """
@@ -37,18 +42,21 @@ def rank() -> int:
 
 
 def world_size() -> int:
-    """The count of the processes that mpirun or srun has started; 1 without a launcher."""
+    """Returns the number of processes under mpirun or srun, or 1 without a launcher."""
     return _native.world_size()
 
 
 @dataclass(frozen=True)
 class LoRA:
-    """Low-rank adapters: a layer's weight W acts as W + (alpha / rank) B A, and A and B train.
+    """Low-rank adaptation: a weight W acts as W + (alpha / rank) B A, and only A and B train.
 
     Args:
-        targets: Names or globs, of weights or of the nodes that use them. By default, every
-            MatMul, Gemm and MatMulNBits by a weight. A Conv is adapted only where it is named.
-        dropout: The share of each adapter's input that a training step drops.
+        rank: The inner size of A and B.
+        alpha: Scales the adapter's result, by alpha / rank.
+        targets: The weights to adapt, as names or globs of weights or of the nodes that use them.
+            By default, the weight of every MatMul, Gemm and MatMulNBits. A Conv is adapted only
+            if it is named.
+        dropout: The dropout probability on each adapter's input.
     """
 
     rank: int = 8
@@ -61,6 +69,37 @@ class LoRA:
         alpha = _arguments.real("alpha", self.alpha)
         dropout = _arguments.real("dropout", self.dropout)
         return _native.LoRA(integer("rank", self.rank), alpha, targets, dropout)
+
+
+@dataclass(frozen=True)
+class Progress:
+    """How far `TrainingSession.fit` has come. Its `callback` is given one.
+
+    Attributes:
+        epoch: The current epoch, counted from 1.
+        epochs: The number of epochs in the run.
+        batch: The batches done in this epoch.
+        batches: The batches in an epoch, or 0 if the data has no length.
+        steps: The steps done since `fit` began.
+        rows: The rows trained on since `fit` began.
+        seconds: The time since `fit` began.
+        loss: The mean loss of this epoch so far.
+        metrics: The epoch's metrics, in one extra call at its end. None in the other calls.
+    """
+
+    epoch: int
+    epochs: int
+    batch: int
+    batches: int
+    steps: int
+    rows: int
+    seconds: float
+    loss: float
+    metrics: dict[str, float] | None
+
+
+def _progress(native: _native.Progress) -> Progress:
+    return Progress(*(getattr(native, field.name) for field in fields(Progress)))
 
 
 def _optional(check: Callable[[str, object], T], argument: str, value: object) -> T | None:
@@ -84,46 +123,48 @@ def _keep(keep: object) -> str | int:
     return keep if isinstance(keep, str) else integer("keep", keep)
 
 
-class TrainingSession(Session[_native.TrainingSession]):
+class TrainingSession(Session):
     """Trains a model. Forward pass, backward pass and optimizer are compiled into one step.
 
     Args:
-        model: A `Model`, or whatever `load` takes.
+        model: A `Model`, a path, the bytes of an ONNX file, or an `onnx.ModelProto`.
         loss: A loss such as `CrossEntropy("y")`, or the name of a tensor whose mean is the loss.
-            By default it is chosen from the first data.
-        optimizer: By default, `AdamW()`.
-        train: Names or globs, of weights or of the nodes that use them. By default, all of
-            `Model.weights()`, or with `lora` nothing but the adapters.
-        freeze: Likewise, to take out of `train`.
-        lora: Adapters to train in place of the weights.
-        batch_norm: "file", "train" or "frozen"; or these by globs over the names of
-            BatchNormalization nodes and their tensors, of which the narrowest decides.
-        dropout: Whether the model's Dropout nodes are on in a step. One whose `training_mode` is
-            an input obeys the feed.
-        accumulate: The steps that make one update, which equals one on their batches joined.
-        clip_norm: The greatest norm of all gradients together.
-        precision: "bfloat16" and "float16" round the operands and results of matrix products and
+            By default it is chosen from the first data that the session sees.
+        optimizer: The optimizer. By default, `AdamW()`.
+        train: The weights to train, as names or globs of weights or of the nodes that use them.
+            By default, all of `Model.weights()`; with `lora`, only the adapters.
+        freeze: The weights to leave out of `train`, named in the same way.
+        lora: LoRA adapters to train instead of the weights.
+        batch_norm: The mode of BatchNormalization: "file" (as exported), "train" or "frozen". A
+            dict maps globs of node or tensor names to modes, and the narrowest match wins.
+        dropout: Whether the model's Dropout nodes are on during a step. A node whose
+            `training_mode` is an input follows that input.
+        accumulate: Gradient accumulation: the number of steps for each update. The update equals
+            one on all of their batches together.
+        clip_norm: Gradient clipping: the greatest norm of all gradients together.
+        precision: Mixed precision: "bfloat16" or "float16" is used for matrix products and
             convolutions. The weights stay in float32.
-        memory_limit: The most bytes of arena. Activations are computed twice to fit, with the same
-            results.
-        distributed: Whether to train together with the other processes that mpirun or srun has
-            started. All make the same calls. Each gives `step` its own batch, and the update is
-            that of the batches joined. `fit` splits each batch among them. Rank 0 alone saves.
+        memory_limit: Activation checkpointing: the most bytes for a step's activations and
+            gradients. Activations are recomputed to fit, and the results do not change.
+        distributed: Whether to train data parallel with the other processes of mpirun or srun.
+            All must make the same calls. Each passes its own batch to `step`, while `fit` splits
+            every batch among them. Only rank 0 writes files.
         shard_optimizer: Whether each rank keeps and updates only a part of the optimizer's state.
-        sync_batch_norm: Whether BatchNormalization takes the statistics of the joined batch.
-        seed: Of dropout masks, shuffling and adapters.
-        threads: By default, the cores that the process may use.
+        sync_batch_norm: Whether BatchNormalization uses the statistics of all ranks' rows.
+        seed: The random seed for dropout, shuffling, augmentation and new adapters.
+        threads: The number of threads. By default, one for each core that the process may use.
         device: "cpu", "cuda", "cuda:1", or "reference" for plain loops with no fusion.
-        anchors: Tensors of the model, or `Grad`s of them, for `step` to return beside the loss.
-        patterns: The rewrites to apply; by default, the level "default".
-        groups: Settings for some of the weights. A weight belongs to the first that names it.
-        average: A running average of the weights, for inference.
+        anchors: Intermediate tensors, or `Grad`s of tensors, for `step` to return with the loss.
+        patterns: The graph optimisations to apply. By default, `Patterns("default")`.
+        groups: Parameter groups: other optimizer settings for some weights. A weight belongs to
+            the first group that names it.
+        average: A moving average of the weights (EMA), to use for inference and saving.
         profile: Whether to time each kernel, for `report`.
     """
 
     def __init__(
         self,
-        model: Source,
+        model: ModelLike,
         loss: Loss | str | None = None,
         optimizer: Optimizer | None = None,
         *,
@@ -154,7 +195,8 @@ class TrainingSession(Session[_native.TrainingSession]):
         options = _native.TrainingOptions()
         if loss is not None:
             options.loss = _losses.unwrap(loss)
-        options.optimizer = _optimizers.unwrap(AdamW() if optimizer is None else optimizer, rates)
+        optimizer = AdamW() if optimizer is None else optimizer
+        options.optimizer = _optimizers.unwrap(optimizer, rates)
         options.train = _optional(_arguments.names, "train", train)
         options.freeze = _arguments.names("freeze", freeze)
         if lora is not None:
@@ -178,16 +220,28 @@ class TrainingSession(Session[_native.TrainingSession]):
         options.groups = [_instance(WeightGroup, "a group", g)._native(rates) for g in groups]
         if average is not None:
             options.average = _instance(Average, "average", average)._native()
-        super().__init__(_native.TrainingSession(load(model)._native, options))
+        self._native: _native.TrainingSession
+        super().__init__(_native.TrainingSession(load(model)._native, options), device)
         self._prints = not distributed or rank() == 0
         self._step_results = ["loss", *options.anchors]
-        self._weight_order = [info.name for info in self._native.weight_info()]
+        weights = self._native.weight_info()
+        self._weight_order = [info.name for info in weights]
+        self._values = sum(math.prod(cast(list[int], info.shape)) for info in weights)
+        self._loss, self._optimizer_name = loss, type(optimizer).__name__
         inputs = [info.name for info in self._native.get_inputs()]
         targets = ["target"] if loss is None else options.loss.targets()
         self._batch_order = list(dict.fromkeys(inputs + targets))
 
+    def __repr__(self) -> str:
+        # It makes no call to the library, which a schedule or a signal handler may not do.
+        count = len(self._weight_order)
+        weights = f"{count} weight{'s' * (count != 1)} ({self._values:,} values)"
+        loss = "the loss chosen from the data" if self._loss is None else f"loss {self._loss!r}"
+        how = f"{self._optimizer_name} and {loss}"
+        return f"<regrad.TrainingSession of {weights} on {self._device}, with {how}>"
+
     def step(self, feed: Feed) -> Arrays:
-        """Trains on one batch. Returns "loss", from before the update, and the anchors.
+        """Trains on one batch. Returns "loss", as it was before the update, and the anchors.
 
         A step that fails changes nothing.
         """
@@ -198,13 +252,13 @@ class TrainingSession(Session[_native.TrainingSession]):
     def steps(
         self, data: Data, keep: str | int | Mapping[str, str | int] = "all", batch_size: int = 32
     ) -> dict[str, Array | list[Array]]:
-        """A `step` on each batch of `data` in turn. Returns what is kept of each result.
+        """Runs `step` on each batch of `data`, and returns the loss and the anchors.
 
         Args:
-            data: As in `fit`. Rows are taken in order.
-            keep: "last" or "sum" for an array; "all", or n for every n-th, for a list of them.
-                A mapping chooses for each result, and keeps all of those that it leaves out.
-            batch_size: The rows of a step, where `data` is not in batches already.
+            data: The same forms as in `fit`. Rows are not shuffled.
+            keep: What to return of each result: "last" or "sum" gives an array, and "all", or n for
+                every n-th step, gives a list. A dict chooses by result, with "all" for the rest.
+            batch_size: The rows in a step, unless `data` is in batches already.
         """
         by_name: dict[str, str | int] = {}
         if isinstance(keep, Mapping):
@@ -221,20 +275,21 @@ class TrainingSession(Session[_native.TrainingSession]):
         }
 
     def gradients(self, feed: Feed) -> Arrays:
-        """The loss's gradient for each trained weight, not clipped. Changes nothing."""
+        """Returns the unclipped gradient of each trained weight, and changes nothing."""
         results = self._native.gradients(_arrays.lend(feed))
         self._warn()
         return _arrays.in_order(results, self._weight_order)
 
     def apply_gradients(self, gradients: Feed | Array) -> None:
-        """One update by these gradients, or by a `flatten` of them, clipped as a step's are.
+        """Makes one optimizer update from these gradients, after clipping them by `clip_norm`.
 
-        A weight without a gradient stays as it is.
+        `gradients` is a dict by weight name, or a vector from `flatten`. A weight that has no
+        gradient is left as it is.
         """
         self._native.apply_gradients(self._by_weight(gradients, "gradients"))
 
     def run(self, feed: Feed) -> Arrays:
-        """The model's outputs in inference mode, with the current weights."""
+        """Returns the model's outputs in inference mode, with the current weights."""
         results = self._native.run(_arrays.lend(feed))
         self._warn()
         return _arrays.in_order(results, self._outputs)
@@ -250,39 +305,38 @@ class TrainingSession(Session[_native.TrainingSession]):
         progress: bool = True,
         callback: Callable[[Progress], bool | None] | None = None,
         patience: int | None = None,
-        checkpoint: Path | None = None,
+        checkpoint: FilePath | None = None,
         checkpoint_every: int | None = None,
         resume: bool = False,
-        log: Path | None = None,
+        log: FilePath | None = None,
         log_every: int | None = None,
-        plot: Path | None = None,
+        plot: FilePath | None = None,
     ) -> list[dict[str, float]]:
         """Trains on `data`, and returns the metrics of each epoch.
 
-        These are "loss", "accuracy" where the loss has classes, and with `validation`, "val_loss"
-        and "val_accuracy". Ctrl-C ends training within a step, and keeps the steps made.
+        The metrics are "loss", and "accuracy" if the loss has classes. With `validation` there are
+        also "val_loss" and "val_accuracy". Ctrl-C stops training and keeps the steps made so far.
 
         Args:
-            data: Rows: a feed whose arrays hold them all along their first axis, a path, or a
-                dataset. Or ready batches: any iterable of feeds, or of tuples of the inputs and
-                then the targets, such as a PyTorch DataLoader.
-            epochs: The passes over `data`.
-            batch_size: The rows of a step, on all ranks together. A short last batch is used.
-            validation: Like `data`; evaluated after each epoch.
+            data: A feed whose arrays hold all rows along their first axis, a path, or a `Dataset`.
+                It may also be ready batches, such as a PyTorch DataLoader: any iterable of feeds,
+                or of tuples that hold the inputs and then the targets.
+            epochs: The number of passes over `data`.
+            batch_size: The rows in a step, on all ranks together. A short last batch is used too.
+            validation: Data to evaluate after each epoch, in the same forms as `data`.
             shuffle: Whether each epoch takes the rows in a new order.
-            progress: Whether to show a bar on standard error.
-            callback: Called after each step and each epoch. Returning False ends training.
-            patience: Stops after this many epochs without a lower "val_loss", or "loss" where
-                there is no validation. The session ends with the weights of the best epoch.
-            checkpoint: A file to write after each epoch, and when training is cut short.
-            checkpoint_every: Also writes it after this many steps.
-            resume: Loads `checkpoint` if that exists, and goes on with the last run until it has
-                `epochs` epochs in all. A run that was cut short is also continued without this, by
-                a call with the same epochs, batch size and data. With this, other data is
-                an error.
-            log: A file to append a line of JSON to after each epoch.
-            log_every: Also appends one after this many steps.
-            plot: An SVG file of the curves, redrawn after each epoch.
+            progress: Whether to show a progress bar on standard error.
+            callback: Called after each step and each epoch. If it returns False, training stops.
+            patience: Early stopping: stop after this many epochs without a lower "val_loss", or
+                "loss" if there is no validation. The best epoch's weights are restored.
+            checkpoint: A file to write after each epoch, and when training is interrupted.
+            checkpoint_every: Also write the checkpoint after this many steps.
+            resume: Whether to load `checkpoint`, if it exists, and continue its run up to `epochs`
+                epochs in all. Other data than that run's is then an error. A session continues its
+                own interrupted run without this, given the same epochs, batch size and data.
+            log: A file to which a line of JSON is appended after each epoch.
+            log_every: Also append a line after this many steps.
+            plot: An SVG file for the training curves, redrawn after each epoch.
         """
         if callback is not None and not callable(callback):
             _arguments.refuse("callback", "a function", callback)
@@ -304,12 +358,12 @@ class TrainingSession(Session[_native.TrainingSession]):
             held_out = _batches.lend(validation, "validation", self._batch_order, epochs)
         bar = ProgressBar(sys.stderr) if progress and self._prints and sys.stderr else None
 
-        def goes_on(state: Progress) -> bool:
+        def goes_on(state: _native.Progress) -> bool:
             if state.steps == 1:
                 self._warn()
             if bar:
                 bar.show(state)
-            answer = callback(state) if callback else None
+            answer = callback(_progress(state)) if callback else None
             return answer is None or bool(answer)
 
         try:
@@ -321,30 +375,33 @@ class TrainingSession(Session[_native.TrainingSession]):
         return history
 
     def evaluate(self, data: Data, batch_size: int | None = None) -> dict[str, float]:
-        """The "loss" of `data` in inference mode, and its "accuracy" where there are classes."""
+        """Returns the "loss" on `data` in inference mode, and the "accuracy" of a classifier."""
         rows = _batches.lend(data, "data", self._batch_order)
         metrics = self._native.evaluate(rows, _optional(integer, "batch_size", batch_size))
         self._warn()
         return metrics
 
     def weight_info(self) -> list[TensorInfo]:
-        """The names, types and shapes of the trained weights, in the file's order."""
+        """Returns the name, type and shape of each trained weight, in the file's order."""
         return describe(self._native.weight_info())
 
     def weights(self) -> Arrays:
-        """Copies of the trained weights, in the file's order."""
+        """Returns copies of the trained weights, in the file's order."""
         return _arrays.in_order(self._native.weights(), self._weight_order)
 
     def set_weights(self, weights: Feed | Array) -> None:
-        """Replaces some or all of the trained weights. A call that fails changes none."""
+        """Replaces trained weights, given as a dict by name or as a vector from `flatten`.
+
+        A call that fails changes none of them.
+        """
         self._native.set_weights(self._by_weight(weights, "weights"))
 
     def flatten(self, arrays: Feed) -> Array:
-        """An array for each trained weight, end to end in the file's order, as one vector."""
+        """Joins one array for each trained weight into a vector, in the order of `weight_info`."""
         return self._native.flatten(_arrays.lend(arrays, "arrays"))
 
     def unflatten(self, flat: Array) -> Arrays:
-        """The inverse of `flatten`."""
+        """Splits a vector from `flatten` into arrays by weight name."""
         arrays = self._native.unflatten(_arrays.lend({"flat": flat}))
         return _arrays.in_order(arrays, self._weight_order)
 
@@ -357,7 +414,10 @@ class TrainingSession(Session[_native.TrainingSession]):
 
     @property
     def lr(self) -> float:
-        """The rate of the next update. Setting it, to a number or a schedule, compiles nothing."""
+        """The learning rate of the next update.
+
+        It can be set to a number or a schedule at any time, without recompiling.
+        """
         return self._native.lr()
 
     @lr.setter
@@ -368,38 +428,44 @@ class TrainingSession(Session[_native.TrainingSession]):
 
     @property
     def loss_scale(self) -> float:
-        """The factor that keeps float16 gradients in range; 1 where there are none."""
+        """The factor that keeps float16 gradients in range. It is 1 without float16."""
         return self._native.loss_scale()
 
     @property
     def overflows(self) -> int:
-        """How often a step of this session overflowed float16, and ran again at half the scale."""
+        """How many times a step overflowed float16 and was repeated at half the loss scale."""
         return self._native.overflows()
 
     def model(self) -> Model:
-        """The model as it came, with the current weights, ready for inference.
+        """Returns the original model with the current weights, ready for inference.
 
-        Adapters are merged into their weights, or stay beside those that are quantised or also
-        used in other ways.
+        LoRA adapters are merged into their weights. Beside a weight that is quantised, or is also
+        used in another way, the adapter stays as separate nodes.
         """
         return Model(self._native.model())
 
-    def save(self, path: Path) -> None:
-        """Writes `model()` as an ONNX file."""
+    def save(self, path: FilePath) -> None:
+        """Writes `model()` as a standard ONNX file."""
         self._native.save(_arguments.path("path", path))
 
-    def save_checkpoint(self, path: Path) -> None:
-        """Writes all that training needs to go on to the same bits, as a safetensors file."""
+    def save_checkpoint(self, path: FilePath) -> None:
+        """Writes a safetensors file from which training can resume with identical results."""
         self._native.save_checkpoint(_arguments.path("path", path))
 
-    def load_checkpoint(self, path: Path) -> None:
-        """Reads one into a session with the same model and options. A failure changes nothing."""
+    def load_checkpoint(self, path: FilePath) -> None:
+        """Restores a checkpoint that was saved with the same model and options.
+
+        A call that fails changes nothing.
+        """
         self._native.load_checkpoint(_arguments.path("path", path))
 
-    def save_adapter(self, path: Path) -> None:
-        """Writes the adapters, with whatever else the session trains, as a safetensors file."""
+    def save_adapter(self, path: FilePath) -> None:
+        """Writes the LoRA adapters, and any other trained weights, as a safetensors file."""
         self._native.save_adapter(_arguments.path("path", path))
 
-    def load_adapter(self, path: Path) -> None:
-        """Reads them into a session with the same `lora`. A failure changes nothing."""
+    def load_adapter(self, path: FilePath) -> None:
+        """Loads a file from `save_adapter` into a session with the same `lora` and `train`.
+
+        A call that fails changes nothing.
+        """
         self._native.load_adapter(_arguments.path("path", path))

@@ -1,7 +1,9 @@
-"""Regrad behind the interface of `onnx.backend`, for ONNX's own test runner.
+"""Regrad as an `onnx.backend`, for ONNX's own test runner.
 
-onnx.backend.test.BackendTest(regrad.backend)
+Pass it to the runner as `onnx.backend.test.BackendTest(regrad.backend)`.
 """
+
+from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -10,7 +12,7 @@ import numpy as np
 
 from ._errors import Error
 from ._inference import InferenceSession
-from ._model import Source, load
+from ._model import ModelLike, load
 
 __all__ = ["is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 
@@ -30,8 +32,11 @@ class Prepared:
     def __init__(self, session: InferenceSession) -> None:
         self._session = session
 
-    def run(self, inputs: Any, **_: object) -> Outputs:
-        """`inputs` is a feed, a list in the order of the model's inputs, or one array."""
+    def __repr__(self) -> str:
+        return f"<regrad.backend.Prepared of {self._session!r}>"
+
+    def run(self, inputs: Any, **ignored: object) -> Outputs:
+        """Runs the model on a feed, a list in the order of its inputs, or one array."""
         if not isinstance(inputs, Mapping):
             names = [info.name for info in self._session.get_inputs()]
             values = inputs if isinstance(inputs, Sequence) else [inputs]
@@ -53,18 +58,22 @@ def _fed(value: Any) -> Any:
 
 
 def supports_device(device: str) -> bool:
+    """Returns whether `device` is "CPU", the only one that this interface reports."""
     return device.upper().partition(":")[0] == "CPU"
 
 
-def is_compatible(model: Source, device: str = "CPU", **_: object) -> bool:
+def is_compatible(model: ModelLike, device: str = "CPU", **ignored: object) -> bool:
+    """Returns whether the device and every op of the model are supported."""
     return supports_device(device) and not load(model).unsupported_ops()
 
 
-def prepare(model: Source, device: str = "CPU", **_: object) -> Prepared:
+def prepare(model: ModelLike, device: str = "CPU", **ignored: object) -> Prepared:
+    """Loads a model, and returns an object whose `run(inputs)` gives its outputs."""
     return Prepared(InferenceSession(model, device=device.lower().removesuffix(":0")))
 
 
-def run_model(model: Source, inputs: Any, device: str = "CPU", **_: object) -> Outputs:
+def run_model(model: ModelLike, inputs: Any, device: str = "CPU", **ignored: object) -> Outputs:
+    """Runs a model once. The outputs can be indexed by position or by name."""
     return prepare(model, device).run(inputs)
 
 
