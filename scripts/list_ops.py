@@ -16,61 +16,70 @@ LOWERING = re.compile(r"Turns (?:(\S+)\.)?(\w+) of opsets (.+) into primitives\.
 INTRODUCTION = """\
 # Supported ops
 
-Each op is listed with the versions of its domain that it is accepted in. A model with any other op
-is refused, and the error lists them all. `scripts/list_ops.py` generates this page.
+To find out whether Regrad can run a model, ask for the ops that it lacks:
 
-Most ops become primitives, and so run on the tuned kernels and have derivatives of any order. The
-exceptions and limits are these:
+```python
+print(regrad.load("model.onnx").unsupported_ops())  # [] if all are supported
+```
+
+A session refuses a model with such ops, and its error lists them all. The tables below give each
+supported op with its opset versions. `scripts/list_ops.py` generates this page.
+
+## Ops with limits
+
+Most ops run on the tuned kernels, and have derivatives of any order. These are the exceptions:
 
 | Ops | Limit |
 |---|---|
 | String ops, `ImageDecoder`, `MurmurHash3`, encoders and trees of `ai.onnx.ml` | They run on one thread of the host, and pass no gradient. |
-| `NonZero`, `Compress`, `Unique`, `NonMaxSuppression` | The size of the result depends on the data, so the rest of the graph is planned once for each size. `Unique` gives its gradient to the first of equal elements. |
-| `DFT`, `STFT`, `Det`, `Inverse`, `CumProd`, `LogCumSumExp`, `Ctc` | The graph is built again for each length of the axis that they work along. |
-| `Det` | Derivatives above the third are right only where the rank is short by 3 or less. |
-| `Inverse` | Derivatives are right up to the seventh. |
-| `LinearAttention`, `GatedDeltaNet`, `DynamicQuantizeLSTM` | They are unrolled, so the graph is built again for each sequence length. |
+| `NonZero`, `Compress`, `Unique`, `NonMaxSuppression` | The size of the result depends on the data, so the rest of the graph is compiled once for each size. `Unique` gives its gradient to the first of equal elements. |
+| `DFT`, `STFT`, `Det`, `Inverse`, `CumProd`, `LogCumSumExp`, `Ctc` | The graph is rebuilt for each length of the axis that they work along. |
+| `Det` | Derivatives above the third are correct only if the matrix's rank is at most 3 below full. |
+| `Inverse` | Derivatives are correct up to the seventh. |
+| `LinearAttention`, `GatedDeltaNet`, `DynamicQuantizeLSTM` | They are unrolled, so the graph is rebuilt for each sequence length. |
 | `SparseAttention` | It costs as much as dense attention. |
 | Linear models and SVMs of `ai.onnx.ml` | Gradients reach their input. Their coefficients are attributes, not weights, and do not train. |
 
-[Quantised models](quantization.md#limits) lists the forms of supported ops that are refused.
+[Quantization](quantization.md#unsupported-forms) lists the forms of supported ops that are refused.
 
 ## Attention masks and left padding
 
 Some graphs reduce `attention_mask` to a length for each sample, as those of ONNX Runtime GenAI do
-for `GroupQueryAttention`. A length can only stand for right padding. So where an attention op, a
-recurrent op or `ReverseSequence` takes lengths that the graph summed from a mask, a mask with
-padding before a token is refused. In batched decoding with a KV cache, the mask may keep the right
-padding of the prompt between the prompt and the new tokens.
+for `GroupQueryAttention`. A length can only describe right padding, so Regrad refuses a mask
+with padding before a token. This applies when an attention op, a recurrent op or `ReverseSequence`
+takes lengths that the graph summed from a mask.
+
+In batched decoding with a KV cache, the mask may keep the prompt's right padding between
+the prompt and the new tokens.
 
 ## Mixture of experts
 
-`MoE`, `QMoE` and `GroupedMatMul` read only the experts that tokens choose, and one plan serves all
-routes. Float experts and the router train. On a GPU, in float64 and in a saved gradient, the chosen
+`MoE`, `QMoE` and `GroupedMatMul` read only the experts that tokens choose, and nothing is recompiled
+when the routing changes. Float experts and the router can be trained. On a GPU, in float64 and in a saved gradient, the chosen
 matrices are copied, and the products take up to twice the arithmetic.
 
 ## Compatibility with ONNX Runtime
 
-These forms break the ONNX specification or go beyond it, and are read as ONNX Runtime reads them.
+These forms violate or extend the ONNX specification. Regrad reads them as ONNX Runtime does.
 
 | Form | Meaning |
 |---|---|
-| Initializers or `Constant`s of one name | The last counts. A trained model is saved without the others. |
+| Initializers or `Constant`s with the same name | The last one is used. A trained model is saved without the others. |
 | A domain that is used but not imported | Its newest version |
-| `Concat` of a part with no length on the axis | That part may have any shape, if it is fed or its shape is fixed. One whose length is dynamic must agree on the axes that it fixes. |
+| `Concat` with a part that is empty along the axis | That part may have any shape, if it is an input or its shape is static. If its length is dynamic, its static axes must match the other parts. |
 | A `Loop` with neither a trip count nor a condition | The body's condition ends it. |
 | A `Loop` body that declares its counter or condition as `[1]` | They have that shape. |
 | An axis listed twice in a reduction or `Squeeze` | It counts once. |
 | `MultiHeadAttention` that is causal, with more keys than queries | Query i sees the past and i + 1 keys, and the last query sees all. |
 | `QMoE` without `router_weights` | The chosen experts' shares add up to 1, whatever `normalize_routing_weights` says. |
 
-Here ONNX Runtime's CPU kernels give another result.
+For these forms, Regrad's result differs from that of ONNX Runtime's CPU kernels.
 
 | Form | Regrad's result |
 |---|---|
 | Pools with `auto_pad`, and `ceil_mode` or dilations; `ConvTranspose` with `SAME` padding and a stride above its kernel; `NonZero` of a scalar | The shape that the specification gives |
 | `Slice` with a negative step, and the greatest int32 or int64 as its end | Empty, as specified |
-| A `Loop` with a trip count and no condition input | It takes all its trips, as specified, whatever the body's condition says. |
+| A `Loop` with a trip count and no condition input | It runs all its iterations, as specified, whatever the body's condition says. |
 | `OneHot` of a negative index before opset 11 | No class, as specified |
 | A recurrent op, for a sample of length 0 | The last state is the initial one, and not zero. |
 | `use_sparse_mixer` of `MoE` and `QMoE` | Phi-3.5's routing. Those kernels ignore the attribute. |
@@ -78,9 +87,9 @@ Here ONNX Runtime's CPU kernels give another result.
 MISSING = """
 ## Unsupported ops of ONNX Runtime
 
-ONNX Runtime {version} has CPU kernels for these too. Those of `com.microsoft.nchwc` hold weights in
-a layout for one processor, which the file does not name: save an optimised model at the level
-`ORT_ENABLE_EXTENDED`, which writes none of them.
+ONNX Runtime {version} has CPU kernels for these too. Regrad does not. The ops of
+`com.microsoft.nchwc` store weights in a processor-specific layout that the file does not name. To
+avoid them, save an optimised model at the level `ORT_ENABLE_EXTENDED`.
 
 | Domain | Ops |
 |---|---|

@@ -19,8 +19,28 @@ import regrad
 from support.installed import Installed, run
 from support.paths import ROOT
 
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/**/*.md"))]
 BLOCK = re.compile(r"^(<!-- not run: .+ -->\n)?```(\w*)\n((?s:.*?))^```$", re.MULTILINE)
+SEARCH_TERMS = [
+    "activation checkpointing",
+    "automatic differentiation",
+    "data augmentation",
+    "data parallel",
+    "deterministic",
+    "dynamic shapes",
+    "early stopping",
+    "EMA",
+    "gradient accumulation",
+    "gradient clipping",
+    "KV cache",
+    "learning rate schedules",
+    "LoRA",
+    "loss scaling",
+    "mixed precision",
+    "parameter groups",
+    "thread safety",
+    "transfer learning",
+]
 
 GRAPHS = {
     "model": """(float[N, 6] x) => (float[N, 3] y) {
@@ -30,6 +50,9 @@ GRAPHS = {
         c = Conv(x, "layer4.weight") f = Flatten(c) logits = MatMul(f, "head.weight") }""",
     "cnn": """(float[N, 1, 28, 28] x) => (float[N, 10] y) {
         f = Flatten(x) y = MatMul(f, dense) }""",
+    "decoder": """(int64[1, T] ids, float[1, P, 6] past) => (float[1, L, 3] logits,
+        float[1, L, 6] present) { new = Gather(w, ids) present = Concat<axis = 1>(past, new)
+        logits = MatMul(present, "head.weight") }""",
     "model_quantized": """(float[N, 6] pixels) => (float[N, 6] logits) <float scale = {0.1}> {
         codes = QuantizeLinear(pixels, scale) logits = DequantizeLinear(codes, scale) }""",
 }
@@ -142,4 +165,17 @@ def test_links(page):
 
 def test_the_readme_lists_every_page():
     listed = set(re.findall(r"\]\(docs/([^)#]+)", PAGES[0].read_text()))
-    assert listed == {page.name for page in ROOT.glob("docs/*.md")}
+    docs = ROOT / "docs"
+    assert listed == {str(page.relative_to(docs)) for page in docs.glob("**/*.md")}
+
+
+@pytest.mark.parametrize("term", SEARCH_TERMS)
+def test_a_heading_has_the_term_that_readers_search_for(term):
+    prose = "".join(BLOCK.sub("", page.read_text()) for page in PAGES)
+    assert re.search(rf"^#+ .*\b{term}\b", prose, re.MULTILINE | re.IGNORECASE)
+
+
+def test_the_reference_lists_every_public_name():
+    page = (ROOT / "docs/reference/python.md").read_text()
+    listed = re.findall(r"^::: regrad\.(\w+)", page, re.MULTILINE)
+    assert sorted(listed) == [name for name in dir(regrad) if not name.startswith("_")]
