@@ -5,11 +5,11 @@
 
 A workload is one of workloads.py or other_workloads.py, `others` for all of the latter,
 or NAME@N for a batch of N.
-Regrad runs in .venv, or in the Python that --python names (install openvino there
-to have it as a peer).
+Regrad runs in .venv, or in the Python that --python names.
 "torch" is eager PyTorch with a fused optimizer on a BLAS that uses the CPU's widest
 vectors; "torch-tuned" also keeps freed memory, on huge pages, and uses channels-last;
-"torch.compile" compiles the tuned one. A system is timed only if its first results
+"torch.compile" compiles the tuned one. "pypi-tuned" and "pypi.compile" are those two
+on PyPI's current build. A system is timed only if its first results
 agree with eager PyTorch's.
 "% of peak" is the matrix and convolution arithmetic of the direct algorithms
 over the machine's multiply-add ceiling, so Winograd can take it past 100.
@@ -41,8 +41,8 @@ HERE = Path(__file__).resolve().parent
 VENV_PYTHON = str(HERE.parent / ".venv/bin/python")
 BENCH_MATMUL = HERE.parent / "build/release/bench/bench_matmul"
 PEERS = {
-    "train": ["torch", "torch-tuned", "torch.compile"],
-    "infer": ["torch", "torch-tuned", "onnxruntime", "openvino"],
+    "train": ["torch", "torch-tuned", "torch.compile", "pypi-tuned", "pypi.compile"],
+    "infer": ["torch", "torch-tuned", "pypi-tuned", "onnxruntime", "openvino"],
 }
 TUNED = {
     "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1:glibc.malloc.mmap_max=0"
@@ -126,7 +126,7 @@ def environment(system: str) -> dict[str, str]:
     env = dict(os.environ)
     if "avx512f" in Path("/proc/cpuinfo").read_text():
         env.setdefault("OPENBLAS_CORETYPE", "SkylakeX")  # it takes newer AMD cores for Haswell
-    if system in ("torch-tuned", "torch.compile"):
+    if system.endswith(("-tuned", ".compile")):
         env |= TUNED
     return env
 
@@ -158,15 +158,12 @@ def speedup(ours: Run, theirs: Run) -> float:
     return statistics.median(t / o for o, t in zip(ours.steps_s, theirs.steps_s, strict=True))
 
 
-def interpreter(system: str, python: str) -> str | None:
-    """PyTorch runs in the peers' own environment; the others where they are installed."""
+def interpreter(system: str, python: str) -> str:
+    if system == "regrad":
+        return python
     if system.startswith("torch"):
         return sys.executable
-    for candidate in (python, sys.executable):
-        probe = subprocess.run([candidate, "-c", f"import {system}"], capture_output=True, cwd=HERE)
-        if probe.returncode == 0:
-            return candidate
-    return None
+    return subprocess.check_output([HERE / "peers", "pypi"], text=True).strip()
 
 
 def main() -> None:
@@ -193,9 +190,7 @@ def main() -> None:
 
     peak = peak_flops(args.threads)
     wanted = [s for s in (*PEERS[args.mode], "regrad") if s not in args.skip]
-    pythons = {s: python for s in wanted if (python := interpreter(s, args.python))}
-    if missing := [s for s in wanted if s not in pythons]:
-        print("not installed:", *missing)
+    pythons = {system: interpreter(system, args.python) for system in wanted}
     print(f"{args.threads} threads, peak {peak / 1e9:.0f} GFLOP/s, torch {torch.__version__}")
     print("workload       system          step ms % of peak  first s peak MiB")
     ratios = []

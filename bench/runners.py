@@ -111,6 +111,8 @@ RUNNERS: dict[str, Callable[[Spec, Path], Callable[[], Step]]] = {
     "torch": lambda s, f: torch_step(s, f, compiled=False, tuned=False),
     "torch-tuned": lambda s, f: torch_step(s, f, compiled=False, tuned=True),
     "torch.compile": lambda s, f: torch_step(s, f, compiled=True, tuned=True),
+    "pypi-tuned": lambda s, f: torch_step(s, f, compiled=False, tuned=True),
+    "pypi.compile": lambda s, f: torch_step(s, f, compiled=True, tuned=True),
     "onnxruntime": onnxruntime_step,
     "openvino": openvino_step,
 }

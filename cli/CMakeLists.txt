@@ -10,7 +10,9 @@ target_link_libraries(regrad_command PRIVATE regrad CLI11::CLI11 fmt::fmt
 regrad_unity(regrad_command)
 
 if(SKBUILD)
-  set_target_properties(regrad_command PROPERTIES INSTALL_RPATH $ORIGIN/../lib/regrad)
+  # From bin/, and in the wheel.
+  set_property(TARGET regrad_command PROPERTY INSTALL_RPATH $ORIGIN/../lib/regrad
+               $ORIGIN/../data/lib/regrad)
   install(TARGETS regrad_command DESTINATION ${SKBUILD_SCRIPTS_DIR} COMPONENT wheel)
 else()
   file(RELATIVE_PATH to_library ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})

@@ -43,7 +43,6 @@ APART = {
     "src/plan": ["src/onnx", "src/train"],
     "src/backends": ["src/onnx", "src/train"],
     "src/runtime": ["src/onnx", "src/train", "src/data", "src/comm"],
-    "src/c_api": ["src/runtime", "src/model", "src/task", "src/trainer", "src/fit"],
 }
 
 INCLUDE = re.compile(r'\s*#\s*include\s*([<"])([^>"]+)[>"]')

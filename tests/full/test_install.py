@@ -33,9 +33,7 @@ print(open("/proc/self/maps").read())
 def environment(folder, source):
     """Installs `source` into env/, beside a model and rows that it can learn."""
     run(folder, sys.executable, "-m", "venv", "env")
-    # In a folder of this depth and with this compiler and flag, ccache has the objects already.
-    build = {"SKBUILD_BUILD_DIR": "build/pip", "SKBUILD_CMAKE_DEFINE": "REGRAD_WERROR=ON"}
-    run(folder, "env/bin/pip", "install", source, CXX="c++", **build)
+    run(folder, "env/bin/pip", "install", source)
     write_small_model(folder)
     return folder
 

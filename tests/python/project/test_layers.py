@@ -1,5 +1,6 @@
 """scripts/check_layers.py, on this repository and on trees that break one rule each."""
 
+import re
 import subprocess
 import sys
 
@@ -7,7 +8,7 @@ import pytest
 
 from support.paths import ROOT
 
-HEADERS = ["base", "kernels", "ir", "onnx", "session"]
+HEADERS = ["base", "kernels", "ir", "onnx/format", "onnx/edit", "comm", "trainer"]
 
 
 def check(root):
@@ -36,7 +37,7 @@ def test_the_repository_keeps_its_layers():
 @pytest.mark.parametrize(
     ("source", "include"),
     [
-        ("src/onnx/deep/b.cpp", '"ir/a.hpp"'),
+        ("src/onnx/lower/deep/b.cpp", '"ir/a.hpp"'),
         ("src/base/b.cpp", '"regrad/a.hpp"'),
         ("src/backends/cpu/b.cpp", '"kernels/a.hpp"'),
         ("src/kernels/b.cpp", "<hwy/highway.h>"),
@@ -53,10 +54,13 @@ def test_allowed(tmp_path, source, include):
 @pytest.mark.parametrize(
     ("source", "include", "reason"),
     [
-        ("src/ir/b.cpp", '"onnx/a.hpp"', "built on it"),
-        ("src/ir/b.cpp", '"../session/a.hpp"', "built on it"),
-        ("src/session/b.cpp", '"../../cli/a.hpp"', "built on it"),
-        ("src/patterns/b.cpp", '"onnx/a.hpp"', "sibling"),
+        ("src/ir/b.cpp", '"onnx/format/a.hpp"', "built on it"),
+        ("src/ir/b.cpp", '"../trainer/a.hpp"', "built on it"),
+        ("src/trainer/b.cpp", '"../../cli/a.hpp"', "built on it"),
+        ("src/patterns/b.cpp", '"onnx/format/a.hpp"', "sibling"),
+        ("src/onnx/lower/b.cpp", '"onnx/edit/a.hpp"', "sibling"),
+        ("src/runtime/b.cpp", '"onnx/format/a.hpp"', "know nothing of src/onnx"),
+        ("src/runtime/b.cpp", '"comm/a.hpp"', "know nothing of src/comm"),
         ("src/plan/b.hpp", '"kernels/a.hpp"', "only src/backends"),
         ("src/base/b.cpp", '"kernels/a.hpp"', "only src/backends"),
         ("src/backends/b.cpp", '"hwy/highway.h"', "only src/kernels"),
@@ -76,3 +80,10 @@ def test_a_new_folder_must_be_given_a_place(tmp_path):
     result = check(tree(tmp_path, "src/extra/b.cpp", "<vector>"))
     assert result.returncode == 1
     assert "src/extra is not a layer" in result.stdout
+
+
+def test_system_headers_stay_in_one_folder():
+    system = re.compile(r"#include <(sys/|linux/|(unistd|fcntl|dlfcn|pthread|sched|fnmatch)\.h)")
+    source = ROOT / "src"
+    users = {path.parent for path in source.rglob("*.[ch]pp") if system.search(path.read_text())}
+    assert users == {source / "base/posix"}
