@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <tuple>
 #include <unordered_map>
-#include <unordered_set>
 
 #include "base/error.hpp"
 #include "onnx/format/fields.hpp"
@@ -96,28 +95,6 @@ class Instance {
   std::unordered_map<std::string, std::string> actual_;
 };
 
-using NameSet = std::unordered_set<std::string>;
-
-void collectNames(const GraphProto& graph, NameSet& names);
-
-/// Adds the tensors that the nodes and their subgraphs define.
-void collectNames(const std::vector<NodeProto>& nodes, NameSet& names) {
-  for (const NodeProto& node : nodes) {
-    for (const std::string& output : node.outputs) {
-      if (!output.empty()) names.insert(output);
-    }
-    for (const AttributeProto& attribute : node.attributes) {
-      for (const GraphProto& subgraph : attribute.graphs) collectNames(subgraph, names);
-    }
-  }
-}
-
-void collectNames(const GraphProto& graph, NameSet& names) {
-  for (const ValueInfo& input : graph.inputs) names.insert(input.name);
-  for (const TensorProto& tensor : graph.initializers) names.insert(tensor.name());
-  collectNames(graph.nodes, names);
-}
-
 class Inliner {
  public:
   Inliner(const GraphProto& graph, const std::vector<FunctionProto>& functions) {
@@ -162,7 +139,7 @@ class Inliner {
             "the function '{}' calls itself", function.name);
     // Nothing makes the names of nodes unique.
     const std::string label = call.label();
-    NameSet own;
+    std::set<std::string> own;
     collectNames(function.nodes, own);
     std::string prefix;
     do {
@@ -179,7 +156,7 @@ class Inliner {
   std::map<Key, const FunctionProto*> functions_;
   std::vector<const FunctionProto*> active_;
   std::unordered_map<std::string, int> calls_;
-  NameSet taken_;
+  std::set<std::string> taken_;
   int64_t inlined_ = 0;
 };
 

@@ -122,6 +122,22 @@ int64_t NodeProto::integer(std::string_view attributeName, int64_t otherwise) co
 
 std::string NodeProto::qualifiedOp() const { return domain.empty() ? op : domain + "." + op; }
 
+void collectNames(const std::vector<NodeProto>& nodes, std::set<std::string>& names) {
+  for (const NodeProto& node : nodes) {
+    std::ranges::remove_copy(node.outputs, std::inserter(names, names.end()), "");
+    for (const AttributeProto& attribute : node.attributes) {
+      for (const GraphProto& body : attribute.graphs) collectNames(body, names);
+    }
+  }
+}
+
+void collectNames(const GraphProto& graph, std::set<std::string>& names) {
+  for (const ValueInfo& input : graph.inputs) names.insert(input.name);
+  for (const TensorProto& tensor : graph.initializers) names.insert(tensor.name());
+  names.insert(graph.sparseInitializers.begin(), graph.sparseInitializers.end());
+  collectNames(graph.nodes, names);
+}
+
 bool usesBatchStatistics(const NodeProto& batchNorm) {
   if (batchNorm.opset >= 14) return batchNorm.integer("training_mode", 0) != 0;
   if (batchNorm.opset < 7) return batchNorm.integer("is_test", 0) == 0;

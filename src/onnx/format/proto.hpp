@@ -3,6 +3,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -115,6 +116,10 @@ Opsets readOpsets(const std::vector<Message>& imports);
 GraphProto readGraph(const Message& graph, const Opsets& opsets);
 NodeProto readNode(const Message& node, const Opsets& opsets);
 FunctionProto readFunction(const Message& function, const Opsets& modelOpsets);
+
+/// Adds the names that a graph, or some nodes, and their subgraphs define.
+void collectNames(const GraphProto& graph, std::set<std::string>& names);
+void collectNames(const std::vector<NodeProto>& nodes, std::set<std::string>& names);
 
 /// Visits the nodes of a graph and of all its subgraphs.
 void forEachNode(const GraphProto& graph, FunctionRef<void(const NodeProto&)> visit);

@@ -19,18 +19,6 @@ Names namesRead(const NodeProto& node) {
   return names;
 }
 
-void collectNames(const GraphProto& graph, std::set<std::string>& names) {
-  for (const ValueInfo& input : graph.inputs) names.insert(input.name);
-  for (const TensorProto& tensor : graph.initializers) names.insert(tensor.name());
-  names.insert(graph.sparseInitializers.begin(), graph.sparseInitializers.end());
-  for (const NodeProto& node : graph.nodes) {
-    names.insert(node.outputs.begin(), node.outputs.end());
-    for (const AttributeProto& attribute : node.attributes) {
-      for (const GraphProto& body : attribute.graphs) collectNames(body, names);
-    }
-  }
-}
-
 void rename(NodeProto& node, const std::map<std::string, std::string>& names) {
   const auto change = [&](std::string& name) {
     if (const auto found = names.find(name); found != names.end()) name = found->second;

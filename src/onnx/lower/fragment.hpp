@@ -12,8 +12,6 @@ namespace regrad::onnx {
 /// The names that a node and its subgraphs read, whoever defines them.
 Names namesRead(const NodeProto& node);
 
-/// Adds the names that a graph and its subgraphs define.
-void collectNames(const GraphProto& graph, std::set<std::string>& names);
 
 /// Renames the tensors of a node and of its subgraphs.
 void rename(NodeProto& node, const std::map<std::string, std::string>& names);
