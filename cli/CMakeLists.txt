@@ -6,7 +6,7 @@ add_executable(regrad_command ${sources})
 set_target_properties(regrad_command PROPERTIES OUTPUT_NAME regrad
                                                 RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 target_link_libraries(regrad_command PRIVATE regrad CLI11::CLI11 fmt::fmt
-                                             nlohmann_json::nlohmann_json)
+                                             nlohmann_json::nlohmann_json ${UTF8PROC_LIBRARY})
 regrad_unity(regrad_command)
 
 if(SKBUILD)

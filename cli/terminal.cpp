@@ -1,38 +1,25 @@
 #include "terminal.hpp"
 
 #include <fmt/format.h>
+#include <utf8proc.h>
 
 #include <algorithm>
-#include <array>
-#include <bit>
 #include <cstdio>
 
 namespace regrad::cli {
 namespace {
 
-bool isContinuation(unsigned char byte) { return (byte & 0xC0) == 0x80; }
-
 /// The bytes of the printable character that `text` starts with, or 0.
 size_t printableLength(std::string_view text) {
-  const auto first = static_cast<unsigned char>(text.front());
-  if (first < 0x80) return first >= ' ' && first != 0x7F ? 1 : 0;
-
-  const size_t length = std::countl_one(first);
-  if (length < 2 || length > 4 || length > text.size()) return 0;
-  char32_t code = first & (0x7F >> length);
-  for (const unsigned char byte : text.substr(1, length - 1)) {
-    if (!isContinuation(byte)) return 0;
-    code = code << 6 | (byte & 0x3F);
-  }
-  // Below these lie the C1 controls, and long spellings of shorter characters.
-  constexpr std::array<char32_t, 3> kLowest = {0xA0, 0x800, 0x10000};
-  const bool valid = code >= kLowest[length - 2] && code <= 0x10FFFF && (code & ~0x7FF) != 0xD800;
+  int32_t code = 0;
+  const auto length =
+      utf8proc_iterate(reinterpret_cast<const uint8_t*>(text.data()), std::ssize(text), &code);
   const bool reorders = (code >= 0x2028 && code <= 0x202E) || (code >= 0x2066 && code <= 0x2069);
-  return valid && !reorders ? length : 0;
+  return length > 0 && utf8proc_category(code) != UTF8PROC_CATEGORY_CC && !reorders ? length : 0;
 }
 
 size_t characters(const std::string& text) {
-  return text.size() - std::ranges::count_if(text, isContinuation);
+  return std::ranges::count_if(text, [](char byte) { return (byte & 0xC0) != 0x80; });
 }
 
 }  // namespace

@@ -1,12 +1,12 @@
 #include "data/text.hpp"
 
 #include <iconv.h>
+#include <utf8proc.h>
 
 #include <algorithm>
 #include <array>
 #include <cerrno>
-#include <clocale>
-#include <cwctype>
+#include <cstdlib>
 
 #include "data/spool.hpp"
 
@@ -32,33 +32,6 @@ size_t spaceAt(std::string_view text, bool back) {
     if (back ? text.ends_with(space) : text.starts_with(space)) return space.size();
   }
   return 0;
-}
-
-/// Lowers the letters of two bytes, which take in the Latin, Greek and Cyrillic alphabets.
-void lowerPair(char& first, char& second) {
-  static const locale_t unicode = newlocale(LC_CTYPE_MASK, "C.UTF-8", nullptr);
-  if (unicode == nullptr || (first & 0xE0) != 0xC0 || (second & 0xC0) != 0x80) return;
-  const wint_t lower = towlower_l((first & 0x1F) << 6 | (second & 0x3F), unicode);
-  if (lower < 0x80 || lower > 0x7FF) return;
-  first = static_cast<char>(0xC0 | lower >> 6);
-  second = static_cast<char>(0x80 | (lower & 0x3F));
-}
-
-/// macOS spells an accented letter as the plain one and a combining mark. This joins such a pair at
-/// the end of `text`, for the lower-case letters of Latin-1.
-void composeLast(std::string& text) {
-  // Of U+00E0 to U+00FF in turn: the plain letter, and the last byte of the mark.
-  constexpr std::string_view kLetters = "aaaaaa ceeeeiiii nooooo  uuuuy y";
-  constexpr std::string_view kMarks =
-      "\x80\x81\x82\x83\x88\x8A \xA7\x80\x81\x82\x88\x80\x81\x82\x88"
-      " \x83\x80\x81\x82\x83\x88  \x80\x81\x82\x88\x81 \x88";
-  if (text.size() < 3 || text[text.size() - 2] != '\xCC') return;
-  const size_t letter = text.size() - 3;
-  for (size_t i = 0; i < kLetters.size(); ++i) {
-    if (text[letter] != kLetters[i] || text.back() != kMarks[i]) continue;
-    text.replace(letter, 3, {'\xC3', static_cast<char>(0xA0 + i)});
-    return;
-  }
 }
 
 }  // namespace
@@ -109,10 +82,18 @@ std::string folded(std::string_view text) {
     text.remove_prefix(std::max<size_t>(space, 1));
     if (c == ' ' && result.ends_with(' ')) continue;
     result += c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
-    if (result.size() >= 2) lowerPair(result[result.size() - 2], result.back());
-    composeLast(result);
   }
-  return result;
+  if (std::ranges::all_of(result, [](unsigned char c) { return c < 0x80; })) return result;
+  // Unicode's own case folding would go too far: it makes one word of "Maße" and "Masse".
+  const auto lower = [](int32_t letter, void*) {
+    return letter == U'ς' ? int32_t{U'σ'} : utf8proc_tolower(letter);
+  };
+  uint8_t* mapped = nullptr;
+  const auto size =
+      utf8proc_map_custom(reinterpret_cast<const uint8_t*>(result.data()), std::ssize(result),
+                          &mapped, UTF8PROC_COMPOSE, lower, nullptr);
+  const std::unique_ptr<void, void (*)(void*)> owner(mapped, std::free);
+  return size < 0 ? result : std::string(mapped, mapped + size);
 }
 
 }  // namespace regrad::data

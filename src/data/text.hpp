@@ -18,7 +18,8 @@ Bytes asUtf8(const Bytes& file);
 
 /// Without spaces, tabs and no-break spaces at its ends.
 std::string_view trimmed(std::string_view text);
-/// What two spellings of one word share: lower case, and single spaces within.
+/// What two spellings of one word share: lower case, composed accents, and single spaces within.
+/// Of text that is not UTF-8, only the ASCII letters are lowered.
 std::string folded(std::string_view text);
 
 }  // namespace regrad::data

@@ -1,6 +1,7 @@
 find_library(RE2_LIBRARY re2 REQUIRED)
+find_library(UTF8PROC_LIBRARY utf8proc REQUIRED)
 # Each file of lowerings has a table of its own, and functions named after their ops.
-regrad_layer(onnx USES ops LIBRARIES ${RE2_LIBRARY} APART /lowerings/
+regrad_layer(onnx USES ops LIBRARIES ${RE2_LIBRARY} ${UTF8PROC_LIBRARY} APART /lowerings/
              PRECOMPILE <ops/ops.hpp> <onnx/lower/registry.hpp>)
 
 find_path(PROTOZERO_INCLUDE_DIR protozero/pbf_reader.hpp REQUIRED)

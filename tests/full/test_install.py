@@ -103,7 +103,7 @@ def test_the_wheel_is_small_and_exports_one_symbol(wheel):
 
 def test_the_wheel_has_the_licences_of_what_it_holds(wheel):
     names = " ".join(path.name for path in wheel.glob("env/lib/*/*/regrad-*/licenses/*"))
-    for library in ["hwy", "fmt", "re2", "xbyak", "protozero", "nanobind", "jpeg", "webp"]:
+    for library in ["hwy", "fmt", "re2", "utf8", "xbyak", "protozero", "nanobind", "jpeg", "webp"]:
         assert library in names
 
 
@@ -111,7 +111,7 @@ def test_the_wheel_brings_its_own_libraries(wheel):
     (wheel / "photos/a").mkdir(parents=True)
     for ending in ["jpg", "png", "webp", "jp2"]:
         Image.new("RGB", (8, 8)).save(wheel / f"photos/a/1.{ending}")
-    linked = ["libfmt", "libhwy", "libre2"]
+    linked = ["libfmt", "libhwy", "libre2", "libutf8proc"]
     for printed, names in [
         (run(wheel, "ldd", "env/bin/regrad"), linked),
         (

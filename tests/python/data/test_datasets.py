@@ -137,6 +137,20 @@ def test_a_table_as_people_save_it(open_table, form):
     assert classes == ["gull", "sea hawk", "éider"]
 
 
+def test_case_and_accents_are_ignored_in_any_alphabet(open_table):
+    words = ["žluťoučký", "tiếng việt", "йогурт", "ἄνθος", "ｗｉｄｅ", "ⰰⰱ", "𐐨𐐩", "がぎ", "한글"]  # noqa: RUF001
+    words = sorted([*words, "maße", "masse"])
+    upper = [word.replace("ß", "ẞ").upper() for word in words]
+    apart = [unicodedata.normalize("NFD", word) for word in upper]
+    data = open_table(table([["x", "label"], *([0, word] for word in words + upper + apart)]))
+    assert data.read()["target"].tolist() == 3 * list(range(len(words)))
+
+
+def test_labels_that_are_not_utf_8_stay_apart(open_table):
+    rows = [["x", "label"], [0, "café"], [0, "CAFé"], [0, "cafè"]]
+    assert open_table(table(rows).encode("latin-1")).read()["target"].tolist() == [1, 1, 0]
+
+
 def test_an_accent_may_be_a_character_of_its_own(open_table):
     letters = [chr(code) for code in range(0xE0, 0x100)]
     apart = [unicodedata.normalize("NFD", letter) for letter in letters]

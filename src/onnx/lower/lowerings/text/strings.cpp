@@ -1,3 +1,5 @@
+#include <utf8proc.h>
+
 #include <locale>
 #include <unordered_set>
 
@@ -52,27 +54,18 @@ enum class Case { unchanged, lower, upper };
 
 std::string inCase(std::string_view text, Case wanted, const std::locale& locale) {
   if (wanted == Case::unchanged) return std::string(text);
-  using Utf8 = std::codecvt<char32_t, char8_t, std::mbstate_t>;
-  const auto& utf8 = std::use_facet<Utf8>(locale);
   const auto& letters = std::use_facet<std::ctype<wchar_t>>(locale);
-  const std::u8string given(text.begin(), text.end());
-  std::mbstate_t state{};
-  std::u32string points(text.size(), 0);
-  const char8_t* read = nullptr;
-  char32_t* end = nullptr;
-  utf8.in(state, given.data(), given.data() + given.size(), read, points.data(),
-          points.data() + points.size(), end);
-  if (read != given.data() + given.size()) fail("'{}' is not UTF-8", printable(text));
-
-  for (char32_t& point : points) {
-    const auto letter = static_cast<wchar_t>(point);
-    point = wanted == Case::lower ? letters.tolower(letter) : letters.toupper(letter);
+  const auto* bytes = reinterpret_cast<const uint8_t*>(text.data());
+  std::string result;
+  for (int64_t at = 0; at < std::ssize(text);) {
+    int32_t letter = 0;
+    at += utf8proc_iterate(bytes + at, std::ssize(text) - at, &letter);
+    if (letter < 0) fail("'{}' is not UTF-8", printable(text));
+    const auto cased = wanted == Case::lower ? letters.tolower(letter) : letters.toupper(letter);
+    std::array<uint8_t, 4> encoded;
+    result.append(encoded.begin(), encoded.begin() + utf8proc_encode_char(cased, encoded.data()));
   }
-  std::u8string result(4 * points.size(), 0);
-  const char32_t* done = nullptr;
-  char8_t* written = nullptr;
-  utf8.out(state, points.data(), end, done, result.data(), result.data() + result.size(), written);
-  return {result.data(), written};
+  return result;
 }
 
 class Normalizer {
