@@ -20,7 +20,7 @@ std::atomic<bool> interrupted = false;
 std::optional<int> terminalColumns() {
   winsize size{};
   if (ioctl(STDERR_FILENO, TIOCGWINSZ, &size) != 0) return std::nullopt;
-  return size.ws_col > 0 ? size.ws_col : 80;
+  return size.ws_col;
 }
 
 std::error_code tryNewFileIn(const std::filesystem::path& folder) {

@@ -8,7 +8,7 @@
 
 namespace regrad::cli {
 
-/// The width of the terminal that standard error goes to, if it goes to one.
+/// The width of the terminal that standard error goes to, if it goes to one; 0 if it is unknown.
 std::optional<int> terminalColumns();
 
 /// Why `folder` does not take new files, if it does not.

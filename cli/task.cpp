@@ -10,7 +10,7 @@
 
 #include "adapt.hpp"
 #include "files.hpp"
-#include "recipe.hpp"
+#include "losses_and_optimizers.hpp"
 #include "regrad/error.hpp"
 #include "terminal.hpp"
 #include "values.hpp"

@@ -1,13 +1,12 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <cmath>
+#include <cstdio>
 
 #include "commands.hpp"
 #include "files.hpp"
 #include "json.hpp"
-#include "progress_bar.hpp"
-#include "recipe.hpp"
+#include "losses_and_optimizers.hpp"
 #include "regrad/regrad.hpp"
 #include "system.hpp"
 #include "task.hpp"
@@ -131,34 +130,24 @@ void tryToKeep(const TrainingSession& trainer, const TrainCall& call) {
   }
 }
 
-/// Whether the last --patience epochs brought no better loss.
-bool stoppedEarly(const TrainCall& call, const std::vector<Metrics>& epochs) {
-  const auto watched = [](const Metrics& metrics) {
-    const double loss = metrics.at(metrics.contains("val_loss") ? "val_loss" : "loss");
-    return std::isnan(loss) ? HUGE_VAL : loss;
-  };
-  return call.patience &&
-         epochs.end() - std::ranges::min_element(epochs, {}, watched) > *call.patience;
-}
-
 TrainingSummary fit(TrainingSession& trainer, const Task& task, const TrainCall& call) {
   TrainingSummary summary{.output = call.output};
   FitOptions options = fitOptions(call, task);
   try {
-    ProgressBar bar;
+    detail::ProgressBar bar{terminalColumns().has_value(), terminalColumns,
+                            [](const std::string& text) { std::fputs(text.c_str(), stderr); }};
     options.callback = [&](const Progress& progress) {
       if (progress.steps == 1) warn(trainer.take_warnings());
       if (leads(call)) bar.show(progress);
       summary.steps = progress.steps;
       summary.seconds = progress.seconds;
       summary.loss = progress.loss;
+      // The signal may come to another rank alone.
+      summary.interrupted = !progress.is_last;
       return !wasInterrupted();
     };
     catchInterrupts();
     summary.epochs = trainer.fit(task.data, options);
-    // The signal may have come to another rank alone.
-    summary.interrupted =
-        std::ssize(summary.epochs) < call.epochs && !stoppedEarly(call, summary.epochs);
   } catch (const Error&) {
     // A damaged image late in an epoch should not cost the steps before it.
     if (summary.steps > 0) tryToKeep(trainer, call);
@@ -229,7 +218,7 @@ void execute(const TrainCall& call) {
   }
   if (summary.interrupted) {
     keepForResume(trainer, call);
-  } else if (std::ssize(summary.epochs) < call.epochs && call.patience) {
+  } else if (std::ssize(summary.epochs) < call.epochs) {
     tell(call, "stopped early; the saved model is that of the best epoch");
   }
 

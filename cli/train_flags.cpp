@@ -1,5 +1,5 @@
 #include "flags.hpp"
-#include "recipe.hpp"
+#include "losses_and_optimizers.hpp"
 
 namespace regrad::cli {
 namespace {
@@ -112,7 +112,7 @@ void addModelFlags(CLI::App& command, TrainCall& call) {
   addFile(command, "--adapter", call.adapter, "Save the adapters alone too")->needs(lora);
 }
 
-void addRecipeFlags(CLI::App& command, TrainCall& call) {
+void addMethodFlags(CLI::App& command, TrainCall& call) {
   command.option_defaults()->group("How it trains");
   command.add_option("--loss", call.loss,
                      lossNames() + " or an output; by default, what suits the target");
@@ -193,7 +193,7 @@ void addTrain(CLI::App& app, TrainCall& call) {
   addDataFlags(command, call.data);
   addImageFlags(command, call.data.images);
   addModelFlags(command, call);
-  addRecipeFlags(command, call);
+  addMethodFlags(command, call);
   addRankFlags(command, call);
   addRecordFlags(command, call);
   command.footer(

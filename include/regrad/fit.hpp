@@ -71,11 +71,25 @@ struct Progress {
   double loss = 0;  ///< the mean over this epoch so far
   /// Set in one more call at the end of each epoch, after validation.
   std::optional<Metrics> metrics{};
+  /// In that call, whether `epochs` or `patience` ends the run here.
+  bool is_last = false;
 };
 
 namespace detail {
-/// The bar that the command and the Python package show, in at most `columns` characters.
-std::string progress_line(const Progress& progress, int columns);
+/// The bar of the command and the Python package. It redraws one line on a terminal, and anywhere
+/// else writes a line as each epoch ends. `columns` gives a terminal's width, which may be 0.
+struct ProgressBar {
+  ~ProgressBar() { close(); }
+  void show(const Progress& progress);
+  /// Ends a line that is still open.
+  void close();
+
+  bool is_terminal = false;
+  std::function<std::optional<int>()> columns;
+  std::function<void(const std::string&)> write;
+  bool line_is_open = false;
+  double next_redraw = 0;
+};
 }  // namespace detail
 
 struct FitOptions {

@@ -159,5 +159,17 @@ class TrainingSession {
   std::unique_ptr<State> state_;
 };
 
+namespace detail {
+/// A kind of loss or optimizer, as C spells it and as the command does.
+template <class Settings>
+struct Named {
+  std::string name, flag;
+  Settings defaults;
+};
+/// The first of each is the default. That of the losses, the mean, has no flag.
+const std::vector<Named<decltype(Loss::Term::options)>>& named_losses();
+const std::vector<Named<Optimizer>>& named_optimizers();
+}  // namespace detail
+
 }  // namespace regrad
 #pragma GCC visibility pop

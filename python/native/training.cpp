@@ -1,5 +1,6 @@
 #include "regrad/training.hpp"
 
+#include <nanobind/stl/function.h>
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/tuple.h>
 
@@ -116,7 +117,11 @@ void bindFit(nb::module_& module) {
       .def_ro("seconds", &Progress::seconds, "Since `fit` began.")
       .def_ro("loss", &Progress::loss, "The mean over this epoch so far.")
       .def_ro("metrics", &Progress::metrics, "None, but in one more call as each epoch ends.");
-  module.def("progress_line", &detail::progress_line);
+  using Bar = detail::ProgressBar;
+  nb::class_<Bar>(module, "ProgressBar")
+      .def(nb::init<bool, decltype(Bar::columns), decltype(Bar::write)>())
+      .def("show", &Bar::show)
+      .def("close", &Bar::close);
 
   nb::class_<FitOptions>(module, "FitOptions")
       .def(

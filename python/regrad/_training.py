@@ -16,7 +16,7 @@ from ._losses import Loss
 from ._model import Model, ModelLike, TensorInfo, describe, load
 from ._optimizers import AdamW, Average, Optimizer, WeightGroup
 from ._patterns import Patterns
-from ._progress import ProgressBar
+from ._progress import progress_bar
 from ._schedules import LearningRate, Rate
 from ._session import Session
 
@@ -356,7 +356,7 @@ class TrainingSession(Session):
         held_out = None
         if validation is not None:
             held_out = _batches.lend(validation, "validation", self._batch_order, epochs)
-        bar = ProgressBar(sys.stderr) if progress and self._prints and sys.stderr else None
+        bar = progress_bar(sys.stderr) if progress and self._prints and sys.stderr else None
 
         def goes_on(state: _native.Progress) -> bool:
             if state.steps == 1:

@@ -10,17 +10,14 @@ namespace {
 #define REGRAD_READ(prefix, member) \
   if constexpr (requires { settings.member; }) options.read(prefix "." #member, settings.member)
 
-/// A variant that holds its alternative number `index`.
-template <class... Alternatives>
-void choose(std::variant<Alternatives...>& variant, size_t index) {
-  size_t i = 0;
-  ((i++ == index ? void(variant = Alternatives{}) : void()), ...);
+auto chosen(Options& options, const std::string& name, const auto& all) {
+  std::vector<std::string> names(all.size());
+  for (size_t i = 0; i < all.size(); ++i) names[i] = all[i].name;
+  return all[options.choice(name, names)].defaults;
 }
 
 Loss termOf(Options& options) {
-  Loss::Term term;
-  choose(term.options, options.choice("loss", {"mean", "CrossEntropy", "NLL", "MSE", "L1", "Huber",
-                                               "BCEWithLogits", "KLDiv", "CTC"}));
+  Loss::Term term{.options = chosen(options, "loss", detail::named_losses())};
   options.read("loss.tensor", term.tensor);
   options.read("loss.factor", term.weight);
   const auto readMembers = [&]([[maybe_unused]] auto& settings) {
@@ -46,9 +43,7 @@ Loss termOf(Options& options) {
 }
 
 Optimizer optimizerOf(Options& options) {
-  Optimizer optimizer;
-  choose(optimizer, options.choice("optimizer", {"AdamW", "SGD", "Adam", "Adamax", "Adagrad",
-                                                 "Adadelta", "RMSprop", "Muon", "LAMB"}));
+  Optimizer optimizer = chosen(options, "optimizer", detail::named_optimizers());
   const auto readMembers = [&](auto& settings) {
     REGRAD_READ("optimizer", lr);
     REGRAD_READ("optimizer", weight_decay);

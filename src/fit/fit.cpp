@@ -227,7 +227,7 @@ class Fit {
     record_.ends.push_back(record_.steps);
     record_.tally.clear();
     ++record_.pass;
-    record_.isOver = hasEnded();
+    progress_.is_last = record_.isOver = hasEnded();
     if (record_.epochsSinceBest() == 0)
       record_.best = options_.patience ? trainer_.snapshot() : Tensors();
     isWritten_ = false;

@@ -1,6 +1,8 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cstdlib>
+#include <utility>
 
 #include "regrad/fit.hpp"
 
@@ -19,9 +21,7 @@ std::string bar(int64_t done, int64_t all) {
   return "[" + std::string(filled, '#') + std::string(kWidth - filled, '-') + "]";
 }
 
-}  // namespace
-
-std::string detail::progress_line(const Progress& progress, int columns) {
+std::string progressLine(const Progress& progress) {
   std::string line = fmt::format("epoch {}/{} ", progress.epoch, progress.epochs);
   if (progress.metrics) {
     line += " " + clock(progress.seconds);
@@ -40,7 +40,28 @@ std::string detail::progress_line(const Progress& progress, int columns) {
             : fmt::format("{} {}  {} left", bar(progress.batch, progress.batches), pace,
                           clock(progress.seconds * left / std::max<int64_t>(progress.steps, 1)));
   }
-  return line.substr(0, std::max(columns, 0));
+  return line;
+}
+
+}  // namespace
+
+void detail::ProgressBar::show(const Progress& progress) {
+  constexpr double kRedrawSeconds = 0.1;
+  constexpr int kLogColumns = 120, kUsualColumns = 80;
+  const char* kind = is_terminal ? std::getenv("TERM") : "dumb";
+  const bool redraws = kind == nullptr || std::string_view(kind) != "dumb";
+  if (!progress.metrics && (!redraws || progress.seconds < next_redraw)) return;
+  next_redraw = progress.seconds + kRedrawSeconds;
+  line_is_open = !progress.metrics;
+  // Some terminals wrap as soon as the last column is written.
+  const std::optional<int> width = columns();
+  const int room = width ? (*width > 0 ? *width : kUsualColumns) - 1 : kLogColumns;
+  write((redraws ? "\r\x1b[K" : "") + progressLine(progress).substr(0, room) +
+        (line_is_open ? "" : "\n"));
+}
+
+void detail::ProgressBar::close() {
+  if (std::exchange(line_is_open, false)) write("\n");
 }
 
 }  // namespace regrad

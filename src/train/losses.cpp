@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "ops/ops.hpp"
+#include "regrad/training.hpp"
 
 namespace regrad {
 namespace train {
@@ -78,10 +79,10 @@ LossValues shareOf(LossValues own, FunctionRef<Value(Value)> addUp) {
 }
 
 std::string_view nameOf(const Loss::Term& term) {
-  constexpr std::array kNames = {"the mean", "CrossEntropy",  "NLL",   "MSE", "L1",
-                                 "Huber",    "BCEWithLogits", "KLDiv", "CTC"};
-  static_assert(kNames.size() == std::variant_size_v<decltype(term.options)>);
-  return kNames.at(term.options.index());
+  for (const auto& [name, flag, defaults] : detail::named_losses()) {
+    if (!flag.empty() && defaults.index() == term.options.index()) return name;
+  }
+  return "the mean";
 }
 
 LossBuilder::LossBuilder(const Loss& loss) : terms_(loss.terms()), targets_(loss.targets()) {

@@ -1,4 +1,4 @@
-#include "recipe.hpp"
+#include "losses_and_optimizers.hpp"
 
 #include <algorithm>
 #include <cctype>
@@ -6,28 +6,8 @@
 namespace regrad::cli {
 namespace {
 
-using Criterion = decltype(Loss::Term::options);
-
-std::vector<std::pair<std::string, Criterion>> losses() {
-  return {{"cross_entropy", CrossEntropyOptions{}},
-          {"mse", MSEOptions{}},
-          {"l1", L1Options{}},
-          {"huber", HuberOptions{}},
-          {"nll", NLLOptions{}},
-          {"bce_with_logits", BCEWithLogitsOptions{}},
-          {"kl_div", KLDivOptions{}},
-          {"ctc", CTCOptions{.batch_first = true}}};
-}
-
-std::vector<std::pair<std::string, Optimizer>> optimizers() {
-  return {{"adamw", AdamW{}},     {"sgd", SGD{}},         {"adam", Adam{}},
-          {"adamax", Adamax{}},   {"adagrad", Adagrad{}}, {"adadelta", Adadelta{}},
-          {"rmsprop", RMSprop{}}, {"muon", Muon{}},       {"lamb", LAMB{}}};
-}
-
-template <class T>
-T entryOf(const std::vector<std::pair<std::string, T>>& table, const std::string& name) {
-  return std::ranges::find(table, name, &std::pair<std::string, T>::first)->second;
+auto defaultsOf(const auto& all, const std::string& flag) {
+  return std::ranges::find(all, flag, [](const auto& kind) { return kind.flag; })->defaults;
 }
 
 std::string bare(std::string name) {
@@ -51,23 +31,24 @@ LearningRate scheduled(const OptimizerCall& call, double lr, int64_t updates) {
 
 std::string lossNames() {
   std::string names;
-  for (const auto& [name, options] : losses()) names += (names.empty() ? "" : ", ") + name;
+  for (const auto& loss : detail::named_losses()) names += (names.empty() ? "" : ", ") + loss.flag;
   return names;
 }
 
 std::optional<std::string> knownLoss(const std::string& name) {
-  for (const auto& [known, options] : losses()) {
-    if (bare(known) == bare(name)) return known;
+  for (const auto& loss : detail::named_losses()) {
+    if (!loss.flag.empty() && bare(loss.flag) == bare(name)) return loss.flag;
   }
   return std::nullopt;
 }
 
 Loss lossOf(const std::string& name, const std::string& prediction, const std::string& target,
             std::optional<double> label_smoothing) {
-  Loss::Term term{prediction, entryOf(losses(), name)};
+  Loss::Term term{prediction, defaultsOf(detail::named_losses(), name)};
   std::visit(
       [&](auto& options) {
         if constexpr (requires { options.target; }) options.target = target;
+        if constexpr (requires { options.batch_first; }) options.batch_first = true;
       },
       term.options);
   if (label_smoothing) {
@@ -80,12 +61,12 @@ Loss lossOf(const std::string& name, const std::string& prediction, const std::s
 
 std::vector<std::string> optimizerNames() {
   std::vector<std::string> names;
-  for (const auto& [name, optimizer] : optimizers()) names.push_back(name);
+  for (const auto& optimizer : detail::named_optimizers()) names.push_back(optimizer.flag);
   return names;
 }
 
 Optimizer optimizerOf(const OptimizerCall& call, int64_t updates) {
-  Optimizer optimizer = entryOf(optimizers(), call.name);
+  Optimizer optimizer = defaultsOf(detail::named_optimizers(), call.name);
   const auto configure = [&](auto& settings) {
     settings.lr = scheduled(call, call.lr.value_or(settings.lr(0)), updates);
     settings.weight_decay = call.weight_decay.value_or(settings.weight_decay);

@@ -3,8 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "regrad/losses.hpp"
-#include "regrad/optimizers.hpp"
+#include "regrad/training.hpp"
 #include "train_call.hpp"
 
 // The losses and optimizers that flags can name.
