@@ -15,9 +15,8 @@ int bitsOf(DType dtype);
 /// In memory, where each element has whole bytes.
 inline int64_t bytesOf(DType dtype, int64_t count = 1) { return count * ((bitsOf(dtype) + 7) / 8); }
 
-constexpr bool isFloat(DType t) {
-  return t == DType::float32 || t == DType::float64 || t == DType::float16 || t == DType::bfloat16;
-}
+constexpr bool isHalf(DType t) { return t == DType::float16 || t == DType::bfloat16; }
+constexpr bool isFloat(DType t) { return t == DType::float32 || t == DType::float64 || isHalf(t); }
 constexpr bool isSigned(DType t) {
   return t == DType::int8 || t == DType::int16 || t == DType::int32 || t == DType::int64;
 }

@@ -27,4 +27,12 @@ struct ConvShape {
   Window window;
 };
 
+/// Whether each pixel of y is the same pixel of x times one matrix.
+inline bool isPointwise(const ConvShape& s) {
+  const Window& w = s.window;
+  const Ints ones(w.taps.size(), 1);
+  return s.groups == 1 && w.input == w.output && w.taps == ones && w.strides == ones &&
+         w.padBefore == Ints(ones.size(), 0);
+}
+
 }  // namespace regrad

@@ -6,6 +6,7 @@
 #include "base/dtype.hpp"
 #include "base/ints.hpp"
 #include "c_api/boundary.hpp"
+#include "plan/views.hpp"
 
 struct regrad_tensors {
   struct Entry {
@@ -83,14 +84,6 @@ Ints stridesOf(const DLTensor& tensor, const Ints& shape) {
   return tensor.strides ? Ints(tensor.strides, tensor.strides + tensor.ndim) : denseStrides(shape);
 }
 
-bool isDense(const TensorView& view, const Ints& strides) {
-  const Ints dense = denseStrides(view.shape());
-  for (size_t axis = 0; axis < dense.size(); ++axis) {
-    if (view.size() > 0 && view.shape()[axis] > 1 && strides[axis] != dense[axis]) return false;
-  }
-  return true;
-}
-
 bool isAligned(const TensorView& view) {
   return reinterpret_cast<uintptr_t>(view.address()) % bytesOf(view.dtype()) == 0;
 }
@@ -128,7 +121,7 @@ BorrowedFeed::BorrowedFeed(const regrad_named_tensor* items, size_t count, const
   for (const regrad_named_tensor& item : listOf(items, count, argument)) {
     TensorView view = viewOf(item);
     const Ints strides = stridesOf(*item.tensor, view.shape());
-    if (!isDense(view, strides) || !isAligned(view)) {
+    if (!plan::isDense(view.shape(), strides) || !isAligned(view)) {
       require(view.gpu() < 0, "'{}' is on a GPU, and so must be dense and aligned", item.name);
       copies_.push_back(gathered(view, strides));
       view = static_cast<const TensorView&>(copies_.back());
@@ -141,7 +134,7 @@ std::map<std::string, MutableView> buffersOf(const regrad_named_tensor* items, s
   std::map<std::string, MutableView> buffers;
   for (const regrad_named_tensor& item : listOf(items, count, "buffers")) {
     const TensorView view = viewOf(item);
-    require(view.gpu() < 0 && isDense(view, stridesOf(*item.tensor, view.shape())),
+    require(view.gpu() < 0 && plan::isDense(view.shape(), stridesOf(*item.tensor, view.shape())),
             "the buffer for '{}' must be dense, row-major and in the CPU's memory", item.name);
     const MutableView buffer(view.dtype(), const_cast<void*>(view.data()), view.shape());
     require(buffers.emplace(item.name, buffer).second, "'{}' is given twice", item.name);

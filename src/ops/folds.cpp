@@ -17,19 +17,6 @@ Types inferReduce(const Node& node) {
   return {type};
 }
 
-/// The value that `function` leaves others of `dtype` unchanged with.
-template <class T>
-T neutral(Scalar function, DType dtype) {
-  if (function == Scalar::add || function == Scalar::mul) return function == Scalar::add ? 0 : 1;
-  if constexpr (std::is_floating_point_v<T>) {
-    return (function == Scalar::min ? 1 : -1) * std::numeric_limits<T>::infinity();
-  } else {
-    const int bits = dtype == DType::boolean ? 1 : bitsOf(dtype) - (isSigned(dtype) ? 1 : 0);
-    const uint64_t greatest = ~uint64_t{0} >> (64 - bits);
-    return function == Scalar::min ? greatest : isSigned(dtype) ? ~greatest : 0;
-  }
-}
-
 template <Scalar function>
 Kernel reduceKernel(const Node& node) {
   const Ints& sizes = node.input(0).sizes();
@@ -309,9 +296,7 @@ Value reduce(const Primitive& fold, Value x, const Ints& axes) {
 
 Value mean(Value x, const Ints& axes) {
   // A count of elements soon passes the range of float16.
-  if (bitsOf(x.dtype()) == 16 && isFloat(x.dtype())) {
-    return cast(mean(cast(x, DType::float32), axes), x.dtype());
-  }
+  if (isHalf(x.dtype())) return cast(mean(cast(x, DType::float32), axes), x.dtype());
   const Value totals = sum(x, axes);
   Shape folded;
   for (int64_t axis = 0; axis < x.rank(); ++axis) {

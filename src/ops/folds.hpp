@@ -1,5 +1,7 @@
 #pragma once
 
+#include <limits>
+
 #include "ir/graph.hpp"
 
 // Ops that combine the elements along axes. A reduced axis stays, with size 1. Axes may be
@@ -34,5 +36,18 @@ Value argMax(Value x, int64_t axis, bool least = false, bool last = false);
 Value cumSum(Value x, int64_t axis, bool exclusive = false, bool reversed = false);
 /// The first `kept` of the int64 positions that sort `x` stably. NaN counts as the greatest value.
 Value argSort(Value x, int64_t axis, bool descending, Dim kept);
+
+/// The value that `function` leaves others of `dtype` unchanged with.
+template <class T>
+T neutral(Scalar function, DType dtype) {
+  if (function == Scalar::add || function == Scalar::mul) return function == Scalar::add ? 0 : 1;
+  if constexpr (std::is_floating_point_v<T>) {
+    return (function == Scalar::min ? 1 : -1) * std::numeric_limits<T>::infinity();
+  } else {
+    const int bits = dtype == DType::boolean ? 1 : bitsOf(dtype) - (isSigned(dtype) ? 1 : 0);
+    const uint64_t greatest = ~uint64_t{0} >> (64 - bits);
+    return function == Scalar::min ? greatest : isSigned(dtype) ? ~greatest : 0;
+  }
+}
 
 }  // namespace regrad::ops

@@ -2,7 +2,6 @@
 
 #include <unordered_map>
 
-#include "backends/cpu/widened.hpp"
 #include "kernels/convert.hpp"
 #include "kernels/tile_program.hpp"
 #include "ops/ops.hpp"

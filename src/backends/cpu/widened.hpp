@@ -7,8 +7,6 @@
 
 namespace regrad::backends {
 
-inline bool isHalf(DType dtype) { return dtype == DType::float16 || dtype == DType::bfloat16; }
-
 /// The elements from the first of `value` to its last, where no stride is negative.
 int64_t extentOf(Value value, const ops::Layout& layout);
 

@@ -2,6 +2,7 @@
 
 #include "backends/cuda/pass_writer.hpp"
 #include "ops/elementwise.hpp"
+#include "ops/folds.hpp"
 
 namespace regrad::backends::cuda {
 namespace {
@@ -11,16 +12,10 @@ DType wideType(DType dtype) {
   return dtype == DType::uint64 ? dtype : DType::int64;
 }
 
-/// What `function` leaves the values of `dtype` unchanged with.
 std::string neutral(Scalar function, DType dtype) {
-  if (function == Scalar::add || function == Scalar::mul)
-    return function == Scalar::add ? "0" : "1";
-  if (isFloat(dtype)) return function == Scalar::min ? "infinity()" : "-infinity()";
-  const int bits = dtype == DType::boolean ? 1 : bitsOf(dtype) - (isSigned(dtype) ? 1 : 0);
-  const uint64_t greatest = ~uint64_t{0} >> (64 - bits);
-  return fmt::format("{:#x}ULL", function == Scalar::min ? greatest
-                                 : isSigned(dtype)       ? ~greatest
-                                                         : 0);
+  if (!isFloat(dtype)) return fmt::format("{:#x}ULL", ops::neutral<uint64_t>(function, dtype));
+  const auto x = ops::neutral<double>(function, dtype);
+  return x > 1 ? "infinity()" : x < 0 ? "-infinity()" : fmt::format("{}", x);
 }
 
 /// A team of `lanes` threads folds one of the `parts` of an item's elements.

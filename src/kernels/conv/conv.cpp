@@ -45,14 +45,6 @@ Kernel zeros(int64_t count) {
   return {[count](const Call& call) { std::fill_n(call.out(0), count, 0.0f); }};
 }
 
-/// Whether each pixel of y is the same pixel of x times one matrix.
-bool isPointwise(const ConvShape& s) {
-  const Window& w = s.window;
-  const Ints ones(w.taps.size(), 1);
-  return s.groups == 1 && w.input == w.output && w.taps == ones && w.strides == ones &&
-         w.padBefore == Ints(ones.size(), 0);
-}
-
 int64_t pixels(const ConvShape& s) { return s.batch * product(s.window.output); }
 
 MatmulShape pointwiseProduct(const ConvShape& s, Direction direction, const ConvOptions& options) {

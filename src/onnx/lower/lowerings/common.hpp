@@ -16,9 +16,7 @@ constexpr std::string_view kNumber13 = "T | T: numbers bf16@13";
 constexpr std::string_view kAny13 = "T | T: all string bf16@13 narrow@19";
 
 /// `x` in float32 if it is a 16-bit float, whose sums and squares lose too much.
-inline Value widened(Value x) {
-  return isFloat(x.dtype()) && bitsOf(x.dtype()) == 16 ? cast(x, DType::float32) : x;
-}
+inline Value widened(Value x) { return isHalf(x.dtype()) ? cast(x, DType::float32) : x; }
 
 /// `x` in a type that can take roots, logarithms and fractions.
 inline Value asReal(Value x) { return isFloat(x.dtype()) ? widened(x) : cast(x, DType::float64); }
