@@ -146,6 +146,10 @@ Value castNode(Value x, DType dtype) {
   return make(primitiveOf(Scalar::cast), {x}, {{"to", dtype}});
 }
 
+Value tanhGelu(Value x) {
+  return 0.5 * x * (1 + tanh(kGeluScale * (x + kGeluCubic * x * square(x))));
+}
+
 std::optional<double> uniformValue(Value value) {
   while (value.is(kReshape) || isStridedView(value.node())) value = value.operand(0);
   const Tensor* tensor = value.constant();

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <concepts>
+#include <numbers>
 
 #include "ir/graph.hpp"
 
@@ -68,6 +69,9 @@ inline Value select(Value condition, Operand a, Operand b) {
 inline Value clamp(Value x, Operand low, Operand high) {
   return apply(Scalar::clamp, {x, low, high});
 }
+
+constexpr double kGeluScale = std::numbers::sqrt2 * std::numbers::inv_sqrtpi, kGeluCubic = 0.044715;
+Value tanhGelu(Value x);
 
 /// The number that every element of `value` is known to be, if there is one.
 std::optional<double> uniformValue(Value value);

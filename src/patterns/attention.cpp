@@ -85,9 +85,9 @@ Pattern sharedHeads(std::function<bool(const Node&)> hasKernel) {
 // Mixed precision and many 16-bit exports widen the scores and narrow the weights again. The fused
 // kernels keep both in float32, so those casts are passed over, and the mask keeps its type.
 Replacement recogniseAttention(const Node& node) {
-  const auto uncast = [isNarrow = bitsOf(node.dtype()) == 16](Value x) {
-    return isNarrow && isScalar(x, Scalar::cast) && isFloat(x.operand(0).dtype()) ? x.operand(0)
-                                                                                  : x;
+  const auto uncast = [&](Value x) {
+    const Value before = isHalf(node.dtype()) ? argumentOf(Scalar::cast, x) : Value();
+    return before && isFloat(before.dtype()) ? before : x;
   };
   Value weights = uncast(node.input(0));
   if (weights.is(kBroadcast)) weights = uncast(weights.operand(0));

@@ -11,11 +11,6 @@ namespace regrad::rewrites {
 
 inline bool isNumber(Value value, double number) { return ops::uniformValue(value) == number; }
 
-/// Whether `value` is `number` as nearly as an exporter's float32 constant can be.
-inline bool isAbout(double value, double number) {
-  return std::fabs(value - number) <= 2e-7 * std::fabs(number);
-}
-
 /// The operand of `value` if that is `function` of it.
 inline Value argumentOf(Scalar function, Value value) {
   return value && ops::isScalar(value, function) ? value.operand(0) : Value();
@@ -40,8 +35,6 @@ inline std::vector<const Primitive*> rootsOf(std::initializer_list<Scalar> funct
   for (const Scalar function : functions) roots.push_back(&ops::primitiveOf(function));
   return roots;
 }
-
-inline bool isHalf(Value x) { return isFloat(x.dtype()) && bitsOf(x.dtype()) == 16; }
 
 inline Shape withColumns(Shape shape, Dim columns) {
   shape.back() = columns;

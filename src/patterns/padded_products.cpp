@@ -44,7 +44,7 @@ Value padded(Value x, const Shape& shape) {
 Replacement padProduct(const Node& node) {
   constexpr int64_t kShortestSide = 64;
   const Value a = node.input(0), b = node.input(1);
-  if (!isHalf(node.output()) || b.rank() != 2) return std::nullopt;
+  if (!isHalf(node.dtype()) || b.rank() != 2) return std::nullopt;
   const int64_t k = b.sizes()[0], n = b.sizes()[1];
   if (std::min({k, n}) < kShortestSide || a.count() < kShortestSide * k) return std::nullopt;
   Shape left = withColumns(a.shape(), roundUp(k, kRowStep));
@@ -58,7 +58,7 @@ Replacement padProduct(const Node& node) {
 /// The 16-bit logits that `x` is widened from, with any padding.
 Value narrowLogits(Value x) {
   const Value narrow = argumentOf(Scalar::cast, keepsRows(x) ? x.operand(0) : x);
-  if (!narrow || x.dtype() != DType::float32 || !isHalf(narrow) || x.count() == 0) {
+  if (!narrow || x.dtype() != DType::float32 || !isHalf(narrow.dtype()) || x.count() == 0) {
     return {};
   }
   return withSpareColumns(reshape(narrow, x.shape()));

@@ -1,6 +1,7 @@
 #include <numbers>
 
 #include "patterns/attention.hpp"
+#include "patterns/formula.hpp"
 #include "patterns/match.hpp"
 #include "patterns/tables.hpp"
 
@@ -8,123 +9,60 @@ namespace regrad::rewrites {
 namespace {
 
 using namespace ops;
+using formulas::Any, formulas::AnyAxis;
 
-/// A value as a number times other values, in whichever order an exporter multiplied them.
-struct Product {
-  explicit Product(Value value) { add(value, 2); }
-  double coefficient = 1;
-  Values factors;
-
- private:
-  void add(Value value, int depth) {
-    const std::optional<double> divisor =
-        isScalar(value, Scalar::div) ? uniformValue(value.operand(1)) : std::nullopt;
-    if (const std::optional<double> number = uniformValue(value)) {
-      coefficient *= *number;
-    } else if (depth > 0 && divisor) {
-      coefficient /= *divisor;
-      add(value.operand(0), depth - 1);
-    } else if (depth > 0 && isScalar(value, Scalar::mul)) {
-      add(value.operand(0), depth - 1);
-      add(value.operand(1), depth - 1);
-    } else {
-      factors.push_back(value);
-    }
-  }
-};
-
-/// x, where `value` is x + `number`, with that number written to `number`.
-Value plusNumber(Value value, double& number) {
-  return eitherWay(Scalar::add, value, [&](Value x, Value other) {
-    const std::optional<double> known = uniformValue(other);
-    number = known.value_or(0);
-    return known ? x : Value();
-  });
+/// The mean of `term` along the last axis. That of a 16-bit tensor is taken between casts.
+auto rowMean(const auto& term) {
+  return formulas::Formula{[&](Value mean, const auto& then) {
+    const Any rows, count;
+    const AnyAxis axis;
+    const bool found = isHalf(mean.dtype()) ? match(mean, cast(sum(cast(rows), axis) / count))
+                                            : match(mean, sum(rows, axis) / count);
+    if (!found) return false;
+    const Value x = rows;
+    return axis == x.rank() - 1 && numberLike(count, x.dim(-1)) == count && term.match(x, then);
+  }};
 }
 
-struct Mean {
-  Value of;
-  Ints axes{};
-};
-
-/// What `value` is the mean of. That of a 16-bit tensor is taken between casts.
-Mean meanOf(Value value) {
-  const bool isCast = value && isHalf(value);
-  const Value quotient = isCast ? argumentOf(Scalar::cast, value) : value;
-  const Value total = argumentOf(Scalar::div, quotient);
-  if (!total || !total.is(kSum)) return {};
-  const Value x = total.operand(0);
-  const Ints& axes = total.node().ints("axes");
-  if (quotient.operand(1) != numberLike(x, countOf(permuted(x.shape(), axes)))) return {};
-  return {isCast ? argumentOf(Scalar::cast, x) : x, axes};
-}
-
-bool isAlongRows(const Mean& mean) { return mean.axes == Ints{mean.of.rank() - 1}; }
-
-// x / 2 * (1 + erf(x / sqrt 2))
 Replacement recogniseGelu(const Node& node) {
-  const Product whole(node.output());
-  if (whole.coefficient != 0.5) return std::nullopt;
-  for (size_t i = 0; i < whole.factors.size(); ++i) {
-    double one = 0;
-    const Value scaled = argumentOf(Scalar::erf, plusNumber(whole.factors[i], one));
-    if (!scaled || one != 1 || whole.factors.size() != 2) continue;
-    const Value x = whole.factors[1 - i];
-    const Product inner(scaled);
-    if (inner.factors == Values{x} && isAbout(inner.coefficient, 1 / std::numbers::sqrt2)) {
-      return inPlaceOf(node, gelu(x));
-    }
-  }
-  return std::nullopt;
+  using std::numbers::sqrt2;
+  const Any x, u;
+  if (!match(node.output(), 0.5 * x * (1 + (erf(x / sqrt2) | tanh(u))))) return std::nullopt;
+  if (!u.bound) return inPlaceOf(node, gelu(x));
+  const double a = kGeluScale, b = kGeluCubic;
+  const bool found =
+      match(u, (a * (x + b * x * x * x)) | (a * x * (1 + b * x * x)) | (x * (a + a * b * x * x)));
+  // What takes its place is one of these forms itself.
+  return inPlaceOf(node, found && tanhGelu(x) != node.output() ? tanhGelu(x) : Value());
 }
 
-// x * sigmoid(x)
 Replacement recogniseSilu(const Node& node) {
-  return inPlaceOf(node, eitherWay(Scalar::mul, node.output(), [](Value x, Value gate) {
-                     return argumentOf(Scalar::sigmoid, gate) == x ? silu(x) : Value();
-                   }));
+  const Any x;
+  if (!match(node.output(), x * sigmoid(x))) return std::nullopt;
+  return inPlaceOf(node, silu(x));
 }
 
-// e / sum(e), where e = exp(x - max(x)) or exp(x)
 Replacement recogniseSoftmax(const Node& node) {
-  const Value total = node.input(1);
-  Value x = argumentOf(Scalar::exp, node.input(0));
-  if (!x || !total.is(kSum) || total.operand(0) != node.input(0)) return std::nullopt;
-  const Ints& axes = total.node().ints("axes");
-  if (axes.size() != 1) return std::nullopt;
-  const Value unshifted = argumentOf(Scalar::sub, x);
-  if (unshifted && x.operand(1).is(kMax) && x.operand(1) == reduceMax(unshifted, axes))
-    x = unshifted;
-  return softmax(x, axes[0]);
+  const Any x, unshifted;
+  const AnyAxis axis;
+  if (!match(node.output(), exp(x) / sum(exp(x), axis))) return std::nullopt;
+  return softmax(match(x, unshifted - reduceMax(unshifted, axis)) ? unshifted : x, axis);
 }
 
-/// The normalised `x`, where `deviation` is sqrt(mean(x x) + epsilon).
-Value normalized(Value x, Value deviation) {
-  double epsilon = 0;
-  const Value variance = argumentOf(Scalar::sqrt, deviation);
-  const Value bare = plusNumber(variance, epsilon);
-  const Mean squares = meanOf(bare ? bare : variance);
-  if (argumentOf(Scalar::mul, squares.of) != x || squares.of.operand(1) != x) return {};
-  return isAlongRows(squares) ? normalize(x, epsilon, false) : Value();
-}
-
-// x / deviation, or x * (1 / deviation)
 Replacement recogniseRmsNorm(const Node& node) {
-  if (node.op().scalar == Scalar::div) {
-    return inPlaceOf(node, normalized(node.input(0), node.input(1)));
-  }
-  return inPlaceOf(node, eitherWay(Scalar::mul, node.output(), [](Value x, Value inverse) {
-                     const Value one = argumentOf(Scalar::div, inverse);
-                     return one && isNumber(one, 1) ? normalized(x, inverse.operand(1)) : Value();
+  const Any x, variance;
+  if (!match(node.output(), (x / sqrt(variance)) | (x * (1 / sqrt(variance))))) return std::nullopt;
+  if (match(variance, rowMean(x * x))) return inPlaceOf(node, normalize(x, 0, false));
+  return inPlaceOf(node, eitherWay(Scalar::add, variance, [&](Value mean, Value epsilon) {
+                     const bool found = uniformValue(epsilon) && match(mean, rowMean(x * x));
+                     return found ? normalize(x, *uniformValue(epsilon), false) : Value();
                    }));
 }
 
-// The RMS norm of x - mean(x)
+// The RMS norm of a centred tensor.
 Replacement recogniseLayerNorm(const Node& node) {
-  const Value x = argumentOf(Scalar::sub, node.input(0));
-  if (!x) return std::nullopt;
-  const Mean centre = meanOf(node.input(0).operand(1));
-  if (centre.of != x || !isAlongRows(centre)) return std::nullopt;
+  const Any x;
+  if (!match(node.input(0), x - rowMean(x))) return std::nullopt;
   return inPlaceOf(node, normalize(x, node.real("epsilon")));
 }
 
@@ -134,9 +72,9 @@ Value wideSquares(Value x, int depth = 8) {
   if (depth-- == 0 || x.node().inputs().empty()) return {};
   const Node& node = x.node();
   if (isScalar(x, Scalar::mul) && x.operand(0) == x.operand(1))
-    return isHalf(x) ? square(cast(x.operand(0), DType::float32)) : Value();
+    return isHalf(x.dtype()) ? square(cast(x.operand(0), DType::float32)) : Value();
   if (isScalar(x, Scalar::cast)) {
-    const bool keepsRange = isHalf(x.operand(0)) || x.operand(0).dtype() == DType::float32;
+    const bool keepsRange = isHalf(x.operand(0).dtype()) || x.operand(0).dtype() == DType::float32;
     return keepsRange ? wideSquares(x.operand(0), depth) : Value();
   }
   if (!node.is(kSum) && !node.is(kReshape) && !isScalar(x, Scalar::add) &&
@@ -157,8 +95,7 @@ Value wideSquares(Value x, int depth = 8) {
 // A square passes the range of float16 from 256 on, and its root is back within it.
 Replacement widenDeviation(const Node& node) {
   Values operands = node.inputs();
-  if (!isHalf(node.output()) ||
-      (operands.size() == 2 && uniformValue(operands[1]).value_or(1) >= 1))
+  if (!isHalf(node.dtype()) || (operands.size() == 2 && uniformValue(operands[1]).value_or(1) >= 1))
     return std::nullopt;
   operands.back() = cast(operands.back(), DType::float32);
   operands[0] = wideSquares(node.input(0));
@@ -178,7 +115,7 @@ std::vector<Pattern> recognition() {
   using S = Scalar;
   return {
       {"RecogniseGelu", byDefault, rootsOf({S::mul, S::div}), recogniseGelu,
-       "Finds GELU in its definition by erf"},
+       "Finds GELU in its definition by erf, and in its approximation by tanh"},
       {"RecogniseSilu", byDefault, rootsOf({S::mul}), recogniseSilu, "Finds x * sigmoid(x)"},
       {"RecogniseSoftmax", byDefault, rootsOf({S::div}), recogniseSoftmax,
        "Finds softmax in exponentials divided by their sum"},

@@ -16,7 +16,7 @@ struct Widened {
       const Value inner = argumentOf(Scalar::cast, wide);
       const bool isRow =
           !row || (row.rank() > 0 && row.dim(-1) == x.dim(-1) && countOf(row.shape()) == x.dim(-1));
-      if (!inner || !isHalf(inner) || inner.shape() != x.shape() || !isRow) return Value();
+      if (!inner || !isHalf(inner.dtype()) || inner.shape() != x.shape() || !isRow) return Value();
       bias = row;
       return inner;
     };
@@ -72,11 +72,11 @@ Replacement narrowBeforeConcat(const Node& node) {
   if (!whole.is(kConcat) || whole.dtype() != DType::float32) return std::nullopt;
   const int64_t axis = whole.node().integer("axis");
   const auto isWidened = [](Value x) {
-    while (x.is(kReshape) || (x.node().op().scalar && !isHalf(x))) x = x.operand(0);
-    return isHalf(x);
+    while (x.is(kReshape) || (x.node().op().scalar && !isHalf(x.dtype()))) x = x.operand(0);
+    return isHalf(x.dtype());
   };
   Values parts = whole.node().inputs();
-  if ((node.is(kSum) ? contains(node.ints("axes"), axis) : !isHalf(node.output())) ||
+  if ((node.is(kSum) ? contains(node.ints("axes"), axis) : !isHalf(node.dtype())) ||
       !std::ranges::all_of(parts, isWidened)) {
     return std::nullopt;
   }

@@ -1,5 +1,8 @@
 """Each optional pattern applies where it should, and changes neither results nor gradients."""
 
+import ast
+import math
+
 import numpy as np
 import pytest
 
@@ -153,6 +156,108 @@ def test_near_misses_keep_their_meaning(nodes):
     model = parse(f"g (float[2, 16, 12, 12] x) => (float[] y) {{ {nodes} }}", **CONSTANTS)
     got = regrad.InferenceSession(model).run({"x": X})
     assert_all_close(got, run_onnxruntime(model, {"x": X}))
+
+
+def spelled_out(formula):
+    """The model of a Python expression, with a node for each operator, as an exporter traces it."""
+    operators = {ast.Add: "Add", ast.Sub: "Sub", ast.Mult: "Mul", ast.Div: "Div", ast.Pow: "Pow"}
+    others = {"Mean": "ReduceMean<axes=[-1]>"}
+    nodes, constants = [], {}
+
+    def emit(tree):
+        if isinstance(tree, ast.Name):
+            return tree.id
+        if isinstance(tree, ast.Constant):
+            constants[name := f"c{len(constants)}"] = np.float32(tree.value)
+            return name
+        if isinstance(tree, ast.Call):
+            call = f"{others.get(tree.func.id, tree.func.id)}({emit(tree.args[0])})"
+        else:
+            call = f"{operators[type(tree.op)]}({emit(tree.left)}, {emit(tree.right)})"
+        nodes.append(f"v{len(nodes)} = {call}")
+        return f"v{len(nodes) - 1}"
+
+    last = emit(ast.parse(formula, mode="eval").body)
+    graph = f"g (float[N, 12] x) => (float[N, 12] y) {{ {' '.join(nodes)} y = Identity({last}) }}"
+    return parse(graph, **constants)
+
+
+def by_numpy(formula, x):
+    functions = {"Tanh": np.tanh, "Erf": np.vectorize(math.erf), "Sin": np.sin, "Sqrt": np.sqrt,
+                 "Sigmoid": lambda v: 1 / (1 + np.exp(-v)),
+                 "Mean": lambda v: v.mean(-1, keepdims=True)}  # fmt: skip
+    return eval(formula, functions, {"x": x})
+
+
+S = 0.7978845608028654
+TANH_GELUS = [
+    f"0.5 * x * (1 + Tanh({S} * (x + 0.044715 * x ** 3)))",  # Hugging Face's NewGELU, and Keras
+    "0.5 * x * (1 + Tanh(x * 0.7978845608 * (1 + 0.044715 * x * x)))",  # its FastGELU
+    "x * 0.5 * (1 + Tanh(0.79788456 * x * (1 + 0.044715 * x * x)))",  # Megatron and BLOOM
+    f"x * (0.5 * (1 + Tanh({S} * (x + 0.044715 * (x * x * x)))))",  # JAX
+    f"(Tanh((x * (x * x) * 0.044715 + x) * {S}) + 1) * x / 2",
+    f"0.5 * x * (1 + Tanh(x * ({S} + 0.035677408136300125 * x ** 2)))",
+]
+FORMS = {
+    "RecogniseGelu": [
+        *TANH_GELUS,
+        "x * (Erf(x / 1.4142135623730951) + 1) * 0.5",
+        "x / 2 * (1 + Erf(0.7071067811865476 * x))",
+        "(1 + Erf(x * 2 / 2.8284271247461903)) / 2 * x",
+    ],
+    "RecogniseSilu": ["Sigmoid(x) * x"],
+    "RecogniseRmsNorm": ["x / Sqrt(Mean(x * x))", "1 / Sqrt(0.01 + Mean(x ** 2)) * x"],
+    "RecogniseLayerNorm": ["(x - Mean(x)) / Sqrt(Mean((x - Mean(x)) ** 2) + 0.01)"],
+}
+NEAR_MISSES = [
+    f"0.5 * x * (1 + Tanh({S} * (x + 0.0447 * x ** 3)))",
+    "0.5 * x * (1 + Tanh(0.797885 * (x + 0.044715 * x ** 3)))",
+    f"0.5 * x * (1 + Tanh({S} * (x + 0.044715 * x * x)))",
+    f"0.5 * x * (1 + Tanh({S} * (x + 0.044715 * x * x * x * x)))",
+    f"0.5 * x * (1 + Tanh({S} * (x - 0.044715 * x ** 3)))",
+    f"0.5 * x * (1 + Tanh({S} * (1 + x + 0.044715 * x ** 3)))",
+    f"0.5 * x * (2 + Tanh({S} * (x + 0.044715 * x ** 3)))",
+    f"0.5 * Sin(x) * (1 + Tanh({S} * (x + 0.044715 * x ** 3)))",
+    f"0.5 / x * (1 + Tanh({S} * (x + 0.044715 * x ** 3)))",
+    f"x * (1 + Tanh({S} * (x + 0.044715 * x ** 3)))",
+    "0.50000006 * x * (1 + Erf(x / 1.4142135623730951))",
+    "0.5 * x * (1 + Erf(1.4142135623730951 / x))",
+    "0.5 * x * (1 + x + Erf(x / 1.4142135623730951))",
+    "x * Sigmoid(1.702 * x)",
+    "x / Sigmoid(x)",
+    "x / Sqrt(Mean(x * x) + Sigmoid(x))",
+    "x * (2 / Sqrt(Mean(x * x)))",
+]
+
+
+def assert_means(formula):
+    """Checks results and gradients, and gives the names of the patterns that were applied."""
+    x = normal(5, 12)
+    session = regrad.InferenceSession(regrad.grad(spelled_out(formula), of="y", wrt=["x"]))
+    wide, steps = x.astype(np.float64), 1e-7 * np.eye(12)[:, None]
+    rises = by_numpy(formula, wide + steps) - by_numpy(formula, wide - steps)
+    want = {"y": by_numpy(formula, wide), "x.grad": rises.sum(-1).T / 2e-7}
+    assert_all_close(session.run({"x": x}), want)
+    return session.report().patterns.keys()
+
+
+@pytest.mark.parametrize("operand", ["x", "(x + 1)", "(x / 3)", "(x * Sin(x))"])
+@pytest.mark.parametrize(("name", "formula"), [(n, f) for n, forms in FORMS.items() for f in forms])
+def test_a_formula_is_found_in_any_order_and_of_any_operand(name, formula, operand):
+    assert name in assert_means(formula.replace("x", operand))
+
+
+@pytest.mark.parametrize("formula", NEAR_MISSES)
+def test_a_formula_that_differs_a_little_is_left(formula):
+    assert not assert_means(formula) & FORMS.keys()
+
+
+@pytest.mark.parametrize("formula", TANH_GELUS)
+def test_a_spelled_out_gelu_has_the_bits_of_the_op(formula):
+    op = parse('g (float[N, 12] x) => (float[N, 12] y) { y = Gelu<approximate="tanh">(x) }', 20)
+    feed = {"x": normal(50, 12, scale=3)}
+    got, want = (regrad.InferenceSession(model).run(feed) for model in (spelled_out(formula), op))
+    np.testing.assert_array_equal(got["y"], want["y"])
 
 
 def test_new_nodes_inherit_their_origin():

@@ -5,11 +5,6 @@
 namespace regrad::onnx {
 namespace {
 
-template <Value (*Function)(Value)>
-Value plain(const OnnxNode& node) {
-  return Function(node.input(0));
-}
-
 Value leakyReluOp(const OnnxNode& node) {
   return leakyRelu(node.input(0), node.real("alpha", 0.01F));
 }

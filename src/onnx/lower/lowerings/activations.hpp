@@ -1,13 +1,17 @@
 #pragma once
 
-#include <numbers>
-
 #include "onnx/lower/lowerings/common.hpp"
 
 // The activations that other families use too. A branch that is not taken gets a harmless
 // operand, since its zero gradient would still turn an infinity into NaN.
 
 namespace regrad::onnx {
+
+/// The lowering of an op that is just that function of its input.
+template <Value (*Function)(Value)>
+Value plain(const OnnxNode& node) {
+  return Function(node.input(0));
+}
 
 inline Value leakyRelu(Value x, Operand slope) { return select(x > 0, x, x * slope); }
 
@@ -19,11 +23,6 @@ inline Value elu(Value x, double alpha) {
 
 inline Value hardSigmoid(Value x, double alpha, double beta) {
   return clamp(alpha * x + beta, 0, 1);
-}
-
-inline Value tanhGelu(Value x) {
-  constexpr double kSqrt2OverPi = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
-  return 0.5 * x * (1 + tanh(kSqrt2OverPi * (x + 0.044715 * x * square(x))));
 }
 
 inline Value softsign(Value x) { return x / (abs(x) + 1); }

@@ -7,11 +7,6 @@
 namespace regrad::onnx {
 namespace {
 
-template <Value (*Function)(Value)>
-Value unary(const OnnxNode& node) {
-  return Function(node.input(0));
-}
-
 template <Scalar Function>
 Value binary(const OnnxNode& node) {
   return apply(Function, {node.input(0), node.input(1)});
@@ -154,12 +149,12 @@ constexpr std::string_view kAny = "T | T: all bf16";
 constexpr std::string_view kBox = "axes:ints! sizes:ints! noOverlap:int";
 
 constexpr Op kOps[] = {
-    {"ai.graphcore.Log1p", 1, unary<log1p>, kFloat},
-    {"ai.graphcore.Expm1", 1, unary<expm1>, kFloat},
-    {"ai.graphcore.Round", 1, unary<round>, kFloat},
-    {"ai.graphcore.Gelu", 1, unary<tanhGelu>, kFloat},
-    {"ai.graphcore.GeluErf", 1, unary<gelu>, kFloat},
-    {"ai.graphcore.Swish", 1, unary<silu>, kFloat},
+    {"ai.graphcore.Log1p", 1, plain<log1p>, kFloat},
+    {"ai.graphcore.Expm1", 1, plain<expm1>, kFloat},
+    {"ai.graphcore.Round", 1, plain<round>, kFloat},
+    {"ai.graphcore.Gelu", 1, plain<tanhGelu>, kFloat},
+    {"ai.graphcore.GeluErf", 1, plain<gelu>, kFloat},
+    {"ai.graphcore.Swish", 1, plain<silu>, kFloat},
     {"ai.graphcore.Scale", 1, scale, "T | T: numbers bf16", "scale:float"},
     {"ai.graphcore.Atan2", 1, binary<Scalar::atan2>, "T T | T: floats bf16"},
     {"ai.graphcore.Fmod", 1, binary<Scalar::fmod>, "T T | T: numbers bf16"},
@@ -167,7 +162,7 @@ constexpr Op kOps[] = {
     {"ai.graphcore.GroupNormalization", 1, groupNorm, "T T T -> 3 | T: floats bf16",
      "num_groups:int! epsilon:float"},
 
-    {"ai.graphcore.Detach", 1, unary<stopGradient>, kAny},
+    {"ai.graphcore.Detach", 1, plain<stopGradient>, kAny},
     {"ai.graphcore.Subsample", 1, subsampleOp, kAny, "strides:ints!"},
     {"ai.graphcore.Reverse", 1, reverseOp, kAny, "dimensions:ints"},
     {"ai.graphcore.DynamicSlice", 1, dynamicSlice, "T integers T? | T: all bf16", kBox},

@@ -1,5 +1,4 @@
 #include <cmath>
-#include <numbers>
 
 #include "onnx/format/compose.hpp"
 #include "onnx/lower/lowerings/activations.hpp"
@@ -22,9 +21,9 @@ Value biasGelu(const OnnxNode& node) {
 
 /// The approximation by tanh, with (1 + tanh u) / 2 = sigmoid(2 u).
 Value fastGeluOf(Value given, Value bias) {
-  constexpr double kSlope = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+  constexpr double kSlope = 2 * kGeluScale;
   const Value x = plusVector(widened(given), bias, "the bias");
-  return cast(x * sigmoid(x * (kSlope + kSlope * 0.044715 * square(x))), given.dtype());
+  return cast(x * sigmoid(x * (kSlope + kSlope * kGeluCubic * square(x))), given.dtype());
 }
 
 Value fastGelu(const OnnxNode& node) { return fastGeluOf(node.input(0), node.input(1)); }
