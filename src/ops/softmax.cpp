@@ -43,11 +43,19 @@ Types inferCrossEntropy(const Node& node) {
   return {{node.has("classes") ? DType::float32 : node.input(0).dtype(), shape}};
 }
 
+Value logitsOf(const Node& node, size_t input) {
+  const Value x = node.input(input);
+  if (!node.has("classes")) return x;
+  return cast(sliceAxis(x, -1, 0, node.integer("classes")), DType::float32);
+}
+
 Values expandCrossEntropyGrad(const Node& node) {
-  const Value logits = node.input(1);
+  const Value logits = logitsOf(node, 1);
   const Value classes = iota(node.graph(), logits.dim(-1), -1, logits.rank());
-  return {node.input(0) *
-          (softmax(logits, -1) - cast(equal(classes, node.input(2)), node.dtype()))};
+  const Value g =
+      node.input(0) * (softmax(logits, -1) - cast(equal(classes, node.input(2)), logits.dtype()));
+  if (!node.has("classes")) return {g};
+  return {pad(cast(g, node.dtype()), Shape(g.rank(), 0), node.shape(), Ints(g.rank(), 1))};
 }
 
 Value onAxis(const Primitive& op, Value x, int64_t axis) {
@@ -90,7 +98,7 @@ const Primitive kCrossEntropy = {
     .infer = inferCrossEntropy,
     .expand =
         [](const Node& node) {
-          return Values{-gather(logSoftmax(node.input(0), -1), node.input(1), -1)};
+          return Values{-gather(logSoftmax(logitsOf(node, 0), -1), node.input(1), -1)};
         },
     .gradient = {"CrossEntropyGradOp",
                  [](const Node& node, const Values& g) {

@@ -9,7 +9,7 @@ extern const Primitive kSoftmax;
 extern const Primitive kSoftmaxGrad;  ///< (dy, y)
 extern const Primitive kLogSoftmax;
 // With "classes", the logits have 16 bits and the loss 32, and columns beyond that many are
-// padding. That form is made last, for a kernel, and has neither a definition nor a gradient.
+// padding. That form is made after differentiation, and has no gradient.
 extern const Primitive kCrossEntropy;      ///< (logits, labels)
 extern const Primitive kCrossEntropyGrad;  ///< (dloss, logits, labels)
 

@@ -31,6 +31,7 @@ using plan::Step;
 
 bool anyInput(size_t /*output*/, size_t /*input*/) { return true; }
 bool ownInput(size_t output, size_t input) { return output == input; }
+bool hasPlainLogits(const Node& node) { return isFilledFloat(node) && !node.has("classes"); }
 
 kernels::Epilogue epilogueIn(const Step& step) {
   return epilogueOf(nodeOf(step), std::span(step.nodes).subspan(1)).value_or(kernels::Epilogue{});
@@ -281,9 +282,10 @@ std::vector<Tuned> makeTable() {
       {.op = &kSoftmax, .make = byRows<kernels::softmax>, .overwrites = anyInput},
       {.op = &kSoftmaxGrad, .make = byRows<kernels::softmaxGrad>, .overwrites = anyInput},
       {.op = &kLogSoftmax, .make = byRows<kernels::logSoftmax>, .overwrites = anyInput},
-      {.op = &kCrossEntropy, .make = byRows<kernels::crossEntropy>},
+      {.op = &kCrossEntropy, .make = byRows<kernels::crossEntropy>, .takes = hasPlainLogits},
       {.op = &kCrossEntropyGrad,
        .make = byRows<kernels::crossEntropyGrad, 1>,
+       .takes = hasPlainLogits,
        .overwrites = [](size_t, size_t input) { return input == 1; }},
       {.op = &kNormalize, .make = normalizing<kernels::normalize>, .overwrites = anyInput},
       {.op = &kNormalizeGrad, .make = normalizing<kernels::normalizeGrad>, .overwrites = anyInput},

@@ -33,6 +33,20 @@ TEST_F(Graphs, HoldEachFormOnce) {
   EXPECT_NE(&sum(x, {0}).node().form(), &sum(x, {1}).node().form());
 }
 
+TEST_F(Graphs, DefineACrossEntropyOfPaddedLogits) {
+  const Value row = graph.constant(Tensor::copy_of({std::array{1.F, 1.F, 9.F}.data(), {1, 3}}));
+  const Value logits = cast(row, DType::bfloat16);
+  const Value label = full(graph, {1, 1}, 0, DType::int64);
+  const Attributes two = {{"classes", int64_t{2}}};
+  const Value loss = make(kCrossEntropy, {logits, label}, two);
+  const Value g =
+      make(kCrossEntropyGrad, {full(graph, {1, 1}, 1, DType::float32), logits, label}, two);
+  EXPECT_FLOAT_EQ(evaluate(loss)->item<float>(), std::log(2.F));
+  const Tensor slopes = *evaluate(cast(g, DType::float32));
+  EXPECT_THAT(std::vector(slopes.values<float>().begin(), slopes.values<float>().end()),
+              testing::ElementsAre(-0.5, 0.5, 0));
+}
+
 TEST_F(Graphs, TellTheTwoZerosApart) {
   EXPECT_NE(graph.scalar(0.0, DType::float32), graph.scalar(-0.0, DType::float32));
 }
