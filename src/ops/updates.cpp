@@ -21,24 +21,10 @@ Types inferUpdate(const Node& node) {
   return Types(results, type);
 }
 
-auto coefficientsOf(const Node& node) {
-  return [list = node.inputs().back()](int64_t i) { return reshape(sliceAxis(list, 0, i, 1), {}); };
-}
-
-Values expandAdam(const Node& node) {
-  const auto c = coefficientsOf(node);
-  const Value g = node.input(3);
-  const Value m = c(0) * node.input(1) + c(1) * g;
-  const Value v = c(2) * node.input(2) + c(3) * g * g;
-  return {c(4) * node.input(0) - c(5) * m / (sqrt(v) + c(6)), m, v};
-}
-
-Values expandMomentum(const Node& node) {
-  const auto c = coefficientsOf(node);
-  const Value w = node.input(0);
-  const Value d = node.input(2) + c(0) * w;
-  const Value m = c(1) * node.input(1) + c(2) * d;
-  return {w - (c(3) * m + c(4) * d), m};
+Values expandUpdate(const Node& node) {
+  return resultsOfUpdate<Value>(
+      node, [&](size_t i) { return node.input(i); },
+      [&](int64_t i) { return reshape(sliceAxis(node.inputs().back(), 0, i, 1), {}); });
 }
 
 }  // namespace
@@ -46,13 +32,13 @@ Values expandMomentum(const Node& node) {
 const Primitive kAdamUpdate = {
     .name = "adam_update",
     .infer = inferUpdate<3, 7>,
-    .expand = expandAdam,
+    .expand = expandUpdate,
 };
 
 const Primitive kMomentumUpdate = {
     .name = "momentum_update",
     .infer = inferUpdate<2, 5>,
-    .expand = expandMomentum,
+    .expand = expandUpdate,
 };
 
 const Primitive kAllFinite = {

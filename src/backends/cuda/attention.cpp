@@ -105,18 +105,18 @@ void writeBackward(CudnnGraph& g, const Sizes& s) {
 }
 
 /// Null where cuDNN has no kernel.
-std::shared_ptr<const CudnnGraph> graphFor(Tools& tools, const Sizes& sizes, bool backward) {
+std::shared_ptr<const CudnnGraph> graphFor(Context& context, const Sizes& sizes, bool backward) {
   const Ints key = sizes.key(backward);
-  if (!tools.graphs.contains(key)) {
-    const auto graph = std::make_shared<CudnnGraph>(tools);
+  if (!context.graphs.contains(key)) {
+    const auto graph = std::make_shared<CudnnGraph>(context);
     (backward ? writeBackward : writeForward)(*graph, sizes);
-    tools.graphs[key] = graph->build() ? graph : nullptr;
+    context.graphs[key] = graph->build() ? graph : nullptr;
   }
-  return tools.graphs.at(key);
+  return context.graphs.at(key);
 }
 
 void addGraph(Work& work, const Sizes& sizes, bool backward, const std::vector<Array>& arrays) {
-  const std::shared_ptr<const CudnnGraph> graph = graphFor(work.tools(), sizes, backward);
+  const std::shared_ptr<const CudnnGraph> graph = graphFor(work.context(), sizes, backward);
   std::vector<Address> addresses(arrays.size());
   std::ranges::transform(arrays, addresses.begin(), &Array::at);
   const Address workspace = work.scratch(DType::uint8, {graph->workspaceBytes()}).at;
@@ -132,9 +132,9 @@ Array aligned(Work& work, const Array& array) {
 
 /// A mask that cuDNN can take. Its gradient keeps only the logarithm of each row's sum, which a
 /// huge mask would round away, so each row is shifted until its greatest element is 0.
-class TamedMask {
+class ShiftedMask {
  public:
-  TamedMask(Work& work, Array given, const Sizes& s)
+  ShiftedMask(Work& work, Array given, const Sizes& s)
       : shifted(work.scratch(s.maskType, s.mask)),
         top_(work.scratch(s.maskType, {s.mask[0], s.mask[1], s.mask[2], 1})) {
     for (const size_t axis : {0, 1}) given.sizes[axis] = s.mask[axis];
@@ -168,10 +168,10 @@ class TamedMask {
 
 // cuDNN compiles a kernel for each shape, which a decoder could not wait for at each token. Some of
 // its versions also go wrong on keys that do not fill their last tile.
-bool hasFusedAttention(Tools& tools, const Node& node) {
+bool hasFusedAttention(Context& context, const Node& node) {
   constexpr int64_t kLengthStep = 128, kWidthStep = 8, kWidest = 128;
   const bool backward = node.is(ops::kAttentionGrad);
-  if (!tools.usesLibraries || bitsOf(node.dtype()) != 16 ||
+  if (!context.usesLibraries || !isHalf(node.dtype()) ||
       node.inputs().size() != (backward ? 5 : 4) || node.attributes().size() != 2) {
     return false;
   }
@@ -182,7 +182,7 @@ bool hasFusedAttention(Tools& tools, const Node& node) {
       return false;
     }
   }
-  return graphFor(tools, s, false) && (!backward || graphFor(tools, s, true));
+  return graphFor(context, s, false) && (!backward || graphFor(context, s, true));
 }
 
 // The gradient has no saved statistics, so it runs the forward kernel again.
@@ -190,7 +190,7 @@ void addAttention(Work& work, const plan::Step& step) {
   const Node& node = *step.nodes[0];
   const Sizes s(node);
   const bool backward = node.is(ops::kAttentionGrad), isSafe = node.integer("safe") != 0;
-  std::optional<TamedMask> mask;
+  std::optional<ShiftedMask> mask;
   if (!s.mask.empty()) mask.emplace(work, step.inputs[kMask], s);
   const auto withMask = [&](std::vector<Array> arrays) {
     if (mask) arrays.push_back(mask->shifted);

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "backends/cuda/lanes.hpp"
 #include "backends/cuda/queue.hpp"
+#include "backends/cuda/stream_assignment.hpp"
 
 namespace regrad::backends::cuda {
 
@@ -16,8 +16,8 @@ class Branches {
   void run(FunctionRef<void(size_t, Handle)> enqueue) const;
 
  private:
-  std::vector<Turn> turns_;
-  std::vector<Handle> streams_;  ///< of each lane; the first is the queue's own
+  std::vector<Assignment> assignments_;
+  std::vector<Handle> streams_;  ///< the first is the queue's own
   std::vector<Owned> ends_;      ///< of the steps that are awaited
   Owned junction_;
 };

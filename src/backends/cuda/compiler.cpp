@@ -58,13 +58,6 @@ std::string digestOf(std::string_view text) {
   return fmt::format("{:016x}{:016x}", hash.high64, hash.low64);
 }
 
-std::string_view deviceSource(std::string_view file) {
-  for (const auto& [name, text] : kDeviceFiles) {
-    if (name == file) return text;
-  }
-  fail("there is no device source {}", file);
-}
-
 DiskCache::DiskCache() : folder_(cacheFolder()) {
   if (const std::string text = variable("REGRAD_CUDA_CACHE_BYTES"); !text.empty()) {
     const char* end = text.data() + text.size();

@@ -11,9 +11,6 @@ namespace regrad::backends::cuda {
 /// 32 hexadecimal digits.
 std::string digestOf(std::string_view text);
 
-/// The text of a file under device/.
-std::string_view deviceSource(std::string_view file);
-
 /// Compiled kernels on disk, one file each. Processes may share the folder. A file that cannot be
 /// read or written only costs a compilation.
 class DiskCache {

@@ -1,9 +1,12 @@
 #include "backends/cuda/convolution.hpp"
 
+#include <fmt/format.h>
+
 #include "backends/cuda/cudnn_convolution.hpp"
 #include "backends/cuda/folds.hpp"
 #include "backends/cuda/matmul.hpp"
 #include "backends/cuda/windows.hpp"
+#include "kernels/conv/winograd_transforms.hpp"
 #include "ops/windows.hpp"
 
 namespace regrad::backends::cuda {
@@ -50,8 +53,8 @@ void addGenerated(Work& work, const plan::Step& step) {
 void addDepthwise(Work& work, const plan::Step& step, const Problem& p) {
   const int64_t pack = packOf(step);
   if (p.makesX || p.makesY) {
-    return addSpots(work, fmt::format("depthwise<{}, {}>", pack, p.makesX), "depthwise",
-                    operandsOf(step, {}), step.outputs[0], pack, p.window);
+    return addStencil(work, fmt::format("depthwise<{}, {}>", pack, p.makesX), "depthwise",
+                      operandsOf(step, {}), step.outputs[0], pack, p.window);
   }
   constexpr int64_t kLongestStretch = 32;
   const int64_t width = withRank(p.window, 1).output.back(),
@@ -67,13 +70,6 @@ void addDepthwise(Work& work, const plan::Step& step, const Problem& p) {
   addFoldingPass(work, {"fold_parts", parts.sizes, {parts}}, {0}, Scalar::add, {{p.filter, "x0"}});
 }
 
-/// Whether each pixel of y is the same pixel of x times one matrix.
-bool isPointwise(const Window& w) {
-  const auto isOne = [](int64_t n) { return n == 1; };
-  return std::ranges::all_of(w.taps, isOne) && std::ranges::all_of(w.strides, isOne) &&
-         w.padBefore == Ints(w.taps.size(), 0) && w.input == w.output;
-}
-
 void addPointwise(Work& work, const Problem& p) {
   p.addProductOf(work, p.x.as({p.pixels(), p.inChannels}),
                  p.filter.as({p.inChannels, p.outChannels}), p.y.as({p.pixels(), p.outChannels}));
@@ -83,13 +79,14 @@ void addPointwise(Work& work, const Problem& p) {
 class Planes {
  public:
   /// `squares` is their number down and across, and `corner` the start of the first.
-  Planes(Work& work, std::string_view matrix, Array image, const Ints& squares, const Ints& corner)
+  Planes(Work& work, const auto& matrix, Array image, const Ints& squares, const Ints& corner)
       : planes(
             work.scratch(DType::float32, {36, image.sizes[0] * product(squares), image.sizes[3]})),
         work_(work),
-        matrix_(matrix),
+        side_(matrix[0].size()),
         image_(std::move(image)),
         words_(image_.sizes) {
+    for (const auto& row : matrix) matrix_ += fmt::format("{:a}, ", fmt::join(row, ", "));
     for (const Ints& list : {squares, corner})
       words_.insert(words_.end(), list.begin(), list.end());
   }
@@ -101,13 +98,18 @@ class Planes {
 
  private:
   void call(std::string_view function, const Array& from, const Array& to) const {
-    work_.call(fmt::format("{}<{}>", function, matrix_), "winograd",
-               {Argument::reading(from), Argument::writing(to), {"Squares", words_}},
-               planes.count() / 36);
+    const std::string body = fmt::format(
+        "struct M {{ static float at(int i, int j) {{\n"
+        "constexpr float m[6][{0}] = {{{1}}};\nreturn m[i][j]; }} }};\n{2}<M, {0}>(a0, a1, a2);\n",
+        side_, matrix_, function);
+    work_.launch(function, "winograd", body,
+                 {Argument::reading(from), Argument::writing(to), {"Squares", words_}},
+                 planes.count() / 36);
   }
 
   Work& work_;
-  std::string_view matrix_;
+  size_t side_;
+  std::string matrix_;
   Array image_;
   Ints words_;
 };
@@ -124,13 +126,15 @@ bool gainsByWinograd(const Problem& p, bool tf32) {
 
 // The gradient of the input is a convolution of that of the result, by the flipped filter.
 void addWinograd(Work& work, const Problem& p) {
+  using namespace kernels::convolution;
   const Array &from = p.makesX ? p.y : p.x, &to = p.makesX ? p.x : p.y;
   const Ints squares = {ceilDiv(to.sizes[1], 4), ceilDiv(to.sizes[2], 4)};
   Ints corner = p.window.padBefore;
   for (int64_t& pad : corner) pad = p.makesX ? pad - 2 : -pad;
-  const Planes in(work, "Inputs", from, squares, corner), out(work, "Outputs", to, squares, {0, 0});
-  const Planes taps(work, p.makesX ? "FlippedTaps" : "Taps",
-                    p.filter.as({1, 3, 3, p.inChannels * p.outChannels}), {1, 1}, {0, 0});
+  const Planes in(work, kBt, from, squares, corner), out(work, kA, to, squares, {0, 0});
+  auto g = kG;
+  if (p.makesX) std::ranges::for_each(g, std::ranges::reverse);
+  const Planes taps(work, g, p.filter.as({1, 3, 3, p.inChannels * p.outChannels}), {1, 1}, {0, 0});
   const bool makesFilter = !p.makesX && !p.makesY;
   in.fill();
   (makesFilter ? out : taps).fill();
@@ -147,8 +151,8 @@ void addConvolution(Work& work, const plan::Step& step) {
   const auto generated = [&](Work& into) { addGenerated(into, step); };
   if (p.x.count() == 0 || p.y.count() == 0) return generated(work);
   if (p.groups == p.inChannels && p.groups == p.outChannels) return addDepthwise(work, step, p);
-  if (p.groups == 1 && isPointwise(p.window)) return addPointwise(work, p);
-  if (step.nodes[0]->has("winograd") && gainsByWinograd(p, work.tools().tf32))
+  if (isPointwise(p)) return addPointwise(work, p);
+  if (step.nodes[0]->has("winograd") && gainsByWinograd(p, work.context().tf32))
     return addWinograd(work, p);
   if (!addCudnnConvolution(work, step, generated)) generated(work);
 }

@@ -17,8 +17,8 @@ namespace {
 using plan::Step;
 
 /// What "cuda:1+tf32" says.
-struct Choices {
-  explicit Choices(std::string_view device) {
+struct DeviceOptions {
+  explicit DeviceOptions(std::string_view device) {
     std::string_view rest = device.substr(std::string_view("cuda").size());
     const auto take = [&](std::string_view word) {
       const bool found = rest.starts_with(word);
@@ -51,24 +51,24 @@ struct Choices {
 
 class Cuda : public plan::Backend, public plan::DeviceMemory {
  public:
-  Cuda(Gpu& gpu, const Choices& choices, int threads)
-      : gpu_(gpu), shop_(gpu), keepsResults_(choices.dlpack) {
-    shop_.tools.threads = threads;
-    shop_.tools.tf32 = choices.tf32;
-    shop_.tools.usesLibraries = !choices.generated;
+  Cuda(Gpu& gpu, const DeviceOptions& options, int threads)
+      : gpu_(gpu), resources_(gpu), keepsResults_(options.dlpack) {
+    resources_.context.threads = threads;
+    resources_.context.tf32 = options.tf32;
+    resources_.context.usesLibraries = !options.generated;
   }
 
   bool hasKernel(const Node& composite) const override {
     if (!composite.is(ops::kAttention) && !composite.is(ops::kAttentionGrad))
       return ruleFor(composite) != nullptr;
     const Gpu::Scope scope(gpu_);
-    return hasFusedAttention(shop_.tools, composite);
+    return hasFusedAttention(resources_.context, composite);
   }
 
   // A GPU has several times a CPU's arithmetic for each byte. The overlap is about a layer.
   plan::Capabilities capabilities() const override {
     return {.usesViews = true,
-            .hasMatrixUnits = shop_.tools.usesLibraries,
+            .hasMatrixUnits = resources_.context.usesLibraries,
             .costOfAPass = 24,
             .overlap = 24};
   }
@@ -99,10 +99,12 @@ class Cuda : public plan::Backend, public plan::DeviceMemory {
 
   std::unique_ptr<plan::Executable> load(const plan::Plan& plan) override {
     const Gpu::Scope scope(gpu_);
-    return makeExecutable(shop_, plan);
+    return makeExecutable(resources_, plan);
   }
 
-  std::set<std::string> takeWarnings() override { return std::exchange(shop_.tools.warnings, {}); }
+  std::set<std::string> takeWarnings() override {
+    return std::exchange(resources_.context.warnings, {});
+  }
 
   plan::DeviceMemory* memory() override { return this; }
   int gpu() const override { return gpu_.number(); }
@@ -111,27 +113,27 @@ class Cuda : public plan::Backend, public plan::DeviceMemory {
 
   void upload(void* to, const void* from, size_t bytes) override {
     const Gpu::Scope scope(gpu_);
-    shop_.queue.upload(to, from, bytes);
+    resources_.queue.upload(to, from, bytes);
   }
 
   void download(void* to, const void* from, size_t bytes) override {
     const Gpu::Scope scope(gpu_);
-    shop_.queue.finish([&] { shop_.queue.download(to, from, bytes); });
+    resources_.queue.finish([&] { resources_.queue.download(to, from, bytes); });
   }
 
   void zero(void* memory, size_t bytes) override {
     const Gpu::Scope scope(gpu_);
-    if (bytes > 0) Driver::get().fill(memory, 0, bytes, shop_.queue.stream());
+    if (bytes > 0) Driver::get().fill(memory, 0, bytes, resources_.queue.stream());
   }
 
   std::unique_ptr<plan::DeviceLink> link() override {
-    require(shop_.tools.usesLibraries, "its device has '+generated'");
-    return makeNcclLink(gpu_, shop_.queue.stream());
+    require(resources_.context.usesLibraries, "its device has '+generated'");
+    return makeNcclLink(gpu_, resources_.queue.stream());
   }
 
  private:
   Gpu& gpu_;
-  mutable Workshop shop_;  ///< asking cuDNN what it has fills a cache
+  mutable Resources resources_;  ///< asking cuDNN what it has fills a cache
   bool keepsResults_;
 };
 
@@ -139,10 +141,10 @@ class Cuda : public plan::Backend, public plan::DeviceMemory {
 }  // namespace cuda
 
 std::unique_ptr<plan::Backend> nvidiaGpu(std::string_view device, int threads) {
-  const cuda::Choices choices(device);
-  cuda::Gpu& gpu = cuda::Gpu::numbered(choices.number);
+  const cuda::DeviceOptions options(device);
+  cuda::Gpu& gpu = cuda::Gpu::numbered(options.number);
   const cuda::Gpu::Scope scope(gpu);
-  return std::make_unique<cuda::Cuda>(gpu, choices, threads);
+  return std::make_unique<cuda::Cuda>(gpu, options, threads);
 }
 
 std::string deviceForRank(const std::string& device, int placeOnHost) {

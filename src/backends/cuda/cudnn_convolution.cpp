@@ -24,7 +24,7 @@ bool suitsCudnn(const plan::Step& step, const Window& w) {
 
 /// cuDNN's default would round float32 to TF32.
 int mathFor(DType dtype, bool tf32) {
-  if (dtype == DType::float16 || dtype == DType::bfloat16) return CUDNN_TENSOR_OP_MATH;
+  if (isHalf(dtype)) return CUDNN_TENSOR_OP_MATH;
   return dtype == DType::float32 && !tf32 ? CUDNN_FMA_MATH : CUDNN_DEFAULT_MATH;
 }
 
@@ -36,8 +36,8 @@ std::vector<int> narrowed(Ints first, const Ints& rest = {}) {
 /// One call of cuDNN. It wants a filter as [out, taps..., in], which is a copy in scratch memory.
 class CudnnCall {
  public:
-  CudnnCall(Tools& tools, const Node& node, const ConvShape& shape)
-      : dnn_(Cudnn::get()), gpu_(tools.gpu), handle_(tools.cudnn()), dtype_(node.dtype()) {
+  CudnnCall(Context& context, const Node& node, const ConvShape& shape)
+      : dnn_(Cudnn::get()), gpu_(context.gpu), handle_(context.cudnn()), dtype_(node.dtype()) {
     const Window w = withRank(shape.window, 2);
     const int rank = std::ssize(w.input);
     const Owned x = imageOf(shape.batch, shape.inChannels, w.input);
@@ -50,7 +50,7 @@ class CudnnCall {
                    narrowed(w.dilations).data(), CUDNN_CROSS_CORRELATION,
                    dtype_ == DType::float64 ? CUDNN_DATA_DOUBLE : CUDNN_DATA_FLOAT);
     dnn_.setGroups(window_.get(), shape.groups);
-    dnn_.setMath(window_.get(), mathFor(dtype_, tools.tf32));
+    dnn_.setMath(window_.get(), mathFor(dtype_, context.tf32));
     if (node.is(ops::kConv)) {
       way_ = {&dnn_.rankForward, &dnn_.measureForward, &dnn_.forward, {x, filter, y}};
     } else if (node.is(ops::kConvInputGrad)) {
@@ -130,13 +130,13 @@ class CudnnCall {
 bool addCudnnConvolution(Work& work, const plan::Step& step, FunctionRef<void(Work&)> fallback) {
   const Node& node = *step.nodes[0];
   const ConvShape shape = ops::convShapeOf(node);
-  if (!work.tools().usesLibraries || !suitsCudnn(step, shape.window)) return false;
+  if (!work.context().usesLibraries || !suitsCudnn(step, shape.window)) return false;
   const Array a = step.inputs[0], b = step.inputs[1], c = step.outputs[0];
-  CudnnCall call(work.tools(), node, shape);
+  CudnnCall call(work.context(), node, shape);
   constexpr size_t kSmallWorkspace = size_t{32} << 20;
   if (!call.choose(work,
                    kSmallWorkspace + 4 * bytesOf(c.dtype, a.count() + b.count() + c.count()))) {
-    work.tools().warnOfFallback("cuDNN has no algorithm for a convolution");
+    work.context().warnOfFallback("cuDNN has no algorithm for a convolution");
     return false;
   }
 

@@ -14,7 +14,8 @@ class CudnnGraph {
     Owned descriptor{};
   };
 
-  explicit CudnnGraph(Tools& tools) : dnn_(Cudnn::get()), gpu_(tools.gpu), handle_(tools.cudnn()) {}
+  explicit CudnnGraph(Context& context)
+      : dnn_(Cudnn::get()), gpu_(context.gpu), handle_(context.cudnn()) {}
 
   /// The next of the tensors whose addresses `run` is given. They are aligned to 16 bytes.
   Tensor stored(DType dtype, const Ints& sizes, const Ints& strides);

@@ -67,10 +67,10 @@ struct Replay {
 // results that the caller has on the host.
 class CudaExecutable : public plan::Executable {
  public:
-  CudaExecutable(Workshop& workshop, const plan::Plan& plan)
-      : shop_(workshop),
-        gpu_(workshop.tools.gpu),
-        queue_(workshop.queue),
+  CudaExecutable(Resources& resources, const plan::Plan& plan)
+      : resources_(resources),
+        gpu_(resources.context.gpu),
+        queue_(resources.queue),
         buffers_(plan.buffers),
         tensorBytes_(aligned(plan.arenaBytes)),
         inputBytes_(plan.inputs.size()) {
@@ -78,11 +78,11 @@ class CudaExecutable : public plan::Executable {
     for (const plan::Step& step : plan.steps) {
       const bool updates = works_.size() >= plan.firstUpdateStep;
       add(step, updates);
-      if (!updates) resultAlarms_ = alarms_.size();
+      if (!updates) resultAsserts_ = asserts_.size();
       std::ranges::copy(works_.back().functions(), std::back_inserter(functions));
     }
     noteAccesses(plan);
-    gpu_.load(functions, shop_.tools.threads);
+    gpu_.load(functions, resources_.context.threads);
     for (const Buffer& buffer : buffers_) {
       if (buffer.kind == Buffer::Kind::input) inputBytes_[buffer.place] = buffer.bytes;
       if (buffer.kind != Buffer::Kind::result) continue;
@@ -121,7 +121,7 @@ class CudaExecutable : public plan::Executable {
   void update() override {
     const Gpu::Scope scope(gpu_);
     run(true);
-    if (residence_.isShared || alarms_.size() > resultAlarms_ || !seconds_.empty()) finish([] {});
+    if (residence_.isShared || asserts_.size() > resultAsserts_ || !seconds_.empty()) finish([] {});
     noteTimes(true);
   }
 
@@ -138,7 +138,7 @@ class CudaExecutable : public plan::Executable {
  private:
   void add(const plan::Step& step, bool updates) {
     const size_t number = works_.size();
-    Work& work = works_.emplace_back(shop_.tools, alarms_);
+    Work& work = works_.emplace_back(resources_.context, asserts_);
     if (step.kind == plan::Step::Kind::copy) {
       addCopy(work, step.outputs[0], step.inputs[0]);
     } else if (step.kind == plan::Step::Kind::fused) {
@@ -188,7 +188,7 @@ class CudaExecutable : public plan::Executable {
       if (buffer.kind != Buffer::Kind::constant) continue;
       if (buffer.bytes >= kSharedConstant) {
         buffer.constant =
-            constants_.emplace_back(shop_.constant(buffer.constant, buffer.bytes)).get();
+            constants_.emplace_back(resources_.constant(buffer.constant, buffer.bytes)).get();
         continue;
       }
       small.push_back(&buffer);
@@ -219,7 +219,7 @@ class CudaExecutable : public plan::Executable {
       place(inputs[i], residence_.inputs[i], inputBytes_[i]);
     for (size_t i = 0; i < results.size(); ++i)
       place(results[i], residence_.results[i], resultBytes_[i]);
-    addresses[0] = shop_.arena(end);
+    addresses[0] = resources_.arena(end);
     for (const auto& [i, offset] : inArena) addresses[i] = addresses[0] + offset;
 
     const auto known = std::ranges::find(replays_, addresses, &Replay::addresses);
@@ -252,7 +252,7 @@ class CudaExecutable : public plan::Executable {
   void run(bool updates) {
     Replay& replay = replays_.front();
     const Frame& frame = replay.frame;
-    if (!updates && !alarms_.empty())
+    if (!updates && !asserts_.empty())
       Driver::get().fill(frame.fault, 0, sizeof(Fault), frame.stream);
     for (size_t i = 0; i < segments_.size(); ++i) {
       const Segment& segment = segments_[i];
@@ -261,7 +261,7 @@ class CudaExecutable : public plan::Executable {
       if (runs == 1 && !segment.host && seconds_.empty()) {
         graph = capture(segment, frame);
         if (!graph)
-          shop_.tools.warnings.insert(
+          resources_.context.warnings.insert(
               "a CUDA graph could not be captured, so its kernels are launched one by one");
       }
       if (graph) {
@@ -327,11 +327,11 @@ class CudaExecutable : public plan::Executable {
     Fault fault;
     queue_.finish([&] {
       downloads();
-      if (!alarms_.empty()) queue_.download(&fault, replays_.front().frame.fault, sizeof fault);
+      if (!asserts_.empty()) queue_.download(&fault, replays_.front().frame.fault, sizeof fault);
     });
     if (fault.code == 0) return;
-    const Alarm& alarm = alarms_.at(fault.code - 1);
-    throw NodeError(alarm.origin, Error(alarm.explain(fault.value)));
+    const DeviceAssert& check = asserts_.at(fault.code - 1);
+    throw NodeError(check.origin, Error(check.explain(fault.value)));
   }
 
   void noteTimes(bool updates) {
@@ -345,7 +345,7 @@ class CudaExecutable : public plan::Executable {
     }
   }
 
-  Workshop& shop_;
+  Resources& resources_;
   Gpu& gpu_;
   Queue& queue_;
   std::vector<Buffer> buffers_;
@@ -353,9 +353,9 @@ class CudaExecutable : public plan::Executable {
   size_t scratchBytes_ = 0;
   std::vector<size_t> inputBytes_, resultBytes_;
   std::vector<std::shared_ptr<std::byte>> constants_;
-  std::vector<Alarm> alarms_;
-  size_t resultAlarms_ = 0;  ///< the others belong to the updates
-  std::vector<Work> works_;  ///< one for each step
+  std::vector<DeviceAssert> asserts_;
+  size_t resultAsserts_ = 0;  ///< the others belong to the updates
+  std::vector<Work> works_;   ///< one for each step
   std::vector<size_t> scratchOf_;
   std::vector<std::vector<Access>> accesses_;
   std::vector<Segment> segments_;
@@ -367,26 +367,26 @@ class CudaExecutable : public plan::Executable {
 
 }  // namespace
 
-std::byte* Workshop::arena(size_t bytes) {
+std::byte* Resources::arena(size_t bytes) {
   if (!arena_ || bytes > arenaBytes_) {
     arena_.reset();
-    arena_ = tools.gpu.allocate(bytes);
+    arena_ = context.gpu.allocate(bytes);
     arenaBytes_ = bytes;
   }
   return arena_.get();
 }
 
-std::shared_ptr<std::byte> Workshop::constant(const void* data, size_t bytes) {
+std::shared_ptr<std::byte> Resources::constant(const void* data, size_t bytes) {
   if (std::shared_ptr<std::byte> known = constants_[{data, bytes}].lock()) return known;
   std::erase_if(constants_, [](const auto& entry) { return entry.second.expired(); });
-  std::shared_ptr<std::byte> copy = tools.gpu.allocate(bytes);
+  std::shared_ptr<std::byte> copy = context.gpu.allocate(bytes);
   queue.upload(copy.get(), data, bytes);
   constants_[{data, bytes}] = copy;
   return copy;
 }
 
-std::unique_ptr<plan::Executable> makeExecutable(Workshop& workshop, const plan::Plan& plan) {
-  return std::make_unique<CudaExecutable>(workshop, plan);
+std::unique_ptr<plan::Executable> makeExecutable(Resources& resources, const plan::Plan& plan) {
+  return std::make_unique<CudaExecutable>(resources, plan);
 }
 
 }  // namespace regrad::backends::cuda

@@ -7,9 +7,9 @@
 namespace regrad::backends::cuda {
 
 /// What the plans of one session share. The GPU must be current.
-class Workshop {
+class Resources {
  public:
-  explicit Workshop(Gpu& gpu) : queue(gpu), tools(gpu) {}
+  explicit Resources(Gpu& gpu) : queue(gpu), context(gpu) {}
 
   /// The arena, grown to at least `bytes`. Growing loses its contents.
   std::byte* arena(size_t bytes);
@@ -17,7 +17,7 @@ class Workshop {
   std::shared_ptr<std::byte> constant(const void* data, size_t bytes);
 
   Queue queue;
-  Tools tools;
+  Context context;
 
  private:
   std::shared_ptr<std::byte> arena_;
@@ -26,6 +26,6 @@ class Workshop {
 };
 
 /// Compiles the plan's kernels, and puts its constants on the GPU.
-std::unique_ptr<plan::Executable> makeExecutable(Workshop& workshop, const plan::Plan& plan);
+std::unique_ptr<plan::Executable> makeExecutable(Resources& resources, const plan::Plan& plan);
 
 }  // namespace regrad::backends::cuda

@@ -13,9 +13,9 @@ namespace {
 
 /// Writes the element-wise nodes of a step as statements. Each result is rounded to its type, so
 /// that fusing changes no bit.
-class Translator {
+class FusedWriter {
  public:
-  Translator(Work& work, const plan::Step& step) : work_(work) {
+  FusedWriter(Work& work, const plan::Step& step) : work_(work) {
     const Node& last = *step.nodes.back();
     pass.name = fmt::format("fused_{}", last.op().name);
     pass.shape = (last.is(ops::kSum) ? last.input(0) : last.output()).sizes();
@@ -39,17 +39,12 @@ class Translator {
     if (const auto found = names_.find(value); found != names_.end()) return found->second;
     int64_t bits = 0;
     std::memcpy(&bits, value.constant()->data(), bytesOf(value.dtype()));
-    return names_[value] = take({std::string(typeName(value.dtype())), {bits}});
+    return names_[value] = pass.add({std::string(typeName(value.dtype())), {bits}});
   }
 
   Pass pass;
 
  private:
-  std::string take(Argument argument) {
-    pass.arguments.push_back(std::move(argument));
-    return fmt::format("a{}", pass.arguments.size() - 1);
-  }
-
   std::string expression(const Node& node) {
     using enum Scalar;
     const Scalar function = *node.op().scalar;
@@ -63,8 +58,8 @@ class Translator {
       return "as<Bool>(1 - " + operands + ")";
     if ((function == div || function == fmod || function == mod) && !isFloat(node.dtype())) {
       const auto [fault, code] =
-          work_.alarm({node.origin(), [](uint64_t) { return "integer division by zero"; }});
-      const std::string first = take(fault), second = take(code);
+          work_.addAssert({node.origin(), [](uint64_t) { return "integer division by zero"; }});
+      const std::string first = pass.add(fault), second = pass.add(code);
       pass.code += fmt::format("if (wide({}) == 0) report({}, {}, 0);\n", nameOf(node.input(1)),
                                first, second);
     }
@@ -79,22 +74,20 @@ class Translator {
 
 bool isFusible(const Node& node) {
   if (node.is(ops::kSum)) return isComputable(node.dtype());
-  if (!node.op().scalar || node.dtype() == DType::string) return false;
-  return deviceSource("scalars.cuh").find(fmt::format(" op_{}(", node.op().name)) !=
-         std::string_view::npos;
+  return node.op().scalar && node.dtype() != DType::string;
 }
 
 // Sums along different axes need a pass each. The last pass stores the other results, and so alone
 // may overwrite an operand.
 void addFused(Work& work, const plan::Step& step) {
-  Translator translator(work, step);
+  FusedWriter writer(work, step);
   std::map<Ints, std::vector<Pass::Store>> sums;
   std::vector<Pass::Store> stores;
   for (const plan::Placed& output : step.outputs) {
     (output.value.is(ops::kSum) ? sums[output.value.node().ints("axes")] : stores)
-        .push_back({output, translator.nameOf(output.value)});
+        .push_back({output, writer.nameOf(output.value)});
   }
-  Pass& pass = translator.pass;
+  Pass& pass = writer.pass;
   for (size_t left = sums.size(); const auto& [axes, folds] : sums) {
     if (--left == 0) pass.stores = stores;
     addFoldingPass(work, pass, axes, Scalar::add, folds);

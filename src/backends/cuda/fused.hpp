@@ -6,6 +6,7 @@
 
 namespace regrad::backends::cuda {
 
+/// Every scalar function fuses, so device/scalars.cuh must have them all.
 bool isFusible(const Node& node);
 void addFused(Work& work, const plan::Step& step);
 

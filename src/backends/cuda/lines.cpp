@@ -47,11 +47,11 @@ Argument picksOf(const Node& node) {
   return {fmt::format("Picks<{}>", sizes.size()), words};
 }
 
-std::array<Argument, 2> indexAlarm(Work& work, const Node& node) {
-  return work.alarm({node.origin(), [size = Lines(node).length](uint64_t index) {
-                       return fmt::format("index {} is out of range for an axis of size {}",
-                                          static_cast<int64_t>(index), size);
-                     }});
+std::array<Argument, 2> assertIndex(Work& work, const Node& node) {
+  return work.addAssert({node.origin(), [size = Lines(node).length](uint64_t index) {
+                           return fmt::format("index {} is out of range for an axis of size {}",
+                                              static_cast<int64_t>(index), size);
+                         }});
 }
 
 /// kPack where an index picks whole packs of `moved`, and else 1.
@@ -99,7 +99,7 @@ void addGather(Work& work, const Step& step) {
   const Node& node = *step.nodes[0];
   Array x = step.inputs[0], y = step.outputs[0];
   x.dtype = y.dtype = bitsLike(x.dtype);
-  const auto [fault, code] = indexAlarm(work, node);
+  const auto [fault, code] = assertIndex(work, node);
   const int64_t pack = packFor(node, x);
   work.call(fmt::format("gather<{}>", pack), "lines",
             {Argument::reading(x), Argument::reading(step.inputs[1]), Argument::writing(y),
@@ -127,7 +127,7 @@ void addScatter(Work& work, const Step& step) {
                                    ? "a"
                                    : fmt::format("as<{}>(op_{}(wide(a), wide(b)))", type,
                                                  kNames.at(node.integer("combine")));
-  const auto [fault, code] = indexAlarm(work, node);
+  const auto [fault, code] = assertIndex(work, node);
   const std::string combine = fmt::format("[]({0} a, {0} b) {{ return {1}; }}", type, combined);
   const Array indices = step.inputs[1], updates = step.inputs[2];
   const int64_t picks = indices.sizes[node.integer("axis")];

@@ -129,8 +129,8 @@ int cudaTypeOf(DType dtype) {
 /// computed as its transpose, b' a'. A bias then has an element for each of its rows, as it must.
 class CublasCall {
  public:
-  CublasCall(Tools& tools, Product product)
-      : lt_(CublasLt::get()), gpu_(tools.gpu), handle_(tools.cublas()), p_(std::move(product)) {
+  CublasCall(Context& context, Product product)
+      : lt_(CublasLt::get()), gpu_(context.gpu), handle_(context.cublas()), p_(std::move(product)) {
     if (p_.inC.byRows) {
       std::swap(p_.a, p_.b);
       std::tie(p_.inA, p_.inB, p_.inC) =
@@ -138,9 +138,9 @@ class CublasCall {
     }
     const DType dtype = p_.c.dtype;
     const bool isDouble = dtype == DType::float64;
-    const int arithmetic = isDouble                                ? CUBLAS_COMPUTE_64F
-                           : dtype == DType::float32 && tools.tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32
-                                                                   : CUBLAS_COMPUTE_32F;
+    const int arithmetic = isDouble                                  ? CUBLAS_COMPUTE_64F
+                           : dtype == DType::float32 && context.tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32
+                                                                     : CUBLAS_COMPUTE_32F;
     product_ = gpu_.make(lt_.destroyProduct, lt_.createProduct, arithmetic,
                          isDouble ? CUDA_R_64F : CUDA_R_32F);
     const auto turn = [](const Matrices& x) { return x.byRows ? CUBLAS_OP_T : CUBLAS_OP_N; };
@@ -231,11 +231,11 @@ void add(Work& work, const Product& p) {
   if (p.c.count() == 0) return;
   const auto generated = [&](Work& into) { addGenerated(into, p); };
   const int64_t largest = std::max({p.inC.count, p.inC.rows, p.inC.columns, p.inA.columns});
-  if (work.tools().usesLibraries && isFloat(p.c.dtype) && p.inA.columns > 0 &&
+  if (work.context().usesLibraries && isFloat(p.c.dtype) && p.inA.columns > 0 &&
       largest <= INT32_MAX) {
-    CublasCall call(work.tools(), p);
+    CublasCall call(work.context(), p);
     if (call.choose(work)) return work.tryLibrary("cuBLASLt", std::move(call), generated);
-    work.tools().warnOfFallback("cuBLASLt has no algorithm for a product");
+    work.context().warnOfFallback("cuBLASLt has no algorithm for a product");
   }
   generated(work);
 }

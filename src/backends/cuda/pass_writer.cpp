@@ -63,11 +63,6 @@ bool PassWriter::hasHalves() const {
   return std::ranges::any_of(arrays_, [](const Array& array) { return bytesOf(array.dtype) == 2; });
 }
 
-std::string PassWriter::add(Argument argument) {
-  pass_.arguments.push_back(std::move(argument));
-  return fmt::format("a{}", pass_.arguments.size() - 1);
-}
-
 std::string PassWriter::index(int64_t value) { return add({indexType_, {value}}); }
 
 std::string PassWriter::times(const std::string& name, int64_t stride) {

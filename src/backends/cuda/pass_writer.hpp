@@ -27,7 +27,7 @@ class PassWriter {
   bool hasHalves() const;
 
   /// Each returns the name of a new argument. An index has the type I.
-  std::string add(Argument argument);
+  std::string add(Argument argument) { return pass_.add(std::move(argument)); }
   std::string index(int64_t value);
 
   /// Splits the variable `position` into an index for each axis, which then move the arrays.

@@ -13,6 +13,12 @@ struct Pass {
     std::string value;  ///< an expression of the variables of `code`
   };
 
+  /// Gives the argument's name in `code`.
+  std::string add(Argument argument) {
+    arguments.push_back(std::move(argument));
+    return fmt::format("a{}", arguments.size() - 1);
+  }
+
   std::string name;
   Ints shape;
   std::vector<Array> inputs{};        ///< x0, x1 and so on; they stretch to the shape

@@ -22,8 +22,6 @@ using Arguments = std::vector<Argument>;
 
 const Node& nodeOf(const Step& step) { return *step.nodes[0]; }
 
-int64_t countOf(const plan::Placed& at) { return product(at.value.sizes()); }
-
 bool anyLayout(const Node& /*node*/, size_t /*input*/, const Layout& /*layout*/) { return true; }
 bool isMask(const Node& /*node*/, size_t input, const Layout& /*layout*/) { return input == 3; }
 bool anyInput(size_t /*output*/, size_t /*input*/) { return true; }
@@ -33,12 +31,12 @@ bool computes(const Node& node) { return isComputable(node.input(0).dtype()); }
 // Sources and checks.
 
 void addIota(Work& work, const Step& step) {
-  const int64_t count = countOf(step.outputs[0]);
+  const int64_t count = step.outputs[0].value.count();
   work.call("iota", "sources", operandsOf(step, {count}), count);
 }
 
 void addRandom(Work& work, const Step& step) {
-  const int64_t count = countOf(step.outputs[0]);
+  const int64_t count = step.outputs[0].value.count();
   work.call("random_uniform", "sources", operandsOf(step, {count, nodeOf(step).integer("stream")}),
             ceilDiv(count, 4));
 }
@@ -55,7 +53,7 @@ void addCheck(Work& work, const Step& step) {
   };
   Array x = step.inputs[0], y = step.outputs[0];
   x.dtype = y.dtype = bitsLike(x.dtype);
-  const auto [fault, code] = work.alarm({node.origin(), explain});
+  const auto [fault, code] = work.addAssert({node.origin(), explain});
   work.call("check", "sources",
             {Argument::reading(x), Argument::reading(step.inputs[1]), Argument::writing(y),
              x.count(), fault, code},
@@ -84,7 +82,7 @@ void* placeOfTerm(const Node& node) {
 void addTerm(Work& work, const Step& step) {
   const bool hasTerm = step.inputs.size() > 1;
   addFill(work, step.outputs[0], hasTerm ? 1 : 0);
-  if (!hasTerm || countOf(step.inputs[1]) == 0) return;
+  if (!hasTerm || step.inputs[1].value.count() == 0) return;
   work.add([to = placeOfTerm(nodeOf(step)), term = Array(step.inputs[1])](const Frame& frame) {
     Driver::get().copy(to, frame(term.at), bytesOf(term.dtype, term.count()), frame.stream);
   });
@@ -129,7 +127,18 @@ void addMoments(Work& work, const Step& step) {
                {step.outputs[1], "op_relu((s2 - s1 * s1 / length) / length)"}}});
 }
 
-// Optimizers. The formulas are those of ops/updates.cpp.
+// Optimizers.
+
+/// Arithmetic that writes itself down. The compiler computes only once what that repeats.
+struct Source {
+  using Arg = const Source&;
+  friend Source operator+(Arg a, Arg b) { return {"(" + a.text + " + " + b.text + ")"}; }
+  friend Source operator-(Arg a, Arg b) { return {"(" + a.text + " - " + b.text + ")"}; }
+  friend Source operator*(Arg a, Arg b) { return {"(" + a.text + " * " + b.text + ")"}; }
+  friend Source operator/(Arg a, Arg b) { return {"(" + a.text + " / " + b.text + ")"}; }
+  friend Source sqrt(Arg a) { return {"sqrt(" + a.text + ")"}; }
+  std::string text;
+};
 
 void addUpdate(Work& work, const Step& step) {
   const Node& node = nodeOf(step);
@@ -138,19 +147,13 @@ void addUpdate(Work& work, const Step& step) {
             {step.inputs.begin(), step.inputs.end() - 1}};
   const Array coefficients = step.inputs.back();
   for (int64_t i = 0; i < coefficients.count(); ++i) {
-    pass.code += fmt::format("const auto c{} = x{};\n", i, pass.inputs.size());
     pass.inputs.push_back(coefficients.as({}));
     pass.inputs.back().at.offset += bytesOf(coefficients.dtype, i);
   }
-  if (node.is(kAdamUpdate)) {
-    pass.code += "const auto m = c0 * x1 + c1 * x3, v = c2 * x2 + c3 * x3 * x3;\n";
-    pass.stores = {{step.outputs[0], "c4 * x0 - c5 * m / (sqrt(v) + c6)"},
-                   {step.outputs[1], "m"},
-                   {step.outputs[2], "v"}};
-  } else {
-    pass.code += "const auto d = x2 + c0 * x0, m = c1 * x1 + c2 * d;\n";
-    pass.stores = {{step.outputs[0], "x0 - (c3 * m + c4 * d)"}, {step.outputs[1], "m"}};
-  }
+  const auto x = [](size_t i) { return Source{fmt::format("x{}", i)}; };
+  const auto c = [&](size_t i) { return x(step.inputs.size() - 1 + i); };
+  for (const Source& result : resultsOfUpdate<Source>(node, x, c))
+    pass.stores.push_back({step.outputs[pass.stores.size()], result.text});
   addPass(work, std::move(pass));
 }
 

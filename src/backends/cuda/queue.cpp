@@ -54,7 +54,7 @@ void Queue::download(void* to, const void* from, size_t bytes) {
     const size_t piece = std::min(kPiece, bytes - done);
     std::byte* staged = stage(piece);
     Driver::get().download(staged, static_cast<const std::byte*>(from) + done, piece, stream());
-    arrivals_.push_back({static_cast<std::byte*>(to) + done, staged, piece});
+    downloads_.push_back({static_cast<std::byte*>(to) + done, staged, piece});
   }
 }
 
@@ -62,14 +62,14 @@ void Queue::finish(FunctionRef<void()> downloads) {
   try {
     downloads();
   } catch (...) {
-    arrivals_.clear();  // their places are about to go
+    downloads_.clear();  // their places are about to go
     throw;
   }
   drain();
 }
 
 void Queue::drain() {
-  const std::vector<Arrival> arrivals = std::exchange(arrivals_, {});
+  const std::vector<Download> arrivals = std::exchange(downloads_, {});
   Driver::get().waitForStream(stream());
   for (const auto& [to, from, bytes] : arrivals) std::memcpy(to, from, bytes);
   used_ = 0;

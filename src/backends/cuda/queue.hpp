@@ -23,7 +23,7 @@ class Queue {
   void finish(FunctionRef<void()> downloads);
 
  private:
-  struct Arrival {
+  struct Download {
     void* to;
     const std::byte* from;
     size_t bytes;
@@ -39,7 +39,7 @@ class Queue {
   std::shared_ptr<std::byte> pinned_;
   size_t capacity_ = 0;
   size_t used_ = 0;
-  std::vector<Arrival> arrivals_;
+  std::vector<Download> downloads_;
 };
 
 }  // namespace regrad::backends::cuda

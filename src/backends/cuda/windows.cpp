@@ -23,9 +23,9 @@ Argument endingInWindow(std::string_view type, Ints words, const Window& window)
   return {fmt::format("{}<{}>", type, w.input.size()), words};
 }
 
-void addSpots(Work& work, std::string_view function, std::string_view header,
-              std::vector<Argument> arguments, const Array& result, int64_t pack,
-              const Window& window) {
+void addStencil(Work& work, std::string_view function, std::string_view header,
+                std::vector<Argument> arguments, const Array& result, int64_t pack,
+                const Window& window) {
   arguments.insert(arguments.end(),
                    {result.count(), result.sizes.back(), endingInWindow("Window", {}, window)});
   work.call(function, header, std::move(arguments), result.count() / pack);
@@ -38,8 +38,8 @@ void addPool(Work& work, const plan::Step& step) {
       node.is(ops::kMaxPool) || node.is(ops::kMaxPoolGrad)
           ? fmt::format("{}<{}>", node.op().name, pack)
           : fmt::format("sum_pool<{}, {}>", pack, node.is(ops::kSumPoolGrad));
-  addSpots(work, function, "windows", operandsOf(step, {}), step.outputs[0], pack,
-           ops::windowOf(node));
+  addStencil(work, function, "windows", operandsOf(step, {}), step.outputs[0], pack,
+             ops::windowOf(node));
 }
 
 }  // namespace regrad::backends::cuda

@@ -11,9 +11,9 @@ Window withRank(Window window, size_t rank);
 Argument endingInWindow(std::string_view type, Ints words, const Window& window);
 /// Calls a kernel that makes `result` with a thread for each `pack` of its last axis. It takes
 /// `arguments`, the number of elements and of channels, and the window.
-void addSpots(Work& work, std::string_view function, std::string_view header,
-              std::vector<Argument> arguments, const Array& result, int64_t pack,
-              const Window& window);
+void addStencil(Work& work, std::string_view function, std::string_view header,
+                std::vector<Argument> arguments, const Array& result, int64_t pack,
+                const Window& window);
 
 /// A pool or its gradient.
 void addPool(Work& work, const plan::Step& step);

@@ -119,17 +119,17 @@ void* Frame::operator()(Address address) const {
   return (address.buffer == Address::kScratch ? scratch : buffers[address.buffer]) + address.offset;
 }
 
-Handle Tools::cublas() {
+Handle Context::cublas() {
   if (!cublas_) cublas_ = gpu.makeWaiting(CublasLt::get().destroy, CublasLt::get().create);
   return cublas_.get();
 }
 
-Handle Tools::cudnn() {
+Handle Context::cudnn() {
   if (!cudnn_) cudnn_ = gpu.makeWaiting(Cudnn::get().destroy, Cudnn::get().create);
   return cudnn_.get();
 }
 
-void Tools::warnOfFallback(std::string_view refusal) {
+void Context::warnOfFallback(std::string_view refusal) {
   warnings.insert(fmt::format("{}, so a much slower kernel stands in", refusal));
 }
 
@@ -140,7 +140,7 @@ void Work::launch(std::string_view name, std::string_view header, const std::str
   require(blocks <= INT32_MAX, "{} needs {} threads, which is more than a GPU can start", name,
           threads);
   const std::string parameters = listOf(arguments, true);
-  Function* function = &tools_->gpu.function(name, [&](std::string_view unique) {
+  Function* function = &context_->gpu.function(name, [&](std::string_view unique) {
     return fmt::format(
         "#include \"{}.cuh\"\n\nextern \"C\" __global__ void __launch_bounds__({}) {}({}) "
         "{{\n{}}}\n",
@@ -175,7 +175,7 @@ void Work::copyBytes(Address to, Address from, size_t bytes) {
 
 void Work::tryLibrary(const char* library, std::function<int(const Frame&)> call,
                       FunctionRef<void(Work&)> fallback) {
-  Work other(*tools_, *alarms_);
+  Work other(*context_, *asserts_);
   other.scratchBytes_ = scratchBytes_;
   fallback(other);
   scratchBytes_ = other.scratchBytes_;
@@ -185,8 +185,8 @@ void Work::tryLibrary(const char* library, std::function<int(const Frame&)> call
           const int status = call(frame);
           if (status == 0) return;
           require(!frame.capturing, "a library refuses to be captured");
-          other.tools_->gpu.load(other.functions_, other.tools_->threads);
-          other.tools_->warnOfFallback(
+          other.context_->gpu.load(other.functions_, other.context_->threads);
+          other.context_->warnOfFallback(
               fmt::format("a call to {} failed with status {}", library, status));
           failed = true;
         }
@@ -200,9 +200,9 @@ Array Work::scratch(DType dtype, const Ints& sizes) {
   return {dtype, at, sizes};
 }
 
-std::array<Argument, 2> Work::alarm(Alarm alarm) {
-  alarms_->push_back(std::move(alarm));
-  return {pointer("Fault", {Address::kFault}), std::ssize(*alarms_)};
+std::array<Argument, 2> Work::addAssert(DeviceAssert check) {
+  asserts_->push_back(std::move(check));
+  return {pointer("Fault", {Address::kFault}), std::ssize(*asserts_)};
 }
 
 void Work::run(const Frame& frame) const {

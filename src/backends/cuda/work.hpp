@@ -83,7 +83,7 @@ struct Frame {
 };
 
 /// A failure that a kernel can report.
-struct Alarm {
+struct DeviceAssert {
   Origin origin;
   std::function<std::string(uint64_t value)> explain;
 };
@@ -91,9 +91,9 @@ struct Alarm {
 class CudnnGraph;
 
 /// How a session uses its GPU, and the libraries' handles, which are made when first needed.
-class Tools {
+class Context {
  public:
-  explicit Tools(Gpu& owner) : gpu(owner) {}
+  explicit Context(Gpu& owner) : gpu(owner) {}
 
   Handle cublas();
   Handle cudnn();  ///< each call sets its stream
@@ -118,10 +118,11 @@ class Tools {
 /// What one step of a plan puts on the stream. All of it may be captured in a graph.
 class Work {
  public:
-  /// `alarms` belongs to the whole plan.
-  Work(Tools& tools, std::vector<Alarm>& alarms) : tools_(&tools), alarms_(&alarms) {}
+  /// `asserts` belongs to the whole plan.
+  Work(Context& context, std::vector<DeviceAssert>& asserts)
+      : context_(&context), asserts_(&asserts) {}
 
-  Tools& tools() const { return *tools_; }
+  Context& context() const { return *context_; }
 
   /// A kernel with the statements `body`, in which the arguments are a0, a1 and so on, and which
   /// may use `header` under device/. Sizes belong among the arguments, so that a new shape compiles
@@ -143,15 +144,15 @@ class Work {
   /// Memory that lasts for this step.
   Array scratch(DType dtype, const Ints& sizes);
   /// The two arguments with which a kernel reports this failure.
-  std::array<Argument, 2> alarm(Alarm alarm);
+  std::array<Argument, 2> addAssert(DeviceAssert check);
 
   void run(const Frame& frame) const;
   size_t scratchBytes() const { return scratchBytes_; }
   const std::vector<Function*>& functions() const { return functions_; }
 
  private:
-  Tools* tools_;
-  std::vector<Alarm>* alarms_;
+  Context* context_;
+  std::vector<DeviceAssert>* asserts_;
   std::vector<std::function<void(const Frame&)>> tasks_;
   std::vector<Function*> functions_;
   size_t scratchBytes_ = 0;

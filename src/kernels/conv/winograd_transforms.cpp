@@ -1,7 +1,5 @@
 #include "kernels/conv/winograd_transforms.hpp"
 
-#include <array>
-
 #include "kernels/simd.hpp"
 
 #undef HWY_TARGET_INCLUDE
@@ -22,9 +20,6 @@ using Floats = hn::ScalableTag<float>;
 using Vector = hn::Vec<Floats>;
 
 template <size_t kRows, size_t kColumns>
-using Coefficients = std::array<std::array<float, kColumns>, kRows>;
-
-template <size_t kRows, size_t kColumns>
 constexpr Coefficients<kColumns, kRows> transposed(const Coefficients<kRows, kColumns>& matrix) {
   Coefficients<kColumns, kRows> result{};
   for (size_t i = 0; i < kRows; ++i) {
@@ -33,30 +28,6 @@ constexpr Coefficients<kColumns, kRows> transposed(const Coefficients<kRows, kCo
   return result;
 }
 
-// The polynomials are sampled at p = 0, 1, -1, 1/2, -2 and infinity, which rounds less than the
-// usual 0, +-1, +-2. With m(x) the product of x - p over the finite points, the row of each p
-// holds: in B', the coefficients of m(x) / (x - p); in A, the powers of p; in G, those divided by
-// m'(p).
-// clang-format off
-constexpr Coefficients<6, 6> kBt = {{{1, -1.5, -2,    1.5, 1,   0},
-                                     {0, -1,    0.5,  2.5, 1,   0},
-                                     {0,  1,   -2.5,  0.5, 1,   0},
-                                     {0, -2,   -1,    2,   1,   0},
-                                     {0,  0.5, -1,   -0.5, 1,   0},
-                                     {0,  1,   -1.5, -2,   1.5, 1}}};
-constexpr Coefficients<6, 4> kA = {{{1,  0,   0,     0},
-                                    {1,  1,   1,     1},
-                                    {1, -1,   1,    -1},
-                                    {1,  0.5, 0.25,  0.125},
-                                    {1, -2,   4,    -8},
-                                    {0,  0,   0,     1}}};
-constexpr Coefficients<6, 3> kG = {{{1,          0,         0},
-                                    {1.f / 3,    1.f / 3,   1.f / 3},
-                                    {-1.f / 3,   1.f / 3,   -1.f / 3},
-                                    {-16.f / 15, -8.f / 15, -4.f / 15},
-                                    {1.f / 15,   -2.f / 15, 4.f / 15},
-                                    {0,          0,         1}}};
-// clang-format on
 constexpr auto kB = transposed(kBt);
 constexpr auto kAt = transposed(kA);
 constexpr auto kGt = transposed(kG);

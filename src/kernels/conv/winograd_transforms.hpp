@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+#include <cstddef>
 #include <cstdint>
 
 // Winograd's F(4x4, 3x3) correlates a 6x6 patch d with a 3x3 filter g in 36 multiplications:
@@ -15,6 +17,34 @@ constexpr int64_t kTaps = 9;
 constexpr int64_t kTileSide = 4;
 constexpr int64_t kPatchSide = 6;
 constexpr int64_t kPlanes = kPatchSide * kPatchSide;
+
+template <size_t kRows, size_t kColumns>
+using Coefficients = std::array<std::array<float, kColumns>, kRows>;
+
+// The polynomials are sampled at p = 0, 1, -1, 1/2, -2 and infinity, which rounds less than the
+// usual 0, +-1, +-2. With m(x) the product of x - p over the finite points, the row of each p
+// holds: in B', the coefficients of m(x) / (x - p); in A, the powers of p; in G, those divided by
+// m'(p).
+// clang-format off
+constexpr Coefficients<6, 6> kBt = {{{1, -1.5, -2,    1.5, 1,   0},
+                                     {0, -1,    0.5,  2.5, 1,   0},
+                                     {0,  1,   -2.5,  0.5, 1,   0},
+                                     {0, -2,   -1,    2,   1,   0},
+                                     {0,  0.5, -1,   -0.5, 1,   0},
+                                     {0,  1,   -1.5, -2,   1.5, 1}}};
+constexpr Coefficients<6, 4> kA = {{{1,  0,   0,     0},
+                                    {1,  1,   1,     1},
+                                    {1, -1,   1,    -1},
+                                    {1,  0.5, 0.25,  0.125},
+                                    {1, -2,   4,    -8},
+                                    {0,  0,   0,     1}}};
+constexpr Coefficients<6, 3> kG = {{{1,          0,         0},
+                                    {1.f / 3,    1.f / 3,   1.f / 3},
+                                    {-1.f / 3,   1.f / 3,   -1.f / 3},
+                                    {-16.f / 15, -8.f / 15, -4.f / 15},
+                                    {1.f / 15,   -2.f / 15, 4.f / 15},
+                                    {0,          0,         1}}};
+// clang-format on
 
 enum class Transform {
   input,       ///< B' d B, 6x6 to 6x6

@@ -19,8 +19,9 @@ from support.cuda_cases import (
     split_projection,
     with_gradients,
 )
-from support.fake_gpu import IS_REAL
-from support.graphs import assert_close
+from support.fake_gpu import IS_REAL, written_kernels
+from support.graphs import assert_close, parse
+from support.nvrtc import BACK_END
 from support.number_types import HALVES, assert_same
 from support.random_graphs.checks import Checks, run
 from support.random_graphs.generator import generate
@@ -88,6 +89,35 @@ def test_fused_attention(mask, dtype, keys):
             tolerance = 4e-3 if dtype == np.float16 else 3e-2
             assert_close(result.astype(np.float32), expected[name].astype(np.float32), tolerance)
     assert "attention_grad" in session.report().graph
+
+
+def test_every_scalar_function_compiles_in_a_fused_kernel(double):
+    unary = """Neg Abs Sign Floor Ceil Round Sqrt Exp Log Sin Cos Tan Asin Acos Atan Sinh Cosh Tanh
+        Asinh Atanh Erf Sigmoid Relu IsNaN IsInf ai.graphcore.Expm1 ai.graphcore.Log1p
+        ai.graphcore.Swish"""
+    binary = "Add Sub Mul Div Pow Min Max Mod<fmod=1> Equal Less LessOrEqual ai.graphcore.Atan2"
+    whole = """Mod BitwiseAnd BitwiseOr BitwiseXor BitShift<direction="LEFT">
+        BitShift<direction="RIGHT">"""
+    calls = [f"{op}(x)" for op in unary.split()] + [f"{op}(x, w)" for op in binary.split()]
+    calls += [f"{op}(i, j)" for op in whole.split()]
+    calls += ["Acosh(w)", "BitwiseNot(i)", "Clip(x, low, high)", "Where(b, x, w)", "Cast<to=1>(i)"]
+    nodes = " ".join(f"y{k} = {call}" for k, call in enumerate(calls))
+    graph = f"""g (float[4] x, float[4] w, uint32[4] i, uint32[4] j, bool[4] b) => (float[4] y) {{
+        {nodes} y = Gelu(x) }}"""
+    model = parse(graph, 20, low=np.float32(0.2), high=np.float32(0.7))
+    for k in range(len(calls)):
+        model.graph.output.add(name=f"y{k}")
+    model = regrad.grad(model, of="y", wrt=["x"])
+    x, i = np.float32([0.1, 0.4, 0.6, 0.9]), np.uint32([1, 2, 5, 9])
+    feed = {"x": x, "w": x + 1, "i": i, "j": i[::-1].copy(), "b": x > 0.5}
+    results = session_on("cuda", model).run(feed)
+    for name, expected in session_on("reference", model).run(feed).items():
+        assert_close(results[name], expected, 2e-5)
+
+    table = (BACK_END.parents[1] / "ops/scalar_table.cpp").read_text()
+    functions = set(re.findall(r'S::\w+,\s+"(\w+)"', table))
+    assert len(functions) > 50
+    assert functions <= set(re.findall(r"\bop_(\w+)\(", "".join(written_kernels())))
 
 
 def test_a_variance_keeps_its_digits_beside_a_large_mean():

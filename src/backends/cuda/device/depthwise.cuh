@@ -14,9 +14,9 @@ void addProducts(Pack<T, n> a, Pack<T, n> b, Wide<T>* sums) {
 template <int n, bool backward, class T, int rank>
 void depthwise(const T* x, const T* filter, T* y, i64 count, i64 channels, Window<rank> w) {
   if (threadNumber() * n >= count) return;
-  const Spot<n, backward, rank> spot(w, channels);
-  spot.addUp(y, [&](i64 tap, i64, i64 at, Wide<T>* sums) {
-    addProducts(packAt<n>(x + at), packAt<n>(filter + tap * channels + spot.channel), sums);
+  const Stencil<n, backward, rank> stencil(w, channels);
+  stencil.addUp(y, [&](i64 tap, i64, i64 at, Wide<T>* sums) {
+    addProducts(packAt<n>(x + at), packAt<n>(filter + tap * channels + stencil.channel), sums);
   });
 }
 

@@ -106,7 +106,7 @@ struct Picks {
   }
 };
 
-/// An index as a position, or -1 after raising the alarm.
+/// An index as a position, or -1 after reporting the fault.
 inline i64 checked(i64 index, i64 length, Fault* fault, i64 code) {
   if (index >= -length && index < length) return index < 0 ? index + length : index;
   report(fault, code, index);

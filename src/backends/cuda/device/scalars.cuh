@@ -72,7 +72,7 @@ template <class T> T op_shift_right(T a, T b) { return wrap(b) < 64 ? a >> b : a
 /// On elements, which it leaves as they are.
 template <class T> T op_select(Bool chosen, T a, T b) { return chosen.bits != 0 ? a : b; }
 
-/// A division of integers by zero gives 0 here; whoever calls it raises the alarm.
+/// A division of integers by zero gives 0 here; whoever calls it reports the fault.
 template <class T>
 T op_div(T a, T b) {
   if constexpr (!isReal<T>) {

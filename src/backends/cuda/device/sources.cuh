@@ -24,7 +24,7 @@ inline void random_uniform(const i64* key, float* y, i64 count, i64 stream) {
   for (int j = 0; j < 4 && first + j < count; ++j) y[first + j] = float(c[j] >> 8) * 0x1p-24f;
 }
 
-/// The alarm carries the bytes of the element.
+/// The fault carries the bytes of the element.
 template <class T>
 void check(const T* x, const Bool* ok, T* y, i64 count, Fault* fault, i64 code) {
   const i64 i = threadNumber();

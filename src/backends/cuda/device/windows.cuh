@@ -85,8 +85,8 @@ struct Window {
 /// The `n` channels of one pixel of a result that this thread makes. The result is the window's
 /// output or, `backward`, its input.
 template <int n, bool backward, int rank>
-struct Spot {
-  Spot(const Window<rank>& window, i64 channelCount) : w(window), channels(channelCount) {
+struct Stencil {
+  Stencil(const Window<rank>& window, i64 channelCount) : w(window), channels(channelCount) {
     const i64 pixel = threadNumber() * n / channels, own = backward ? w.inputs : w.outputs;
     place = threadNumber() * n;
     channel = place - pixel * channels;
@@ -116,7 +116,7 @@ struct Spot {
 template <int n, bool backward, class T, int rank>
 void sum_pool(const T* x, T* y, i64 count, i64 channels, Window<rank> w) {
   if (threadNumber() * n >= count) return;
-  Spot<n, backward, rank>(w, channels).addUp(y, [&](i64, i64, i64 at, Wide<T>* sums) {
+  Stencil<n, backward, rank>(w, channels).addUp(y, [&](i64, i64, i64 at, Wide<T>* sums) {
     const auto terms = packAt<n>(x + at);
 #pragma unroll
     for (int j = 0; j < n; ++j) sums[j] = op_add(sums[j], wide(terms.at[j]));
@@ -126,11 +126,11 @@ void sum_pool(const T* x, T* y, i64 count, i64 channels, Window<rank> w) {
 template <int n, class T, int rank>
 void max_pool(const T* x, T* y, i32* positions, i64 count, i64 channels, Window<rank> w) {
   if (threadNumber() * n >= count) return;
-  const Spot<n, false, rank> spot(w, channels);
+  const Stencil<n, false, rank> stencil(w, channels);
   auto best = filled<n>(as<T>(-infinity()));
   auto where = filled<n>(i32(0));
   bool isFirst = true;
-  spot.each([&](i64, i64 position, i64 at) {
+  stencil.each([&](i64, i64 position, i64 at) {
     const auto rivals = packAt<n>(x + at);
 #pragma unroll
     for (int j = 0; j < n; ++j) {
@@ -141,19 +141,19 @@ void max_pool(const T* x, T* y, i32* positions, i64 count, i64 channels, Window<
     }
     isFirst = false;
   });
-  *(Pack<T, n>*)(y + spot.place) = best;
-  *(Pack<i32, n>*)(positions + spot.place) = where;
+  *(Pack<T, n>*)(y + stencil.place) = best;
+  *(Pack<i32, n>*)(positions + stencil.place) = where;
 }
 
 /// Each position must lie in its own window.
 template <int n, class T, int rank>
 void max_pool_grad(const T* dy, const i32* positions, T* dx, i64 count, i64 channels, Window<rank> w) {
   if (threadNumber() * n >= count) return;
-  const Spot<n, true, rank> spot(w, channels);
-  spot.addUp(dx, [&](i64, i64, i64 at, Wide<T>* sums) {
+  const Stencil<n, true, rank> stencil(w, channels);
+  stencil.addUp(dx, [&](i64, i64, i64 at, Wide<T>* sums) {
     const auto terms = packAt<n>(dy + at);
     const auto where = packAt<n>(positions + at);
 #pragma unroll
-    for (int j = 0; j < n; ++j) sums[j] += where.at[j] == spot.position ? wide(terms.at[j]) : 0;
+    for (int j = 0; j < n; ++j) sums[j] += where.at[j] == stencil.position ? wide(terms.at[j]) : 0;
   });
 }

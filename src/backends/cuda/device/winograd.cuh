@@ -2,42 +2,9 @@
 
 #include "scalars.cuh"
 
-// The transforms of Winograd's F(4x4, 3x3), with the matrices of kernels/conv. Each takes squares
-// of an image to 36 planes, [36, squares, channels], or back. A thread has one channel of a square.
-
-struct Inputs {
-  static constexpr int side = 6;
-  static float at(int i, int j) {
-    constexpr float m[6][6] = {{1, -1.5, -2, 1.5, 1, 0}, {0, -1, 0.5, 2.5, 1, 0},
-                               {0, 1, -2.5, 0.5, 1, 0},  {0, -2, -1, 2, 1, 0},
-                               {0, 0.5, -1, -0.5, 1, 0}, {0, 1, -1.5, -2, 1.5, 1}};
-    return m[i][j];
-  }
-};
-
-struct Outputs {
-  static constexpr int side = 4;
-  static float at(int i, int j) {
-    constexpr float m[6][4] = {{1, 0, 0, 0},          {1, 1, 1, 1},   {1, -1, 1, -1},
-                               {1, 0.5, 0.25, 0.125}, {1, -2, 4, -8}, {0, 0, 0, 1}};
-    return m[i][j];
-  }
-};
-
-struct Taps {
-  static constexpr int side = 3;
-  static float at(int i, int j) {
-    constexpr float m[6][3] = {{1, 0, 0},                        {1.f / 3, 1.f / 3, 1.f / 3},
-                               {-1.f / 3, 1.f / 3, -1.f / 3},    {-16.f / 15, -8.f / 15, -4.f / 15},
-                               {1.f / 15, -2.f / 15, 4.f / 15},  {0, 0, 1}};
-    return m[i][j];
-  }
-};
-
-/// For the gradient of the input.
-struct FlippedTaps : Taps {
-  static float at(int i, int j) { return Taps::at(i, 2 - j); }
-};
+// The transforms of Winograd's F(4x4, 3x3). Each takes squares of an image, of that side, to 36
+// planes, [36, squares, channels], or back. A thread has one channel of a square. `M::at` reads one
+// of the matrices of kernels/conv, which the host writes into the kernel.
 
 /// m x m', where m has `to` rows. Once unrolled, the tests for zero fold away.
 template <int from, int to, class Matrix, class Load, class Store>
@@ -84,22 +51,22 @@ struct Square {
   i64 height, width, channels, top, left, corner, plane;
 };
 
-template <class M>
+template <class M, int side>
 void to_planes(const float* image, float* planes, Squares squares) {
   const Square s(squares);
   if (threadNumber() >= s.plane) return;
-  transform<M::side, 6>([](int i, int j) { return M::at(i, j); },
-                        [&](int i, int j) { return s.has(i, j) ? image[s.inImage(i, j)] : 0.0f; },
-                        [&](int i, int j, float value) { planes[s.inPlanes(i, j)] = value; });
+  transform<side, 6>([](int i, int j) { return M::at(i, j); },
+                     [&](int i, int j) { return s.has(i, j) ? image[s.inImage(i, j)] : 0.0f; },
+                     [&](int i, int j, float value) { planes[s.inPlanes(i, j)] = value; });
 }
 
-template <class M>
+template <class M, int side>
 void from_planes(const float* planes, float* image, Squares squares) {
   const Square s(squares);
   if (threadNumber() >= s.plane) return;
-  transform<6, M::side>([](int i, int j) { return M::at(j, i); },
-                        [&](int i, int j) { return planes[s.inPlanes(i, j)]; },
-                        [&](int i, int j, float value) {
-                          if (s.has(i, j)) image[s.inImage(i, j)] = value;
-                        });
+  transform<6, side>([](int i, int j) { return M::at(j, i); },
+                     [&](int i, int j) { return planes[s.inPlanes(i, j)]; },
+                     [&](int i, int j, float value) {
+                       if (s.has(i, j)) image[s.inImage(i, j)] = value;
+                     });
 }

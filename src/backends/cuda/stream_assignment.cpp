@@ -1,4 +1,4 @@
-#include "backends/cuda/lanes.hpp"
+#include "backends/cuda/stream_assignment.hpp"
 
 #include <algorithm>
 #include <map>
@@ -70,33 +70,33 @@ Steps heirsOf(const std::vector<Steps>& dependencies) {
 
 }  // namespace
 
-// Waiting for another lane costs more than following in one's own, so the longest chain stays in
-// one. A step that starts a branch takes the lane that has been left alone the longest.
-std::vector<Turn> dealAmongLanes(std::span<const std::vector<Access>> steps, size_t lanes) {
+// Waiting for another stream costs more than following in one's own, so the longest chain stays in
+// one. A step that starts a branch takes the stream that has been left alone the longest.
+std::vector<Assignment> assignStreams(std::span<const std::vector<Access>> steps, size_t streams) {
   const std::vector<Steps> dependencies = dependenciesOf(steps);
   const Steps heirs = heirsOf(dependencies);
-  std::vector<Turn> turns(steps.size());
-  Steps tails(lanes, kNone);
-  std::vector<Steps> done(steps.size());  // the last of each lane that is over when a step is
+  std::vector<Assignment> assignments(steps.size());
+  Steps tails(streams, kNone);
+  std::vector<Steps> done(steps.size());  // the last of each stream that is over when a step is
   for (int64_t step = 0; step < std::ssize(steps); ++step) {
     const auto parent = std::ranges::find_if(dependencies[step], [&](int64_t earlier) {
-      return heirs[earlier] == step && tails[turns[earlier].lane] == earlier;
+      return heirs[earlier] == step && tails[assignments[earlier].stream] == earlier;
     });
-    Turn& turn = turns[step];
-    turn.lane = parent != dependencies[step].end()
-                    ? turns[*parent].lane
-                    : static_cast<size_t>(std::ranges::min_element(tails) - tails.begin());
+    Assignment& assigned = assignments[step];
+    assigned.stream = parent != dependencies[step].end()
+                          ? assignments[*parent].stream
+                          : static_cast<size_t>(std::ranges::min_element(tails) - tails.begin());
     Steps& known = done[step];
-    known = tails[turn.lane] != kNone ? done[tails[turn.lane]] : Steps(lanes, kNone);
+    known = tails[assigned.stream] != kNone ? done[tails[assigned.stream]] : Steps(streams, kNone);
     for (const int64_t earlier : dependencies[step]) {
-      if (known[turns[earlier].lane] >= earlier) continue;
-      turn.awaited.push_back(earlier);
-      turns[earlier].isAwaited = true;
+      if (known[assignments[earlier].stream] >= earlier) continue;
+      assigned.awaited.push_back(earlier);
+      assignments[earlier].isAwaited = true;
       std::ranges::transform(known, done[earlier], known.begin(), std::ranges::max);
     }
-    known[turn.lane] = tails[turn.lane] = step;
+    known[assigned.stream] = tails[assigned.stream] = step;
   }
-  return turns;
+  return assignments;
 }
 
 }  // namespace regrad::backends::cuda

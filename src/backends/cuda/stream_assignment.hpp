@@ -16,14 +16,14 @@ struct Access {
   bool writes = false;
 };
 
-struct Turn {
-  size_t lane = 0;
-  std::vector<size_t> awaited;  ///< earlier steps, of other lanes
+struct Assignment {
+  size_t stream = 0;
+  std::vector<size_t> awaited;  ///< earlier steps, of other streams
   bool isAwaited = false;
 };
 
-/// If each lane runs its steps in order, and each step waits as it is told, then any two steps of
+/// If each stream runs its steps in order, and each step waits as it is told, then any two steps of
 /// which one writes what the other uses run in the order given.
-std::vector<Turn> dealAmongLanes(std::span<const std::vector<Access>> steps, size_t lanes);
+std::vector<Assignment> assignStreams(std::span<const std::vector<Access>> steps, size_t streams);
 
 }  // namespace regrad::backends::cuda
