@@ -47,7 +47,8 @@ void execute(const GradCall& call) {
   for (const auto& [role, infos] :
        {std::pair{"input", saved.inputs()}, {"output", saved.outputs()}}) {
     for (const TensorInfo& info : infos) {
-      rows.push_back({role, info.name, std::string(dtype_name(info.dtype)), shapeText(info)});
+      rows.push_back(
+          {role, info.name, std::string(dtype_name(info.dtype)), detail::shape_text(info)});
     }
   }
   printTable(rows);

@@ -18,7 +18,7 @@ std::vector<Row> tensorRows(const std::vector<TensorInfo>& infos) {
   std::vector<Row> rows;
   rows.reserve(infos.size());
   for (const TensorInfo& info : infos) {
-    rows.push_back({info.name, std::string(dtype_name(info.dtype)), shapeText(info)});
+    rows.push_back({info.name, std::string(dtype_name(info.dtype)), detail::shape_text(info)});
     if (info.kind != TensorView::Kind::tensor)
       rows.back()[1] = fmt::format("{} of {}", kindName(info.kind), rows.back()[1]);
     if (info.optional) rows.back().emplace_back("optional");

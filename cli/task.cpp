@@ -5,53 +5,26 @@
 #include <algorithm>
 #include <charconv>
 #include <cmath>
-#include <numeric>
-#include <random>
 
 #include "adapt.hpp"
 #include "files.hpp"
 #include "losses_and_optimizers.hpp"
 #include "regrad/error.hpp"
+#include "regrad/task.hpp"
 #include "terminal.hpp"
 #include "values.hpp"
 
 namespace regrad::cli {
 namespace {
 
-/// Some of the rows of another dataset.
-class Subset : public Dataset {
- public:
-  Subset(std::shared_ptr<const Dataset> whole, std::vector<int64_t> rows)
-      : whole_(std::move(whole)), rows_(std::move(rows)) {}
-
-  int64_t rows() const override { return std::ssize(rows_); }
-  uint64_t digest() const override { return whole_->digest(); }
-  Tensors read(std::span<const int64_t> rows, std::optional<uint64_t> seed) const override {
-    std::vector<int64_t> in_whole(rows.size());
-    std::ranges::transform(rows, in_whole.begin(), [&](int64_t row) { return rows_.at(row); });
-    return whole_->read(in_whole, seed);
-  }
-
- private:
-  std::shared_ptr<const Dataset> whole_;
-  std::vector<int64_t> rows_;
-};
-
 void holdOut(Task& task, double share, const TrainCall& call) {
   if (std::isnan(share) || share <= 0 || share >= 1)
     throw WrongCall("--validation: a share lies between 0 and 1");
-  std::vector<int64_t> rows(task.data->rows());
-  if (rows.size() < 2) throw Error("one row is too few to hold some out for validation");
-  std::iota(rows.begin(), rows.end(), 0);
-  std::mt19937_64 random(call.seed);  // std::shuffle would give another order with each library
-  for (size_t left = rows.size(); left > 1; --left)
-    std::swap(rows[left - 1], rows[random() % left]);
-  const int64_t held = std::clamp<int64_t>(std::llround(share * static_cast<double>(rows.size())),
-                                           1, std::ssize(rows) - 1);
-  task.validation =
-      std::make_shared<Subset>(task.data, std::vector(rows.begin(), rows.begin() + held));
-  task.data = std::make_shared<Subset>(task.data, std::vector(rows.begin() + held, rows.end()));
-  tell(call, fmt::format("--validation: {} of the {} rows are held out", held, rows.size()));
+  const auto [kept, held] = detail::hold_out(task.data, share, call.seed);
+  task.data = kept;
+  task.validation = held;
+  tell(call, fmt::format("--validation: {} of the {} rows are held out", held->rows(),
+                         held->rows() + kept->rows()));
 }
 
 std::optional<double> shareIn(const std::vector<std::string>& uses) {
@@ -125,37 +98,6 @@ std::string targetInput(const Model& model) {
   return "target";
 }
 
-/// The targets of rows that are spread over the data, which may be sorted by class.
-Tensor sampleOf(const Dataset& data, const std::string& target) {
-  constexpr int64_t kBytes = 4 << 20;
-  const Tensors first = data.read(std::array{int64_t{0}}, std::nullopt);
-  if (!isFloating(first.at(target).dtype())) return first.at(target);  // its type says enough
-  int64_t row_bytes = 1;
-  for (const auto& [name, array] : first) row_bytes += static_cast<int64_t>(array.nbytes());
-  std::vector<int64_t> rows(std::min(kBytes / row_bytes + 16, data.rows()));
-  for (int64_t i = 0; i < std::ssize(rows); ++i) rows[i] = i * data.rows() / std::ssize(rows);
-  return data.read(rows, std::nullopt).at(target);
-}
-
-/// The dataset gives a target with the prediction's shape that type too, and any other as indices.
-std::string suitableLoss(const Task& task, const std::string& name, const TensorInfo& prediction) {
-  const Tensor target = sampleOf(*task.data, name);
-  const int64_t width = target.size() / target.shape()[0];
-  const bool has_one_logit = prediction.shape.size() == target.shape().size() && width == 1;
-  if (!isFloating(target.dtype())) return has_one_logit ? "bce_with_logits" : "cross_entropy";
-
-  const Tensor wide = convert(target, DType::float64);
-  const std::span values = wide.values<double>();
-  const bool is_binary = std::ranges::all_of(values, [](double x) { return x == 0 || x == 1; });
-  bool is_distribution = width > 1 && std::ranges::min(values) >= 0;
-  for (auto row = values.begin(); is_distribution && row != values.end(); row += width) {
-    is_distribution = std::abs(std::accumulate(row, row + width, 0.0) - 1) < 1e-3;
-  }
-  // Images and masks of zeros and ones are as often fitted by mse.
-  if (target.shape().size() > 2) return "mse";
-  return is_distribution ? "cross_entropy" : is_binary ? "bce_with_logits" : "mse";
-}
-
 DatasetOptions datasetOptions(const TrainCall& call, const Model& model) {
   checkScaleApplies(call.scale, model.inputs());
   DatasetOptions options = dataset_options(model);
@@ -203,7 +145,7 @@ Task readTask(const TrainCall& call, const Model& model) {
 
   const std::string loss = loss_is_output ? "the mean"
                            : asked        ? *asked
-                                          : suitableLoss(task, target, output);
+                                          : detail::suitable_loss(*task.data, target, output);
   tell(call, fmt::format("the loss is {} of '{}'", loss, output.name));
   task.loss =
       loss_is_output ? Loss(output.name) : lossOf(loss, output.name, target, call.label_smoothing);

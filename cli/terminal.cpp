@@ -66,17 +66,6 @@ void printTable(const std::vector<Row>& rows, std::string_view indent) {
   }
 }
 
-std::string shapeText(const TensorInfo& info) {
-  if (!info.has_rank) return "[...]";
-  std::vector<std::string> axes;
-  for (const Axis& axis : info.shape) {
-    const auto* size = std::get_if<int64_t>(&axis);
-    const auto* name = std::get_if<std::string>(&axis);
-    axes.push_back(size != nullptr ? std::to_string(*size) : name != nullptr ? *name : "?");
-  }
-  return fmt::format("[{}]", fmt::join(axes, ", "));
-}
-
 std::string shapeText(const std::vector<int64_t>& shape) {
   return fmt::format("[{}]", fmt::join(shape, ", "));
 }

@@ -23,8 +23,6 @@ using Row = std::vector<std::string>;
 /// Writes aligned columns to standard output.
 void printTable(const std::vector<Row>& rows, std::string_view indent = "");
 
-/// "[N, 3, ?]".
-std::string shapeText(const TensorInfo& info);
 std::string shapeText(const std::vector<std::int64_t>& shape);
 /// "'a', 'b'", or "none".
 std::string quotedNames(const std::vector<std::string>& names);

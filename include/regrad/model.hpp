@@ -36,6 +36,11 @@ struct TensorInfo {
   bool optional = false;
 };
 
+namespace detail {
+/// "[N, 3, ?]".
+std::string shape_text(const TensorInfo& info);
+}  // namespace detail
+
 /// An ONNX model. It never changes, and copies of it are cheap.
 class Model {
  public:

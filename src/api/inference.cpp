@@ -1,5 +1,7 @@
 #include "regrad/inference.hpp"
 
+#include <cstring>
+
 #include "base/session_mutex.hpp"
 #include "base/thread_pool.hpp"
 #include "model/lowered_model.hpp"
@@ -53,6 +55,14 @@ size_t laneCount(const InferenceOptions& options, const plan::Backend& backend) 
   if (!backend.capabilities().runsSideBySide || options.profile || options.threads.value_or(0) < 1)
     return 1;
   return std::max(availableCores() / *options.threads, 1);
+}
+
+void requireFit(const std::string& name, const Tensor& result, const MutableView& buffer) {
+  require(result.kind() == Tensor::Kind::tensor && result.dtype() != DType::string,
+          "'{}' is not a tensor of numbers, and so cannot be written to a buffer", name);
+  if (result.dtype() == buffer.dtype() && result.shape() == buffer.shape()) return;
+  fail("'{}' is {}{}, but its buffer is {}{}", name, dtype_name(result.dtype()),
+       toString(result.shape()), dtype_name(buffer.dtype()), toString(buffer.shape()));
 }
 
 }  // namespace
@@ -148,6 +158,20 @@ std::vector<Tensor> InferenceSession::run(const std::vector<std::string>& names,
   list.reserve(wanted.size());
   for (const std::string& name : wanted) list.push_back(results.at(name));
   return list;
+}
+
+void InferenceSession::run_into(const Feed& feed,
+                                const std::map<std::string, MutableView>& buffers) {
+  std::vector<std::string> names;
+  names.reserve(buffers.size());
+  for (const auto& [name, buffer] : buffers) names.push_back(name);
+  const std::vector<Tensor> results = run(names, feed);
+
+  for (size_t i = 0; i < names.size(); ++i) requireFit(names[i], results[i], buffers.at(names[i]));
+  for (size_t i = 0; i < names.size(); ++i) {
+    if (results[i].size() == 0) continue;
+    std::memcpy(buffers.at(names[i]).mutable_data(), results[i].data(), results[i].nbytes());
+  }
 }
 
 std::vector<TensorInfo> InferenceSession::get_inputs() const { return state_->file.inputs(); }

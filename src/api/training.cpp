@@ -14,7 +14,8 @@ namespace regrad {
 
 struct TrainingSession::State : TrainingJob {
   using TrainingJob::TrainingJob;
-  const TrainedModel& model = trainer.state().model;
+  const TrainingState& held = trainer.state();
+  const TrainedModel& model = held.model;
 };
 
 int rank() { return comm::launchedSize() > 1 ? comm::World::joined().rank() : 0; }
@@ -32,7 +33,7 @@ TrainingSession::TrainingSession(const Model& model, const TrainingOptions& opti
   const comm::Ballots setups = comm::vote(world, "a new TrainingSession", [&] {
     own.device = backends::deviceForRank(options.device, cores.placeOnHost);
     state_ = std::make_unique<State>(model, own, world);
-    return comm::Ballot{describeSetup(state_->trainer.state())};
+    return comm::Ballot{describeSetup(state_->held)};
   });
   comm::requireAlike(setups, "the ranks have a different model or different options");
   state_->trainer.followFirstRank();
@@ -140,7 +141,7 @@ Tensors TrainingSession::unflatten(const TensorView& flat) const {
 
 double TrainingSession::lr() const {
   const auto lock = state_->trainer.lock();
-  return state_->trainer.state().optimizer.lr();
+  return state_->held.optimizer.lr();
 }
 
 void TrainingSession::set_lr(LearningRate rate) {
@@ -150,32 +151,30 @@ void TrainingSession::set_lr(LearningRate rate) {
 
 double TrainingSession::loss_scale() const {
   const auto lock = state_->trainer.lock();
-  return state_->trainer.state().lossScale.get();
+  return state_->held.lossScale.get();
 }
 
 int64_t TrainingSession::overflows() const {
   const auto lock = state_->trainer.lock();
-  return state_->trainer.state().lossScale.overflows();
+  return state_->held.lossScale.overflows();
 }
 
 Model TrainingSession::model() const {
   const auto lock = state_->trainer.lock();
-  Tensors tensors =
-      state_->trainer.read(state_->model.weights(), state_->trainer.state().inferenceSlot());
+  Tensors tensors = state_->trainer.read(state_->model.weights(), state_->held.inferenceSlot());
   tensors.merge(state_->trainer.read(state_->model.statistics()));
-  Model tuned =
-      state_->trainer.state().mapped.guard([&] { return state_->model.tuned(std::move(tensors)); });
+  Model tuned = state_->held.mapped.guard([&] { return state_->model.tuned(std::move(tensors)); });
   const std::vector<std::string>& classes = state_->seenData.classes;
   if (classes.empty()) return tuned;
   return tuned.with_metadata({{"classes", fmt::format("{}", fmt::join(classes, "\n"))}});
 }
 
 void TrainingSession::save(const std::filesystem::path& path) const {
-  comm::onFirstRank(state_->trainer.state().world, subjectOf(path), [&] {
+  comm::onFirstRank(state_->held.world, subjectOf(path), [&] {
     auto lock = state_->trainer.lock();
     const detail::FileUses uses = state_->files();
     const RunRecord& run = state_->record;
-    if (state_->trainer.state().options.lora && !run.isOver && run.hasCheckpoint &&
+    if (state_->held.options.lora && !run.isOver && run.hasCheckpoint &&
         detail::FileUses(uses).saves("the model", path, state_->model.source())) {
       fail(
           "cannot write '{}': the run was cut short, and its checkpoint needs that model without "
@@ -201,15 +200,14 @@ void TrainingSession::load_checkpoint(const std::filesystem::path& path) {
 
 void TrainingSession::save_adapter(const std::filesystem::path& path) const {
   const auto lock = state_->trainer.lock();
-  const TrainingState& state = state_->trainer.state();
-  require(state.options.lora.has_value(), "the session has no adapters; make it with lora=");
+  require(state_->held.options.lora.has_value(), "the session has no adapters; make it with lora=");
   state_->requireSpare("the adapters", path);
-  saveAdapter(state, path);
+  saveAdapter(state_->held, path);
 }
 
 void TrainingSession::load_adapter(const std::filesystem::path& path) {
   const auto lock = state_->trainer.lock();
-  state_->trainer.restore(readAdapter(state_->trainer.state(), path));
+  state_->trainer.restore(readAdapter(state_->held, path));
 }
 
 std::vector<TensorInfo> TrainingSession::get_inputs() const {
@@ -227,7 +225,7 @@ Report TrainingSession::report() const {
 std::vector<std::string> TrainingSession::take_warnings() {
   const auto lock = state_->trainer.lock();
   std::vector<std::string> warnings = state_->trainer.takeWarnings();
-  if (state_->trainer.state().world.rank() > 0) warnings.clear();
+  if (state_->held.world.rank() > 0) warnings.clear();
   return warnings;
 }
 

@@ -1,8 +1,11 @@
 #include "base/ints.hpp"
 
+#include <fmt/format.h>
+
 #include <numeric>
 
 #include "base/error.hpp"
+#include "regrad/model.hpp"
 
 namespace regrad {
 
@@ -50,6 +53,17 @@ std::string toString(const Ints& list) {
   std::string text = "[";
   for (const int64_t value : list) text += (text.size() > 1 ? ", " : "") + std::to_string(value);
   return text + "]";
+}
+
+std::string detail::shape_text(const TensorInfo& info) {
+  if (!info.has_rank) return "[...]";
+  std::vector<std::string> axes;
+  for (const Axis& axis : info.shape) {
+    const auto* size = std::get_if<int64_t>(&axis);
+    const auto* name = std::get_if<std::string>(&axis);
+    axes.push_back(size != nullptr ? std::to_string(*size) : name != nullptr ? *name : "?");
+  }
+  return fmt::format("[{}]", fmt::join(axes, ", "));
 }
 
 }  // namespace regrad

@@ -3,7 +3,6 @@
 #include <array>
 #include <concepts>
 #include <optional>
-#include <span>
 #include <string>
 #include <vector>
 

@@ -85,7 +85,7 @@ void noteChanges(const Field& field, Names& notes) {
   const std::optional<Ints> shape = suitedShape(stored.shape, field.wanted);
   if (!shape) {
     fail("{} has the shape {}, which does not suit the input '{}' of shape {}", field.source,
-         toString(stored.shape), field.wanted.name, shapeText(field.wanted));
+         toString(stored.shape), field.wanted.name, detail::shape_text(field.wanted));
   }
   const bool scales = field.scale != 1 && isFloat(field.wanted.dtype);
   if (stored.dtype == field.wanted.dtype && shape == stored.shape && !scales) return;

@@ -99,16 +99,5 @@ TensorInfo wantedTarget(DType dtype, const Ints& shape, const TensorInfo& predic
   return indices;
 }
 
-std::string shapeText(const TensorInfo& info) {
-  std::string text;
-  for (const Axis& axis : info.shape) {
-    const auto* size = std::get_if<int64_t>(&axis);
-    const auto* name = std::get_if<std::string>(&axis);
-    text += text.empty() ? "" : ", ";
-    text += size != nullptr ? std::to_string(*size) : name != nullptr ? *name : "?";
-  }
-  return "[" + text + "]";
-}
-
 }  // namespace data
 }  // namespace regrad

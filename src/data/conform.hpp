@@ -17,7 +17,4 @@ std::optional<int64_t> rowSize(const TensorInfo& info);
 /// The type and shape in which a loss on `prediction` takes a target that is stored like this.
 TensorInfo wantedTarget(DType dtype, const Ints& shape, const TensorInfo& prediction);
 
-/// "[N, 3, ?]".
-std::string shapeText(const TensorInfo& info);
-
 }  // namespace regrad::data

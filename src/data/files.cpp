@@ -1,7 +1,5 @@
 #include "data/files.hpp"
 
-#include <algorithm>
-
 #include "base/mapped_files.hpp"
 #include "data/idx.hpp"
 #include "data/inflate.hpp"

@@ -145,7 +145,7 @@ class ImageFolder : public Dataset {
     const bool suits =
         suitedShape(shapeOf(1), input_) && (frame_.channels == 1 || frame_.channels == 3);
     require(suits, "images of shape {} do not suit the input '{}' of shape {}",
-            toString(shapeOf(1)), input_.name, shapeText(input_));
+            toString(shapeOf(1)), input_.name, detail::shape_text(input_));
     checkOptions(options_, frame_, input_);
     info_.notes.push_back(
         fmt::format("the images become {} {}, scaled by {:g}{}", dtype_name(input_.dtype),

@@ -130,7 +130,7 @@ void checkWidth(const Group& input) {
   fail(
       "the input '{}' has the shape {}, but {} columns would feed it: {}; leave some out with "
       "ignore= or --ignore, or choose the target with target= or --target",
-      input.info.name, shapeText(input.info), width, quotedList(namesOf(input.columns)));
+      input.info.name, detail::shape_text(input.info), width, quotedList(namesOf(input.columns)));
 }
 
 /// Collects the cells of one group.

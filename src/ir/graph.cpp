@@ -1,7 +1,6 @@
 #include "ir/graph.hpp"
 
 #include <bit>
-#include <cstring>
 #include <forward_list>
 
 #include "base/element.hpp"

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <string>
-#include <vector>
 
 #include "model/rebatching.hpp"
 #include "onnx/format/file.hpp"

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <span>
-
 #include "ir/graph.hpp"
 
 // A loop as one node. Sessions unroll loops under the feed at hand, and have no kernel for this. It

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <numeric>
 #include <optional>
-#include <tuple>
 
 #include "base/error.hpp"
 #include "base/forced_paths.hpp"

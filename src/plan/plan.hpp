@@ -2,7 +2,6 @@
 
 #include <memory>
 #include <memory_resource>
-#include <string>
 #include <vector>
 
 #include "ir/graph.hpp"

@@ -8,19 +8,6 @@
 namespace regrad {
 namespace {
 
-std::string describeAxes(const std::vector<Axis>& shape) {
-  std::string text;
-  for (const Axis& axis : shape) {
-    if (!text.empty()) text += ", ";
-    if (const auto* size = std::get_if<int64_t>(&axis)) {
-      text += std::to_string(*size);
-    } else {
-      text += std::holds_alternative<std::string>(axis) ? std::get<std::string>(axis) : "?";
-    }
-  }
-  return "[" + text + "]";
-}
-
 std::string ownSymbol(const std::string& input, size_t axis) {
   return fmt::format("{}.{}", input, axis);
 }
@@ -79,7 +66,7 @@ void checkFits(const TensorInfo& info, const TensorView& given, bool anyBatch) {
   }
   if (info.has_rank && given.kind() == Kind::tensor && !fits) {
     fail("input '{}' has shape {}, but {} is expected", info.name, toString(given.shape()),
-         describeAxes(info.shape));
+         detail::shape_text(info));
   }
 }
 

@@ -1,9 +1,13 @@
 #include "task/loss_choice.hpp"
 
+#include <numeric>
+
 #include "base/element.hpp"
 #include "model/lowered_model.hpp"
 #include "onnx/edit/weights.hpp"
 #include "onnx/lower/infer.hpp"
+#include "regrad/data.hpp"
+#include "regrad/task.hpp"
 #include "train/losses.hpp"
 
 namespace regrad {
@@ -65,7 +69,38 @@ Loss choose(const TensorInfo& y, const std::string& last, const std::string& nam
   return BCEWithLogits(y.name, {.target = name});
 }
 
+/// The targets of rows that are spread over the data, which may be sorted by class.
+Tensor sampleOf(const Dataset& data, const std::string& target) {
+  constexpr int64_t kBytes = 4 << 20;
+  const Tensors first = data.read(std::array{int64_t{0}}, std::nullopt);
+  if (!isFloat(first.at(target).dtype())) return first.at(target);  // its type says enough
+  int64_t rowBytes = 1;
+  for (const auto& [name, array] : first) rowBytes += static_cast<int64_t>(array.nbytes());
+  std::vector<int64_t> rows(std::min(kBytes / rowBytes + 16, data.rows()));
+  for (int64_t i = 0; i < std::ssize(rows); ++i) rows[i] = i * data.rows() / std::ssize(rows);
+  return data.read(rows, std::nullopt).at(target);
+}
+
 }  // namespace
+
+// The dataset gives a target with the prediction's shape that type too, and any other as indices.
+std::string detail::suitable_loss(const Dataset& data, const std::string& name,
+                                  const TensorInfo& prediction) {
+  const Tensor target = sampleOf(data, name);
+  const int64_t width = target.size() / target.shape()[0];
+  const bool hasOneLogit = prediction.shape.size() == target.shape().size() && width == 1;
+  if (!isFloat(target.dtype())) return hasOneLogit ? "bce_with_logits" : "cross_entropy";
+
+  const Tensor wide = convert(target, DType::float64);
+  const std::span values = wide.values<double>();
+  bool isDistribution = width > 1 && std::ranges::min(values) >= 0;
+  for (auto row = values.begin(); isDistribution && row != values.end(); row += width) {
+    isDistribution = std::abs(std::accumulate(row, row + width, 0.0) - 1) < 1e-3;
+  }
+  // Images and masks of zeros and ones are as often fitted by mse.
+  if (target.shape().size() > 2) return "mse";
+  return isDistribution ? "cross_entropy" : isBinary(wide) ? "bce_with_logits" : "mse";
+}
 
 Loss onLogits(const Loss& loss, const onnx::File& file, Runtime& runtime) {
   Loss result;

@@ -1,7 +1,6 @@
 #include "backends/cpu/routed.hpp"
 
 #include <bit>
-#include <cstring>
 #include <map>
 #include <numeric>
 

@@ -1,5 +1,4 @@
 // The tuned kernels of attention and recurrence.
-#include <algorithm>
 
 #include "backends/cpu/tuned.hpp"
 #include "kernels/attention.hpp"

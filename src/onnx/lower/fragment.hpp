@@ -1,7 +1,5 @@
 #pragma once
 
-#include <set>
-
 #include "ir/graph.hpp"
 #include "onnx/format/proto.hpp"
 
@@ -11,7 +9,6 @@ namespace regrad::onnx {
 
 /// The names that a node and its subgraphs read, whoever defines them.
 Names namesRead(const NodeProto& node);
-
 
 /// Renames the tensors of a node and of its subgraphs.
 void rename(NodeProto& node, const std::map<std::string, std::string>& names);

@@ -21,8 +21,8 @@ from support.cuda_cases import (
 )
 from support.fake_gpu import IS_REAL, written_kernels
 from support.graphs import assert_close, parse
-from support.nvrtc import BACK_END
 from support.number_types import HALVES, assert_same
+from support.nvrtc import BACK_END
 from support.random_graphs.checks import Checks, run
 from support.random_graphs.generator import generate
 from support.random_graphs.verdicts import Unstable
