@@ -8,6 +8,8 @@ set_target_properties(regrad_command PROPERTIES OUTPUT_NAME regrad
 target_link_libraries(regrad_command PRIVATE regrad CLI11::CLI11 fmt::fmt
                                              nlohmann_json::nlohmann_json ${UTF8PROC_LIBRARY})
 regrad_unity(regrad_command)
+# Its time goes into the library, and CLI11 is slow to optimise.
+target_compile_options(regrad_command PRIVATE $<$<CONFIG:Release>:-O1>)
 
 if(SKBUILD)
   # From bin/, and in the wheel.

@@ -13,7 +13,8 @@ if(NOT CMAKE_BUILD_TYPE)
 endif()
 
 find_program(CCACHE ccache)
-if(CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
+# pip builds in a new folder each time, where a cache would only cost time.
+if(CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER AND NOT SKBUILD)
   # Without these, it would pass over all that uses a precompiled header.
   set(CMAKE_CXX_COMPILER_LAUNCHER ${CMAKE_COMMAND} -E env CCACHE_SLOPPINESS=pch_defines,time_macros
                                   ${CCACHE})
