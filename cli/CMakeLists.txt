@@ -13,8 +13,8 @@ target_compile_options(regrad_command PRIVATE $<$<CONFIG:Release>:-O1>)
 
 if(SKBUILD)
   # From bin/, and in the wheel.
-  set_property(TARGET regrad_command PROPERTY INSTALL_RPATH $ORIGIN/../lib/regrad
-               $ORIGIN/../data/lib/regrad)
+  set_property(TARGET regrad_command PROPERTY INSTALL_RPATH $ORIGIN/../libexec/regrad
+               $ORIGIN/../data/libexec/regrad)
   install(TARGETS regrad_command DESTINATION ${SKBUILD_SCRIPTS_DIR} COMPONENT wheel)
 else()
   file(RELATIVE_PATH to_library ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})

@@ -26,7 +26,8 @@ regrad_exports(regrad "regrad_*" "_ZN6regrad*" "_ZNK6regrad*" "_ZT[ISV]N6regrad*
 
 if(SKBUILD)
   # The way from bin/ to site-packages depends on the version of Python, but the way back does not.
-  install(TARGETS regrad DESTINATION ${SKBUILD_DATA_DIR}/lib/regrad COMPONENT wheel)
+  # `pip install --target` would drop a folder named lib.
+  install(TARGETS regrad DESTINATION ${SKBUILD_DATA_DIR}/libexec/regrad COMPONENT wheel)
   return()
 endif()
 

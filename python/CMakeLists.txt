@@ -17,8 +17,8 @@ target_link_libraries(regrad_python PRIVATE regrad)
 regrad_unity(regrad_python)
 regrad_exports(regrad_python PyInit__native)
 # From lib/python3.X/site-packages/regrad, from a folder of `pip install --target`, and in the wheel.
-set_property(TARGET regrad_python PROPERTY INSTALL_RPATH $ORIGIN/../../../../lib/regrad
-             $ORIGIN/../lib/regrad $ORIGIN/../regrad-${PROJECT_VERSION}.data/data/lib/regrad)
+set_property(TARGET regrad_python PROPERTY INSTALL_RPATH $ORIGIN/../../../../libexec/regrad
+             $ORIGIN/../libexec/regrad $ORIGIN/../regrad-${PROJECT_VERSION}.data/data/libexec/regrad)
 install(TARGETS regrad_python LIBRARY DESTINATION regrad COMPONENT wheel EXCLUDE_FROM_ALL)
 
 # <build>/python holds an importable package: the extension, among links to the Python sources.

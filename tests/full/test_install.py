@@ -137,3 +137,11 @@ def test_rust_trains_through_the_installed_library(tmp_path):
     losses = [f"{python.step(feed)['loss']:.4f}" for _ in range(101)]
     assert printed.split()[3::4] == losses[::25]
     assert (tmp_path / "tuned.onnx").read_bytes() == python.model().to_bytes()
+
+
+def test_the_wheel_works_from_a_target_folder(wheel, tmp_path):
+    (built,) = wheel.glob("regrad-*.whl")
+    run(wheel, "env/bin/pip", "install", "--no-deps", "--target", tmp_path, built)
+    assert regrad.__version__ in run(wheel, tmp_path / "bin/regrad", "--version")
+    where = "import regrad; print(regrad.__file__)"
+    assert str(tmp_path) in run(wheel, "env/bin/python", "-c", where, PYTHONPATH=tmp_path)
