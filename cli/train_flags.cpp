@@ -44,6 +44,8 @@ void addDataFlags(CLI::App& command, DataCall& call) {
   addList(command, "--ignore", "A,B,...", call.table.ignore, "Columns to leave out");
   addCharacter(command, "--separator", call.table.separator, "Between cells; 'tab' for a tab");
   addCharacter(command, "--decimal", call.table.decimal, "The decimal mark");
+  command.add_option("--encoding", call.table.encoding, "Of a table that is not UTF-8: cp1252")
+      ->type_name("NAME");
   command.add_flag_function(
       "--header,!--no-header", [&call](int64_t count) { call.table.header = count > 0; },
       "Whether a table's first line names its columns");

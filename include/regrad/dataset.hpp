@@ -3,6 +3,7 @@
 #include <array>
 #include <cstdint>
 #include <filesystem>
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
@@ -43,7 +44,7 @@ class Dataset {
   virtual std::uint64_t digest() const { return 0; }
 };
 
-/// Of CSV and TSV files. What is not set is found from the file.
+/// Of CSV and TSV files, and of data frames. What is not set is found from the file.
 struct TableOptions {
   std::optional<char> separator{};
   std::optional<char> decimal{};  ///< '.' or ','
@@ -51,6 +52,16 @@ struct TableOptions {
   /// The columns that feed the model, in order. By default, all but the target and `ignore`.
   std::vector<std::string> columns{};
   std::vector<std::string> ignore{};
+  /// Of a file with no byte-order mark, as iconv names it: "cp1252". By default UTF-8.
+  std::string encoding{};
+};
+
+/// What a model's encoders and imputers take in one column of an input.
+struct FeatureInfo {
+  /// What an empty cell is fed as, such as "nan". With nothing here, an empty cell is an error.
+  std::optional<std::string> missing{};
+  std::vector<std::string> categories{};  ///< the words that an encoder knows
+  bool is_closed = false;                 ///< whether any other word is an error
 };
 
 struct ImageOptions {
@@ -81,6 +92,10 @@ struct DatasetOptions {
   std::optional<double> scale{};
   TableOptions table{};
   ImageOptions images{};
+  /// The names of a model's outputs. A column that has one is a candidate for the target.
+  std::vector<std::string> outputs{};
+  /// By the name of an input: one for each of its columns, or one for them all.
+  std::map<std::string, std::vector<FeatureInfo>> features{};
 };
 
 /// Opens an npy, npz, safetensors, IDX, CSV or TSV file, plain or gzipped, or a folder that has a
@@ -97,8 +112,21 @@ struct DataFile {
 std::shared_ptr<Dataset> open_dataset(std::span<const DataFile> files,
                                       const DatasetOptions& options = {});
 
-/// The options that fit data to a model: its inputs, a "target" for its "logits" or first
-/// output, and the classes that its metadata lists, one a line, under "classes".
+/// A table in memory.
+struct DataFrame {
+  struct Column {
+    std::string name;
+    Tensor values;  ///< a vector of numbers, booleans or strings; NaN and "" are empty cells
+  };
+  std::vector<Column> columns;
+  std::filesystem::path file{};  ///< that it was read from, if any
+};
+
+/// Gives what the same table gives in a CSV file. Errors count its rows from 0.
+std::shared_ptr<Dataset> open_dataset(const DataFrame& frame, const DatasetOptions& options = {});
+
+/// The options that fit data to a model: its inputs and their features, a "target" for its "logits"
+/// or first output, and the classes that its metadata lists, one a line, under "classes".
 DatasetOptions dataset_options(const Model& model);
 
 /// The array in the type of `input`, multiplied by `scale` if that is floating. Its rows take the

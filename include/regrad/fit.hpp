@@ -38,22 +38,27 @@ class Loader {
 };
 
 /// Rows, which the session cuts into batches: a feed whose arrays hold them all along their first
-/// axis, a path, or a Dataset. Or else ready batches: a list of feeds, or a Loader.
+/// axis, a path, a DataFrame, or a Dataset. Or else ready batches: a list of feeds, or a Loader.
 class Data {
  public:
   using Source = std::variant<Feed, std::filesystem::path, std::shared_ptr<const Dataset>,
-                              std::vector<Feed>, std::shared_ptr<Loader>>;
+                              std::vector<Feed>, std::shared_ptr<Loader>, DataFrame>;
 
   template <std::convertible_to<Source> T>
   Data(T source) : source_(std::move(source)) {}
   Data(std::initializer_list<Feed::value_type> arrays) : source_(Feed(arrays)) {}
   /// Borrows the arrays.
   Data(const Tensors& arrays) : source_(Feed(arrays.begin(), arrays.end())) {}
+  /// A CSV or TSV file, and its `TableOptions::encoding`.
+  Data(std::filesystem::path table, std::string encoding)
+      : source_(std::move(table)), encoding_(std::move(encoding)) {}
 
   const Source& source() const { return source_; }
+  const std::string& encoding() const { return encoding_; }
 
  private:
   Source source_;
+  std::string encoding_;
 };
 
 /// "loss", and "accuracy" where the loss has classes. `fit` adds "val_loss" and "val_accuracy"

@@ -149,13 +149,15 @@ typedef int (*regrad_callback)(const regrad_progress* progress, void* context);
  * `history` has a float64 vector for each metric, with a value an epoch. It and `callback` may be
  * NULL.
  *
- * Options: "data", "validation" (a path), "epochs", "batch_size", "shuffle", "patience",
- * "checkpoint", "checkpoint_every", "resume", "log", "log_every" and "plot". */
+ * Options: "data", "validation" (a path), "encoding" (of both, where they are tables that are not
+ * UTF-8), "epochs", "batch_size", "shuffle", "patience", "checkpoint", "checkpoint_every",
+ * "resume", "log", "log_every" and "plot". */
 regrad_error* regrad_training_fit(regrad_training* session, const regrad_named_tensor* rows,
                                   size_t array_count, const regrad_option* options,
                                   size_t option_count, regrad_callback callback, void* context,
                                   regrad_tensors** history);
-/** A float64 scalar for each metric, in inference mode. Options: "data" and "batch_size". */
+/** A float64 scalar for each metric, in inference mode. Options: "data", "encoding" and
+ * "batch_size". */
 regrad_error* regrad_training_evaluate(regrad_training* session, const regrad_named_tensor* rows,
                                        size_t array_count, const regrad_option* options,
                                        size_t option_count, regrad_tensors** metrics);

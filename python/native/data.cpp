@@ -17,6 +17,7 @@ void bindOptions(nb::module_& module) {
       .def_rw("separator", &TableOptions::separator)
       .def_rw("decimal", &TableOptions::decimal)
       .def_rw("header", &TableOptions::header)
+      .def_rw("encoding", &TableOptions::encoding)
       .def_rw("columns", &TableOptions::columns)
       .def_rw("ignore", &TableOptions::ignore);
   nb::class_<ImageOptions>(module, "ImageOptions")
@@ -64,6 +65,24 @@ void bindDataset(nb::module_& module) {
       WithoutGil());
 }
 
+void bindFrame(nb::module_& module) {
+  nb::class_<DataFrame>(module, "DataFrame")
+      .def(nb::init<>())
+      .def("set_file", [](DataFrame& frame, const std::string& path) { frame.file = path; })
+      .def("add", [](DataFrame& frame, const nb::dict& columns) {
+        const BorrowedFeed lent(columns);
+        for (const auto& [name, values] : lent.feed()) {
+          frame.columns.push_back({name, Tensor::copy_of(values)});
+        }
+      });
+  module.def(
+      "open_frame",
+      [](const DataFrame& frame, const DatasetOptions& options) {
+        return open_dataset(frame, options);
+      },
+      WithoutGil());
+}
+
 }  // namespace
 
 void bindData(nb::module_& module) {
@@ -75,6 +94,7 @@ void bindData(nb::module_& module) {
   });
   bindOptions(module);
   bindDataset(module);
+  bindFrame(module);
 }
 
 }  // namespace regrad::python

@@ -45,7 +45,7 @@ class PythonLoader : public Loader {
 /// Data, with the Python objects that it points into. Make and destroy it under the GIL.
 class BorrowedData {
  public:
-  /// From a feed, a path, the arguments of a PythonLoader, or a Dataset.
+  /// From a feed, a path, a DataFrame, the arguments of a PythonLoader, or a Dataset.
   explicit BorrowedData(nb::handle source) : data_(borrow(source)) {}
   const Data& data() const { return data_; }
 
@@ -54,6 +54,7 @@ class BorrowedData {
     if (nb::isinstance<nb::dict>(source)) return rows_.emplace(nb::borrow<nb::dict>(source)).feed();
     if (nb::isinstance<nb::str>(source))
       return std::filesystem::path(nb::cast<std::string>(source));
+    if (nb::isinstance<DataFrame>(source)) return nb::cast<const DataFrame&>(source);
     if (!nb::isinstance<nb::tuple>(source)) return nb::cast<std::shared_ptr<Dataset>>(source);
     const auto [start, size, is_stored] = nb::cast<std::tuple<nb::callable, Count, bool>>(source);
     return std::make_shared<PythonLoader>(start, size, is_stored);

@@ -9,9 +9,10 @@ from ._arguments import FilePath
 from ._arrays import Feed
 from ._data import Dataset
 from ._errors import Error
+from ._frames import Frame, as_frame
 
-Data = Feed | FilePath | Dataset | Iterable[Feed | Sequence[Any]]
-"""Data to train or evaluate on: a feed of all rows, a path, a dataset, or ready batches."""
+Data = Feed | FilePath | Frame | Dataset | Iterable[Feed | Sequence[Any]]
+"""Data to train or evaluate on: a feed of all rows, a path, a data frame, a dataset, or batches."""
 
 
 def lend(data: Data, argument: str, names: list[str], passes: int = 1) -> object:
@@ -20,6 +21,8 @@ def lend(data: Data, argument: str, names: list[str], passes: int = 1) -> object
         return _arrays.lend(data, argument)
     if isinstance(data, Dataset):
         return data._native
+    if frame := as_frame(data, argument):
+        return frame
     if isinstance(data, str | os.PathLike):
         return _arguments.path(argument, data)
     if not isinstance(data, Iterable) or hasattr(data, "__dlpack__"):

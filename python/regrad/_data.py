@@ -8,6 +8,7 @@ from . import _arguments, _help, _native
 from ._arguments import FilePath, Names
 from ._arrays import Array, Arrays
 from ._errors import Error
+from ._frames import Frame, as_frame
 from ._model import ModelLike, load
 
 __all__ = ["Dataset", "open_dataset", "read_array", "read_arrays"]
@@ -69,7 +70,7 @@ class Dataset:
 
 
 def open_dataset(
-    path: FilePath | Mapping[str, FilePath],
+    path: FilePath | Mapping[str, FilePath] | Frame,
     model: ModelLike | None = None,
     *,
     target: Names = (),
@@ -79,6 +80,7 @@ def open_dataset(
     separator: str | None = None,
     decimal: str | None = None,
     header: bool | None = None,
+    encoding: str | None = None,
     columns: Names = (),
     ignore: Names = (),
     size: int | tuple[int, int] | None = None,
@@ -88,10 +90,11 @@ def open_dataset(
     crop: float | None = None,
     flip: bool = False,
 ) -> Dataset:
-    """Opens an npy, npz, safetensors, IDX, CSV or TSV file, or a folder of images by class.
+    """Opens an npy, npz, safetensors, IDX, CSV, TSV or Parquet file, or a folder of images.
 
     Args:
-        path: The file or folder, or a dict from array names to files of one array each.
+        path: The file or folder, a pandas or Polars frame, or a dict from array names to files of
+            one array each.
         model: A model whose input names, types and shapes the rows are converted to.
         target: The array, column or columns to predict. By default it is detected.
         target_input: The name under which the target is fed. None means that there is no target.
@@ -101,6 +104,7 @@ def open_dataset(
         separator: A table's cell separator. By default it is detected.
         decimal: A table's decimal mark. By default it is detected.
         header: Whether a table has a header. By default it is detected.
+        encoding: Of a table with no byte-order mark, by iconv's name: "cp1252". By default, UTF-8.
         columns: A table's feature columns, in order. By default, all but the target and `ignore`.
         ignore: Columns to leave out.
         size: The height and width of an image. By default, the model's or else the first image's.
@@ -132,6 +136,8 @@ def open_dataset(
         options.table.decimal = _character("decimal", decimal)
     if header is not None:
         options.table.header = _truth("header", header)
+    if encoding is not None:
+        options.table.encoding = _arguments.text("encoding", encoding)
     if size is not None:
         options.images.size = _sides(size)
     if resize is not None:
@@ -139,6 +145,8 @@ def open_dataset(
     if crop is not None:
         options.images.crop = _arguments.real("crop", crop)
 
+    if frame := as_frame(path, "path"):
+        return Dataset(_native.open_frame(frame, options))
     named = path.items() if isinstance(path, Mapping) else [("", path)]
     files = [(_arguments.text("each key", k), _arguments.path("path", v)) for k, v in named]
     return Dataset(_native.open_dataset(files, options))

@@ -318,9 +318,9 @@ class TrainingSession(Session):
         also "val_loss" and "val_accuracy". Ctrl-C stops training and keeps the steps made so far.
 
         Args:
-            data: A feed whose arrays hold all rows along their first axis, a path, or a `Dataset`.
-                It may also be ready batches, such as a PyTorch DataLoader: any iterable of feeds,
-                or of tuples that hold the inputs and then the targets.
+            data: A feed whose arrays hold all rows along their first axis, a path, a pandas or
+                Polars frame, or a `Dataset`. It may also be ready batches, such as a PyTorch
+                DataLoader: any iterable of feeds, or of tuples of the inputs and then the targets.
             epochs: The number of passes over `data`.
             batch_size: The rows in a step, on all ranks together. A short last batch is used too.
             validation: Data to evaluate after each epoch, in the same forms as `data`.

@@ -23,12 +23,18 @@ Session& use(Session* session) {
   return *given(session, "session");
 }
 
-Data dataOf(const BorrowedFeed& rows, Options& options) {
+std::string encodingIn(Options& options) {
+  std::string encoding;
+  options.read("encoding", encoding);
+  return encoding;
+}
+
+Data dataOf(const BorrowedFeed& rows, Options& options, const std::string& encoding) {
   std::optional<std::filesystem::path> path;
   options.read("data", path);
   require(path.has_value() == rows.feed().empty(),
           "give either arrays of rows or the option 'data', which is a path");
-  return path ? Data(*path) : Data(rows.feed());
+  return path ? Data(*path, encoding) : Data(rows.feed());
 }
 
 /// An epoch that lacks a metric has NaN for it.
@@ -133,8 +139,9 @@ regrad_error* regrad_training_fit(regrad_training* session, const regrad_named_t
     if (history) *history = nullptr;
     const BorrowedFeed arrays(rows, array_count, "rows");
     Options unread(options, option_count);
-    const Data data = dataOf(arrays, unread);
-    FitOptions settings = fitOptions(std::move(unread));
+    const std::string encoding = encodingIn(unread);
+    const Data data = dataOf(arrays, unread, encoding);
+    FitOptions settings = fitOptions(std::move(unread), encoding);
     if (callback) {
       settings.callback = [&](const Progress& now) {
         const regrad_progress progress{now.epoch, now.epochs, now.batch, now.batches, now.loss};
@@ -152,7 +159,7 @@ regrad_error* regrad_training_evaluate(regrad_training* session, const regrad_na
   return produce(metrics, "metrics", [&] {
     const BorrowedFeed arrays(rows, array_count, "rows");
     Options unread(options, option_count);
-    const Data data = dataOf(arrays, unread);
+    const Data data = dataOf(arrays, unread, encodingIn(unread));
     std::optional<int64_t> batchSize;
     unread.read("batch_size", batchSize);
     unread.finish();

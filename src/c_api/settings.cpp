@@ -122,11 +122,11 @@ TrainingOptions trainingOptions(Options options) {
   return settings;
 }
 
-FitOptions fitOptions(Options options) {
+FitOptions fitOptions(Options options, const std::string& encoding) {
   FitOptions settings;
   std::optional<std::filesystem::path> validation;
   options.read("validation", validation);
-  if (validation) settings.validation = *validation;
+  if (validation) settings.validation = Data(*validation, encoding);
   options.read("epochs", settings.epochs);
   options.read("batch_size", settings.batch_size);
   options.read("shuffle", settings.shuffle);

@@ -10,6 +10,6 @@ namespace regrad::c_api {
 
 InferenceOptions inferenceOptions(Options options);
 TrainingOptions trainingOptions(Options options);
-FitOptions fitOptions(Options options);
+FitOptions fitOptions(Options options, const std::string& encoding);
 
 }  // namespace regrad::c_api

@@ -6,6 +6,25 @@
 #include "data/text.hpp"
 
 namespace regrad::data {
+namespace {
+
+std::string asIdentifier(const std::string& name) {
+  std::string identifier = folded(name);
+  const auto isSign = [](unsigned char c) {
+    return c < 0x80 && (c < 'a' || c > 'z') && (c < '0' || c > '9');
+  };
+  std::ranges::replace_if(identifier, isSign, '_');
+  return identifier.erase(0, identifier.find_first_not_of('_'));
+}
+
+std::vector<size_t> indicesUnder(const std::multimap<std::string, size_t>& index,
+                                 const std::string& key) {
+  std::vector<size_t> indices;
+  for (auto [it, end] = index.equal_range(key); it != end; ++it) indices.push_back(it->second);
+  return indices;
+}
+
+}  // namespace
 
 std::vector<std::string> namesOf(const Columns& columns) {
   std::vector<std::string> names;
@@ -19,6 +38,7 @@ ColumnChooser::ColumnChooser(const Layout& layout) : all_(layout.columns), isTak
   const std::vector<std::string> names = namesOf(all_);
   for (size_t i = 0; i < all_.size(); ++i) {
     byName_.emplace(folded(names[i]), i);
+    if (!all_[i].name.empty()) byIdentifier_.emplace(asIdentifier(names[i]), i);
     byNumber_.emplace(std::to_string(all_[i].position + 1), i);
   }
 }
@@ -31,14 +51,21 @@ Columns ColumnChooser::left() const {
   return columns;
 }
 
-Columns ColumnChooser::takeAt(std::vector<size_t> indices) {
+Columns ColumnChooser::leftAt(std::vector<size_t> indices) const {
   std::ranges::sort(indices);
-  Columns taken;
+  Columns columns;
   for (const size_t i : indices) {
-    if (!isTaken_[i]) taken.push_back(all_[i]);
-    isTaken_[i] = true;
+    if (!isTaken_[i]) columns.push_back(all_[i]);
   }
-  return taken;
+  return columns;
+}
+
+Columns ColumnChooser::claim(Columns columns) {
+  for (const Column& column : columns) {
+    const auto at = std::ranges::lower_bound(all_, column.position, {}, &Column::position);
+    isTaken_[at - all_.begin()] = true;
+  }
+  return columns;
 }
 
 Columns ColumnChooser::takeIf(FunctionRef<bool(const Column&)> wanted) {
@@ -52,11 +79,7 @@ Columns ColumnChooser::takeIf(FunctionRef<bool(const Column&)> wanted) {
 Columns ColumnChooser::take(const std::vector<std::string>& names) {
   Columns taken;
   for (const std::string& name : names) {
-    std::vector<size_t> called;
-    for (auto [it, end] = byName_.equal_range(folded(name)); it != end; ++it) {
-      called.push_back(it->second);
-    }
-    Columns found = takeAt(std::move(called));
+    Columns found = takeAt(indicesUnder(byName_, folded(name)));
     if (found.empty() && byNumber_.contains(name)) found = takeAt({byNumber_.at(name)});
     if (found.empty()) {
       fail("it has no column '{}', or not one to spare; its columns are {}{}", name,
@@ -70,16 +93,23 @@ Columns ColumnChooser::take(const std::vector<std::string>& names) {
   return taken;
 }
 
-Columns ColumnChooser::takeFamily(const std::string& name) {
+Columns ColumnChooser::called(const std::string& name) const {
+  Columns found = leftAt(indicesUnder(byIdentifier_, asIdentifier(name)));
+  const auto exact = std::ranges::find(found, name, &Column::name);
+  if (std::ranges::count(found, name, &Column::name) == 1) return {*exact};
+  return found;
+}
+
+Columns ColumnChooser::family(const std::string& name) const {
   const std::string stem = folded(name);
-  std::vector<size_t> family;
+  std::vector<size_t> members;
   for (auto it = byName_.lower_bound(stem); it != byName_.end() && it->first.starts_with(stem);
        ++it) {
     const bool isNumbered =
         it->first.find_first_not_of("0123456789_.[] ", stem.size()) == std::string::npos;
-    if (isNumbered && !all_[it->second].name.empty()) family.push_back(it->second);
+    if (isNumbered && !all_[it->second].name.empty()) members.push_back(it->second);
   }
-  return takeAt(std::move(family));
+  return leftAt(std::move(members));
 }
 
 }  // namespace regrad::data

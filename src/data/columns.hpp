@@ -24,16 +24,24 @@ class ColumnChooser {
   Columns takeIf(FunctionRef<bool(const Column&)> wanted);
   /// One for each name, which is a column's in any letter case, or else its number from 1.
   Columns take(const std::vector<std::string>& names);
-  /// Those called `name`, or that with a number after it: x, x1, x_2, x[3].
-  Columns takeFamily(const std::string& name);
+  /// Marks columns that are left as taken, and returns them.
+  Columns claim(Columns columns);
+
+  /// Those left that have a tensor's name; or else that name with other signs for its underscores,
+  /// as exporters make `fare_usd` of "fare/usd".
+  Columns called(const std::string& name) const;
+  /// Those left that are called `name`, or that with a number after it: x, x1, x_2, x[3].
+  Columns family(const std::string& name) const;
 
  private:
   /// Those of `all_` at these indices that are still left, in the table's order.
-  Columns takeAt(std::vector<size_t> indices);
+  Columns leftAt(std::vector<size_t> indices) const;
+  Columns takeAt(std::vector<size_t> indices) { return claim(leftAt(std::move(indices))); }
 
   const Columns& all_;
   std::vector<bool> isTaken_;
   std::multimap<std::string, size_t> byName_;  ///< folded
+  std::multimap<std::string, size_t> byIdentifier_;
   std::map<std::string, size_t> byNumber_;
 };
 

@@ -52,6 +52,13 @@ std::string withoutGroups(std::string_view text, char decimal) {
   return joined += text;
 }
 
+/// Takes the sign off a number, and says whether it was a minus.
+bool takeSign(std::string_view& text) {
+  if (take(text, "-") || take(text, "\u2212")) return true;
+  take(text, "+");
+  return false;
+}
+
 }  // namespace
 
 Records::Records(std::string_view text, std::optional<char> separator) : rest_(text) {
@@ -99,7 +106,7 @@ bool Records::next() {
              (separator_ == ' ' || take(rest_, {&separator_, 1})));
     take(rest_, "\r");
     take(rest_, "\n");
-    if (filled() > 0) return true;
+    if (filled() > 0 || (keeps_empty_ && (cells_.size() > 1 || !unescaped_.empty()))) return true;
   }
   return false;
 }
@@ -139,13 +146,27 @@ std::optional<double> parseNumber(std::string_view cell, char decimal) {
   if (const std::optional<double> plain = plainNumber(cell, decimal)) return plain;
   const std::string word = folded(cell);
   if (word == "true" || word == "false") return word == "true" ? 1 : 0;
-  const bool negative = take(cell, "-") || take(cell, "\u2212");
-  if (!negative) take(cell, "+");
+  const bool negative = takeSign(cell);
   if (cell.starts_with('-')) return std::nullopt;
   const std::optional<double> size = plainNumber(withoutGroups(cell, decimal), decimal);
   return size && negative ? -*size : size;
 }
 
+std::optional<std::string> parseDigits(std::string_view cell, char decimal) {
+  const bool negative = takeSign(cell);
+  const std::string number = withoutGroups(cell, decimal);
+  const std::string digits = number.substr(0, number.find(decimal));
+  const bool is_whole = number.find_first_not_of('0', digits.size() + 1) == std::string::npos;
+  if (!is_whole || digits.empty() || !std::ranges::all_of(digits, isDigit)) return std::nullopt;
+  return negative ? '-' + digits : digits;
+}
+
 bool isNumber(std::string_view cell) { return parseNumber(cell, '.') || parseNumber(cell, ','); }
+
+bool isMissing(std::string_view cell) {
+  constexpr std::array kSpellings = {""sv,    "NA"sv,  "N/A"sv,  "n/a"sv,  "#N/A"sv, "<NA>"sv,
+                                     "NaN"sv, "nan"sv, "NULL"sv, "null"sv, "None"sv, "?"sv};
+  return std::ranges::find(kSpellings, cell) != kSpellings.end();
+}
 
 }  // namespace regrad::data

@@ -19,6 +19,8 @@ class Records {
 
   /// Throws, with line and column, on a stray quote. The cells last until the next call.
   bool next();
+  /// From here on, a line of empty cells is a record too. A blank line still is none.
+  void keepEmptyRecords() { keeps_empty_ = true; }
 
   /// Without their quotes and outer spaces.
   const std::vector<std::string_view>& cells() const { return cells_; }
@@ -40,6 +42,7 @@ class Records {
 
   std::string_view rest_;
   char separator_ = ',';
+  bool keeps_empty_ = false;
   int64_t line_ = 0;
   int64_t next_line_ = 1;
   std::vector<std::string_view> cells_;
@@ -50,7 +53,14 @@ class Records {
 /// apostrophes between groups of three digits. "true" and "false" are 1 and 0. It is finite.
 std::optional<double> parseNumber(std::string_view cell, char decimal);
 
+/// The same with no rounding, as digits and perhaps a minus sign, where the cell has all the digits
+/// of a whole number and no exponent.
+std::optional<std::string> parseDigits(std::string_view cell, char decimal);
+
 /// Whether it is a number with either mark.
 bool isNumber(std::string_view cell);
+
+/// Whether it is empty, or what R, pandas, a database or a spreadsheet writes for a missing value.
+bool isMissing(std::string_view cell);
 
 }  // namespace regrad::data

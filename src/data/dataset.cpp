@@ -19,6 +19,15 @@ uint64_t digestOf(const std::string& name, DType dtype, ByteSpan elements, doubl
   return digest.bytes(elements).value();
 }
 
+Tensor rowsOfField(const Field& field, std::span<const int64_t> rows) {
+  Tensor stored = readRows(field.array, rows);
+  if (field.words.empty()) return stored;
+  std::vector<std::string> words;
+  words.reserve(stored.size());
+  for (const int64_t index : stored.values<int64_t>()) words.push_back(field.words[index]);
+  return Tensor::strings(words, stored.shape());
+}
+
 class FieldDataset : public Dataset {
  public:
   FieldDataset(std::vector<Field> fields, DatasetInfo info)
@@ -37,8 +46,11 @@ class FieldDataset : public Dataset {
   uint64_t digest() const override {
     return mapped_.guard([&] {
       uint64_t sum = 0;
-      for (const auto& [source, array, wanted, scale] : fields_) {
+      for (const auto& [source, array, wanted, scale, words] : fields_) {
         sum += digestOf(wanted.name, array.stored.dtype, array.elements.span, scale);
+        Digest spellings;
+        for (const std::string& word : words) spellings.text(wanted.name).text(word);
+        sum += spellings.value();
       }
       return sum;
     });
@@ -49,7 +61,7 @@ class FieldDataset : public Dataset {
     Tensors batch;
     for (const Field& field : fields_) {
       try {
-        batch[field.wanted.name] = conform(readRows(field.array, rows), field.wanted, field.scale);
+        batch[field.wanted.name] = conform(rowsOfField(field, rows), field.wanted, field.scale);
       } catch (const Error& error) {
         fail("{} must become {}: in a batch, {}", field.source, dtype_name(field.wanted.dtype),
              error.what());
@@ -116,6 +128,22 @@ std::shared_ptr<Dataset> open_dataset(const std::filesystem::path& path,
   return open_dataset(std::span(&file, 1), options);
 }
 
+std::shared_ptr<Dataset> open_dataset(const DataFrame& frame, const DatasetOptions& options) {
+  data::checkOptions(options);
+  data::refuseImageOptions(options.images);
+  if (!frame.file.empty()) {
+    std::error_code ignored;
+    return data::concerning("cannot read ", frame.file, [&] {
+      return data::openFrame(frame, options, {.files = {absolute(frame.file, ignored)}});
+    });
+  }
+  try {
+    return data::openFrame(frame, options, {});
+  } catch (const Error& error) {
+    fail("cannot read the data frame: {}", error.what());
+  }
+}
+
 std::shared_ptr<Dataset> open_dataset(std::span<const DataFile> files,
                                       const DatasetOptions& options) {
   data::checkOptions(options);
@@ -138,7 +166,8 @@ std::shared_ptr<Dataset> open_dataset(std::span<const DataFile> files,
     data::refuseImageOptions(options.images);
     const Bytes contents = data::unpacked(file.path);
     mapped.add(contents.span);
-    if (data::isTable(contents.span)) {
+    const bool has_encoding = !options.table.encoding.empty();
+    if (has_encoding ? !data::isBinaryFormat(contents.span) : data::isTable(contents.span)) {
       return mapped.guard(
           [&] { return alone([&] { return data::openTable(contents, options, info); }); });
     }

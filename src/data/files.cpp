@@ -15,13 +15,20 @@ namespace {
 
 constexpr std::string_view kFormats =
     "arrays are read from npy, npz, safetensors and IDX, and datasets also from CSV and TSV in "
-    "UTF-8, or in UTF-16 with its byte-order mark";
+    "UTF-8, in UTF-16 with its byte-order mark, or as encoding= or --encoding says";
+
+bool isParquet(ByteSpan bytes) {
+  return asText(bytes).starts_with("PAR1") && asText(bytes).ends_with("PAR1");
+}
 
 bool isLfsPointer(ByteSpan bytes) { return asText(bytes).starts_with("version https://git-lfs"); }
 
 [[noreturn]] void refuseForeign(ByteSpan bytes) {
   require(!bytes.empty(), "the file is empty; {}", kFormats);
   require(!isLfsPointer(bytes), "it is a Git LFS pointer; `git lfs pull` fetches the data");
+  require(!isParquet(bytes),
+          "it is Parquet, which is read only in Python: `pip install pyarrow`, and pass the path "
+          "to TrainingSession.fit or regrad.open_dataset; or else save the table as CSV");
   fail("{}; {}", isText(bytes) ? "it is text, such as CSV" : "its format is not known", kFormats);
 }
 
@@ -60,6 +67,11 @@ Bytes unpacked(const std::filesystem::path& path) {
 
 bool isTable(ByteSpan contents) {
   return !contents.empty() && isText(contents) && !isLfsPointer(contents);
+}
+
+bool isBinaryFormat(ByteSpan contents) {
+  return isZip(contents) || isNpy(contents) || isSafetensors(contents) || isIdx(contents) ||
+         isParquet(contents);
 }
 
 ArraysInFile locateArrays(const Bytes& contents, const std::filesystem::path& path) {

@@ -21,6 +21,8 @@ auto concerning(std::string_view prefix, const std::string& name, Work work) {
 Bytes unpacked(const std::filesystem::path& path);
 /// Whether the contents are text that may be a table.
 bool isTable(ByteSpan contents);
+/// Whether the contents have the signature of a format that is not text.
+bool isBinaryFormat(ByteSpan contents);
 /// The arrays in the contents of `path`. Only those that are compressed are copied.
 ArraysInFile locateArrays(const Bytes& contents, const std::filesystem::path& path);
 void requireOneArray(const ArraysInFile& arrays, const std::filesystem::path& path);

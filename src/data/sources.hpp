@@ -17,6 +17,7 @@ struct Field {
   ArrayInFile array;
   TensorInfo wanted;
   double scale = 1;
+  std::vector<std::string> words{};  ///< if there are any, `array` holds int64 indices of them
 };
 
 /// Throws unless all have the same number of rows.
@@ -31,6 +32,8 @@ std::shared_ptr<Dataset> openArrays(const ArraysInFile& arrays,
                                     const std::vector<std::string>& named,
                                     const DatasetOptions& options, DatasetInfo info);
 std::shared_ptr<Dataset> openTable(const Bytes& file, const DatasetOptions& options,
+                                   DatasetInfo info);
+std::shared_ptr<Dataset> openFrame(const DataFrame& frame, const DatasetOptions& options,
                                    DatasetInfo info);
 std::shared_ptr<Dataset> openImageFolder(const std::filesystem::path& folder,
                                          const DatasetOptions& options, DatasetInfo info);

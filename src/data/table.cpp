@@ -2,12 +2,16 @@
 
 #include <algorithm>
 #include <cmath>
+#include <deque>
+#include <limits>
+#include <unordered_map>
 
 #include "base/element.hpp"
-#include "data/columns.hpp"
+#include "data/cells.hpp"
+#include "data/column_groups.hpp"
 #include "data/conform.hpp"
+#include "data/frame.hpp"
 #include "data/labels.hpp"
-#include "data/layout.hpp"
 #include "data/sources.hpp"
 #include "data/spool.hpp"
 #include "data/text.hpp"
@@ -15,147 +19,49 @@
 namespace regrad::data {
 namespace {
 
-using Names = std::vector<std::string>;
-
-/// Reads numbers with one decimal mark: the one that the first cell to tell them apart has.
-class Numbers {
- public:
-  Numbers(const Layout& layout, std::optional<char> decimal) : layout_(layout), decimal_(decimal) {
-    require(decimal.value_or('.') == '.' || decimal == ',', "decimal must be '.' or ','");
-  }
-
-  double operator()(std::string_view cell) {
-    if (!decimal_ && cell.find_first_of(".,") != std::string_view::npos && isNumber(cell)) {
-      decimal_ = findMark(cell);
-    }
-    const std::optional<double> number = parseNumber(cell, decimal_.value_or('.'));
-    if (number) return *number;
-    require(!isNumber(cell), "'{}' does not have the table's decimal mark, '{}'", cell,
-            decimal_.value_or('.'));
-    fail("'{}' is not a number", cell);
-  }
-
- private:
-  char findMark(std::string_view first) const {
-    for (Records records = layout_.body; records.next();) {
-      for (const std::string_view cell : records.cells()) {
-        const bool point = parseNumber(cell, '.').has_value();
-        if (point != parseNumber(cell, ',').has_value()) return point ? '.' : ',';
-      }
-    }
-    // Semicolons separate cells where commas are decimal marks, and points group thousands.
-    require(first.find(',') == std::string_view::npos && layout_.body.separator() != ';',
-            "'{}' may have a decimal mark or a mark of thousands, and no other cell says which; "
-            "give the decimal mark with decimal= or --decimal",
-            first);
-    return '.';
-  }
-
-  const Layout& layout_;
-  std::optional<char> decimal_;
-};
-
-/// The columns that make one array.
-struct Group {
-  TensorInfo info;
-  Columns columns;
-  bool is_target = false;
-};
-
-Columns targetColumns(ColumnChooser& chooser, const TensorInfo& target,
-                      const DatasetOptions& options, Names& notes) {
-  if (!options.target.empty()) return chooser.take(options.target);
-  Columns found = chooser.takeFamily(target.name);
-  if (!found.empty()) return found;
-  require(options.targets.size() == 1, "it has no column for the target '{}'", target.name);
-  found =
-      chooser.takeIf([](const Column& c) { return c.isCalled("label") || c.isCalled("class"); });
-  if (found.empty() && std::ranges::count(chooser.left(), false, &Column::holds_numbers) == 1) {
-    found = chooser.takeIf([](const Column& column) { return !column.holds_numbers; });
-  }
-  if (const Columns left = chooser.left(); found.empty() && !left.empty()) {
-    // All that the model's input leaves over, if those are as many as it predicts; or else one.
-    const int64_t all = std::ssize(left), width = rowSize(target).value_or(1);
-    const bool is_dense = options.inputs.size() == 1 && rowSize(options.inputs[0]) == all - width;
-    const size_t first = left[is_dense && width > 0 ? all - width : all - 1].position;
-    found = chooser.takeIf([&](const Column& column) { return column.position >= first; });
-  }
-  require(!found.empty(), "no column is left for the target");
-  notes.push_back(fmt::format("the target is {}{}", found[0].describe(),
-                              found.size() > 1 ? " to " + found.back().describe() : ""));
-  return found;
-}
-
-std::vector<Group> chooseColumns(const Layout& layout, const DatasetOptions& options,
-                                 DatasetInfo& info) {
-  ColumnChooser chooser(layout);
-  chooser.take(options.table.ignore);
-  const Columns listed = chooser.take(options.table.columns);
-  // pandas and R write their row numbers in a first column that has no name.
-  if (layout.has_header && !chooser
-                                .takeIf([](const Column& c) {
-                                  return c.position == 0 &&
-                                         (c.name.empty() || c.name == "Unnamed: 0");
-                                })
-                                .empty()) {
-    info.notes.emplace_back("not using column 1, which has no name");
-  }
-
-  std::vector<Group> groups;
-  groups.reserve(options.targets.size() + options.inputs.size() + 1);
-  for (const TensorInfo& target : options.targets) {
-    groups.push_back({target, targetColumns(chooser, target, options, info.notes), true});
-  }
-  if (options.inputs.size() > 1) {
-    require(listed.empty(), "columns= and --columns need a model of one input");
-    for (const TensorInfo& input : options.inputs) {
-      groups.push_back({input, chooser.takeFamily(input.name)});
-    }
-  } else {
-    groups.push_back(
-        {options.inputs.empty() ? TensorInfo{.name = "x", .has_rank = false} : options.inputs[0],
-         listed.empty() ? chooser.takeIf([](const Column&) { return true; }) : listed});
-    if (layout.has_header) info.columns = namesOf(groups.back().columns);
-  }
-  if (!chooser.left().empty())
-    info.notes.push_back("not using " + quotedList(namesOf(chooser.left())));
-  return groups;
-}
-
-void checkWidth(const Group& input) {
-  const int64_t width = std::ssize(input.columns);
-  require(width > 0, "it has no column for the input '{0}'; name them {0}1, {0}2 and so on",
-          input.info.name);
-  if (suitedShape({1, width}, input.info)) return;
-  fail(
-      "the input '{}' has the shape {}, but {} columns would feed it: {}; leave some out with "
-      "ignore= or --ignore, or choose the target with target= or --target",
-      input.info.name, detail::shape_text(input.info), width, quotedList(namesOf(input.columns)));
+/// One for each column of a group.
+std::vector<FeatureInfo> featuresOf(const ColumnGroup& group, const DatasetOptions& options) {
+  const auto found = options.features.find(group.info.name);
+  const size_t width = group.columns.size();
+  if (group.is_target || found == options.features.end()) return std::vector<FeatureInfo>(width);
+  if (found->second.size() == width) return found->second;
+  require(found->second.size() == 1, "the input '{}' has {} features, but {} columns",
+          group.info.name, found->second.size(), width);
+  std::vector<FeatureInfo> alike(width, found->second[0]);
+  return alike;
 }
 
 /// Collects the cells of one group.
 class ArrayBuilder {
  public:
-  ArrayBuilder(Group group, const DatasetOptions& options) : group_(std::move(group)) {
-    if (!group_.is_target) {
-      checkWidth(group_);
-      wanted_ = group_.info;
-      return;
+  ArrayBuilder(ColumnGroup group, const DatasetOptions& options)
+      : group_(std::move(group)), features_(featuresOf(group_, options)), wanted_(group_.info) {
+    if (group_.is_target) {
+      const bool names_numbers = std::ranges::any_of(options.classes, isNumber);
+      if (isLabel() && (!group_.columns[0].holds_numbers || names_numbers))
+        labels_.emplace(options.classes);
+      wanted_ = wantedTarget(labels_ ? DType::string : DType::float64, shapeOf(1), group_.info);
+    } else if (wanted_.dtype == DType::string) {
+      for (const FeatureInfo& feature : features_) categories_.emplace_back(feature);
     }
-    const bool is_single = group_.columns.size() == 1;
-    const bool names_numbers = std::ranges::any_of(options.classes, isNumber);
-    if (is_single && (!group_.columns[0].holds_numbers || names_numbers))
-      labels_.emplace(options.classes);
-    wanted_ = wantedTarget(labels_ ? DType::string : DType::float64, shapeOf(1), group_.info);
+    // With no model to ask, whole numbers in one column are class indices.
+    are_whole_ = !isFloat(wanted_.dtype) || (isLabel() && !group_.info.has_rank);
+  }
+  ArrayBuilder(const ArrayBuilder&) = delete;
+  ArrayBuilder& operator=(const ArrayBuilder&) = delete;
+
+  bool takesEmptyRows() const {
+    return std::ranges::all_of(features_, [](const auto& f) { return f.missing.has_value(); });
   }
 
   /// Throws with the column, to which the caller adds the line.
-  void add(const Records& record, Numbers& numbers) {
-    for (const Column& column : group_.columns) {
+  void add(const Records& record, NumberReader& numbers) {
+    for (size_t i = 0; i < group_.columns.size(); ++i) {
+      const Column& column = group_.columns[i];
       try {
-        addCell(record.cell(column.position), numbers);
+        addCell(record.cell(column.position), i, numbers);
       } catch (const Error& error) {
-        const bool is_misplaced = !group_.is_target && !column.holds_numbers;
+        const bool is_misplaced = !group_.is_target && categories_.empty() && !column.holds_numbers;
         fail("{}: {}{}", column.describe(), error.what(),
              is_misplaced ? "; leave a column of words out with ignore= or --ignore, or make it "
                             "the target with target= or --target"
@@ -169,10 +75,18 @@ class ArrayBuilder {
     if (labels_) {
       field.array = inMemory(labels_->finish(info));
       checkClassCount(group_.info, info);
+    } else if (!categories_.empty()) {
+      field.array = {{DType::int64, shapeOf(rows)}, integers_.finish()};
+      field.words.resize(words_.size());
+      for (const auto& [word, index] : words_) field.words[index] = word;
+      noteUnknownWords(info);
     } else {
-      field.array = {{storedType(), shapeOf(rows)}, spool_.finish()};
-      // With no model to ask, whole numbers in one column are class indices.
-      if (isLabel() && !group_.info.has_rank && are_whole_) field.wanted.dtype = DType::int64;
+      if (are_whole_) field.wanted.dtype = wholeType();
+      // Checkpoints hold the digest of the reals, so integers replace them only where they differ.
+      const DType wide = isSigned(wholeType()) ? DType::int64 : DType::uint64;
+      field.array = are_whole_ && is_rounded_
+                        ? ArrayInFile{{wide, shapeOf(rows)}, integers_.finish()}
+                        : ArrayInFile{{realType(), shapeOf(rows)}, reals_.finish()};
     }
     return field;
   }
@@ -182,24 +96,56 @@ class ArrayBuilder {
   Ints shapeOf(int64_t rows) const {
     return isLabel() ? Ints{rows} : Ints{rows, std::ssize(group_.columns)};
   }
-  DType storedType() const {
+  DType realType() const {
     return wanted_.dtype == DType::float32 && !isLabel() ? DType::float32 : DType::float64;
   }
+  DType wholeType() const { return isFloat(wanted_.dtype) ? DType::int64 : wanted_.dtype; }
 
-  void addCell(std::string_view cell, Numbers& numbers) {
-    require(!cell.empty(), "the cell is empty");
+  void addCell(std::string_view cell, size_t column, NumberReader& numbers) {
+    const std::optional<std::string>& missing = features_[column].missing;
+    require(!cell.empty() || missing.has_value(), "the cell is empty{}",
+            group_.is_target ? "" : ", and the model has no imputer for it");
     if (labels_) return labels_->add(cell);
-    const double value = numbers(cell);
-    are_whole_ = are_whole_ && value == std::trunc(value);
-    require(are_whole_ || isFloat(wanted_.dtype), "'{}' is not a whole number, as {} must be", cell,
-            group_.is_target ? "a class index" : "this input");
-    require(wanted_.dtype == DType::float64 || std::isfinite(static_cast<float>(value)),
-            "'{}' is too large for {}", cell, dtype_name(wanted_.dtype));
-    if (isLabel() && !isFloat(wanted_.dtype)) checkIndex(value);
+    if (!categories_.empty()) {
+      const std::string word(categories_[column].word(cell));
+      return addInteger(words_.try_emplace(word, words_.size()).first->second);
+    }
+    constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
+    const bool is_gap = missing && isMissing(cell);
+    if (is_gap) cell = *missing;
+    const double value = is_gap ? parseNumber(cell, '.').value_or(kNan) : numbers.real(cell);
+    if (are_whole_) addWhole(cell, value, numbers);
     double stored = 0;
-    storeElement(storedType(), &stored, 0, value);
-    spool_.append(std::as_bytes(std::span(&stored, 1)).first(bytesOf(storedType())));
+    if (isFloat(wanted_.dtype)) {
+      storeElement(wanted_.dtype, &stored, 0, value);
+      require(!std::isinf(loadElement<double>(wanted_.dtype, &stored, 0)),
+              "'{}' is too large for {}", cell, dtype_name(wanted_.dtype));
+    } else if (isLabel()) {
+      checkIndex(value);
+    }
+    storeElement(realType(), &stored, 0, value);
+    reals_.append(std::as_bytes(std::span(&stored, 1)).first(bytesOf(realType())));
   }
+
+  void addWhole(std::string_view cell, double value, const NumberReader& numbers) {
+    const bool is_whole = value == std::trunc(value);
+    const std::optional<uint64_t> exact = numbers.whole(cell, is_whole ? value : 0, wholeType());
+    const uint64_t bits = exact.value_or(0);
+    are_whole_ = is_whole && exact.has_value();
+    if (!are_whole_ && isFloat(wanted_.dtype)) return;
+    require(is_whole, "'{}' is not a whole number, as {} must be", cell,
+            group_.is_target ? "a class index" : "this input");
+    require(are_whole_, "'{}' does not fit {}, or is not written with all its digits", cell,
+            dtype_name(wanted_.dtype));
+    const uint64_t rounded = isSigned(wholeType())
+                                 ? static_cast<uint64_t>(convertNumber<int64_t>(value))
+                                 : convertNumber<uint64_t>(value);
+    // The greatest integers round to a double that is out of their range.
+    is_rounded_ |= bits != rounded || value == (isSigned(wholeType()) ? 0x1p63 : 0x1p64);
+    addInteger(bits);
+  }
+
+  void addInteger(uint64_t bits) { integers_.append(std::as_bytes(std::span(&bits, 1))); }
 
   void checkIndex(double index) const {
     constexpr double kIgnored = -100;
@@ -211,23 +157,29 @@ class ArrayBuilder {
         index, count.value_or(0) - 1);
   }
 
-  Group group_;
+  void noteUnknownWords(DatasetInfo& info) const {
+    for (size_t i = 0; i < categories_.size(); ++i) {
+      if (categories_[i].unknown().empty()) continue;
+      info.notes.push_back(fmt::format("{} has words that the model does not know, such as '{}'",
+                                       group_.columns[i].describe(), categories_[i].unknown()));
+    }
+  }
+
+  ColumnGroup group_;
+  std::vector<FeatureInfo> features_;
   TensorInfo wanted_;
   std::optional<Labels> labels_;
-  Spool spool_;
-  bool are_whole_ = true;
+  std::vector<CategoryReader> categories_;           ///< for an input of strings
+  std::unordered_map<std::string, uint64_t> words_;  ///< which `integers_` then indexes
+  Spool reals_;
+  Spool integers_;
+  bool are_whole_ = false;
+  bool is_rounded_ = false;  ///< whether `reals_` differs from `integers_`
 };
 
-/// A comment, or the header again, as where files were joined.
-bool isAside(const Records& record, const Layout& layout) {
-  if (record.cell(0).starts_with('#') && record.filled() < layout.columns.size()) return true;
-  return layout.has_header && std::ranges::all_of(layout.columns, [&](const Column& column) {
-           return record.cell(column.position) == column.name;
-         });
-}
-
-/// A cell outside the columns means that those before it may have shifted.
-void checkNoStrayCell(const Records& record, const Columns& columns) {
+/// A cell outside the columns means that those before it may have shifted. So does a missing one,
+/// where runs of spaces separate them.
+void checkNoShift(const Records& record, const Columns& columns) {
   auto next = columns.begin();
   for (size_t i = 0; i < record.cells().size(); ++i) {
     if (next != columns.end() && next->position == i) {
@@ -237,35 +189,45 @@ void checkNoStrayCell(const Records& record, const Columns& columns) {
            columns.size(), record.separator() == ',' ? "; a decimal comma needs quotes" : "");
     }
   }
+  if (next != columns.end() && record.separator() == ' ') {
+    fail("{}: the line ends before it, and spaces do not show which cell is empty",
+         next->describe());
+  }
 }
 
-}  // namespace
-
-std::shared_ptr<Dataset> openTable(const Bytes& file, const DatasetOptions& options,
+std::shared_ptr<Dataset> readTable(const Layout& layout, const DatasetOptions& options,
                                    DatasetInfo info) {
-  const Bytes text = asUtf8(file);
-  const Layout layout =
-      findLayout(Records(asText(text.span), options.table.separator), options, info.notes);
-  std::vector<ArrayBuilder> builders;
-  for (Group& group : chooseColumns(layout, options, info)) {
+  std::deque<ArrayBuilder> builders;
+  for (ColumnGroup& group : groupColumns(layout, options, info)) {
     builders.emplace_back(std::move(group), options);
   }
 
-  Numbers numbers(layout, options.table.decimal);
-  int64_t rows = 0;
-  for (Records records = layout.body; records.next();) {
-    if (isAside(records, layout)) continue;
+  NumberReader numbers(layout, options.table.decimal);
+  Records records = layout.body;
+  if (std::ranges::all_of(builders, &ArrayBuilder::takesEmptyRows)) records.keepEmptyRecords();
+  int64_t rows = 0, asides = 0, first_aside = 0;
+  while (records.next()) {
+    if (layout.isAside(records)) {
+      if (asides++ == 0) first_aside = records.line();
+      continue;
+    }
     try {
-      checkNoStrayCell(records, layout.columns);
+      checkNoShift(records, layout.columns);
       for (auto builder = builders.rbegin(); builder != builders.rend(); ++builder) {
         builder->add(records, numbers);
       }
     } catch (const Error& error) {
+      if (layout.is_frame) fail("row {}, {}", rows, error.what());
       fail("line {}, {}", records.line(), error.what());
     }
     ++rows;
   }
   require(rows > 0, "it has a header, but no rows");
+  if (asides > 0) {
+    info.notes.push_back(
+        fmt::format("line {} is skipped as a comment or a repeated header{}", first_aside,
+                    asides > 1 ? fmt::format(", and {} more after it", asides - 1) : ""));
+  }
 
   std::vector<Field> fields;
   for (ArrayBuilder& builder : builders) {
@@ -273,6 +235,25 @@ std::shared_ptr<Dataset> openTable(const Bytes& file, const DatasetOptions& opti
     if (fields.size() > options.targets.size()) fields.back().scale = options.scale.value_or(1);
   }
   return datasetOf(std::move(fields), std::move(info));
+}
+
+}  // namespace
+
+std::shared_ptr<Dataset> openTable(const Bytes& file, const DatasetOptions& options,
+                                   DatasetInfo info) {
+  const Bytes text = asUtf8(file, options.table.encoding);
+  const Layout layout =
+      findLayout(Records(asText(text.span), options.table.separator), options, info.notes);
+  return readTable(layout, options, std::move(info));
+}
+
+std::shared_ptr<Dataset> openFrame(const DataFrame& frame, const DatasetOptions& options,
+                                   DatasetInfo info) {
+  const TableOptions& table = options.table;
+  require(!table.separator && table.header.value_or(true) && table.encoding.empty(),
+          "a separator, a header and an encoding apply only to a CSV or TSV file");
+  const Bytes text = frameAsCsv(frame, table.decimal.value_or('.'));
+  return readTable(frameLayout(Records(asText(text.span), ',')), options, std::move(info));
 }
 
 }  // namespace regrad::data

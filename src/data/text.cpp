@@ -34,24 +34,49 @@ size_t spaceAt(std::string_view text, bool back) {
   return 0;
 }
 
-}  // namespace
-
-Bytes transcode(ByteSpan bytes, const char* from, const char* to) {
+/// As much of `bytes` as is valid, in another encoding. The rest stays in `bytes`.
+Bytes transcodeValid(ByteSpan& bytes, const char* from, const char* to) {
   iconv_t state = iconv_open(to, from);
-  require(reinterpret_cast<intptr_t>(state) != -1, "this system cannot convert {}", from);
+  require(reinterpret_cast<intptr_t>(state) != -1,
+          "this system knows no encoding '{}'; `iconv -l` lists its names, such as cp1252, latin1 "
+          "and sjis",
+          from);
   const std::shared_ptr<void> closer(state, iconv_close);
   char* next = const_cast<char*>(asText(bytes).data());
+  size_t left = bytes.size();
   Spool result;
-  for (size_t left = bytes.size(); left > 0;) {
+  const auto wantsMoreRoom = [&](char** input) {
     std::array<char, 1 << 14> piece;
     char* end = piece.data();
     size_t room = piece.size();
-    const bool stopped = iconv(state, &next, &left, &end, &room) == static_cast<size_t>(-1);
-    require(!stopped || errno == E2BIG, "the text is not valid {} at byte {}", from,
-            bytes.size() - left);
+    const bool is_full =
+        iconv(state, input, &left, &end, &room) == static_cast<size_t>(-1) && errno == E2BIG;
     result.append(asBytes({piece.data(), end}));
+    return is_full;
+  };
+  while (wantsMoreRoom(&next)) {
   }
+  wantsMoreRoom(nullptr);  // a last letter may be waiting for an accent
+  bytes = bytes.last(left);
   return result.finish();
+}
+
+/// The line on which `text` ends, counted from 1.
+int64_t lastLineOf(std::string_view text) {
+  int64_t line = 1;
+  for (size_t i = 0; i < text.size(); ++i) {
+    if (text[i] == '\r' || (text[i] == '\n' && (i == 0 || text[i - 1] != '\r'))) ++line;
+  }
+  return line;
+}
+
+}  // namespace
+
+Bytes transcode(ByteSpan bytes, const char* from, const char* to) {
+  ByteSpan rest = bytes;
+  Bytes result = transcodeValid(rest, from, to);
+  require(rest.empty(), "the text is not valid {} at byte {}", from, bytes.size() - rest.size());
+  return result;
 }
 
 bool isText(ByteSpan bytes) {
@@ -62,10 +87,38 @@ bool isText(ByteSpan bytes) {
          });
 }
 
-Bytes asUtf8(const Bytes& file) {
-  const std::string_view text = asText(file.span);
-  if (const char* encoding = wideEncoding(text)) return transcode(file.span, encoding, "UTF-8");
-  return {file.span.subspan(text.starts_with(kUtf8Mark) ? kUtf8Mark.size() : 0), file.owner};
+size_t validUtf8(std::string_view text) {
+  const auto* bytes = reinterpret_cast<const uint8_t*>(text.data());
+  int64_t done = 0;
+  for (int32_t letter = 0; done < std::ssize(text);) {
+    const int64_t length =
+        bytes[done] < 0x80 ? 1 : utf8proc_iterate(bytes + done, std::ssize(text) - done, &letter);
+    if (length < 0) break;
+    done += length;
+  }
+  return done;
+}
+
+Bytes asUtf8(const Bytes& file, std::string encoding) {
+  Bytes text = file;
+  if (const char* wide = wideEncoding(asText(file.span))) {
+    encoding = wide;
+  } else if (asText(file.span).starts_with(kUtf8Mark)) {
+    encoding.clear();
+    text.span = file.span.subspan(kUtf8Mark.size());
+  }
+  ByteSpan rest = text.span;
+  if (encoding.empty()) {
+    text.span = rest.first(validUtf8(asText(rest)));
+    rest = rest.subspan(text.span.size());
+  } else {
+    text = transcodeValid(rest, encoding.c_str(), "UTF-8");
+  }
+  if (rest.empty()) return text;
+  fail(
+      "line {} is not valid {}; save the file as UTF-8, or name its encoding, such as cp1252, with "
+      "encoding= or --encoding",
+      lastLineOf(asText(text.span)), encoding.empty() ? "UTF-8" : encoding);
 }
 
 std::string_view trimmed(std::string_view text) {

@@ -13,8 +13,11 @@ Bytes transcode(ByteSpan bytes, const char* from, const char* to);
 
 /// Whether the start of a file looks like text.
 bool isText(ByteSpan bytes);
-/// A text file as UTF-8, without its byte-order mark. Only that mark tells of another encoding.
-Bytes asUtf8(const Bytes& file);
+/// How many bytes at the start of `text` are UTF-8.
+size_t validUtf8(std::string_view text);
+/// A text file as UTF-8, without its byte-order mark. Its encoding is that of the mark, or else
+/// `encoding`, or else UTF-8. Throws with the first line that is not valid.
+Bytes asUtf8(const Bytes& file, std::string encoding);
 
 /// Without spaces, tabs and no-break spaces at its ends.
 std::string_view trimmed(std::string_view text);

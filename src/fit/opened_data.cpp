@@ -104,7 +104,11 @@ OpenedData::OpenedData(TrainingJob& job, const Data& data, int64_t batchSize, Us
 
 void OpenedData::open(const Data& data, int64_t batchSize) {
   if (const auto* path = std::get_if<std::filesystem::path>(&data.source())) {
-    opened_.emplace(open_dataset(*path, optionsFor(job_)));
+    DatasetOptions options = optionsFor(job_);
+    options.table.encoding = data.encoding();
+    opened_.emplace(open_dataset(*path, options));
+  } else if (const auto* frame = std::get_if<DataFrame>(&data.source())) {
+    opened_.emplace(open_dataset(*frame, optionsFor(job_)));
   }
   const Data& source = opened_ ? *opened_ : data;
   batches_ = batchesOf(source, batchSize, {.leastRows = leastRows_});

@@ -8,7 +8,7 @@
 
 namespace regrad {
 
-/// Data, opened to fit the trainer's model and loss where it is a path, and cut into batches.
+/// Data, cut into batches. A path or a frame is first opened to fit the trainer's model and loss.
 /// Rows that all ranks have alike are split among them. Any other data is each rank's own.
 /// All ranks make the same calls, and all throw if one does.
 class OpenedData {

@@ -4,6 +4,7 @@
 #include <sstream>
 
 #include "base/error.hpp"
+#include "model/features.hpp"
 #include "model/model_access.hpp"
 #include "onnx/edit/edit.hpp"
 #include "onnx/edit/fresh_weights.hpp"
@@ -106,7 +107,10 @@ DatasetOptions dataset_options(const Model& model) {
     options.targets = onnx::inferTensors(ModelAccess::file(model),
                                          {(logits != outputs.end() ? *logits : outputs[0]).name});
     options.targets[0].name = "target";
+    for (const TensorInfo& output : outputs) options.outputs.push_back(output.name);
   }
+  const onnx::File& file = ModelAccess::file(model);
+  options.features = reading(file, [&] { return featuresOfInputs(file); });
   std::istringstream lines(model.metadata()[kClassesKey]);
   for (std::string word; std::getline(lines, word);) options.classes.push_back(word);
   // Other programs use the key for a count or a list on one line.

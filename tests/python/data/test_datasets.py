@@ -148,7 +148,8 @@ def test_case_and_accents_are_ignored_in_any_alphabet(open_table):
 
 def test_labels_that_are_not_utf_8_stay_apart(open_table):
     rows = [["x", "label"], [0, "café"], [0, "CAFé"], [0, "cafè"]]
-    assert open_table(table(rows).encode("latin-1")).read()["target"].tolist() == [1, 1, 0]
+    data = open_table(table(rows).encode("latin-1"), encoding="latin1")
+    assert data.read()["target"].tolist() == [1, 1, 0]
 
 
 def test_an_accent_may_be_a_character_of_its_own(open_table):

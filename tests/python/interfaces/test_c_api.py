@@ -360,6 +360,17 @@ def test_fit_reports_and_stops(c, model, classifier, labelled_rows, tmp_path):
     assert seen == [(1, 5, 1, 4, 7), (1, 5, 2, 4, 7)]
 
 
+def test_tables_are_read_in_the_given_encoding(c, model, tmp_path):
+    path = tmp_path / "t.csv"
+    path.write_text("a,b,c,d,label\n1,2,3,4,thé\n4,3,2,1,café\n", "cp1252")
+    trainer = c.new("training_create", model, CROSS_ENTROPY)
+    with pytest.raises(Failure, match=r"line 2 is not valid UTF-8.*encoding"):
+        c.arrays("training_evaluate", trainer, {}, [("data", path)])
+    options = [("data", path), ("encoding", "cp1252")]
+    history = c.arrays("training_fit", trainer, {}, [*options, ("validation", path)], None, None)
+    assert c.arrays("training_evaluate", trainer, {}, options)["loss"] == history["val_loss"][-1]
+
+
 def test_warnings_are_taken_once_and_never_printed(c, model, labelled_rows, capfd):
     trainer = c.new("training_create", model, [])
     step(c, trainer, labelled_rows)

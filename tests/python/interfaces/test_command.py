@@ -9,6 +9,7 @@ import subprocess
 import numpy as np
 import onnx
 import onnxruntime
+import pyarrow.parquet
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
@@ -409,6 +410,18 @@ def test_failures(command, tmp_path, labelled_rows, arguments, message):
     result = command(*arguments, status=1)
     assert message in result.stderr.partition("error: ")[2]
     assert (result.stdout, set(tmp_path.iterdir())) == ("", before)
+
+
+def test_a_table_in_another_encoding(command, tmp_path):
+    (tmp_path / "t.csv").write_text("a,b,c,d,label\n1,2,3,4,thé\n4,3,2,1,café\n", "cp1252")
+    assert "--encoding" in command(*TRAIN, "--data", "t.csv", status=1).stderr
+    command(*TRAIN, "--data", "t.csv", "--validation", "t.csv", "--encoding", "cp1252")
+    assert regrad.load(tmp_path / "tuned.onnx").metadata()["classes"] == "café\nthé"
+
+
+def test_parquet_is_left_to_python(command, tmp_path):
+    pyarrow.parquet.write_table(pyarrow.table({"a": [1.0]}), tmp_path / "t.parquet")
+    assert "regrad.open_dataset" in command(*TRAIN, "--data", "t.parquet", status=1).stderr
 
 
 @pytest.mark.parametrize("output", ["absent/tuned.onnx", ".", "x.npy/tuned.onnx"])
