@@ -42,12 +42,10 @@ Columns namedAsOutput(const ColumnChooser& chooser, const TensorInfo& target,
 }
 
 /// The last columns, where nothing else tells which are the target.
-Columns lastColumns(const Layout& layout, const Columns& left, const TensorInfo& target,
-                    const DatasetOptions& options) {
+Columns lastColumns(const Columns& left, const TensorInfo& target, const DatasetOptions& options) {
   const int64_t all = std::ssize(left), width = rowSize(target).value_or(1);
   if (options.inputs.size() > 1) {
-    require(all == 1 || left.back().position == layout.columns.back().position,
-            "no input takes {}; {}", quotedList(namesOf(left)), kNameTheTarget);
+    require(all == 1, "no input takes {}; {}", quotedList(namesOf(left)), kNameTheTarget);
     return {left.back()};
   }
   // All that the model's input leaves over, if those are as many as it predicts; or else one.
@@ -59,7 +57,7 @@ Columns lastColumns(const Layout& layout, const Columns& left, const TensorInfo&
   return {left[0]};
 }
 
-Columns likelyTarget(const Layout& layout, const ColumnChooser& chooser, const TensorInfo& target,
+Columns likelyTarget(const ColumnChooser& chooser, const TensorInfo& target,
                      const DatasetOptions& options) {
   require(options.targets.size() == 1, "it has no column for the target '{}'", target.name);
   const Columns left = chooser.left();
@@ -74,7 +72,7 @@ Columns likelyTarget(const Layout& layout, const ColumnChooser& chooser, const T
       std::ranges::count(left, false, &Column::holds_numbers) == 1) {
     found = columnsWhere(left, [](const Column& column) { return !column.holds_numbers; });
   }
-  if (found.empty()) return output.empty() ? lastColumns(layout, left, target, options) : output;
+  if (found.empty()) return output.empty() ? lastColumns(left, target, options) : output;
   if (output.empty() || output[0].position == found[0].position) return found;
   fail("the target may be {}, or {}, which has the name of the model's output; {}",
        describeRun(found), describeRun(output), kNameTheTarget);
@@ -141,7 +139,7 @@ std::vector<ColumnGroup> groupColumns(const Layout& layout, const DatasetOptions
   }
   for (ColumnGroup& target : groups) {
     if (!target.columns.empty()) continue;
-    target.columns = chooser.claim(likelyTarget(layout, chooser, target.info, options));
+    target.columns = chooser.claim(likelyTarget(chooser, target.info, options));
     info.notes.push_back("the target is " + describeRun(target.columns));
   }
   if (!has_several) {

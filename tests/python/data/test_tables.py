@@ -156,7 +156,7 @@ def test_each_input_takes_its_own_column(open_csv):
     got = {name: array.item() for name, array in rows.items()}
     assert got == {"target": 1, "x10": 2, "fare__usd_": 3, "x1": 4}
     with pytest.raises(regrad.Error, match=r"'risk', 'id'.*target="):
-        open_csv("risk,id,x10,Fare (USD),x1\n1,7,2,3,4\n", model)
+        open_csv("risk,x10,Fare (USD),x1,id\n1,2,3,4,7\n", model)
 
 
 def pipeline():

@@ -9,7 +9,6 @@ import subprocess
 import numpy as np
 import onnx
 import onnxruntime
-import pyarrow.parquet
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
@@ -420,7 +419,7 @@ def test_a_table_in_another_encoding(command, tmp_path):
 
 
 def test_parquet_is_left_to_python(command, tmp_path):
-    pyarrow.parquet.write_table(pyarrow.table({"a": [1.0]}), tmp_path / "t.parquet")
+    (tmp_path / "t.parquet").write_bytes(b"PAR1" + bytes(20) + b"PAR1")
     assert "regrad.open_dataset" in command(*TRAIN, "--data", "t.parquet", status=1).stderr
 
 
