@@ -43,18 +43,23 @@ std::optional<std::string> knownLoss(const std::string& name) {
 }
 
 Loss lossOf(const std::string& name, const std::string& prediction, const std::string& target,
-            std::optional<double> label_smoothing) {
+            const TrainCall& call) {
   Loss::Term term{prediction, defaultsOf(detail::named_losses(), name)};
   std::visit(
       [&](auto& options) {
         if constexpr (requires { options.target; }) options.target = target;
         if constexpr (requires { options.batch_first; }) options.batch_first = true;
+        if constexpr (requires { options.ignore_index; }) {
+          options.ignore_index = call.ignore_index.value_or(options.ignore_index);
+        } else if (call.ignore_index) {
+          throw WrongCall("--ignore-index needs cross_entropy or nll, not " + name);
+        }
       },
       term.options);
-  if (label_smoothing) {
+  if (call.label_smoothing) {
     auto* options = std::get_if<CrossEntropyOptions>(&term.options);
     if (options == nullptr) throw WrongCall("--label-smoothing needs cross_entropy, not " + name);
-    options->label_smoothing = *label_smoothing;
+    options->label_smoothing = *call.label_smoothing;
   }
   return Loss(std::move(term));
 }

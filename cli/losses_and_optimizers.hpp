@@ -16,7 +16,7 @@ std::string lossNames();
 std::optional<std::string> knownLoss(const std::string& name);
 /// `name` is one that `knownLoss` gave.
 Loss lossOf(const std::string& name, const std::string& prediction, const std::string& target,
-            std::optional<double> label_smoothing);
+            const TrainCall& call);
 
 std::vector<std::string> optimizerNames();
 /// Its schedule spans `updates`.

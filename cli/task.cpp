@@ -106,6 +106,8 @@ DatasetOptions datasetOptions(const TrainCall& call, const Model& model) {
   options.scale = call.scale;
   options.table = call.data.table;
   options.images = call.data.images;
+  options.ignore_index = call.ignore_index.value_or(CrossEntropyOptions().ignore_index);
+  options.images.threads = call.threads;
   return options;
 }
 
@@ -123,9 +125,11 @@ Task readTask(const TrainCall& call, const Model& model) {
   options.targets.clear();
   if (!loss_is_output) {
     options.targets.emplace_back(output).name = target;
-  } else if (!call.data.target.empty() || call.prediction || call.label_smoothing) {
+  } else if (!call.data.target.empty() || call.prediction || call.label_smoothing ||
+             call.ignore_index) {
     throw WrongCall(
-        "where the loss is an output, it has no --target, --prediction or --label-smoothing");
+        "where the loss is an output, it has no --target, --prediction, --label-smoothing or "
+        "--ignore-index");
   }
 
   task.data = open(call, "--data", call.data.files, options);
@@ -138,6 +142,8 @@ Task readTask(const TrainCall& call, const Model& model) {
     holdOut(task, *share, call);
   } else if (!call.data.validation.empty()) {
     options.classes = info.classes;
+    options.images.held_out = true;
+    if (options.images.split != "none") options.images.split.clear();
     options.table.columns = info.columns;
     if (!info.columns.empty()) options.table.ignore.clear();
     task.validation = open(call, "--validation", call.data.validation, options);
@@ -147,8 +153,7 @@ Task readTask(const TrainCall& call, const Model& model) {
                            : asked        ? *asked
                                           : detail::suitable_loss(*task.data, target, output);
   tell(call, fmt::format("the loss is {} of '{}'", loss, output.name));
-  task.loss =
-      loss_is_output ? Loss(output.name) : lossOf(loss, output.name, target, call.label_smoothing);
+  task.loss = loss_is_output ? Loss(output.name) : lossOf(loss, output.name, target, call);
   return task;
 }
 

@@ -41,6 +41,7 @@ struct TrainCall : SessionCall {
   std::optional<std::string> loss;
   std::optional<std::string> prediction;
   std::optional<double> label_smoothing;
+  std::optional<std::int64_t> ignore_index;
 
   std::vector<std::string> train;
   std::vector<std::string> freeze;

@@ -77,6 +77,8 @@ void addImageFlags(CLI::App& command, ImageOptions& images) {
   command.add_option("--crop", images.crop, "Train on random parts of at least this share")
       ->check(CLI::Range(0.0, 1.0).description(""));
   command.add_flag("--flip", images.flip, "Mirror half of the training images");
+  command.add_option("--split", images.split, "Of --data; by default the one for training")
+      ->type_name("NAME");
 }
 
 void addModelFlags(CLI::App& command, TrainCall& call) {
@@ -122,6 +124,7 @@ void addMethodFlags(CLI::App& command, TrainCall& call) {
       ->type_name("NAME");
   command.add_option("--label-smoothing", call.label_smoothing, "Of cross_entropy")
       ->check(atLeast(0));
+  command.add_option("--ignore-index", call.ignore_index, "A label to leave out, as 255 in masks");
   OptimizerCall& optimizer = call.optimizer;
   command.add_option("--optimizer", optimizer.name)
       ->transform(CLI::IsMember(optimizerNames(), CLI::ignore_case))

@@ -75,6 +75,12 @@ struct ImageOptions {
   /// In training, takes a random part with at least this share of the area.
   std::optional<double> crop{};
   bool flip = false;  ///< in training, mirrors half of the images
+  /// Which of a folder's splits to take: "train", "validation", "test" or a subfolder's name.
+  /// "none" looks for no splits.
+  std::string split{};
+  /// Without `split`, takes the validation split or else the test split, and not that for training.
+  bool held_out = false;
+  std::optional<int> threads{};  ///< that decode a batch; by default, one for each core
 };
 
 struct DatasetOptions {
@@ -96,10 +102,12 @@ struct DatasetOptions {
   std::vector<std::string> outputs{};
   /// By the name of an input: one for each of its columns, or one for them all.
   std::map<std::string, std::vector<FeatureInfo>> features{};
+  /// The label, in a mask or a table, that the loss leaves out, where that is known.
+  std::optional<std::int64_t> ignore_index{};
 };
 
 /// Opens an npy, npz, safetensors, IDX, CSV or TSV file, plain or gzipped, or a folder that has a
-/// folder of images for each class. Throws where it would have to guess.
+/// folder of images for each class, or of images and of masks. Throws where it would have to guess.
 std::shared_ptr<Dataset> open_dataset(const std::filesystem::path& path,
                                       const DatasetOptions& options = {});
 

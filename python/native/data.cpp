@@ -26,7 +26,9 @@ void bindOptions(nb::module_& module) {
       .def_rw("mean", &ImageOptions::mean)
       .def_rw("std", &ImageOptions::std)
       .def_rw("crop", &ImageOptions::crop)
-      .def_rw("flip", &ImageOptions::flip);
+      .def_rw("flip", &ImageOptions::flip)
+      .def_rw("split", &ImageOptions::split)
+      .def_rw("threads", &ImageOptions::threads);
   nb::class_<DatasetOptions>(module, "DatasetOptions")
       .def(nb::init<>())
       .def("name_target", [](DatasetOptions& options,
@@ -35,6 +37,7 @@ void bindOptions(nb::module_& module) {
       .def_rw("target", &DatasetOptions::target)
       .def_rw("classes", &DatasetOptions::classes)
       .def_rw("scale", &DatasetOptions::scale)
+      .def_rw("ignore_index", &DatasetOptions::ignore_index)
       .def_rw("table", &DatasetOptions::table)
       .def_rw("images", &DatasetOptions::images);
   module.def("dataset_options", &dataset_options);

@@ -89,6 +89,9 @@ def open_dataset(
     std: float | Sequence[float] = (),
     crop: float | None = None,
     flip: bool = False,
+    split: str | None = None,
+    ignore_index: int | None = None,
+    threads: int | None = None,
 ) -> Dataset:
     """Opens an npy, npz, safetensors, IDX, CSV, TSV or Parquet file, or a folder of images.
 
@@ -114,6 +117,11 @@ def open_dataset(
         std: One value, or one for each channel.
         crop: In training, take a random crop with at least this share of the image's area.
         flip: In training, mirror half of the images.
+        split: Which of a folder's splits to take: "train", "validation", "test" or a subfolder's
+            name. By default, the one for training. "none" looks for no splits.
+        ignore_index: The class index that the loss leaves out. Masks of 0 and 255 alone are
+            black and white, unless this is 255.
+        threads: The number of threads that decode images. By default, one for each core.
     """
     options = _native.DatasetOptions()
     if model is not None:
@@ -144,6 +152,12 @@ def open_dataset(
         options.images.resize = _arguments.integer("resize", resize)
     if crop is not None:
         options.images.crop = _arguments.real("crop", crop)
+    if split is not None:
+        options.images.split = _arguments.text("split", split)
+    if ignore_index is not None:
+        options.ignore_index = _arguments.integer("ignore_index", ignore_index)
+    if threads is not None:
+        options.images.threads = _arguments.threads(threads)
 
     if frame := as_frame(path, "path"):
         return Dataset(_native.open_frame(frame, options))

@@ -54,11 +54,14 @@ class ImageOptions:
     std: list[float]
     crop: float | None
     flip: bool
+    split: str
+    threads: int | None
 
 class DatasetOptions:
     target: list[str]
     classes: list[str]
     scale: float | None
+    ignore_index: int | None
     table: TableOptions
     images: ImageOptions
     def name_target(self, name: str, /) -> None: ...

@@ -15,7 +15,7 @@ using namespace std::string_view_literals;
 struct Format {
   std::string_view name;
   std::string_view magic;  ///< '?' stands for any byte
-  Tensor (*decode)(image::Encoded);
+  Image (*decode)(image::Encoded);
 };
 
 constexpr auto kFormats = std::to_array<Format>({
@@ -50,7 +50,7 @@ const Format* formatOf(std::span<const std::byte> bytes) {
 
 bool isImage(std::span<const std::byte> bytes) { return formatOf(bytes) != nullptr; }
 
-Tensor decodeImage(std::span<const std::byte> bytes) {
+Image decodeImage(std::span<const std::byte> bytes) {
   const Format* format = formatOf(bytes);
   require(format != nullptr, "it is {}",
           bytes.empty() ? "empty" : "not a JPEG, PNG, BMP, PNM, WebP, TIFF or JPEG 2000 image");
@@ -59,22 +59,6 @@ Tensor decodeImage(std::span<const std::byte> bytes) {
   } catch (const Error& error) {
     fail("cannot decode the {} image: {}", format->name, error.what());
   }
-}
-
-Tensor withChannels(const Tensor& image, int64_t channels) {
-  require(channels == 1 || channels == 3, "an image has 1 or 3 channels, not {}", channels);
-  if (image.shape()[2] == channels) return image;
-  Tensor result(DType::uint8, {image.shape()[0], image.shape()[1], channels});
-  const std::span from = image.values<uint8_t>();
-  const std::span to = result.mutable_values<uint8_t>();
-  for (size_t i = 0; i < to.size(); ++i) {
-    to[i] =
-        channels == 3
-            ? from[i / 3]
-            : (19595 * from[3 * i] + 38470 * from[3 * i + 1] + 7471 * from[3 * i + 2] + 0x8000) >>
-                  16;
-  }
-  return result;
 }
 
 }  // namespace regrad

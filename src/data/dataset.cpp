@@ -87,8 +87,8 @@ void checkOptions(const DatasetOptions& options) {
 
 void refuseImageOptions(const ImageOptions& images) {
   require(!images.size && !images.resize && images.mean.empty() && images.std.empty() &&
-              !images.crop && !images.flip,
-          "sizes, means, crops and flips apply only to a folder of images");
+              !images.crop && !images.flip && images.split.empty(),
+          "sizes, means, crops, flips and splits apply only to a folder of images");
 }
 
 }  // namespace

@@ -7,29 +7,46 @@
 
 namespace regrad::data {
 
-Labels::Labels(const std::vector<std::string>& classes)
-    : is_closed_(!classes.empty()), classes_(classes) {
+Labels::Labels(const std::vector<std::string>& classes, Spellings spellings)
+    : is_closed_(!classes.empty()), spellings_(spellings), classes_(classes) {
   for (const std::string& name : classes) {
-    require(indices_.emplace(folded(name), indices_.size()).second, "the class '{}' is given twice",
+    require(indices_.emplace(trimmed(name), alike_.size()).second, "the class '{}' is given twice",
             name);
+    alike_.emplace(folded(name), alike_.size());
   }
 }
 
-void Labels::add(std::string_view word) {
-  word = trimmed(word);
+int64_t Labels::indexOfNew(const std::string& word) {
+  const std::string key = folded(word);
+  const size_t matches = alike_.count(key);
+  if (matches == 1 && (is_closed_ || spellings_ == Spellings::alike))
+    return alike_.find(key)->second;
+  if (is_closed_) fail("'{}' is none of the classes {}", word, quotedList(classes_));
+  classes_.push_back(word);
+  return alike_.emplace(key, alike_.size())->second;
+}
+
+void Labels::add(std::string_view given) {
+  const std::string word(trimmed(given));
   require(!word.empty(), "the label is empty");
-  const auto [entry, is_new] = indices_.try_emplace(folded(word), indices_.size());
-  if (is_new && is_closed_) fail("'{}' is none of the classes {}", word, quotedList(classes_));
-  if (is_new) classes_.emplace_back(word);
-  if (respelled_.empty() && classes_[entry->second] != word) {
-    respelled_ = fmt::format("'{}' and '{}' are one class", classes_[entry->second], word);
+  auto entry = indices_.find(word);
+  if (entry == indices_.end()) entry = indices_.emplace(word, indexOfNew(word)).first;
+  const int64_t index = entry->second;
+  const std::string& first = first_words_.try_emplace(index, word).first->second;
+  if (spellings_ == Spellings::apart && first != word) {
+    fail("'{}' and '{}' are two classes, but the classes {} have one for both", first, word,
+         quotedList(classes_));
   }
-  rows_.push_back(entry->second);
+  if (respelled_.empty() && classes_[index] != word) {
+    respelled_ = fmt::format("'{}' and '{}' are one class", classes_[index], word);
+  }
+  rows_.push_back(index);
 }
 
 Tensor Labels::finish(DatasetInfo& info) {
   Ints order = sequence(0, std::ssize(classes_));
-  if (!is_closed_) std::ranges::sort(order, {}, [&](int64_t i) { return folded(classes_[i]); });
+  const auto key = [&](int64_t i) { return std::pair(folded(classes_[i]), classes_[i]); };
+  if (!is_closed_) std::ranges::sort(order, {}, key);
   const Ints place = inverse(order);
   for (int64_t& row : rows_) row = place[row];
   info.classes = permuted(classes_, order);

@@ -9,21 +9,32 @@
 
 namespace regrad::data {
 
-/// Turns words into class indices. Letter case and stray spaces make no difference.
+/// Turns words into class indices.
 class Labels {
  public:
+  /// What words mean that differ only by letter case and stray spaces.
+  enum class Spellings {
+    alike,  ///< one class, as where each row was typed; unless `classes` has both
+    apart,  ///< two, as for the names of folders
+  };
+
   /// With no `classes`, they are the words that turn up, sorted.
-  explicit Labels(const std::vector<std::string>& classes);
+  explicit Labels(const std::vector<std::string>& classes, Spellings spellings = Spellings::alike);
 
   /// Adds a row. Throws on a word that is none of the given classes.
-  void add(std::string_view word);
+  void add(std::string_view given);
   /// The int64 index of each row. Call it once, last. It fills in `info`.
   Tensor finish(DatasetInfo& info);
 
  private:
+  int64_t indexOfNew(const std::string& word);
+
   bool is_closed_;
+  Spellings spellings_;
   std::vector<std::string> classes_;
-  std::unordered_map<std::string, int64_t> indices_;  ///< by folded word
+  std::unordered_map<std::string, int64_t> indices_;      ///< by each spelling that is known
+  std::unordered_multimap<std::string, int64_t> alike_;   ///< by folded word
+  std::unordered_map<int64_t, std::string> first_words_;  ///< that rows gave for each class
   std::vector<int64_t> rows_;
   std::string respelled_;
 };

@@ -35,7 +35,10 @@ std::vector<FeatureInfo> featuresOf(const ColumnGroup& group, const DatasetOptio
 class ArrayBuilder {
  public:
   ArrayBuilder(ColumnGroup group, const DatasetOptions& options)
-      : group_(std::move(group)), features_(featuresOf(group_, options)), wanted_(group_.info) {
+      : group_(std::move(group)),
+        features_(featuresOf(group_, options)),
+        wanted_(group_.info),
+        ignored_(static_cast<double>(options.ignore_index.value_or(-100))) {
     if (group_.is_target) {
       const bool names_numbers = std::ranges::any_of(options.classes, isNumber);
       if (isLabel() && (!group_.columns[0].holds_numbers || names_numbers))
@@ -148,10 +151,9 @@ class ArrayBuilder {
   void addInteger(uint64_t bits) { integers_.append(std::as_bytes(std::span(&bits, 1))); }
 
   void checkIndex(double index) const {
-    constexpr double kIgnored = -100;
     const std::optional<int64_t> count = classCount(group_.info);
     require(
-        !count || index == kIgnored || (index >= 0 && index < static_cast<double>(*count)),
+        !count || index == ignored_ || (index >= 0 && index < static_cast<double>(*count)),
         "the label is {}, but the model's classes are 0 to {}; list the labels with classes= or "
         "--labels, or give it a new head with with_head or --classes",
         index, count.value_or(0) - 1);
@@ -168,6 +170,7 @@ class ArrayBuilder {
   ColumnGroup group_;
   std::vector<FeatureInfo> features_;
   TensorInfo wanted_;
+  double ignored_;
   std::optional<Labels> labels_;
   std::vector<CategoryReader> categories_;           ///< for an input of strings
   std::unordered_map<std::string, uint64_t> words_;  ///< which `integers_` then indexes

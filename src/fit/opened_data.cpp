@@ -30,6 +30,7 @@ DatasetOptions optionsFor(const TrainingJob& job) {
   DatasetOptions options = dataset_options(model.source());
   if (!job.seenData.classes.empty()) options.classes = job.seenData.classes;
   options.table.columns = job.seenData.columns;
+  options.images.threads = trainer.state().options.threads;
   const train::LossBuilder* loss = trainer.loss();
   if (loss == nullptr) return options;
   // Arrays that a feed may or may not hold come only where all are taken as they are stored.
@@ -37,6 +38,11 @@ DatasetOptions optionsFor(const TrainingJob& job) {
   options.targets.clear();
   std::vector<std::string> known = model.file().tensorNames();
   for (const Loss::Term& term : loss->terms()) {
+    std::visit(
+        [&](const auto& given) {
+          if constexpr (requires { given.ignore_index; }) options.ignore_index = given.ignore_index;
+        },
+        term.options);
     for (const std::string& name : Loss(term).targets()) {
       if (std::ranges::count(known, name) > 0) continue;
       known.push_back(name);
@@ -87,7 +93,7 @@ OpenedData::OpenedData(TrainingJob& job, const Data& data, int64_t batchSize, Us
       state_(trainer_.state()),
       leastRows_(use == Use::training && normalisesBatches(state_.model.file()) ? 2 : 1) {
   const comm::Ballots kinds = comm::vote(state_.world, "the opening of data", [&] {
-    open(data, batchSize);
+    open(data, batchSize, use);
     const auto lock = trainer_.lock();
     return comm::Ballot{fmt::format(
         "{}\nthe classes [{}]\nthe columns [{}]",
@@ -102,10 +108,11 @@ OpenedData::OpenedData(TrainingJob& job, const Data& data, int64_t batchSize, Us
   if (state_.world.size() > 1) shareAmongRanks(opened_ ? *opened_ : data, batchSize);
 }
 
-void OpenedData::open(const Data& data, int64_t batchSize) {
+void OpenedData::open(const Data& data, int64_t batchSize, Use use) {
   if (const auto* path = std::get_if<std::filesystem::path>(&data.source())) {
     DatasetOptions options = optionsFor(job_);
     options.table.encoding = data.encoding();
+    options.images.held_out = use == Use::evaluation;
     opened_.emplace(open_dataset(*path, options));
   } else if (const auto* frame = std::get_if<DataFrame>(&data.source())) {
     opened_.emplace(open_dataset(*frame, optionsFor(job_)));

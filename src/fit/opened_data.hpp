@@ -35,7 +35,7 @@ class OpenedData {
   Metrics metrics() const;
 
  private:
-  void open(const Data& data, int64_t batchSize);
+  void open(const Data& data, int64_t batchSize, Use use);
   void shareAmongRanks(const Data& source, int64_t batchSize);
   void planBatch(Trainer::Function function, const Feed& batch) const;
   /// Modulo 2^64.

@@ -88,7 +88,9 @@ std::string detail::suitable_loss(const Dataset& data, const std::string& name,
                                   const TensorInfo& prediction) {
   const Tensor target = sampleOf(data, name);
   const int64_t width = target.size() / target.shape()[0];
-  const bool hasOneLogit = prediction.shape.size() == target.shape().size() && width == 1;
+  const bool isMask = target.shape().size() > 2 && isInteger(target.dtype()) && isBinary(target);
+  const bool hasOneLogit =
+      prediction.shape.size() == target.shape().size() && (width == 1 || isMask);
   if (!isFloat(target.dtype())) return hasOneLogit ? "bce_with_logits" : "cross_entropy";
 
   const Tensor wide = convert(target, DType::float64);

@@ -26,10 +26,9 @@ void Trainer::followFirstRank() {
 
 void Trainer::setLoss(const Loss& loss) {
   loss_.emplace(onLogits(loss, state_.model.file(), state_.runtime));
-  const auto add = [&](Function function, bool anyBatch, TracedFunction::Body body) {
+  const auto add = [&](Function function, bool anyBatch, const auto& body) {
     functions_.try_emplace(function, state_.runtime,
-                           feedRulesOf(state_.model, &*loss_, true, anyBatch), std::move(body),
-                           state_.mapped);
+                           feedRulesOf(state_.model, &*loss_, true, anyBatch), body, state_.mapped);
   };
   add(Function::step, false, [this](auto& c) { return traceStep(state_, c, *loss_, false); });
   add(Function::fit, true, [this](auto& c) { return traceStep(state_, c, *loss_, true); });

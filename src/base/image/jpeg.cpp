@@ -30,10 +30,10 @@ void throwIfPixelsAreLost(j_common_ptr state, int level) {
 }
 
 /// JPEG files store the inks inverted.
-Tensor fromCmyk(const Tensor& inks) {
-  Tensor rgb = newImage(inks.shape()[0], inks.shape()[1], 3);
-  const std::span from = inks.values<uint8_t>();
-  const std::span to = rgb.mutable_values<uint8_t>();
+Image fromCmyk(const Image& inks) {
+  Image rgb = newImage(inks.height(), inks.width(), 3);
+  const std::span from = inks.samples.values<uint8_t>();
+  const std::span to = rgb.samples.mutable_values<uint8_t>();
   for (size_t i = 0; i < to.size(); ++i) {
     to[i] = (from[i / 3 * 4 + i % 3] * from[i / 3 * 4 + 3] + 127) / 255;
   }
@@ -42,7 +42,7 @@ Tensor fromCmyk(const Tensor& inks) {
 
 }  // namespace
 
-Tensor decodeJpeg(Encoded bytes) {
+Image decodeJpeg(Encoded bytes) {
   static const Library jpeg({JPEG_LIB_VERSION == 62 ? "libjpeg.so.62" : "libjpeg.so.8"},
                             "libjpeg62-turbo");
   jpeg_error_mgr errors{};
@@ -54,18 +54,25 @@ Tensor decodeJpeg(Encoded bytes) {
   const std::shared_ptr<void> closer(&state, REGRAD_FROM(jpeg, jpeg_destroy_decompress));
 
   REGRAD_FROM(jpeg, jpeg_mem_src)(&state, bytes.data(), bytes.size());
+  REGRAD_FROM(jpeg, jpeg_save_markers)(&state, JPEG_APP0 + 1, 0xFFFF);
   REGRAD_FROM(jpeg, jpeg_read_header)(&state, TRUE);
   const int channels = state.num_components;
   require(channels == 1 || channels == 3 || channels == 4, "it has {} channels", channels);
-  Tensor image = newImage(state.image_height, state.image_width, channels);
+  Image image = newImage(state.image_height, state.image_width, channels);
   REGRAD_FROM(jpeg, jpeg_start_decompress)(&state);
   const auto readRows = REGRAD_FROM(jpeg, jpeg_read_scanlines);
   while (state.output_scanline < state.output_height) {
-    JSAMPROW row = image.mutable_values<uint8_t>().data() +
+    JSAMPROW row = image.samples.mutable_values<uint8_t>().data() +
                    size_t{state.output_scanline} * state.output_width * channels;
     readRows(&state, &row, 1);
   }
-  return channels == 4 ? fromCmyk(image) : image;
+  if (channels == 4) image = fromCmyk(image);
+  for (auto* marker = state.marker_list; marker != nullptr && image.orientation == 1;
+       marker = marker->next) {
+    image.orientation = orientationInExif({marker->data, marker->data_length});
+  }
+  image.isJpeg = true;
+  return image;
 }
 
 }  // namespace regrad::image

@@ -1,9 +1,9 @@
 // The uncompressed formats: BMP and Netpbm's.
 
 #include <algorithm>
-#include <array>
 #include <cctype>
 #include <cstdlib>
+#include <vector>
 
 #include "base/error.hpp"
 #include "base/image/codecs.hpp"
@@ -44,7 +44,7 @@ struct Tokens {
 
 }  // namespace
 
-Tensor decodeBmp(Encoded bytes) {
+Image decodeBmp(Encoded bytes) {
   constexpr uint32_t kPlain = 0, kBitFields = 3, kFileHeader = 14, kMasksAt = 54;
   const auto field = [&](uint64_t offset, int width) { return littleEndian(bytes, offset, width); };
   const uint64_t start = field(10, 4), header = field(14, 4);
@@ -57,29 +57,39 @@ Tensor decodeBmp(Encoded bytes) {
   require(bits == 1 || bits == 4 || (bits % 8 == 0 && bits >= 8 && bits <= 32),
           "it has {} bits a pixel", bits);
 
-  std::array<uint32_t, 3> masks = {0xFF0000, 0xFF00, 0xFF};
+  std::vector<uint32_t> masks = {0xFF0000, 0xFF00, 0xFF};
   if (bits == 16) masks = {0x7C00, 0x3E0, 0x1F};
   for (int c = 0; compression == kBitFields && c < 3; ++c) {
     masks[c] = field(kMasksAt + 4 * uint64_t(c), 4);
     require(masks[c] != 0, "its header is damaged");
   }
+  if (compression == kBitFields && header >= 56 && field(kMasksAt + 12, 4) != 0) {
+    masks.push_back(field(kMasksAt + 12, 4));
+  }
 
-  Tensor image = newImage(std::abs(height), width, 3);
-  uint8_t* to = image.mutable_values<uint8_t>().data();
+  Image image = newImage(std::abs(height), width, bits > 8 ? std::ssize(masks) : 1);
+  if (bits <= 8) image.palette.assign(256, {0, 0, 0, 255});
+  for (size_t i = 0; i < image.palette.size(); ++i) {
+    const uint64_t at = kFileHeader + header + 4 * i;
+    if (at + 3 <= bytes.size()) image.palette[i] = {bytes[at + 2], bytes[at + 1], bytes[at], 255};
+  }
+  uint8_t* to = image.samples.mutable_values<uint8_t>().data();
   const int64_t stride = (width * bits + 31) / 32 * 4;
   for (int64_t y = 0; y < std::abs(height); ++y) {
     const uint64_t row = start + stride * (height < 0 ? y : height - 1 - y);
     for (int64_t x = 0; x < width; ++x) {
-      const uint64_t pixel =
-          bits > 8 ? field(row + x * bits / 8, bits / 8)
-                   : field(kFileHeader + header + uint64_t{4} * packedItem(bytes, row, x, bits), 3);
+      if (bits <= 8) {
+        *to++ = packedItem(bytes, row, x, bits);
+        continue;
+      }
+      const uint64_t pixel = field(row + x * bits / 8, bits / 8);
       for (const uint32_t mask : masks) *to++ = (pixel & mask) * 255 / mask;
     }
   }
   return image;
 }
 
-Tensor decodePnm(Encoded bytes) {
+Image decodePnm(Encoded bytes) {
   const int kind = bytes[1] - '1';  // bits, grey and colour as text, then the same as bytes
   const bool is_text = kind < 3, is_bits = kind % 3 == 0;
   Tokens tokens{bytes};
@@ -94,11 +104,11 @@ Tensor decodePnm(Encoded bytes) {
     if (white < 256) return littleEndian(bytes, start + i, 1);
     return littleEndian(bytes, start + 2 * i, 1) << 8 | littleEndian(bytes, start + 2 * i + 1, 1);
   };
-  Tensor image = newImage(height, width, kind % 3 == 2 ? 3 : 1);
-  const std::span pixels = image.mutable_values<uint8_t>();
-  for (int64_t i = 0; i < image.size(); ++i) {
-    pixels[i] = (std::clamp<int64_t>(sample(i), 0, white) * 255 + white / 2) / white;
-  }
+  Image image = newImage(height, width, kind % 3 == 2 ? 3 : 1, white);
+  fill(image, [&](auto samples) {
+    for (int64_t i = 0; i < std::ssize(samples); ++i)
+      samples[i] = std::clamp<int64_t>(sample(i), 0, white);
+  });
   return image;
 }
 

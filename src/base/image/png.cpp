@@ -1,6 +1,7 @@
 #include <png.h>
 
 #include <algorithm>
+#include <bit>
 #include <memory>
 #include <vector>
 
@@ -22,10 +23,24 @@ void readNext(png_structp state, png_bytep to, size_t count) {
   rest = rest.subspan(count);
 }
 
+void readPalette(png_structp state, png_infop info, Image& image) {
+  png_colorp colours = nullptr;
+  png_bytep alphas = nullptr;
+  int count = 0, translucent = 0;
+  REGRAD_FROM(png(), png_get_PLTE)(state, info, &colours, &count);
+  REGRAD_FROM(png(), png_get_tRNS)(state, info, &alphas, &translucent, nullptr);
+  image.palette.assign(256, {0, 0, 0, 255});
+  for (int i = 0; i < count; ++i) {
+    image.palette[i] = {colours[i].red, colours[i].green, colours[i].blue,
+                        i < translucent ? alphas[i] : uint8_t{255}};
+  }
+}
+
 }  // namespace
 
 // libpng's simplified interface would apply the file's gamma, which other decoders leave alone.
-Tensor decodePng(Encoded bytes) {
+Image decodePng(Encoded bytes) {
+  const int orientation = orientationOfPng(bytes);
   png_structp state = REGRAD_FROM(png(), png_create_read_struct)(
       PNG_LIBPNG_VER_STRING, nullptr,
       [](png_structp, png_const_charp message) { throw Error(message); },
@@ -37,18 +52,27 @@ Tensor decodePng(Encoded bytes) {
 
   REGRAD_FROM(png(), png_set_read_fn)(state, &bytes, readNext);
   REGRAD_FROM(png(), png_read_info)(state, info);
-  REGRAD_FROM(png(), png_set_expand)(state);
-  REGRAD_FROM(png(), png_set_strip_16)(state);
-  REGRAD_FROM(png(), png_set_strip_alpha)(state);
+  const bool hasPalette =
+      REGRAD_FROM(png(), png_get_color_type)(state, info) == PNG_COLOR_TYPE_PALETTE;
+  int bits = REGRAD_FROM(png(), png_get_bit_depth)(state, info);
+  if (!hasPalette && REGRAD_FROM(png(), png_get_valid)(state, info, PNG_INFO_tRNS) != 0) {
+    REGRAD_FROM(png(), png_set_expand)(state);  // the transparent colour becomes alpha
+    bits = std::max(bits, 8);
+  }
+  REGRAD_FROM(png(), png_set_packing)(state);
+  if (std::endian::native == std::endian::little) REGRAD_FROM(png(), png_set_swap)(state);
   REGRAD_FROM(png(), png_set_interlace_handling)(state);
   REGRAD_FROM(png(), png_read_update_info)(state, info);
 
-  Tensor image = newImage(REGRAD_FROM(png(), png_get_image_height)(state, info),
-                          REGRAD_FROM(png(), png_get_image_width)(state, info),
-                          REGRAD_FROM(png(), png_get_channels)(state, info));
-  std::vector<png_bytep> rows(image.shape()[0]);
+  Image image = newImage(REGRAD_FROM(png(), png_get_image_height)(state, info),
+                         REGRAD_FROM(png(), png_get_image_width)(state, info),
+                         REGRAD_FROM(png(), png_get_channels)(state, info), (1 << bits) - 1);
+  image.orientation = orientation;
+  if (hasPalette) readPalette(state, info, image);
+  std::vector<png_bytep> rows(image.height());
+  const size_t stride = image.samples.nbytes() / rows.size();
   for (size_t y = 0; y < rows.size(); ++y) {
-    rows[y] = &image.mutable_values<uint8_t>()[y * image.shape()[1] * image.shape()[2]];
+    rows[y] = static_cast<png_bytep>(image.samples.mutable_data()) + y * stride;
   }
   REGRAD_FROM(png(), png_read_image)(state, rows.data());
   return image;

@@ -1,4 +1,4 @@
-"""Datasets of arrays, tables and images, against NumPy, the csv module and Pillow."""
+"""Datasets of arrays and tables, against NumPy and the csv module."""
 
 import csv
 import gzip
@@ -7,8 +7,7 @@ import unicodedata
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
-from PIL import Image
+from numpy.testing import assert_array_equal
 
 import regrad
 from support.graphs import parse
@@ -202,80 +201,3 @@ def test_columns_feed_several_inputs_and_amounts(open_table):
     assert_array_equal(rows["a"], np.float32([[1, 2]]), strict=True)
     assert_array_equal(rows["b"], np.int64([16777217]), strict=True)
     assert_array_equal(rows["target"], np.float32([[3, 4]]), strict=True)
-
-
-def photo(height=20, width=30, seed=0):
-    pixels = np.random.default_rng(seed).integers(0, 256, (height, width, 3), np.uint8)
-    return Image.fromarray(pixels)
-
-
-def folder_of(root, images, **saving):
-    for name, image in images.items():
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
-        image.save(root / name, **saving)
-    return root
-
-
-ENCODINGS = [
-    *(("png", mode) for mode in ["RGB", "RGBA", "L", "LA", "P", "1"]),
-    *(("bmp", mode) for mode in ["RGB", "RGBA", "L", "P", "1"]),
-    *(("ppm", mode) for mode in ["RGB", "L", "1"]),
-    *((ending, mode) for ending in ["jpg", "tiff", "jp2"] for mode in ["RGB", "L"]),
-    ("jpg", "CMYK"),
-    ("webp", "RGB"),
-]
-
-
-@pytest.mark.parametrize(("ending", "mode"), ENCODINGS)
-def test_images_decode_as_in_pillow_and_damaged_ones_are_named(tmp_path, ending, mode):
-    path = folder_of(tmp_path, {f"a/1.{ending}": photo().convert(mode)}) / f"a/1.{ending}"
-    for channels, shown in [(3, "RGB"), (1, "L")]:
-        data = regrad.open_dataset(tmp_path, model_of(f"N, H, W, {channels}", dtype="uint8"))
-        with Image.open(path) as image:
-            want = np.atleast_3d(image.convert("RGB").convert(shown))
-        assert_array_equal(data.read()["x"][0], want, strict=True)
-    whole = path.read_bytes()
-    for length in (0, 20, len(whole) // 2, 3 * len(whole) // 4):
-        path.write_bytes(whole[:length])
-        with pytest.raises(regrad.Error, match=rf"a/1\.{ending}"):
-            data.read()
-
-
-@pytest.mark.parametrize(("size", "resize"), [(8, None), (45, None), (8, 10)])
-def test_images_are_resized_and_normalised_as_in_pillow(tmp_path, size, resize):
-    images = {"Cat/x/1.png": photo(), "ant/1.PNG": photo(40, 20, seed=1)}
-    folder_of(tmp_path, images)
-    (tmp_path / "ant/._1.png").write_text("what macOS leaves")
-    mean, std = np.array([0.4, 0.5, 0.6]), np.array([1, 2, 4])
-    model = model_of(f"N, 3, {size}, {size}", 2)
-    data = regrad.open_dataset(tmp_path, model, resize=resize, mean=mean, std=std)
-    rows = data.read()
-    assert (data.classes, list(rows["target"])) == (["ant", "Cat"], [1, 0])
-    for got, image in zip(rows["x"], images.values(), strict=True):
-        side = min(image.size) * size / (resize or size)
-        left, top = (np.array(image.size) - side) / 2
-        box = (left, top, left + side, top + side) if resize else None
-        planes = [p.convert("F").resize((size, size), Image.BILINEAR, box) for p in image.split()]
-        want = (np.stack(planes, axis=-1) / 255 - mean) / std
-        assert_allclose(got, want.transpose(2, 0, 1), atol=1e-6)
-
-
-def test_the_seed_alone_decides_crops_and_flips(tmp_path):
-    ramp = Image.fromarray(np.tile(np.arange(0, 200, 5, dtype=np.uint8), (40, 1)))
-    data = regrad.open_dataset(
-        folder_of(tmp_path, {"a/1.png": ramp}), crop=0.25, flip=True, scale=1
-    )
-    assert_array_equal(data.read()["x"][0, 0], ramp)
-    assert_array_equal(data.read(seed=3)["x"], data.read(seed=3)["x"])
-    lines = np.array([data.read(seed=seed)["x"][0, 0, 0] for seed in range(100)])
-    rises = (lines[:, -1] - lines[:, 0]) / 195
-    assert 30 < np.sum(rises < 0) < 70
-    assert (
-        np.sqrt(0.25 * 3 / 4) - 0.02 < np.abs(rises).min() < 0.6 < np.abs(rises).max() <= 1 + 1e-6
-    )
-
-
-def test_the_folder_above_the_splits_is_refused(tmp_path):
-    folder_of(tmp_path, {"train/a/1.png": photo(), "val/a/1.png": photo()})
-    with pytest.raises(regrad.Error, match=r"splits.*train"):
-        regrad.open_dataset(tmp_path)

@@ -311,3 +311,14 @@ def test_parquet_that_cannot_be_read(tables, monkeypatch):
     monkeypatch.setitem(sys.modules, "pyarrow.parquet", None)
     with pytest.raises(regrad.Error, match="pip install pyarrow"):
         regrad.open_dataset(tables["parquet"])
+
+
+def test_a_label_that_the_loss_ignores_may_be_no_class(classifier, tmp_path):
+    rows = "a,b,c,d,label\n1,0,0,0,0\n0,1,0,0,2\n"
+    (tmp_path / "known.csv").write_text(rows)
+    (tmp_path / "all.csv").write_text(rows + "0,0,1,0,255\n")
+    trainer = regrad.TrainingSession(classifier, regrad.CrossEntropy("y", ignore_index=255))
+    known = trainer.evaluate(tmp_path / "known.csv")
+    assert trainer.evaluate(tmp_path / "all.csv") == pytest.approx(known)
+    with pytest.raises(regrad.Error, match="the label is 255"):
+        regrad.open_dataset(tmp_path / "all.csv", classifier)

@@ -12,7 +12,7 @@ Value imageDecoder(const OnnxNode& node) {
   const int64_t channels = format == Format::grey ? 1 : 3;
   const auto decode = [channels](const std::vector<Tensor>& operands) {
     const auto bytes = std::as_bytes(operands[0].values<uint8_t>());
-    return std::vector{isImage(bytes) ? withChannels(decodeImage(bytes), channels)
+    return std::vector{isImage(bytes) ? opaqueBytes(decodeImage(bytes), channels)
                                       : Tensor(DType::uint8, {0, 0, channels})};
   };
   const Value image = hostCall("ImageDecoder", {node.input(0)},

@@ -1,4 +1,4 @@
-#include "data/resample.hpp"
+#include "data/images/resample.hpp"
 
 #include <algorithm>
 #include <cmath>
@@ -33,19 +33,32 @@ std::vector<Taps> tapsOfAxis(int64_t size, double start, double length, int64_t 
 
 }  // namespace
 
-Tensor resample(const Tensor& image, const Box& box, int64_t height, int64_t width) {
-  const int64_t channels = image.shape()[2], stride = image.shape()[1] * channels;
-  const std::vector<Taps> across = tapsOfAxis(image.shape()[1], box.left, box.width, width);
+Ints nearest(int64_t size, double start, double length, int64_t count) {
+  const double step = length / static_cast<double>(count);
+  Ints all(count);
+  double centre = start + step / 2;  // summed as in Pillow, so that ties fall the same way
+  for (int64_t& index : all) {
+    index = std::clamp<int64_t>(static_cast<int64_t>(centre), 0, size - 1);
+    centre += step;
+  }
+  return all;
+}
+
+Tensor resample(const Image& image, const Box& box, int64_t height, int64_t width) {
+  const int64_t channels = image.channels(), stride = image.width() * channels;
+  const std::vector<Taps> across = tapsOfAxis(image.width(), box.left, box.width, width);
   Tensor result(DType::float32, {height, width, channels});
   float* to = result.mutable_values<float>().data();
   std::vector<float> row(stride);
-  for (const Taps& down : tapsOfAxis(image.shape()[0], box.top, box.height, height)) {
+  for (const Taps& down : tapsOfAxis(image.height(), box.top, box.height, height)) {
     std::ranges::fill(row, 0.0F);
-    const uint8_t* from = &image.values<uint8_t>()[down.first * stride];
-    for (const float weight : down.weights) {
-      for (int64_t x = 0; x < stride; ++x) row[x] += weight * static_cast<float>(from[x]);
-      from += stride;
-    }
+    image.visit([&](auto samples) {
+      const auto* from = &samples[down.first * stride];
+      for (const float weight : down.weights) {
+        for (int64_t x = 0; x < stride; ++x) row[x] += weight * static_cast<float>(from[x]);
+        from += stride;
+      }
+    });
     for (const Taps& taps : across) {
       for (int64_t c = 0; c < channels; ++c) {
         float sum = 0;
