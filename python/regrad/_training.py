@@ -54,7 +54,7 @@ class LoRA:
         rank: The inner size of A and B.
         alpha: Scales the adapter's result, by alpha / rank.
         targets: The weights to adapt, as names or globs of weights or of the nodes that use them.
-            By default, the weight of every MatMul, Gemm and MatMulNBits. A Conv is adapted only
+            By default, the weight of every matrix product, quantised or not. A Conv is adapted only
             if it is named.
         dropout: The dropout probability on each adapter's input.
     """
@@ -224,13 +224,17 @@ class TrainingSession(Session):
         super().__init__(_native.TrainingSession(load(model)._native, options), device)
         self._prints = not distributed or rank() == 0
         self._step_results = ["loss", *options.anchors]
-        weights = self._native.weight_info()
-        self._weight_order = [info.name for info in weights]
-        self._values = sum(math.prod(cast(list[int], info.shape)) for info in weights)
+        self._note_weights()
         self._loss, self._optimizer_name = loss, type(optimizer).__name__
         inputs = [info.name for info in self._native.get_inputs()]
         targets = ["target"] if loss is None else options.loss.targets()
         self._batch_order = list(dict.fromkeys(inputs + targets))
+
+    def _note_weights(self) -> None:
+        """Follows each call that may load a file, which brings its own set of weights."""
+        weights = self._native.weight_info()
+        self._weight_order = [info.name for info in weights]
+        self._values = sum(math.prod(cast(list[int], info.shape)) for info in weights)
 
     def __repr__(self) -> str:
         # It makes no call to the library, which a schedule or a signal handler may not do.
@@ -360,6 +364,7 @@ class TrainingSession(Session):
 
         def goes_on(state: _native.Progress) -> bool:
             if state.steps == 1:
+                self._note_weights()
                 self._warn()
             if bar:
                 bar.show(state)
@@ -369,6 +374,7 @@ class TrainingSession(Session):
         try:
             history = self._native.fit(rows, held_out, options, goes_on)
         finally:
+            self._note_weights()
             if bar:
                 bar.close()
         self._warn()
@@ -458,6 +464,8 @@ class TrainingSession(Session):
         A call that fails changes nothing.
         """
         self._native.load_checkpoint(_arguments.path("path", path))
+        self._note_weights()
+        self._warn()
 
     def save_adapter(self, path: FilePath) -> None:
         """Writes the LoRA adapters, and any other trained weights, as a safetensors file."""
@@ -469,3 +477,5 @@ class TrainingSession(Session):
         A call that fails changes nothing.
         """
         self._native.load_adapter(_arguments.path("path", path))
+        self._note_weights()
+        self._warn()

@@ -14,8 +14,8 @@ namespace regrad {
 
 struct TrainingSession::State : TrainingJob {
   using TrainingJob::TrainingJob;
-  const TrainingState& held = trainer.state();
-  const TrainedModel& model = held.model;
+  const TrainingState& held() const { return trainer.state(); }
+  const TrainedModel& model() const { return held().model; }
 };
 
 int rank() { return comm::launchedSize() > 1 ? comm::World::joined().rank() : 0; }
@@ -33,7 +33,7 @@ TrainingSession::TrainingSession(const Model& model, const TrainingOptions& opti
   const comm::Ballots setups = comm::vote(world, "a new TrainingSession", [&] {
     own.device = backends::deviceForRank(options.device, cores.placeOnHost);
     state_ = std::make_unique<State>(model, own, world);
-    return comm::Ballot{describeSetup(state_->held)};
+    return comm::Ballot{describeSetup(state_->held())};
   });
   comm::requireAlike(setups, "the ranks have a different model or different options");
   state_->trainer.followFirstRank();
@@ -83,7 +83,7 @@ Metrics TrainingSession::evaluate(const Data& data, std::optional<int64_t> batch
 
 std::vector<TensorInfo> TrainingSession::weight_info() const {
   std::vector<TensorInfo> infos;
-  for (const Variable& weight : state_->model.weights()) {
+  for (const Variable& weight : state_->model().weights()) {
     infos.push_back({weight.name, weight.dtype, {weight.shape.begin(), weight.shape.end()}});
   }
   return infos;
@@ -91,7 +91,7 @@ std::vector<TensorInfo> TrainingSession::weight_info() const {
 
 Tensors TrainingSession::weights() const {
   const auto lock = state_->trainer.lock();
-  return state_->trainer.read(state_->model.weights());
+  return state_->trainer.read(state_->model().weights());
 }
 
 void TrainingSession::set_weights(const Feed& weights) {
@@ -110,8 +110,8 @@ int64_t totalSize(const std::vector<Variable>& weights) {
 }  // namespace
 
 Tensor TrainingSession::flatten(const Feed& tensors) const {
-  const std::vector<Variable>& weights = state_->model.weights();
-  for (const auto& [name, tensor] : tensors) state_->model.weightLike(name, tensor);
+  const std::vector<Variable>& weights = state_->model().weights();
+  for (const auto& [name, tensor] : tensors) state_->model().weightLike(name, tensor);
   const bool isDouble = std::ranges::count(weights, DType::float64, &Variable::dtype) > 0;
   Tensor flat(isDouble ? DType::float64 : DType::float32, {totalSize(weights)});
   auto* next = static_cast<std::byte*>(flat.mutable_data());
@@ -124,14 +124,15 @@ Tensor TrainingSession::flatten(const Feed& tensors) const {
 }
 
 Tensors TrainingSession::unflatten(const TensorView& flat) const {
-  const Ints shape = {totalSize(state_->model.weights())};
+  const std::vector<Variable>& weights = state_->model().weights();
+  const Ints shape = {totalSize(weights)};
   if (!isFloat(flat.dtype()) || flat.shape() != shape) {
     fail("the trained weights make a floating vector of shape {}, but {}{} is given",
          toString(shape), dtype_name(flat.dtype()), toString(flat.shape()));
   }
   Tensors tensors;
   const auto* next = static_cast<const std::byte*>(flat.data());
-  for (const Variable& weight : state_->model.weights()) {
+  for (const Variable& weight : weights) {
     const TensorView part(flat.dtype(), next, weight.shape);
     tensors[weight.name] = convert(part, weight.keptType());
     next += part.nbytes();
@@ -141,7 +142,7 @@ Tensors TrainingSession::unflatten(const TensorView& flat) const {
 
 double TrainingSession::lr() const {
   const auto lock = state_->trainer.lock();
-  return state_->held.optimizer.lr();
+  return state_->held().optimizer.lr();
 }
 
 void TrainingSession::set_lr(LearningRate rate) {
@@ -151,31 +152,32 @@ void TrainingSession::set_lr(LearningRate rate) {
 
 double TrainingSession::loss_scale() const {
   const auto lock = state_->trainer.lock();
-  return state_->held.lossScale.get();
+  return state_->held().lossScale.get();
 }
 
 int64_t TrainingSession::overflows() const {
   const auto lock = state_->trainer.lock();
-  return state_->held.lossScale.overflows();
+  return state_->held().lossScale.overflows();
 }
 
 Model TrainingSession::model() const {
   const auto lock = state_->trainer.lock();
-  Tensors tensors = state_->trainer.read(state_->model.weights(), state_->held.inferenceSlot());
-  tensors.merge(state_->trainer.read(state_->model.statistics()));
-  Model tuned = state_->held.mapped.guard([&] { return state_->model.tuned(std::move(tensors)); });
+  Tensors tensors = state_->trainer.read(state_->model().weights(), state_->held().inferenceSlot());
+  tensors.merge(state_->trainer.read(state_->model().statistics()));
+  Model tuned =
+      state_->held().mapped.guard([&] { return state_->model().tuned(std::move(tensors)); });
   const std::vector<std::string>& classes = state_->seenData.classes;
   if (classes.empty()) return tuned;
   return tuned.with_metadata({{"classes", fmt::format("{}", fmt::join(classes, "\n"))}});
 }
 
 void TrainingSession::save(const std::filesystem::path& path) const {
-  comm::onFirstRank(state_->held.world, subjectOf(path), [&] {
+  comm::onFirstRank(state_->held().world, subjectOf(path), [&] {
     auto lock = state_->trainer.lock();
     const detail::FileUses uses = state_->files();
     const RunRecord& run = state_->record;
-    if (state_->held.options.lora && !run.isOver && run.hasCheckpoint &&
-        detail::FileUses(uses).saves("the model", path, state_->model.source())) {
+    if (state_->held().options.lora && !run.isOver && run.hasCheckpoint &&
+        detail::FileUses(uses).saves("the model", path, state_->model().source())) {
       fail(
           "cannot write '{}': the run was cut short, and its checkpoint needs that model without "
           "the adapters; finish the run, or choose another name, or give the run up with "
@@ -200,21 +202,22 @@ void TrainingSession::load_checkpoint(const std::filesystem::path& path) {
 
 void TrainingSession::save_adapter(const std::filesystem::path& path) const {
   const auto lock = state_->trainer.lock();
-  require(state_->held.options.lora.has_value(), "the session has no adapters; make it with lora=");
+  require(state_->held().options.lora.has_value(),
+          "the session has no adapters; make it with lora=");
   state_->requireSpare("the adapters", path);
-  saveAdapter(state_->held, path);
+  saveAdapter(state_->held(), path);
 }
 
 void TrainingSession::load_adapter(const std::filesystem::path& path) {
   const auto lock = state_->trainer.lock();
-  state_->trainer.restore(readAdapter(state_->held, path));
+  state_->trainer.restoreAdapter(readAdapter(state_->held(), path));
 }
 
 std::vector<TensorInfo> TrainingSession::get_inputs() const {
-  return state_->model.file().inputs();
+  return state_->model().file().inputs();
 }
 std::vector<TensorInfo> TrainingSession::get_outputs() const {
-  return state_->model.file().outputs();
+  return state_->model().file().outputs();
 }
 
 Report TrainingSession::report() const {
@@ -225,7 +228,7 @@ Report TrainingSession::report() const {
 std::vector<std::string> TrainingSession::take_warnings() {
   const auto lock = state_->trainer.lock();
   std::vector<std::string> warnings = state_->trainer.takeWarnings();
-  if (state_->held.world.rank() > 0) warnings.clear();
+  if (state_->held().world.rank() > 0) warnings.clear();
   return warnings;
 }
 

@@ -69,8 +69,7 @@ class Fit {
   Fit(TrainingJob& job, const Data& data, const FitOptions& options)
       : job_(job),
         trainer_(job.trainer),
-        state_(trainer_.state()),
-        world_(state_.world),
+        world_(trainer_.state().world),
         record_(job.record),
         options_(options),
         batches_(job, data, options.batch_size, OpenedData::Use::training),
@@ -128,7 +127,7 @@ class Fit {
     const uint64_t digest = batches_.digest();
     const bool continues = checkpoint
                                ? mayContinue(checkpoint->second, checkpoint->first.seed, digest)
-                               : mayContinue(record_, state_.seed, digest);
+                               : mayContinue(record_, trainer_.state().seed, digest);
     const Lock lock = locked();
     if (checkpoint) job_.restore(std::move(*checkpoint));
     if (!continues) {
@@ -182,7 +181,7 @@ class Fit {
   bool epoch() {
     progress_.epoch = std::ssize(record_.history) + 1;
     progress_.metrics.reset();
-    batches_.begin({seedFor(state_.seed, record_.pass), options_.shuffle, record_.batch});
+    batches_.begin({seedFor(trainer_.state().seed, record_.pass), options_.shuffle, record_.batch});
     while (const Feed* batch = batches_.next()) {
       step(*batch);
       if (!goesOn()) return false;
@@ -197,7 +196,7 @@ class Fit {
     const uint64_t digest = marks ? batches_.digestOf(batch) : 0;
     const Lock lock = locked();
     const bool logs = isDue(options_.log_every, record_.steps + 1);
-    const double lr = logs ? state_.optimizer.lr() : 0;
+    const double lr = logs ? trainer_.state().optimizer.lr() : 0;
     const GradientRun run = trainer_.step(Trainer::Function::fit, batch);
     const auto loss = run.results.at("loss").item<double>();
     addTally(record_.tally, run.internal.at(GradientRun::kTally));
@@ -276,7 +275,6 @@ class Fit {
 
   TrainingJob& job_;
   Trainer& trainer_;
-  const TrainingState& state_;
   comm::World& world_;
   RunRecord& record_;
   const FitOptions& options_;

@@ -3,7 +3,9 @@
 #include "base/dtype.hpp"
 #include "base/error.hpp"
 #include "model/model_access.hpp"
+#include "onnx/edit/parameters.hpp"
 #include "onnx/format/compose.hpp"
+#include "onnx/format/source_files.hpp"
 #include "onnx/lower/fragment.hpp"
 #include "onnx/lower/infer.hpp"
 #include "onnx/lower/requests.hpp"
@@ -26,13 +28,30 @@ Names namesOf(const Infos& infos) {
   return names;
 }
 
+/// Weights have the derivatives that they have in training. Null where the file serves as it is.
+std::shared_ptr<const onnx::File> restoredFor(const onnx::File& file, const WrtList& wrt) {
+  const std::vector<TensorInfo> inputs = file.inputs();
+  const auto isComputed = [&](const Wrt& x) {
+    return file.producer(x.tensor) != nullptr ||
+           std::ranges::count(inputs, x.tensor, &TensorInfo::name) > 0;
+  };
+  if (std::ranges::all_of(wrt.items, isComputed)) return nullptr;
+  return onnx::mappedFilesOf(file.message()).guard([&] {
+    return onnx::withSourceParameters(file);
+  });
+}
+
 /// One call of a function of derivatives.hpp, with its arguments checked.
 class Request {
  public:
   /// With `sumsOf`, the shape of `of` is of no account.
   Request(std::string_view function, const Model& model, const WrtList& of, const WrtList& wrt,
           bool sumsOf = false)
-      : function_(function), file_(ModelAccess::file(model)), of_(of), wrt_(wrt) {
+      : function_(function),
+        restored_(restoredFor(ModelAccess::file(model), wrt)),
+        file_(restored_ ? *restored_ : ModelAccess::file(model)),
+        of_(of),
+        wrt_(wrt) {
     const Names names = file_.tensorNames();
     const std::set<std::string> visible(names.begin(), names.end());
     onnx::collectNames(file_.graph(), taken_);
@@ -139,6 +158,7 @@ class Request {
   }
 
   std::string_view function_;
+  std::shared_ptr<const onnx::File> restored_;
   const onnx::File& file_;
   WrtList of_;
   WrtList wrt_;

@@ -8,8 +8,10 @@
 #include "model/model_access.hpp"
 #include "onnx/edit/edit.hpp"
 #include "onnx/edit/fresh_weights.hpp"
+#include "onnx/edit/parameters.hpp"
 #include "onnx/edit/selection.hpp"
 #include "onnx/edit/ties.hpp"
+#include "onnx/edit/uses.hpp"
 #include "onnx/edit/weights.hpp"
 #include "onnx/format/source_files.hpp"
 #include "onnx/lower/infer.hpp"
@@ -27,6 +29,66 @@ auto reading(const onnx::File& file, const Work& work) {
   return onnx::mappedFilesOf(file.message()).guard(work);
 }
 
+using FilePointer = std::shared_ptr<const onnx::File>;
+
+/// The file as a TrainingSession trains it.
+FilePointer asTrained(const FilePointer& file) {
+  const FilePointer restored = reading(*file, [&] { return onnx::withSourceParameters(*file); });
+  return restored ? restored : file;
+}
+
+/// The file, or the same as it trains if only that has one of the names.
+FilePointer holding(const FilePointer& file, const onnx::Names& names) {
+  const auto isThere = [&](const std::string& name) {
+    return file->findInitializer(name) != nullptr || file->producer(name) != nullptr;
+  };
+  return std::ranges::all_of(names, isThere) ? file : asTrained(file);
+}
+
+/// Throws unless `after` runs, and differs from `before` in one axis of `output`, which has
+/// `classes`.
+void requireHeadFits(const onnx::File& before, const onnx::File& after, const std::string& output,
+                     int64_t classes) {
+  onnx::Names outputs = {output};
+  for (const TensorInfo& info : before.outputs()) {
+    if (info.name != output && info.kind == Tensor::Kind::tensor) outputs.push_back(info.name);
+  }
+  TensorInfo old, now;
+  try {
+    old = onnx::computedTensors(before, outputs)[0];
+  } catch (const Error&) {
+    return;  // it is for another runtime
+  }
+  const auto refuse = [&](std::string_view cause) {
+    fail(
+        "cannot give '{}' a head of {} classes, since what follows its last layer is made for the "
+        "old number: {}. Export the model without that, or add a head with a Builder",
+        output, classes, cause);
+  };
+  try {
+    now = onnx::computedTensors(after, outputs)[0];
+  } catch (const Error& error) {
+    refuse(error.what());
+  }
+  if (!old.has_rank) return;
+  if (!now.has_rank) refuse("its shapes no longer fit");
+  const auto sizeOf = [](const Axis& axis) {
+    return std::holds_alternative<int64_t>(axis) ? std::get<int64_t>(axis) : -1;
+  };
+  int64_t changed = 0, fitting = 0;
+  for (size_t i = 0; i < std::min(old.shape.size(), now.shape.size()); ++i) {
+    const int64_t size = sizeOf(now.shape[i]);
+    fitting += size == classes ? 1 : 0;
+    changed += size != sizeOf(old.shape[i]) && size != classes ? 1 : 0;
+  }
+  // An axis whose size the feed decides may be that of the classes, unless it is the only one.
+  const bool may_fit = classes == 1 || fitting > 0 ||
+                       (now.shape.size() > 1 && std::ranges::count(now.shape, -1, sizeOf) > 1);
+  if (changed > 0 || !may_fit || old.shape.size() != now.shape.size()) {
+    refuse("its shape would be " + detail::shape_text(now));
+  }
+}
+
 }  // namespace
 
 std::vector<TensorInfo> Model::inputs() const { return file_->inputs(); }
@@ -34,19 +96,29 @@ std::vector<TensorInfo> Model::outputs() const { return file_->outputs(); }
 
 Tensors Model::weights() const {
   Tensors weights;
-  reading(*file_, [&] {
-    for (const std::string& name : onnx::defaultWeights(*file_)) {
-      weights.emplace(name, Tensor::copy_of(file_->initializer(name)));
+  const FilePointer file = asTrained(file_);
+  reading(*file, [&] {
+    for (const std::string& name : onnx::defaultWeights(*file)) {
+      weights.emplace(name, Tensor::copy_of(file->initializer(name)));
     }
   });
   return weights;
 }
 
 std::vector<TensorInfo> Model::weight_info() const {
-  return onnx::inferTensors(*file_, onnx::defaultWeights(*file_));
+  const FilePointer file = asTrained(file_);
+  return onnx::inferTensors(*file, onnx::defaultWeights(*file));
 }
 
-std::map<std::string, std::string> Model::non_weights() const { return onnx::nonWeights(*file_); }
+std::map<std::string, std::string> Model::non_weights() const {
+  const FilePointer file = asTrained(file_);
+  std::map<std::string, std::string> reasons = onnx::nonWeights(*file);
+  for (const onnx::TensorProto& tensor : file_->graph().initializers) {
+    const onnx::NodeProto* view = file->producer(tensor.name());
+    if (view != nullptr) reasons[tensor.name()] = fmt::format("tied to '{}'", view->inputs[0]);
+  }
+  return reasons;
+}
 
 std::map<std::string, std::int64_t> Model::opsets() const { return file_->opsets(); }
 
@@ -79,24 +151,35 @@ Model Model::with_head(std::int64_t classes, const std::optional<std::string>& o
   const std::string name = output.value_or(names[0]);
   require(std::ranges::count(names, name) > 0, "the model has no output '{}'; it has {}", name,
           quotedList(names));
-  return Model(reading(*file_, [&] { return onnx::withHead(*file_, name, classes, seed); }))
-      .with_metadata({{kClassesKey, ""}});
+  const FilePointer file = reading(*file_, [&] {
+    FilePointer headed = onnx::withHead(*file_, name, classes, seed);
+    requireHeadFits(*file_, *headed, name, classes);
+    return headed;
+  });
+  return Model(file).with_metadata({{kClassesKey, ""}});
 }
 
 Model Model::tie(const std::string& a, const std::string& b) const {
-  return Model(reading(*file_, [&] { return onnx::tied(*file_, a, b); }));
+  return Model(reading(*file_, [&] { return onnx::tied(*holding(file_, {a, b}), a, b); }));
 }
 
 Model Model::untie(const std::string& name) const {
-  return Model(reading(*file_, [&] { return onnx::untied(*file_, name); }));
+  return Model(reading(*file_, [&] { return onnx::untied(*holding(file_, {name}), name); }));
 }
 
 Model Model::reinitialized(const std::vector<std::string>& globs, std::uint64_t seed) const {
-  const std::set<std::string> names =
-      onnx::WeightMatcher(*file_, onnx::defaultWeights(*file_), "weight")
+  const FilePointer trained = asTrained(file_);
+  const std::set<std::string> matched =
+      onnx::WeightMatcher(*trained, onnx::defaultWeights(*trained), "weight")
           .match(globs, "reinitialized");
+  // The graph stays as it came if it can, since a checkpoint may have been made with it.
+  const onnx::Uses before(*file_), after(*trained);
+  const bool is_alike = std::ranges::all_of(matched, [&](const std::string& name) {
+    return file_->findInitializer(name) != nullptr && before.count(name) == after.count(name);
+  });
+  const onnx::Names names(matched.begin(), matched.end());
   return Model(reading(
-      *file_, [&] { return onnx::reinitialized(*file_, {names.begin(), names.end()}, seed); }));
+      *file_, [&] { return onnx::reinitialized(is_alike ? *file_ : *trained, names, seed); }));
 }
 
 DatasetOptions dataset_options(const Model& model) {

@@ -28,6 +28,11 @@ class StateStore {
   /// For its type and shape: the elements may be out of date.
   const Tensor& like(const std::string& key) const { return tensors_.at(key); }
   void zero(const std::string& key);
+  /// Frees the tensors, once no plan will run again.
+  void clear() {
+    mirrors_.clear();
+    tensors_.clear();
+  }
 
   std::map<std::string, Tensor>::const_iterator begin() const;
   std::map<std::string, Tensor>::const_iterator end() const { return tensors_.end(); }

@@ -130,8 +130,11 @@ void saveCheckpoint(const TrainingState& state, const std::filesystem::path& pat
 
 Checkpoint readCheckpoint(const TrainingState& state, const std::filesystem::path& path) {
   Checkpoint contents;
-  readStoredFile(state, path, kCheckpoint,
-                 [&](StoredFile& reader) { contents = readContents(state, reader); });
+  const auto other = readStoredFile(state, path, kCheckpoint,
+                                    "weight:", [&](const TrainingState& into, StoredFile& reader) {
+                                      contents = readContents(into, reader);
+                                    });
+  contents.state = other;
   return contents;
 }
 
@@ -145,18 +148,19 @@ void saveAdapter(const TrainingState& state, const std::filesystem::path& path) 
   writeStoredFile(state, path, kAdapter, tensors);
 }
 
-Tensors readAdapter(const TrainingState& state, const std::filesystem::path& path) {
+Checkpoint readAdapter(const TrainingState& state, const std::filesystem::path& path) {
   Tensors kept;
-  readStoredFile(state, path, kAdapter, [&](StoredFile& reader) {
-    for (const Variable& weight : state.model.weights()) {
-      const Tensor factor = kept[weight.key()] = reader.take(weight.name, weight);
-      kept[weight.key(state.inferenceSlot())] = factor;
-    }
-    for (const Variable& statistic : state.model.statistics()) {
-      kept[statistic.key()] = reader.take(statistic.name, statistic);
-    }
-  });
-  return kept;
+  const auto other =
+      readStoredFile(state, path, kAdapter, "", [&](const TrainingState& into, StoredFile& reader) {
+        for (const Variable& weight : into.model.weights()) {
+          const Tensor factor = kept[weight.key()] = reader.take(weight.name, weight);
+          kept[weight.key(state.inferenceSlot())] = factor;
+        }
+        for (const Variable& statistic : into.model.statistics()) {
+          kept[statistic.key()] = reader.take(statistic.name, statistic);
+        }
+      });
+  return {.kept = std::move(kept), .state = other};
 }
 
 }  // namespace regrad

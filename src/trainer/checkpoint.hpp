@@ -15,6 +15,8 @@ struct Checkpoint {
   Tensors kept{};
   Tensors best{};    ///< a snapshot, under early stopping
   StoredFile run{};  ///< the tensors under "fit:", unread
+  /// The state that all this is for, where the file trained other weights than the session does.
+  std::shared_ptr<TrainingState> state{};
 };
 
 /// Rank 0 writes. It needs the others only where the state is sharded, or steps are pending.
@@ -24,7 +26,7 @@ void saveCheckpoint(const TrainingState& state, const std::filesystem::path& pat
 Checkpoint readCheckpoint(const TrainingState& state, const std::filesystem::path& path);
 
 void saveAdapter(const TrainingState& state, const std::filesystem::path& path);
-/// Its tensors, by their keys in the state.
-Tensors readAdapter(const TrainingState& state, const std::filesystem::path& path);
+/// Fills `kept` and `state` alone.
+Checkpoint readAdapter(const TrainingState& state, const std::filesystem::path& path);
 
 }  // namespace regrad

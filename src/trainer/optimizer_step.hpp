@@ -50,6 +50,10 @@ class OptimizerStep {
 
   double lr() const { return checked(lr_); }
   void setLr(LearningRate rate);
+  void takeLrOf(const OptimizerStep& other) {
+    lr_ = other.lr_;
+    isLrSet_ = other.isLrSet_;
+  }
   /// The number that `setLr` was last given, unless a schedule came after it.
   std::optional<double> lrSetByHand() const { return isLrSet_ ? lr_.constant() : std::nullopt; }
 

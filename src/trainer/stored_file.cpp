@@ -15,14 +15,33 @@ std::string describeLora(const TrainingState& state) {
 }
 
 /// A file without a fingerprint, as an adapter of version 1 is, passes.
-void requireSameModel(const TrainingState& state, StoredFile& reader) {
+bool isSameModel(const TrainingState& state, StoredFile& reader) {
   const std::string stored = reader.text("model");
-  if (stored.empty()) return;
-  const bool isSame =
-      reader.isVersion1()
-          ? stored == state.mapped.guard([&] { return firstFingerprintOf(state.model); })
-          : state.fingerprint.matches(stored);
-  if (!isSame) reader.refuse("it was made from another model");
+  if (stored.empty()) return true;
+  return reader.isVersion1()
+             ? stored == state.mapped.guard([&] { return firstFingerprintOf(state.model); })
+             : state.fingerprint.matches(stored);
+}
+
+/// A state of the same model and options that trains what the file holds. Null where `state` does,
+/// or none can.
+std::shared_ptr<TrainingState> stateFor(const TrainingState& state, StoredFile& reader,
+                                        const std::set<std::string>& held) {
+  const auto fits = [&](const TrainingState& one) {
+    return one.model.variables() == held && isSameModel(one, reader);
+  };
+  if (fits(state)) return nullptr;
+  for (const bool has_source_parameters : {false, true}) {
+    const StoredChoice choice{held, has_source_parameters};
+    try {
+      auto other =
+          std::make_shared<TrainingState>(state.model.given(), state.options, state.world, &choice);
+      if (fits(*other)) return other;
+    } catch (
+        const Error&) {  // NOLINT(bugprone-empty-catch): reading into `state` says what differs
+    }
+  }
+  return nullptr;
 }
 
 }  // namespace
@@ -41,6 +60,14 @@ std::optional<std::string> StoredFile::nameUnder(const std::string& prefix) cons
   const auto found = file_.tensors.lower_bound(prefix);
   if (found == file_.tensors.end() || !found->first.starts_with(prefix)) return std::nullopt;
   return found->first;
+}
+
+std::set<std::string> StoredFile::namesUnder(const std::string& prefix) const {
+  std::set<std::string> names;
+  for (const auto& [name, tensor] : file_.tensors) {
+    if (name.starts_with(prefix)) names.insert(name.substr(prefix.size()));
+  }
+  return names;
 }
 
 StoredFile StoredFile::split(const std::string& prefix) {
@@ -90,8 +117,10 @@ void writeStoredFile(const TrainingState& state, const std::filesystem::path& pa
                     [&] { data::writeSafetensors(path, tensors, metadata); });
 }
 
-void readStoredFile(const TrainingState& state, const std::filesystem::path& path,
-                    const std::string& format, FunctionRef<void(StoredFile&)> read) {
+std::shared_ptr<TrainingState> readStoredFile(
+    const TrainingState& state, const std::filesystem::path& path, const std::string& format,
+    const std::string& prefix, FunctionRef<void(const TrainingState&, StoredFile&)> read) {
+  std::shared_ptr<TrainingState> other;
   const std::string call = "the loading of a " + format;
   comm::together(state.world, call, [] {});
   const comm::Ballots files = comm::vote(state.world, call, [&] {
@@ -100,12 +129,14 @@ void readStoredFile(const TrainingState& state, const std::filesystem::path& pat
     if (lora != describeLora(state)) {
       reader.refuse(lora.empty() ? "it has no adapters" : "its adapters are LoRA(" + lora + ")");
     }
-    read(reader);
+    other = stateFor(state, reader, reader.namesUnder(prefix));
+    read(other ? *other : state, reader);
     reader.finish();
-    requireSameModel(state, reader);
+    if (!other && !isSameModel(state, reader)) reader.refuse("it was made from another model");
     return comm::Ballot{fmt::format("'{}' with the checksum {}", format, reader.text("crc32"))};
   });
   comm::requireAlike(files, "the ranks read different files");
+  return other;
 }
 
 }  // namespace regrad

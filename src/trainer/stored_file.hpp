@@ -31,6 +31,8 @@ class StoredFile {
 
   /// The first name left that begins so.
   std::optional<std::string> nameUnder(const std::string& prefix) const;
+  /// All of those, without the prefix.
+  std::set<std::string> namesUnder(const std::string& prefix) const;
   /// Takes all of those, for another reader.
   StoredFile split(const std::string& prefix);
 
@@ -68,7 +70,10 @@ void writeStoredFile(const TrainingState& state, const std::filesystem::path& pa
                      const std::string& format, const Tensors& tensors);
 /// Has each rank read the file with `read`, once rank 0 has written all that it was asked to.
 /// Throws unless it is of the session's model, and all of it was taken.
-void readStoredFile(const TrainingState& state, const std::filesystem::path& path,
-                    const std::string& format, FunctionRef<void(StoredFile&)> read);
+/// The file has each variable under `prefix`. Where it trained others than `state` does, `read` is
+/// given a new state that trains those, and that is returned.
+std::shared_ptr<TrainingState> readStoredFile(
+    const TrainingState& state, const std::filesystem::path& path, const std::string& format,
+    const std::string& prefix, FunctionRef<void(const TrainingState&, StoredFile&)> read);
 
 }  // namespace regrad

@@ -9,8 +9,10 @@
 #include "onnx/edit/batch_norm_modes.hpp"
 #include "onnx/edit/dropout_modes.hpp"
 #include "onnx/edit/edit.hpp"
+#include "onnx/edit/parameters.hpp"
 #include "onnx/edit/selection.hpp"
 #include "onnx/edit/weights.hpp"
+#include "onnx/format/source_files.hpp"
 
 namespace regrad {
 namespace {
@@ -77,22 +79,39 @@ std::vector<Variable> variablesOf(const onnx::File& file, const std::vector<std:
   return variables;
 }
 
+Model sourceFor(const Model& given, const TrainingOptions& options, const StoredChoice* stored) {
+  if (stored != nullptr && !stored->has_source_parameters) return given;
+  const onnx::File& file = ModelAccess::file(given);
+  // Under LoRA an embedding is frozen, and an adapter can be merged into a copy of it.
+  const bool trains_embeddings = !options.lora || options.train.has_value();
+  const auto restored = onnx::mappedFilesOf(file.message()).guard([&] {
+    return onnx::withSourceParameters(file, trains_embeddings);
+  });
+  return restored ? ModelAccess::wrap(restored) : given;
+}
+
 }  // namespace
 
-TrainedModel::TrainedModel(const Model& source, const TrainingOptions& options, Runtime& runtime)
-    : source_(source), file_(std::shared_ptr<void>(), &ModelAccess::file(source_)) {
+TrainedModel::TrainedModel(const Model& given, const TrainingOptions& options, Runtime& runtime,
+                           const StoredChoice* stored)
+    : given_(given),
+      source_(sourceFor(given, options, stored)),
+      file_(std::shared_ptr<void>(), &ModelAccess::file(source_)) {
   onnx::requireSupported(*file_);
   setBatchNormModes(options.batch_norm, runtime);
   if (!options.dropout) file_ = onnx::withoutDropout(*file_);
   std::optional<std::vector<std::string>> train = options.train;
   if (options.lora) {
-    const std::vector<std::string> factors = addAdapters(*options.lora, options.seed);
+    const std::vector<std::string> factors = addAdapters(*options.lora, options.seed, stored);
     if (!train) train.emplace();
     train->insert(train->end(), factors.begin(), factors.end());
   }
   if (std::optional<onnx::Message> resting = onnx::withDropoutAtRest(*file_, file_->message()))
     file_ = std::make_shared<const onnx::File>(std::move(*resting));
-  weights_ = variablesOf(*file_, onnx::selectWeights(*file_, train, options.freeze));
+  weights_ = variablesOf(
+      *file_, stored != nullptr
+                  ? onnx::resumedWeights(*file_, train, options.freeze, stored->variables)
+                  : onnx::selectWeights(*file_, train, options.freeze));
   statistics_ = variablesOf(*file_, onnx::runningStatistics(*file_));
   chooseWeightOrders(options.loss, runtime);
   for (const Variable& weight : weights_) {
@@ -180,7 +199,8 @@ void TrainedModel::setBatchNormModes(const BatchNormModes& modes, Runtime& runti
   if (differs) file_ = onnx::withBatchNormModes(*file_, usesBatch);
 }
 
-std::vector<std::string> TrainedModel::addAdapters(const LoRA& lora, uint64_t seed) {
+std::vector<std::string> TrainedModel::addAdapters(const LoRA& lora, uint64_t seed,
+                                                   const StoredChoice* stored) {
   require(lora.rank >= 1, "the rank of lora must be at least 1, not {}", lora.rank);
   require(lora.alpha > 0 && std::isfinite(lora.alpha), "the alpha of lora must be above 0, not {}",
           lora.alpha);
@@ -193,10 +213,11 @@ std::vector<std::string> TrainedModel::addAdapters(const LoRA& lora, uint64_t se
   const std::set<std::string> named = onnx::WeightMatcher(*file_, weights, "adaptable weight")
                                           .match(lora.targets, "the targets of lora");
   std::erase_if(adapters_, [&](const onnx::Adapter& adapter) {
+    if (stored && !adapter.isPlain && !stored->variables.contains(adapter.nameOfA())) return true;
     return named.empty() ? !adapter.taps.empty() : !named.contains(adapter.weight);
   });
   require(!adapters_.empty(),
-          "lora finds no MatMul, Gemm or MatMulNBits by a weight; name any Conv in its targets");
+          "lora finds no matrix product by a weight; name any Conv in its targets");
 
   std::mt19937_64 random(seed);
   Tensors factors;

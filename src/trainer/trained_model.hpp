@@ -7,13 +7,23 @@
 
 namespace regrad {
 
+/// What a checkpoint or an adapter trained, which may not be what this release would choose.
+struct StoredChoice {
+  std::set<std::string> variables;
+  bool has_source_parameters = true;  ///< whether ties and merges were undone
+};
+
 /// The model that a session trains: the user's, with its BatchNormalizations in the modes that were
 /// asked for, with adapters, and with its Dropouts as they will be saved.
 class TrainedModel {
  public:
-  /// Puts its weights and running statistics into the runtime's state.
-  TrainedModel(const Model& source, const TrainingOptions& options, Runtime& runtime);
+  /// Puts its weights and running statistics into the runtime's state. With `stored` it trains
+  /// what that says, and throws if the options contradict it.
+  TrainedModel(const Model& given, const TrainingOptions& options, Runtime& runtime,
+               const StoredChoice* stored);
 
+  const Model& given() const { return given_; }
+  /// The same, with an initializer for each parameter.
   const Model& source() const { return source_; }
   const onnx::File& file() const { return *file_; }
   /// The initializers to train, in the file's order.
@@ -30,10 +40,10 @@ class TrainedModel {
  private:
   void setBatchNormModes(const BatchNormModes& modes, Runtime& runtime);
   /// Returns the names of the factors.
-  std::vector<std::string> addAdapters(const LoRA& lora, uint64_t seed);
+  std::vector<std::string> addAdapters(const LoRA& lora, uint64_t seed, const StoredChoice* stored);
   void chooseWeightOrders(const Loss& loss, const Runtime& runtime);
 
-  Model source_;
+  Model given_, source_;
   std::shared_ptr<const onnx::File> file_;
   std::vector<onnx::Adapter> adapters_;
   double scale_ = 1;

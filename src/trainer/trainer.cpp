@@ -10,8 +10,8 @@
 namespace regrad {
 
 Trainer::Trainer(const Model& source, const TrainingOptions& options, comm::World& world)
-    : state_(source, options, world) {
-  const onnx::File& file = state_.model.file();
+    : states_{std::make_shared<TrainingState>(source, options, world)}, state_(states_[0].get()) {
+  const onnx::File& file = own().model.file();
   if (!options.loss.terms().empty()) setLoss(options.loss);
   for (const std::string& anchor : options.anchors) {
     requireTensor(file, gradientAnchor(file, anchor).value_or(anchor), "an anchor");
@@ -20,26 +20,30 @@ Trainer::Trainer(const Model& source, const TrainingOptions& options, comm::Worl
 }
 
 void Trainer::followFirstRank() {
-  state_.sink->synchronize();
-  comm::broadcast(state_.world, std::as_writable_bytes(std::span(&state_.seed, 1)));
+  own().sink->synchronize();
+  comm::broadcast(own().world, std::as_writable_bytes(std::span(&own().seed, 1)));
 }
 
 void Trainer::setLoss(const Loss& loss) {
-  loss_.emplace(onLogits(loss, state_.model.file(), state_.runtime));
+  loss_.emplace(onLogits(loss, own().model.file(), own().runtime));
+  addFunctions();
+}
+
+void Trainer::addFunctions() {
   const auto add = [&](Function function, bool anyBatch, const auto& body) {
-    functions_.try_emplace(function, state_.runtime,
-                           feedRulesOf(state_.model, &*loss_, true, anyBatch), body, state_.mapped);
+    functions_.try_emplace(function, own().runtime,
+                           feedRulesOf(own().model, &*loss_, true, anyBatch), body, own().mapped);
   };
-  add(Function::step, false, [this](auto& c) { return traceStep(state_, c, *loss_, false); });
-  add(Function::fit, true, [this](auto& c) { return traceStep(state_, c, *loss_, true); });
-  add(Function::gradients, false, [this](auto& c) { return traceGradients(state_, c, *loss_); });
-  add(Function::evaluate, true, [this](auto& c) { return traceEvaluation(state_, c, *loss_); });
+  add(Function::step, false, [this](auto& c) { return traceStep(own(), c, *loss_, false); });
+  add(Function::fit, true, [this](auto& c) { return traceStep(own(), c, *loss_, true); });
+  add(Function::gradients, false, [this](auto& c) { return traceGradients(own(), c, *loss_); });
+  add(Function::evaluate, true, [this](auto& c) { return traceEvaluation(own(), c, *loss_); });
   inference_.reset();  // it now lets the targets pass
 }
 
 void Trainer::chooseLoss(const Feed& batch) {
   if (loss_) return;
-  setLoss(state_.mapped.guard([&] { return lossFor(batch, state_.model.file(), state_.runtime); }));
+  setLoss(own().mapped.guard([&] { return lossFor(batch, own().model.file(), own().runtime); }));
 }
 
 Metrics Trainer::summarize(std::span<const double> tally) const {
@@ -50,8 +54,8 @@ Metrics Trainer::summarize(std::span<const double> tally) const {
 // Each step between two updates, on each rank, draws from a seed of its own.
 void Trainer::setRandomKey() {
   constexpr uint64_t kGoldenRatio = 0x9E3779B97F4A7C15;
-  const uint64_t batch = state_.pending * state_.world.size() + state_.world.rank();
-  state_.runtime.randomKey()[0] = static_cast<int64_t>(state_.seed + kGoldenRatio * batch);
+  const uint64_t batch = own().pending * own().world.size() + own().world.rank();
+  own().runtime.randomKey()[0] = static_cast<int64_t>(own().seed + kGoldenRatio * batch);
 }
 
 TracedFunction& Trainer::prepare(Function function, const Feed& feed) {
@@ -68,45 +72,45 @@ void Trainer::plan(Function function, const Feed& feed) {
 /// is lost to an overflow.
 GradientRun Trainer::runFinite(Function function, const Feed& feed) {
   const Purpose purpose = function == Function::gradients ? Purpose::read : Purpose::step;
-  TracedFunction* own = nullptr;
+  TracedFunction* traced = nullptr;
   try {
-    if (purpose == Purpose::step && state_.pending + 1 >= state_.options.accumulate)
-      state_.optimizer.setRates();
-    if (state_.world.size() == 1 || !isEmpty(feed)) own = &prepare(function, feed);
+    if (purpose == Purpose::step && own().pending + 1 >= own().options.accumulate)
+      own().optimizer.setRates();
+    if (own().world.size() == 1 || !isEmpty(feed)) traced = &prepare(function, feed);
   } catch (...) {
-    state_.sink->abstain(purpose);
+    own().sink->abstain(purpose);
   }
-  const std::string_view loss = own != nullptr ? train::nameOf(loss_->terms()[0]) : "";
-  const size_t weights = state_.model.weights().size();
-  const float before = state_.lossScale.get();
+  const std::string_view loss = traced != nullptr ? train::nameOf(loss_->terms()[0]) : "";
+  const size_t weights = own().model.weights().size();
+  const float before = own().lossScale.get();
   try {
     for (;;) {
-      GradientRun run = state_.sink->run(purpose, own, feed, loss);
+      GradientRun run = own().sink->run(purpose, traced, feed, loss);
       lastPlans_ = run.plans;
       if (!run.fault) return run;
       const size_t fault = *run.fault;
       const bool isForward =
           fault == 0 ||
           (fault > weights &&
-           !gradientAnchor(state_.model.file(), state_.options.anchors[fault - weights - 1]));
-      if (isForward || !state_.lossScale.shrink()) failNotFinite(function, feed, run.ownFault);
+           !gradientAnchor(own().model.file(), own().options.anchors[fault - weights - 1]));
+      if (isForward || !own().lossScale.shrink()) failNotFinite(function, feed, run.ownFault);
     }
   } catch (...) {
-    state_.lossScale.set(before);
+    own().lossScale.set(before);
     throw;
   }
 }
 
 // Synchronised statistics carry a NaN to all ranks. The one where it arose has the most to say.
 void Trainer::failNotFinite(Function function, const Feed& feed, std::optional<size_t> fault) {
-  const std::vector<Variable>& weights = state_.model.weights();
-  const comm::Ballots causes = comm::vote(state_.world, "step", [&] {
+  const std::vector<Variable>& weights = own().model.weights();
+  const comm::Ballots causes = comm::vote(own().world, "step", [&] {
     if (!fault) return comm::Ballot();
     if (*fault > weights.size()) {
       return comm::Ballot{fmt::format(
           "the anchor '{}' is not finite in float16, so nothing was changed; bfloat16 and float32 "
           "have a wider range",
-          state_.options.anchors[*fault - weights.size() - 1])};
+          own().options.anchors[*fault - weights.size() - 1])};
     }
     return comm::Ballot{fmt::format(
         "{} is not finite, so nothing was changed{}; look for NaN or infinity in the feed, or "
@@ -121,62 +125,62 @@ void Trainer::failNotFinite(Function function, const Feed& feed, std::optional<s
 }
 
 GradientRun Trainer::step(Function function, const Feed& feed) {
-  const float scale = state_.lossScale.get();
+  const float scale = own().lossScale.get();
   GradientRun run = runFinite(function, feed);
-  state_.sink->commit(run);
+  own().sink->commit(run);
   lastPlans_ = std::move(run.plans);
-  state_.lossScale.noteStep(scale);
-  if (++state_.pending >= state_.options.accumulate) endUpdate();
+  own().lossScale.noteStep(scale);
+  if (++own().pending >= own().options.accumulate) endUpdate();
   return run;
 }
 
 void Trainer::flush() {
-  if (state_.pending == 0) return;
-  comm::together(state_.world, "an update", [&] { state_.optimizer.setRates(); });
+  if (own().pending == 0) return;
+  comm::together(own().world, "an update", [&] { own().optimizer.setRates(); });
   endUpdate();
 }
 
 void Trainer::endUpdate() {
-  if (Plans plans = state_.sink->flush(); !plans.empty()) lastPlans_ = std::move(plans);
-  state_.pending = 0;
-  ++state_.runtime.randomKey()[1];
+  if (Plans plans = own().sink->flush(); !plans.empty()) lastPlans_ = std::move(plans);
+  own().pending = 0;
+  ++own().runtime.randomKey()[1];
 }
 
 Tensors Trainer::gradients(const Feed& feed) {
-  const float scale = state_.lossScale.get();
+  const float scale = own().lossScale.get();
   GradientRun run = runFinite(Function::gradients, feed);
-  state_.lossScale.set(scale);
-  return state_.sink->gradients(run);
+  own().lossScale.set(scale);
+  return own().sink->gradients(run);
 }
 
 void Trainer::applyGradients(Feed gradients) {
-  const std::vector<Variable>& weights = state_.model.weights();
+  const std::vector<Variable>& weights = own().model.weights();
   std::vector<Tensor> converted;  // the update reads them
   try {
     require(!gradients.empty(), "apply_gradients is given no gradient");
     for (auto& [name, gradient] : gradients) {
-      const DType dtype = state_.model.weightLike(name, gradient).keptType();
+      const DType dtype = own().model.weightLike(name, gradient).keptType();
       if (gradient.dtype() != dtype) gradient = converted.emplace_back(convert(gradient, dtype));
     }
-    state_.optimizer.setRates();
+    own().optimizer.setRates();
   } catch (...) {
-    state_.sink->abstain(Purpose::apply);
+    own().sink->abstain(Purpose::apply);
   }
   if (!application_) {
-    application_.emplace(state_.runtime, gradientRules(weights, true),
-                         [this](auto& c) { return traceApplication(state_, c); });
+    application_.emplace(own().runtime, gradientRules(weights, true),
+                         [this](auto& c) { return traceApplication(own(), c); });
   }
-  GradientRun run = state_.sink->run(Purpose::apply, &*application_, gradients, "");
+  GradientRun run = own().sink->run(Purpose::apply, &*application_, gradients, "");
   if (run.fault) {
-    comm::together(state_.world, "apply_gradients", [&] {
+    comm::together(own().world, "apply_gradients", [&] {
       if (!run.ownFault) return;
       fail("the gradient for '{}' is not finite, so nothing was changed",
            weights[*run.ownFault - 1].name);
     });
   }
-  state_.sink->commit(run);
+  own().sink->commit(run);
   lastPlans_ = std::move(run.plans);
-  ++state_.runtime.randomKey()[1];
+  ++own().runtime.randomKey()[1];
 }
 
 Tensor Trainer::evaluate(const Feed& feed) {
@@ -188,8 +192,8 @@ Tensor Trainer::evaluate(const Feed& feed) {
 Tensors Trainer::infer(const Feed& feed) {
   if (!inference_) {
     inference_.emplace(
-        state_.runtime, feedRulesOf(state_.model, loss(), false, false),
-        [this](auto& c) { return traceInference(state_, c); }, state_.mapped);
+        own().runtime, feedRulesOf(own().model, loss(), false, false),
+        [this](auto& c) { return traceInference(own(), c); }, own().mapped);
   }
   setRandomKey();
   Run run = inference_->run(feed);
@@ -200,16 +204,16 @@ Tensors Trainer::infer(const Feed& feed) {
 Tensors Trainer::read(const std::vector<Variable>& variables, const std::string& slot) const {
   Tensors tensors;
   for (const Variable& variable : variables) {
-    tensors[variable.name] = variable.toFiled(state_.runtime.state.at(variable.key(slot)));
+    tensors[variable.name] = variable.toFiled(state().runtime.state.at(variable.key(slot)));
   }
   return tensors;
 }
 
 void Trainer::setWeights(const Feed& given) {
   std::vector<std::pair<const Variable*, Tensor>> replacements;
-  comm::together(state_.world, "set_weights", [&] {
+  comm::together(own().world, "set_weights", [&] {
     for (const auto& [name, tensor] : given) {
-      const Variable& weight = state_.model.weightLike(name, tensor);
+      const Variable& weight = own().model.weightLike(name, tensor);
       require(tensor.dtype() == weight.dtype || tensor.dtype() == weight.keptType(),
               "the weight '{}' is {}, but {} is given", name, dtype_name(weight.dtype),
               dtype_name(tensor.dtype()));
@@ -217,8 +221,8 @@ void Trainer::setWeights(const Feed& given) {
     }
   });
   for (const auto& [weight, kept] : replacements) {
-    for (const std::string& slot : state_.optimizer.wholeSlots())
-      state_.overwrite(weight->key(slot), kept);
+    for (const std::string& slot : own().optimizer.wholeSlots())
+      own().overwrite(weight->key(slot), kept);
   }
   followFirstRank();
 }
@@ -226,26 +230,56 @@ void Trainer::setWeights(const Feed& given) {
 Tensors Trainer::snapshot() const {
   Tensors copies;
   const auto copy = [&](const std::string& key) {
-    copies[key] = Tensor::copy_of(state_.runtime.state.at(key));
+    copies[key] = Tensor::copy_of(state().runtime.state.at(key));
   };
-  for (const Variable& weight : state_.model.weights()) {
-    for (const std::string& slot : state_.optimizer.wholeSlots()) copy(weight.key(slot));
+  for (const Variable& weight : state().model.weights()) {
+    for (const std::string& slot : state().optimizer.wholeSlots()) copy(weight.key(slot));
   }
-  for (const Variable& statistic : state_.model.statistics()) copy(statistic.key());
+  for (const Variable& statistic : state().model.statistics()) copy(statistic.key());
   return copies;
 }
 
 void Trainer::restore(const Tensors& snapshot) {
-  for (const auto& [key, tensor] : snapshot) state_.overwrite(key, tensor);
+  for (const auto& [key, tensor] : snapshot) own().overwrite(key, tensor);
+}
+
+void Trainer::adopt(const std::shared_ptr<TrainingState>& next) {
+  if (!next) return;
+  TrainingState& old = own();
+  const std::set<std::string> before = old.model.variables(), after = next->model.variables();
+  std::vector<std::string> changed;
+  std::ranges::set_symmetric_difference(before, after, std::back_inserter(changed));
+  next->optimizer.takeLrOf(old.optimizer);
+  next->runtime.takeWarnings();  // they were given for the first state
+  for (const std::string& warning : takeWarnings()) next->runtime.warn(warning);
+
+  lastPlans_ = {};
+  functions_.clear();
+  inference_.reset();
+  application_.reset();
+  states_.push_back(next);
+  state_ = next.get();
+  old.runtime.state.clear();
+  if (loss_) addFunctions();
+  followFirstRank();
+  if (changed.empty()) return;
+  warn("the session goes on with the weights that the file holds, which differ from its own in " +
+       quotedList(changed, 6));
+}
+
+void Trainer::restoreAdapter(const Checkpoint& adapter) {
+  adopt(adapter.state);
+  restore(adapter.kept);
 }
 
 void Trainer::restore(const Checkpoint& checkpoint) {
   if (checkpoint.lr) setLr(*checkpoint.lr);  // the last thing that can throw
+  adopt(checkpoint.state);
   restore(checkpoint.kept);
-  if (checkpoint.pending == 0 || state_.world.rank() > 0) state_.sink->clear();
-  state_.runtime.randomKey()[1] = checkpoint.updates;
-  state_.pending = checkpoint.pending;
-  state_.seed = checkpoint.seed;
+  if (checkpoint.pending == 0 || own().world.rank() > 0) own().sink->clear();
+  own().runtime.randomKey()[1] = checkpoint.updates;
+  own().pending = checkpoint.pending;
+  own().seed = checkpoint.seed;
 }
 
 }  // namespace regrad

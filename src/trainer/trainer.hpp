@@ -1,5 +1,7 @@
 #pragma once
 
+#include <atomic>
+
 #include "base/session_mutex.hpp"
 #include "trainer/checkpoint.hpp"
 
@@ -23,7 +25,8 @@ class Trainer {
   void followFirstRank();
 
   [[nodiscard]] std::unique_lock<SessionMutex> lock() const { return std::unique_lock(mutex_); }
-  const TrainingState& state() const { return state_; }
+  /// A stored file may bring another. The model, options and world of each stay valid.
+  const TrainingState& state() const { return *state_; }
 
   /// Null until it is chosen.
   const train::LossBuilder* loss() const { return loss_ ? &*loss_ : nullptr; }
@@ -49,15 +52,20 @@ class Trainer {
   Tensors snapshot() const;
   void restore(const Tensors& snapshot);
   void restore(const Checkpoint& checkpoint);
-  void setLr(LearningRate rate) { state_.optimizer.setLr(std::move(rate)); }
+  void restoreAdapter(const Checkpoint& adapter);
+  void setLr(LearningRate rate) { own().optimizer.setLr(std::move(rate)); }
 
   /// Of the computation that ran last.
-  Report report() const { return reportOn(lastPlans_, *state_.runtime.backend); }
-  void warn(const std::string& text) { state_.runtime.warn(text); }
-  std::vector<std::string> takeWarnings() { return state_.runtime.takeWarnings(); }
+  Report report() const { return reportOn(lastPlans_, *state().runtime.backend); }
+  void warn(const std::string& text) { own().runtime.warn(text); }
+  std::vector<std::string> takeWarnings() { return own().runtime.takeWarnings(); }
 
  private:
+  TrainingState& own() { return *state_; }
+  /// Goes on with this state, if it is not null.
+  void adopt(const std::shared_ptr<TrainingState>& next);
   void setLoss(const Loss& loss);
+  void addFunctions();
   void setRandomKey();
   /// Ready to run on `feed`.
   TracedFunction& prepare(Function function, const Feed& feed);
@@ -66,7 +74,8 @@ class Trainer {
   void endUpdate();
 
   mutable SessionMutex mutex_;
-  TrainingState state_;
+  std::vector<std::shared_ptr<TrainingState>> states_;
+  std::atomic<TrainingState*> state_;  ///< the last of those, which some read without the lock
   std::optional<train::LossBuilder> loss_;
   std::map<Function, TracedFunction> functions_;
   std::optional<TracedFunction> inference_, application_;

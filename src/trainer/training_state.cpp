@@ -34,11 +34,11 @@ std::unique_ptr<GradientSink> sinkFor(const TrainingOptions& options, comm::Worl
 }  // namespace
 
 TrainingState::TrainingState(const Model& source, const TrainingOptions& settings,
-                             comm::World& ranks)
+                             comm::World& ranks, const StoredChoice* stored)
     : options(settings),
       world(ranks),
       runtime(options.device, options.threads, options.patterns),
-      model(source, options, runtime),
+      model(source, options, runtime, stored),
       optimizer(runtime, model.file(), model.weights(), options),
       sink(sinkFor(options, world, runtime, model, optimizer)),
       lossScale(runtime, hasFloat16(options, model.weights())),

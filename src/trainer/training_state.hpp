@@ -11,7 +11,8 @@ namespace regrad {
 /// All that a Trainer's functions are traced from, and that a checkpoint stores.
 struct TrainingState {
   /// Speaks to no other rank.
-  TrainingState(const Model& source, const TrainingOptions& settings, comm::World& ranks);
+  TrainingState(const Model& source, const TrainingOptions& settings, comm::World& ranks,
+                const StoredChoice* stored = nullptr);
 
   /// The slot of the weights that inference uses.
   std::string inferenceSlot() const { return options.average ? OptimizerStep::kAverage : "weight"; }

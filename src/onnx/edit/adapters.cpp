@@ -5,57 +5,114 @@
 
 #include "base/element.hpp"
 #include "base/error.hpp"
+#include "onnx/edit/uses.hpp"
 #include "onnx/format/compose.hpp"
 #include "onnx/format/fields.hpp"
 
 namespace regrad::onnx {
 namespace {
 
-/// An initializer as a node sees it, through any copies, casts and transposes of a matrix.
-struct Source {
+/// An initializer as a node sees it, through any copies, casts, reshapes and quantisations, and
+/// then any transposes of a matrix.
+struct WeightView {
   const TensorProto* tensor;
   DType dtype;
+  Ints shape;  ///< before the transposes
   bool isTransposed = false;
+  bool isQuantised = false;
+  bool isPlain = true;
 };
 
 bool passesOn(const NodeProto& node) {
-  return !node.inputs.empty() && (node.is("Identity") || node.is("Cast") || node.is("Transpose"));
+  return !node.inputs.empty() && isOneOf(node, {"Identity", "Cast", "Transpose", "Reshape",
+                                                "Flatten", "QuantizeLinear", "DequantizeLinear"});
 }
 
-std::optional<Source> sourceOf(const File& file, std::string_view name) {
-  std::optional<DType> cast;
-  bool isTransposed = false, isPermuted = false;
+std::optional<WeightView> viewOf(const File& file, std::string_view name) {
+  std::vector<const NodeProto*> steps;
   for (const NodeProto* node = file.producer(name); node && passesOn(*node);
        node = file.producer(name)) {
-    if (node->is("Cast") && !cast) cast = dtypeFromCode(node->integer("to", 0));
-    if (node->is("Transpose")) {
-      const AttributeProto* perm = node->attribute("perm");
-      isTransposed ^= !perm || perm->integers != Ints{0, 1};
-      isPermuted = true;
-    }
+    steps.push_back(node);
     name = node->inputs[0];
   }
   const TensorProto* tensor = file.findInitializer(name);
-  if (!tensor || !tensor->dtype() || (isPermuted && tensor->shape().size() != 2)) return {};
-  return Source{tensor, cast.value_or(*tensor->dtype()), isTransposed};
+  if (!tensor || !tensor->dtype()) return {};
+  WeightView view{tensor, *tensor->dtype(), tensor->shape()};
+  for (auto step = steps.rbegin(); step != steps.rend(); ++step) {
+    const NodeProto& node = **step;
+    if (node.op == "Cast") view.dtype = dtypeFromCode(node.integer("to", 0)).value_or(view.dtype);
+    if (node.op == "Transpose") {
+      if (view.shape.size() != 2) return {};
+      const AttributeProto* perm = node.attribute("perm");
+      view.isTransposed ^= !perm || perm->integers != Ints{0, 1};
+    } else if (isOneOf(node, {"Reshape", "Flatten"})) {
+      const std::optional<Ints> shape = reshapedBy(file, node, view.shape);
+      if (!shape || view.isTransposed) return {};
+      view.shape = *shape;
+      view.isPlain = false;
+    } else if (node.op.ends_with("uantizeLinear")) {
+      const TensorProto* scale =
+          node.inputs.size() > 1 ? storedValue(file, node.inputs[1]) : nullptr;
+      if (scale == nullptr || !scale->dtype()) return {};
+      view.dtype = dtypeFromCode(node.integer("output_dtype", 0)).value_or(*scale->dtype());
+      view.isQuantised = true;
+      view.isPlain = false;
+    }
+  }
+  return view;
+}
+
+/// The node that multiplies, where `node` gives a product its floating result. That of a
+/// MatMulInteger is cast and then scaled.
+const NodeProto& productUnder(const File& file, const NodeProto& node) {
+  if (!node.is("Mul") || node.inputs.size() != 2) return node;
+  const NodeProto* scales = file.producer(node.inputs[1]);
+  if (scales == nullptr || !scales->is("Mul")) return node;
+  const NodeProto* cast = file.producer(node.inputs[0]);
+  if (cast == nullptr || !cast->is("Cast") || cast->inputs.empty()) return node;
+  const NodeProto* product = file.producer(cast->inputs[0]);
+  return product != nullptr && product->is("MatMulInteger") ? *product : node;
+}
+
+/// What a layer multiplies, before any quantisation; empty if the graph lacks that.
+std::string floatingInput(const File& file, const NodeProto& product) {
+  if (!product.op.starts_with("MatMulInteger")) return product.inputs[0];
+  const NodeProto* maker = file.producer(product.inputs[0]);
+  return maker != nullptr && maker->is("DynamicQuantizeLinear") && !maker->inputs.empty()
+             ? maker->inputs[0]
+             : "";
+}
+
+bool isFusedAttention(const NodeProto& node) {
+  return node.qualifiedOp() == "com.microsoft.Attention";
 }
 
 /// The adapter that this node alone would want, if it is a layer.
-std::optional<Adapter> layerOf(const File& file, const NodeProto& node) {
-  if (node.inputs.size() < 2 || node.outputs.size() != 1) return {};
-  const std::optional<Source> source = sourceOf(file, node.inputs[1]);
-  if (!source) return {};
-  const Ints& shape = source->tensor->shape();
-  Adapter layer{.weight = source->tensor->name(),
-                .dtype = source->dtype,
-                .isMergeable = isFloat(*source->tensor->dtype())};
-  if (node.op == "MatMulNBits" && node.inputs.size() > 2) {
-    const std::optional<Source> scales = sourceOf(file, node.inputs[2]);
+std::optional<Adapter> layerOf(const File& file, const NodeProto& last) {
+  const NodeProto& node = productUnder(file, last);
+  if (last.is("MatMulInteger") || node.inputs.size() < 2 || node.outputs.empty()) return {};
+  const std::optional<WeightView> view = viewOf(file, node.inputs[1]);
+  if (!view || floatingInput(file, node).empty()) return {};
+  const Ints& shape = view->shape;
+  Adapter layer{
+      .weight = view->tensor->name(),
+      .dtype = view->dtype,
+      .isMergeable = isFloat(*view->tensor->dtype()) && !view->isQuantised,
+      .isPlain = view->isPlain && isOneOf(node, {"MatMul", "Gemm", "MatMulNBits", "Conv"})};
+  const bool isDynamic =
+      isOneOf(node, {"MatMulInteger", "MatMulIntegerToFloat", "DynamicQuantizeMatMul"});
+  if (isDynamic) layer.dtype = DType::float32;
+  const bool isMatrixProduct =
+      node.is("MatMul") || node.is("Gemm") || isFusedAttention(node) ||
+      (node.op == "FusedMatMul" && node.integer("transA", 0) + node.integer("transBatchA", 0) == 0);
+  if (isOneOf(node, {"MatMulNBits", "MatMulBnb4"}) && node.inputs.size() > 2) {
+    const std::optional<WeightView> scales = viewOf(file, node.inputs[2]);
     if (scales) layer.dtype = scales->dtype;
+    if (node.integer("transB", 1) == 0) return {};
     layer.inputs = node.integer("K", 0);
     layer.outputs = node.integer("N", 0);
-  } else if ((node.is("MatMul") || node.is("Gemm")) && shape.size() == 2) {
-    layer.isTransposed = source->isTransposed == (node.integer("transB", 0) != 0);
+  } else if ((isMatrixProduct || isDynamic) && shape.size() == 2) {
+    layer.isTransposed = view->isTransposed == (node.integer("transB", 0) != 0);
     layer.inputs = shape[layer.isTransposed ? 0 : 1];
     layer.outputs = shape[layer.isTransposed ? 1 : 0];
   } else if (node.is("Conv") && shape.size() > 2 && node.integer("group", 1) == 1) {
@@ -68,10 +125,12 @@ std::optional<Adapter> layerOf(const File& file, const NodeProto& node) {
 }
 
 bool serves(const Adapter& adapter, const Adapter& layer) {
-  return adapter.weight == layer.weight && adapter.dtype == layer.dtype;
+  const auto rows = [](const Adapter& one) { return one.isTransposed ? one.inputs : one.outputs; };
+  return adapter.weight == layer.weight && adapter.dtype == layer.dtype &&
+         rows(adapter) == rows(layer) && adapter.taps == layer.taps;
 }
 
-/// The model in which `edit` has been shown each layer, and may have added nodes to go after it.
+/// The model in which `edit` has been shown each layer, and may have given nodes to replace it.
 Message editLayers(
     const File& file,
     FunctionRef<std::vector<Message>(Message&, const NodeProto&, const Adapter&)> edit) {
@@ -81,10 +140,10 @@ Message editLayers(
     for (Message& message : nodes) {
       const NodeProto node = readNode(message, file.opsets());
       const std::optional<Adapter> layer = layerOf(file, node);
-      const std::vector<Message> after =
+      const std::vector<Message> instead =
           layer ? edit(message, node, *layer) : std::vector<Message>();
-      graph.add(GraphField::node, std::move(message));
-      for (const Message& added : after) graph.add(GraphField::node, added);
+      if (instead.empty()) graph.add(GraphField::node, std::move(message));
+      for (const Message& added : instead) graph.add(GraphField::node, added);
     }
     return true;
   });
@@ -124,8 +183,23 @@ class Branch {
   std::vector<Message> join(Message& layer, const std::string& change) {
     const std::string base = layer_.outputs[0] + "/lora/base";
     layer.set(NodeField::output, std::string_view(base));
-    add("Add", {base, change});
-    nodes_.back().set(NodeField::output, std::string_view(layer_.outputs[0]));
+    nodes_.insert(nodes_.begin(), layer);
+    nodes_.push_back(
+        nodeMessage({.name = fmt::format("{}/lora/Add_{}", layer_.label(), nodes_.size() - 1),
+                     .op = "Add",
+                     .inputs = {base, change},
+                     .outputs = layer_.outputs}));
+    return std::move(nodes_);
+  }
+
+  /// For a layer that goes on from its product: x W + u V is [x u] times W stacked on V.
+  std::vector<Message> widen(Message& layer, const std::string& u, const std::string& v) {
+    Names inputs = layer_.inputs;
+    inputs[0] = add("Concat", {inputs[0], u}, {attributeOf("axis", int64_t{2})});
+    inputs[1] = add("Concat", {inputs[1], v}, {attributeOf("axis", int64_t{0})});
+    layer.remove(NodeField::input);
+    for (const std::string& input : inputs) layer.add(NodeField::input, input);
+    nodes_.push_back(layer);
     return std::move(nodes_);
   }
 
@@ -135,10 +209,11 @@ class Branch {
 };
 
 /// `flipped` is for a layer that reads the weight the other way round, and so adds (x B) A.
-std::vector<Message> branchOf(Message& message, const NodeProto& node, const Adapter& adapter,
-                              bool flipped, double scale, float dropout, int64_t opset) {
+std::vector<Message> branchOf(Message& message, const NodeProto& node, std::string x,
+                              const Adapter& adapter, bool flipped, double scale, float dropout,
+                              int64_t opset) {
   Branch branch(node);
-  std::string x = branch.dropped(node.inputs[0], dropout, opset);
+  x = branch.dropped(x, dropout, opset);
   if (node.is("Conv")) {
     x = branch.add("Conv", {x, adapter.nameOfA()}, node.attributes);
     x = branch.times(x, scale, adapter.dtype);
@@ -151,6 +226,7 @@ std::vector<Message> branchOf(Message& message, const NodeProto& node, const Ada
       flipped ? adapter.nameOfB() : branch.add("Transpose", {adapter.nameOfA()});
   const std::string up = flipped ? adapter.nameOfA() : branch.add("Transpose", {adapter.nameOfB()});
   x = branch.times(branch.add("MatMul", {x, down}), scale, adapter.dtype);
+  if (isFusedAttention(node)) return branch.widen(message, x, up);
   return branch.join(message, branch.add("MatMul", {x, up}));
 }
 
@@ -177,12 +253,11 @@ Ints Adapter::shapeOfB(int64_t rank) const {
 std::vector<Adapter> possibleAdapters(const File& file) {
   std::map<std::string, int64_t> readers;
   const auto read = [&](const std::string& name) {
-    if (const std::optional<Source> source = sourceOf(file, name))
-      ++readers[source->tensor->name()];
+    if (const std::optional<WeightView> view = viewOf(file, name)) ++readers[view->tensor->name()];
   };
   forEachNode(file.graph(), [&](const NodeProto& node) {
     const bool isFollowed =
-        passesOn(node) && !node.outputs.empty() && file.producer(node.outputs[0]);
+        passesOn(node) && !node.outputs.empty() && viewOf(file, node.outputs[0]);
     if (!isFollowed) std::ranges::for_each(node.inputs, read);
   });
   for (const ValueInfo& output : file.graph().outputs) read(output.name);
@@ -192,6 +267,7 @@ std::vector<Adapter> possibleAdapters(const File& file) {
     auto adapter = std::ranges::find(adapters, layer.weight, &Adapter::weight);
     if (adapter == adapters.end()) adapter = adapters.insert(adapter, layer);
     if (serves(*adapter, layer)) --readers[layer.weight];
+    adapter->isMergeable &= layer.isMergeable;
     return std::vector<Message>();
   });
   for (Adapter& adapter : adapters) adapter.isMergeable &= readers[adapter.weight] == 0;
@@ -205,7 +281,8 @@ std::shared_ptr<const File> withAdapters(const File& file, const std::vector<Ada
       editLayers(file, [&](Message& message, const NodeProto& node, const Adapter& layer) {
         const auto adapter = std::ranges::find(adapters, layer.weight, &Adapter::weight);
         if (adapter == adapters.end() || !serves(*adapter, layer)) return std::vector<Message>();
-        return branchOf(message, node, *adapter, adapter->isTransposed != layer.isTransposed, scale,
+        return branchOf(message, node, floatingInput(file, productUnder(file, node)), *adapter,
+                        adapter->isTransposed != layer.isTransposed, scale,
                         static_cast<float>(dropout), opset);
       });
   Message graph = model.child(ModelField::graph);

@@ -21,6 +21,9 @@ struct Adapter {
   Ints taps{};                ///< of a convolution
   bool isTransposed = false;  ///< whether the file holds the weight as [in, out]
   bool isMergeable = true;    ///< false where it is quantised, or also read in other ways
+  /// Whether it is the initializer of a MatMul, Gemm, MatMulNBits or Conv, which every release
+  /// adapts.
+  bool isPlain = true;
 
   std::string nameOfA() const { return weight + ".lora_A"; }
   std::string nameOfB() const { return weight + ".lora_B"; }
@@ -28,7 +31,8 @@ struct Adapter {
   Ints shapeOfB(int64_t rank) const;
 };
 
-/// One for each weight of a MatMul, Gemm, MatMulNBits or ungrouped Conv, in order of first use.
+/// One for each weight of a matrix product, be it quantised or fused, and of an ungrouped Conv, in
+/// order of first use.
 std::vector<Adapter> possibleAdapters(const File& file);
 
 /// The model with the branches of these adapters, whose `factors` it holds as initializers.

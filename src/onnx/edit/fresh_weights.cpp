@@ -8,6 +8,7 @@
 #include "base/element.hpp"
 #include "base/error.hpp"
 #include "onnx/edit/uses.hpp"
+#include "onnx/edit/weights.hpp"
 #include "onnx/format/fields.hpp"
 #include "onnx/format/graph_editor.hpp"
 
@@ -53,7 +54,7 @@ class Draws {
   std::mt19937_64 random_;
 };
 
-/// A weight as a node sees it: an initializer, perhaps copied, cast or transposed.
+/// A weight as a node sees it: an initializer, perhaps copied, cast, transposed or reshaped.
 struct Operand {
   DType dtype = DType::float32;
   Ints shape{};
@@ -66,9 +67,15 @@ std::optional<Operand> operandOf(const File& file, const NodeProto& node, size_t
     return Operand{*tensor->dtype(), tensor->shape()};
   }
   const NodeProto* maker = file.producer(node.inputs[i]);
-  if (maker == nullptr || !isOneOf(*maker, {"Identity", "Cast", "Transpose"})) return std::nullopt;
+  if (maker == nullptr || !isOneOf(*maker, {"Identity", "Cast", "Transpose", "Reshape", "Flatten"}))
+    return std::nullopt;
   std::optional<Operand> operand = operandOf(file, *maker, 0);
   if (!operand) return operand;
+  if (isOneOf(*maker, {"Reshape", "Flatten"})) {
+    const std::optional<Ints> shape = reshapedBy(file, *maker, operand->shape);
+    if (!shape || shape->empty()) return std::nullopt;
+    operand->shape = *shape;
+  }
   if (maker->is("Cast"))
     operand->dtype = dtypeFromCode(maker->integer("to", 0)).value_or(operand->dtype);
   const AttributeProto* order = maker->attribute("perm");
@@ -197,7 +204,8 @@ class HeadReplacer {
       replaceCount(bias->shape, head_, classes_);
       supply(use, "head.bias", draws.uniform(bias->dtype, bias->shape, fan_in));
     }
-    for (const NodeProto* reshape : head_.reshapes) adjustReshape(*reshape);
+    editor_.annotate(supplied_, kDeclaredWeight);
+    for (const NodeProto* reshape : head_.reshapes) adjustSizes({reshape, 1});
     declareResults();
     return editor_.model();
   }
@@ -208,9 +216,10 @@ class HeadReplacer {
     std::string name = use.node->inputs[use.input];
     if (uses_.count(name) > 1) {
       name = editor_.freshName(other_name);
-    } else if (const NodeProto* maker = file_.producer(name); maker && !maker->inputs.empty()) {
-      discard(maker->inputs[0]);
+    } else if (const NodeProto* maker = file_.producer(name)) {
+      for (const std::string& input : maker->inputs) discard(input);
     }
+    supplied_.insert(name);
     editor_.setInput(*use.node, use.input, name);
     editor_.setTensors({{name, value}});
   }
@@ -220,29 +229,43 @@ class HeadReplacer {
     if (uses_.count(name) > 1) return;
     editor_.remove(name);
     const NodeProto* maker = file_.producer(name);
-    if (maker != nullptr && !maker->inputs.empty()) discard(maker->inputs[0]);
+    if (maker == nullptr) return;
+    for (const std::string& input : maker->inputs) discard(input);
   }
 
-  /// A shape that the graph computes is taken to follow the layer.
-  void adjustReshape(const NodeProto& reshape) {
-    const TensorProto* stored = file_.findInitializer(reshape.inputs[1]);
-    const NodeProto* maker = file_.producer(reshape.inputs[1]);
-    if (maker != nullptr && maker->is("Constant") && maker->attribute("value")) {
-      stored = maker->attribute("value")->tensor.get();
+  /// Of a Reshape. Those that the graph computes are taken to follow the layer.
+  void adjustSizes(const Use& use) {
+    const std::string& name = use.node->inputs[use.input];
+    if (const TensorProto* stored = storedValue(file_, name)) {
+      const Tensor old = stored->decode();
+      Ints sizes(old.values<int64_t>().begin(), old.values<int64_t>().end());
+      replaceCount(sizes, head_, classes_);
+      if (use.node->is("Concat") && std::ranges::equal(sizes, old.values<int64_t>())) return;
+      supply(use, "head.shape", Tensor::copy_of({sizes.data(), old.shape()}));
+    } else if (const NodeProto* maker = file_.producer(name);
+               maker && maker->is("Concat") && !maker->inputs.empty() && uses_.count(name) == 1) {
+      adjustSizes({maker, maker->inputs.size() - 1});
     }
-    if (stored == nullptr) return;
-    const Tensor old = stored->decode();
-    Ints sizes(old.values<int64_t>().begin(), old.values<int64_t>().end());
-    replaceCount(sizes, head_, classes_);
-    supply({&reshape, 1}, "head.shape", Tensor::copy_of({sizes.data(), old.shape()}));
+  }
+
+  /// Whether the node looks a class up in a list of them.
+  bool namesClasses(const NodeProto& node) const {
+    if (isOneOf(node, {"ZipMap", "LabelEncoder", "CategoryMapper"})) return true;
+    return isOneOf(node, {"Gather", "ArrayFeatureExtractor"}) &&
+           storedValue(file_, node.inputs[0]) != nullptr;
   }
 
   void declareResults() {
     std::set<std::string> changed(head_.layer->outputs.begin(), head_.layer->outputs.end());
     const auto isChanged = [&](const std::string& name) { return changed.contains(name); };
     for (const NodeProto& node : file_.graph().nodes) {
-      if (std::ranges::any_of(node.inputs, isChanged))
-        changed.insert(node.outputs.begin(), node.outputs.end());
+      if (std::ranges::none_of(node.inputs, isChanged)) continue;
+      const int64_t old = head_.weight.shape[resultAxis(*head_.layer, head_.weight.shape)];
+      require(classes_ == old || !namesClasses(node),
+              "cannot give the model a head of {} classes: {} has the labels of the old {}. Export "
+              "it without them, or add a head with a Builder",
+              classes_, node.describe(), old);
+      changed.insert(node.outputs.begin(), node.outputs.end());
     }
     filterChildren(editor_.graph(), kValueInfoField, [&](const Message& info) {
       return !isChanged(info.text(ValueInfoField::name));
@@ -264,6 +287,7 @@ class HeadReplacer {
   GraphEditor editor_;
   Head head_;
   int64_t classes_;
+  std::set<std::string> supplied_;
 };
 
 }  // namespace

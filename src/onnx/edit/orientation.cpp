@@ -10,8 +10,8 @@ namespace {
 /// Whether `node` sums over the first axis of the matrix that is its input `i`; absent unless it
 /// is a product by that.
 std::optional<bool> sumsOverRows(const NodeProto& node, size_t i) {
-  const bool isProduct = node.op.ends_with("MatMul") || node.op.ends_with("Gemm");
-  if (isProduct && i < 2) return (i == 1) != (node.integer(i == 0 ? "transA" : "transB", 0) != 0);
+  const bool multiplies = node.op.ends_with("MatMul") || node.op.ends_with("Gemm");
+  if (multiplies && i < 2) return (i == 1) != (node.integer(i == 0 ? "transA" : "transB", 0) != 0);
   if (node.qualifiedOp() == "com.microsoft.Attention" && i == 1) return true;
   return std::nullopt;
 }

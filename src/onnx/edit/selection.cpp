@@ -5,9 +5,34 @@
 #include "base/dtype.hpp"
 #include "base/error.hpp"
 #include "base/system.hpp"
+#include "onnx/edit/uses.hpp"
 #include "onnx/edit/weights.hpp"
 
 namespace regrad::onnx {
+namespace {
+
+/// The tensor under any views, so that a tied copy still answers to its name.
+std::string viewed(const File& file, std::string name) {
+  for (const NodeProto* node = file.producer(name);
+       node != nullptr && onlyRearranges(*node) && !node->inputs.empty();
+       node = file.producer(name)) {
+    name = node->inputs[0];
+  }
+  return name;
+}
+
+std::set<std::string> matchInitializers(const File& file, const Names& entries,
+                                        std::string_view option) {
+  if (entries.empty()) return {};
+  Names floating;
+  for (const TensorInfo& info : file.initializerInfo()) {
+    if (isFloat(info.dtype) || std::ranges::count(entries, info.name) > 0)
+      floating.push_back(info.name);
+  }
+  return WeightMatcher(file, floating, "weight").match(entries, option);
+}
+
+}  // namespace
 
 bool matchesGlob(const std::string& glob, const std::string& name) {
   return name == glob || system::matchesGlob(glob, name);
@@ -15,14 +40,17 @@ bool matchesGlob(const std::string& glob, const std::string& name) {
 
 WeightMatcher::WeightMatcher(const File& file, std::vector<std::string> candidates,
                              std::string kind)
-    : candidates_(std::move(candidates)), kind_(std::move(kind)), users_(userNames(file)) {}
+    : file_(file),
+      candidates_(std::move(candidates)),
+      kind_(std::move(kind)),
+      users_(userNames(file)) {}
 
 std::set<std::string> WeightMatcher::match(const std::vector<std::string>& entries,
                                            std::string_view option) {
   std::set<std::string> matched;
   for (const std::string& entry : entries) {
-    if (std::ranges::count(candidates_, entry) > 0) {
-      matched.insert(entry);
+    if (std::string name = viewed(file_, entry); std::ranges::count(candidates_, name) > 0) {
+      matched.insert(std::move(name));
       continue;
     }
     const auto matches = [&](const std::string& name) { return matchesGlob(entry, name); };
@@ -45,15 +73,11 @@ std::vector<std::string> selectWeights(const File& file,
                                        const std::vector<std::string>& freeze) {
   const std::vector<std::string> defaults = defaultWeights(file);
   WeightMatcher matcher(file, defaults, "weight");
-  const auto named = [&](const std::vector<std::string>& entries, std::string_view option) {
-    std::set<std::string> names;
-    for (const std::string& entry : entries) {
-      names.merge(file.findInitializer(entry) ? std::set{entry} : matcher.match({entry}, option));
-    }
-    return names;
-  };
-  const std::set<std::string> trained = named(train.value_or(defaults), "train");
-  const std::set<std::string> frozen = named(freeze, "freeze");
+  std::set<std::string> trained;
+  for (const std::string& entry : train.value_or(defaults)) {
+    trained.merge(file.findInitializer(entry) ? std::set{entry} : matcher.match({entry}, "train"));
+  }
+  const std::set<std::string> frozen = matchInitializers(file, freeze, "freeze");
   const std::vector<std::string> statistics = runningStatistics(file);
   std::vector<std::string> selected;
   for (const TensorInfo& info : file.initializerInfo()) {
@@ -68,6 +92,30 @@ std::vector<std::string> selectWeights(const File& file,
           !trained.empty() ? "every weight is frozen"
           : train          ? "the list of weights to train is empty"
                   : "no initializer of the model looks like a weight; name some with train=");
+  return selected;
+}
+
+std::vector<std::string> resumedWeights(const File& file,
+                                        const std::optional<std::vector<std::string>>& train,
+                                        const std::vector<std::string>& freeze,
+                                        const std::set<std::string>& held) {
+  const Names entries = train.value_or(Names()), statistics = runningStatistics(file);
+  const std::set<std::string> wanted = matchInitializers(file, entries, "train");
+  const std::set<std::string> frozen = matchInitializers(file, freeze, "freeze");
+  Names selected, left_out;
+  for (const TensorInfo& info : file.initializerInfo()) {
+    if (!isFloat(info.dtype) || std::ranges::count(statistics, info.name) > 0) continue;
+    const bool may_train = (!train || wanted.contains(info.name)) && !frozen.contains(info.name);
+    if (held.contains(info.name)) {
+      require(may_train, "the run trained '{}', and the options exclude it", info.name);
+      selected.push_back(info.name);
+    } else if (may_train) {
+      require(std::ranges::count(entries, info.name) == 0, "the run did not train '{}'", info.name);
+      left_out.push_back(info.name);
+    }
+  }
+  const Names missed = plainMatrices(file, left_out);
+  require(missed.empty() && !selected.empty(), "the run did not train {}", quotedList(missed));
   return selected;
 }
 

@@ -21,6 +21,7 @@ class WeightMatcher {
   std::set<std::string> match(const std::vector<std::string>& entries, std::string_view option);
 
  private:
+  const File& file_;
   std::vector<std::string> candidates_;
   std::string kind_;
   std::map<std::string, std::vector<std::string>> users_;
@@ -28,9 +29,17 @@ class WeightMatcher {
 
 /// The initializers to train: those that `train` names, or else the default ones, less those that
 /// `freeze` names. An entry is any initializer's own name, or a glob over the default weights and
-/// the nodes that use them. Throws on an entry that matches nothing, and where nothing is left.
+/// the nodes that use them; in `freeze`, over all initializers. Throws on an entry that matches
+/// nothing, and where nothing is left.
 std::vector<std::string> selectWeights(const File& file,
                                        const std::optional<std::vector<std::string>>& train,
                                        const std::vector<std::string>& freeze);
+
+/// The weights among `held`, which a stored run trained, for a session that takes up that run.
+/// Releases differ in their defaults, so this throws only where the options must have differed.
+std::vector<std::string> resumedWeights(const File& file,
+                                        const std::optional<std::vector<std::string>>& train,
+                                        const std::vector<std::string>& freeze,
+                                        const std::set<std::string>& held);
 
 }  // namespace regrad::onnx

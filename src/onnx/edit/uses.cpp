@@ -1,6 +1,7 @@
 #include "onnx/edit/uses.hpp"
 
 #include <algorithm>
+#include <utility>
 
 namespace regrad::onnx {
 
@@ -30,6 +31,40 @@ bool isOneOf(const NodeProto& node, std::initializer_list<std::string_view> ops)
 bool onlyRearranges(const NodeProto& node) {
   return isOneOf(node, {"Identity", "Transpose", "Cast", "CastLike", "Reshape", "Flatten",
                         "Squeeze", "Unsqueeze"});
+}
+
+const TensorProto* storedValue(const File& file, std::string_view tensor) {
+  const NodeProto* maker = file.producer(tensor);
+  const AttributeProto* value =
+      maker && maker->is("Constant") ? maker->attribute("value") : nullptr;
+  return value != nullptr ? value->tensor.get() : file.findInitializer(tensor);
+}
+
+std::optional<Ints> reshapedBy(const File& file, const NodeProto& node, const Ints& shape) {
+  const int64_t size = product(shape), rank = std::ssize(shape);
+  if (size == 0) return {};
+  if (node.is("Flatten")) {
+    const int64_t given = node.integer("axis", 1), axis = given < 0 ? given + rank : given;
+    if (axis < 0 || axis > rank) return {};
+    const int64_t rows = product(std::span(shape).first(axis));
+    return Ints{rows, size / rows};
+  }
+  const bool has_sizes = node.is("Reshape") && node.inputs.size() == 2;
+  const TensorProto* stored = has_sizes ? storedValue(file, node.inputs[1]) : nullptr;
+  if (stored == nullptr || stored->dtype() != DType::int64) return {};
+  const Tensor values = stored->decode();
+  Ints sizes(values.values<int64_t>().begin(), values.values<int64_t>().end());
+  int64_t rest = size;
+  for (int64_t i = 0; i < std::ssize(sizes); ++i) {
+    if (sizes[i] == 0 && i < rank) sizes[i] = shape[i];
+    if (sizes[i] == -1) continue;
+    if (sizes[i] <= 0 || rest % sizes[i] != 0) return {};
+    rest /= sizes[i];
+  }
+  if (const auto open = std::ranges::find(sizes, -1); open != sizes.end())
+    *open = std::exchange(rest, 1);
+  if (rest != 1 || std::ranges::count(sizes, -1) > 0) return {};
+  return sizes;
 }
 
 }  // namespace regrad::onnx

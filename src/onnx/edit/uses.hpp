@@ -30,5 +30,9 @@ class Uses {
 bool isOneOf(const NodeProto& node, std::initializer_list<std::string_view> ops);
 /// Whether the node's result is its first input in another shape, order or type.
 bool onlyRearranges(const NodeProto& node);
+/// The value of an initializer or a Constant; null for any other tensor.
+const TensorProto* storedValue(const File& file, std::string_view tensor);
+/// The shape that a Reshape by stored sizes, or a Flatten, makes of `shape`.
+std::optional<Ints> reshapedBy(const File& file, const NodeProto& node, const Ints& shape);
 
 }  // namespace regrad::onnx

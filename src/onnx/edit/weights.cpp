@@ -1,106 +1,22 @@
 #include "onnx/edit/weights.hpp"
 
 #include <algorithm>
+#include <cctype>
 #include <unordered_set>
 
 #include "base/dtype.hpp"
 #include "base/element.hpp"
 #include "base/error.hpp"
-#include "onnx/edit/uses.hpp"
+#include "onnx/edit/export_record.hpp"
+#include "onnx/edit/roles.hpp"
 #include "onnx/format/fixed_tables.hpp"
 
 namespace regrad::onnx {
 namespace {
 
 using NameViews = std::unordered_set<std::string_view>;
-
-/// How many of a node's inputs, from the first, are worth a gradient. The others are indices,
-/// shapes, bounds, exponents, ratios and running statistics.
-size_t leadingTrainableInputs(const NodeProto& node) {
-  // clang-format off
-  if (isOneOf(node, {"Shape", "Size", "Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual",
-                     "IsNaN", "IsInf", "ArgMax", "ArgMin", "Floor", "Ceil", "Round", "Sign",
-                     "Hardmax", "OneHot", "Range", "EyeLike", "Detach", "NonZero",
-                     "NonMaxSuppression", "RandomNormalLike", "RandomUniformLike",
-                     "GatherBlockQuantized", "QEmbedLayerNormalization", "MurmurHash3"})) return 0;
-  if (node.op.starts_with("QLinear") || node.op == "QGemm") return 0;
-  if (isOneOf(node, {"Resize", "Upsample", "Clip", "Pow", "Dropout", "Pad", "CastLike", "Gather",
-                     "GatherElements", "QuantizeLinear", "DequantizeLinear", "RotaryEmbedding",
-                     "SoftmaxCrossEntropyLoss", "NegativeLogLikelihoodLoss", "MatMulNBits",
-                     "STFT", "RoiAlign", "MaxRoiPool", "CropAndResize", "MRotaryEmbedding",
-                     "MatMulBnb4", "DynamicQuantizeMatMul", "MatMulIntegerToFloat"})) return 1;
-  // clang-format on
-  if (node.is("BatchNormalization") || node.op == "QAttention") return 3;
-  if (node.op == "SparseAttention") return 5;
-  if (node.op == "DynamicQuantizeLSTM") return 8;
-  if (node.is("Cast") && !isFloat(dtypeFromCode(node.integer("to", 1)).value_or(DType::string))) {
-    return 0;
-  }
-  return node.inputs.size();
-}
-
-/// The same for ops that have scales or rotary tables between their other inputs.
-bool isTrainableInput(const NodeProto& node, size_t i) {
-  if (node.op == "QMoE" && (i == 3 || i == 6 || i == 9 || i > 14)) return false;
-  if (node.op == "GroupQueryAttention" && (i == 7 || i == 8 || i == 12 || i == 13)) return false;
-  return i < leadingTrainableInputs(node);
-}
-
-/// PyTorch exports GroupNorm as a Reshape, then an InstanceNormalization by ones and zeros.
-bool spellsGroupNorm(const File& file, const NodeProto& node) {
-  if (!node.is("InstanceNormalization") || node.inputs.size() != 3) return false;
-  const NodeProto* source = file.producer(node.inputs[0]);
-  const auto isAll = [&](const std::string& name, double value) {
-    const TensorProto* proto = file.findInitializer(file.original(name));
-    if (!proto || !isFloat(proto->dtype().value_or(DType::string))) return false;
-    const Tensor tensor = proto->decode();
-    return tensor.size() > 0 && isUniform(tensor) && elementOf<double>(tensor, 0) == value;
-  };
-  return source && source->is("Reshape") && isAll(node.inputs[1], 1) && isAll(node.inputs[2], 0) &&
-         !file.original(node.inputs[1]).ends_with("weight");
-}
-
-/// An Add of one number under a root or a logarithm, or in a divisor.
-NameViews epsilons(const File& file) {
-  NameViews found;
-  for (const NodeProto& node : file.graph().nodes) {
-    const size_t guarded = node.is("Div") ? 1 : 0;
-    if (!isOneOf(node, {"Sqrt", "Log", "Reciprocal", "Div", "Pow"})) continue;
-    const NodeProto* sum =
-        guarded < node.inputs.size() ? file.producer(node.inputs[guarded]) : nullptr;
-    if (!sum || !isOneOf(*sum, {"Add", "Max"})) continue;
-    for (const std::string& term : sum->inputs) found.insert(file.original(term));
-  }
-  return found;
-}
-
-/// Adds to `reached` what the gradient of the graph's outputs flows to, and stops at `barriers`.
-void reachBack(const File& file, const GraphProto& graph,
-               std::initializer_list<std::string_view> barriers, NameViews& reached) {
-  for (const ValueInfo& output : graph.outputs) reached.insert(output.name);
-  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
-    const auto isReached = [&](const std::string& name) { return reached.contains(name); };
-    if (isOneOf(*node, barriers) || std::ranges::none_of(node->outputs, isReached)) continue;
-    const size_t count = spellsGroupNorm(file, *node) ? 1 : node->inputs.size();
-    for (size_t i = 0; i < std::min(count, node->inputs.size()); ++i) {
-      if (!node->inputs[i].empty() && isTrainableInput(*node, i)) reached.insert(node->inputs[i]);
-    }
-    for (const AttributeProto& attribute : node->attributes) {
-      for (const GraphProto& body : attribute.graphs) reachBack(file, body, barriers, reached);
-    }
-    if (node->isGradient()) reached.insert(node->captures.begin(), node->captures.end());
-  }
-}
-
-/// The initializers that are operands of layers, where even a single number is a weight.
-NameViews layerOperands(const File& file) {
-  NameViews found;
-  forEachNode(file.graph(), [&](const NodeProto& node) {
-    if (!isOneOf(node, {"Conv", "ConvTranspose", "Gemm", "MatMul", "PRelu"})) return;
-    for (const std::string& input : node.inputs) found.insert(file.original(input));
-  });
-  return found;
-}
+using Role = Roles::Role;
+using Reach = Roles::Reach;
 
 /// Finds the pairs of cosine and sine tables among the tensors that it is shown.
 class RotaryTables {
@@ -127,13 +43,43 @@ class RotaryTables {
   std::vector<std::pair<std::string_view, Tensor>> sines_;
 };
 
-/// Says why an initializer is no weight.
+/// Whether it is a path of Python attributes, and none that an exporter or optimizer made up.
+bool isAttributePath(std::string_view name) {
+  if (name.find_first_of(":/") != std::string_view::npos) return false;
+  const size_t stem = name.find_last_not_of("0123456789");
+  const bool is_numbered =
+      stem == std::string_view::npos || (stem + 1 < name.size() && name[stem] == '_');
+  return !is_numbered || name.find('.') != std::string_view::npos;
+}
+
+enum class NameHint { none, parameter, statistic };
+
+NameHint hintIn(std::string_view path) {
+  std::string name(path.substr(path.rfind('.') + 1));
+  for (char& c : name) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  for (const char* part :
+       {"weight", "bias", "gamma", "beta", "gain", "emb", "token", "layer_scale", "log_"}) {
+    if (name.find(part) != std::string::npos) return NameHint::parameter;
+  }
+  const std::string word = name.substr(name.find_last_of("_/") + 1);
+  for (const char* last : {"mean", "std", "var", "variance", "mu", "sigma", "eps", "mask"}) {
+    if (word == last) return NameHint::statistic;
+  }
+  return NameHint::none;
+}
+
+/// Says why an initializer is no weight. Each kind of evidence speaks only where those before it
+/// do not: the exporter's record, the tensor's role, its values, and its name.
 class Judge {
  public:
   explicit Judge(const File& file)
-      : file_(file), uses_(file), guards_(epsilons(file)), operands_(layerOperands(file)) {
-    reachBack(file, file.graph(), {}, reached_);
-    reachBack(file, file.graph(), {"Sin", "Cos"}, reached_without_angles_);
+      : file_(file), record_(file), roles_(file), is_torchscript_(isFromTorchScript(file)) {
+    for (const TensorProto& tensor : file.graph().initializers) {
+      const ExportRecord::Source source = record_.of(tensor.name());
+      if (source.kind == ExportRecord::Source::parameter && isReal(tensor)) {
+        forms_[source.name].push_back(&tensor);
+      }
+    }
   }
 
   /// The reason for each of `names`, which is empty for a weight.
@@ -142,80 +88,145 @@ class Judge {
     RotaryTables rotary;
     for (const std::string& name : names) {
       const TensorProto& proto = *file_.findInitializer(name);
-      std::string& reason = found[name] = byUse(proto);
-      if (!reason.empty() || proto.note() == kDeclaredWeight) continue;
-      const Tensor tensor = proto.decode();
-      reason = byValue(name, tensor);
-      if (reason.empty()) rotary.consider(name, tensor);
+      Verdict verdict = byType(proto);
+      if (!verdict) verdict = byRecord(proto);
+      if (!verdict) verdict = byRole(proto);
+      if (!verdict) {
+        const Tensor tensor = proto.decode();
+        verdict = byValues(proto, tensor);
+        if (!verdict) verdict = byName(proto, tensor);
+        if (!verdict) rotary.consider(name, tensor);
+      }
+      found[name] = verdict.value_or("");
     }
     for (const std::string_view name : rotary.found()) found[std::string(name)] = "a rotary table";
     return found;
   }
 
+  bool isPlainMatrix(const TensorProto& proto) const {
+    return proto.shape().size() > 1 && roles_.reach(proto.name()) == Reach::output &&
+           roles_.of(proto) == Role::matrix && !byValues(proto, proto.decode());
+  }
+
  private:
-  std::string byUse(const TensorProto& proto) const {
-    const std::string& name = proto.name();
-    const int64_t count = product(proto.shape());
+  /// A reason, or "" for a weight. Absent where the evidence does not tell.
+  using Verdict = std::optional<std::string>;
+
+  static bool isReal(const TensorProto& proto) {
+    return isFloat(proto.dtype().value_or(DType::string));
+  }
+
+  /// The TorchScript exporter keeps literals in nodes, so what has a name is a parameter or a
+  /// buffer.
+  bool isModuleState(const TensorProto& proto) const {
+    return is_torchscript_ && isAttributePath(proto.name());
+  }
+
+  Verdict byType(const TensorProto& proto) const {
     if (!proto.dtype()) return "of an unknown type";
-    if (!isFloat(*proto.dtype())) return fmt::format("holds {}", dtype_name(*proto.dtype()));
-    if (count == 0) return "empty";
-    if (!reached_.contains(name)) return whyUnreached(name);
-    if (proto.note() == kDeclaredWeight) return "";
-    if (count == 1 && guards_.contains(name) && !operands_.contains(name)) return "an epsilon";
-    // torch.export calls its literals val_1, val_2 and so on.
-    const bool is_literal = name.starts_with("val_");
-    if (proto.shape().empty() || (count == 1 && is_literal && !operands_.contains(name))) {
-      return "a single constant";
+    if (!isReal(proto)) return fmt::format("holds {}", dtype_name(*proto.dtype()));
+    if (product(proto.shape()) == 0) return "empty";
+    if (roles_.reach(proto.name()) == Reach::none) return roles_.whyUnreached(proto.name());
+    return {};
+  }
+
+  Verdict byRecord(const TensorProto& proto) const {
+    using Source = ExportRecord::Source;
+    const std::string& name = proto.name();
+    if (proto.note() == kDeclaredConstant) return "a buffer or a constant";
+    if (proto.note() == kDeclaredWeight) {
+      return record_.exists() || roles_.reach(name) >= Reach::decision ? ""
+                                                                       : roles_.whyUnreached(name);
     }
+    const Source source = record_.of(name);
+    switch (source.kind) {
+      case Source::parameter:
+        return hasOnlyShapeOf(source.name, proto) ? "folded from constants" : "";
+      case Source::buffer: return source.name == name ? "a buffer" : "folded from a buffer";
+      case Source::constant: return record_.isFolded(name) ? "folded from constants" : "a constant";
+      case Source::unknown: break;
+    }
+    const std::vector<Use>& uses = roles_.usesOf(name);
+    const auto isLiteral = [&](const Use& use) { return record_.readsLiteral(use); };
+    // The bias that a BatchNormalization leaves in the layer before it has no record either.
+    if (!uses.empty() && std::ranges::all_of(uses, isLiteral) && isUniform(proto.decode())) {
+      return "a constant";
+    }
+    return {};
+  }
+
+  /// As zeros_like(parameter) has.
+  bool hasOnlyShapeOf(const std::string& parameter, const TensorProto& proto) const {
+    const std::vector<const TensorProto*>& forms = forms_.at(parameter);
+    const auto varies = [](const TensorProto* form) { return !isUniform(form->decode()); };
+    return proto.name() != parameter && forms.size() > 1 && !varies(&proto) &&
+           (file_.findInitializer(parameter) != nullptr || std::ranges::any_of(forms, varies));
+  }
+
+  Verdict byRole(const TensorProto& proto) const {
+    const std::string& name = proto.name();
+    const bool is_state = isModuleState(proto);
+    if (roles_.reach(name) < (is_state ? Reach::exponent : Reach::decision)) {
+      return roles_.whyUnreached(name);
+    }
+    const Role role = roles_.of(proto);
+    if (role == Role::epsilon) return "an epsilon";
+    // torch.export calls its literals val_1, val_2 and so on.
+    const bool is_literal =
+        product(proto.shape()) == 1 && role > Role::layerInput && name.starts_with("val_");
+    if (!is_state && (proto.shape().empty() || is_literal)) return "a single constant";
+    if (role == Role::inputScaling && hintIn(name) != NameHint::parameter) {
+      return "the mean or deviation that normalises an input";
+    }
+    return {};
+  }
+
+  /// Learned values are noise, and fresh ones are noise or all alike. Others follow from a formula.
+  Verdict byValues(const TensorProto& proto, const Tensor& tensor) const {
+    const Role role = roles_.of(proto);
+    if (isMask(tensor)) return "a mask";
+    if (roles_.isOnlyInAngles(proto.name()) && isFrequencyLadder(tensor)) {
+      return "the frequencies of positions";
+    }
+    if (role == Role::layerInput || isUniform(tensor)) return {};
+    const bool is_table = tensor.shape().size() >= 2;
+    if (is_table && isSinusoidal(tensor)) return "a sinusoidal table of positions";
+    if (is_table && isFourierBasis(tensor)) return "a Fourier basis";
+    if (role == Role::matrix) return isFixedFilter(tensor) ? Verdict("a fixed filter") : Verdict();
+    // A few round numbers may be where a model that was written by hand starts from.
+    if (!roles_.hasLayers() || !(isModuleState(proto) || tensor.size() >= (is_table ? 4 : 8)))
+      return {};
+    // The bias of a fresh LSTM is zeros, and ones for its forget gate.
+    if (isBinary(tensor)) return is_table || isModuleState(proto) ? Verdict("a mask") : Verdict();
+    return isRegular(tensor) ? Verdict("a table of regular values") : Verdict();
+  }
+
+  Verdict byName(const TensorProto& proto, const Tensor& tensor) const {
+    const std::string& name = proto.name();
+    const Role role = roles_.of(proto);
     if (name.ends_with("running_mean") || name.ends_with("running_var"))
       return "a running statistic";
     if (name.ends_with("_scale") &&
-        file_.findInitializer(name.substr(0, name.size() - 5) + "quantized")) {
+        file_.findInitializer(name.substr(0, name.size() - 5) + "quantized") != nullptr) {
       return "the scale of a quantised weight";
     }
-    return normalisesInput(proto) ? "the mean or deviation that normalises an input" : "";
-  }
-
-  std::string whyUnreached(std::string_view name) const {
-    if (uses_.of(name).empty())
-      return uses_.count(name) == 0 ? "not used" : "no gradient reaches it";
-    const auto [node, input] = uses_.of(name).front();
-    if (node->is("BatchNormalization") && input >= 3) return "a running statistic";
-    if (spellsGroupNorm(file_, *node)) return "the ones or zeros of an exported GroupNorm";
-    if (!isTrainableInput(*node, input)) return fmt::format("a setting of {}", node->op);
-    return "no gradient reaches it";
-  }
-
-  /// As in (image - mean) / std, where the names or the three channels say so.
-  bool normalisesInput(const TensorProto& proto) const {
-    const std::string& name = proto.name();
-    const bool is_named = name.ends_with("mean") || name.ends_with("std");
-    const bool is_rgb = proto.shape() == Ints{3, 1, 1} || proto.shape() == Ints{1, 3, 1, 1};
-    if ((!is_named && !is_rgb) || uses_.of(name).size() != 1) return false;
-    const auto [user, input] = uses_.of(name).front();
-    if (input != 1 || !isOneOf(*user, {"Sub", "Div"})) return false;
-    const NodeProto* node = user;
-    while (node != nullptr && !node->inputs.empty() &&
-           (onlyRearranges(*node) || isOneOf(*node, {"Sub", "Div", "Mul", "Resize"}))) {
-      node = file_.producer(node->inputs[0]);
+    const NameHint hint = hintIn(name);
+    if (role <= Role::layerInput || hint == NameHint::parameter) return {};
+    if (name.find("mask") != std::string::npos && isBinary(tensor)) return "a mask";
+    if (hint == NameHint::statistic && roles_.hasLayers())
+      return "a statistic or a constant, by its name";
+    if (role == Role::outputScaling && isModuleState(proto) && !isUniform(tensor)) {
+      return "rescales an output, and may be a buffer";
     }
-    return node == nullptr;
-  }
-
-  std::string byValue(const std::string& name, const Tensor& tensor) const {
-    const bool is_table = tensor.shape().size() >= 2 && !operands_.contains(name);
-    if (isMask(tensor) ||
-        (is_table && isBinary(tensor) && name.find("mask") != std::string::npos)) {
-      return "a mask";
-    }
-    if (!reached_without_angles_.contains(name) && isFrequencyLadder(tensor))
-      return "the frequencies of positions";
-    return is_table && isSinusoidal(tensor) ? "a sinusoidal table of positions" : "";
+    return {};
   }
 
   const File& file_;
-  Uses uses_;
-  NameViews guards_, operands_, reached_, reached_without_angles_;
+  ExportRecord record_;
+  Roles roles_;
+  bool is_torchscript_;
+  /// The initializers that each parameter has become.
+  std::map<std::string, std::vector<const TensorProto*>> forms_;
 };
 
 Names initializerNames(const File& file) {
@@ -225,6 +236,22 @@ Names initializerNames(const File& file) {
 }
 
 }  // namespace
+
+bool isFromTorchScript(const File& file) {
+  constexpr int kProducerName = 2;  // of ModelProto
+  const auto isDynamos = [](const NodeProto& node) { return node.name.starts_with("node_"); };
+  return file.message().text(kProducerName) == "pytorch" &&
+         std::ranges::none_of(file.graph().nodes, isDynamos);
+}
+
+std::vector<std::string> plainMatrices(const File& file, const Names& candidates) {
+  const Judge judge(file);
+  Names weights = defaultWeights(file, candidates);
+  std::erase_if(weights, [&](const std::string& name) {
+    return !judge.isPlainMatrix(*file.findInitializer(name));
+  });
+  return weights;
+}
 
 std::vector<std::string> defaultWeights(const File& file) {
   return defaultWeights(file, initializerNames(file));

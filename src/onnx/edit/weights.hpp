@@ -8,18 +8,24 @@
 
 #include "onnx/format/file.hpp"
 
-// ONNX does not say which initializers are weights. These work it out from how each is used.
+// ONNX does not say which initializers are weights. These work it out from what the exporter
+// recorded, then from each tensor's role, then from its values, and last from its name.
 
 namespace regrad::onnx {
 
-/// The field of a TensorProto, and its text, that declare a floating initializer to be a weight.
+/// The doc_strings that declare a floating initializer to be a weight of its own, or to be none.
 constexpr std::string_view kDeclaredWeight = "regrad: weight";
+constexpr std::string_view kDeclaredConstant = "regrad: constant";
 
-/// The floating initializers of rank 1 or more that reach an output through differentiable inputs,
-/// in the file's order; less the masks, rotary tables and single constants that exporters store.
+bool isFromTorchScript(const File& file);
+
+/// The initializers that were parameters and that a gradient reaches, in the file's order.
 std::vector<std::string> defaultWeights(const File& file);
 /// Those of them that are among `candidates`. It reads the values of no others.
 std::vector<std::string> defaultWeights(const File& file, const Names& candidates);
+
+/// Those of them that no release has doubted: the matrices of layers under a floating output.
+std::vector<std::string> plainMatrices(const File& file, const Names& candidates);
 
 /// The other initializers, each with the reason.
 std::map<std::string, std::string> nonWeights(const File& file);
@@ -31,7 +37,8 @@ std::vector<std::string> runningStatistics(const File& file);
 /// transposed, cast or reshaped.
 std::map<std::string, std::vector<std::string>> userNames(const File& file);
 
-/// A sentence for each split or merge of weights that the file shows, with its remedy.
+/// A sentence, with its remedy, where the file suggests that weights were merged and cannot prove
+/// it.
 std::vector<std::string> weightWarnings(const File& file);
 
 /// The input of the Softmax or Sigmoid that makes `tensor`, if one does.

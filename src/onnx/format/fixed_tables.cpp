@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <set>
 
 #include "base/element.hpp"
 
@@ -22,6 +23,81 @@ bool allFinite(const TensorView& tensor) {
     if (!std::isfinite(at(tensor, i))) return false;
   }
   return true;
+}
+
+/// A tensor as a matrix of its first axis by all others, or as the transpose of that.
+struct Lines {
+  const TensorView& tensor;
+  bool are_columns;
+  int64_t rows = tensor.shape().empty() ? 1 : tensor.shape()[0];
+  int64_t width = tensor.size() / std::max<int64_t>(rows, 1);
+
+  int64_t count() const { return are_columns ? width : rows; }
+  int64_t length() const { return are_columns ? rows : width; }
+  double operator()(int64_t line, int64_t i) const {
+    return at(tensor, are_columns ? i * width + line : line * width + i);
+  }
+};
+
+// Waves of frequencies k - 1, k and k + 1 have f(k - 1) + f(k + 1) = 2 cos(t) f(k) at each place
+// t, whatever their phase and window. Four in a row eliminate cos(t). The first line is left out,
+// since transforms scale it differently.
+bool areWaves(const Lines& lines, int64_t step) {
+  if (lines.count() <= 4 * step || lines.length() < 8) return false;
+  int64_t telling = 0, curved = 0;
+  for (int64_t i = 0; i < lines.length(); ++i) {
+    const double a = lines(step, i), b = lines(2 * step, i);
+    const double c = lines(3 * step, i), d = lines(4 * step, i);
+    const double energy = a * a + b * b + c * c + d * d;
+    if (std::abs((a + c) * c - (b + d) * b) > kRounding / 2 * energy + 1e-12) return false;
+    telling += b * b + c * c > 0.1 * energy ? 1 : 0;
+    curved += std::abs(a + c - 2 * b) > 0.1 * std::sqrt(energy) ? 1 : 0;
+  }
+  return 2 * telling >= lines.length() && 4 * curved >= lines.length();
+}
+
+/// Each line is zero but for one run of positive numbers, and the runs are short.
+bool areBands(const Lines& lines) {
+  int64_t filled = 0;
+  for (int64_t line = 0; line < lines.count(); ++line) {
+    for (int64_t i = 0, runs = 0; i < lines.length(); ++i) {
+      const double value = lines(line, i);
+      if (value == 0) continue;
+      ++filled;
+      if (value < 0 || ((i == 0 || lines(line, i - 1) == 0) && ++runs > 1)) return false;
+    }
+  }
+  const int64_t longer = std::max(lines.count(), lines.length());
+  return lines.count() >= 4 && filled > longer && 2 * filled <= lines.tensor.size();
+}
+
+/// Whether `holds` for each index from `first` up to the tensor's size.
+template <class Test>
+bool fromIndex(int64_t first, const TensorView& tensor, const Test& holds) {
+  for (int64_t i = first; i < tensor.size(); ++i) {
+    if (!holds(i)) return false;
+  }
+  return true;
+}
+
+bool isMultiple(double value, double unit) { return std::fmod(value, unit) == 0; }
+
+bool isStencil(const TensorView& tensor) {
+  constexpr size_t kMostValues = 6;  // of a 5x5 binomial blur
+  const Lines rows{tensor, false};
+  std::set<double> values;
+  size_t taps = 0;
+  const bool is_plain = fromIndex(0, tensor, [&](int64_t i) {
+    if (at(tensor, i) == 0) return true;
+    values.insert(std::abs(at(tensor, i)));
+    ++taps;
+    return values.size() <= kMostValues && isMultiple(at(tensor, i), 1.0 / 256);
+  });
+  // Its symmetry repeats each magnitude.
+  if (!is_plain || tensor.size() < 9 || taps < 2 * values.size()) return false;
+  // A layer may well start as the identity.
+  return !fromIndex(
+      0, tensor, [&](int64_t i) { return at(tensor, i) == 0 || i / rows.width == i % rows.width; });
 }
 
 }  // namespace
@@ -70,6 +146,46 @@ bool isFrequencyLadder(const TensorView& tensor) {
     if (at(tensor, i) <= 0 || at(tensor, i) >= at(tensor, i - 1)) return false;
   }
   return at(tensor, tensor.size() - 1) <= 0.01 + 1e-4;
+}
+
+bool isFourierBasis(const TensorView& tensor) {
+  // Real and imaginary parts may alternate.
+  return std::ranges::any_of(std::initializer_list<int64_t>{1, 2}, [&](int64_t step) {
+    return areWaves({tensor, false}, step) || areWaves({tensor, true}, step);
+  });
+}
+
+bool isFixedFilter(const TensorView& tensor) {
+  const Lines rows{tensor, false};
+  const bool counts =
+      tensor.size() >= 4 && std::ranges::count(tensor.shape(), tensor.size()) == 1 &&
+      fromIndex(0, tensor, [&](int64_t i) { return at(tensor, i) == static_cast<double>(i); });
+  const bool repeats = tensor.shape().size() > 2 && rows.count() > 1 &&
+                       fromIndex(rows.width, tensor, [&](int64_t i) {
+                         return at(tensor, i) == at(tensor, i - rows.width);
+                       });
+  return counts || repeats || isStencil(tensor) || areBands(rows) || areBands({tensor, true});
+}
+
+bool isRegular(const TensorView& tensor) {
+  const auto x = [&](int64_t i) { return at(tensor, i); };
+  if (fromIndex(0, tensor, [&](int64_t i) { return isMultiple(x(i), 0.5); })) return true;
+  const int64_t size = tensor.size();
+  if (size < 4) return false;
+  const auto close = [](double a, double b) { return std::abs(a - b) <= 1e-3 * std::abs(b); };
+  // Each step is the same multiple of the one before, which is 1 for evenly spaced values.
+  const double ratio = (x(2) - x(1)) / (x(1) - x(0));
+  const auto progresses = [&](int64_t i) {
+    return x(i) != x(i - 1) && close(ratio * (x(i - 1) - x(i - 2)), x(i) - x(i - 1));
+  };
+  // A periodic window mirrors about a point that is half a sample further on.
+  const auto mirrors = [&](int64_t first) {
+    return size >= 8 && std::abs(x(size / 2)) > 2 * std::abs(x(0)) &&
+           fromIndex(first, tensor, [&](int64_t i) {
+             return std::abs(x(i) - x(size - 1 + first - i)) <= 1e-4 * std::abs(x(size / 2));
+           });
+  };
+  return (size > 4 && fromIndex(2, tensor, progresses)) || mirrors(0) || mirrors(1);
 }
 
 bool areCosinesAndSines(const TensorView& cosines, const TensorView& sines) {

@@ -23,6 +23,17 @@ bool isMask(const TensorView& tensor);
 /// Falls steadily from 1 toward 0, as the frequencies of rotary and sinusoidal positions do.
 bool isFrequencyLadder(const TensorView& tensor);
 
+/// Successive rows or columns are waves of evenly rising frequency under one window, as those of
+/// a Fourier or cosine transform are.
+bool isFourierBasis(const TensorView& tensor);
+
+/// A matrix or a kernel that was designed: a stencil of a few round numbers, one blur for every
+/// channel, a bank of band filters, or the numbers of the bins that it averages.
+bool isFixedFilter(const TensorView& tensor);
+
+/// Whole numbers and halves, as in a grid; a progression; or a symmetric window.
+bool isRegular(const TensorView& tensor);
+
 /// The cosines and sines of the same angles, beginning with the angle 0.
 bool areCosinesAndSines(const TensorView& cosines, const TensorView& sines);
 

@@ -70,6 +70,13 @@ void GraphEditor::setTensors(const Tensors& values) {
     addInitializer(graph_, file_.message(), name, values.at(name));
 }
 
+void GraphEditor::annotate(const std::set<std::string>& names, std::string_view note) {
+  graph_.editChildren(GraphField::initializer, [&](Message tensor) -> std::optional<Message> {
+    if (!names.contains(tensor.text(TensorField::name))) return std::nullopt;
+    return tensor.set(TensorField::docString, note);
+  });
+}
+
 void GraphEditor::remove(const std::string& name) { removeAll({name}); }
 
 void GraphEditor::removeAll(const std::set<std::string>& names) {
@@ -84,17 +91,25 @@ void GraphEditor::removeAll(const std::set<std::string>& names) {
 }
 
 void GraphEditor::setInput(const NodeProto& node, size_t i, const std::string& name) {
-  const bool found =
-      graph_.editChildren(GraphField::node, [&](Message m) -> std::optional<Message> {
-        if (m.texts(NodeField::output) != node.outputs || m.text(NodeField::op) != node.op)
-          return {};
-        Names inputs = m.texts(NodeField::input);
-        inputs.at(i) = name;
-        m.remove(NodeField::input);
-        for (const std::string& input : inputs) m.add(NodeField::input, input);
-        return m;
-      });
-  require(found, "{} is inside a function; inline the model's functions first", node.describe());
+  setInputs({{&node, i, name}});
+}
+
+void GraphEditor::setInputs(const std::vector<Input>& inputs) {
+  std::map<Names, std::vector<const Input*>> left;  // by the node's outputs
+  for (const Input& input : inputs) left[input.node->outputs].push_back(&input);
+  graph_.editChildren(GraphField::node, [&](Message m) -> std::optional<Message> {
+    const auto found = left.find(m.texts(NodeField::output));
+    if (found == left.end() || m.text(NodeField::op) != found->second[0]->node->op) return {};
+    Names names = m.texts(NodeField::input);
+    for (const Input* input : found->second) names.at(input->index) = input->name;
+    left.erase(found);
+    m.remove(NodeField::input);
+    for (const std::string& name : names) m.add(NodeField::input, name);
+    return m;
+  });
+  if (left.empty()) return;
+  fail("{} is inside a function; inline the model's functions first",
+       left.begin()->second[0]->node->describe());
 }
 
 void GraphEditor::prependNode(Message node) {

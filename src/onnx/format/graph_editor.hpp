@@ -19,10 +19,19 @@ class GraphEditor {
 
   /// Makes each name an initializer of that value. A node that made it goes.
   void setTensors(const Tensors& values);
+  /// Gives these initializers a doc_string.
+  void annotate(const std::set<std::string>& names, std::string_view note);
   /// Removes an initializer, or the node that makes the tensor.
   void remove(const std::string& name);
   /// Makes `node` read `name` as input `i`. Throws for a node that came out of a function.
   void setInput(const NodeProto& node, size_t i, const std::string& name);
+  struct Input {
+    const NodeProto* node;
+    size_t index;
+    std::string name;
+  };
+  /// The same for many, in one pass over the nodes.
+  void setInputs(const std::vector<Input>& inputs);
   void prependNode(Message node);
   /// `wanted`, or that with a number after it, so that no tensor has the name.
   std::string freshName(const std::string& wanted);

@@ -138,8 +138,7 @@ def test_a_copied_embedding_is_tied_again(words, transposed):
         model = regrad.load(parse(text % (not transposed, "w"), e=e, w=e.T if transposed else e))
         tied = regrad.load(model.tie("e", "w").to_bytes())
         trained(tied, feed)
-    with pytest.warns(regrad.Warning, match=r"tie\('e', 'w'\)"):
-        trained(model, feed)
+        assert_all_close(trained(model, feed), trained(tied, feed))
     assert_all_close(trained(tied, feed), trained(parse(text % (1, "e"), e=e), feed))
     assert tied.untie("e").weights().keys() == {"e", "e.1"}
     with pytest.raises(regrad.Error, match="no initializer 'ee'"):
@@ -210,6 +209,15 @@ HEADS = {
         "i = Reshape(x, s) \n c = Conv(i, w) \n p = GlobalAveragePool(c) \n y = Reshape(p, flat)",
         {"w": normal(3, 4, 1, 1), "s": [-1, 4, 1, 1], "flat": [-1, 3]},
     ),
+    "reshaped weight and bias": (
+        "m = Reshape(w, s) \n h = MatMul(x, m) \n r = Reshape(b, row) \n y = Add(h, r)",
+        {"w": normal(2, 2, 3), "s": [4, -1], "b": normal(3), "row": [1, 3]},
+    ),
+    "view by the batch": (
+        """h = MatMul(x, w) \n n = Shape <end = 1> (h) \n s = Concat <axis = 0> (n, c)
+           y = Reshape(h, s)""",
+        {"w": normal(4, 3), "c": [3]},
+    ),
     "shared": (
         "h = MatMul(x, w) \n u = Gemm <transB = 1> (h, w) \n y = MatMul(u, w)",
         {"w": normal(4, 3)},
@@ -230,6 +238,24 @@ def test_a_new_head(kind):
             assert 0.48 < np.abs(weight).max() <= 0.5
         else:
             assert_array_equal(weight, weights[name])
+
+
+@pytest.mark.parametrize(
+    ("output", "rest", "cause"),
+    [
+        ("(float[N] y)", "y = Squeeze(h, one)", "made for the old number"),
+        ("(float[N] y)", "y = Reshape(h, flat)", "made for the old number"),
+        (
+            "(float[N, 1] y, int64[N, 1] label)",
+            "y = Softmax(h) \n i = ArgMax <axis = 1> (h) \n label = Gather(one, i)",
+            "has the labels of the old 1",
+        ),
+    ],
+)
+def test_a_head_that_would_not_run_is_refused(output, rest, cause):
+    graph = f"g (float[N, 4] x) => {output} {{ h = MatMul(x, w) \n {rest} }}"
+    with pytest.raises(regrad.Error, match=cause):
+        regrad.load(parse(graph, w=normal(4, 1), one=[1], flat=[-1])).with_head(5)
 
 
 def test_a_model_without_a_head():

@@ -12,6 +12,7 @@ import onnx
 import pytest
 
 import regrad
+from support.exports import from_dynamo
 from support.graphs import assert_all_close, floats, normal, parse
 from support.paths import FIXTURES, PYTHONPATH
 from support.safetensors_file import safetensors
@@ -326,3 +327,81 @@ def test_version_2_resumes(tmp_path):
     history = run_of_everything(checkpoint=path, resume=True, callback=seen.append)
     assert seen[-1].steps == 2
     assert history == [pytest.approx(epoch, 1e-4) for epoch in run_of_everything()]
+
+
+def doubtful_model():
+    """Earlier releases trained its buffer and not its gate, and kept its tie and its merge."""
+    graph = """g (int64[N] i) => (float[N, 6] y) {
+      g = Gather(e, i) a = LayerNormalization(g, s) m = MatMul(a, w) b = LayerNormalization(m, s)
+      c = Mul(b, units) d = Mul(c, gate) r = Reshape(flat, square) h = MatMul(d, r)
+      z = MatMul(h, head) y = Tanh(z) }"""
+    return from_dynamo(
+        graph,
+        parameters=["e", "s", "t", "w", "gate", "flat"],
+        buffers=["units"],
+        folded={"head": ["e"]},
+        calls={"a": "layer_norm(%g, [4], %p_s)", "b": "layer_norm(%m, [4], %p_t)"},
+        e=normal(6, 4),
+        s=np.ones(4, np.float32),
+        w=normal(4, 4),
+        units=normal(4),
+        gate=np.float32(0.5),
+        flat=normal(16),
+        square=[4, 4],
+        head=normal(6, 4).T,
+    )
+
+
+def doubtful_run(trainer, **options):
+    return trainer.fit({"i": np.arange(6)}, 3, 2, progress=False, **options)
+
+
+def as_it_was_trained(**options):
+    """A session that is told to train what those releases did."""
+    model = doubtful_model()
+    model.graph.ClearField("metadata_props")
+    model.graph.initializer[-1].doc_string = "regrad: weight"
+    with pytest.warns(regrad.Warning, match="may have merged"):
+        return regrad.TrainingSession(model, "y", regrad.Adam(0.1), **options)
+
+
+def test_a_run_resumes_with_the_weights_that_it_holds(tmp_path):
+    """The fixture is from the first four steps. Never write it anew."""
+    path = shutil.copy(FIXTURES / "run_v2_other_weights.safetensors", tmp_path)
+    straight = as_it_was_trained(train=["e", "s", "w", "units", "flat", "head"])
+    history = doubtful_run(straight)
+    for _ in range(2):  # and from what the resumed run has written
+        resumed = regrad.TrainingSession(doubtful_model(), "y", regrad.Adam(0.1))
+        assert resumed.weights().keys() == {"e", "s", "t", "w", "gate", "flat"}
+        with pytest.warns(regrad.Warning, match="'gate', 'head', 't', 'units'"):
+            got = doubtful_run(resumed, checkpoint=path, resume=True)
+        assert got == [pytest.approx(epoch, 1e-4) for epoch in history]
+        assert list(resumed.weights()) == list(straight.weights())
+        assert_all_close(resumed.weights(), straight.weights(), 1e-4)
+    feed = {"i": np.arange(6)}
+    assert_all_close(regrad.InferenceSession(resumed.model()).run(feed), straight.run(feed), 1e-4)
+
+
+def test_an_adapter_loads_with_the_weights_that_it_holds():
+    """The fixture is from that whole run. Never write it anew."""
+    straight = as_it_was_trained(lora=regrad.LoRA(2, targets=["w", "head"]), train=["s"])
+    doubtful_run(straight)
+    options = {"lora": regrad.LoRA(2), "train": ["s"]}
+    adapted = regrad.TrainingSession(doubtful_model(), "y", regrad.Adam(0.1), **options)
+    with pytest.warns(regrad.Warning, match="flat.lora_A"):
+        adapted.load_adapter(FIXTURES / "adapter_v2_other_weights.safetensors")
+    assert_all_close(adapted.weights(), straight.weights(), 1e-4)
+    assert_all_close(adapted.run({"i": np.arange(6)}), straight.run({"i": np.arange(6)}), 1e-4)
+
+
+@pytest.mark.parametrize("options", [{"freeze": "units"}, {"train": ["w"]}])
+def test_a_run_does_not_overrule_the_options(options):
+    trainer = regrad.TrainingSession(doubtful_model(), "y", regrad.Adam(0.1), **options)
+    with pytest.raises(regrad.Error, match="does not fit"):
+        trainer.load_checkpoint(FIXTURES / "run_v2_other_weights.safetensors")
+
+
+def test_a_run_that_froze_a_layer_does_not_freeze_it_in_another(tmp_path):
+    trainer_for(freeze="head").save_checkpoint(tmp_path / "checkpoint")
+    with pytest.raises(regrad.Error, match="lacks 'weight:head'"):
+        trainer_for().load_checkpoint(tmp_path / "checkpoint")

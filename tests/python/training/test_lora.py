@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import regrad
-from support.graphs import assert_all_close, normal, parse, run_onnxruntime
+from support.graphs import assert_all_close, normal, parse, parse_importing, run_onnxruntime
 
 LORA = regrad.LoRA(rank=2, alpha=6)
 
@@ -141,3 +141,41 @@ def test_dropout_thins_the_input_of_the_adapter_alone_and_only_in_a_step(opset, 
     assert [node.op_type for node in onnx.load(tmp_path / "tuned.onnx").graph.node] == ["MatMul"]
     with pytest.raises(regrad.Error, match="dropout of lora must be at least 0 and below 1"):
         trainer_for(model, regrad.LoRA(dropout=1))
+
+
+CODES = np.int8((normal(8, 8) * 30).round())
+# Straight after a DequantizeLinear, ONNX Runtime would round the other factor to 8 bits too.
+UNFUSED = "f = Flatten(m) y = MatMul(x, f)"
+INDIRECT = {
+    "reshaped": ("m = Reshape(w, n) y = MatMul(x, m)", {"w": normal(8, 1, 8), "n": [-1, 8]}),
+    "dequantised": (f"m = DequantizeLinear(w, s) {UNFUSED}", {"w": CODES}),
+    "quantised in the graph": (
+        f"q = QuantizeLinear(w, s) m = DequantizeLinear(q, s) {UNFUSED}",
+        {"w": np.abs(normal(8, 8))},
+    ),
+    "integers": (
+        """q, k, z = DynamicQuantizeLinear(x) p = MatMulInteger(q, w, z) c = Cast <to = 1> (p)
+           m = Mul(k, s) y = Mul(c, m)""",
+        {"w": CODES // 2},
+    ),
+    "fused": (
+        "y = com.microsoft.FusedMatMul <transB = 1, alpha = 0.5> (x, w)",
+        {"w": normal(8, 8)},
+    ),
+    "attention": (
+        "y = com.microsoft.Attention <num_heads = 2> (x, w, b)",
+        {"w": normal(8, 24, scale=0.3), "b": normal(24)},
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", INDIRECT)
+def test_every_product_by_a_weight_is_adapted(kind, tmp_path):
+    nodes, tensors = INDIRECT[kind]
+    graph = f"g (float[N, 3, 8] x) => (float[N, 3, 8] y) {{ {nodes} }}"
+    tensors = tensors | {"s": np.float32(0.02)}
+    trainer = trainer_for(parse_importing(["com.microsoft"], graph, **tensors))
+    assert list(trainer.weights()) == ["w.lora_A", "w.lora_B"]
+    saved = train_and_save(trainer, normal(2, 3, 8, scale=0.5), tmp_path / "tuned.onnx")
+    is_merged = "w.lora_A" not in [tensor.name for tensor in saved.graph.initializer]
+    assert is_merged == (kind in ("reshaped", "fused", "attention"))

@@ -1,0 +1,217 @@
+#include "onnx/edit/export_record.hpp"
+
+#include <algorithm>
+
+#include "onnx/format/fields.hpp"
+#include "onnx/format/fixed_tables.hpp"
+#include "onnx/format/graph_editor.hpp"
+
+namespace regrad::onnx {
+namespace {
+
+// The fields of metadata_props.
+constexpr int kGraphProperties = 16, kNodeProperties = 9, kValueProperties = 4;
+
+std::string propertyOf(const Message& owner, int field, std::string_view key) {
+  for (const Message& entry : owner.children(field)) {
+    if (entry.text(EntryField::key) == key) return entry.text(EntryField::value);
+  }
+  return "";
+}
+
+/// What lies between `open` and the next `close`, or the end.
+std::string_view between(std::string_view text, std::string_view open, std::string_view close) {
+  const size_t at = text.find(open);
+  if (at == std::string_view::npos) return {};
+  text.remove_prefix(at + open.size());
+  return text.substr(0, text.find(close));
+}
+
+Names splitAt(std::string_view text, char separator) {
+  Names parts;
+  for (size_t at = 0; at < text.size();) {
+    const size_t end = std::min(text.find(separator, at), text.size());
+    parts.emplace_back(text.substr(at, end - at));
+    at = end + 1;
+  }
+  return parts;
+}
+
+/// Of a list of strings as Python prints it.
+Names quotedIn(std::string_view text) {
+  const Names parts = splitAt(text, '\'');
+  Names quoted;
+  for (size_t i = 1; i < parts.size(); i += 2) quoted.push_back(parts[i]);
+  return quoted;
+}
+
+ExportRecord::Source::Kind kindNamed(std::string_view name) {
+  using Source = ExportRecord::Source;
+  if (name == "PARAMETER") return Source::parameter;
+  if (name == "BUFFER") return Source::buffer;
+  return name == "CONSTANT_TENSOR" ? Source::constant : Source::unknown;
+}
+
+std::string_view moduleOf(std::string_view name) {
+  const size_t dot = name.rfind('.');
+  return name.substr(0, dot == std::string_view::npos ? 0 : dot);
+}
+
+/// Whether the argument is a part of a tensor, so that its equals are other parts.
+bool isPart(std::string_view argument) {
+  return argument.starts_with("slice") || argument.starts_with("select") ||
+         argument.starts_with("getitem");
+}
+
+}  // namespace
+
+ExportRecord::ExportRecord(const File& file) : file_(file) {
+  const Message graph = file.message().child(ModelField::graph);
+  readSignature(
+      propertyOf(graph, kGraphProperties, "pkg.torch.export.ExportedProgram.graph_signature"));
+  for (const int field : {int{GraphField::input}, kValueInfoField}) {
+    for (const Message& info : graph.children(field)) {
+      const std::string name = info.text(ValueInfoField::name);
+      if (!info.has(kValueProperties) || file.findInitializer(name) == nullptr) continue;
+      const auto property = [&](auto key) { return propertyOf(info, kValueProperties, key); };
+      const Source::Kind kind =
+          kindNamed(property("pkg.torch.export.graph_signature.InputSpec.kind"));
+      if (kind != Source::unknown) kinds_.emplace(name, kind);
+      Names sources = quotedIn(property("pkg.onnxscript.optimizer.folded_from"));
+      ingredients_.insert(sources.begin(), sources.end());
+      if (!sources.empty()) folded_[name] = std::move(sources);
+    }
+  }
+  if (exists()) readNodes(graph);
+}
+
+// A line is as in: p_fc_weight: PARAMETER target='fc.weight'
+void ExportRecord::readSignature(std::string_view text) {
+  for (const std::string& line : splitAt(text, '\n')) {
+    const Source::Kind kind = kindNamed(between(line, ": ", " "));
+    if (kind == Source::unknown) continue;
+    const std::string name(between(line, "target='", "'"));
+    kinds_[name] = kind;
+    placeholders_[line.substr(0, line.find(':'))] = name;
+    has_signature_ = true;
+  }
+}
+
+// A call is as in: %y : [num_users=1] = call_function[target=torch.ops.aten.layer_norm.default](
+// args = (%x, [32], %p_norm_weight, None, 1e-05), kwargs = {})
+void ExportRecord::readNodes(const Message& graph) {
+  for (const Message& node : graph.children(GraphField::node)) {
+    const std::string text = propertyOf(node, kNodeProperties, "pkg.torch.onnx.fx_node");
+    const Names outputs = node.texts(NodeField::output);
+    if (text.empty() || outputs.empty()) continue;
+    Call& call = calls_[outputs[0]];
+    call.target = between(text, "target=torch.ops.aten.", ".");
+    const Names scopes = quotedIn(propertyOf(node, kNodeProperties, "pkg.torch.onnx.name_scopes"));
+    if (scopes.size() > 1) call.module = scopes[scopes.size() - 2];
+    int64_t depth = 0;
+    for (const std::string& word : splitAt(between(text, "(args = (", "\n"), ' ')) {
+      depth += std::ranges::count(word, '[') + std::ranges::count(word, '{');
+      std::string name(between(word, "%", ","));
+      name.resize(std::min(name.size(), name.find_first_of("])}")));
+      const bool is_argument = depth == 0 || call.target == "cat";
+      if (is_argument && (!name.empty() || word.starts_with("None")))
+        call.arguments.push_back(name);
+      if (const auto found = placeholders_.find(name); found != placeholders_.end()) {
+        call.mentions.push_back(found->second);
+        mentioned_.insert(found->second);
+      }
+      depth -= std::ranges::count(word, ']') + std::ranges::count(word, '}');
+    }
+  }
+}
+
+ExportRecord::Source ExportRecord::of(const std::string& tensor) const {
+  if (const auto kind = kinds_.find(tensor); kind != kinds_.end()) return {kind->second, tensor};
+  const auto sources = folded_.find(tensor);
+  if (sources == folded_.end() || !has_signature_) return {Source::unknown, tensor};
+  for (const Source::Kind kind : {Source::parameter, Source::buffer}) {
+    for (const std::string& name : sources->second) {
+      const auto found = kinds_.find(name);
+      if (found != kinds_.end() && found->second == kind) return {kind, name};
+    }
+  }
+  return {Source::constant, tensor};
+}
+
+const ExportRecord::Call* ExportRecord::callOf(const Use& use) const {
+  const auto found = use.node->outputs.empty() ? calls_.end() : calls_.find(use.node->outputs[0]);
+  return found == calls_.end() ? nullptr : &found->second;
+}
+
+// ATen's layers take (input, weight, bias, mean, variance), as ONNX's do. Where one is spelled
+// out, a Mul has its weight and an Add its bias.
+std::string ExportRecord::argumentOf(const Call& call, const Use& use) const {
+  const bool is_spelled_out = call.target == "linear" || call.target.ends_with("_norm");
+  size_t i = use.input;
+  // A layer that the optimizer fused has the record of its last step: its scale, or its bias.
+  if ((call.target == "mul" || call.target == "add") && i > 0 &&
+      (use.node->op.ends_with("Normalization") || isOneOf(*use.node, {"Gemm", "Conv"}))) {
+    const bool is_last_operand = i == (call.target == "mul" ? 1U : 2U);
+    const auto found = std::ranges::find_if(call.arguments, [&](const std::string& argument) {
+      return placeholders_.contains(argument) == is_last_operand;
+    });
+    if (found != call.arguments.end()) return *found;
+  }
+  if (call.target == "addmm") i = (i + 1) % 3;
+  if (is_spelled_out && isOneOf(*use.node, {"Mul", "Add"})) i = use.node->is("Mul") ? 1 : 2;
+  if (call.target.ends_with("group_norm") && use.node->is("InstanceNormalization")) return "";
+  return i < call.arguments.size() ? call.arguments[i] : "";
+}
+
+bool ExportRecord::isLost(const std::string& name) const {
+  return file_.findInitializer(name) == nullptr && !ingredients_.contains(name);
+}
+
+bool ExportRecord::readsLiteral(const Use& use) const {
+  const Call* call = callOf(use);
+  return call != nullptr && !folded_.empty() && argumentOf(*call, use).empty();
+}
+
+Names ExportRecord::foldedAway(const Call& call, bool are_added) const {
+  Names all, fitting;
+  for (auto entry = kinds_.lower_bound(call.module);
+       entry != kinds_.end() && entry->first.starts_with(call.module); ++entry) {
+    const std::string& name = entry->first;
+    if (entry->second != Source::parameter || moduleOf(name) != call.module) continue;
+    if (!isLost(name) || mentioned_.contains(name)) continue;
+    all.push_back(name);
+    if ((name.ends_with("bias") || name.ends_with("beta")) == are_added) fitting.push_back(name);
+  }
+  return fitting.empty() ? all : fitting;
+}
+
+std::vector<ExportRecord::Source> ExportRecord::readBy(const std::string& tensor,
+                                                       const std::vector<Use>& uses) const {
+  const Source own = of(tensor);
+  std::map<Names, size_t> turns;  // a module that is called again reads its parameters again
+  const auto sourceOf = [&](const Use& use) -> Source {
+    const Call* call = callOf(use);
+    if (call == nullptr) return own;
+    const std::string argument = argumentOf(*call, use);
+    if (const auto found = placeholders_.find(argument); found != placeholders_.end()) {
+      return isLost(found->second) ? of(found->second) : own;
+    }
+    if (own.kind != Source::parameter || argument == tensor) return own;
+    if (isPart(argument)) return {Source::parameter, argument};
+    if (!argument.empty()) {
+      const Names lost = foldedAway(*call, isOneOf(*use.node, {"Add", "Sub"}));
+      if (!lost.empty()) return of(lost[turns[lost]++ % lost.size()]);
+      if (call->module.starts_with(moduleOf(own.name))) return own;
+    }
+    // A constant equals a parameter only while that is fresh.
+    const bool is_listed =
+        std::ranges::count(call->mentions, own.name) > 0 && !use.node->is("InstanceNormalization");
+    if (is_listed || !isUniform(file_.initializer(tensor))) return own;
+    return {Source::constant, tensor + ".constant"};
+  };
+  std::vector<Source> sources(uses.size());
+  for (size_t i = 0; i < uses.size(); ++i) sources[i] = sourceOf(uses[i]);
+  return sources;
+}
+
+}  // namespace regrad::onnx
