@@ -27,8 +27,8 @@ inline std::string Grad(const std::string& tensor) { return "Grad(" + tensor + "
 struct LoRA {
   std::int64_t rank = 8;
   double alpha = 16;
-  /// Names or globs, of weights or of the nodes that use them. By default, every MatMul, Gemm and
-  /// MatMulNBits by a weight. A Conv is adapted only where it is named.
+  /// Names or globs, of weights or of the nodes that use them. By default, every matrix product by
+  /// a weight, quantised or not. A Conv is adapted only where it is named.
   std::vector<std::string> targets{};
   double dropout = 0;  ///< the share of each adapter's input that a training step drops
 };

@@ -37,8 +37,8 @@ std::shared_ptr<TrainingState> stateFor(const TrainingState& state, StoredFile& 
       auto other =
           std::make_shared<TrainingState>(state.model.given(), state.options, state.world, &choice);
       if (fits(*other)) return other;
-    } catch (
-        const Error&) {  // NOLINT(bugprone-empty-catch): reading into `state` says what differs
+    } catch (const Error&) {
+      continue;  // reading into `state` will say what differs
     }
   }
   return nullptr;

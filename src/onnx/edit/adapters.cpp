@@ -64,14 +64,14 @@ std::optional<WeightView> viewOf(const File& file, std::string_view name) {
 
 /// The node that multiplies, where `node` gives a product its floating result. That of a
 /// MatMulInteger is cast and then scaled.
-const NodeProto& productUnder(const File& file, const NodeProto& node) {
-  if (!node.is("Mul") || node.inputs.size() != 2) return node;
+const NodeProto* productUnder(const File& file, const NodeProto& node) {
+  if (!node.is("Mul") || node.inputs.size() != 2) return &node;
   const NodeProto* scales = file.producer(node.inputs[1]);
-  if (scales == nullptr || !scales->is("Mul")) return node;
+  if (scales == nullptr || !scales->is("Mul")) return &node;
   const NodeProto* cast = file.producer(node.inputs[0]);
-  if (cast == nullptr || !cast->is("Cast") || cast->inputs.empty()) return node;
+  if (cast == nullptr || !cast->is("Cast") || cast->inputs.empty()) return &node;
   const NodeProto* product = file.producer(cast->inputs[0]);
-  return product != nullptr && product->is("MatMulInteger") ? *product : node;
+  return product != nullptr && product->is("MatMulInteger") ? product : &node;
 }
 
 /// What a layer multiplies, before any quantisation; empty if the graph lacks that.
@@ -89,7 +89,7 @@ bool isFusedAttention(const NodeProto& node) {
 
 /// The adapter that this node alone would want, if it is a layer.
 std::optional<Adapter> layerOf(const File& file, const NodeProto& last) {
-  const NodeProto& node = productUnder(file, last);
+  const NodeProto& node = *productUnder(file, last);
   if (last.is("MatMulInteger") || node.inputs.size() < 2 || node.outputs.empty()) return {};
   const std::optional<WeightView> view = viewOf(file, node.inputs[1]);
   if (!view || floatingInput(file, node).empty()) return {};
@@ -281,7 +281,7 @@ std::shared_ptr<const File> withAdapters(const File& file, const std::vector<Ada
       editLayers(file, [&](Message& message, const NodeProto& node, const Adapter& layer) {
         const auto adapter = std::ranges::find(adapters, layer.weight, &Adapter::weight);
         if (adapter == adapters.end() || !serves(*adapter, layer)) return std::vector<Message>();
-        return branchOf(message, node, floatingInput(file, productUnder(file, node)), *adapter,
+        return branchOf(message, node, floatingInput(file, *productUnder(file, node)), *adapter,
                         adapter->isTransposed != layer.isTransposed, scale,
                         static_cast<float>(dropout), opset);
       });

@@ -187,7 +187,7 @@ Names ExportRecord::foldedAway(const Call& call, bool are_added) const {
 
 std::vector<ExportRecord::Source> ExportRecord::readBy(const std::string& tensor,
                                                        const std::vector<Use>& uses) const {
-  const Source own = of(tensor);
+  Source own = of(tensor);
   std::map<Names, size_t> turns;  // a module that is called again reads its parameters again
   const auto sourceOf = [&](const Use& use) -> Source {
     const Call* call = callOf(use);

@@ -81,7 +81,7 @@ class LinearSpeller {
   }
 
   std::string weight(const std::string& role, const float* values, const Ints& shape) {
-    const std::string name = editor_.freshName(stem_ + "." + role);
+    std::string name = editor_.freshName(stem_ + "." + role);
     weights_[name] = Tensor::copy_of({values, shape});
     return name;
   }

@@ -89,7 +89,7 @@ void makeView(GraphEditor& editor, const TensorProto& kept, const TensorProto& c
   } else {
     view.op = "Reshape";
     view.inputs.push_back(editor.freshName(copy.name() + ".shape"));
-    const Ints sizes = copy.shape();
+    const Ints& sizes = copy.shape();
     editor.setTensors({{view.inputs[1], Tensor::copy_of({sizes.data(), {std::ssize(sizes)}})}});
   }
   editor.prependNode(nodeMessage(view));
@@ -223,8 +223,8 @@ class TieFinder {
              (values_.varies(a) || (record_.isWhole(a.name()) && record_.isWhole(b.name())));
     }
     const NodeProto *own = layerOf(a), *other = layerOf(b);
-    if (other == nullptr || !(isEmbedding(a) || (is_torchscript_ && own != nullptr))) return false;
-    if (!(a.shape() == b.shape() || a.shape() == reversed(b.shape())) || !isCopy() ||
+    if (other == nullptr || (!isEmbedding(a) && (!is_torchscript_ || own == nullptr))) return false;
+    if ((a.shape() != b.shape() && a.shape() != reversed(b.shape())) || !isCopy() ||
         !values_.varies(a))
       return false;
     return isEmbedding(a) ? !isEmbedding(b) : shareWeight(*own, *other);

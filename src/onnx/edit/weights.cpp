@@ -194,7 +194,7 @@ class Judge {
     if (is_table && isFourierBasis(tensor)) return "a Fourier basis";
     if (role == Role::matrix) return isFixedFilter(tensor) ? Verdict("a fixed filter") : Verdict();
     // A few round numbers may be where a model that was written by hand starts from.
-    if (!roles_.hasLayers() || !(isModuleState(proto) || tensor.size() >= (is_table ? 4 : 8)))
+    if (!roles_.hasLayers() || (!isModuleState(proto) && tensor.size() < (is_table ? 4 : 8)))
       return {};
     // The bias of a fresh LSTM is zeros, and ones for its forget gate.
     if (isBinary(tensor)) return is_table || isModuleState(proto) ? Verdict("a mask") : Verdict();

@@ -274,6 +274,7 @@ def linear_classifier(w, b, transform, labels):
     return model
 
 
+@pytest.mark.filterwarnings("ignore:.*takes logits")
 @pytest.mark.parametrize("labels", [[3, 5, 7], ["no", "yes"]])
 def test_logistic_regression_trains_as_in_scikit_learn(labels):
     target = np.arange(5) % len(labels)
