@@ -38,7 +38,7 @@ Most ops run on the tuned kernels, and have derivatives of any order. These are 
 | `Inverse` | Derivatives are correct up to the seventh. |
 | `LinearAttention`, `GatedDeltaNet`, `DynamicQuantizeLSTM` | They are unrolled, so the graph is rebuilt for each sequence length. |
 | `SparseAttention` | It costs as much as dense attention. |
-| Linear models and SVMs of `ai.onnx.ml` | Gradients reach their input. Their coefficients are attributes, not weights, and do not train. |
+| Linear models and SVMs of `ai.onnx.ml` | Gradients reach their input. [Linear models train](finetuning.md#scikit-learns-linear-models); the coefficients of SVMs do not. |
 
 [Quantization](quantization.md#unsupported-forms) lists the forms of supported ops that are refused.
 
