@@ -86,8 +86,8 @@ GradientRun Trainer::runFinite(Function function, const Feed& feed) {
   try {
     for (;;) {
       GradientRun run = own().sink->run(purpose, traced, feed, loss);
-      lastPlans_ = run.plans;
       if (!run.fault) return run;
+      lastPlans_ = std::move(run.plans);
       const size_t fault = *run.fault;
       const bool isForward =
           fault == 0 ||
@@ -150,6 +150,7 @@ Tensors Trainer::gradients(const Feed& feed) {
   const float scale = own().lossScale.get();
   GradientRun run = runFinite(Function::gradients, feed);
   own().lossScale.set(scale);
+  lastPlans_ = std::move(run.plans);
   return own().sink->gradients(run);
 }
 
