@@ -5,7 +5,6 @@
 #include "model/model_access.hpp"
 #include "onnx/edit/parameters.hpp"
 #include "onnx/format/compose.hpp"
-#include "onnx/format/source_files.hpp"
 #include "onnx/lower/fragment.hpp"
 #include "onnx/lower/infer.hpp"
 #include "onnx/lower/requests.hpp"
@@ -35,10 +34,7 @@ std::shared_ptr<const onnx::File> restoredFor(const onnx::File& file, const WrtL
     return file.producer(x.tensor) != nullptr ||
            std::ranges::count(inputs, x.tensor, &TensorInfo::name) > 0;
   };
-  if (std::ranges::all_of(wrt.items, isComputed)) return nullptr;
-  return onnx::mappedFilesOf(file.message()).guard([&] {
-    return onnx::withSourceParameters(file);
-  });
+  return std::ranges::all_of(wrt.items, isComputed) ? nullptr : onnx::withSourceParameters(file);
 }
 
 /// One call of a function of derivatives.hpp, with its arguments checked.

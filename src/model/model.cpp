@@ -33,7 +33,7 @@ using FilePointer = std::shared_ptr<const onnx::File>;
 
 /// The file as a TrainingSession trains it.
 FilePointer asTrained(const FilePointer& file) {
-  const FilePointer restored = reading(*file, [&] { return onnx::withSourceParameters(*file); });
+  const FilePointer restored = onnx::withSourceParameters(*file);
   return restored ? restored : file;
 }
 

@@ -12,7 +12,6 @@
 #include "onnx/edit/parameters.hpp"
 #include "onnx/edit/selection.hpp"
 #include "onnx/edit/weights.hpp"
-#include "onnx/format/source_files.hpp"
 
 namespace regrad {
 namespace {
@@ -81,12 +80,9 @@ std::vector<Variable> variablesOf(const onnx::File& file, const std::vector<std:
 
 Model sourceFor(const Model& given, const TrainingOptions& options, const StoredChoice* stored) {
   if (stored != nullptr && !stored->has_source_parameters) return given;
-  const onnx::File& file = ModelAccess::file(given);
   // Under LoRA an embedding is frozen, and an adapter can be merged into a copy of it.
   const bool trains_embeddings = !options.lora || options.train.has_value();
-  const auto restored = onnx::mappedFilesOf(file.message()).guard([&] {
-    return onnx::withSourceParameters(file, trains_embeddings);
-  });
+  const auto restored = onnx::withSourceParameters(ModelAccess::file(given), trains_embeddings);
   return restored ? ModelAccess::wrap(restored) : given;
 }
 

@@ -9,6 +9,7 @@
 #include "onnx/format/fields.hpp"
 #include "onnx/format/graph_editor.hpp"
 #include "onnx/format/lifting.hpp"
+#include "onnx/format/source_files.hpp"
 
 namespace regrad::onnx {
 namespace {
@@ -123,15 +124,17 @@ class Hoister {
 }  // namespace
 
 std::shared_ptr<const File> withSourceParameters(const File& file, bool ties_embeddings) {
-  std::shared_ptr<const File> result = Hoister(file).hoisted();
-  const auto apply = [&](const auto& edit) {
-    if (auto edited = edit(result ? *result : file)) result = std::move(edited);
-  };
-  apply(withLinearModelsSpelledOut);
-  apply(withMergesParted);
-  apply(withRepeatsExpanded);
-  apply([&](const File& parted) { return withCopiesTied(parted, ties_embeddings); });
-  return result;
+  return mappedFilesOf(file.message()).guard([&] {
+    std::shared_ptr<const File> result = Hoister(file).hoisted();
+    const auto apply = [&](const auto& edit) {
+      if (auto edited = edit(result ? *result : file)) result = std::move(edited);
+    };
+    apply(withLinearModelsSpelledOut);
+    apply(withMergesParted);
+    apply(withRepeatsExpanded);
+    apply([&](const File& parted) { return withCopiesTied(parted, ties_embeddings); });
+    return result;
+  });
 }
 
 }  // namespace regrad::onnx
