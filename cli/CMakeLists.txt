@@ -2,14 +2,18 @@ find_package(CLI11 REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
-add_executable(regrad_command ${sources})
+# The Python extension has the command too, for `python -m regrad`.
+add_library(regrad_cli STATIC ${sources})
+target_link_libraries(regrad_cli PUBLIC regrad PRIVATE CLI11::CLI11 fmt::fmt
+                                        nlohmann_json::nlohmann_json ${UTF8PROC_LIBRARY})
+regrad_unity(regrad_cli)
+# Its time goes into the library, and CLI11 is slow to optimise.
+target_compile_options(regrad_cli PRIVATE $<$<CONFIG:Release>:-O1>)
+
+add_executable(regrad_command native/main.cpp)
 set_target_properties(regrad_command PROPERTIES OUTPUT_NAME regrad
                                                 RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
-target_link_libraries(regrad_command PRIVATE regrad CLI11::CLI11 fmt::fmt
-                                             nlohmann_json::nlohmann_json ${UTF8PROC_LIBRARY})
-regrad_unity(regrad_command)
-# Its time goes into the library, and CLI11 is slow to optimise.
-target_compile_options(regrad_command PRIVATE $<$<CONFIG:Release>:-O1>)
+target_link_libraries(regrad_command PRIVATE regrad_cli)
 
 if(SKBUILD)
   # From bin/, and in the wheel.

@@ -36,7 +36,7 @@ void printAsJson(const std::vector<Comparison>& comparisons, bool passed) {
 
 void execute(const CheckCall& call) {
   const Model model = load(call.model);
-  const Tensors inputs = readInputs(call.inputs, call.scale, model.inputs(), Missing::allowed);
+  const Tensors inputs = readInputs(call, call.inputs, model, Missing::allowed);
   const std::vector<Comparison> comparisons =
       check_model(model, {{inputs.begin(), inputs.end()}, call.wrt, call.threads, call.device});
   const auto failed = std::ranges::count(comparisons, false, &Comparison::passed);

@@ -6,12 +6,20 @@
 #include <string>
 #include <vector>
 
+#include "command.hpp"
+
 // What each subcommand is told. The flags are declared apart, so that few files compile CLI11.
 
 namespace regrad::cli {
 
 /// Flags that make no sense, whatever the data: exit status 2.
 class WrongCall : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+/// A call that a hook is missing for. Its text says why it needs one.
+class NeedsPython : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
 };
@@ -27,6 +35,7 @@ struct SessionCall {
   std::optional<double> scale;
   std::optional<int> threads;
   std::string device = "cpu";
+  const Hooks* hooks = nullptr;
   bool json = false;
 };
 

@@ -87,13 +87,21 @@ void checkWritable(const fs::path& path) {
 }
 
 void checkOutput(const std::string& flag, const fs::path& path, const Model& model,
-                 const std::vector<std::string>& inputs) {
+                 const std::vector<std::string>& inputs, const std::string& role) {
   checkWritable(path);
   detail::FileUses uses;
   uses.reads(model);
-  for (const DataFile& file : filesOf("--input", inputs)) uses.reads("--input", file.path);
+  for (const DataFile& file : filesOf(role, inputs)) uses.reads(role, file.path);
   uses.writes(flag, path);
   uses.check();
+}
+
+RowWriter::Format formatOf(const std::string& path) {
+  try {
+    return RowWriter::format_of(path);
+  } catch (const Error& error) {
+    throw WrongCall(error.what());
+  }
 }
 
 }  // namespace regrad::cli

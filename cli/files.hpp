@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "regrad/data.hpp"
 #include "regrad/dataset.hpp"
 #include "regrad/files.hpp"
 
@@ -46,6 +47,9 @@ void checkWritable(const std::filesystem::path& path);
 /// For a subcommand that reads a model and the uses of --input, and writes one file: throws unless
 /// that can be written, and is none of those.
 void checkOutput(const std::string& flag, const std::filesystem::path& path, const Model& model,
-                 const std::vector<std::string>& inputs);
+                 const std::vector<std::string>& inputs, const std::string& role = "--input");
+
+/// That of `--output`, by its ending.
+RowWriter::Format formatOf(const std::string& path);
 
 }  // namespace regrad::cli

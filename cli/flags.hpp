@@ -44,6 +44,21 @@ inline CLI::Option* addRepeated(CLI::App& command, const std::string& flag,
   return command.add_option(flag, values, help)->allow_extra_args(false)->type_name(value);
 }
 
+/// A flag whose values may be repeated, or joined by commas.
+template <class T>
+CLI::Option* addList(CLI::App& command, const std::string& flag, const std::string& value,
+                     std::vector<T>& values, const std::string& help) {
+  return command.add_option(flag, values, help)
+      ->allow_extra_args(false)
+      ->delimiter(',')
+      ->type_name(value);
+}
+
+inline CLI::Option* addFile(CLI::App& command, const std::string& flag,
+                            std::optional<std::string>& path, const std::string& help) {
+  return command.add_option(flag, path, help)->type_name("FILE");
+}
+
 template <class Call>
 CLI::App& addCommand(CLI::App& app, const std::string& name, const std::string& help, Call& call) {
   CLI::App& command = *app.add_subcommand(name, help);
@@ -66,6 +81,15 @@ inline void addSessionFlags(CLI::App& command, SessionCall& call) {
       ->capture_default_str();
 }
 
+constexpr const char* kDataFormats =
+    "CSV, TSV, Parquet, npy, npz, safetensors, IDX or a folder of images";
+void addTargetFlags(CLI::App& command, DataCall& call);
+void addLossFlags(CLI::App& command, DataCall& call);
+/// Those for tables, and then those for images.
+void addReadingFlags(CLI::App& command, DatasetOptions& options);
+
 void addTrain(CLI::App& app, TrainCall& call);
+void addPredict(CLI::App& app, PredictCall& call);
+void addEvaluate(CLI::App& app, EvaluateCall& call);
 
 }  // namespace regrad::cli

@@ -48,6 +48,11 @@ Json describe(const Tensor& tensor, bool with_values) {
   return result;
 }
 
+std::string storedTaskOf(const Model& model) {
+  const std::string task = detail::stored_task(model);
+  return task.empty() ? "null" : task;
+}
+
 }  // namespace
 
 void printJson(const Model& model) {
@@ -55,6 +60,7 @@ void printJson(const Model& model) {
          {"outputs", describe(model.outputs())},
          {"weights", describe(model.weight_info())},
          {"non_weights", model.non_weights()},
+         {"task", Json::parse(storedTaskOf(model))},
          {"opsets", model.opsets()},
          {"ops", model.op_counts()},
          {"unsupported_ops", model.unsupported_ops()},
@@ -62,7 +68,7 @@ void printJson(const Model& model) {
          {"training_warnings", model.training_warnings()}});
 }
 
-void printJson(const Results& results, bool with_values) {
+void printJson(const NamedTensors& results, bool with_values) {
   Json list = Json::array();
   for (const auto& [name, tensor] : results) {
     list.emplace_back(Json{{"name", name}}).update(describe(tensor, with_values));
@@ -78,6 +84,8 @@ void printJson(const TrainingSummary& summary) {
          {"interrupted", summary.interrupted},
          {"loss", summary.loss}});
 }
+
+void printMetricsAsJson(const Metrics& metrics) { print(metrics); }
 
 void printJson(const std::vector<PatternInfo>& patterns) {
   Json list = Json::array();

@@ -5,14 +5,12 @@
 #include <vector>
 
 #include "profile.hpp"
+#include "regrad/data.hpp"
 #include "regrad/training.hpp"
 
 // What --json prints. It is all here so that one file alone compiles the JSON library.
 
 namespace regrad::cli {
-
-/// Results in the model's order.
-using Results = std::vector<std::pair<std::string, Tensor>>;
 
 struct TrainingSummary {
   std::string output;
@@ -21,11 +19,13 @@ struct TrainingSummary {
   double seconds = 0;
   double loss = 0;  ///< the mean over the last epoch, or as much of it as ran
   bool interrupted = false;
+  std::int64_t best_epoch = 0;
 };
 
 void printJson(const Model& model);
-void printJson(const Results& results, bool with_values);
+void printJson(const NamedTensors& results, bool with_values);
 void printJson(const TrainingSummary& summary);
+void printMetricsAsJson(const Metrics& metrics);
 void printJson(const std::vector<PatternInfo>& patterns);
 void printJson(const std::string& graph, const std::map<std::string, std::int64_t>& patterns);
 void printJson(const std::vector<ProfileRow>& rows, const Report& report);

@@ -10,6 +10,13 @@ auto defaultsOf(const auto& all, const std::string& flag) {
   return std::ranges::find(all, flag, [](const auto& kind) { return kind.flag; })->defaults;
 }
 
+std::string flagOf(const Loss::Term& term) {
+  const auto indexOf = [](const auto& kind) { return kind.defaults.index(); };
+  const std::string& flag =
+      std::ranges::find(detail::named_losses(), term.options.index(), indexOf)->flag;
+  return flag.empty() ? "the mean" : flag;
+}
+
 std::string bare(std::string name) {
   std::erase_if(name, [](char c) { return c == '_' || c == '-'; });
   for (char& c : name) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
@@ -35,33 +42,48 @@ std::string lossNames() {
   return names;
 }
 
-std::optional<std::string> knownLoss(const std::string& name) {
-  for (const auto& loss : detail::named_losses()) {
-    if (!loss.flag.empty() && bare(loss.flag) == bare(name)) return loss.flag;
-  }
-  return std::nullopt;
+std::optional<Loss> lossNamed(const std::string& name, const Model& model,
+                              std::optional<int64_t> ignore_index) {
+  const auto& all = detail::named_losses();
+  const auto kind = std::ranges::find(all, bare(name), [](const auto& k) { return bare(k.flag); });
+  if (kind == all.end() || kind->flag.empty()) return std::nullopt;
+  Loss::Term term{"", kind->defaults};
+  const auto adapt = [&](auto& options) {
+    if constexpr (requires { options.target; }) options.target = detail::free_target_name(model);
+    if constexpr (requires { options.batch_first; }) options.batch_first = true;
+  };
+  std::visit(adapt, term.options);
+  return adjusted(Loss(std::move(term)), ignore_index, std::nullopt);
 }
 
-Loss lossOf(const std::string& name, const std::string& prediction, const std::string& target,
-            const TrainCall& call) {
-  Loss::Term term{prediction, defaultsOf(detail::named_losses(), name)};
-  std::visit(
-      [&](auto& options) {
-        if constexpr (requires { options.target; }) options.target = target;
-        if constexpr (requires { options.batch_first; }) options.batch_first = true;
-        if constexpr (requires { options.ignore_index; }) {
-          options.ignore_index = call.ignore_index.value_or(options.ignore_index);
-        } else if (call.ignore_index) {
-          throw WrongCall("--ignore-index needs cross_entropy or nll, not " + name);
-        }
-      },
-      term.options);
-  if (call.label_smoothing) {
-    auto* options = std::get_if<CrossEntropyOptions>(&term.options);
-    if (options == nullptr) throw WrongCall("--label-smoothing needs cross_entropy, not " + name);
-    options->label_smoothing = *call.label_smoothing;
+Loss adjusted(const Loss& loss, std::optional<int64_t> ignore_index,
+              std::optional<double> label_smoothing) {
+  Loss whole;
+  for (Loss::Term term : loss.terms()) {
+    const auto adjust = [&](auto& options) {
+      if constexpr (requires { options.ignore_index; }) {
+        if (ignore_index) options.ignore_index = *ignore_index;
+      } else if (ignore_index) {
+        throw WrongCall("--ignore-index needs cross_entropy, nll or bce_with_logits, not " +
+                        flagOf(term));
+      }
+      if constexpr (requires { options.label_smoothing; }) {
+        if (label_smoothing) options.label_smoothing = *label_smoothing;
+      } else if (label_smoothing) {
+        throw WrongCall("--label-smoothing needs cross_entropy, not " + flagOf(term));
+      }
+    };
+    std::visit(adjust, term.options);
+    whole = std::move(whole) + Loss(std::move(term));
   }
-  return Loss(std::move(term));
+  return whole;
+}
+
+std::string describe(const Loss& loss) {
+  std::string text;
+  for (const Loss::Term& term : loss.terms())
+    text += (text.empty() ? "" : " plus ") + flagOf(term) + " of '" + term.tensor + "'";
+  return text;
 }
 
 std::vector<std::string> optimizerNames() {

@@ -60,9 +60,10 @@ Tensor madeUp(const TensorInfo& input, Sizes& sizes) {
   return convert(numbers, input.dtype);
 }
 
-Tensors inputsOf(const ProbeCall& call, const std::vector<TensorInfo>& inputs) {
+Tensors inputsOf(const ProbeCall& call, const Model& model) {
+  const std::vector<TensorInfo> inputs = model.inputs();
   Sizes sizes = sizesOf(call, inputs);
-  Tensors arrays = readInputs(call.inputs, call.scale, inputs, Missing::allowed);
+  Tensors arrays = readInputs(call, call.inputs, model, Missing::allowed);
   for (const TensorInfo& input : inputs) {
     if (!arrays.contains(input.name)) continue;
     const std::vector<int64_t>& shape = arrays.at(input.name).shape();
@@ -101,7 +102,7 @@ Report train(const ProbeCall& call, const Model& model, Feed feed, bool profile,
 
 Report probe(const ProbeCall& call, const Model& model, bool profile,
              const std::function<bool()>& again) {
-  const Tensors inputs = inputsOf(call, model.inputs());
+  const Tensors inputs = inputsOf(call, model);
   const Feed feed(inputs.begin(), inputs.end());
   if (call.train) return train(call, model, feed, profile, again);
   InferenceSession session(model, {.threads = call.threads,

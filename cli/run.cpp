@@ -24,14 +24,14 @@ std::vector<std::string> resultNames(const RunCall& call, const Model& model) {
 }
 
 void checkFormat(const std::string& path, const std::vector<std::string>& names) {
-  if (path.ends_with(".npy") && names.size() != 1) {
+  if (formatOf(path) == RowWriter::Format::npy && names.size() != 1) {
     throw WrongCall(fmt::format("an npy file holds one array, and the results are {}; name an npz",
                                 quotedNames(names)));
   }
 }
 
 /// Adds the tensors within a result: y[0] of a sequence, y.keys and y.values of a map.
-void unfold(const std::string& name, const Tensor& result, Results& tensors) {
+void unfold(const std::string& name, const Tensor& result, NamedTensors& tensors) {
   if (result.kind() == Tensor::Kind::tensor) tensors.emplace_back(name, result);
   for (size_t i = 0; i < result.items().size(); ++i) {
     const bool is_map = result.kind() == Tensor::Kind::map;
@@ -42,20 +42,35 @@ void unfold(const std::string& name, const Tensor& result, Results& tensors) {
   }
 }
 
-void write(const std::string& path, const Results& results) {
-  Results tensors;
-  for (const auto& [name, result] : results) unfold(name, result, tensors);
-  Tensors arrays(tensors.begin(), tensors.end());
-  for (auto& [name, array] : arrays) {
-    if (array.dtype() < DType::bfloat16) continue;
+/// Adds a column for each key, if the result is a map for each row, as a ZipMap's is.
+bool addColumnsOfMaps(const std::string& name, const Tensor& result, NamedTensors& columns) {
+  const std::span<const Tensor> rows = result.items();
+  if (rows.empty() || rows[0].kind() != Tensor::Kind::map) return false;
+  const Tensor& keys = rows[0].items()[0];
+  for (int64_t k = 0; k < keys.size(); ++k) {
+    Tensor column(DType::float32, {std::ssize(rows)});
+    for (size_t row = 0; row < rows.size(); ++row)
+      column.mutable_values<float>()[row] = rows[row].items()[1].values<float>()[k];
+    const auto spelled = [&](auto all) { return fmt::format("{}_{}", name, all[k]); };
+    columns.emplace_back(withValues(keys, spelled), column);
+  }
+  return true;
+}
+
+void write(const std::string& path, const NamedTensors& results) {
+  NamedTensors tensors;
+  const bool is_numpy = formatOf(path) >= RowWriter::Format::npy;
+  for (const auto& [name, result] : results) {
+    if (is_numpy || !addColumnsOfMaps(name, result, tensors)) unfold(name, result, tensors);
+  }
+  for (const auto& [name, array] : tensors) {
+    if (!is_numpy || array.dtype() < DType::bfloat16) continue;
     note(fmt::format("'{}' is written as float32, since NumPy's files have no {}", name,
                      dtype_name(array.dtype())));
-    array = convert(array, DType::float32);
   }
-  if (!path.ends_with(".npy")) return write_npz(path, arrays);
-  if (arrays.size() != 1)
-    throw Error("an npy file holds one array, and the result is not one; name an npz");
-  write_npy(path, arrays.begin()->second);
+  const std::unique_ptr<RowWriter> writer = RowWriter::open(path);
+  writer->add(is_numpy ? forNumpy(tensors) : tensors);
+  writer->commit();
 }
 
 std::string firstValues(const Tensor& array) {
@@ -69,7 +84,7 @@ std::string firstValues(const Tensor& array) {
   return array.size() > kShown ? text + " ..." : text;
 }
 
-void print(const Results& results, bool with_values) {
+void print(const NamedTensors& results, bool with_values) {
   std::vector<Row> rows;
   for (const auto& [name, result] : results) {
     if (result.kind() == Tensor::Kind::sequence) {
@@ -77,7 +92,7 @@ void print(const Results& results, bool with_values) {
     } else if (result.kind() != Tensor::Kind::tensor) {
       rows.push_back({name, std::string(kindName(result.kind()))});
     }
-    Results tensors;
+    NamedTensors tensors;
     unfold(name, result, tensors);
     for (const auto& [part, array] :
          std::span(tensors).first(std::min<size_t>(tensors.size(), kShown))) {
@@ -101,11 +116,11 @@ void execute(const RunCall& call) {
   InferenceSession session(
       model, {.threads = call.threads, .device = call.device, .anchors = call.anchors});
 
-  const Tensors inputs = readInputs(call.inputs, call.scale, model.inputs(), Missing::refused);
+  const Tensors inputs = readInputs(call, call.inputs, model, Missing::refused);
   const Tensors arrays = session.run(Feed(inputs.begin(), inputs.end()));
   warn(session.take_warnings());
 
-  Results results;
+  NamedTensors results;
   for (const std::string& name : names) results.emplace_back(name, arrays.at(name));
   if (call.output) write(*call.output, results);
   if (call.json) return printJson(results, !call.output);

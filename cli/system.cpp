@@ -1,6 +1,7 @@
 #include "system.hpp"
 
 #include <fcntl.h>
+#include <sys/auxv.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
@@ -21,6 +22,28 @@ std::optional<int> terminalColumns() {
   winsize size{};
   if (ioctl(STDERR_FILENO, TIOCGWINSZ, &size) != 0) return std::nullopt;
   return size.ws_col;
+}
+
+bool outputIsTerminal() { return isatty(STDOUT_FILENO) != 0; }
+
+void handOverToPython(const std::vector<std::string>& arguments, const std::string& refusal) {
+  // Python would also import from the current folder, which may hold anyone's files.
+  constexpr const char* kProgram = R"(
+import importlib.util, sys
+sys.path = [folder for folder in sys.path if folder]
+if not importlib.util.find_spec("regrad"): sys.exit(sys.argv[1])
+from regrad.__main__ import main
+sys.exit(main(sys.argv[2:])))";
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): the kernel gives the address as a number
+  const std::filesystem::path called = reinterpret_cast<const char*>(getauxval(AT_EXECFN));
+  std::error_code ignored;
+  for (const std::filesystem::path& program : {called, canonical(called, ignored)}) {
+    std::vector<std::string> words = {program.parent_path() / "python3", "-c", kProgram, refusal};
+    words.insert(words.end(), arguments.begin(), arguments.end());
+    std::vector<char*> pointers(words.size() + 1);
+    for (size_t i = 0; i < words.size(); ++i) pointers[i] = words[i].data();
+    if (program.has_parent_path()) execv(pointers[0], pointers.data());
+  }
 }
 
 std::error_code tryNewFileIn(const std::filesystem::path& folder) {

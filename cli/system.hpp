@@ -2,7 +2,9 @@
 
 #include <filesystem>
 #include <optional>
+#include <string>
 #include <system_error>
+#include <vector>
 
 // What the command needs of an operating system.
 
@@ -10,6 +12,12 @@ namespace regrad::cli {
 
 /// The width of the terminal that standard error goes to, if it goes to one; 0 if it is unknown.
 std::optional<int> terminalColumns();
+
+bool outputIsTerminal();
+
+/// Replaces the process by the command of the Python package, in the Python beside this program.
+/// That prints `refusal` if it lacks the package. Returns where there is no such Python.
+void handOverToPython(const std::vector<std::string>& arguments, const std::string& refusal);
 
 /// Why `folder` does not take new files, if it does not.
 std::error_code tryNewFileIn(const std::filesystem::path& folder);

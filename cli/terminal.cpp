@@ -6,6 +6,8 @@
 #include <algorithm>
 #include <cstdio>
 
+#include "system.hpp"
+
 namespace regrad::cli {
 namespace {
 
@@ -45,6 +47,11 @@ void note(std::string_view message) {
 
 void warn(const std::vector<std::string>& warnings) {
   for (const std::string& warning : warnings) note("warning: " + warning);
+}
+
+detail::ProgressBar progressBar() {
+  return {terminalColumns().has_value(), terminalColumns,
+          [](const std::string& text) { std::fputs(text.c_str(), stderr); }};
 }
 
 void printTable(const std::vector<Row>& rows, std::string_view indent) {

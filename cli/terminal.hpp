@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "regrad/model.hpp"
+#include "regrad/fit.hpp"
 
 // Text for people. Names come from files, so everything here escapes what a terminal would obey.
 
@@ -18,6 +18,9 @@ std::string harmless(std::string_view text);
 /// Writes lines to standard error.
 void note(std::string_view message);
 void warn(const std::vector<std::string>& warnings);
+
+/// One that draws on standard error.
+detail::ProgressBar progressBar();
 
 using Row = std::vector<std::string>;
 /// Writes aligned columns to standard output.

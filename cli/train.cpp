@@ -1,15 +1,14 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <cstdio>
 
 #include "commands.hpp"
 #include "files.hpp"
+#include "job.hpp"
 #include "json.hpp"
 #include "losses_and_optimizers.hpp"
 #include "regrad/regrad.hpp"
 #include "system.hpp"
-#include "task.hpp"
 #include "terminal.hpp"
 #include "values.hpp"
 
@@ -22,12 +21,12 @@ bool isDistributed(const TrainCall& call) {
   return call.distributed ? *call.distributed : world_size() > 1;
 }
 
-TrainingOptions trainingOptions(const TrainCall& call, const Task& task) {
+TrainingOptions trainingOptions(const TrainCall& call, const Job& job) {
   const auto ceilDiv = [](int64_t a, int64_t b) { return (a - 1) / b + 1; };
-  const int64_t per_epoch = ceilDiv(ceilDiv(task.data->rows(), call.batch_size), call.accumulate);
+  const int64_t per_epoch = ceilDiv(ceilDiv(job.rows, call.batch_size), call.accumulate);
   const int64_t updates = std::min(call.epochs, INT64_MAX / 2 / per_epoch) * per_epoch;
   TrainingOptions options;
-  options.loss = task.loss;
+  options.loss = job.loss;
   options.optimizer = optimizerOf(call.optimizer, updates);
   if (!call.train.empty()) options.train = call.train;
   options.freeze = call.freeze;
@@ -35,7 +34,7 @@ TrainingOptions trainingOptions(const TrainCall& call, const Task& task) {
     options.lora = {*call.lora, call.lora_alpha.value_or(2.0 * static_cast<double>(*call.lora)),
                     call.lora_targets, call.lora_dropout};
     // Adapters alone would leave a new head as random as it starts.
-    if (call.edits.classes && !options.train) options.train = task.head;
+    if (call.edits.classes && !options.train) options.train = job.head;
   }
   options.batch_norm = call.batch_norm;
   options.dropout = call.dropout;
@@ -64,7 +63,7 @@ bool checkFiles(const TrainCall& call, const Model& model) {
   detail::FileUses uses;
   uses.reads(model);
   for (const auto& [flag, paths] :
-       {std::pair{"--data", call.data.files}, {"--validation", call.data.validation}}) {
+       {std::pair{"--data", call.files}, {"--validation", call.validation}}) {
     for (const DataFile& file : filesOf(flag, paths)) uses.reads(flag, file.path);
   }
   if (call.resume && !call.resume->empty()) {
@@ -103,9 +102,11 @@ void prepareResume(TrainingSession& trainer, const TrainCall& call) {
   trainer.save_checkpoint(own);
 }
 
-FitOptions fitOptions(const TrainCall& call, const Task& task) {
+FitOptions fitOptions(const TrainCall& call, const std::optional<Data>& validation) {
   FitOptions options{.epochs = call.epochs, .batch_size = call.batch_size};
-  if (task.validation) options.validation = task.validation;
+  options.validation = validation;
+  options.metrics = call.metrics;
+  options.monitor = call.monitor;
   options.patience = call.patience;
   if (call.checkpoint || call.resume) options.checkpoint = checkpointOf(call);
   options.checkpoint_every = call.checkpoint_every;
@@ -130,24 +131,24 @@ void tryToKeep(const TrainingSession& trainer, const TrainCall& call) {
   }
 }
 
-TrainingSummary fit(TrainingSession& trainer, const Task& task, const TrainCall& call) {
+TrainingSummary fit(TrainingSession& trainer, const Job& job, FitOptions options,
+                    const TrainCall& call) {
   TrainingSummary summary{.output = call.output};
-  FitOptions options = fitOptions(call, task);
   try {
-    detail::ProgressBar bar{terminalColumns().has_value(), terminalColumns,
-                            [](const std::string& text) { std::fputs(text.c_str(), stderr); }};
+    detail::ProgressBar bar = progressBar();
     options.callback = [&](const Progress& progress) {
       if (progress.steps == 1) warn(trainer.take_warnings());
       if (leads(call)) bar.show(progress);
       summary.steps = progress.steps;
       summary.seconds = progress.seconds;
       summary.loss = progress.loss;
+      summary.best_epoch = progress.best_epoch;
       // The signal may come to another rank alone.
       summary.interrupted = !progress.is_last;
       return !wasInterrupted();
     };
     catchInterrupts();
-    summary.epochs = trainer.fit(task.data, options);
+    summary.epochs = trainer.fit(job.data, options);
   } catch (const Error&) {
     // A damaged image late in an epoch should not cost the steps before it.
     if (summary.steps > 0) tryToKeep(trainer, call);
@@ -187,20 +188,22 @@ void tell(const TrainCall& call, std::string_view message) {
 }
 
 void execute(const TrainCall& call) {
+  const Data data = dataOf(call, "--data", call.files);
+  const std::optional<Data> validation = validationOf(call);
   surviveClosedPipes();
   const Model model = namingRank(call, [&] { return load(call.model); });
   const bool inPlace = checkFiles(call, model);
-  const Task task = namingRank(call, [&] { return readTask(call, model); });
-  const TrainingOptions options = trainingOptions(call, task);
-  TrainingSession trainer(task.model, options);
+  const Job job = namingRank(call, [&] { return prepareJob(call, model, data, validation); });
+  const TrainingOptions options = trainingOptions(call, job);
+  TrainingSession trainer(job.model, options);
   warn(trainer.take_warnings());
   const std::vector<TensorInfo> weights = trainer.weight_info();
   tell(call, fmt::format("training {} weights ({} values) on {} rows{}", weights.size(),
-                         countValues(weights), task.data->rows(),
+                         countValues(weights), job.rows,
                          options.distributed ? fmt::format(", with {} ranks", world_size()) : ""));
   if (call.resume) prepareResume(trainer, call);
 
-  const TrainingSummary summary = fit(trainer, task, call);
+  const TrainingSummary summary = fit(trainer, job, fitOptions(call, validation), call);
   warn(trainer.take_warnings());
   // The checkpoint goes with the model as it came, of which there is no other copy.
   if (summary.interrupted && inPlace) {
@@ -218,8 +221,10 @@ void execute(const TrainCall& call) {
   }
   if (summary.interrupted) {
     keepForResume(trainer, call);
-  } else if (std::ssize(summary.epochs) < call.epochs) {
-    tell(call, "stopped early; the saved model is that of the best epoch");
+  } else if (call.patience || !call.monitor.empty()) {
+    tell(call, fmt::format("{}the saved model is that of the best epoch{}",
+                           std::ssize(summary.epochs) < call.epochs ? "stopped early; " : "",
+                           summary.best_epoch > 0 ? fmt::format(", {}", summary.best_epoch) : ""));
   }
 
   if (leads(call)) call.json ? printJson(summary) : print(summary);

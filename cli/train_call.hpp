@@ -3,19 +3,9 @@
 #include <string_view>
 #include <utility>
 
-#include "commands.hpp"
-#include "regrad/dataset.hpp"
+#include "data_call.hpp"
 
 namespace regrad::cli {
-
-struct DataCall {
-  std::vector<std::string> files;
-  std::vector<std::string> validation;
-  std::vector<std::string> target;
-  std::vector<std::string> labels;
-  TableOptions table;
-  ImageOptions images;
-};
 
 struct OptimizerCall {
   std::string name = "adamw";
@@ -34,14 +24,11 @@ struct EditCall {
   std::vector<std::string> reinitialize;
 };
 
-struct TrainCall : SessionCall {
-  DataCall data;
+struct TrainCall : DataCall {
+  std::vector<std::string> validation;
   EditCall edits;
   OptimizerCall optimizer;
-  std::optional<std::string> loss;
-  std::optional<std::string> prediction;
   std::optional<double> label_smoothing;
-  std::optional<std::int64_t> ignore_index;
 
   std::vector<std::string> train;
   std::vector<std::string> freeze;
@@ -59,6 +46,7 @@ struct TrainCall : SessionCall {
   std::string precision = "float32";
   std::optional<std::size_t> memory_limit;
   std::optional<std::int64_t> patience;
+  std::string monitor;
   std::uint64_t seed = 0;
 
   std::optional<bool>

@@ -4,81 +4,17 @@
 namespace regrad::cli {
 namespace {
 
-/// A flag whose values may be repeated, or joined by commas.
-template <class T>
-CLI::Option* addList(CLI::App& command, const std::string& flag, const std::string& value,
-                     std::vector<T>& values, const std::string& help) {
-  return command.add_option(flag, values, help)
-      ->allow_extra_args(false)
-      ->delimiter(',')
-      ->type_name(value);
-}
-
-CLI::Option* addFile(CLI::App& command, const std::string& flag, std::optional<std::string>& path,
-                     const std::string& help) {
-  return command.add_option(flag, path, help)->type_name("FILE");
-}
-
-void addCharacter(CLI::App& command, const std::string& flag, std::optional<char>& character,
-                  const std::string& help) {
-  const auto take = [&character, flag](const std::string& text) {
-    const bool is_tab = text == "tab" || text == "\\t";
-    if (!is_tab && text.size() != 1)
-      throw WrongCall(flag + ": expected one character, not '" + text + "'");
-    character = is_tab ? '\t' : text[0];
-  };
-  command.add_option_function<std::string>(flag, take, help)->type_name("CHAR");
-}
-
-void addDataFlags(CLI::App& command, DataCall& call) {
+void addTrainingData(CLI::App& command, TrainCall& call) {
   command.option_defaults()->group("Data");
-  addRepeated(command, "--data", "[NAME=]PATH", call.files,
-              "CSV, TSV, npy, npz, safetensors, IDX or a folder of images")
-      ->required();
+  addRepeated(command, "--data", "[NAME=]PATH", call.files, kDataFormats)->required();
   addRepeated(command, "--validation", "[NAME=]PATH", call.validation,
               "Evaluated each epoch; or a share of the data, such as 0.1");
-  addRepeated(command, "--target", "NAME", call.target, "The array or column to predict");
-  addList(command, "--labels", "A,B,...", call.labels,
-          "The label of each class; by default sorted");
-  addList(command, "--columns", "A,B,...", call.table.columns, "The columns that feed the model");
-  addList(command, "--ignore", "A,B,...", call.table.ignore, "Columns to leave out");
-  addCharacter(command, "--separator", call.table.separator, "Between cells; 'tab' for a tab");
-  addCharacter(command, "--decimal", call.table.decimal, "The decimal mark");
-  command.add_option("--encoding", call.table.encoding, "Of a table that is not UTF-8: cp1252")
-      ->type_name("NAME");
-  command.add_flag_function(
-      "--header,!--no-header", [&call](int64_t count) { call.table.header = count > 0; },
-      "Whether a table's first line names its columns");
-}
-
-void addImageFlags(CLI::App& command, ImageOptions& images) {
-  command.option_defaults()->group("Images");
-  const auto takeSize = [&images](const std::string& text) {
-    const size_t by = text.find_first_of("x,");
-    auto& [height, width] = images.size.emplace();
-    if (!CLI::detail::lexical_cast(text.substr(0, by), height) ||
-        !CLI::detail::lexical_cast(text.substr(by + 1), width) || height < 1 || width < 1) {
-      throw WrongCall("--image-size: expected a size such as 224 or 240x320, not '" + text + "'");
-    }
-  };
-  command.add_option_function<std::string>("--image-size", takeSize, "By default the model's")
-      ->type_name("H[xW]");
-  command.add_option("--resize", images.resize, "Scale the shorter side to this; take the centre")
-      ->check(atLeast(1));
-  CLI::Option* mean =
-      addList(command, "--mean", "R,G,B", images.mean, "Subtracted from pixel / 255");
-  CLI::Option* spread = addList(command, "--std", "R,G,B", images.std, "Divides what is left");
-  const auto imagenet = [&images] {
-    images.mean = {0.485, 0.456, 0.406};
-    images.std = {0.229, 0.224, 0.225};
-  };
-  command.add_flag_callback("--imagenet", imagenet, "ImageNet's mean and std")
-      ->excludes(mean, spread);
+  addTargetFlags(command, call);
+  addReadingFlags(command, call.reading);
+  ImageOptions& images = call.reading.images;
   command.add_option("--crop", images.crop, "Train on random parts of at least this share")
       ->check(CLI::Range(0.0, 1.0).description(""));
   command.add_flag("--flip", images.flip, "Mirror half of the training images");
-  command.add_option("--split", images.split, "Of --data; by default the one for training")
-      ->type_name("NAME");
 }
 
 void addModelFlags(CLI::App& command, TrainCall& call) {
@@ -118,13 +54,9 @@ void addModelFlags(CLI::App& command, TrainCall& call) {
 
 void addMethodFlags(CLI::App& command, TrainCall& call) {
   command.option_defaults()->group("How it trains");
-  command.add_option("--loss", call.loss,
-                     lossNames() + " or an output; by default, what suits the target");
-  command.add_option("--prediction", call.prediction, "The output that the loss reads")
-      ->type_name("NAME");
+  addLossFlags(command, call);
   command.add_option("--label-smoothing", call.label_smoothing, "Of cross_entropy")
       ->check(atLeast(0));
-  command.add_option("--ignore-index", call.ignore_index, "A label to leave out, as 255 in masks");
   OptimizerCall& optimizer = call.optimizer;
   command.add_option("--optimizer", optimizer.name)
       ->transform(CLI::IsMember(optimizerNames(), CLI::ignore_case))
@@ -153,8 +85,10 @@ void addMethodFlags(CLI::App& command, TrainCall& call) {
       ->check(CLI::IsMember({"float32", "bfloat16", "float16"}))
       ->capture_default_str();
   command
-      .add_option("--patience", call.patience, "Stop after this many epochs with no better loss")
+      .add_option("--patience", call.patience, "Stop after this many epochs with no better result")
       ->check(atLeast(1));
+  command.add_option("--monitor", call.monitor, "Save the best epoch by this, such as val_auc")
+      ->type_name("METRIC");
   command.add_option("--seed", call.seed, "Of all that is random")
       ->check(atLeast(0))
       ->capture_default_str();
@@ -195,8 +129,7 @@ void addRecordFlags(CLI::App& command, TrainCall& call) {
 void addTrain(CLI::App& app, TrainCall& call) {
   CLI::App& command = addCommand(app, "train", "Train a model, and save it", call);
   addSessionFlags(command, call);
-  addDataFlags(command, call.data);
-  addImageFlags(command, call.data.images);
+  addTrainingData(command, call);
   addModelFlags(command, call);
   addMethodFlags(command, call);
   addRankFlags(command, call);

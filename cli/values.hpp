@@ -15,6 +15,14 @@ inline std::string_view kindName(TensorView::Kind kind) {
   return kNames[static_cast<int>(kind)];
 }
 
+/// NumPy's files lack bfloat16 and the types after it.
+inline NamedTensors forNumpy(NamedTensors arrays) {
+  for (auto& [name, array] : arrays) {
+    if (array.dtype() >= DType::bfloat16) array = convert(array, DType::float32);
+  }
+  return arrays;
+}
+
 /// Of tensors whose shapes are fixed.
 inline uint64_t countValues(const std::vector<TensorInfo>& weights) {
   uint64_t total = 0;

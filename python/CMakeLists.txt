@@ -13,7 +13,7 @@ find_package(nanobind CONFIG REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS native/*.cpp)
 nanobind_add_module(regrad_python STABLE_ABI NB_DOMAIN regrad NB_SUPPRESS_WARNINGS ${sources})
-target_link_libraries(regrad_python PRIVATE regrad)
+target_link_libraries(regrad_python PRIVATE regrad_cli)
 regrad_unity(regrad_python)
 regrad_exports(regrad_python PyInit__native)
 # From lib/python3.X/site-packages/regrad, from a folder of `pip install --target`, and in the wheel.

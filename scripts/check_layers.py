@@ -73,7 +73,7 @@ def included_part(root: Path, source: str, bracket: str, header: str) -> str | N
 
 
 def broken_rule(user: str, used: str) -> str | None:
-    if used in (user, PUBLIC):
+    if used in (user, PUBLIC) or (user, used) == ("python", "cli"):  # for python -m regrad
         return None
     if user not in LEVEL:
         return f"{user} may use {PUBLIC} alone, not {used}"

@@ -16,13 +16,63 @@
 #pragma GCC visibility push(default)
 namespace regrad {
 
-/// What opening a dataset decided. Open validation data with the same `classes` and `columns`.
+/// Of CSV and TSV files, and of data frames. What is not set is found from the file.
+struct TableOptions {
+  std::optional<char> separator{};
+  std::optional<char> decimal{};  ///< '.' or ','
+  std::optional<bool> header{};
+  /// The columns that feed the model, in order. By default, all but the target and `ignore`.
+  std::vector<std::string> columns{};
+  std::vector<std::string> ignore{};
+  /// Of a file with no byte-order mark, as iconv names it: "cp1252". By default UTF-8.
+  std::string encoding{};
+};
+
+/// How files became rows. A trained model stores it, so that later data is read in the same way.
+struct Preprocessing {
+  struct Table {
+    std::vector<std::string> names;  ///< of all columns; without a header, their numbers
+    bool has_header = false;
+    /// These two are places in `names`. A model of several inputs lists no features.
+    std::vector<std::size_t> features{};
+    std::vector<std::size_t> target{};
+  };
+  struct Images {
+    std::array<std::int64_t, 2> size{};
+    std::optional<std::int64_t> resize{};
+    double scale = 1;
+    std::vector<double> mean{};
+    std::vector<double> std{};
+  };
+  struct Scale {
+    double factor = 1;
+    bool of_integers = false;  ///< whether the arrays held integers, as pixels are
+  };
+
+  std::optional<Table> table{};
+  std::optional<Images> images{};
+  std::optional<Scale> scale{};  ///< of arrays and tables
+  std::string target_array{};    ///< unless it has the name under which the target is fed
+
+  /// The factor for an array. Fractions up to 1 in the place of integers are scaled already, and
+  /// any others there are an error.
+  double scale_for(const TensorView& array) const;
+};
+
+/// What opening a dataset decided.
 struct DatasetInfo {
   std::vector<std::string> classes{};  ///< where labels are words: the word of each index
   std::vector<std::string> columns{};  ///< of a table with a header: those that feed the model
   std::vector<std::string> notes{};    ///< sentences for the user
   /// The files or the folder that it reads, which a session then refuses to write over.
   std::vector<std::filesystem::path> files{};
+  Preprocessing preprocessing{};
+  /// These three are as they were given. Validation data is read with them too.
+  TableOptions table{};
+  std::optional<std::int64_t> ignore_index{};
+  std::string sample_weight{};
+  /// The arrays of `Dataset::read_kept`: those of `DatasetOptions::keep`, or an image's "file".
+  std::vector<std::string> kept{};
 };
 
 /// Rows that are read on demand, and so may be more than memory holds.
@@ -37,23 +87,14 @@ class Dataset {
   virtual Tensors read(std::span<const std::int64_t> rows,
                        std::optional<std::uint64_t> seed) const = 0;
 
+  /// What tells the listed rows apart in a table of predictions.
+  virtual Tensors read_kept(std::span<const std::int64_t> /*rows*/) const { return {}; }
+
   virtual DatasetInfo info() const { return {}; }
 
   /// A number that differs between datasets, such as a hash of the contents or a version. `fit`
   /// goes on with a run only where this, the number of rows and the run's first rows are the same.
   virtual std::uint64_t digest() const { return 0; }
-};
-
-/// Of CSV and TSV files, and of data frames. What is not set is found from the file.
-struct TableOptions {
-  std::optional<char> separator{};
-  std::optional<char> decimal{};  ///< '.' or ','
-  std::optional<bool> header{};
-  /// The columns that feed the model, in order. By default, all but the target and `ignore`.
-  std::vector<std::string> columns{};
-  std::vector<std::string> ignore{};
-  /// Of a file with no byte-order mark, as iconv names it: "cp1252". By default UTF-8.
-  std::string encoding{};
 };
 
 /// What a model's encoders and imputers take in one column of an input.
@@ -104,10 +145,18 @@ struct DatasetOptions {
   std::map<std::string, std::vector<FeatureInfo>> features{};
   /// The label, in a mask or a table, that the loss leaves out, where that is known.
   std::optional<std::int64_t> ignore_index{};
+  /// The array or column that weighs the rows in the loss. It is fed as "sample_weight".
+  std::string sample_weight{};
+  bool may_lack_weights = false;
+  /// Arrays or columns for `Dataset::read_kept`. A table gives the text of its cells.
+  std::vector<std::string> keep{};
+  /// How the model's data was read before. It settles what the options above leave open.
+  Preprocessing known{};
 };
 
 /// Opens an npy, npz, safetensors, IDX, CSV or TSV file, plain or gzipped, or a folder that has a
-/// folder of images for each class, or of images and of masks. Throws where it would have to guess.
+/// folder of images for each class, or of images and of masks. With no `targets` it also opens an
+/// image, or any folder of them. Throws where it would have to guess.
 std::shared_ptr<Dataset> open_dataset(const std::filesystem::path& path,
                                       const DatasetOptions& options = {});
 
@@ -116,7 +165,7 @@ struct DataFile {
   std::string name{};  ///< for the file's one array; by default the name that it has there
 };
 
-/// The same, where the arrays are spread over files.
+/// The same, where the arrays or the images are spread over files.
 std::shared_ptr<Dataset> open_dataset(std::span<const DataFile> files,
                                       const DatasetOptions& options = {});
 
@@ -132,10 +181,6 @@ struct DataFrame {
 
 /// Gives what the same table gives in a CSV file. Errors count its rows from 0.
 std::shared_ptr<Dataset> open_dataset(const DataFrame& frame, const DatasetOptions& options = {});
-
-/// The options that fit data to a model: its inputs and their features, a "target" for its "logits"
-/// or first output, and the classes that its metadata lists, one a line, under "classes".
-DatasetOptions dataset_options(const Model& model);
 
 /// The array in the type of `input`, multiplied by `scale` if that is floating. Its rows take the
 /// shape of `input` where they differ from it only by axes of size 1 or by flattening.

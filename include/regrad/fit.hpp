@@ -13,7 +13,7 @@
 #include <variant>
 #include <vector>
 
-#include "regrad/dataset.hpp"
+#include "regrad/task.hpp"
 #include "regrad/tensor.hpp"
 
 // What TrainingSession's loops over whole data sets take and give.
@@ -38,33 +38,36 @@ class Loader {
 };
 
 /// Rows, which the session cuts into batches: a feed whose arrays hold them all along their first
-/// axis, a path, a DataFrame, or a Dataset. Or else ready batches: a list of feeds, or a Loader.
+/// axis, a path, files, a DataFrame, or a Dataset. Or else ready batches: a list of feeds, or a
+/// Loader. Validation data may also be a number: the share of the training rows to hold out.
 class Data {
  public:
-  using Source = std::variant<Feed, std::filesystem::path, std::shared_ptr<const Dataset>,
-                              std::vector<Feed>, std::shared_ptr<Loader>, DataFrame>;
+  using Source =
+      std::variant<Feed, std::filesystem::path, std::shared_ptr<const Dataset>, std::vector<Feed>,
+                   std::shared_ptr<Loader>, DataFrame, std::vector<DataFile>, double>;
 
   template <std::convertible_to<Source> T>
   Data(T source) : source_(std::move(source)) {}
   Data(std::initializer_list<Feed::value_type> arrays) : source_(Feed(arrays)) {}
   /// Borrows the arrays.
   Data(const Tensors& arrays) : source_(Feed(arrays.begin(), arrays.end())) {}
-  /// A CSV or TSV file, and its `TableOptions::encoding`.
-  Data(std::filesystem::path table, std::string encoding)
-      : source_(std::move(table)), encoding_(std::move(encoding)) {}
+  /// Files or a frame, and how to read them. What the options say of a model is filled in.
+  Data(Source source, DatasetOptions options)
+      : source_(std::move(source)), options_(std::move(options)) {}
 
   const Source& source() const { return source_; }
-  const std::string& encoding() const { return encoding_; }
+  const DatasetOptions& options() const { return options_; }
 
  private:
   Source source_;
-  std::string encoding_;
+  DatasetOptions options_;
 };
 
-/// "loss", and "accuracy" where the loss has classes. `fit` adds "val_loss" and "val_accuracy"
-/// where it has validation data.
+/// "loss", "accuracy" where the loss has classes, and those that were asked for. `fit` adds each
+/// again after "val_", where it has validation data.
 using Metrics = std::map<std::string, double>;
 
+/// Of `fit`; or, with no epochs, of `evaluate` or `predict`.
 struct Progress {
   std::int64_t epoch = 0;  ///< counted from 1
   std::int64_t epochs = 0;
@@ -78,9 +81,15 @@ struct Progress {
   std::optional<Metrics> metrics{};
   /// In that call, whether `epochs` or `patience` ends the run here.
   bool is_last = false;
+  std::int64_t best_epoch = 0;  ///< by `FitOptions::monitor`, among those that have ended
 };
 
 namespace detail {
+/// A number, unless a file has that name.
+Data share_or_path(const std::string& text);
+/// How many of so many rows that share holds out.
+std::int64_t held_out_rows(std::int64_t rows, double share);
+
 /// The bar of the command and the Python package. It redraws one line on a terminal, and anywhere
 /// else writes a line as each epoch ends. `columns` gives a terminal's width, which may be 0.
 struct ProgressBar {
@@ -104,8 +113,8 @@ struct FitOptions {
   bool shuffle = true;
   /// Called after each step. Returning false ends `fit`, with the steps so far kept.
   std::function<bool(const Progress&)> callback{};
-  /// Stops after this many epochs without a lower "val_loss", or "loss" where there is no
-  /// validation data. The session ends with the weights of the best epoch.
+  /// Stops after this many epochs in which `monitor` does not improve. With either option, the
+  /// session ends with the weights of the best epoch.
   std::optional<std::int64_t> patience{};
   /// Written after each epoch, every `checkpoint_every` steps, and when `fit` is cut short.
   std::optional<std::filesystem::path> checkpoint{};
@@ -119,6 +128,22 @@ struct FitOptions {
   std::optional<std::int64_t> log_every{};
   /// An SVG file of the curves, redrawn after each epoch.
   std::optional<std::filesystem::path> plot{};
+  /// Any of "accuracy", "f1", "precision", "recall", "auc", "iou" and "perplexity" for classes,
+  /// or of "mae", "rmse" and "r2" for values.
+  std::vector<std::string> metrics{};
+  /// Such as "val_auc". By default "val_loss", or "loss" where there is no validation data.
+  std::string monitor{};
+  std::vector<std::string> target{};  ///< the array or the columns to predict
+  std::string sample_weight{};        ///< the array or the column that weighs the rows
+};
+
+struct EvaluateOptions {
+  std::vector<std::string> metrics{};  ///< these three are as in FitOptions
+  std::vector<std::string> target{};
+  std::string sample_weight{};
+  std::optional<std::int64_t> batch_size{};
+  std::optional<std::filesystem::path> plot{};      ///< an SVG file of the confusion matrix
+  std::function<void(const Progress&)> callback{};  ///< called after each batch
 };
 
 /// What `steps` keeps of a result: "all", "last", "sum", or a number n for every n-th.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <concepts>
 #include <map>
 #include <memory>
 #include <optional>
@@ -51,6 +52,13 @@ class InferenceSession {
   /// Copies the named outputs or anchors into `buffers`, which must have their types and shapes.
   /// A call that throws writes to none.
   void run_into(const Feed& feed, const std::map<std::string, MutableView>& buffers);
+  /// Replaces floating initializers, such as those of `TrainingSession::state`. The first call that
+  /// names one has the model planned again, and later ones only copy. A call that throws changes
+  /// none.
+  void set_weights(const Feed& weights);
+  void set_weights(const std::same_as<Tensors> auto& weights) {
+    set_weights(Feed(weights.begin(), weights.end()));
+  }
 
   std::vector<TensorInfo> get_inputs() const;
   std::vector<TensorInfo> get_outputs() const;

@@ -7,7 +7,8 @@
 #include <vector>
 
 // Losses, with PyTorch's arithmetic, argument names and defaults. Each reads a tensor of the model,
-// and adds the input that `target` names. `reduction` is "mean" or "sum".
+// and adds the input that `target` names. `reduction` is "mean" or "sum". A feed may weigh its rows
+// by a vector "sample_weight".
 
 #pragma GCC visibility push(default)
 namespace regrad {
@@ -52,6 +53,7 @@ struct BCEWithLogitsOptions {
   /// These two hold one number, or one for each position on the last axis.
   std::vector<double> weight{};
   std::vector<double> pos_weight{};
+  std::optional<std::int64_t> ignore_index{};  ///< a target to leave out, as 255 in masks
 };
 
 struct KLDivOptions {
@@ -76,15 +78,20 @@ struct CTCOptions {
 class Loss {
  public:
   struct Term {
-    std::string tensor;
+    enum class Holds { unstated, logits, probabilities };
+
+    std::string tensor;  ///< by default, the one that the model predicts
     /// With no options, the term is the tensor's mean.
     std::variant<std::monostate, CrossEntropyOptions, NLLOptions, MSEOptions, L1Options,
                  HuberOptions, BCEWithLogitsOptions, KLDivOptions, CTCOptions>
         options{};
     double weight = 1;
+    /// What `tensor` holds. By default probabilities where the graph shows that, and otherwise what
+    /// the loss takes.
+    Holds holds = Holds::unstated;
   };
 
-  /// No loss: a session then chooses one from the first data that it sees.
+  /// No loss: a session then takes the one that the model stores, or else one that suits the data.
   Loss() = default;
   /// The mean of a tensor of the model.
   Loss(const std::string& tensor) : terms_{{tensor}} {}

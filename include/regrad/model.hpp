@@ -66,7 +66,9 @@ class Model {
   /// The file's `metadata_props`.
   std::map<std::string, std::string> metadata() const;
 
-  /// The model with a fresh last layer of `classes` results under `output`, by default the first.
+  /// The model with a fresh last layer of `classes` results under `output`, by default the one that
+  /// it predicts. It keeps how its inputs are read, and forgets its classes, its target and its
+  /// loss.
   Model with_head(std::int64_t classes, const std::optional<std::string>& output = {},
                   std::uint64_t seed = 0) const;
   /// The model in which `b` is weight `a`, transposed if need be, so that the two train as one.

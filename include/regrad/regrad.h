@@ -54,6 +54,8 @@ size_t regrad_tensors_count(const regrad_tensors* tensors);
 const regrad_named_tensor* regrad_tensors_items(const regrad_tensors* tensors);
 /** NULL where there is none of that name. */
 const DLTensor* regrad_tensors_find(const regrad_tensors* tensors, const char* name);
+/** Element `index` of a tensor of strings, in UTF-8; NULL past the last, or for any other name. */
+const char* regrad_tensors_string(const regrad_tensors* tensors, const char* name, size_t index);
 void regrad_tensors_free(regrad_tensors* tensors);
 
 /* Models. They never change. */
@@ -68,6 +70,11 @@ regrad_error* regrad_model_inputs(const regrad_model* model, regrad_tensors** in
 regrad_error* regrad_model_outputs(const regrad_model* model, regrad_tensors** outputs);
 /** Copies of the initializers that training would update. */
 regrad_error* regrad_model_weights(const regrad_model* model, regrad_tensors** weights);
+
+/** The model with a fresh last layer of `classes` results. Options: "output" and "seed". */
+regrad_error* regrad_model_with_head(const regrad_model* model, int64_t classes,
+                                     const regrad_option* options, size_t option_count,
+                                     regrad_model** headed);
 
 /** Writes standard ONNX. */
 regrad_error* regrad_model_save(const regrad_model* model, const char* path);
@@ -98,8 +105,32 @@ regrad_error* regrad_inference_run(regrad_inference* session, const regrad_named
 regrad_error* regrad_inference_run_into(regrad_inference* session, const regrad_named_tensor* feed,
                                         size_t feed_count, const regrad_named_tensor* buffers,
                                         size_t buffer_count);
+/** Replaces floating initializers. Only the first call that names one has the model planned again.
+ */
+regrad_error* regrad_inference_set_weights(regrad_inference* session,
+                                           const regrad_named_tensor* weights, size_t count);
 /** The warnings since the last call, one a line, or NULL. Free them with `regrad_free`. */
 regrad_error* regrad_inference_take_warnings(regrad_inference* session, char** warnings);
+
+/* Whole data sets. These functions take arrays that hold all rows, or with none of those, the paths
+ * of the option "data". They read them as the model's data was read in training, unless these
+ * options say otherwise: "target", "sample_weight", "classes", "scale", "ignore_index", "columns",
+ * "ignore", "separator", "decimal", "header", "encoding", "size" (twice: height and width),
+ * "resize", "mean", "std", "crop", "flip" and "split". */
+
+/** Each output over all rows, and "label" where there are classes. `warnings` may be NULL, and is
+ * as in `regrad_inference_take_warnings`.
+ *
+ * Options: "batch_size", "keep", "top", "prediction", "threads" and "device". */
+regrad_error* regrad_predict(const regrad_model* model, const regrad_named_tensor* rows,
+                             size_t array_count, const regrad_option* options, size_t option_count,
+                             regrad_tensors** predictions, char** warnings);
+/** A float64 scalar for each metric.
+ *
+ * Options: "metrics", "plot", "batch_size", "loss", "prediction", "threads" and "device". */
+regrad_error* regrad_evaluate(const regrad_model* model, const regrad_named_tensor* rows,
+                              size_t array_count, const regrad_option* options, size_t option_count,
+                              regrad_tensors** metrics, char** warnings);
 
 /* Training. */
 
@@ -145,19 +176,17 @@ typedef struct regrad_progress {
 /** Called after each step and each epoch. Returning 0 ends `fit`, with the steps so far kept. */
 typedef int (*regrad_callback)(const regrad_progress* progress, void* context);
 
-/** Trains on arrays that hold all rows, or with none of those, on the path of the option "data".
- * `history` has a float64 vector for each metric, with a value an epoch. It and `callback` may be
- * NULL.
+/** Trains on a whole data set. `history` has a float64 vector for each metric, with a value an
+ * epoch. It and `callback` may be NULL.
  *
- * Options: "data", "validation" (a path), "encoding" (of both, where they are tables that are not
- * UTF-8), "epochs", "batch_size", "shuffle", "patience", "checkpoint", "checkpoint_every",
- * "resume", "log", "log_every" and "plot". */
+ * Options: "validation" (a path, or a share such as 0.2), "epochs", "batch_size", "shuffle",
+ * "metrics", "monitor", "patience", "checkpoint", "checkpoint_every", "resume", "log", "log_every"
+ * and "plot". */
 regrad_error* regrad_training_fit(regrad_training* session, const regrad_named_tensor* rows,
                                   size_t array_count, const regrad_option* options,
                                   size_t option_count, regrad_callback callback, void* context,
                                   regrad_tensors** history);
-/** A float64 scalar for each metric, in inference mode. Options: "data", "encoding" and
- * "batch_size". */
+/** As `regrad_evaluate`, with the current weights. Options: "metrics", "plot" and "batch_size". */
 regrad_error* regrad_training_evaluate(regrad_training* session, const regrad_named_tensor* rows,
                                        size_t array_count, const regrad_option* options,
                                        size_t option_count, regrad_tensors** metrics);
@@ -170,6 +199,10 @@ regrad_error* regrad_training_weights(const regrad_training* session, regrad_ten
 /** Replaces some or all of them. A call that fails changes none. */
 regrad_error* regrad_training_set_weights(regrad_training* session,
                                           const regrad_named_tensor* weights, size_t count);
+/** Copies of the trained weights and the running statistics, and the way to set all of them. */
+regrad_error* regrad_training_state(const regrad_training* session, regrad_tensors** state);
+regrad_error* regrad_training_load_state(regrad_training* session, const regrad_named_tensor* state,
+                                         size_t count);
 
 /** The model as it came, with the current weights, ready for inference. */
 regrad_error* regrad_training_model(const regrad_training* session, regrad_model** model);

@@ -19,6 +19,7 @@
 #include "regrad/model.hpp"
 #include "regrad/optimizers.hpp"
 #include "regrad/patterns.hpp"
+#include "regrad/predict.hpp"
 #include "regrad/task.hpp"
 #include "regrad/tensor.hpp"
 #include "regrad/training.hpp"

@@ -1,16 +1,37 @@
 #pragma once
 
+#include <string>
+
 #include "regrad/dataset.hpp"
+#include "regrad/losses.hpp"
+
+// What a model's data means. The evidence counts in this order: the options, the task that a
+// trained model stores, the graph, and the data. Sessions, `predict` and `evaluate` ask by
+// themselves.
 
 #pragma GCC visibility push(default)
-namespace regrad::detail {
+namespace regrad {
 
-/// The rows to train on, and a random `share` of all, at least one, to validate on.
-std::array<std::shared_ptr<const Dataset>, 2> hold_out(const std::shared_ptr<const Dataset>& data,
-                                                       double share, std::uint64_t seed);
-/// The flag of the loss that compares `prediction` with the array `name`.
-std::string suitable_loss(const Dataset& data, const std::string& name,
-                          const TensorInfo& prediction);
+struct TaskOptions {
+  Loss loss{};
+  std::string prediction{};  ///< the tensor that a loss reads, unless it names its own
+};
 
-}  // namespace regrad::detail
+/// The options that fit data to a model: its inputs and their features, its targets and classes,
+/// and how its data was read in training. They are added to the caller's `own`.
+DatasetOptions dataset_options(const Model& model, const TaskOptions& task = {},
+                               DatasetOptions own = {});
+
+/// The loss with which a session would train the model on `data`.
+Loss choose_loss(const Model& model, const Dataset& data, const TaskOptions& options = {});
+
+namespace detail {
+/// The task that a model stores, as JSON, or "".
+std::string stored_task(const Model& model);
+Preprocessing stored_preprocessing(const Model& model);
+/// "target", unless the model has a tensor of that name.
+std::string free_target_name(const Model& model);
+}  // namespace detail
+
+}  // namespace regrad
 #pragma GCC visibility pop

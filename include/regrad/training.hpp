@@ -38,7 +38,7 @@ struct LoRA {
 using BatchNormModes = std::variant<std::string, std::map<std::string, std::string>>;
 
 struct TrainingOptions {
-  Loss loss{};  ///< by default, chosen from the first data
+  Loss loss{};  ///< by default, the one that the model stores, or one that suits the data
   Optimizer optimizer{};
   /// Names or globs, of weights or of the nodes that use them. By default, `Model::weights()`, or
   /// with `lora` nothing but the adapters.
@@ -102,7 +102,10 @@ class TrainingSession {
   /// ends with an update even where `accumulate` does not divide its batches.
   std::vector<Metrics> fit(const Data& data, const FitOptions& options = {});
   /// The metrics of `data` in inference mode.
-  Metrics evaluate(const Data& data, std::optional<std::int64_t> batch_size = {});
+  Metrics evaluate(const Data& data, const EvaluateOptions& options);
+  Metrics evaluate(const Data& data, std::optional<std::int64_t> batch_size = {}) {
+    return evaluate(data, EvaluateOptions{.batch_size = batch_size});
+  }
 
   /// The names, types and shapes of the trained weights, in the file's order.
   std::vector<TensorInfo> weight_info() const;
@@ -110,6 +113,9 @@ class TrainingSession {
   Tensors weights() const;
   /// Replaces some or all of the trained weights. A call that throws changes none.
   void set_weights(const Feed& weights);
+  /// Copies of the trained weights and the running statistics, and the way to set all of them.
+  Tensors state() const;
+  void load_state(const Feed& state);
   /// A tensor for each trained weight, end to end in the order of `weight_info`, as one vector of
   /// float32, or of float64 if a weight is. `unflatten` is the inverse.
   Tensor flatten(const Feed& tensors) const;
@@ -121,6 +127,9 @@ class TrainingSession {
   }
   void set_weights(const std::same_as<Tensors> auto& weights) {
     set_weights(Feed(weights.begin(), weights.end()));
+  }
+  void load_state(const std::same_as<Tensors> auto& state) {
+    load_state(Feed(state.begin(), state.end()));
   }
   Tensor flatten(const std::same_as<Tensors> auto& tensors) const {
     return flatten(Feed(tensors.begin(), tensors.end()));
@@ -134,8 +143,9 @@ class TrainingSession {
   /// How often a step of this session overflowed float16, and ran again at half the scale.
   int64_t overflows() const;
 
-  /// The model as it came, with the current weights, ready for inference. Adapters are merged into
-  /// their weights, or stay beside those that are quantised or also used in other ways.
+  /// The model as it came, with the current weights and the task of `fit`, ready for inference.
+  /// Adapters are merged into their weights, or stay beside those that are quantised or also used
+  /// in other ways.
   Model model() const;
   void save(const std::filesystem::path& path) const;
   /// All that training needs to go on to the same bits, in a session made with the same options.

@@ -7,7 +7,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "regrad/data.hpp"
-#include "regrad/dataset.hpp"
+#include "regrad/task.hpp"
 
 namespace regrad::python {
 namespace {
@@ -31,16 +31,21 @@ void bindOptions(nb::module_& module) {
       .def_rw("threads", &ImageOptions::threads);
   nb::class_<DatasetOptions>(module, "DatasetOptions")
       .def(nb::init<>())
-      .def("name_target", [](DatasetOptions& options,
-                             const std::string& name) { options.targets.at(0).name = name; })
+      .def("name_target",
+           [](DatasetOptions& options, const std::string& name) {
+             if (options.targets.size() != 1) options.targets = DatasetOptions().targets;
+             options.targets[0].name = name;
+           })
       .def("drop_target", [](DatasetOptions& options) { options.targets.clear(); })
       .def_rw("target", &DatasetOptions::target)
       .def_rw("classes", &DatasetOptions::classes)
       .def_rw("scale", &DatasetOptions::scale)
       .def_rw("ignore_index", &DatasetOptions::ignore_index)
+      .def_rw("sample_weight", &DatasetOptions::sample_weight)
+      .def_rw("keep", &DatasetOptions::keep)
       .def_rw("table", &DatasetOptions::table)
       .def_rw("images", &DatasetOptions::images);
-  module.def("dataset_options", &dataset_options);
+  module.def("dataset_options", [](const Model& model) { return dataset_options(model); });
 }
 
 void bindDataset(nb::module_& module) {
@@ -95,6 +100,7 @@ void bindData(nb::module_& module) {
   module.def("read_arrays", [](const std::string& path) {
     return toArrays(withoutGil([&] { return read_arrays(path); }));
   });
+  module.def("is_parquet", [](const std::string& path) { return detail::is_parquet(path); });
   bindOptions(module);
   bindDataset(module);
   bindFrame(module);

@@ -1,6 +1,9 @@
+#include <nanobind/stl/vector.h>
+
 #include <cstring>
 #include <new>
 
+#include "../../cli/command.hpp"
 #include "binding.hpp"
 #include "data.hpp"
 #include "regrad/regrad.hpp"
@@ -36,6 +39,17 @@ NB_MODULE(_native, module) {
   bindModels(module);
   bindData(module);
   bindSessions(module);
+  module.def("run_command", [](const std::vector<std::string>& arguments,
+                               const nb::callable& read_parquet) {
+    const auto read = [&](const std::filesystem::path& path) {
+      try {
+        return nb::cast<DataFrame>(read_parquet(path.string()));
+      } catch (const nb::python_error& error) {
+        throw Error(nb::cast<std::string>(nb::str(error.value())));  // without the traceback
+      }
+    };
+    return cli::runCommand(arguments, {read});
+  });
 }
 
 }  // namespace regrad::python

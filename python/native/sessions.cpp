@@ -30,6 +30,7 @@ void bindSessions(nb::module_& module) {
   bindLosses(module);
   bindOptimizers(module);
   bindTraining(module);
+  bindPredicting(module);
 }
 
 }  // namespace regrad::python

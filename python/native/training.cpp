@@ -1,9 +1,8 @@
 #include "regrad/training.hpp"
 
 #include <nanobind/stl/function.h>
-#include <nanobind/stl/shared_ptr.h>
-#include <nanobind/stl/tuple.h>
 
+#include "borrowed_data.hpp"
 #include "sessions.hpp"
 
 namespace regrad::python {
@@ -12,57 +11,6 @@ namespace {
 using namespace nb::literals;
 using Count = std::optional<int64_t>;
 using Path = std::optional<std::string>;
-
-/// Batches from a Python function that returns an iterator of feeds.
-class PythonLoader : public Loader {
- public:
-  PythonLoader(nb::callable start, Count size, bool is_stored)
-      : start_(std::move(start)), size_(size), is_stored_(is_stored) {}
-
-  void rewind() override {
-    const nb::gil_scoped_acquire acquire;
-    iterator_ = start_();
-  }
-
-  std::optional<Feed> next() override {
-    const nb::gil_scoped_acquire acquire;
-    const nb::object feed = nb::module_::import_("builtins").attr("next")(iterator_, nb::none());
-    if (feed.is_none()) return std::nullopt;
-    return batch_.emplace(nb::cast<nb::dict>(feed)).feed();
-  }
-
-  Count size() const override { return size_; }
-  bool is_stored() const override { return is_stored_; }
-
- private:
-  nb::callable start_;
-  Count size_;
-  bool is_stored_;
-  nb::object iterator_;
-  std::optional<BorrowedFeed> batch_;
-};
-
-/// Data, with the Python objects that it points into. Make and destroy it under the GIL.
-class BorrowedData {
- public:
-  /// From a feed, a path, a DataFrame, the arguments of a PythonLoader, or a Dataset.
-  explicit BorrowedData(nb::handle source) : data_(borrow(source)) {}
-  const Data& data() const { return data_; }
-
- private:
-  Data borrow(nb::handle source) {
-    if (nb::isinstance<nb::dict>(source)) return rows_.emplace(nb::borrow<nb::dict>(source)).feed();
-    if (nb::isinstance<nb::str>(source))
-      return std::filesystem::path(nb::cast<std::string>(source));
-    if (nb::isinstance<DataFrame>(source)) return nb::cast<const DataFrame&>(source);
-    if (!nb::isinstance<nb::tuple>(source)) return nb::cast<std::shared_ptr<Dataset>>(source);
-    const auto [start, size, is_stored] = nb::cast<std::tuple<nb::callable, Count, bool>>(source);
-    return std::make_shared<PythonLoader>(start, size, is_stored);
-  }
-
-  std::optional<BorrowedFeed> rows_;
-  Data data_;
-};
 
 std::vector<Metrics> fit(TrainingSession& trainer, nb::handle data, nb::handle validation,
                          FitOptions options, const nb::callable& callback) {
@@ -77,9 +25,9 @@ std::vector<Metrics> fit(TrainingSession& trainer, nb::handle data, nb::handle v
   return withoutGil([&] { return trainer.fit(rows.data(), options); });
 }
 
-Metrics evaluate(TrainingSession& trainer, nb::handle data, Count batch_size) {
+Metrics evaluateSession(TrainingSession& trainer, nb::handle data, const EvaluateOptions& options) {
   const BorrowedData rows(data);
-  return withoutGil([&] { return trainer.evaluate(rows.data(), batch_size); });
+  return withoutGil([&] { return trainer.evaluate(rows.data(), options); });
 }
 
 nb::dict steps(TrainingSession& trainer, nb::handle data, const Keep& keep,
@@ -94,12 +42,6 @@ nb::dict steps(TrainingSession& trainer, nb::handle data, const Keep& keep,
     results[nb::cast(name)] = arrays;
   }
   return results;
-}
-
-template <void (TrainingSession::*method)(const Feed&)>
-void takeFeed(TrainingSession& trainer, const nb::dict& arrays) {
-  const BorrowedFeed borrowed(arrays);
-  withoutGil([&] { (trainer.*method)(borrowed.feed()); });
 }
 
 template <auto method>
@@ -136,7 +78,11 @@ void bindFit(nb::module_& module) {
           },
           "epochs"_a, "batch_size"_a, "shuffle"_a, "patience"_a.none(), "checkpoint"_a.none(),
           "checkpoint_every"_a.none(), "resume"_a, "log"_a.none(), "log_every"_a.none(),
-          "plot"_a.none());
+          "plot"_a.none())
+      .def_rw("metrics", &FitOptions::metrics)
+      .def_rw("monitor", &FitOptions::monitor)
+      .def_rw("target", &FitOptions::target)
+      .def_rw("sample_weight", &FitOptions::sample_weight);
 }
 
 void bindTrainingOptions(nb::module_& module) {
@@ -181,15 +127,19 @@ void bindTraining(nb::module_& module) {
       .def("step", &feedTo<Session, &Session::step>)
       .def("steps", &steps)
       .def("gradients", &feedTo<Session, &Session::gradients>)
-      .def("apply_gradients", &takeFeed<&Session::apply_gradients>)
+      .def("apply_gradients", &takeFeed<Session, &Session::apply_gradients>)
       .def("fit", &fit, "data"_a, "validation"_a.none(), "options"_a, "callback"_a)
-      .def("evaluate", &evaluate, "data"_a, "batch_size"_a.none())
+      .def("evaluate", &evaluateSession)
       .def("weight_info", &Session::weight_info)
       .def("weights",
            [](const Session& trainer) {
              return toArrays(withoutGil([&] { return trainer.weights(); }));
            })
-      .def("set_weights", &takeFeed<&Session::set_weights>)
+      .def("state",
+           [](const Session& trainer) {
+             return toArrays(withoutGil([&] { return trainer.state(); }));
+           })
+      .def("load_state", &takeFeed<Session, &Session::load_state>)
       .def("flatten",
            [](const Session& trainer, const nb::dict& arrays) {
              return toArray(trainer.flatten(BorrowedFeed(arrays).feed()));

@@ -61,7 +61,9 @@ void bindLosses(nb::module_& module) {
   module.def("MSE", &lossOf<MSEOptions, Text, Text>);
   module.def("L1", &lossOf<L1Options, Text, Text>);
   module.def("Huber", &lossOf<HuberOptions, Text, double, Text>);
-  module.def("BCEWithLogits", &lossOf<BCEWithLogitsOptions, Text, Text, Numbers, Numbers>);
+  module.def("BCEWithLogits",
+             &lossOf<BCEWithLogitsOptions, Text, Text, Numbers, Numbers, std::optional<int64_t>>,
+             nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
   module.def("KLDiv", &lossOf<KLDivOptions, Text, Text, bool>);
   module.def("CTC", &lossOf<CTCOptions, Text, Text, Text, int64_t, Text, bool, bool>);
 }

@@ -7,6 +7,7 @@ Example:
     )
     trainer.fit({"x": images, "target": labels}, epochs=5)
     trainer.save("tuned.onnx")
+    labels = regrad.predict("tuned.onnx", {"x": others})["label"]
     ```
 
 Inputs are given as a feed: a dict from input names to NumPy arrays or DLPack tensors. Results are
@@ -21,6 +22,7 @@ from ._arrays import Array as Array
 from ._arrays import Arrays as Arrays
 from ._arrays import Feed as Feed
 from ._batches import Data as Data
+from ._batches import RowWeights as RowWeights
 from ._builder import *
 from ._data import *
 from ._derivatives import *
@@ -31,6 +33,7 @@ from ._losses import *
 from ._model import *
 from ._optimizers import *
 from ._patterns import *
+from ._predicting import *
 from ._schedules import *
 from ._session import *
 from ._training import *

@@ -6,10 +6,12 @@ Which values make sense is for the C++ library to say.
 import operator
 import os
 import reprlib
-from collections.abc import Iterable
-from typing import NoReturn, SupportsFloat, SupportsIndex
+from collections.abc import Callable, Iterable
+from typing import NoReturn, SupportsFloat, SupportsIndex, TypeVar
 
 from ._errors import Error
+
+T = TypeVar("T")
 
 FilePath = str | os.PathLike[str]
 """The path of a file or folder."""
@@ -65,6 +67,10 @@ def real(argument: str, value: object) -> float:
         return float(value)
     except (TypeError, ValueError, OverflowError):
         refuse(argument, "a number", value)
+
+
+def optional(check: Callable[[str, object], T], argument: str, value: object) -> T | None:
+    return None if value is None else check(argument, value)
 
 
 def threads(value: object) -> int | None:

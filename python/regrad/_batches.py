@@ -4,18 +4,25 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from . import _arguments, _arrays
+import numpy as np
+
+from . import _arguments, _arrays, _native
 from ._arguments import FilePath
-from ._arrays import Feed
+from ._arrays import Array, Feed
 from ._data import Dataset
 from ._errors import Error
 from ._frames import Frame, as_frame
 
-Data = Feed | FilePath | Frame | Dataset | Iterable[Feed | Sequence[Any]]
-"""Data to train or evaluate on: a feed of all rows, a path, a data frame, a dataset, or batches."""
+Data = Feed | FilePath | Frame | Dataset | Sequence[FilePath] | Iterable[Feed | Sequence[Any]]
+"""Data to train or evaluate on: a feed of all rows, paths, a data frame, a dataset, or batches."""
+
+RowWeights = str | Array | Sequence[float]
+"""The weight of each row, or the name of the array or column that holds them."""
 
 
-def lend(data: Data, argument: str, names: list[str], passes: int = 1) -> object:
+def lend(
+    data: Data, argument: str, names: list[str], passes: int = 1, *, may_hold_more: bool = False
+) -> object:
     """`data` in a form that the extension takes. A batch that is a tuple holds `names` in order."""
     if isinstance(data, Mapping):
         return _arrays.lend(data, argument)
@@ -25,6 +32,8 @@ def lend(data: Data, argument: str, names: list[str], passes: int = 1) -> object
         return frame
     if isinstance(data, str | os.PathLike):
         return _arguments.path(argument, data)
+    if isinstance(data, list | tuple) and data and isinstance(data[0], str | os.PathLike):
+        return [_arguments.path(f"each path of {argument}", path) for path in data]
     if not isinstance(data, Iterable) or hasattr(data, "__dlpack__"):
         _arguments.refuse(argument, "a feed of all rows, a path, a dataset, or batches", data)
     if isinstance(data, Iterator) and passes > 1:
@@ -43,14 +52,34 @@ def lend(data: Data, argument: str, names: list[str], passes: int = 1) -> object
                 "session's last run; give a list, or an object whose __iter__ starts anew"
             )
         is_spent = isinstance(data, Iterator)
-        return (_arrays.lend(_feed(batch, argument, names), "a batch") for batch in data)
+        feeds = (_feed(batch, argument, names, may_hold_more) for batch in data)
+        return (_arrays.lend(feed, "a batch") for feed in feeds)
 
     return start, _length(data), isinstance(data, list | tuple)
 
 
-def _feed(batch: Any, argument: str, names: list[str]) -> Feed:
+def weigh(lent: object, weights: RowWeights | None) -> str:
+    """The name of the weights in data from `lend`, to which they are added if they have none."""
+    if weights is None or isinstance(weights, str):
+        return weights or ""
+    try:
+        column = _arrays.lend({"sample_weight": np.asarray(weights, np.float32)})
+    except (TypeError, ValueError):
+        _arguments.refuse("sample_weight", "a name, or a number for each row", weights)
+    if isinstance(lent, dict):
+        lent.update(column)
+    elif isinstance(lent, _native.DataFrame):
+        lent.add(column)
+    else:
+        raise Error("with files and batches, sample_weight is the name of an array or a column")
+    return "sample_weight"
+
+
+def _feed(batch: Any, argument: str, names: list[str], may_hold_more: bool) -> Feed:
     if isinstance(batch, Mapping):
         return batch
+    if may_hold_more and isinstance(batch, tuple | list):
+        batch = batch[: len(names)]
     if not isinstance(batch, tuple | list) or len(batch) != len(names):
         _arguments.refuse(f"each batch of {argument}", f"a feed, or a tuple of {names}", batch)
     return dict(zip(names, batch, strict=True))

@@ -28,7 +28,7 @@ def read_arrays(path: FilePath) -> Arrays:
 
 
 class Dataset:
-    """Rows that are read on demand, from `open_dataset`. Pass it to `fit` or `evaluate`."""
+    """Rows that are read on demand, from `open_dataset`, for `fit`, `evaluate` or `predict`."""
 
     def __init__(self, native: object) -> None:
         if not isinstance(native, _native.Dataset):
@@ -91,6 +91,8 @@ def open_dataset(
     flip: bool = False,
     split: str | None = None,
     ignore_index: int | None = None,
+    sample_weight: str | None = None,
+    keep: Names = (),
     threads: int | None = None,
 ) -> Dataset:
     """Opens an npy, npz, safetensors, IDX, CSV, TSV or Parquet file, or a folder of images.
@@ -98,9 +100,11 @@ def open_dataset(
     Args:
         path: The file or folder, a pandas or Polars frame, or a dict from array names to files of
             one array each.
-        model: A model whose input names, types and shapes the rows are converted to.
+        model: A model whose input names, types and shapes the rows are converted to. If it was
+            trained with `fit`, the other options are by default as they were then.
         target: The array, column or columns to predict. By default it is detected.
-        target_input: The name under which the target is fed. None means that there is no target.
+        target_input: The name under which the target is fed. None means that there is no target,
+            as for `predict`. `path` may then be an image, or any folder of images.
         classes: The name of each class index. By default, those in the model's metadata, or else
             the data's own, sorted.
         scale: A factor on floating inputs. By default, 1/255 for images and otherwise 1.
@@ -121,6 +125,8 @@ def open_dataset(
             name. By default, the one for training. "none" looks for no splits.
         ignore_index: The class index that the loss leaves out. Masks of 0 and 255 alone are
             black and white, unless this is 255.
+        sample_weight: The array or column that weighs the rows in the loss and the metrics.
+        keep: Arrays or columns for `predict` to return beside its results.
         threads: The number of threads that decode images. By default, one for each core.
     """
     options = _native.DatasetOptions()
@@ -128,13 +134,17 @@ def open_dataset(
         options = _native.dataset_options(load(model)._native)
     if target_input is None:
         options.drop_target()
-    else:
+    elif target_input != "target":
         options.name_target(_arguments.text("target_input", target_input))
     options.target = _arguments.names("target", target)
     options.classes = _arguments.names("classes", classes) or options.classes
     options.table.columns = _arguments.names("columns", columns)
     options.table.ignore = _arguments.names("ignore", ignore)
     options.images.mean, options.images.std = _reals("mean", mean), _reals("std", std)
+    options.sample_weight = (
+        _arguments.optional(_arguments.text, "sample_weight", sample_weight) or ""
+    )
+    options.keep = _arguments.names("keep", keep)
     options.images.flip = bool(flip)
     if scale is not None:
         options.scale = _arguments.real("scale", scale)

@@ -28,7 +28,7 @@ def as_frame(data: object, argument: str) -> _native.DataFrame | None:
     """None unless `data` is a frame, or the path of a Parquet file."""
     if isinstance(data, str | os.PathLike):
         path = _arguments.path(argument, data)
-        return _read_parquet(path) if _is_parquet(path) else None
+        return read_parquet(path) if _native.is_parquet(path) else None
     for library, name, columns in [
         ("pandas", "DataFrame", _pandas_columns),
         ("polars", "DataFrame", _polars_columns),
@@ -81,19 +81,7 @@ def _arrow_columns(table: Any) -> _Columns:
             yield name, column.to_numpy() if is_plain else _cells(column.to_pylist())
 
 
-def _is_parquet(path: str) -> bool:
-    if not os.path.isfile(path):  # a pipe can be read only once
-        return False
-    try:
-        with open(path, "rb") as file:
-            start = file.read(4)
-            file.seek(-4, os.SEEK_END)
-            return start == file.read() == b"PAR1"
-    except OSError:  # the library reports it
-        return False
-
-
-def _read_parquet(path: str) -> _native.DataFrame:
+def read_parquet(path: str) -> _native.DataFrame:
     try:
         import pyarrow.parquet
     except ImportError:

@@ -74,3 +74,11 @@ class InferenceSession(Session):
             results = self._native.run_named(names, _arrays.lend(feed))
         self._warn()
         return results
+
+    def set_weights(self, weights: Feed) -> None:
+        """Replaces weights by name, such as those of `TrainingSession.state`.
+
+        The first call that names a weight has the model compiled again, since its value was folded
+        into the plans. Later calls only copy. A call that fails changes none of them.
+        """
+        self._native.set_weights(_arrays.lend(weights, "weights"))

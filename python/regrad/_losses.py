@@ -194,6 +194,7 @@ class BCEWithLogits(Loss):
         reduction: "mean" or "sum".
         weight: A factor, or one for each position on the last axis.
         pos_weight: The same, but only for the positive examples.
+        ignore_index: A target to leave out, as 255 is in masks.
     """
 
     def __init__(
@@ -204,6 +205,7 @@ class BCEWithLogits(Loss):
         reduction: str = "mean",
         weight: ArrayLike | None = None,
         pos_weight: ArrayLike | None = None,
+        ignore_index: int | None = None,
     ) -> None:
         self._terms = [(1.0, Call(BCEWithLogits, locals()))]
         self._native = _native.BCEWithLogits(
@@ -212,6 +214,7 @@ class BCEWithLogits(Loss):
             text("reduction", reduction),
             _numbers("weight", weight),
             _numbers("pos_weight", pos_weight),
+            _arguments.optional(integer, "ignore_index", ignore_index),
         )
 
 

@@ -106,7 +106,7 @@ class Model:
 
         Args:
             classes: The number of outputs of the new layer.
-            output: The output whose last layer is replaced. By default, the first.
+            output: The output whose last layer is replaced. By default, the one that it predicts.
             seed: The random seed for the new weights.
         """
         classes = _arguments.integer("classes", classes)

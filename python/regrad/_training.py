@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import math
-import sys
+import numbers
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, fields
 from typing import TypeVar, cast
 
 from . import _arguments, _arrays, _batches, _losses, _native, _optimizers, _patterns
-from ._arguments import FilePath, Names, integer
+from ._arguments import FilePath, Names, integer, optional
 from ._arrays import Array, Arrays, Feed
-from ._batches import Data
+from ._batches import Data, RowWeights
 from ._losses import Loss
 from ._model import Model, ModelLike, TensorInfo, describe, load
 from ._optimizers import AdamW, Average, Optimizer, WeightGroup
 from ._patterns import Patterns
+from ._predicting import evaluate_options
 from ._progress import progress_bar
 from ._schedules import LearningRate, Rate
 from ._session import Session
@@ -65,7 +66,7 @@ class LoRA:
     dropout: float = 0.0
 
     def _native(self) -> _native.LoRA:
-        targets = _optional(_arguments.names, "targets", self.targets) or []
+        targets = optional(_arguments.names, "targets", self.targets) or []
         alpha = _arguments.real("alpha", self.alpha)
         dropout = _arguments.real("dropout", self.dropout)
         return _native.LoRA(integer("rank", self.rank), alpha, targets, dropout)
@@ -102,10 +103,6 @@ def _progress(native: _native.Progress) -> Progress:
     return Progress(*(getattr(native, field.name) for field in fields(Progress)))
 
 
-def _optional(check: Callable[[str, object], T], argument: str, value: object) -> T | None:
-    return None if value is None else check(argument, value)
-
-
 def _instance(kind: type[T], argument: str, value: object) -> T:
     if not isinstance(value, kind):
         _arguments.refuse(argument, f"a regrad.{kind.__name__}", value)
@@ -129,7 +126,7 @@ class TrainingSession(Session):
     Args:
         model: A `Model`, a path, the bytes of an ONNX file, or an `onnx.ModelProto`.
         loss: A loss such as `CrossEntropy("y")`, or the name of a tensor whose mean is the loss.
-            By default it is chosen from the first data that the session sees.
+            By default, the one that the model was trained with, or one that suits the data.
         optimizer: The optimizer. By default, `AdamW()`.
         train: The weights to train, as names or globs of weights or of the nodes that use them.
             By default, all of `Model.weights()`; with `lora`, only the adapters.
@@ -197,14 +194,14 @@ class TrainingSession(Session):
             options.loss = _losses.unwrap(loss)
         optimizer = AdamW() if optimizer is None else optimizer
         options.optimizer = _optimizers.unwrap(optimizer, rates)
-        options.train = _optional(_arguments.names, "train", train)
+        options.train = optional(_arguments.names, "train", train)
         options.freeze = _arguments.names("freeze", freeze)
         if lora is not None:
             options.lora = _instance(LoRA, "lora", lora)._native()
         options.batch_norm = _modes(batch_norm)
         options.dropout = bool(dropout)
         options.accumulate = integer("accumulate", accumulate)
-        options.clip_norm = _optional(_arguments.real, "clip_norm", clip_norm)
+        options.clip_norm = optional(_arguments.real, "clip_norm", clip_norm)
         options.precision = _arguments.text("precision", precision)
         if memory_limit is not None:
             options.memory_limit = _arguments.integer("memory_limit", memory_limit, 1)
@@ -303,9 +300,13 @@ class TrainingSession(Session):
         data: Data,
         epochs: int = 1,
         batch_size: int = 32,
-        validation: Data | None = None,
+        validation: Data | float | None = None,
         shuffle: bool = True,
         *,
+        target: Names = (),
+        sample_weight: RowWeights | None = None,
+        metrics: Names | None = None,
+        monitor: str | None = None,
         progress: bool = True,
         callback: Callable[[Progress], bool | None] | None = None,
         patience: int | None = None,
@@ -318,8 +319,8 @@ class TrainingSession(Session):
     ) -> list[dict[str, float]]:
         """Trains on `data`, and returns the metrics of each epoch.
 
-        The metrics are "loss", and "accuracy" if the loss has classes. With `validation` there are
-        also "val_loss" and "val_accuracy". Ctrl-C stops training and keeps the steps made so far.
+        Those are "loss", "accuracy" if the loss has classes, and the `metrics`. With `validation`,
+        each is also there after "val_". Ctrl-C stops training and keeps the steps made so far.
 
         Args:
             data: A feed whose arrays hold all rows along their first axis, a path, a pandas or
@@ -327,12 +328,19 @@ class TrainingSession(Session):
                 DataLoader: any iterable of feeds, or of tuples of the inputs and then the targets.
             epochs: The number of passes over `data`.
             batch_size: The rows in a step, on all ranks together. A short last batch is used too.
-            validation: Data to evaluate after each epoch, in the same forms as `data`.
+            validation: Data to evaluate after each epoch, in the same forms as `data`. A number
+                such as 0.2 holds out that share of the rows, at random.
             shuffle: Whether each epoch takes the rows in a new order.
+            target: The array, column or columns to predict. By default it is detected.
+            sample_weight: The array or column that weighs the rows, or the weights themselves.
+            metrics: Any of "f1", "precision", "recall", "auc", "iou" and "perplexity" for classes,
+                or of "mae", "rmse" and "r2" for values.
+            monitor: The metric that decides the best epoch, such as "val_auc". That epoch's weights
+                are restored at the end.
             progress: Whether to show a progress bar on standard error.
             callback: Called after each step and each epoch. If it returns False, training stops.
-            patience: Early stopping: stop after this many epochs without a lower "val_loss", or
-                "loss" if there is no validation. The best epoch's weights are restored.
+            patience: Early stopping: stop after this many epochs without a better `monitor`, by
+                default "val_loss" or else "loss". The best epoch's weights are restored.
             checkpoint: A file to write after each epoch, and when training is interrupted.
             checkpoint_every: Also write the checkpoint after this many steps.
             resume: Whether to load `checkpoint`, if it exists, and continue its run up to `epochs`
@@ -348,44 +356,61 @@ class TrainingSession(Session):
             epochs=(epochs := integer("epochs", epochs)),
             batch_size=integer("batch_size", batch_size),
             shuffle=bool(shuffle),
-            patience=_optional(integer, "patience", patience),
-            checkpoint=_optional(_arguments.path, "checkpoint", checkpoint),
-            checkpoint_every=_optional(integer, "checkpoint_every", checkpoint_every),
+            patience=optional(integer, "patience", patience),
+            checkpoint=optional(_arguments.path, "checkpoint", checkpoint),
+            checkpoint_every=optional(integer, "checkpoint_every", checkpoint_every),
             resume=bool(resume),
-            log=_optional(_arguments.path, "log", log),
-            log_every=_optional(integer, "log_every", log_every),
-            plot=_optional(_arguments.path, "plot", plot),
+            log=optional(_arguments.path, "log", log),
+            log_every=optional(integer, "log_every", log_every),
+            plot=optional(_arguments.path, "plot", plot),
         )
         rows = _batches.lend(data, "data", self._batch_order, epochs)
-        held_out = None
-        if validation is not None:
-            held_out = _batches.lend(validation, "validation", self._batch_order, epochs)
-        bar = progress_bar(sys.stderr) if progress and self._prints and sys.stderr else None
+        options.target = _arguments.names("target", target)
+        options.sample_weight = _batches.weigh(rows, sample_weight)
+        options.metrics = optional(_arguments.names, "metrics", metrics) or []
+        options.monitor = optional(_arguments.text, "monitor", monitor) or ""
+        held_out: object = None
+        if isinstance(validation, numbers.Real):
+            held_out = float(validation)
+        elif validation is not None:
+            held_out = _batches.lend(
+                cast(Data, validation), "validation", self._batch_order, epochs
+            )
 
         def goes_on(state: _native.Progress) -> bool:
             if state.steps == 1:
                 self._note_weights()
                 self._warn()
-            if bar:
-                bar.show(state)
+            show(state)
             answer = callback(_progress(state)) if callback else None
             return answer is None or bool(answer)
 
-        try:
-            history = self._native.fit(rows, held_out, options, goes_on)
-        finally:
-            self._note_weights()
-            if bar:
-                bar.close()
+        with progress_bar(progress and self._prints) as show:
+            try:
+                history = self._native.fit(rows, held_out, options, goes_on)
+            finally:
+                self._note_weights()
         self._warn()
         return history
 
-    def evaluate(self, data: Data, batch_size: int | None = None) -> dict[str, float]:
-        """Returns the "loss" on `data` in inference mode, and the "accuracy" of a classifier."""
+    def evaluate(
+        self,
+        data: Data,
+        batch_size: int | None = None,
+        *,
+        metrics: Names | None = None,
+        target: Names = (),
+        sample_weight: RowWeights | None = None,
+        plot: FilePath | None = None,
+        progress: bool = True,
+    ) -> dict[str, float]:
+        """As `regrad.evaluate`, with the session's loss and its current weights."""
         rows = _batches.lend(data, "data", self._batch_order)
-        metrics = self._native.evaluate(rows, _optional(integer, "batch_size", batch_size))
+        with progress_bar(progress and self._prints) as show:
+            options = evaluate_options(rows, metrics, target, sample_weight, batch_size, plot, show)
+            results = self._native.evaluate(rows, options)
         self._warn()
-        return metrics
+        return results
 
     def weight_info(self) -> list[TensorInfo]:
         """Returns the name, type and shape of each trained weight, in the file's order."""
@@ -401,6 +426,17 @@ class TrainingSession(Session):
         A call that fails changes none of them.
         """
         self._native.set_weights(self._by_weight(weights, "weights"))
+
+    def state(self) -> Arrays:
+        """Returns copies of the trained weights and of BatchNormalization's running statistics.
+
+        The optimizer's state is only in a checkpoint.
+        """
+        return _arrays.in_order(self._native.state(), self._weight_order)
+
+    def load_state(self, state: Feed) -> None:
+        """Replaces all that `state` returns. A call that fails changes nothing."""
+        self._native.load_state(_arrays.lend(state, "state"))
 
     def flatten(self, arrays: Feed) -> Array:
         """Joins one array for each trained weight into a vector, in the order of `weight_info`."""
@@ -443,7 +479,7 @@ class TrainingSession(Session):
         return self._native.overflows()
 
     def model(self) -> Model:
-        """Returns the original model with the current weights, ready for inference.
+        """Returns the original model with the current weights and the task, ready for inference.
 
         LoRA adapters are merged into their weights. Beside a weight that is quantised, or is also
         used in another way, the adapter stays as separate nodes.

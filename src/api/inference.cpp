@@ -1,25 +1,37 @@
 #include "regrad/inference.hpp"
 
 #include <cstring>
+#include <mutex>
 
 #include "base/session_mutex.hpp"
 #include "base/thread_pool.hpp"
 #include "model/lowered_model.hpp"
 #include "model/model_access.hpp"
+#include "onnx/edit/parameters.hpp"
 #include "onnx/format/source_files.hpp"
+#include "regrad/data.hpp"
 
 namespace regrad {
 
 namespace {
 
-/// All that one run changes. Runners share only the file, and so the weights as it has them.
+std::string keyOfWeight(const std::string& name) { return "weight:" + name; }
+
+/// All that one run changes. Runners share only the file and the weights that were set.
 struct Runner {
-  Runner(const onnx::File& file, const InferenceOptions& options, const MappedFiles& mapped)
+  Runner(const onnx::File& file, const InferenceOptions& options, const MappedFiles& mapped,
+         const Tensors& weights)
       : runtime(options.device, options.threads, options.patterns),
+        variables(weights),
         function(
             runtime, feedRulesOf(file),
             [&](const TraceContext& context) {
-              const LoweredModel lowered(file, context, {});
+              onnx::LowerOptions lowering;
+              for (const auto& [name, weight] : variables) {
+                if (!context.feed.contains(name))
+                  lowering.bindings[name] = context.state(keyOfWeight(name));
+              }
+              const LoweredModel lowered(file, context, lowering);
               Outputs outputs = lowered.outputs();
               for (const std::string& anchor : options.anchors)
                 outputs.add(anchor, lowered.tensor(anchor));
@@ -27,6 +39,7 @@ struct Runner {
             },
             mapped) {
     runtime.profiling = options.profile;
+    for (const auto& [name, weight] : weights) runtime.state[keyOfWeight(name)] = weight;
     onnx::requireSupported(file);
     for (const std::string& warning : file.warnings()) runtime.warn(warning);
     for (const std::string& anchor : options.anchors) requireTensor(file, anchor, "an anchor");
@@ -34,6 +47,7 @@ struct Runner {
   }
 
   Runtime runtime;
+  const Tensors variables;  ///< what its plans read at each run, where the rest is folded in
   TracedFunction function;
   Plans lastPlans;
 };
@@ -65,6 +79,29 @@ void requireFit(const std::string& name, const Tensor& result, const MutableView
        toString(result.shape()), dtype_name(buffer.dtype()), toString(buffer.shape()));
 }
 
+/// In the types of the initializers that they replace.
+Tensors copiesFor(const onnx::File& file, const Feed& given) {
+  std::vector<TensorInfo> floating = file.initializerInfo();
+  std::erase_if(floating, [](const TensorInfo& info) { return !isFloat(info.dtype); });
+  Tensors copies;
+  for (const auto& [name, tensor] : given) {
+    const auto own = std::ranges::find(floating, name, &TensorInfo::name);
+    if (own == floating.end()) {
+      std::vector<std::string> names(floating.size());
+      std::ranges::transform(floating, names.begin(), &TensorInfo::name);
+      fail("'{}' is not a weight of the model{}", name, didYouMean(name, names));
+    }
+    const Ints& shape = tensor.shape();
+    if (!isFloat(tensor.dtype()) || own->shape != std::vector<Axis>(shape.begin(), shape.end())) {
+      fail("the weight '{}' is {}{}, but {}{} is given", name, dtype_name(own->dtype),
+           detail::shape_text(*own), dtype_name(tensor.dtype()), toString(shape));
+    }
+    copies[name] =
+        tensor.dtype() == own->dtype ? Tensor::copy_of(tensor) : convert(tensor, own->dtype);
+  }
+  return copies;
+}
+
 }  // namespace
 
 struct InferenceSession::State {
@@ -79,7 +116,43 @@ struct InferenceSession::State {
   }
 
   std::unique_ptr<Runner> newRunner() const {
-    return mapped.guard([&] { return std::make_unique<Runner>(file, options, mapped); });
+    return mapped.guard([&] {
+      return std::make_unique<Runner>(settable ? *settable : file, options, mapped, weights);
+    });
+  }
+
+  void setWeights(const Feed& given) {
+    std::vector<std::unique_lock<SessionMutex>> locks;
+    for (Lane& lane : lanes) {
+      if (!lane.tryToTake()) lane.mutex.lock();
+      locks.emplace_back(lane.mutex, std::adopt_lock);
+    }
+    // The weights have the names and the ties that they train under.
+    const std::shared_ptr<const onnx::File> source =
+        weights.empty() ? mapped.guard([&] { return onnx::withSourceParameters(file); }) : settable;
+    Tensors next = copiesFor(source ? *source : file, given);
+    const auto isSet = [&](const auto& entry) { return weights.contains(entry.first); };
+    if (std::ranges::all_of(next, isSet)) return overwrite(next);
+
+    next.insert(weights.begin(), weights.end());
+    auto first = mapped.guard(
+        [&] { return std::make_unique<Runner>(source ? *source : file, options, mapped, next); });
+    for (Lane& lane : lanes) lane.runner.reset();
+    lanes[0].runner = std::move(first);
+    lastLane = 0;
+    settable = source;
+    weights = std::move(next);
+  }
+
+  /// Each runner is asked for the tensor that all share, so that its device hears of the change.
+  void overwrite(const Tensors& next) {
+    for (const auto& [name, values] : next) {
+      for (Lane& lane : lanes) {
+        if (lane.runner) std::ignore = lane.runner->runtime.state.at(keyOfWeight(name));
+      }
+      if (values.size() > 0)
+        std::memcpy(weights.at(name).mutable_data(), values.data(), values.nbytes());
+    }
   }
 
   /// Calls `work` with the runner of a lane, after waiting for that.
@@ -127,6 +200,8 @@ struct InferenceSession::State {
   const onnx::File& file;
   const MappedFiles mapped;
   const InferenceOptions options;
+  std::shared_ptr<const onnx::File> settable;  ///< in the place of `file`, where the two differ
+  Tensors weights;  ///< that were set. These two change only while all lanes are taken.
   std::vector<Lane> lanes;
   std::atomic<int64_t> runs = 0;
   std::atomic<size_t> waits = 0;
@@ -173,6 +248,8 @@ void InferenceSession::run_into(const Feed& feed,
     std::memcpy(buffers.at(names[i]).mutable_data(), results[i].data(), results[i].nbytes());
   }
 }
+
+void InferenceSession::set_weights(const Feed& weights) { state_->setWeights(weights); }
 
 std::vector<TensorInfo> InferenceSession::get_inputs() const { return state_->file.inputs(); }
 std::vector<TensorInfo> InferenceSession::get_outputs() const { return state_->file.outputs(); }

@@ -1,13 +1,12 @@
 #include "regrad/training.hpp"
 
-#include <fmt/format.h>
-
 #include "backends/backends.hpp"
 #include "comm/cores.hpp"
 #include "comm/votes.hpp"
 #include "fit/opened_data.hpp"
 #include "model/saving.hpp"
 #include "regrad/data.hpp"
+#include "task/stored_task.hpp"
 #include "trainer/distributed/agreement.hpp"
 
 namespace regrad {
@@ -77,8 +76,8 @@ std::vector<Metrics> TrainingSession::fit(const Data& data, const FitOptions& op
   return fitEpochs(*state_, data, options);
 }
 
-Metrics TrainingSession::evaluate(const Data& data, std::optional<int64_t> batch_size) {
-  return evaluateOn(*state_, data, batch_size);
+Metrics TrainingSession::evaluate(const Data& data, const EvaluateOptions& options) {
+  return evaluateOn(*state_, data, options);
 }
 
 std::vector<TensorInfo> TrainingSession::weight_info() const {
@@ -97,6 +96,18 @@ Tensors TrainingSession::weights() const {
 void TrainingSession::set_weights(const Feed& weights) {
   const auto lock = state_->trainer.lock();
   state_->trainer.setWeights(weights);
+}
+
+Tensors TrainingSession::state() const {
+  const auto lock = state_->trainer.lock();
+  Tensors tensors = state_->trainer.read(state_->model().weights());
+  tensors.merge(state_->trainer.read(state_->model().statistics()));
+  return tensors;
+}
+
+void TrainingSession::load_state(const Feed& state) {
+  const auto lock = state_->trainer.lock();
+  state_->trainer.setVariables(state);
 }
 
 namespace {
@@ -166,9 +177,8 @@ Model TrainingSession::model() const {
   tensors.merge(state_->trainer.read(state_->model().statistics()));
   Model tuned =
       state_->held().mapped.guard([&] { return state_->model().tuned(std::move(tensors)); });
-  const std::vector<std::string>& classes = state_->seenData.classes;
-  if (classes.empty()) return tuned;
-  return tuned.with_metadata({{"classes", fmt::format("{}", fmt::join(classes, "\n"))}});
+  const Task task = state_->trainer.task();
+  return task.isKept ? withTask(tuned, task) : tuned;
 }
 
 void TrainingSession::save(const std::filesystem::path& path) const {
@@ -205,7 +215,7 @@ void TrainingSession::save_adapter(const std::filesystem::path& path) const {
   require(state_->held().options.lora.has_value(),
           "the session has no adapters; make it with lora=");
   state_->requireSpare("the adapters", path);
-  saveAdapter(state_->held(), path);
+  saveAdapter(state_->held(), state_->trainer.task(), path);
 }
 
 void TrainingSession::load_adapter(const std::filesystem::path& path) {

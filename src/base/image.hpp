@@ -39,6 +39,10 @@ bool isImage(std::span<const std::byte> bytes);
 /// it.
 Image decodeImage(std::span<const std::byte> bytes);
 
+/// A PNG file of uint16 [H, W]: with a palette of distinct colours where the values allow that, and
+/// else grey.
+std::vector<std::byte> encodeLabels(const Tensor& labels);
+
 /// Turned and mirrored as its orientation says.
 Image upright(Image image);
 

@@ -56,6 +56,20 @@ regrad_error* regrad_model_weights(const regrad_model* model, regrad_tensors** w
   return produce(weights, "weights", [&] { return newTensors(given(model, "model")->weights()); });
 }
 
+regrad_error* regrad_model_with_head(const regrad_model* model, int64_t classes,
+                                     const regrad_option* options, size_t option_count,
+                                     regrad_model** headed) {
+  return produce(headed, "headed", [&] {
+    Options unread(options, option_count);
+    std::optional<std::string> output;
+    uint64_t seed = 0;
+    unread.read("output", output);
+    unread.read("seed", seed);
+    unread.finish();
+    return new regrad_model{given(model, "model")->with_head(classes, output, seed)};
+  });
+}
+
 regrad_error* regrad_model_save(const regrad_model* model, const char* path) {
   return guarded([&] { given(model, "model")->save(given(path, "path")); });
 }

@@ -89,6 +89,11 @@ void Options::parse(const std::string& name, const std::string& text, bool& targ
   target = text == "true";
 }
 
+void Options::parse(const std::string& name, const std::string& text, char& target) {
+  require(text.size() == 1, "the option '{}' must be one character, not '{}'", name, text);
+  target = text[0];
+}
+
 void Options::parse(const std::string& name, const std::string& text, int& target) {
   parseNumber(name, text, target);
 }

@@ -29,8 +29,8 @@ class Options {
   void read(const std::string& name, std::vector<T>& target) {
     for (const std::string& text : take(name)) parse(name, text, target.emplace_back());
   }
-  template <size_t N>
-  void read(const std::string& name, std::array<double, N>& target) {
+  template <class T, size_t N>
+  void read(const std::string& name, std::array<T, N>& target) {
     const Texts texts = take(name, N);
     for (size_t i = 0; i < texts.size(); ++i) parse(name, texts[i], target[i]);
   }
@@ -50,6 +50,7 @@ class Options {
   Texts take(const std::string& name, std::optional<size_t> count = {});
 
   static void parse(const std::string& name, const std::string& text, bool& target);
+  static void parse(const std::string& name, const std::string& text, char& target);
   static void parse(const std::string& name, const std::string& text, int& target);
   static void parse(const std::string& name, const std::string& text, int64_t& target);
   static void parse(const std::string& name, const std::string& text, uint64_t& target);

@@ -23,18 +23,30 @@ Session& use(Session* session) {
   return *given(session, "session");
 }
 
-std::string encodingIn(Options& options) {
-  std::string encoding;
-  options.read("encoding", encoding);
-  return encoding;
+regrad_tensors* newScalars(const Metrics& metrics) {
+  Tensors scalars;
+  for (const auto& [name, value] : metrics) scalars[name] = Tensor::copy_of(TensorView(&value, {}));
+  return newTensors(std::move(scalars));
 }
 
-Data dataOf(const BorrowedFeed& rows, Options& options, const std::string& encoding) {
-  std::optional<std::filesystem::path> path;
-  options.read("data", path);
-  require(path.has_value() == rows.feed().empty(),
-          "give either arrays of rows or the option 'data', which is a path");
-  return path ? Data(*path, encoding) : Data(rows.feed());
+/// Calls `work` with the data, the options that are left, and those of the run.
+template <class Work>
+regrad_error* onData(const regrad_named_tensor* rows, size_t array_count,
+                     const regrad_option* options, size_t option_count, regrad_tensors** results,
+                     char** warnings, Work work) {
+  if (warnings) *warnings = nullptr;
+  return produce(results, "results", [&] {
+    const BorrowedFeed arrays(rows, array_count, "rows");
+    Options unread(options, option_count);
+    const Data data = dataOf(arrays.feed(), unread);
+    RunOptions run = runOptions(unread);
+    std::vector<std::string> told;
+    run.warn = [&](const std::string& warning) { told.push_back(warning); };
+    std::unique_ptr<regrad_tensors, void (*)(regrad_tensors*)> made(
+        work(data, std::move(unread), run), regrad_tensors_free);
+    if (warnings) *warnings = handOut(told);
+    return made.release();
+  });
 }
 
 /// An epoch that lacks a metric has NaN for it.
@@ -82,6 +94,31 @@ regrad_error* regrad_inference_run_into(regrad_inference* session, const regrad_
 
 regrad_error* regrad_inference_take_warnings(regrad_inference* session, char** warnings) {
   return produce(warnings, "warnings", [&] { return handOut(use(session).take_warnings()); });
+}
+
+regrad_error* regrad_inference_set_weights(regrad_inference* session,
+                                           const regrad_named_tensor* weights, size_t count) {
+  return guarded([&] { use(session).set_weights(BorrowedFeed(weights, count, "weights").feed()); });
+}
+
+regrad_error* regrad_predict(const regrad_model* model, const regrad_named_tensor* rows,
+                             size_t array_count, const regrad_option* options, size_t option_count,
+                             regrad_tensors** predictions, char** warnings) {
+  return onData(rows, array_count, options, option_count, predictions, warnings,
+                [&](const Data& data, Options rest, const RunOptions& run) {
+                  return newTensors(
+                      predict(*given(model, "model"), data, predictOptions(std::move(rest)), run));
+                });
+}
+
+regrad_error* regrad_evaluate(const regrad_model* model, const regrad_named_tensor* rows,
+                              size_t array_count, const regrad_option* options, size_t option_count,
+                              regrad_tensors** metrics, char** warnings) {
+  return onData(rows, array_count, options, option_count, metrics, warnings,
+                [&](const Data& data, Options rest, const RunOptions& run) {
+                  return newScalars(evaluate(*given(model, "model"), data,
+                                             evaluateOptions(std::move(rest)), run));
+                });
 }
 
 regrad_error* regrad_rank(int* rank) {
@@ -139,9 +176,8 @@ regrad_error* regrad_training_fit(regrad_training* session, const regrad_named_t
     if (history) *history = nullptr;
     const BorrowedFeed arrays(rows, array_count, "rows");
     Options unread(options, option_count);
-    const std::string encoding = encodingIn(unread);
-    const Data data = dataOf(arrays, unread, encoding);
-    FitOptions settings = fitOptions(std::move(unread), encoding);
+    const Data data = dataOf(arrays.feed(), unread);
+    FitOptions settings = fitOptions(std::move(unread));
     if (callback) {
       settings.callback = [&](const Progress& now) {
         const regrad_progress progress{now.epoch, now.epochs, now.batch, now.batches, now.loss};
@@ -159,15 +195,8 @@ regrad_error* regrad_training_evaluate(regrad_training* session, const regrad_na
   return produce(metrics, "metrics", [&] {
     const BorrowedFeed arrays(rows, array_count, "rows");
     Options unread(options, option_count);
-    const Data data = dataOf(arrays, unread, encodingIn(unread));
-    std::optional<int64_t> batchSize;
-    unread.read("batch_size", batchSize);
-    unread.finish();
-    Tensors scalars;
-    for (const auto& [name, value] : use(session).evaluate(data, batchSize)) {
-      scalars[name] = Tensor::copy_of(TensorView(&value, {}));
-    }
-    return newTensors(std::move(scalars));
+    const Data data = dataOf(arrays.feed(), unread);
+    return newScalars(use(session).evaluate(data, evaluateOptions(std::move(unread))));
   });
 }
 
@@ -186,6 +215,15 @@ regrad_error* regrad_training_weights(const regrad_training* session, regrad_ten
 regrad_error* regrad_training_set_weights(regrad_training* session,
                                           const regrad_named_tensor* weights, size_t count) {
   return guarded([&] { use(session).set_weights(BorrowedFeed(weights, count, "weights").feed()); });
+}
+
+regrad_error* regrad_training_state(const regrad_training* session, regrad_tensors** state) {
+  return produce(state, "state", [&] { return newTensors(use(session).state()); });
+}
+
+regrad_error* regrad_training_load_state(regrad_training* session, const regrad_named_tensor* state,
+                                         size_t count) {
+  return guarded([&] { use(session).load_state(BorrowedFeed(state, count, "state").feed()); });
 }
 
 regrad_error* regrad_training_model(const regrad_training* session, regrad_model** model) {

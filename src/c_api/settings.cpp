@@ -1,6 +1,7 @@
 #include "c_api/settings.hpp"
 
 #include "base/error.hpp"
+#include "train/loss_options.hpp"
 
 namespace regrad::c_api {
 namespace {
@@ -20,25 +21,11 @@ Loss termOf(Options& options) {
   Loss::Term term{.options = chosen(options, "loss", detail::named_losses())};
   options.read("loss.tensor", term.tensor);
   options.read("loss.factor", term.weight);
-  const auto readMembers = [&]([[maybe_unused]] auto& settings) {
-    REGRAD_READ("loss", target);
-    REGRAD_READ("loss", reduction);
-    REGRAD_READ("loss", axis);
-    REGRAD_READ("loss", ignore_index);
-    REGRAD_READ("loss", label_smoothing);
-    REGRAD_READ("loss", weight);
-    REGRAD_READ("loss", pos_weight);
-    REGRAD_READ("loss", delta);
-    REGRAD_READ("loss", log_target);
-    REGRAD_READ("loss", input_lengths);
-    REGRAD_READ("loss", target_lengths);
-    REGRAD_READ("loss", blank);
-    REGRAD_READ("loss", zero_infinity);
-    REGRAD_READ("loss", batch_first);
-  };
-  std::visit(readMembers, term.options);
+  train::forEachOption(
+      term, [&](const std::string& name, auto& member) { options.read("loss." + name, member); });
   options.finish();
-  require(!term.tensor.empty(), "each 'loss' needs a 'loss.tensor' after it: the tensor to read");
+  require(!term.tensor.empty() || !train::isOneOf<std::monostate>(term),
+          "the loss 'mean' needs a 'loss.tensor' after it: the tensor to read");
   return Loss(std::move(term));
 }
 
@@ -122,11 +109,13 @@ TrainingOptions trainingOptions(Options options) {
   return settings;
 }
 
-FitOptions fitOptions(Options options, const std::string& encoding) {
+FitOptions fitOptions(Options options) {
   FitOptions settings;
-  std::optional<std::filesystem::path> validation;
+  std::optional<std::string> validation;
   options.read("validation", validation);
-  if (validation) settings.validation = Data(*validation, encoding);
+  if (validation) settings.validation = detail::share_or_path(*validation);
+  options.read("metrics", settings.metrics);
+  options.read("monitor", settings.monitor);
   options.read("epochs", settings.epochs);
   options.read("batch_size", settings.batch_size);
   options.read("shuffle", settings.shuffle);
@@ -138,6 +127,64 @@ FitOptions fitOptions(Options options, const std::string& encoding) {
   options.read("log_every", settings.log_every);
   options.read("plot", settings.plot);
   options.finish();
+  return settings;
+}
+
+EvaluateOptions evaluateOptions(Options options) {
+  EvaluateOptions settings;
+  options.read("metrics", settings.metrics);
+  options.read("batch_size", settings.batch_size);
+  options.read("plot", settings.plot);
+  options.finish();
+  return settings;
+}
+
+PredictOptions predictOptions(Options options) {
+  PredictOptions settings;
+  options.read("batch_size", settings.batch_size);
+  options.read("keep", settings.keep);
+  options.read("top", settings.top);
+  options.finish();
+  return settings;
+}
+
+Data dataOf(const Feed& rows, Options& options) {
+  DatasetOptions settings;
+  options.read("target", settings.target);
+  options.read("sample_weight", settings.sample_weight);
+  options.read("classes", settings.classes);
+  options.read("scale", settings.scale);
+  options.read("ignore_index", settings.ignore_index);
+  options.read("columns", settings.table.columns);
+  options.read("ignore", settings.table.ignore);
+  options.read("separator", settings.table.separator);
+  options.read("decimal", settings.table.decimal);
+  options.read("header", settings.table.header);
+  options.read("encoding", settings.table.encoding);
+  options.read("size", settings.images.size);
+  options.read("resize", settings.images.resize);
+  options.read("mean", settings.images.mean);
+  options.read("std", settings.images.std);
+  options.read("crop", settings.images.crop);
+  options.read("flip", settings.images.flip);
+  options.read("split", settings.images.split);
+  std::vector<std::string> paths;
+  options.read("data", paths);
+  require(paths.empty() != rows.empty(),
+          "give either arrays of rows or the option 'data', which is a path");
+  if (paths.empty()) return {rows, settings};
+  std::vector<DataFile> files(paths.size());
+  for (size_t i = 0; i < paths.size(); ++i) files[i].path = paths[i];
+  return {files, settings};
+}
+
+RunOptions runOptions(Options& options) {
+  RunOptions settings;
+  options.read("threads", settings.threads);
+  options.read("device", settings.device);
+  options.read("prediction", settings.task.prediction);
+  for (Options& term : options.groups("loss"))
+    settings.task.loss = settings.task.loss + termOf(term);
   return settings;
 }
 

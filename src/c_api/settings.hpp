@@ -2,6 +2,7 @@
 
 #include "c_api/options.hpp"
 #include "regrad/inference.hpp"
+#include "regrad/predict.hpp"
 #include "regrad/training.hpp"
 
 // The option structs of C++, from the options of C. Each throws on an option that it does not know.
@@ -10,6 +11,13 @@ namespace regrad::c_api {
 
 InferenceOptions inferenceOptions(Options options);
 TrainingOptions trainingOptions(Options options);
-FitOptions fitOptions(Options options, const std::string& encoding);
+FitOptions fitOptions(Options options);
+EvaluateOptions evaluateOptions(Options options);
+PredictOptions predictOptions(Options options);
+
+// These take their own options, and leave the rest.
+
+Data dataOf(const Feed& rows, Options& options);
+RunOptions runOptions(Options& options);
 
 }  // namespace regrad::c_api

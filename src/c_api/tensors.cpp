@@ -14,6 +14,7 @@ struct regrad_tensors {
     regrad::Tensor owner{};
     regrad::Ints shape{};
     regrad::Ints strides{};
+    std::vector<std::string> strings{};  ///< which end in a zero, as those of `owner` do not
     DLTensor tensor{.device = {kDLCPU, 0}};
   };
   std::deque<Entry> entries;  ///< which stay in place, for `items` to point into
@@ -146,6 +147,10 @@ regrad_tensors* newTensors(Tensors tensors) {
   auto list = std::make_unique<regrad_tensors>();
   for (auto& [name, tensor] : tensors) {
     list->entries.push_back({name, tensor, tensor.shape(), denseStrides(tensor.shape())});
+    if (tensor.kind() == Tensor::Kind::tensor && tensor.dtype() == DType::string) {
+      const std::span words = tensor.values<std::string_view>();
+      list->entries.back().strings = {words.begin(), words.end()};
+    }
     if (DLTensor* described = describeLast(*list, tensor.dtype(), tensor.kind())) {
       described->data = tensor.mutable_data();
     }
@@ -181,6 +186,14 @@ const DLTensor* regrad_tensors_find(const regrad_tensors* tensors, const char* n
   if (tensors == nullptr || name == nullptr) return nullptr;
   for (const regrad_named_tensor& item : tensors->items) {
     if (std::strcmp(item.name, name) == 0) return item.tensor;
+  }
+  return nullptr;
+}
+
+const char* regrad_tensors_string(const regrad_tensors* tensors, const char* name, size_t index) {
+  if (tensors == nullptr || name == nullptr) return nullptr;
+  for (const regrad_tensors::Entry& entry : tensors->entries) {
+    if (entry.name == name && index < entry.strings.size()) return entry.strings[index].c_str();
   }
   return nullptr;
 }

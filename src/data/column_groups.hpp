@@ -12,10 +12,11 @@ namespace regrad::data {
 struct ColumnGroup {
   TensorInfo info;
   Columns columns{};
-  bool is_target = false;
+  enum class Role { input, target, weights } role = Role::input;
 };
 
-/// One for each target, and then one for each input. It adds to the notes and columns of `info`.
+/// One for each target, then one for each input, and perhaps one for the weights of the rows. It
+/// notes in `info` what it has decided.
 std::vector<ColumnGroup> groupColumns(const Layout& layout, const DatasetOptions& options,
                                       DatasetInfo& info);
 

@@ -60,11 +60,12 @@ Columns ColumnChooser::leftAt(std::vector<size_t> indices) const {
   return columns;
 }
 
+size_t ColumnChooser::indexOf(const Column& column) const {
+  return std::ranges::lower_bound(all_, column.position, {}, &Column::position) - all_.begin();
+}
+
 Columns ColumnChooser::claim(Columns columns) {
-  for (const Column& column : columns) {
-    const auto at = std::ranges::lower_bound(all_, column.position, {}, &Column::position);
-    isTaken_[at - all_.begin()] = true;
-  }
+  for (const Column& column : columns) isTaken_[indexOf(column)] = true;
   return columns;
 }
 
@@ -76,19 +77,33 @@ Columns ColumnChooser::takeIf(FunctionRef<bool(const Column&)> wanted) {
   return takeAt(std::move(indices));
 }
 
+std::vector<size_t> ColumnChooser::indicesCalled(const std::string& name) const {
+  std::vector<size_t> found = indicesUnder(byName_, folded(name));
+  if (found.empty() && byNumber_.contains(name)) found = {byNumber_.at(name)};
+  return found;
+}
+
+bool ColumnChooser::has(const std::string& name) const { return byName_.contains(folded(name)); }
+
+Column ColumnChooser::find(const std::string& name) const {
+  const std::vector<size_t> found = indicesCalled(name);
+  if (found.empty()) {
+    fail("it has no column '{}'; its columns are {}{}", name, quotedList(namesOf(all_)),
+         didYouMean(name, namesOf(left())));
+  }
+  if (found.size() > 1)
+    fail("{} and {} have the same name", all_[found[0]].describe(), all_[found.back()].describe());
+  return all_[found[0]];
+}
+
 Columns ColumnChooser::take(const std::vector<std::string>& names) {
   Columns taken;
   for (const std::string& name : names) {
-    Columns found = takeAt(indicesUnder(byName_, folded(name)));
-    if (found.empty() && byNumber_.contains(name)) found = takeAt({byNumber_.at(name)});
-    if (found.empty()) {
-      fail("it has no column '{}', or not one to spare; its columns are {}{}", name,
-           quotedList(namesOf(all_)), didYouMean(name, namesOf(left())));
-    }
-    if (found.size() > 1) {
-      fail("{} and {} have the same name", found[0].describe(), found.back().describe());
-    }
-    taken.push_back(found[0]);
+    const Columns left = leftAt(indicesCalled(name));
+    const Column column = left.size() == 1 ? left[0] : find(name);
+    if (!isLeft(column))
+      fail("{} is named for two uses, so it has none to spare", column.describe());
+    taken.push_back(claim({column})[0]);
   }
   return taken;
 }

@@ -24,6 +24,12 @@ class ColumnChooser {
   Columns takeIf(FunctionRef<bool(const Column&)> wanted);
   /// One for each name, which is a column's in any letter case, or else its number from 1.
   Columns take(const std::vector<std::string>& names);
+  /// The same among all columns, taken or not. It takes none.
+  Column find(const std::string& name) const;
+  bool has(const std::string& name) const;
+  bool isLeft(const Column& column) const { return !isTaken_[indexOf(column)]; }
+  /// Its place among the table's columns.
+  size_t indexOf(const Column& column) const;
   /// Marks columns that are left as taken, and returns them.
   Columns claim(Columns columns);
 
@@ -36,6 +42,7 @@ class ColumnChooser {
  private:
   /// Those of `all_` at these indices that are still left, in the table's order.
   Columns leftAt(std::vector<size_t> indices) const;
+  std::vector<size_t> indicesCalled(const std::string& name) const;
   Columns takeAt(std::vector<size_t> indices) { return claim(leftAt(std::move(indices))); }
 
   const Columns& all_;

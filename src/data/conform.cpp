@@ -1,9 +1,10 @@
 #include "data/conform.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <span>
 
-#include "base/dtype.hpp"
+#include "base/element.hpp"
 #include "base/error.hpp"
 #include "regrad/data.hpp"
 #include "regrad/dataset.hpp"
@@ -67,6 +68,21 @@ Tensor conform(const Tensor& array, const TensorInfo& input, double scale) {
   return result.reshaped(data::suitedShape(array.shape(), input).value_or(array.shape()));
 }
 
+double Preprocessing::scale_for(const TensorView& array) const {
+  if (!scale || !scale->of_integers || !isFloat(array.dtype())) return scale ? scale->factor : 1;
+  bool are_whole = true, are_small = true;
+  for (int64_t i = 0; i < array.size(); ++i) {
+    const auto value = elementOf<double>(array, i);
+    are_whole = are_whole && value == std::trunc(value);
+    are_small = are_small && std::abs(value) <= 1;
+  }
+  require(are_whole || are_small,
+          "the model was trained on integers times {0:g}, and these are fractions, which may be "
+          "scaled already; say which with scale= or --scale, as 1 or {0}",
+          scale->factor);
+  return are_small ? 1 : scale->factor;
+}
+
 namespace data {
 
 std::optional<Ints> suitedShape(const Ints& shape, const TensorInfo& wanted) {
@@ -81,6 +97,19 @@ std::optional<Ints> suitedShape(const Ints& shape, const TensorInfo& wanted) {
 std::optional<int64_t> rowSize(const TensorInfo& info) {
   if (info.shape.empty() || contains(rowOf(info), kAny)) return std::nullopt;
   return product(rowOf(info));
+}
+
+bool lacksRows(const Ints& shape, const std::string& name, const std::vector<TensorInfo>& inputs,
+               int64_t rows) {
+  const auto input = std::ranges::find(inputs, name, &TensorInfo::name);
+  if (input == inputs.end() || !input->has_rank || inputs.size() == 1 ||
+      input->shape != std::vector<Axis>(shape.begin(), shape.end())) {
+    return false;
+  }
+  const auto takesAnyRows = [](const TensorInfo& other) {
+    return !other.shape.empty() && !std::holds_alternative<int64_t>(other.shape[0]);
+  };
+  return shape.empty() || shape[0] != rows || std::ranges::any_of(inputs, takesAnyRows);
 }
 
 TensorInfo wantedTarget(DType dtype, const Ints& shape, const TensorInfo& prediction) {

@@ -7,6 +7,7 @@
 #include "base/dtype.hpp"
 #include "base/mapped_files.hpp"
 #include "data/files.hpp"
+#include "data/images/listing.hpp"
 #include "data/sources.hpp"
 
 namespace regrad {
@@ -20,6 +21,7 @@ uint64_t digestOf(const std::string& name, DType dtype, ByteSpan elements, doubl
 }
 
 Tensor rowsOfField(const Field& field, std::span<const int64_t> rows) {
+  if (!field.has_rows) return readElements(field.array.stored, field.array.elements.span);
   Tensor stored = readRows(field.array, rows);
   if (field.words.empty()) return stored;
   std::vector<std::string> words;
@@ -30,12 +32,12 @@ Tensor rowsOfField(const Field& field, std::span<const int64_t> rows) {
 
 class FieldDataset : public Dataset {
  public:
-  FieldDataset(std::vector<Field> fields, DatasetInfo info)
-      : fields_(std::move(fields)), info_(std::move(info)) {
+  FieldDataset(std::vector<Field> fields, int64_t rows, DatasetInfo info, KeptRows kept)
+      : fields_(std::move(fields)), rows_(rows), info_(std::move(info)), kept_(std::move(kept)) {
     for (const Field& field : fields_) mapped_.add(field.array.elements.span);
   }
 
-  int64_t rows() const override { return fields_.front().array.stored.shape.front(); }
+  int64_t rows() const override { return rows_; }
   DatasetInfo info() const override { return info_; }
 
   Tensors read(std::span<const int64_t> rows, std::optional<uint64_t>) const override {
@@ -43,10 +45,15 @@ class FieldDataset : public Dataset {
     return mapped_.guard([&] { return gather(rows); });
   }
 
+  Tensors read_kept(std::span<const int64_t> rows) const override {
+    checkRows(*this, rows);
+    return kept_ ? kept_(rows) : Tensors();
+  }
+
   uint64_t digest() const override {
     return mapped_.guard([&] {
       uint64_t sum = 0;
-      for (const auto& [source, array, wanted, scale, words] : fields_) {
+      for (const auto& [source, array, wanted, scale, words, has_rows] : fields_) {
         sum += digestOf(wanted.name, array.stored.dtype, array.elements.span, scale);
         Digest spellings;
         for (const std::string& word : words) spellings.text(wanted.name).text(word);
@@ -71,7 +78,9 @@ class FieldDataset : public Dataset {
   }
 
   std::vector<Field> fields_;
+  int64_t rows_;
   DatasetInfo info_;
+  KeptRows kept_;
   MappedFiles mapped_;
 };
 
@@ -82,7 +91,27 @@ void checkOptions(const DatasetOptions& options) {
   for (const TensorInfo& input : options.inputs) {
     require(input.kind == Tensor::Kind::tensor, "a file cannot feed '{}', which is no tensor",
             input.name);
+    require(options.sample_weight.empty() || input.name != rowWeightsInfo().name,
+            "the model has an input of its own named sample_weight; rename that to weigh the rows");
   }
+}
+
+/// What is known of a dataset before it is read.
+DatasetInfo infoFor(const DatasetOptions& options) {
+  checkOptions(options);
+  return {.table = options.table,
+          .ignore_index = options.ignore_index,
+          .sample_weight = options.sample_weight,
+          .kept = options.keep};
+}
+
+bool areImages(std::span<const DataFile> files, const DatasetOptions& options) {
+  std::error_code ignored;
+  const auto isOne = [&](const DataFile& file) {
+    return isNamedAsImage(file.path) || is_directory(file.path, ignored);
+  };
+  return options.targets.empty() && options.images.split.empty() && !files.empty() &&
+         std::ranges::all_of(files, isOne);
 }
 
 void refuseImageOptions(const ImageOptions& images) {
@@ -93,18 +122,33 @@ void refuseImageOptions(const ImageOptions& images) {
 
 }  // namespace
 
-std::shared_ptr<Dataset> datasetOf(std::vector<Field> fields, DatasetInfo info) {
-  require(!fields.empty(), "the data holds no arrays");
+std::shared_ptr<Dataset> datasetOf(std::vector<Field> fields, DatasetInfo info, KeptRows kept) {
+  const auto first = std::ranges::find(fields, true, &Field::has_rows);
+  require(first != fields.end(), "the data holds no arrays");
+  int64_t rows = 0;
   for (const Field& field : fields) {
+    if (!field.has_rows) continue;
     const Ints& shape = field.array.stored.shape;
     require(!shape.empty(), "{} is a scalar, but data holds its rows along its first axis",
             field.source);
-    const int64_t rows = fields[0].array.stored.shape[0];
+    rows = first->array.stored.shape[0];
     require(shape[0] == rows, "{} has {} rows, but {} has {}", field.source, shape[0],
-            fields[0].source, rows);
+            first->source, rows);
     require(rows > 0, "{} has no rows", field.source);
   }
-  return std::make_shared<FieldDataset>(std::move(fields), std::move(info));
+  return std::make_shared<FieldDataset>(std::move(fields), rows, std::move(info), std::move(kept));
+}
+
+double scaleOf(const ArrayInFile& array, const DatasetOptions& options, DatasetInfo& info) {
+  constexpr int64_t kSampledRows = 64;
+  const StoredArray& stored = array.stored;
+  if (options.scale) {
+    info.preprocessing.scale = {*options.scale, isInteger(stored.dtype)};
+    return *options.scale;
+  }
+  if (!options.known.scale || stored.shape.empty() || stored.shape[0] == 0) return 1;
+  return options.known.scale_for(
+      readRows(array, sequence(0, std::min(stored.shape[0], kSampledRows))));
 }
 
 uint64_t digestOfArray(const std::string& name, const TensorView& stored) {
@@ -129,16 +173,16 @@ std::shared_ptr<Dataset> open_dataset(const std::filesystem::path& path,
 }
 
 std::shared_ptr<Dataset> open_dataset(const DataFrame& frame, const DatasetOptions& options) {
-  data::checkOptions(options);
+  DatasetInfo info = data::infoFor(options);
   data::refuseImageOptions(options.images);
   if (!frame.file.empty()) {
     std::error_code ignored;
-    return data::concerning("cannot read ", frame.file, [&] {
-      return data::openFrame(frame, options, {.files = {absolute(frame.file, ignored)}});
-    });
+    info.files = {absolute(frame.file, ignored)};
+    return data::concerning("cannot read ", frame.file,
+                            [&] { return data::openFrame(frame, options, info); });
   }
   try {
-    return data::openFrame(frame, options, {});
+    return data::openFrame(frame, options, info);
   } catch (const Error& error) {
     fail("cannot read the data frame: {}", error.what());
   }
@@ -146,14 +190,14 @@ std::shared_ptr<Dataset> open_dataset(const DataFrame& frame, const DatasetOptio
 
 std::shared_ptr<Dataset> open_dataset(std::span<const DataFile> files,
                                       const DatasetOptions& options) {
-  data::checkOptions(options);
+  DatasetInfo info = data::infoFor(options);
+  std::error_code ignored;
+  for (const DataFile& file : files) info.files.push_back(absolute(file.path, ignored));
+  if (data::areImages(files, options)) return data::openImages(files, options, std::move(info));
   data::ArraysInFile arrays;
   std::vector<std::string> named;
-  DatasetInfo info;
   MappedFiles mapped;
   for (const DataFile& file : files) {
-    std::error_code ignored;
-    info.files.push_back(absolute(file.path, ignored));
     const auto alone = [&](auto open) {
       require(files.size() == 1 && file.name.empty(),
               "'{}' is a table or a folder, which is opened alone and takes no name",

@@ -98,6 +98,19 @@ Tensor readRows(const ArrayInFile& array, std::span<const int64_t> rows) {
   return readElements(part, gathered);
 }
 
+Tensor takeRows(const TensorView& array, std::span<const int64_t> rows) {
+  Ints shape = array.shape();
+  const int64_t all = shape.empty() ? 0 : std::exchange(shape[0], std::ssize(rows));
+  const size_t width = all > 0 ? array.nbytes() / all : 0;
+  std::vector<std::byte> gathered;
+  for (const int64_t row : rows) {
+    require(row < all, "an array of shape {} has no row {}", toString(array.shape()), row);
+    const std::byte* from = static_cast<const std::byte*>(array.data()) + row * width;
+    gathered.insert(gathered.end(), from, from + width);
+  }
+  return Tensor::copy_of({array.dtype(), gathered.data(), shape});
+}
+
 ArrayInFile inMemory(const Tensor& tensor) {
   return {{tensor.dtype(), tensor.shape()},
           {{static_cast<const std::byte*>(tensor.data()), tensor.nbytes()},

@@ -37,6 +37,9 @@ Tensor readElements(const StoredArray& stored, ByteSpan bytes);
 /// The same for some rows alone, which must exist.
 Tensor readRows(const ArrayInFile& array, std::span<const int64_t> rows);
 
+/// Copies of those rows of an array of any type.
+Tensor takeRows(const TensorView& array, std::span<const int64_t> rows);
+
 /// Shares the memory of a tensor of numbers.
 ArrayInFile inMemory(const Tensor& tensor);
 

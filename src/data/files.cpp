@@ -1,7 +1,11 @@
 #include "data/files.hpp"
 
+#include <fstream>
+
+#include "base/image.hpp"
 #include "base/mapped_files.hpp"
 #include "data/idx.hpp"
+#include "data/images/listing.hpp"
 #include "data/inflate.hpp"
 #include "data/npy.hpp"
 #include "data/safetensors.hpp"
@@ -25,10 +29,13 @@ bool isLfsPointer(ByteSpan bytes) { return asText(bytes).starts_with("version ht
 
 [[noreturn]] void refuseForeign(ByteSpan bytes) {
   require(!bytes.empty(), "the file is empty; {}", kFormats);
+  require(!isImage(bytes) || isText(bytes),
+          "it is an image, which has no target by itself; training and evaluating take a folder of "
+          "images for each class, and predicting takes images with an ending such as .jpg");
   require(!isLfsPointer(bytes), "it is a Git LFS pointer; `git lfs pull` fetches the data");
   require(!isParquet(bytes),
-          "it is Parquet, which is read only in Python: `pip install pyarrow`, and pass the path "
-          "to TrainingSession.fit or regrad.open_dataset; or else save the table as CSV");
+          "it is Parquet, which Python and the command read as a dataset by itself, if it is not "
+          "gzipped; elsewhere, save the table as CSV");
   fail("{}; {}", isText(bytes) ? "it is text, such as CSV" : "its format is not known", kFormats);
 }
 
@@ -94,6 +101,23 @@ void requireOneArray(const ArraysInFile& arrays, const std::filesystem::path& pa
 }
 
 }  // namespace data
+
+bool detail::is_parquet(const std::filesystem::path& path) {
+  std::error_code ignored;
+  if (!is_regular_file(path, ignored)) return false;
+  std::string ends(8, 0);
+  std::ifstream(path, std::ios::binary)
+      .read(ends.data(), 4)
+      .seekg(-4, std::ios::end)
+      .read(&ends[4], 4);
+  return data::isParquet(data::asBytes(ends));
+}
+
+bool detail::holds_table_or_images(const std::filesystem::path& path) {
+  std::error_code ignored;
+  if (!is_regular_file(path, ignored)) return is_directory(path, ignored);
+  return data::isNamedAsImage(path) || is_parquet(path) || data::isTable(data::unpacked(path).span);
+}
 
 Tensors read_arrays(const std::filesystem::path& path) {
   Tensors arrays;

@@ -99,6 +99,15 @@ struct AboveNumbers {
   }
 };
 
+/// Whether a record has the name of each feature that the model was trained on.
+bool namesKnownFeatures(const Records& record, const DatasetOptions& options) {
+  const std::optional<Preprocessing::Table>& known = options.known.table;
+  if (!known || !known->has_header || known->features.empty()) return false;
+  // A row may well hold a few small numbers.
+  const auto isNamed = [&](size_t place) { return record.cell(place) == known->names[place]; };
+  return known->features.size() > 2 && std::ranges::all_of(known->features, isNamed);
+}
+
 }  // namespace
 
 double roughNumber(std::string_view cell) {
@@ -132,6 +141,7 @@ size_t recurringWords(const Records& record, const std::vector<Column>& columns)
 FirstLine judgeFirstLine(const Records& first, const std::vector<Column>& columns,
                          const DatasetOptions& options) {
   using Kind = FirstLine::Kind;
+  if (namesKnownFeatures(first, options)) return {Kind::header};
   const AboveNumbers above(first, columns);
   const bool is_named = namesTheTarget(first, options);
   if (above.word) {

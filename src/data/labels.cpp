@@ -1,8 +1,11 @@
 #include "data/labels.hpp"
 
 #include <algorithm>
+#include <charconv>
 
-#include "base/ints.hpp"
+#include "base/element.hpp"
+#include "data/conform.hpp"
+#include "data/csv.hpp"
 #include "data/text.hpp"
 
 namespace regrad::data {
@@ -21,6 +24,11 @@ int64_t Labels::indexOfNew(const std::string& word) {
   const size_t matches = alike_.count(key);
   if (matches == 1 && (is_closed_ || spellings_ == Spellings::alike))
     return alike_.find(key)->second;
+  if (const std::optional<double> number = is_closed_ ? parseNumber(word, '.') : std::nullopt) {
+    const auto valueOf = [](const std::string& name) { return parseNumber(name, '.'); };
+    if (std::ranges::count(classes_, number, valueOf) == 1)
+      return std::ranges::find(classes_, number, valueOf) - classes_.begin();
+  }
   if (is_closed_) fail("'{}' is none of the classes {}", word, quotedList(classes_));
   classes_.push_back(word);
   return alike_.emplace(key, alike_.size())->second;
@@ -37,7 +45,7 @@ void Labels::add(std::string_view given) {
     fail("'{}' and '{}' are two classes, but the classes {} have one for both", first, word,
          quotedList(classes_));
   }
-  if (respelled_.empty() && classes_[index] != word) {
+  if (respelled_.empty() && classes_[index] != word && !isNumber(word)) {
     respelled_ = fmt::format("'{}' and '{}' are one class", classes_[index], word);
   }
   rows_.push_back(index);
@@ -53,6 +61,51 @@ Tensor Labels::finish(DatasetInfo& info) {
   if (!is_closed_) info.notes.push_back("the classes, from 0, are " + quotedList(info.classes));
   if (!respelled_.empty()) info.notes.push_back(respelled_);
   return Tensor::copy_of({rows_.data(), {std::ssize(rows_)}});
+}
+
+std::optional<Ints> classNumbers(const std::vector<std::string>& classes) {
+  Ints numbers(classes.size());
+  for (size_t i = 0; i < classes.size(); ++i) {
+    std::from_chars(classes[i].data(), classes[i].data() + classes[i].size(), numbers[i]);
+    if (std::to_string(numbers[i]) != classes[i]) return std::nullopt;
+  }
+  return classes.empty() ? std::nullopt : std::optional(numbers);
+}
+
+std::optional<Tensor> indicesOfLabels(const ArrayInFile& labels, const DatasetOptions& options,
+                                      const TensorInfo& prediction, DatasetInfo& info) {
+  const StoredArray& stored = labels.stored;
+  if (stored.dtype == DType::string) {
+    const Tensor words = readElements(stored, labels.elements.span);
+    return indicesOfWords(words, options.classes, prediction, info);
+  }
+  const std::optional<Ints> numbers = classNumbers(options.classes);
+  const bool is_dense = isFloat(wantedTarget(DType::int64, stored.shape, prediction).dtype);
+  if (!numbers || *numbers == sequence(0, std::ssize(*numbers)) || !isComputable(stored.dtype) ||
+      (is_dense && rowSize(prediction) != 1)) {
+    return std::nullopt;
+  }
+  const int64_t ignored = options.ignore_index.value_or(-100);
+  std::map<double, int64_t> places = {{ignored, ignored}};
+  for (size_t i = 0; i < numbers->size(); ++i) places.emplace((*numbers)[i], i);
+  const Tensor given = readElements(stored, labels.elements.span);
+  Tensor indices(DType::int64, stored.shape);
+  for (int64_t i = 0; i < given.size(); ++i) {
+    const auto label = elementOf<double>(given, i);
+    if (std::isnan(label) || !places.contains(label)) return std::nullopt;
+    indices.mutable_values<int64_t>()[i] = places.at(label);
+  }
+  info.classes = options.classes;
+  return indices;
+}
+
+Tensor indicesOfWords(const TensorView& words, const std::vector<std::string>& classes,
+                      const TensorInfo& prediction, DatasetInfo& info) {
+  Labels labels(classes);
+  for (const std::string_view word : words.values<std::string_view>()) labels.add(word);
+  const Tensor indices = labels.finish(info);
+  checkClassCount(prediction, info);
+  return indices.reshaped(words.shape());
 }
 
 std::optional<int64_t> classCount(const TensorInfo& prediction) {

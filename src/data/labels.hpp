@@ -5,6 +5,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "data/elements.hpp"
 #include "regrad/dataset.hpp"
 
 namespace regrad::data {
@@ -38,6 +39,16 @@ class Labels {
   std::vector<int64_t> rows_;
   std::string respelled_;
 };
+
+/// The whole number that each class is written as, if all are.
+std::optional<Ints> classNumbers(const std::vector<std::string>& classes);
+
+/// The class index of each label of an array, where those are words, or are all among classes that
+/// are numbers. Other numbers are indices already. It fills in `info`.
+std::optional<Tensor> indicesOfLabels(const ArrayInFile& labels, const DatasetOptions& options,
+                                      const TensorInfo& prediction, DatasetInfo& info);
+Tensor indicesOfWords(const TensorView& words, const std::vector<std::string>& classes,
+                      const TensorInfo& prediction, DatasetInfo& info);
 
 /// How many classes a tensor of a model tells apart, if it is a row of fixed length. One logit
 /// serves for two.

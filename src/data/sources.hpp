@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -18,10 +19,19 @@ struct Field {
   TensorInfo wanted;
   double scale = 1;
   std::vector<std::string> words{};  ///< if there are any, `array` holds int64 indices of them
+  bool has_rows = true;              ///< or else each batch gets all of it
 };
 
+/// What `Dataset::read_kept` does.
+using KeptRows = std::function<Tensors(std::span<const int64_t>)>;
+
+/// The name under which the weights of the rows are fed, and their form.
+inline TensorInfo rowWeightsInfo() { return {"sample_weight", DType::float32, {Axis()}}; }
+
 /// Throws unless all have the same number of rows.
-std::shared_ptr<Dataset> datasetOf(std::vector<Field> fields, DatasetInfo info);
+std::shared_ptr<Dataset> datasetOf(std::vector<Field> fields, DatasetInfo info, KeptRows kept = {});
+/// The factor that is given, or else the known one, as the first rows show that it applies.
+double scaleOf(const ArrayInFile& array, const DatasetOptions& options, DatasetInfo& info);
 /// What one array adds to a dataset's digest. The same array in memory adds as much.
 uint64_t digestOfArray(const std::string& name, const TensorView& stored);
 /// Throws unless each of `rows` is one of the dataset's.
@@ -37,6 +47,9 @@ std::shared_ptr<Dataset> openFrame(const DataFrame& frame, const DatasetOptions&
                                    DatasetInfo info);
 std::shared_ptr<Dataset> openImageFolder(const std::filesystem::path& folder,
                                          const DatasetOptions& options, DatasetInfo info);
+/// Images without targets: each path is one, or a folder with some at any depth.
+std::shared_ptr<Dataset> openImages(std::span<const DataFile> files, const DatasetOptions& options,
+                                    DatasetInfo info);
 /// Whether `file` is one of the images that opening the folder would find, under any name.
 bool holdsImage(const std::filesystem::path& folder, const std::filesystem::path& file);
 

@@ -11,6 +11,7 @@
 #include "data/column_groups.hpp"
 #include "data/conform.hpp"
 #include "data/frame.hpp"
+#include "data/kept_columns.hpp"
 #include "data/labels.hpp"
 #include "data/sources.hpp"
 #include "data/spool.hpp"
@@ -19,11 +20,14 @@
 namespace regrad::data {
 namespace {
 
+using Role = ColumnGroup::Role;
+
 /// One for each column of a group.
 std::vector<FeatureInfo> featuresOf(const ColumnGroup& group, const DatasetOptions& options) {
   const auto found = options.features.find(group.info.name);
   const size_t width = group.columns.size();
-  if (group.is_target || found == options.features.end()) return std::vector<FeatureInfo>(width);
+  if (group.role != Role::input || found == options.features.end())
+    return std::vector<FeatureInfo>(width);
   if (found->second.size() == width) return found->second;
   require(found->second.size() == 1, "the input '{}' has {} features, but {} columns",
           group.info.name, found->second.size(), width);
@@ -39,7 +43,7 @@ class ArrayBuilder {
         features_(featuresOf(group_, options)),
         wanted_(group_.info),
         ignored_(static_cast<double>(options.ignore_index.value_or(-100))) {
-    if (group_.is_target) {
+    if (isTarget()) {
       const bool names_numbers = std::ranges::any_of(options.classes, isNumber);
       if (isLabel() && (!group_.columns[0].holds_numbers || names_numbers))
         labels_.emplace(options.classes);
@@ -53,6 +57,7 @@ class ArrayBuilder {
   ArrayBuilder(const ArrayBuilder&) = delete;
   ArrayBuilder& operator=(const ArrayBuilder&) = delete;
 
+  bool isInput() const { return group_.role == Role::input; }
   bool takesEmptyRows() const {
     return std::ranges::all_of(features_, [](const auto& f) { return f.missing.has_value(); });
   }
@@ -64,7 +69,7 @@ class ArrayBuilder {
       try {
         addCell(record.cell(column.position), i, numbers);
       } catch (const Error& error) {
-        const bool is_misplaced = !group_.is_target && categories_.empty() && !column.holds_numbers;
+        const bool is_misplaced = isInput() && categories_.empty() && !column.holds_numbers;
         fail("{}: {}{}", column.describe(), error.what(),
              is_misplaced ? "; leave a column of words out with ignore= or --ignore, or make it "
                             "the target with target= or --target"
@@ -95,7 +100,8 @@ class ArrayBuilder {
   }
 
  private:
-  bool isLabel() const { return group_.is_target && group_.columns.size() == 1; }
+  bool isTarget() const { return group_.role == Role::target; }
+  bool isLabel() const { return isTarget() && group_.columns.size() == 1; }
   Ints shapeOf(int64_t rows) const {
     return isLabel() ? Ints{rows} : Ints{rows, std::ssize(group_.columns)};
   }
@@ -107,7 +113,7 @@ class ArrayBuilder {
   void addCell(std::string_view cell, size_t column, NumberReader& numbers) {
     const std::optional<std::string>& missing = features_[column].missing;
     require(!cell.empty() || missing.has_value(), "the cell is empty{}",
-            group_.is_target ? "" : ", and the model has no imputer for it");
+            isInput() ? ", and the model has no imputer for it" : "");
     if (labels_) return labels_->add(cell);
     if (!categories_.empty()) {
       const std::string word(categories_[column].word(cell));
@@ -117,6 +123,7 @@ class ArrayBuilder {
     const bool is_gap = missing && isMissing(cell);
     if (is_gap) cell = *missing;
     const double value = is_gap ? parseNumber(cell, '.').value_or(kNan) : numbers.real(cell);
+    require(group_.role != Role::weights || value >= 0, "the weight {} is below 0", cell);
     if (are_whole_) addWhole(cell, value, numbers);
     double stored = 0;
     if (isFloat(wanted_.dtype)) {
@@ -137,7 +144,7 @@ class ArrayBuilder {
     are_whole_ = is_whole && exact.has_value();
     if (!are_whole_ && isFloat(wanted_.dtype)) return;
     require(is_whole, "'{}' is not a whole number, as {} must be", cell,
-            group_.is_target ? "a class index" : "this input");
+            isTarget() ? "a class index" : "this input");
     require(are_whole_, "'{}' does not fit {}, or is not written with all its digits", cell,
             dtype_name(wanted_.dtype));
     const uint64_t rounded = isSigned(wholeType())
@@ -205,6 +212,7 @@ std::shared_ptr<Dataset> readTable(const Layout& layout, const DatasetOptions& o
     builders.emplace_back(std::move(group), options);
   }
 
+  KeptColumns kept(layout, info.kept);
   NumberReader numbers(layout, options.table.decimal);
   Records records = layout.body;
   if (std::ranges::all_of(builders, &ArrayBuilder::takesEmptyRows)) records.keepEmptyRecords();
@@ -223,6 +231,7 @@ std::shared_ptr<Dataset> readTable(const Layout& layout, const DatasetOptions& o
       if (layout.is_frame) fail("row {}, {}", rows, error.what());
       fail("line {}, {}", records.line(), error.what());
     }
+    kept.add(records);
     ++rows;
   }
   require(rows > 0, "it has a header, but no rows");
@@ -235,9 +244,9 @@ std::shared_ptr<Dataset> readTable(const Layout& layout, const DatasetOptions& o
   std::vector<Field> fields;
   for (ArrayBuilder& builder : builders) {
     fields.push_back(builder.finish(rows, info));
-    if (fields.size() > options.targets.size()) fields.back().scale = options.scale.value_or(1);
+    if (builder.isInput()) fields.back().scale = scaleOf(fields.back().array, options, info);
   }
-  return datasetOf(std::move(fields), std::move(info));
+  return datasetOf(std::move(fields), std::move(info), kept.finish());
 }
 
 }  // namespace

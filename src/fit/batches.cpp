@@ -1,5 +1,7 @@
 #include "fit/batches.hpp"
 
+#include <charconv>
+#include <cmath>
 #include <deque>
 #include <future>
 #include <random>
@@ -8,16 +10,27 @@
 #include "base/error.hpp"
 #include "base/ints.hpp"
 #include "data/sources.hpp"
+#include "model/time_axis.hpp"
 
 namespace regrad {
 namespace {
 
+// std::shuffle would give another order with each standard library.
+void shuffle(Ints& rows, uint64_t seed) {
+  std::mt19937_64 random(seed);
+  for (size_t left = rows.size(); left > 1; --left)
+    std::swap(rows[left - 1], rows[random() % left]);
+}
+
 /// Batches that are cut from rows.
 class RowBatches : public Batches {
  public:
-  RowBatches(int64_t rows, int64_t size, Split split)
-      : rows_(rows), size_(std::min(size, rows)), split_(split) {
-    require(rows > 0, "the data has no rows");
+  RowBatches(int64_t all, Ints listed, int64_t size, Split split)
+      : rows_(listed.empty() ? all : std::ssize(listed)),
+        size_(std::min(size, rows_)),
+        split_(split),
+        listed_(std::move(listed)) {
+    require(all > 0, "the data has no rows");
   }
 
   int64_t rows() const override { return rows_; }
@@ -29,16 +42,13 @@ class RowBatches : public Batches {
   void begin(const Pass& pass) override {
     pass_ = pass;
     batch_ = pass.first;
-    order_ = sequence(0, rows_);
-    if (!pass.shuffle) return;
-    // std::shuffle would give another order with each standard library.
-    std::mt19937_64 random(pass.seed.value_or(0));
-    for (size_t left = order_.size(); left > 1; --left) {
-      std::swap(order_[left - 1], order_[random() % left]);
-    }
+    order_ = listed_.empty() ? sequence(0, rows_) : listed_;
+    if (pass.shuffle) shuffle(order_, pass.seed.value_or(0));
   }
 
  protected:
+  bool isInOrder() const { return !pass_.shuffle && listed_.empty(); }
+
   std::span<const int64_t> rowsOf(int64_t batch) const {
     const int64_t rows = batch + 1 < count() ? size_ : rows_ - batch * size_;
     return std::span(order_).subspan(batch * size_ + split_.begin(rows), split_.size(rows));
@@ -52,27 +62,34 @@ class RowBatches : public Batches {
 
  private:
   Split split_;
+  Ints listed_;
   Ints order_;
 };
 
-int64_t rowsIn(const Feed& data) {
-  require(!data.empty(), "the data holds no arrays");
-  const auto& [firstName, first] = *data.begin();
-  for (const auto& [name, array] : data) {
+int64_t rowsIn(const Feed& data, const std::set<std::string>& withoutRows) {
+  const auto hasRows = [&](const auto& entry) { return !withoutRows.contains(entry.first); };
+  const auto first = std::ranges::find_if(data, hasRows);
+  require(first != data.end(), "the data holds no arrays");
+  for (const auto& entry : data) {
+    const auto& [name, array] = entry;
+    if (!hasRows(entry)) continue;
     require(!array.shape().empty(),
             "'{}' is a scalar, but data holds its rows along its first axis", name);
-    require(array.shape()[0] == first.shape()[0], "'{}' has {} rows, but '{}' has {}", name,
-            array.shape()[0], firstName, first.shape()[0]);
+    require(array.shape()[0] == first->second.shape()[0], "'{}' has {} rows, but '{}' has {}", name,
+            array.shape()[0], first->first, first->second.shape()[0]);
     require(array.shape()[0] > 0, "'{}' has no rows", name);
   }
-  return first.shape()[0];
+  return first->second.shape()[0];
 }
 
 /// Rows in order are used where they lie, and shuffled ones are copied.
 class ArrayBatches : public RowBatches {
  public:
-  ArrayBatches(const Feed& data, int64_t size, Split split)
-      : RowBatches(rowsIn(data), size, split), data_(data) {}
+  ArrayBatches(const Feed& data, const std::set<std::string>& withoutRows, Ints listed,
+               int64_t size, Split split)
+      : RowBatches(rowsIn(data, withoutRows), std::move(listed), size, split),
+        data_(data),
+        withoutRows_(withoutRows) {}
 
   uint64_t digest() const override {
     uint64_t sum = 0;
@@ -85,12 +102,15 @@ class ArrayBatches : public RowBatches {
     const std::span<const int64_t> rows = rowsOf(batch_++);
     if (rows.empty()) return &(feed_ = {});
     for (const auto& [name, array] : data_) {
+      if (withoutRows_.contains(name)) {
+        feed_[name] = array;
+        continue;
+      }
       Ints shape = array.shape();
-      shape[0] = std::ssize(rows);
-      const size_t width = array.nbytes() / rows_;
+      const size_t width = array.nbytes() / std::exchange(shape[0], std::ssize(rows));
       const auto* all = static_cast<const std::byte*>(array.data());
       const std::byte* start = all + rows[0] * width;
-      if (pass_.shuffle && width > 0) {
+      if (!isInOrder() && width > 0) {
         Tensor& buffer = buffers_[name];
         if (buffer.nbytes() < rows.size() * width) buffer = Tensor(array.dtype(), shape);
         auto* copy = static_cast<std::byte*>(buffer.mutable_data());
@@ -104,14 +124,15 @@ class ArrayBatches : public RowBatches {
 
  private:
   const Feed& data_;
+  const std::set<std::string>& withoutRows_;
   Tensors buffers_;
 };
 
 /// Reads each batch on another thread while the one before it is in use.
 class DatasetBatches : public RowBatches {
  public:
-  DatasetBatches(const Dataset& dataset, int64_t size, Split split)
-      : RowBatches(dataset.rows(), size, split), dataset_(dataset) {}
+  DatasetBatches(const Dataset& dataset, Ints listed, int64_t size, Split split)
+      : RowBatches(dataset.rows(), std::move(listed), size, split), dataset_(dataset) {}
 
   uint64_t digest() const override { return dataset_.digest(); }
 
@@ -164,6 +185,7 @@ class LoadedBatches : public Batches {
   explicit LoadedBatches(Loader& loader) : loader_(loader), count_(loader.size().value_or(0)) {}
 
   int64_t count() const override { return count_; }
+  bool isStored() const override { return loader_.is_stored(); }
 
   uint64_t digest() const override {
     if (!loader_.is_stored()) return count_;
@@ -227,28 +249,97 @@ class LoadedBatches : public Batches {
   Tensors replayed_;
 };
 
-template <class Pointer>
-auto& pointee(const Pointer& pointer) {
-  require(pointer != nullptr, "the data is a null pointer");
-  return *pointer;
+/// Other batches, with their arrays under the names that they are fed as.
+class SelectedBatches : public Batches {
+ public:
+  SelectedBatches(std::unique_ptr<Batches> given, const ReadData& read)
+      : given_(std::move(given)), read_(read) {}
+
+  int64_t rows() const override { return given_->rows(); }
+  int64_t count() const override { return given_->count(); }
+  uint64_t digest() const override { return given_->digest(); }
+  bool isStored() const override { return given_->isStored(); }
+  void begin(const Pass& pass) override { given_->begin(pass); }
+  const Feed* next() override {
+    const Feed* batch = given_->next();
+    return batch == nullptr || batch->empty() ? batch : &(feed_ = read_.select(*batch));
+  }
+
+ private:
+  std::unique_ptr<Batches> given_;
+  const ReadData& read_;
+  Feed feed_;
+};
+
+std::unique_ptr<Batches> batchesAsGiven(const ReadData& read, int64_t size, Split split,
+                                        const Ints& rows) {
+  const Data::Source& source = read.data.source();
+  if (const auto* arrays = std::get_if<Feed>(&source))
+    return std::make_unique<ArrayBatches>(*arrays, read.withoutRows, rows, size, split);
+  if (const auto* feeds = std::get_if<std::vector<Feed>>(&source))
+    return std::make_unique<ListedBatches>(*feeds);
+  if (const auto* loader = std::get_if<std::shared_ptr<Loader>>(&source)) {
+    require(*loader != nullptr, "the data is a null pointer");
+    return std::make_unique<LoadedBatches>(**loader);
+  }
+  return std::make_unique<DatasetBatches>(*std::get<std::shared_ptr<const Dataset>>(source), rows,
+                                          size, split);
 }
 
 }  // namespace
 
-std::unique_ptr<Batches> batchesOf(const Data& data, int64_t size, Split split) {
+std::unique_ptr<Batches> batchesOf(const ReadData& read, int64_t size, Split split,
+                                   const Ints& rows) {
   require(size >= 1, "batch_size must be at least 1, not {}", size);
-  const Data::Source& source = data.source();
-  if (const auto* arrays = std::get_if<Feed>(&source)) {
-    return std::make_unique<ArrayBatches>(*arrays, size, split);
+  std::unique_ptr<Batches> given = batchesAsGiven(read, size, split, rows);
+  return read.select ? std::make_unique<SelectedBatches>(std::move(given), read) : std::move(given);
+}
+
+Data detail::share_or_path(const std::string& text) {
+  double share = 0;
+  std::error_code ignored;
+  const char* end = text.data() + text.size();
+  const bool isNumber = !text.empty() && std::from_chars(text.data(), end, share).ptr == end;
+  if (isNumber && !std::filesystem::exists(text, ignored)) return share;
+  return std::filesystem::path(text);
+}
+
+int64_t detail::held_out_rows(int64_t rows, double share) {
+  require(share > 0 && share < 1, "a share of the rows to validate on lies between 0 and 1, not {}",
+          share);
+  require(rows > 0, "ready batches cannot be cut, so give validation data of its own, not a share");
+  require(rows > 1, "one row is too few to hold some out for validation");
+  return std::clamp<int64_t>(std::llround(share * static_cast<double>(rows)), 1, rows - 1);
+}
+
+std::array<Ints, 2> holdOut(int64_t rows, double share, uint64_t seed) {
+  const int64_t held = detail::held_out_rows(rows, share);
+  Ints order = sequence(0, rows);
+  shuffle(order, seed);
+  return {Ints(order.begin() + held, order.end()), Ints(order.begin(), order.begin() + held)};
+}
+
+std::optional<int64_t> fixedBatch(const onnx::File& file) {
+  std::optional<int64_t> fixed;
+  for (const TensorInfo& input : file.inputs()) {
+    if (input.shape.empty()) continue;
+    const auto* size = std::get_if<int64_t>(input.shape.data());
+    if (size == nullptr) return std::nullopt;
+    if (!fixed) fixed = *size;
   }
-  if (const auto* feeds = std::get_if<std::vector<Feed>>(&source)) {
-    return std::make_unique<ListedBatches>(*feeds);
+  return fixed > 1 ? fixed : std::nullopt;
+}
+
+std::string whyNotByRows(const onnx::File& file) {
+  for (const TensorInfo& input : file.inputs()) {
+    if (const std::optional<std::string> cause = whyFirstAxisIsNoBatch(file, input)) {
+      return fmt::format(
+          "the data would be cut or shuffled along its first axis, which for input '{}' is not its "
+          "batch: {}; pass a list of ready batches, or export the model with the batch first",
+          input.name, *cause);
+    }
   }
-  if (const auto* loader = std::get_if<std::shared_ptr<Loader>>(&source)) {
-    return std::make_unique<LoadedBatches>(pointee(*loader));
-  }
-  return std::make_unique<DatasetBatches>(pointee(std::get<std::shared_ptr<const Dataset>>(source)),
-                                          size, split);
+  return "";
 }
 
 uint64_t digestOfBatch(const Feed& batch) {

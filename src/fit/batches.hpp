@@ -4,8 +4,8 @@
 #include <memory>
 #include <optional>
 
-#include "regrad/fit.hpp"
 #include "runtime/feed.hpp"
+#include "task/reading.hpp"
 
 namespace regrad {
 
@@ -46,13 +46,26 @@ class Batches {
   /// It comes before the first pass.
   virtual uint64_t digest() const = 0;
 
+  /// Whether each pass gives the same targets, and has an end.
+  virtual bool isStored() const { return true; }
+
   virtual void begin(const Pass& pass) = 0;
   /// It is valid until the next call. Null at the end of the pass.
   virtual const Feed* next() = 0;
 };
 
-/// Borrows `data`, which must not be a path. Throws unless it has rows, as many in each array.
-std::unique_ptr<Batches> batchesOf(const Data& data, int64_t size, Split split = {});
+/// Borrows `read`. Throws unless it has rows, as many in each array. Of those it takes the listed
+/// ones, or else all.
+std::unique_ptr<Batches> batchesOf(const ReadData& read, int64_t size, Split split = {},
+                                   const Ints& rows = {});
+
+/// The rows to train on, and a random `share` of all, at least one, to validate on.
+std::array<Ints, 2> holdOut(int64_t rows, double share, uint64_t seed);
+
+/// The size at which the model fixes its batch, if it does. One that is fixed at 1 takes any.
+std::optional<int64_t> fixedBatch(const onnx::File& file);
+/// Why the model's arrays cannot be cut or shuffled by rows; empty where they can.
+std::string whyNotByRows(const onnx::File& file);
 
 /// The sum of a hash of each row; of the whole batch, where its arrays have no rows in common.
 uint64_t digestOfBatch(const Feed& batch);

@@ -4,8 +4,9 @@
 
 #include <algorithm>
 #include <cmath>
+#include <set>
 
-#include "base/file.hpp"
+#include "fit/svg.hpp"
 
 namespace regrad {
 namespace {
@@ -42,23 +43,16 @@ struct Scale {
   int ticks;
 };
 
-std::string text(double x, double y, std::string_view anchor, std::string_view words,
-                 std::string_view colour = "#333") {
-  return fmt::format(R"(<text x="{:.1f}" y="{:.1f}" text-anchor="{}" fill="{}">{}</text>)"
-                     "\n",
-                     x, y, anchor, colour, words);
-}
-
 std::string axes(const Scale& steps, const Scale& values) {
-  std::string svg = text((kLeft + kRight) / 2.0, kBottom + 36, "middle", "step");
+  std::string svg = svgText((kLeft + kRight) / 2.0, kBottom + 36, "middle", "step");
   for (int i = 0; i <= steps.ticks; ++i) {
-    svg += text(steps.place(steps.tick(i), kLeft, kRight), kBottom + 18, "middle",
-                fmt::format("{:g}", steps.tick(i)));
+    svg += svgText(steps.place(steps.tick(i), kLeft, kRight), kBottom + 18, "middle",
+                   fmt::format("{:g}", steps.tick(i)));
   }
   for (int i = 0; i <= values.ticks; ++i) {
     const double y = values.place(values.tick(i), kBottom, kTop);
     svg += fmt::format(R"(<path d="M{} {:.1f}H{}" stroke="#ddd"/>)", kLeft, y, kRight);
-    svg += text(kLeft - 8, y + 4, "end", fmt::format("{:g}", values.tick(i)));
+    svg += svgText(kLeft - 8, y + 4, "end", fmt::format("{:g}", values.tick(i)));
   }
   return svg;
 }
@@ -89,7 +83,7 @@ std::string panel(std::vector<Series> all, int64_t lastStep) {
     }
     svg += fmt::format(R"(<polyline points="{}" fill="none" stroke="{}" stroke-width="1.5"/>)",
                        line, series.colour);
-    svg += text(legend, kTop - 18, "start", series.label, series.colour);
+    svg += svgText(legend, kTop - 18, "start", series.label, series.colour);
     legend += 120;
   }
   return svg;
@@ -126,19 +120,20 @@ Series byStep(const RunRecord& record) {
 void plotCurves(const RunRecord& record, const std::filesystem::path& path) {
   std::vector<Series> losses = byEpoch(record, "loss");
   losses.insert(losses.begin(), byStep(record));
-  const std::string accuracy = panel(byEpoch(record, "accuracy"), record.steps);
-  const std::string svg = fmt::format(
-      R"svg(<svg xmlns="http://www.w3.org/2000/svg" width="{}" height="{}" font-family="sans-serif" font-size="12">
-<rect width="100%" height="100%" fill="white"/>
-{}<g transform="translate({})">
-{}</g>
-</svg>
-)svg",
-      accuracy.empty() ? kWidth : 2 * kWidth, kHeight, panel(losses, record.steps), kWidth,
-      accuracy);
-  FileWriter writer(path);
-  writer.write(std::as_bytes(std::span(svg)));
-  writer.commit();
+  std::set<std::string> others;
+  for (const auto& [name, value] : record.history.empty() ? Metrics() : record.history.back())
+    others.insert(name.starts_with("val_") ? name.substr(4) : name);
+  others.erase("loss");
+  std::string svg = panel(losses, record.steps);
+  int64_t panels = 1;
+  for (const std::string& metric : others) {
+    const std::string own = panel(byEpoch(record, metric), record.steps);
+    if (own.empty()) continue;
+    svg += fmt::format("<g transform=\"translate({} {})\">\n{}</g>\n", panels % 2 * kWidth,
+                       panels / 2 * kHeight, own);
+    ++panels;
+  }
+  writeSvg(path, std::min<int64_t>(panels, 2) * kWidth, (panels + 1) / 2 * kHeight, svg);
 }
 
 }  // namespace regrad

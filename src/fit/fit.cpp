@@ -1,3 +1,5 @@
+#include <fmt/format.h>
+
 #include <cerrno>
 #include <chrono>
 #include <cmath>
@@ -8,6 +10,7 @@
 #include "comm/votes.hpp"
 #include "fit/curves.hpp"
 #include "fit/data_marks.hpp"
+#include "fit/svg.hpp"
 
 namespace regrad {
 namespace {
@@ -21,17 +24,53 @@ void checkOptions(const FitOptions& options, bool writes) {
   }
   require(options.checkpoint || !options.checkpoint_every, "checkpoint_every needs a checkpoint");
   require(options.log || !options.log_every, "log_every needs a log");
+  const bool isValidated = options.monitor.starts_with("val_");
+  require(!isValidated || options.validation, "monitor is '{}', which needs validation data",
+          options.monitor);
   // A file that cannot be written should not wait for the end of an epoch to say so.
-  for (const auto& path : {options.checkpoint, options.plot}) {
-    if (path && writes) const FileWriter probe(*path);
+  if (options.checkpoint && writes) const FileWriter probe(*options.checkpoint);
+  if (options.plot && writes) requireSvgWritable(*options.plot);
+}
+
+/// Those that are asked for, and the one that is monitored.
+MetricRequest metricsOf(const FitOptions& options) {
+  std::vector<std::string> names = options.metrics;
+  const std::string& monitor = options.monitor;
+  if (!monitor.empty()) names.push_back(monitor.starts_with("val_") ? monitor.substr(4) : monitor);
+  return MetricRequest(names);
+}
+
+/// Validation data has the format of the training data, and its weights if it has that column.
+DatasetOptions validationOptions(const Data& validation, const DatasetInfo& training) {
+  DatasetOptions options = validation.options();
+  TableOptions& table = options.table;
+  if (!std::holds_alternative<DataFrame>(validation.source())) {
+    if (table.encoding.empty()) table.encoding = training.table.encoding;
+    if (!table.separator) table.separator = training.table.separator;
+    if (!table.header) table.header = training.table.header;
   }
+  if (!table.decimal) table.decimal = training.table.decimal;
+  if (!options.ignore_index) options.ignore_index = training.ignore_index;
+  options.may_lack_weights = options.sample_weight.empty();
+  if (options.may_lack_weights) options.sample_weight = training.sample_weight;
+  return options;
+}
+
+std::optional<double> shareOf(const FitOptions& options) {
+  const double* share =
+      options.validation ? std::get_if<double>(&options.validation->source()) : nullptr;
+  return share != nullptr ? std::optional(*share) : std::nullopt;
 }
 
 /// What decides the course of a run, and so must be alike on all ranks.
 std::string describe(const FitOptions& options) {
-  return fmt::format("epochs={}\nshuffle={}\npatience={}\nresume={}\n{}validation data",
-                     options.epochs, options.shuffle, options.patience.value_or(0), options.resume,
-                     options.validation ? "" : "no ");
+  return fmt::format(
+      "epochs={}\nshuffle={}\npatience={}\nresume={}\nmetrics=[{}]\nmonitor={}\n{}validation data",
+      options.epochs, options.shuffle, options.patience.value_or(0), options.resume,
+      fmt::join(metricsOf(options).names, ", "), options.monitor,
+      !options.validation ? "no "
+      : shareOf(options)  ? "a share as "
+                          : "");
 }
 
 bool isDue(std::optional<int64_t> every, int64_t step) { return every && step % *every == 0; }
@@ -72,26 +111,19 @@ class Fit {
         world_(trainer_.state().world),
         record_(job.record),
         options_(options),
-        batches_(job, data, options.batch_size, OpenedData::Use::training),
-        progress_{.epochs = options.epochs, .batches = batches_.count()} {
-    if (options.validation) {
-      validation_.emplace(job, *options.validation, options.batch_size,
-                          OpenedData::Use::evaluation);
-    }
+        metrics_(metricsOf(options)),
+        function_(metrics_.isEmpty() ? Trainer::Function::fit : Trainer::Function::fitWithMetrics),
+        guard_(trainer_) {
+    std::optional<std::pair<Checkpoint, RunRecord>> checkpoint = readCheckpoint();
+    open(data, checkpoint ? checkpoint->first.seed : trainer_.state().seed);
+    progress_ = {.epochs = options.epochs, .batches = batches_->count()};
     checkFiles();
-    batches_.planAhead(Trainer::Function::fit);
-    if (validation_) validation_->planAhead(Trainer::Function::evaluate);
-    const comm::Ballots found = comm::vote(world_, "fit", [&] {
+    batches_->planAhead(function_);
+    if (validation_) validation_->planAhead(Trainer::evaluationFor(!metrics_.isEmpty()));
+    comm::together(world_, "fit", [&] {
+      if (const Lock lock = locked(); trainer_.loss() != nullptr) metrics_.requireSuits(compared());
       if (options.log && world_.rank() == 0) log_.emplace(*options.log);
-      const bool loads =
-          options.resume && options.checkpoint && std::filesystem::exists(*options.checkpoint);
-      return comm::Ballot{loads ? "a checkpoint to resume" : "no checkpoint"};
     });
-    comm::requireAlike(found, "every rank must be able to read the checkpoint");
-    std::optional<std::pair<Checkpoint, RunRecord>> checkpoint;
-    if (const Lock lock = locked(); found[0].text != "no checkpoint") {
-      checkpoint = job.readCheckpoint(*options.checkpoint);
-    }
     takeUpRun(std::move(checkpoint));
   }
 
@@ -105,13 +137,55 @@ class Fit {
     }
     const auto lock = locked();
     writeFiles(lock);
-    if (record_.isOver && options_.patience) trainer_.restore(record_.best);
+    if (record_.isOver && keepsBest()) trainer_.restore(record_.best);
     return record_.history;
   }
 
  private:
   using Lock = std::unique_lock<SessionMutex>;
   Lock locked() const { return trainer_.lock(); }
+
+  bool keepsBest() const { return options_.patience || !options_.monitor.empty(); }
+  train::Compared compared() const {
+    return trainer_.loss() != nullptr ? train::comparedBy(trainer_.loss()->loss())
+                                      : train::Compared::nothing;
+  }
+
+  /// The one to resume, whose task the data is then read through.
+  std::optional<std::pair<Checkpoint, RunRecord>> readCheckpoint() {
+    const comm::Ballots found = comm::vote(world_, "fit", [&] {
+      const bool loads =
+          options_.resume && options_.checkpoint && std::filesystem::exists(*options_.checkpoint);
+      return comm::Ballot{loads ? "a checkpoint to resume" : "no checkpoint"};
+    });
+    comm::requireAlike(found, "every rank must be able to read the checkpoint");
+    if (found[0].text == "no checkpoint") return std::nullopt;
+    const Lock lock = locked();
+    std::pair<Checkpoint, RunRecord> stored = job_.readCheckpoint(*options_.checkpoint);
+    if (const std::optional<Task> own = std::exchange(stored.first.task, std::nullopt)) {
+      Task task = trainer_.task();
+      task.resume(*own);
+      trainer_.setTask(std::move(task));
+    }
+    return stored;
+  }
+
+  void open(const Data& data, uint64_t seed) {
+    std::shared_ptr<const ReadData> read = readFor(
+        job_, data, readingOptions(data, options_.target, options_.sample_weight), Use::training);
+    std::array<Ints, 2> parts;
+    const std::optional<double> share = shareOf(options_);
+    comm::together(world_, "the opening of data", [&] {
+      if (share) parts = holdOut(batchesOf(*read, 1)->rows(), *share, seed);
+    });
+    batches_.emplace(trainer_, read, options_.batch_size, Use::training, std::move(parts[0]));
+    if (!options_.validation) return;
+    if (!share) {
+      read = readFor(job_, *options_.validation,
+                     validationOptions(*options_.validation, read->info), Use::evaluation);
+    }
+    validation_.emplace(trainer_, read, options_.batch_size, Use::evaluation, std::move(parts[1]));
+  }
 
   void checkFiles() const {
     const Lock lock = locked();
@@ -124,41 +198,48 @@ class Fit {
 
   /// Goes on with the run of the checkpoint or else of the session, or begins a new one.
   void takeUpRun(std::optional<std::pair<Checkpoint, RunRecord>> checkpoint) {
-    const uint64_t digest = batches_.digest();
+    const uint64_t digest = batches_->digest();
     const bool continues = checkpoint
                                ? mayContinue(checkpoint->second, checkpoint->first.seed, digest)
                                : mayContinue(record_, trainer_.state().seed, digest);
     const Lock lock = locked();
     if (checkpoint) job_.restore(std::move(*checkpoint));
+    if (continues) guard_.dismiss();
     if (!continues) {
       if (options_.resume) trainer_.warn("there is no run to resume, so a new one begins");
       record_ = {.pass = record_.pass + (record_.batch > 0 ? 1 : 0),
-                 .rows = batches_.rows(),
+                 .rows = batches_->rows(),
                  .batchSize = batchSize(),
-                 .marks = DataMarks{digest}};
+                 .marks = DataMarks{digest},
+                 .monitor = monitor()};
     }
     record_.epochs = options_.epochs;
     record_.hasCheckpoint |= options_.checkpoint.has_value();
     record_.isOver = hasEnded();
   }
 
-  int64_t batchSize() const { return std::min(batches_.rows(), options_.batch_size); }
+  std::string monitor() const {
+    return options_.monitor == (validation_ ? "val_loss" : "loss") ? "" : options_.monitor;
+  }
+  int64_t batchSize() const { return std::min(batches_->rows(), options_.batch_size); }
 
   /// Throws where the call says to resume a run that is not its own.
   bool mayContinue(const RunRecord& run, uint64_t seed, uint64_t digest) const {
     if (run.steps == 0) return false;
-    const bool isAsLong = run.rows == batches_.rows() && run.batchSize == batchSize();
+    const bool isAsLong = run.rows == batches_->rows() && run.batchSize == batchSize();
     const auto compare = [&] {
       const Pass first{seedFor(seed, run.pass - std::ssize(run.history)), options_.shuffle};
-      return compareData(run, batches_, digest, first, options_.resume);
+      return compareData(run, *batches_, digest, first, options_.resume);
     };
     if (!options_.resume) {
-      return isAsLong && !run.isOver && run.epochs == options_.epochs &&
+      return isAsLong && !run.isOver && run.epochs == options_.epochs && run.monitor == monitor() &&
              compare() == Likeness::same;
     }
     require(isAsLong,
             "the run to resume had {} rows in batches of {}, and this has {} in batches of {}",
-            run.rows, run.batchSize, batches_.rows(), batchSize());
+            run.rows, run.batchSize, batches_->rows(), batchSize());
+    require(run.monitor == monitor(), "the run to resume monitored {}, and this one does not",
+            run.monitor.empty() ? "the loss" : "'" + run.monitor + "'");
     const Likeness likeness = compare();
     require(likeness != Likeness::other,
             "the run to resume had other data, or had it in another order; give it the same, or "
@@ -181,8 +262,9 @@ class Fit {
   bool epoch() {
     progress_.epoch = std::ssize(record_.history) + 1;
     progress_.metrics.reset();
-    batches_.begin({seedFor(trainer_.state().seed, record_.pass), options_.shuffle, record_.batch});
-    while (const Feed* batch = batches_.next()) {
+    batches_->begin(
+        {seedFor(trainer_.state().seed, record_.pass), options_.shuffle, record_.batch});
+    while (const Feed* batch = batches_->next()) {
       step(*batch);
       if (!goesOn()) return false;
     }
@@ -193,13 +275,15 @@ class Fit {
 
   void step(const Feed& batch) {
     const bool marks = marksNextBatch(record_);
-    const uint64_t digest = marks ? batches_.digestOf(batch) : 0;
+    const uint64_t digest = marks ? batches_->digestOf(batch) : 0;
     const Lock lock = locked();
     const bool logs = isDue(options_.log_every, record_.steps + 1);
     const double lr = logs ? trainer_.state().optimizer.lr() : 0;
-    const GradientRun run = trainer_.step(Trainer::Function::fit, batch);
+    const GradientRun run = trainer_.step(function_, batch);
+    guard_.dismiss();
     const auto loss = run.results.at("loss").item<double>();
-    addTally(record_.tally, run.internal.at(GradientRun::kTally));
+    addToTally(record_.tally, run.internal.at(kTally));
+    measure(run);
     if (marks) markBatch(record_, digest);
     record_.addStep(loss);
     isWritten_ = false;
@@ -207,20 +291,34 @@ class Fit {
     progress_.rows += run.rows;
     progress_.batch = record_.batch;
     progress_.loss = trainer_.summarize(record_.tally).at("loss");
+    if (trainer_.loss() != nullptr) metrics_.requireSuits(compared());
     if (logs) log({{"batch_loss", loss}, {"lr", lr}, {"seconds", seconds()}});
     if (isDue(options_.checkpoint_every, record_.steps)) writeFiles(lock);
+  }
+
+  /// An epoch that was begun without metrics has none of its training.
+  void measure(const GradientRun& run) {
+    if (metrics_.isEmpty() || (record_.batch > 0 && record_.sums.isEmpty())) {
+      record_.sums = {};
+    } else {
+      record_.sums.add(overRanks(world_, {metrics_, compared(), run.internal}));
+    }
   }
 
   void endEpoch() {
     Lock lock = locked();
     trainer_.flush();
     lock.unlock();
-    const Metrics validated = validation_ ? validation_->metrics() : Metrics();
+    const auto evaluation =
+        validation_ ? std::optional(validation_->evaluate(metrics_)) : std::nullopt;
     lock.lock();
+    const Metrics validated = evaluation ? evaluation->metrics(*trainer_.loss()) : Metrics();
     Metrics metrics = trainer_.summarize(record_.tally);
+    metrics.merge(std::exchange(record_.sums, {}).metrics(metrics_));
     for (const auto& [name, value] : validated) metrics["val_" + name] = value;
     record_.addToHistory(metrics);
     progress_.metrics = metrics;
+    progress_.best_epoch = static_cast<int64_t>(record_.bestEpoch) + 1;
     progress_.loss = metrics.at("loss");
     progress_.batches = progress_.batch = std::exchange(record_.batch, 0);
     record_.ends.push_back(record_.steps);
@@ -228,7 +326,7 @@ class Fit {
     ++record_.pass;
     progress_.is_last = record_.isOver = hasEnded();
     if (record_.epochsSinceBest() == 0)
-      record_.best = options_.patience ? trainer_.snapshot() : Tensors();
+      record_.best = keepsBest() ? trainer_.snapshot() : Tensors();
     isWritten_ = false;
     metrics["seconds"] = seconds();
     if (options_.log) log(metrics);
@@ -278,8 +376,10 @@ class Fit {
   comm::World& world_;
   RunRecord& record_;
   const FitOptions& options_;
-  OpenedData batches_;
-  std::optional<OpenedData> validation_;
+  const MetricRequest metrics_;
+  const Trainer::Function function_;
+  TaskGuard guard_;  ///< until the first step
+  std::optional<OpenedData> batches_, validation_;
   std::optional<Log> log_;
   Progress progress_;
   bool isWritten_ = true;     ///< whether checkpoint and plot are up to date

@@ -4,54 +4,14 @@
 
 #include "base/interrupt.hpp"
 #include "comm/votes.hpp"
-#include "model/time_axis.hpp"
+#include "fit/confusion.hpp"
+#include "fit/svg.hpp"
+#include "model/model_access.hpp"
 #include "onnx/edit/weights.hpp"
-#include "onnx/lower/infer.hpp"
-#include "regrad/data.hpp"
 #include "trainer/distributed/agreement.hpp"
 
 namespace regrad {
 namespace {
-
-/// The size at which the model fixes the first axis of its first input, if it does. A model
-/// that is fixed at 1 takes any batch.
-std::optional<int64_t> fixedBatch(const onnx::File& file) {
-  const std::vector<TensorInfo> inputs = file.inputs();
-  if (inputs.empty() || inputs[0].shape.empty()) return std::nullopt;
-  const auto* size = std::get_if<int64_t>(inputs[0].shape.data());
-  return size != nullptr && *size != 1 ? std::optional(*size) : std::nullopt;
-}
-
-/// What fits a file to the model, to the loss, and to the data that the session has seen.
-DatasetOptions optionsFor(const TrainingJob& job) {
-  const Trainer& trainer = job.trainer;
-  const TrainedModel& model = trainer.state().model;
-  const auto lock = trainer.lock();
-  DatasetOptions options = dataset_options(model.source());
-  if (!job.seenData.classes.empty()) options.classes = job.seenData.classes;
-  options.table.columns = job.seenData.columns;
-  options.images.threads = trainer.state().options.threads;
-  const train::LossBuilder* loss = trainer.loss();
-  if (loss == nullptr) return options;
-  // Arrays that a feed may or may not hold come only where all are taken as they are stored.
-  if (!loss->optionalTargets().empty()) options.inputs.clear();
-  options.targets.clear();
-  std::vector<std::string> known = model.file().tensorNames();
-  for (const Loss::Term& term : loss->terms()) {
-    std::visit(
-        [&](const auto& given) {
-          if constexpr (requires { given.ignore_index; }) options.ignore_index = given.ignore_index;
-        },
-        term.options);
-    for (const std::string& name : Loss(term).targets()) {
-      if (std::ranges::count(known, name) > 0) continue;
-      known.push_back(name);
-      options.targets.push_back(onnx::inferTensors(model.file(), {term.tensor})[0]);
-      options.targets.back().name = name;
-    }
-  }
-  return options;
-}
 
 /// Whether a step takes statistics over its batch, for which one row is too few.
 bool normalisesBatches(const onnx::File& file) {
@@ -60,19 +20,6 @@ bool normalisesBatches(const onnx::File& file) {
     found |= node.is("BatchNormalization") && onnx::usesBatchStatistics(node);
   });
   return found;
-}
-
-/// Why the model's arrays cannot be cut or shuffled by rows; empty where they can.
-std::string whyNotByRows(const onnx::File& file) {
-  for (const TensorInfo& input : file.inputs()) {
-    if (const std::optional<std::string> cause = whyFirstAxisIsNoBatch(file, input)) {
-      return fmt::format(
-          "the data would be cut or shuffled along its first axis, which for input '{}' is not its "
-          "batch: {}; pass a list of ready batches, or export the model with the batch first",
-          input.name, *cause);
-    }
-  }
-  return "";
 }
 
 /// Tells the rows of one rank from those of another, by the first and the last batch.
@@ -85,78 +32,112 @@ std::string digestOfRows(Batches& batches) {
   return digest;
 }
 
+/// All ranks choose from the targets of all.
+void settleLoss(Trainer& trainer, const Task& task, const ReadData& read) {
+  const TrainingState& state = trainer.state();
+  std::optional<LossChoice> choice;
+  const comm::Ballots findings = comm::vote(state.world, "the opening of data", [&] {
+    if (task.lossIs == Task::LossIs::open)
+      choice = surveyTargets(task, ModelAccess::file(state.model.given()), read);
+    return comm::Ballot{"", choice ? choice->findings() : std::vector<double>()};
+  });
+  comm::together(state.world, "the opening of data", [&] {
+    if (!choice) return;
+    choice->addFindings(comm::sumOf(findings));
+    const auto lock = trainer.lock();
+    if (trainer.loss() == nullptr) trainer.settleLoss(*choice, true);
+  });
+}
+
 }  // namespace
 
-OpenedData::OpenedData(TrainingJob& job, const Data& data, int64_t batchSize, Use use)
-    : job_(job),
-      trainer_(job.trainer),
-      state_(trainer_.state()),
-      leastRows_(use == Use::training && normalisesBatches(state_.model.file()) ? 2 : 1) {
-  const comm::Ballots kinds = comm::vote(state_.world, "the opening of data", [&] {
-    open(data, batchSize, use);
+TaskGuard::TaskGuard(Trainer& trainer) : trainer_(trainer) {
+  const auto lock = trainer.lock();
+  before_ = trainer.task();
+}
+
+TaskGuard::~TaskGuard() {
+  if (!before_) return;
+  try {
     const auto lock = trainer_.lock();
-    return comm::Ballot{fmt::format(
-        "{}\nthe classes [{}]\nthe columns [{}]",
-        batches_->rows() > 0 ? fmt::format("rows and batch_size={}", batchSize) : "ready batches",
-        fmt::join(job.seenData.classes, ", "), fmt::join(job.seenData.columns, ", "))};
+    trainer_.setTask(std::move(*before_));
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a fork has made the session unusable
+  }
+}
+
+std::shared_ptr<const ReadData> readFor(TrainingJob& job, const Data& data, DatasetOptions options,
+                                        Use use) {
+  Trainer& trainer = job.trainer;
+  const TrainingState& state = trainer.state();
+  std::shared_ptr<const ReadData> read;
+  Task task;
+  const comm::Ballots kinds = comm::vote(state.world, "the opening of data", [&] {
+    auto lock = trainer.lock();
+    task = trainer.task();
+    lock.unlock();
+    options.images.threads = state.options.threads;
+    const onnx::File& file = ModelAccess::file(state.model.source());
+    read = std::make_shared<ReadData>(readThrough(task, file, data, std::move(options), use));
+    lock.lock();
+    if (use == Use::training) {
+      task = trainer.task();
+      task.learn(read->info);
+      trainer.setTask(task);
+    }
+    job.dataFiles.insert(read->info.files.begin(), read->info.files.end());
+    for (const std::string& note : read->info.notes) trainer.warn(note);
+    return comm::Ballot{
+        fmt::format("the classes [{}]\nthe columns [{}]",
+                    fmt::join(task.classes.empty() ? read->info.classes : task.classes, ", "),
+                    fmt::join(read->info.columns, ", "))};
+  });
+  comm::requireAlike(kinds, "the ranks' data does not go together");
+  settleLoss(trainer, task, *read);
+  return read;
+}
+
+OpenedData::OpenedData(Trainer& trainer, std::shared_ptr<const ReadData> read, int64_t batchSize,
+                       Use use, Ints listed)
+    : trainer_(trainer),
+      state_(trainer_.state()),
+      leastRows_(use == Use::training && normalisesBatches(state_.model.file()) ? 2 : 1),
+      read_(std::move(read)),
+      listed_(std::move(listed)) {
+  const comm::Ballots kinds = comm::vote(state_.world, "the opening of data", [&] {
+    batches_ = batchesOf(*read_, batchSize, {.leastRows = leastRows_}, listed_);
+    return comm::Ballot{batches_->rows() > 0 ? fmt::format("rows and batch_size={}", batchSize)
+                                             : "ready batches"};
   });
   comm::requireAlike(kinds, "the ranks' data does not go together");
   rows_ = batches_->rows();
   count_ = batches_->count();
   if (rows_ > 1) refusal_ = whyNotByRows(state_.model.file());
-  require(refusal_.empty() || (count_ == 1 && state_.world.size() == 1), "{}", refusal_);
-  if (state_.world.size() > 1) shareAmongRanks(opened_ ? *opened_ : data, batchSize);
+  require(refusal_.empty() || (count_ == 1 && state_.world.size() == 1 && listed_.empty()), "{}",
+          refusal_);
+  if (state_.world.size() > 1) shareAmongRanks(batchSize);
 }
 
-void OpenedData::open(const Data& data, int64_t batchSize, Use use) {
-  if (const auto* path = std::get_if<std::filesystem::path>(&data.source())) {
-    DatasetOptions options = optionsFor(job_);
-    options.table.encoding = data.encoding();
-    options.images.held_out = use == Use::evaluation;
-    opened_.emplace(open_dataset(*path, options));
-  } else if (const auto* frame = std::get_if<DataFrame>(&data.source())) {
-    opened_.emplace(open_dataset(*frame, optionsFor(job_)));
-  }
-  const Data& source = opened_ ? *opened_ : data;
-  batches_ = batchesOf(source, batchSize, {.leastRows = leastRows_});
-  if (const auto* dataset = std::get_if<std::shared_ptr<const Dataset>>(&source.source())) {
-    const DatasetInfo info = (*dataset)->info();
-    const auto lock = trainer_.lock();
-    if (job_.seenData.classes.empty()) job_.seenData.classes = info.classes;
-    if (job_.seenData.columns.empty()) job_.seenData.columns = info.columns;
-    for (const std::filesystem::path& path : info.files) job_.dataFiles.insert(path);
-    if (!opened_) return;  // whoever opened it has had its notes
-    for (const std::string& note : info.notes) trainer_.warn(note);
-  }
-}
-
-void OpenedData::shareAmongRanks(const Data& source, int64_t batchSize) {
+void OpenedData::shareAmongRanks(int64_t batchSize) {
   comm::World& world = state_.world;
   const Split split{
       world.rank(), world.size(),
       leastRows_ == 1 || state_.options.sync_batch_norm ? leastRows_ : leastRows_ * world.size()};
   if (rows_ > 0) {
     const comm::Ballots digests = comm::vote(world, "the opening of data", [&] {
-      // A loss is chosen from a whole batch, since the parts might lead to different ones.
-      batches_->begin({});
-      const Feed& first = *batches_->next();
-      auto lock = trainer_.lock();
-      trainer_.chooseLoss(first);
-      lock.unlock();
       constexpr int64_t kCompared = 16;
-      return comm::Ballot{digestOfRows(*batchesOf(source, kCompared)),
+      return comm::Ballot{digestOfRows(*batchesOf(*read_, kCompared, {}, listed_)),
                           {static_cast<double>(rows_)}};
     });
     if (std::ranges::count(digests, digests[0].text, &comm::Ballot::text) == world.size()) {
-      batches_ = batchesOf(source, batchSize, split);
+      batches_ = batchesOf(*read_, batchSize, split, listed_);
       count_ = batches_->count();
       isShared_ = true;
       return;
     }
     rows_ = std::llround(comm::sumOf(digests)[0]);
     count_ = 0;
-    batches_ =
-        batchesOf(source, std::max<int64_t>(split.size(batchSize), 1), {.leastRows = leastRows_});
+    batches_ = batchesOf(*read_, std::max<int64_t>(split.size(batchSize), 1),
+                         {.leastRows = leastRows_}, listed_);
   }
   const auto ownCount = [&] { return comm::Ballot{"", {static_cast<double>(batches_->count())}}; };
   for (const comm::Ballot& other : comm::vote(world, "the opening of data", ownCount))
@@ -224,35 +205,61 @@ void OpenedData::planBatch(Trainer::Function function, const Feed& batch) const 
   }
 }
 
-Metrics OpenedData::metrics() const {
-  const std::vector<double> tally = comm::sumOf(comm::vote(state_.world, "evaluate", [&] {
-    comm::Ballot own;
+Evaluation OpenedData::evaluate(const MetricRequest& request,
+                                const std::function<void(const Progress&)>& callback) const {
+  const Trainer::Function function = Trainer::evaluationFor(!request.isEmpty());
+  Evaluation evaluation{request};
+  PassProgress progress(callback, batches_->count());
+  evaluation.tally = comm::sumOf(comm::vote(state_.world, "evaluate", [&] {
     batches_->begin({});
     while (const Feed* batch = batches_->next()) {
       pollInterrupt();
       if (state_.world.size() > 1 && isEmpty(*batch)) continue;
-      const auto lock = trainer_.lock();
-      addTally(own.numbers, trainer_.evaluate(*batch));
+      auto lock = trainer_.lock();
+      const Tensors results = trainer_.evaluate(function, *batch);
+      evaluation.add(*trainer_.loss(), results);
+      lock.unlock();
+      progress.add(rowsOf(*batch));
     }
-    return own;
+    return comm::Ballot{"", evaluation.tally};
   }));
-  require(!tally.empty(), "the data to evaluate gives no batches");
-  return trainer_.summarize(tally);
+  require(!evaluation.tally.empty(), "the data to evaluate gives no batches");
+  require(trainer_.loss() != nullptr, "the session has no loss, and no data to choose one from");
+  if (!request.isEmpty()) evaluation.sums = overRanks(state_.world, evaluation.sums);
+  return evaluation;
 }
 
-void addTally(std::vector<double>& total, const Tensor& tally) {
-  total.resize(tally.size());
-  std::ranges::transform(total, tally.values<double>(), total.begin(), std::plus());
-}
-
-Metrics evaluateOn(TrainingJob& job, const Data& data, std::optional<int64_t> batchSize) {
+Metrics evaluateOn(TrainingJob& job, const Data& data, const EvaluateOptions& options) {
   constexpr int64_t kDefaultRows = 64;
-  const TrainingState& state = job.trainer.state();
+  Trainer& trainer = job.trainer;
+  const TrainingState& state = trainer.state();
+  const MetricRequest request(options.metrics, options.plot.has_value());
   const int64_t forEachRank = fixedBatch(state.model.file()).value_or(kDefaultRows);
-  const OpenedData batches(job, data, batchSize.value_or(forEachRank * state.world.size()),
-                           OpenedData::Use::evaluation);
-  batches.planAhead(Trainer::Function::evaluate);
-  return batches.metrics();
+  TaskGuard guard(trainer);
+  const auto read = readFor(job, data, readingOptions(data, options.target, options.sample_weight),
+                            Use::evaluation);
+  comm::together(state.world, "evaluate", [&] {
+    if (!options.plot || state.world.rank() > 0) return;
+    const auto lock = trainer.lock();
+    job.requireSpare("the plot", *options.plot);
+    requireSvgWritable(*options.plot);
+  });
+  const OpenedData batches(trainer, read,
+                           options.batch_size.value_or(forEachRank * state.world.size()),
+                           Use::evaluation);
+  batches.planAhead(Trainer::evaluationFor(!request.isEmpty()));
+  guard.dismiss();
+  const Evaluation evaluation = batches.evaluate(request, options.callback);
+  const auto lock = trainer.lock();
+  Metrics metrics = evaluation.metrics(*trainer.loss());
+  if (options.plot) {
+    const std::vector<std::string> classes = trainer.task().classes;
+    comm::onFirstRank(state.world, "the plot", [&] {
+      plotConfusion(evaluation.sums.confusion(), classes.empty() ? read->info.classes : classes,
+                    *options.plot);
+    });
+  }
+  return metrics;
 }
 
 }  // namespace regrad

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "fit/batches.hpp"
+#include "fit/evaluation.hpp"
 #include "fit/training_job.hpp"
 
 // What the loops over whole data sets share. They take the trainer's lock for one batch at a time,
@@ -8,14 +8,35 @@
 
 namespace regrad {
 
-/// Data, cut into batches. A path or a frame is first opened to fit the trainer's model and loss.
-/// Rows that all ranks have alike are split among them. Any other data is each rank's own.
-/// All ranks make the same calls, and all throw if one does.
+// All ranks make the same calls, and all throw if one does.
+
+/// Gives the session back the task that it has now, unless it is dismissed: data that was refused
+/// decides nothing.
+class TaskGuard {
+ public:
+  explicit TaskGuard(Trainer& trainer);
+  TaskGuard(const TaskGuard&) = delete;
+  TaskGuard& operator=(const TaskGuard&) = delete;
+  ~TaskGuard();
+  void dismiss() { before_.reset(); }
+
+ private:
+  Trainer& trainer_;
+  std::optional<Task> before_;
+};
+
+/// Reads data through the session's task, which learns from data for training. It settles the loss
+/// where the data can be looked at ahead.
+std::shared_ptr<const ReadData> readFor(TrainingJob& job, const Data& data, DatasetOptions options,
+                                        Use use);
+
+/// Data, cut into batches. Rows that all ranks have alike are split among them. Any other data is
+/// each rank's own.
 class OpenedData {
  public:
-  enum class Use { training, evaluation };
-
-  OpenedData(TrainingJob& job, const Data& data, int64_t batchSize, Use use);
+  /// It takes the listed rows, or else all.
+  OpenedData(Trainer& trainer, std::shared_ptr<const ReadData> read, int64_t batchSize, Use use,
+             Ints listed = {});
   OpenedData(const OpenedData&) = delete;
   OpenedData& operator=(const OpenedData&) = delete;
 
@@ -31,32 +52,29 @@ class OpenedData {
 
   /// Plans the first and the last batch of rows, so that neither fails after an epoch of work.
   void planAhead(Trainer::Function function) const;
-  /// In inference mode.
-  Metrics metrics() const;
+  Evaluation evaluate(const MetricRequest& request,
+                      const std::function<void(const Progress&)>& callback = {}) const;
 
  private:
-  void open(const Data& data, int64_t batchSize, Use use);
-  void shareAmongRanks(const Data& source, int64_t batchSize);
+  void shareAmongRanks(int64_t batchSize);
   void planBatch(Trainer::Function function, const Feed& batch) const;
   /// Modulo 2^64.
   uint64_t sumOverRanks(FunctionRef<uint64_t()> own) const;
 
-  TrainingJob& job_;
   Trainer& trainer_;
   const TrainingState& state_;
   int64_t leastRows_ = 1;  ///< of a rank's batch
   bool isShared_ = false;  ///< whether the ranks split the same rows
   std::string refusal_;    ///< why the rows must stay whole and in order, if they must
-  std::optional<Data> opened_;
+  std::shared_ptr<const ReadData> read_;
+  Ints listed_;
   std::unique_ptr<Batches> batches_;
   int64_t rows_ = 0;
   int64_t count_ = 0;
   Feed none_;
 };
 
-void addTally(std::vector<double>& total, const Tensor& tally);
-
 /// In inference mode, by default in batches that suit the model.
-Metrics evaluateOn(TrainingJob& job, const Data& data, std::optional<int64_t> batchSize);
+Metrics evaluateOn(TrainingJob& job, const Data& data, const EvaluateOptions& options);
 
 }  // namespace regrad

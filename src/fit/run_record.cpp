@@ -24,9 +24,12 @@ void RunRecord::addStep(double loss) {
 }
 
 void RunRecord::addToHistory(Metrics metrics) {
-  const auto watched = [](const Metrics& epoch) {
-    const double loss = epoch.at(epoch.contains("val_loss") ? "val_loss" : "loss");
-    return std::isnan(loss) ? HUGE_VAL : loss;
+  const auto watched = [&](const Metrics& epoch) {
+    const std::string name = !monitor.empty()             ? monitor
+                             : epoch.contains("val_loss") ? "val_loss"
+                                                          : "loss";
+    const double value = epoch.contains(name) ? epoch.at(name) : NAN;
+    return std::isnan(value) ? HUGE_VAL : isBetterHigh(name) ? -value : value;
   };
   history.push_back(std::move(metrics));
   if (watched(history.back()) < watched(history[bestEpoch])) bestEpoch = history.size() - 1;

@@ -3,7 +3,7 @@
 #include <optional>
 #include <vector>
 
-#include "regrad/fit.hpp"
+#include "fit/metrics.hpp"
 
 namespace regrad {
 
@@ -25,12 +25,15 @@ struct RunRecord {
   int64_t batchSize = 0;
   std::optional<DataMarks> marks{};  ///< absent for a run that began in format version 1
 
-  int64_t batch = 0;  ///< these two are of the epoch under way
+  std::string monitor{};  ///< unless that is "val_loss", or "loss" where there is none
+
+  int64_t batch = 0;  ///< these three are of the epoch under way
   std::vector<double> tally{};
+  MetricSums sums{};  ///< empty unless each of its batches was measured
 
   std::vector<Metrics> history{};
   std::vector<int64_t> ends{};  ///< the step at which each epoch ended
-  size_t bestEpoch = 0;         ///< the first with the lowest "val_loss", or else "loss"
+  size_t bestEpoch = 0;         ///< the first with the best value of `monitor`
   int64_t steps = 0;
   /// The sums of the loss over runs of `stride()` steps, the last of which may be short.
   std::vector<double> curve{};

@@ -68,11 +68,14 @@ std::map<std::string, std::vector<Tensor>> takeSteps(TrainingJob& job, const Dat
   }
   for (const std::string& name : names) collectors.emplace(name, options.keep);
 
-  const OpenedData batches(job, data, options.batch_size, OpenedData::Use::training);
+  TaskGuard guard(job.trainer);
+  const OpenedData batches(job.trainer, readFor(job, data, data.options(), Use::training),
+                           options.batch_size, Use::training);
   batches.begin({});
   while (const Feed* batch = batches.next()) {
     const auto lock = job.trainer.lock();
     const GradientRun run = job.trainer.step(Trainer::Function::step, *batch);
+    guard.dismiss();
     for (const auto& [name, result] : run.results) collectors.at(name).add(name, result);
   }
   std::map<std::string, std::vector<Tensor>> kept;

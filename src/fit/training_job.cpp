@@ -25,6 +25,9 @@ Tensors tensorsOf(const RunRecord& record) {
         vectorOf<uint64_t>({m->whole, m->firstBatch, m->firstPass, m->secondPass});
   }
   tensors["fit:tally"] = vectorOf(record.tally);
+  if (!record.sums.isEmpty()) tensors["fit:sums"] = vectorOf(record.sums.packed());
+  if (const std::string& name = record.monitor; !name.empty())
+    tensors["fit:monitor"] = vectorOf<uint8_t>({name.begin(), name.end()});
   tensors["fit:ends"] = vectorOf(record.ends);
   tensors["fit:curve"] = vectorOf(record.curve);
   std::map<std::string, std::vector<double>> columns;
@@ -48,6 +51,9 @@ RunRecord readRecord(StoredFile& reader) {
     record.marks = {marks[0], marks[1], marks[2], marks[3]};
   }
   record.tally = reader.list<double>("fit:tally");
+  if (reader.has("fit:sums")) record.sums = MetricSums(reader.list<double>("fit:sums"));
+  if (reader.has("fit:monitor"))
+    std::ranges::copy(reader.list<uint8_t>("fit:monitor"), std::back_inserter(record.monitor));
   record.ends = reader.list<int64_t>("fit:ends");
   record.curve = reader.list<double>("fit:curve", Ints{ceilDiv(record.steps, record.stride())});
   std::vector<Metrics> history(record.ends.size());
@@ -85,7 +91,7 @@ void TrainingJob::requireSpare(const std::string& role, const std::filesystem::p
 }
 
 void TrainingJob::saveCheckpoint(const std::filesystem::path& path) const {
-  regrad::saveCheckpoint(trainer.state(), path, tensorsOf(record), record.best);
+  regrad::saveCheckpoint(trainer.state(), trainer.task(), path, tensorsOf(record), record.best);
 }
 
 std::pair<Checkpoint, RunRecord> TrainingJob::readCheckpoint(

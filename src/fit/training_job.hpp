@@ -25,7 +25,6 @@ struct TrainingJob {
 
   Trainer trainer;
   RunRecord record;
-  DatasetInfo seenData;  ///< the first classes and columns, which later files must share
   std::set<std::filesystem::path> dataFiles;
   detail::FileUses modelFiles;
 };

@@ -1,10 +1,8 @@
 #include "regrad/model.hpp"
 
 #include <algorithm>
-#include <sstream>
 
 #include "base/error.hpp"
-#include "model/features.hpp"
 #include "model/model_access.hpp"
 #include "onnx/edit/edit.hpp"
 #include "onnx/edit/fresh_weights.hpp"
@@ -16,12 +14,9 @@
 #include "onnx/format/source_files.hpp"
 #include "onnx/lower/infer.hpp"
 #include "onnx/lower/registry.hpp"
-#include "regrad/dataset.hpp"
 
 namespace regrad {
 namespace {
-
-constexpr const char* kClassesKey = "classes";
 
 /// The result of `work`, which reads the file's bytes.
 template <class Work>
@@ -43,50 +38,6 @@ FilePointer holding(const FilePointer& file, const onnx::Names& names) {
     return file->findInitializer(name) != nullptr || file->producer(name) != nullptr;
   };
   return std::ranges::all_of(names, isThere) ? file : asTrained(file);
-}
-
-/// Throws unless `after` runs, and differs from `before` in one axis of `output`, which has
-/// `classes`.
-void requireHeadFits(const onnx::File& before, const onnx::File& after, const std::string& output,
-                     int64_t classes) {
-  onnx::Names outputs = {output};
-  for (const TensorInfo& info : before.outputs()) {
-    if (info.name != output && info.kind == Tensor::Kind::tensor) outputs.push_back(info.name);
-  }
-  TensorInfo old, now;
-  try {
-    old = onnx::computedTensors(before, outputs)[0];
-  } catch (const Error&) {
-    return;  // it is for another runtime
-  }
-  const auto refuse = [&](std::string_view cause) {
-    fail(
-        "cannot give '{}' a head of {} classes, since what follows its last layer is made for the "
-        "old number: {}. Export the model without that, or add a head with a Builder",
-        output, classes, cause);
-  };
-  try {
-    now = onnx::computedTensors(after, outputs)[0];
-  } catch (const Error& error) {
-    refuse(error.what());
-  }
-  if (!old.has_rank) return;
-  if (!now.has_rank) refuse("its shapes no longer fit");
-  const auto sizeOf = [](const Axis& axis) {
-    return std::holds_alternative<int64_t>(axis) ? std::get<int64_t>(axis) : -1;
-  };
-  int64_t changed = 0, fitting = 0;
-  for (size_t i = 0; i < std::min(old.shape.size(), now.shape.size()); ++i) {
-    const int64_t size = sizeOf(now.shape[i]);
-    fitting += size == classes ? 1 : 0;
-    changed += size != sizeOf(old.shape[i]) && size != classes ? 1 : 0;
-  }
-  // An axis whose size the feed decides may be that of the classes, unless it is the only one.
-  const bool may_fit = classes == 1 || fitting > 0 ||
-                       (now.shape.size() > 1 && std::ranges::count(now.shape, -1, sizeOf) > 1);
-  if (changed > 0 || !may_fit || old.shape.size() != now.shape.size()) {
-    refuse("its shape would be " + detail::shape_text(now));
-  }
 }
 
 }  // namespace
@@ -143,22 +94,6 @@ Model Model::with_metadata(const std::map<std::string, std::string>& entries) co
   return Model(reading(*file_, [&] { return onnx::withMetadata(*file_, entries); }));
 }
 
-Model Model::with_head(std::int64_t classes, const std::optional<std::string>& output,
-                       std::uint64_t seed) const {
-  std::vector<std::string> names;
-  for (const TensorInfo& info : outputs()) names.push_back(info.name);
-  require(!names.empty(), "the model has no outputs");
-  const std::string name = output.value_or(names[0]);
-  require(std::ranges::count(names, name) > 0, "the model has no output '{}'; it has {}", name,
-          quotedList(names));
-  const FilePointer file = reading(*file_, [&] {
-    FilePointer headed = onnx::withHead(*file_, name, classes, seed);
-    requireHeadFits(*file_, *headed, name, classes);
-    return headed;
-  });
-  return Model(file).with_metadata({{kClassesKey, ""}});
-}
-
 Model Model::tie(const std::string& a, const std::string& b) const {
   return Model(reading(*file_, [&] { return onnx::tied(*holding(file_, {a, b}), a, b); }));
 }
@@ -180,25 +115,6 @@ Model Model::reinitialized(const std::vector<std::string>& globs, std::uint64_t 
   const onnx::Names names(matched.begin(), matched.end());
   return Model(reading(
       *file_, [&] { return onnx::reinitialized(is_alike ? *file_ : *trained, names, seed); }));
-}
-
-DatasetOptions dataset_options(const Model& model) {
-  DatasetOptions options{.inputs = model.inputs()};
-  std::erase_if(options.inputs, [](const TensorInfo& input) { return input.optional; });
-  if (const std::vector<TensorInfo> outputs = model.outputs(); !outputs.empty()) {
-    const auto logits = std::ranges::find(outputs, "logits", &TensorInfo::name);
-    options.targets = onnx::inferTensors(ModelAccess::file(model),
-                                         {(logits != outputs.end() ? *logits : outputs[0]).name});
-    options.targets[0].name = "target";
-    for (const TensorInfo& output : outputs) options.outputs.push_back(output.name);
-  }
-  const onnx::File& file = ModelAccess::file(model);
-  options.features = reading(file, [&] { return featuresOfInputs(file); });
-  std::istringstream lines(model.metadata()[kClassesKey]);
-  for (std::string word; std::getline(lines, word);) options.classes.push_back(word);
-  // Other programs use the key for a count or a list on one line.
-  if (options.classes.size() < 2) options.classes.clear();
-  return options;
 }
 
 Model load(const std::filesystem::path& path) { return ModelAccess::wrap(onnx::File::read(path)); }

@@ -76,6 +76,7 @@ void checkNames(const FeedRules& rules, const Feed& feed) {
   for (const TensorInfo& info : rules.required) needed.push_back(info.name);
   needed.insert(needed.end(), rules.targets.begin(), rules.targets.end());
   std::set<std::string_view> known(needed.begin(), needed.end()), mayLack;
+  known.insert(rules.optionalTargets.begin(), rules.optionalTargets.end());
   known.insert(rules.ignored.begin(), rules.ignored.end());
   for (const TensorInfo& info : rules.optional) known.insert(info.name);
   for (const auto& [name, tensor] : feed) {
@@ -146,6 +147,9 @@ FeedSignature FeedRules::signatureOf(const Feed& feed) const {
     }
   }
   for (const std::string& target : targets) add(target, {});
+  for (const std::string& target : optionalTargets) {
+    if (feed.contains(target)) add(target, {});
+  }
   return signature;
 }
 
@@ -165,7 +169,7 @@ std::optional<FeedSignature> FeedRules::declared() const {
 
 int64_t rowsOf(const Feed& batch) {
   for (const auto& [name, array] : batch) {
-    if (!array.shape().empty()) return array.shape()[0];
+    if (!array.shape().empty() && array.shape()[0] != 1) return array.shape()[0];
   }
   return 1;
 }

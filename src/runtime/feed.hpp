@@ -33,6 +33,7 @@ struct FeedRules {
   std::vector<TensorInfo> required{};
   std::vector<TensorInfo> optional{};
   std::vector<std::string> targets{};  ///< required, of any type: the loss checks them
+  std::vector<std::string> optionalTargets{};
   std::vector<std::string> ignored{};
   bool anyBatch = false;  ///< lets the first axis differ from a fixed size
 
@@ -42,7 +43,7 @@ struct FeedRules {
   std::optional<FeedSignature> declared() const;
 };
 
-/// The size of a batch's first axis.
+/// The size of a batch's first axis: the first that is not 1, since a flag has one for all rows.
 int64_t rowsOf(const Feed& batch);
 /// Whether none of its arrays has a row.
 bool isEmpty(const Feed& batch);

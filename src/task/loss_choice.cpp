@@ -1,136 +1,171 @@
 #include "task/loss_choice.hpp"
 
-#include <numeric>
+#include <algorithm>
+#include <cmath>
 
 #include "base/element.hpp"
-#include "model/lowered_model.hpp"
-#include "onnx/edit/weights.hpp"
+#include "data/conform.hpp"
 #include "onnx/lower/infer.hpp"
-#include "regrad/data.hpp"
-#include "regrad/task.hpp"
+#include "onnx/lower/requests.hpp"
+#include "task/reading.hpp"
+#include "train/loss_options.hpp"
 #include "train/losses.hpp"
 
 namespace regrad {
 namespace {
 
-template <class... Options>
-bool isOneOf(const Loss::Term& term) {
-  return (std::holds_alternative<Options>(term.options) || ...);
+/// Whether `y` has one value where a target of that rank has one.
+bool hasOneUnit(const TensorInfo& y, size_t rank) {
+  const Axis one = int64_t{1};
+  return y.shape.size() == rank + 1 && (y.shape.back() == one || (rank == 3 && y.shape[1] == one));
 }
 
-std::string targetIn(const Feed& batch, const onnx::File& file) {
-  const std::vector<TensorInfo> inputs = file.inputs();
-  std::vector<std::string> extra;
-  for (const auto& [name, array] : batch) {
-    if (std::ranges::count(inputs, name, &TensorInfo::name) == 0) extra.push_back(name);
+bool takesIndices(const TensorInfo& y, const TensorView& target) {
+  const size_t rank = target.shape().size();
+  return isInteger(target.dtype()) &&
+         (!y.has_rank || (y.shape.size() == rank + 1 && !hasOneUnit(y, rank)));
+}
+
+TensorInfo predictionFor(const Task& task, const onnx::File& file, const TensorView& target) {
+  const onnx::Names names =
+      task.prediction.empty() ? likelyPredictions(file) : onnx::Names{task.prediction};
+  require(!names.empty(),
+          "no loss is given, and the model has no floating output to choose one for");
+  const std::vector<TensorInfo> all = onnx::inferTensors(file, names);
+  if (all.size() == 1) return all[0];
+  if (takesIndices(all[0], target) && evidenceOf(file, {names[0]})[0] >= Evidence::logits) {
+    // Its probabilities beside it are no other reading, and nor is what it is computed from.
+    const std::set<std::string> behind = onnx::ancestors(file, {names[0]});
+    const auto isRelated = [&](const TensorInfo& y) {
+      return !takesIndices(y, target) || behind.contains(y.name) ||
+             onnx::ancestors(file, {y.name}).contains(names[0]);
+    };
+    if (std::ranges::all_of(all, isRelated)) return all[0];
   }
-  require(extra.size() == 1,
-          "no loss is given, and choosing one takes data with one array beside the model's inputs, "
-          "where this has {}; give one such as loss=CrossEntropy(\"y\")",
-          extra.empty() ? "none" : quotedList(extra));
-  return extra[0];
+  onnx::Names suited;
+  for (const TensorInfo& y : all) {
+    if (takesIndices(y, target) || data::suitedShape(target.shape(), y)) suited.push_back(y.name);
+  }
+  require(suited.size() <= 1,
+          "no loss is given, and the target suits each of the outputs {}; name one with "
+          "--prediction, or in a loss such as loss=CrossEntropy(\"{}\")",
+          quotedList(suited), names[0]);
+  return suited.empty() ? all[0] : *std::ranges::find(all, suited[0], &TensorInfo::name);
 }
 
-TensorInfo predictionOf(const onnx::File& file) {
-  std::vector<TensorInfo> outputs = file.outputs();
-  std::erase_if(outputs, [](const TensorInfo& output) {
-    return !isFloat(output.dtype) || output.kind != TensorView::Kind::tensor;
-  });
-  const auto logits = std::ranges::find(outputs, "logits", &TensorInfo::name);
-  require(logits != outputs.end() || outputs.size() == 1,
-          "no loss is given, and the model has {} floating outputs to choose from; give one such "
-          "as loss=CrossEntropy(\"y\")",
-          outputs.size());
-  return onnx::inferTensors(file, {(logits != outputs.end() ? *logits : outputs[0]).name})[0];
-}
-
-bool isBinary(const TensorView& labels) {
-  for (int64_t i = 0; i < labels.size(); ++i) {
-    if (const auto label = elementOf<double>(labels, i); label != 0 && label != 1) return false;
+/// Whether the values along an axis of several add up to 1, everywhere.
+bool addsUpToOne(const TensorView& target, size_t axis) {
+  constexpr double kRounding = 1e-2;  // of shares that were written with few digits
+  const Ints& shape = target.shape();
+  if (axis == 0 || axis >= shape.size() || shape[axis] < 2) return false;
+  const int64_t inner = product(Ints(shape.begin() + axis + 1, shape.end()));
+  for (int64_t start = 0; start < target.size(); start += inner * shape[axis]) {
+    for (int64_t i = start; i < start + inner; ++i) {
+      double sum = 0;
+      for (int64_t k = 0; k < shape[axis]; ++k) sum += elementOf<double>(target, i + k * inner);
+      if (std::abs(sum - 1) > kRounding) return false;
+    }
   }
   return true;
 }
 
-Loss choose(const TensorInfo& y, const std::string& last, const std::string& name,
-            const TensorView& target) {
-  const bool hasOneUnit = !y.shape.empty() && y.shape.back() == Axis(int64_t{1});
-  if (isFloat(target.dtype())) {
-    if (last == "Softmax") return CrossEntropy(y.name, {.target = name});
-    const bool isLabel = hasOneUnit && target.shape().size() <= 2 && isBinary(target);
-    return last == "Sigmoid" || isLabel ? BCEWithLogits(y.name, {.target = name})
-                                        : MSE(y.name, {.target = name});
-  }
-  const bool hasClassAxis = !y.has_rank || (!hasOneUnit && y.shape.size() != target.shape().size());
-  if (hasClassAxis && isInteger(target.dtype())) return CrossEntropy(y.name, {.target = name});
-  require(isComputable(target.dtype()) && isBinary(target),
-          "no loss is given, and '{}' holds {} that are neither classes of '{}' nor 0 and 1; to "
-          "predict numbers, convert them to {}",
-          name, dtype_name(target.dtype()), y.name, dtype_name(y.dtype));
-  return BCEWithLogits(y.name, {.target = name});
-}
-
-/// The targets of rows that are spread over the data, which may be sorted by class.
-Tensor sampleOf(const Dataset& data, const std::string& target) {
-  constexpr int64_t kBytes = 4 << 20;
-  const Tensors first = data.read(std::array{int64_t{0}}, std::nullopt);
-  if (!isFloat(first.at(target).dtype())) return first.at(target);  // its type says enough
-  int64_t rowBytes = 1;
-  for (const auto& [name, array] : first) rowBytes += static_cast<int64_t>(array.nbytes());
-  std::vector<int64_t> rows(std::min(kBytes / rowBytes + 16, data.rows()));
-  for (int64_t i = 0; i < std::ssize(rows); ++i) rows[i] = i * data.rows() / std::ssize(rows);
-  return data.read(rows, std::nullopt).at(target);
-}
-
 }  // namespace
 
-// The dataset gives a target with the prediction's shape that type too, and any other as indices.
-std::string detail::suitable_loss(const Dataset& data, const std::string& name,
-                                  const TensorInfo& prediction) {
-  const Tensor target = sampleOf(data, name);
-  const int64_t width = target.size() / target.shape()[0];
-  const bool isMask = target.shape().size() > 2 && isInteger(target.dtype()) && isBinary(target);
-  const bool hasOneLogit =
-      prediction.shape.size() == target.shape().size() && (width == 1 || isMask);
-  if (!isFloat(target.dtype())) return hasOneLogit ? "bce_with_logits" : "cross_entropy";
-
-  const Tensor wide = convert(target, DType::float64);
-  const std::span values = wide.values<double>();
-  bool isDistribution = width > 1 && std::ranges::min(values) >= 0;
-  for (auto row = values.begin(); isDistribution && row != values.end(); row += width) {
-    isDistribution = std::abs(std::accumulate(row, row + width, 0.0) - 1) < 1e-3;
-  }
-  // Images and masks of zeros and ones are as often fitted by mse.
-  if (target.shape().size() > 2) return "mse";
-  return isDistribution ? "cross_entropy" : isBinary(wide) ? "bce_with_logits" : "mse";
-}
-
-Loss onLogits(const Loss& loss, const onnx::File& file, Runtime& runtime) {
-  Loss result;
-  for (Loss::Term term : loss.terms()) {
-    requireTensor(file, term.tensor, "the loss");
-    const std::optional<std::string> logits = onnx::logitsBehind(file, term.tensor);
-    const std::string found =
-        fmt::format("'{}' is the result of a Softmax or Sigmoid, and {} takes", term.tensor,
-                    train::nameOf(term));
-    if (logits && isOneOf<CrossEntropyOptions, BCEWithLogitsOptions>(term)) {
-      runtime.warn(fmt::format("{} logits, so it reads '{}' instead", found, *logits));
-      term.tensor = *logits;
-    } else if (logits && isOneOf<NLLOptions, KLDivOptions, CTCOptions>(term)) {
-      runtime.warn(found + " the logarithms of probabilities, as LogSoftmax gives them");
+LossChoice::LossChoice(const Task& task, const onnx::File& file, const Feed& batch,
+                       const DatasetInfo& info) {
+  if (info.ignore_index != CrossEntropyOptions().ignore_index) ignored_ = info.ignore_index;
+  const onnx::Names spare = spareArrays(file, batch);
+  if (!task.loss.terms().empty()) {
+    const onnx::Names own = addedTargets(task.loss, file);
+    for (Loss::Term term : task.loss.terms()) {
+      auto* name = train::optionOf<std::string>(term, "target");
+      if (name != nullptr && own == onnx::Names{*name} && spare.size() == 1) *name = spare[0];
+      if (ignored_) train::ignoreIndex(term, *ignored_);
+      stored_ = std::move(stored_) + Loss(std::move(term));
     }
-    result = std::move(result) + Loss(std::move(term));
+    return;
   }
-  return result;
+  require(spare.size() == 1,
+          "no loss is given, and choosing one takes data with one array beside the model's inputs, "
+          "where this has {}; name the target with target=, or give a loss such as "
+          "loss=CrossEntropy(\"y\")",
+          spare.empty() ? "none" : quotedList(spare));
+  target_ = spare[0];
+  const TensorView& target = batch.at(target_);
+  require(isComputable(target.dtype()), "no loss is given, and '{}' holds {}, which suits none",
+          target_, dtype_name(target.dtype()));
+  const TensorInfo y = predictionFor(task, file, target);
+  tensor_ = y.name;
+  evidence_ = evidenceOf(file, {tensor_})[0];
+  rank_ = target.shape().size();
+  areIndices_ = takesIndices(y, target);
+  areLabels_ = isInteger(target.dtype()) && (!info.classes.empty() || info.preprocessing.images);
+  add(batch);
 }
 
-Loss lossFor(const Feed& batch, const onnx::File& file, Runtime& runtime) {
-  const std::string target = targetIn(batch, file);
-  const TensorInfo y = predictionOf(file);
-  const onnx::NodeProto* last = file.producer(file.original(y.name));
-  Loss loss = choose(y, last ? last->op : "", target, batch.at(target));
-  runtime.warn(fmt::format("no loss is given, so it is {}(\"{}\", target=\"{}\")",
-                           train::nameOf(loss.terms()[0]), y.name, target));
-  return loss;
+bool LossChoice::isOpen() const {
+  return stored_.terms().empty() && !areIndices_ && !areLabels_ &&
+         !train::isOneOf<MSEOptions>(term());
+}
+
+void LossChoice::add(const Feed& batch) {
+  if (!isOpen() || !batch.contains(target_)) return;
+  const TensorView& target = batch.at(target_);
+  for (int64_t i = 0; i < target.size(); ++i) {
+    const auto value = elementOf<double>(target, i);
+    if (ignored_ && value == static_cast<double>(*ignored_)) continue;
+    ruledOut_[binary] |= value != 0 && value != 1;
+    ruledOut_[withinUnit] |= value < 0 || value > 1;
+  }
+  ruledOut_[sharesOnLastAxis] |= !addsUpToOne(target, rank_ - 1);
+  ruledOut_[sharesOnSecondAxis] |= !addsUpToOne(target, 1);
+}
+
+void LossChoice::confirm(const Feed& batch) {
+  if (!isOpen() || !batch.contains(target_) || batch.at(target_).gpu() >= 0) return;
+  LossChoice next = *this;
+  next.add(batch);
+  const std::string_view before = train::nameOf(term()), after = train::nameOf(next.term());
+  require(before == after,
+          "no loss is given, and the first values of '{}' called for {}, but these call for {}; "
+          "begin again with loss={}(\"{}\"), or with the one that you mean",
+          target_, before, after, after, tensor_);
+}
+
+void LossChoice::addFindings(std::span<const double> findings) {
+  for (size_t i = 0; i < findings.size(); ++i) ruledOut_.at(i) |= findings[i] > 0;
+}
+
+Loss::Term LossChoice::term() const {
+  const bool areShares =
+      mayBe(withinUnit) && (mayBe(sharesOnLastAxis) || mayBe(sharesOnSecondAxis));
+  const bool areChances = mayBe(withinUnit) && (mayBe(binary) || areProbabilities(evidence_));
+  Loss::Term term{tensor_, MSEOptions{.target = target_}};
+  if (areIndices_) {
+    term.options = CrossEntropyOptions{.target = target_};
+  } else if (areLabels_) {
+    term.options = BCEWithLogitsOptions{.target = target_};
+  } else if (evidence_ == Evidence::values) {
+    return term;
+  } else if (areShares && evidence_ != Evidence::independent) {
+    const std::optional<int64_t> axis = mayBe(sharesOnSecondAxis) ? 1 : -1;
+    term.options = CrossEntropyOptions{.target = target_, .axis = rank_ > 2 ? axis : std::nullopt};
+  } else if (areChances) {
+    term.options = BCEWithLogitsOptions{.target = target_};
+  } else {
+    return term;
+  }
+  if (areProbabilities(evidence_)) term.holds = Loss::Term::Holds::probabilities;
+  if (ignored_) train::ignoreIndex(term, *ignored_);
+  return term;
+}
+
+Loss LossChoice::loss() const { return stored_.terms().empty() ? Loss(term()) : stored_; }
+
+std::optional<std::string> LossChoice::remark() const {
+  if (!stored_.terms().empty()) return std::nullopt;
+  return fmt::format(R"(no loss is given, so it is {}("{}", target="{}"))", train::nameOf(term()),
+                     tensor_, target_);
 }
 
 }  // namespace regrad

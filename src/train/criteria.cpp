@@ -2,6 +2,8 @@
 
 #include "ops/ctc.hpp"
 #include "ops/ops.hpp"
+#include "train/loss_options.hpp"
+#include "train/probabilities.hpp"
 
 namespace regrad::train {
 namespace {
@@ -15,10 +17,20 @@ struct Operands {
   Value y;
   DType filed;
   const LossInputs& inputs;
+  Loss::Term::Holds holds;
 
-  /// A target of y's shape and type. It may lack a last axis of size 1.
+  bool areProbabilities() const { return holds == Loss::Term::Holds::probabilities; }
+  Value logits() const { return areProbabilities() ? cast(logitsOf(y), y.dtype()) : y; }
+  Value logOdds() const { return areProbabilities() ? cast(logOddsOf(y), y.dtype()) : y; }
+  Value logs(int64_t axis) const {
+    if (areProbabilities()) return cast(logOf(y), y.dtype());
+    return holds == Loss::Term::Holds::logits && !isLogSoftmax(y) ? logSoftmax(y, axis) : y;
+  }
+
+  /// A target of y's shape and type. It may lack a last axis of size 1, or an image's one channel.
   Value shaped(Value target, const std::string& name) const {
     if (target.rank() + 1 == y.rank() && y.dim(-1) == 1) target = unsqueeze(target, {-1});
+    if (target.rank() == 3 && y.rank() == 4 && y.dim(1) == 1) target = unsqueeze(target, {1});
     return cast(expectShape(target, y.shape(), inputNamed(name)), y.dtype());
   }
 
@@ -44,36 +56,96 @@ struct Operands {
     return expectShape(cast(y.graph().constant(list), y.dtype()), {classes}, name);
   }
 
-  Value howMany(Value truths) const { return total(cast(truths, y.dtype())); }
+  /// The weight of each element of a tensor of that shape, if the feed weighs its rows.
+  Value weightsOf(const Shape& shape) const {
+    const Value given = inputs.optional(kRowWeights);
+    if (!given) return {};
+    require(!shape.empty(), "sample_weight needs a loss for each row, and this one is a scalar");
+    require(isComputable(given.dtype()), "sample_weight holds {}, and not numbers",
+            dtype_name(given.dtype()));
+    Value weights = expectShape(cast(given, y.dtype()), {shape[0]}, inputNamed(kRowWeights));
+    weights = check(weights, (weights >= 0) & ~isInf(weights),
+                    "sample_weight holds {}, but weights are finite and at least 0");
+    return broadcast(alongAxis(weights, 0, std::ssize(shape)), shape);
+  }
 };
 
-Totals meanOf(Value each) { return {total(each), numberLike(each, countOf(each.shape()))}; }
+/// Sums over the elements that count, each times the weight of its row.
+class Weighing {
+ public:
+  Weighing(const Operands& in, const Shape& shape, Value ignored = {})
+      : one_(full(in.y.graph(), shape, 1, in.y.dtype())),
+        weights_(in.weightsOf(shape)),
+        ignored_(ignored) {}
 
-Totals totals(std::monostate /*mean*/, const Operands& in) { return meanOf(in.y); }
+  Value each(Value x) const {
+    x = cast(x, one_.dtype());
+    if (weights_) x = x * weights_;
+    return ignored_ ? select(ignored_, 0, x) : x;
+  }
+  Value sumOf(Value x) const { return total(each(x)); }
+  Value count() const {
+    return weights_ || ignored_ ? sumOf(one_) : numberLike(one_, countOf(one_.shape()));
+  }
+
+  Totals mean(Value losses) const { return {sumOf(losses), count(), !weights_}; }
+  /// The same, where `isRight` says of each element whether it is predicted.
+  Totals mean(Value losses, Value isRight) const {
+    Totals result = mean(losses);
+    result.correct = sumOf(isRight);
+    result.labelled = result.count;
+    return result;
+  }
+
+  /// Of tensors of the elements' shape. Only a matrix keeps its columns apart.
+  Comparison elementwise(Value scores, Value targets) const {
+    const auto rows = [](Value x) { return x.rank() == 2 ? x : flatten(x, x.rank()); };
+    return {rows(scores), rows(targets), rows(each(one_))};
+  }
+  /// Of logits with their classes last, and indices with an axis of 1 there.
+  Comparison byClass(Value logits, Value labels) const {
+    return {flatten(logSoftmax(logits, -1), logits.rank() - 1), flatten(labels, labels.rank()),
+            flatten(each(one_), one_.rank())};
+  }
+
+ private:
+  Value one_, weights_, ignored_;
+};
+
+Totals totals(std::monostate /*mean*/, const Operands& in) {
+  return Weighing(in, in.y.shape()).mean(in.y);
+}
 
 // Regression.
 
+template <class Penalty>
+Totals regression(const std::string& target, const Operands& in, Penalty penalty) {
+  const Value y = in.y, t = in.real(target);
+  const Weighing weighing(in, y.shape());
+  Totals result = weighing.mean(penalty(y - t));
+  result.comparison = [=] { return weighing.elementwise(y, t); };
+  return result;
+}
+
 Totals totals(const MSEOptions& options, const Operands& in) {
-  return meanOf(square(in.y - in.real(options.target)));
+  return regression(options.target, in, [](Value error) { return square(error); });
 }
 
 Totals totals(const L1Options& options, const Operands& in) {
-  return meanOf(abs(in.y - in.real(options.target)));
+  return regression(options.target, in, [](Value error) { return abs(error); });
 }
 
 Totals totals(const HuberOptions& options, const Operands& in) {
-  const Value distance = abs(in.y - in.real(options.target));
-  const Value near = minimum(distance, options.delta);
-  return meanOf(0.5 * square(near) + options.delta * (distance - near));
+  return regression(options.target, in, [&](Value error) {
+    const Value near = minimum(abs(error), options.delta);
+    return 0.5 * square(near) + options.delta * (abs(error) - near);
+  });
 }
 
 // Distributions.
 
-/// log(1 + exp(x)). At 0 the maximum passes half the gradient and the rest none, which is exact.
-Value softplus(Value x) { return maximum(x, 0) + log1p(exp(-abs(x))); }
-
 Totals totals(const BCEWithLogitsOptions& options, const Operands& in) {
-  const Value given = in.inputs.tensor(options.target);
+  const Value given = in.inputs.tensor(options.target), z = in.logOdds();
   const Value t =
       isFloat(given.dtype()) ? in.real(options.target) : in.shaped(given, options.target);
   const auto weighted = [&](Value x, const std::vector<double>& weight, const std::string& name) {
@@ -81,10 +153,11 @@ Totals totals(const BCEWithLogitsOptions& options, const Operands& in) {
     return x * in.perClass(weight, x.rank() > 0 ? x.dim(-1) : 1, name);
   };
   const Value each =
-      (1 - t) * softplus(in.y) + weighted(t, options.pos_weight, "pos_weight") * softplus(-in.y);
-  Totals result = meanOf(weighted(each, options.weight, "weight"));
-  result.correct = in.howMany(equal(in.y > 0, t > 0.5));
-  result.labelled = result.count;
+      (1 - t) * softplus(z) + weighted(t, options.pos_weight, "pos_weight") * softplus(-z);
+  const Weighing weighing(in, z.shape(),
+                          options.ignore_index ? equal(t, *options.ignore_index) : Value());
+  Totals result = weighing.mean(weighted(each, options.weight, "weight"), equal(z > 0, t > 0.5));
+  result.comparison = [=] { return weighing.elementwise(z, t); };
   return result;
 }
 
@@ -93,8 +166,9 @@ Totals totals(const KLDivOptions& options, const Operands& in) {
   const Value p = options.log_target ? exp(t) : t;
   const Value isZero = equal(p, 0);
   const Value logs = options.log_target ? t : log(select(isZero, 1, t));
-  Totals result = meanOf(p * select(isZero, 0, logs - in.y));
-  if (options.reduction == "batchmean" && t.rank() > 0) result.count = numberLike(t, t.dim(0));
+  Totals result = Weighing(in, t.shape()).mean(p * select(isZero, 0, logs - in.logs(-1)));
+  if (options.reduction == "batchmean" && t.rank() > 0)
+    result.count = Weighing(in, {t.dim(0)}).count();
   return result;
 }
 
@@ -134,7 +208,8 @@ class Labelled {
       options.axis = classAxis(in.inputs.measure(in.y.shape()), in.inputs.measure(target.shape()),
                                options.target);
     }
-    scores = moveAxis(in.y, *options.axis, -1);
+    const Value read = std::same_as<Options, NLLOptions> ? in.logs(*options.axis) : in.logits();
+    scores = moveAxis(read, *options.axis, -1);
     readLabels(target, inputNamed(options.target), options.ignore_index);
     if (!options.weight.empty())
       classWeights_ = in.perClass(options.weight, scores.dim(-1), "weight");
@@ -146,10 +221,13 @@ class Labelled {
   Value byClass(Value each) const { return classWeights_ ? each * classWeights_ : each; }
 
   Totals totalsOf(Value each) const {
-    Totals result{total(select(ignored_, 0, each)), in_.howMany(~ignored_), !classWeights_};
-    result.labelled = result.count;
-    result.correct = in_.howMany(isPredicted() & ~ignored_);
-    if (classWeights_) result.count = total(select(ignored_, 0, labelWeights()));
+    const Weighing weighing(in_, labels.shape(), ignored_);
+    Totals result = weighing.mean(each, isPredicted());
+    if (classWeights_) {
+      result.count = weighing.sumOf(labelWeights());
+      result.isCountWhole = false;
+    }
+    result.comparison = [weighing, z = scores, t = labels] { return weighing.byClass(z, t); };
     return result;
   }
 
@@ -202,6 +280,7 @@ Totals againstProbabilities(const CrossEntropyOptions& options, const Operands& 
          toString(p.shape()));
   }
   const int64_t axis = normalizeAxis(options.axis.value_or(-1), p.rank());
+  const Value z = in.logits(), likeliest = argMax(p, axis);
   if (const double smoothing = options.label_smoothing; smoothing > 0) {
     p = p * (1 - smoothing) + smoothing / numberLike(p, p.dim(axis));
   }
@@ -209,7 +288,11 @@ Totals againstProbabilities(const CrossEntropyOptions& options, const Operands& 
     p = p * alongAxis(in.perClass(options.weight, p.dim(axis), "weight"), axis, p.rank());
   }
   // A class that is masked with -inf, and has no probability, adds nothing.
-  return meanOf(-sum(select(equal(p, 0), 0, p * logSoftmax(in.y, axis)), {axis}));
+  const Value each = -sum(select(equal(p, 0), 0, p * logSoftmax(z, axis)), {axis});
+  const Weighing weighing(in, each.shape());
+  Totals result = weighing.mean(each, equal(argMax(z, axis), likeliest));
+  result.comparison = [=] { return weighing.byClass(moveAxis(z, axis, -1), likeliest); };
+  return result;
 }
 
 Totals totals(CrossEntropyOptions& options, const Operands& in) {
@@ -246,7 +329,7 @@ Value inRows(Value labels, Value lengths, const std::string& name) {
 Totals totals(const CTCOptions& options, const Operands& in) {
   require(in.y.rank() == 3, "log-probabilities need three axes, of time, batch and classes, not {}",
           toString(in.y.shape()));
-  const Value logs = options.batch_first ? transpose(in.y, {1, 0, 2}) : in.y;
+  const Value logs = options.batch_first ? transpose(in.logs(-1), {1, 0, 2}) : in.logs(-1);
   Value labels = in.integers(options.target);
   Value frames = in.inputs.optional(options.input_lengths);
   Value lengths = in.inputs.optional(options.target_lengths);
@@ -261,17 +344,33 @@ Totals totals(const CTCOptions& options, const Operands& in) {
   Value each = ctcLoss(logs, labels, frames, lengths, options.blank);
   if (options.zero_infinity) each = select(isInf(each), 0, each);
   if (options.reduction == "mean") each = each / maximum(cast(lengths, each.dtype()), 1);
-  return meanOf(each);
+  return Weighing(in, each.shape()).mean(each);
 }
 
 }  // namespace
 
+Compared comparedBy(const Loss::Term& term) {
+  if (isOneOf<CrossEntropyOptions, NLLOptions>(term)) return Compared::classes;
+  if (isOneOf<BCEWithLogitsOptions>(term)) return Compared::truths;
+  return isOneOf<MSEOptions, L1Options, HuberOptions>(term) ? Compared::values : Compared::nothing;
+}
+
+bool takesLogarithms(const Loss::Term& term) {
+  return !isOneOf<std::monostate>(term) && comparedBy(term) != Compared::values;
+}
+
 Totals totalsOf(Loss::Term& term, const LossInputs& inputs) {
+  using enum Loss::Term::Holds;
   const Value filed = inputs.tensor(term.tensor);
   require(isFloat(filed.dtype()), "a loss needs a floating tensor, not {}",
           dtype_name(filed.dtype()));
   const Value y = filed.dtype() == DType::float64 ? filed : cast(filed, DType::float32);
-  const Operands operands{y, filed.dtype(), inputs};
+  Operands operands{y, filed.dtype(), inputs, term.holds};
+  if (takesLogarithms(term) && probabilitiesIn(y) != Probabilities::none) {
+    operands.holds = probabilities;
+  } else if (term.holds == unstated && isOneOf<CTCOptions>(term) && isLinear(y)) {
+    operands.holds = logits;  // it has no minimum unless each frame is normalised
+  }
   return std::visit([&](auto& options) { return totals(options, operands); }, term.options);
 }
 

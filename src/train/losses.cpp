@@ -4,6 +4,8 @@
 
 #include "ops/ops.hpp"
 #include "regrad/training.hpp"
+#include "train/loss_options.hpp"
+#include "train/probabilities.hpp"
 
 namespace regrad {
 namespace train {
@@ -85,11 +87,41 @@ std::string_view nameOf(const Loss::Term& term) {
   return "the mean";
 }
 
+std::optional<std::string> remarkOn(const Loss::Term& term, Value y,
+                                    const std::optional<std::string>& logits) {
+  if (term.holds != Loss::Term::Holds::unstated || !takesLogarithms(term)) return std::nullopt;
+  if (isOneOf<NLLOptions, KLDivOptions>(term) && isLinear(y)) {
+    return fmt::format(
+        "'{}' comes straight from a layer, and {} takes it for the logarithms of probabilities; "
+        "CrossEntropy takes logits",
+        term.tensor, nameOf(term));
+  }
+  if (probabilitiesIn(y) == Probabilities::none) return std::nullopt;
+  const bool takesLogits = isOneOf<CrossEntropyOptions, BCEWithLogitsOptions>(term);
+  return fmt::format(
+      "'{}' is the result of a Softmax or Sigmoid, and {} takes {}, so it reads {} instead",
+      term.tensor, nameOf(term), takesLogits ? "logits" : "logarithms",
+      takesLogits && logits ? "'" + *logits + "'" : "those");
+}
+
+Compared comparedBy(const Loss& loss) {
+  for (const Loss::Term& term : loss.terms()) {
+    if (comparedBy(term) != Compared::nothing) return comparedBy(term);
+  }
+  return Compared::nothing;
+}
+
 LossBuilder::LossBuilder(const Loss& loss) : terms_(loss.terms()), targets_(loss.targets()) {
   for (const Loss::Term& term : terms_) {
     require(std::isfinite(term.weight), "a loss is scaled by {}", term.weight);
     std::visit([](const auto& options) { checkOptions(options); }, term.options);
   }
+}
+
+Loss LossBuilder::loss() const {
+  Loss whole;
+  for (const Loss::Term& term : terms_) whole = std::move(whole) + Loss(term);
+  return whole;
 }
 
 std::vector<std::string> LossBuilder::optionalTargets() const {
@@ -119,6 +151,7 @@ LossValues LossBuilder::build(const LossInputs& inputs) {
       values.parts.push_back({part, isSum ? Value() : totals.count});
       values.loss = values.loss ? values.loss + cast(part, values.loss.dtype()) : part;
       tally.insert(tally.end(), {entry(totals.sum), entry(isSum ? graph.scalar(0) : totals.count)});
+      if (!values.comparison) values.comparison = totals.comparison;
       if (!totals.correct) return;
       correct = correct + entry(totals.correct);
       labelled = labelled + entry(totals.labelled);
@@ -132,10 +165,13 @@ LossValues LossBuilder::build(const LossInputs& inputs) {
 std::map<std::string, double> LossBuilder::summarize(std::span<const double> tally) const {
   require(tally.size() == 2 * terms_.size() + 2, "the run was begun with another loss");
   std::map<std::string, double> metrics;
+  bool counts = false;
   for (const Loss::Term& term : terms_) {
     metrics["loss"] += term.weight * tally[0] / (tally[1] > 0 ? tally[1] : 1);
+    counts = counts || tally[1] > 0 || sharedOf(term).reduction == "sum";
     tally = tally.subspan(2);
   }
+  if (!counts) metrics["loss"] = NAN;
   if (tally[1] > 0) metrics["accuracy"] = tally[0] / tally[1];
   return metrics;
 }

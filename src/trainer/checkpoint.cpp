@@ -79,6 +79,7 @@ Checkpoint readContents(const TrainingState& state, StoredFile& reader) {
     reader.refuse(fmt::format("it has accumulated {} steps toward an update", c.pending));
   }
   if (reader.has("state:lr")) c.lr = reader.scalar<double>("state:lr");
+  c.task = reader.task();
   c.run = reader.split("fit:");
   forEachSlot(state, c.pending > 0, [&](const std::string& key, const Variable& variable) {
     c.kept[key] = reader.take(key, variable);
@@ -102,8 +103,8 @@ Checkpoint readContents(const TrainingState& state, StoredFile& reader) {
 
 }  // namespace
 
-void saveCheckpoint(const TrainingState& state, const std::filesystem::path& path, Tensors run,
-                    const Tensors& best) {
+void saveCheckpoint(const TrainingState& state, const Task& task, const std::filesystem::path& path,
+                    Tensors run, const Tensors& best) {
   // Where a rank was lost, a step may be half made.
   state.world.requireWhole();
   const bool accumulating = state.pending > 0;
@@ -125,7 +126,7 @@ void saveCheckpoint(const TrainingState& state, const std::filesystem::path& pat
     if (best.contains(key)) tensors[kBest + key] = variable.inFileOrder(best.at(key));
   });
   tensors.merge(run);
-  writeStoredFile(state, path, kCheckpoint, tensors);
+  writeStoredFile(state, task, path, kCheckpoint, tensors);
 }
 
 Checkpoint readCheckpoint(const TrainingState& state, const std::filesystem::path& path) {
@@ -138,20 +139,22 @@ Checkpoint readCheckpoint(const TrainingState& state, const std::filesystem::pat
   return contents;
 }
 
-void saveAdapter(const TrainingState& state, const std::filesystem::path& path) {
+void saveAdapter(const TrainingState& state, const Task& task, const std::filesystem::path& path) {
   Tensors tensors;
   const auto add = [&](const Variable& variable, const std::string& slot) {
     tensors[variable.name] = variable.inFileOrder(state.runtime.state.at(variable.key(slot)));
   };
   for (const Variable& weight : state.model.weights()) add(weight, state.inferenceSlot());
   for (const Variable& statistic : state.model.statistics()) add(statistic, "weight");
-  writeStoredFile(state, path, kAdapter, tensors);
+  writeStoredFile(state, task, path, kAdapter, tensors);
 }
 
 Checkpoint readAdapter(const TrainingState& state, const std::filesystem::path& path) {
   Tensors kept;
+  std::optional<Task> task;
   const auto other =
       readStoredFile(state, path, kAdapter, "", [&](const TrainingState& into, StoredFile& reader) {
+        task = reader.task();
         for (const Variable& weight : into.model.weights()) {
           const Tensor factor = kept[weight.key()] = reader.take(weight.name, weight);
           kept[weight.key(state.inferenceSlot())] = factor;
@@ -160,7 +163,7 @@ Checkpoint readAdapter(const TrainingState& state, const std::filesystem::path& 
           kept[statistic.key()] = reader.take(statistic.name, statistic);
         }
       });
-  return {.kept = std::move(kept), .state = other};
+  return {.kept = std::move(kept), .state = other, .task = std::move(task)};
 }
 
 }  // namespace regrad

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "train/losses.hpp"
+#include "task/traced_loss.hpp"
 #include "trainer/optimizer_step.hpp"
 
 namespace regrad {
@@ -16,10 +16,9 @@ enum class Purpose {
 
 /// A run that has computed gradients, on one batch or on those of all ranks.
 struct GradientRun : Run {
-  // Internal results. The first says whether the loss, each weight's gradient, and then each anchor
-  // that could overflow float16, is finite. The second is train::LossValues::tally.
+  /// An internal result: whether the loss, each weight's gradient, and then each anchor that could
+  /// overflow float16, is finite.
   static constexpr const char* kFinite = "finite";
-  static constexpr const char* kTally = "tally";
 
   Purpose purpose = Purpose::step;
   int64_t rows = 0;  ///< 0 where nothing ran

@@ -2,6 +2,7 @@
 
 #include "comm/votes.hpp"
 #include "model/saving.hpp"
+#include "task/stored_task.hpp"
 
 namespace regrad {
 namespace {
@@ -56,6 +57,15 @@ StoredFile::StoredFile(const std::filesystem::path& path, const std::string& for
           text("version"), kVersion);
 }
 
+std::optional<Task> StoredFile::task() {
+  if (text("task").empty()) return std::nullopt;
+  try {
+    return parseTask(text("task"));
+  } catch (const Error& error) {
+    fail("cannot use the task in '{}': {}", path_, error.what());
+  }
+}
+
 std::optional<std::string> StoredFile::nameUnder(const std::string& prefix) const {
   const auto found = file_.tensors.lower_bound(prefix);
   if (found == file_.tensors.end() || !found->first.starts_with(prefix)) return std::nullopt;
@@ -108,11 +118,13 @@ void StoredFile::refuse(const std::string& cause) const {
        path_, cause);
 }
 
-void writeStoredFile(const TrainingState& state, const std::filesystem::path& path,
-                     const std::string& format, const Tensors& tensors) {
+void writeStoredFile(const TrainingState& state, const Task& task,
+                     const std::filesystem::path& path, const std::string& format,
+                     const Tensors& tensors) {
   data::Metadata metadata = {
       {"format", format}, {"version", kVersion}, {"model", state.fingerprint.text()}};
   if (state.options.lora) metadata["lora"] = describeLora(state);
+  if (task.isKept) metadata["task"] = textOf(task);
   comm::onFirstRank(state.world, subjectOf(path),
                     [&] { data::writeSafetensors(path, tensors, metadata); });
 }

@@ -3,6 +3,7 @@
 #include <filesystem>
 
 #include "data/safetensors.hpp"
+#include "task/task.hpp"
 #include "trainer/training_state.hpp"
 
 // What checkpoints and adapters share: safetensors files that know their format and their model.
@@ -27,6 +28,7 @@ class StoredFile {
 
   std::string text(const std::string& key) { return file_.metadata[key]; }
   bool isVersion1() { return text("version") == "1"; }
+  std::optional<Task> task();
   bool has(const std::string& name) const { return file_.tensors.contains(name); }
 
   /// The first name left that begins so.
@@ -66,8 +68,9 @@ class StoredFile {
 };
 
 /// Rank 0 writes.
-void writeStoredFile(const TrainingState& state, const std::filesystem::path& path,
-                     const std::string& format, const Tensors& tensors);
+void writeStoredFile(const TrainingState& state, const Task& task,
+                     const std::filesystem::path& path, const std::string& format,
+                     const Tensors& tensors);
 /// Has each rank read the file with `read`, once rank 0 has written all that it was asked to.
 /// Throws unless it is of the session's model, and all of it was taken.
 /// The file has each variable under `prefix`. Where it trained others than `state` does, `read` is

@@ -12,6 +12,7 @@
 #include "onnx/edit/parameters.hpp"
 #include "onnx/edit/selection.hpp"
 #include "onnx/edit/weights.hpp"
+#include "train/losses.hpp"
 
 namespace regrad {
 namespace {
@@ -123,7 +124,7 @@ TrainedModel::TrainedModel(const Model& given, const TrainingOptions& options, R
 }
 
 /// Lowers the model once to see how it uses its weights, which also shows any invalid node early.
-void TrainedModel::chooseWeightOrders(const Loss& loss, const Runtime& runtime) {
+void TrainedModel::chooseWeightOrders(const Loss& loss, Runtime& runtime) {
   const std::optional<FeedSignature> signature = feedRulesOf(*file_).declared();
   if (!signature) return;
   Graph graph;
@@ -141,6 +142,9 @@ void TrainedModel::chooseWeightOrders(const Loss& loss, const Runtime& runtime) 
     for (const Loss::Term& term : loss.terms()) {
       requireTensor(*file_, term.tensor, "the loss");
       read.push_back(lowered.tensor(term.tensor));
+      const auto remark =
+          train::remarkOn(term, read.back(), onnx::logitsBehind(*file_, term.tensor));
+      if (remark) runtime.warn(*remark);
     }
     chooseOrders(weights_, values, read);
   } catch (const NeedsFeed&) {  // NOLINT(bugprone-empty-catch): the file's order serves too
@@ -160,11 +164,7 @@ const Variable& TrainedModel::weightLike(const std::string& name, const TensorVi
   if (weight == weights_.end()) {
     fail("'{}' is not a trained weight{}", name, didYouMean(name, namesOf(weights_)));
   }
-  if (!isFloat(tensor.dtype()) || tensor.shape() != weight->shape) {
-    fail("the weight '{}' is {}{}, but {}{} is given", name, dtype_name(weight->dtype),
-         toString(weight->shape), dtype_name(tensor.dtype()), toString(tensor.shape()));
-  }
-  return *weight;
+  return weight->like(tensor);
 }
 
 void TrainedModel::setBatchNormModes(const BatchNormModes& modes, Runtime& runtime) {

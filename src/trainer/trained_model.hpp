@@ -41,7 +41,7 @@ class TrainedModel {
   void setBatchNormModes(const BatchNormModes& modes, Runtime& runtime);
   /// Returns the names of the factors.
   std::vector<std::string> addAdapters(const LoRA& lora, uint64_t seed, const StoredChoice* stored);
-  void chooseWeightOrders(const Loss& loss, const Runtime& runtime);
+  void chooseWeightOrders(const Loss& loss, Runtime& runtime);
 
   Model given_, source_;
   std::shared_ptr<const onnx::File> file_;

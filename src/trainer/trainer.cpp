@@ -2,17 +2,27 @@
 
 #include "comm/votes.hpp"
 #include "model/lowered_model.hpp"
+#include "model/model_access.hpp"
 #include "onnx/edit/weights.hpp"
 #include "regrad/data.hpp"
-#include "task/loss_choice.hpp"
 #include "trainer/training_graphs.hpp"
 
 namespace regrad {
+namespace {
+
+TrainingOptions withLoss(TrainingOptions options, const Task& task) {
+  if (task.lossIs == Task::LossIs::given) options.loss = task.loss;
+  return options;
+}
+
+}  // namespace
 
 Trainer::Trainer(const Model& source, const TrainingOptions& options, comm::World& world)
-    : states_{std::make_shared<TrainingState>(source, options, world)}, state_(states_[0].get()) {
+    : task_(taskOf(source, {options.loss})),
+      states_{std::make_shared<TrainingState>(source, withLoss(options, task_), world)},
+      state_(states_[0].get()) {
   const onnx::File& file = own().model.file();
-  if (!options.loss.terms().empty()) setLoss(options.loss);
+  if (!options.loss.terms().empty()) setLoss(task_.loss);
   for (const std::string& anchor : options.anchors) {
     requireTensor(file, gradientAnchor(file, anchor).value_or(anchor), "an anchor");
   }
@@ -25,7 +35,9 @@ void Trainer::followFirstRank() {
 }
 
 void Trainer::setLoss(const Loss& loss) {
-  loss_.emplace(onLogits(loss, own().model.file(), own().runtime));
+  for (const Loss::Term& term : loss.terms())
+    requireTensor(own().model.file(), term.tensor, "the loss");
+  loss_.emplace(loss);
   addFunctions();
 }
 
@@ -34,16 +46,45 @@ void Trainer::addFunctions() {
     functions_.try_emplace(function, own().runtime,
                            feedRulesOf(own().model, &*loss_, true, anyBatch), body, own().mapped);
   };
-  add(Function::step, false, [this](auto& c) { return traceStep(own(), c, *loss_, false); });
-  add(Function::fit, true, [this](auto& c) { return traceStep(own(), c, *loss_, true); });
+  const auto step = [this](Beside beside) {
+    return [this, beside](auto& c) { return traceStep(own(), c, *loss_, beside); };
+  };
+  const auto evaluation = [this](Beside beside) {
+    return [this, beside](auto& c) { return traceEvaluation(own(), c, *loss_, beside); };
+  };
+  add(Function::step, false, step(Beside::anchors));
+  add(Function::fit, true, step(Beside::tally));
+  add(Function::fitWithMetrics, true, step(Beside::comparison));
   add(Function::gradients, false, [this](auto& c) { return traceGradients(own(), c, *loss_); });
-  add(Function::evaluate, true, [this](auto& c) { return traceEvaluation(own(), c, *loss_); });
+  add(Function::evaluate, true, evaluation(Beside::tally));
+  add(Function::evaluateWithMetrics, true, evaluation(Beside::comparison));
   inference_.reset();  // it now lets the targets pass
 }
 
-void Trainer::chooseLoss(const Feed& batch) {
-  if (loss_) return;
-  setLoss(own().mapped.guard([&] { return lossFor(batch, own().model.file(), own().runtime); }));
+Task Trainer::task() const {
+  Task task = task_;
+  if (loss_) task.loss = withAxesOf(loss_->loss(), task_.loss);
+  return task;
+}
+
+void Trainer::setTask(Task task) {
+  task_ = std::move(task);
+  if (task_.lossIs != Task::LossIs::open || !loss_) return;
+  lastPlans_ = {};
+  functions_.clear();
+  inference_.reset();
+  choice_.reset();
+  loss_.reset();
+}
+
+void Trainer::settleLoss(const LossChoice& choice, bool hasSeenAll) {
+  require(own().options.accumulate == 1 || choice.loss().terms().size() == 1,
+          "to accumulate a loss of several terms, give it as loss=; the stored one will not do");
+  setLoss(choice.loss());
+  task_.loss = choice.loss();
+  task_.lossIs = Task::LossIs::settled;
+  if (!hasSeenAll) choice_ = choice;
+  if (const std::optional<std::string> remark = choice.remark()) warn(*remark);
 }
 
 Metrics Trainer::summarize(std::span<const double> tally) const {
@@ -59,7 +100,8 @@ void Trainer::setRandomKey() {
 }
 
 TracedFunction& Trainer::prepare(Function function, const Feed& feed) {
-  chooseLoss(feed);
+  if (choice_) choice_->confirm(feed);
+  if (!loss_) settleLoss({task_, ModelAccess::file(own().model.given()), feed, {}}, false);
   setRandomKey();
   return functions_.at(function);
 }
@@ -184,10 +226,10 @@ void Trainer::applyGradients(Feed gradients) {
   ++own().runtime.randomKey()[1];
 }
 
-Tensor Trainer::evaluate(const Feed& feed) {
-  Run run = prepare(Function::evaluate, feed).run(feed);
+Tensors Trainer::evaluate(Function function, const Feed& feed) {
+  Run run = prepare(function, feed).run(feed);
   lastPlans_ = std::move(run.plans);
-  return run.internal.at(GradientRun::kTally);
+  return std::move(run.internal);
 }
 
 Tensors Trainer::infer(const Feed& feed) {
@@ -210,21 +252,30 @@ Tensors Trainer::read(const std::vector<Variable>& variables, const std::string&
   return tensors;
 }
 
-void Trainer::setWeights(const Feed& given) {
-  std::vector<std::pair<const Variable*, Tensor>> replacements;
-  comm::together(own().world, "set_weights", [&] {
+void Trainer::setWeights(const Feed& given) { replace(given, false); }
+void Trainer::setVariables(const Feed& given) { replace(given, true); }
+
+void Trainer::replace(const Feed& given, bool isWhole) {
+  const TrainedModel& model = own().model;
+  std::vector<std::pair<std::string, Tensor>> replacements;
+  comm::together(own().world, isWhole ? "load_state" : "set_weights", [&] {
     for (const auto& [name, tensor] : given) {
-      const Variable& weight = own().model.weightLike(name, tensor);
+      const auto statistic = std::ranges::find(model.statistics(), name, &Variable::name);
+      const bool isStatistic = isWhole && statistic != model.statistics().end();
+      const Variable& weight =
+          isStatistic ? statistic->like(tensor) : model.weightLike(name, tensor);
       require(tensor.dtype() == weight.dtype || tensor.dtype() == weight.keptType(),
               "the weight '{}' is {}, but {} is given", name, dtype_name(weight.dtype),
               dtype_name(tensor.dtype()));
-      replacements.emplace_back(&weight, weight.toKept(tensor));
+      const Tensor kept = weight.toKept(tensor);
+      for (const std::string& slot : own().optimizer.wholeSlots()) {
+        if (!isStatistic || slot == "weight") replacements.emplace_back(weight.key(slot), kept);
+      }
     }
+    for (const std::string& name : isWhole ? model.variables() : std::set<std::string>())
+      require(given.contains(name), "the state lacks '{}'; set_weights takes some weights", name);
   });
-  for (const auto& [weight, kept] : replacements) {
-    for (const std::string& slot : own().optimizer.wholeSlots())
-      own().overwrite(weight->key(slot), kept);
-  }
+  for (const auto& [key, kept] : replacements) own().overwrite(key, kept);
   followFirstRank();
 }
 
@@ -271,12 +322,14 @@ void Trainer::adopt(const std::shared_ptr<TrainingState>& next) {
 void Trainer::restoreAdapter(const Checkpoint& adapter) {
   adopt(adapter.state);
   restore(adapter.kept);
+  if (adapter.task) task_.resume(*adapter.task);
 }
 
 void Trainer::restore(const Checkpoint& checkpoint) {
   if (checkpoint.lr) setLr(*checkpoint.lr);  // the last thing that can throw
   adopt(checkpoint.state);
   restore(checkpoint.kept);
+  if (checkpoint.task) task_.resume(*checkpoint.task);
   if (checkpoint.pending == 0 || own().world.rank() > 0) own().sink->clear();
   own().runtime.randomKey()[1] = checkpoint.updates;
   own().pending = checkpoint.pending;

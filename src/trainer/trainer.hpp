@@ -3,6 +3,7 @@
 #include <atomic>
 
 #include "base/session_mutex.hpp"
+#include "task/loss_choice.hpp"
 #include "trainer/checkpoint.hpp"
 
 namespace regrad {
@@ -17,7 +18,13 @@ class Trainer {
     fit,  ///< a step on any number of rows, which tallies in place of anchoring
     gradients,
     evaluate,
+    fitWithMetrics,  ///< these two also give what metrics are computed from
+    evaluateWithMetrics,
   };
+
+  static Function evaluationFor(bool hasMetrics) {
+    return hasMetrics ? Function::evaluateWithMetrics : Function::evaluate;
+  }
 
   /// Speaks to no other rank.
   Trainer(const Model& source, const TrainingOptions& options, comm::World& world);
@@ -30,8 +37,13 @@ class Trainer {
 
   /// Null until it is chosen.
   const train::LossBuilder* loss() const { return loss_ ? &*loss_ : nullptr; }
-  /// From `batch`, if there is none yet.
-  void chooseLoss(const Feed& batch);
+  /// With the class axes that the loss has found.
+  Task task() const;
+  /// A loss that is no longer open must be the session's own.
+  void setTask(Task task);
+  /// While the loss is open. Unless the choice has seen all targets, each later batch must bear it
+  /// out.
+  void settleLoss(const LossChoice& choice, bool hasSeenAll);
   /// The metrics of a tally, once there is a loss.
   Metrics summarize(std::span<const double> tally) const;
 
@@ -42,12 +54,14 @@ class Trainer {
   void flush();
   Tensors gradients(const Feed& feed);
   void applyGradients(Feed gradients);
-  /// The tally of one batch.
-  Tensor evaluate(const Feed& feed);
+  /// The internal results of one batch.
+  Tensors evaluate(Function function, const Feed& feed);
   Tensors infer(const Feed& feed);
 
   Tensors read(const std::vector<Variable>& variables, const std::string& slot = "weight") const;
   void setWeights(const Feed& given);
+  /// Of all weights and running statistics.
+  void setVariables(const Feed& given);
   /// Copies of all that inference uses or that training starts from, by their keys in the state.
   Tensors snapshot() const;
   void restore(const Tensors& snapshot);
@@ -65,6 +79,7 @@ class Trainer {
   /// Goes on with this state, if it is not null.
   void adopt(const std::shared_ptr<TrainingState>& next);
   void setLoss(const Loss& loss);
+  void replace(const Feed& given, bool isWhole);
   void addFunctions();
   void setRandomKey();
   /// Ready to run on `feed`.
@@ -74,9 +89,11 @@ class Trainer {
   void endUpdate();
 
   mutable SessionMutex mutex_;
+  Task task_;
   std::vector<std::shared_ptr<TrainingState>> states_;
   std::atomic<TrainingState*> state_;  ///< the last of those, which some read without the lock
   std::optional<train::LossBuilder> loss_;
+  std::optional<LossChoice> choice_;  ///< while later targets may contradict it
   std::map<Function, TracedFunction> functions_;
   std::optional<TracedFunction> inference_, application_;
   Plans lastPlans_;

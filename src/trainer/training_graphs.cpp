@@ -58,7 +58,8 @@ class Forward {
  public:
   Forward(const TrainingState& state, const TraceContext& context, Mode mode,
           std::set<std::string> tagged = {})
-      : context_(context),
+      : file_(state.model.file()),
+        context_(context),
         ranks_(mode == Mode::training && state.world.size() > 1 ? state.sink.get() : nullptr),
         lowered_(state.model.file(), context, loweringOf(state, context, mode, std::move(tagged))),
         rounded_(context.graph,
@@ -84,11 +85,8 @@ class Forward {
   }
 
   train::LossValues loss(train::LossBuilder& builder) {
-    const auto optional = [&](const std::string& name) {
-      return context_.feed.contains(name) ? context_.feed.at(name) : Value();
-    };
-    train::LossValues own = builder.build(
-        {[&](const std::string& name) { return tensor(name); }, optional, context_.measure});
+    train::LossValues own =
+        buildLoss(builder, file_, context_, [&](const std::string& name) { return tensor(name); });
     if (ranks_ == nullptr) return own;
     return context_.graph.within(makeOrigin("the loss"), [&] {
       return train::shareOf(own, [&](Value x) { return ranks_->sum(context_, "counts", x); });
@@ -109,6 +107,7 @@ class Forward {
     return lowering;
   }
 
+  const onnx::File& file_;
   const TraceContext& context_;
   const GradientSink* ranks_;  ///< null where the batch is all that there is
   LoweredModel lowered_;
@@ -177,22 +176,13 @@ FeedRules feedRulesOf(const TrainedModel& model, const train::LossBuilder* loss,
   std::erase_if(rules.optional,
                 [&](const TensorInfo& info) { return trained.contains(info.name); });
   rules.anyBatch = anyBatch;
-  if (loss == nullptr) return rules;
-  // A target may be a tensor of the model, as an autoencoder's is its input.
-  const std::vector<std::string> own = model.file().tensorNames();
-  for (const std::string& name : loss->targets()) {
-    if (std::ranges::count(own, name) > 0) continue;
-    (needsTargets ? rules.targets : rules.ignored).push_back(name);
-  }
-  for (const std::string& name : loss->optionalTargets()) {
-    if (std::ranges::count(own, name) == 0)
-      rules.optional.push_back({name, DType::int64, {Axis()}});
-  }
+  if (loss != nullptr) addTargets(rules, model.file(), *loss, needsTargets);
   return rules;
 }
 
 Outputs traceStep(TrainingState& state, const TraceContext& context, train::LossBuilder& builder,
-                  bool tallies) {
+                  Beside beside) {
+  const bool tallies = beside != Beside::anchors;
   const onnx::File& file = state.model.file();
   const std::vector<std::string> anchors =
       tallies ? std::vector<std::string>() : state.options.anchors;
@@ -206,7 +196,7 @@ Outputs traceStep(TrainingState& state, const TraceContext& context, train::Loss
 
   Outputs outputs;
   outputs.add("loss", loss.loss);
-  if (tallies) outputs.addInternal(GradientRun::kTally, loss.tally);
+  if (tallies) addTally(outputs, loss, beside == Beside::comparison);
   // One sweep serves all gradients.
   std::map<std::string, Value> gradients;
   context.graph.within(makeOrigin("the Grad anchors"), [&] {
@@ -224,7 +214,7 @@ Outputs traceStep(TrainingState& state, const TraceContext& context, train::Loss
     const std::optional<std::string> tensor = gradientAnchor(file, anchor);
     context.graph.within(makeOrigin("the anchor " + anchor), [&] {
       const Value value = tensor ? gradients.at(*tensor) : forward.tensor(anchor);
-      require(anchor != "loss" || isWholeLoss(state.options.loss, anchor, value),
+      require(anchor != "loss" || isWholeLoss(builder.loss(), anchor, value),
               "a step returns its own loss under that name; rename the model's tensor, or fetch "
               "it with run");
       outputs.add(anchor, value);
@@ -269,10 +259,10 @@ Outputs traceApplication(const TrainingState& state, const TraceContext& context
 }
 
 Outputs traceEvaluation(const TrainingState& state, const TraceContext& context,
-                        train::LossBuilder& builder) {
+                        train::LossBuilder& builder, Beside beside) {
   Outputs outputs;
-  outputs.addInternal(GradientRun::kTally,
-                      Forward(state, context, Mode::inference).loss(builder).tally);
+  addTally(outputs, Forward(state, context, Mode::inference).loss(builder),
+           beside == Beside::comparison);
   return outputs;
 }
 

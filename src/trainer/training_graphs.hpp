@@ -10,16 +10,19 @@ namespace regrad {
 FeedRules feedRulesOf(const TrainedModel& model, const train::LossBuilder* loss, bool needsTargets,
                       bool anyBatch);
 
-/// The loss, its gradients for the sink, and the anchors or else the tally.
+/// What a function gives beside the loss.
+enum class Beside { anchors, tally, comparison };
+
+/// The loss, and its gradients for the sink. A comparison comes with the tally.
 Outputs traceStep(TrainingState& state, const TraceContext& context, train::LossBuilder& builder,
-                  bool tallies);
+                  Beside beside);
 Outputs traceGradients(const TrainingState& state, const TraceContext& context,
                        train::LossBuilder& builder);
 /// The update by gradients that are fed.
 Outputs traceApplication(const TrainingState& state, const TraceContext& context);
 /// These two are in inference mode. They give the tally, and the model's outputs.
 Outputs traceEvaluation(const TrainingState& state, const TraceContext& context,
-                        train::LossBuilder& builder);
+                        train::LossBuilder& builder, Beside beside);
 Outputs traceInference(const TrainingState& state, const TraceContext& context);
 
 /// The tensor that a Grad anchor names, unless the model has a tensor of that very name.

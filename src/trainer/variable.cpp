@@ -24,6 +24,14 @@ Variable::Variable(std::string initializer, const TensorView& filed)
       shape(filed.shape()),
       order(sequence(0, std::ssize(shape))) {}
 
+const Variable& Variable::like(const TensorView& tensor) const {
+  if (!isFloat(tensor.dtype()) || tensor.shape() != shape) {
+    fail("the weight '{}' is {}{}, but {}{} is given", name, dtype_name(dtype), toString(shape),
+         dtype_name(tensor.dtype()), toString(tensor.shape()));
+  }
+  return *this;
+}
+
 Value Variable::toKept(Value filed) const {
   return ops::cast(ops::transpose(filed, order), keptType());
 }

@@ -23,6 +23,9 @@ struct Variable {
   DType keptType() const { return dtype == DType::float64 ? dtype : DType::float32; }
   Ints keptShape() const { return permuted(shape, order); }
 
+  /// Itself. Throws unless the tensor is floating, and has its shape.
+  const Variable& like(const TensorView& tensor) const;
+
   Value toKept(Value filed) const;
   Value toFiled(Value kept) const;
   /// Each gives a tensor of its own. The second throws where that would overflow.

@@ -79,3 +79,32 @@ Image decodePng(Encoded bytes) {
 }
 
 }  // namespace regrad::image
+
+namespace regrad {
+
+std::vector<std::byte> encodeLabels(const Tensor& labels) {
+  const std::span wide = labels.values<uint16_t>();
+  const bool hasPalette = std::ranges::max(wide) < 256;
+  const std::vector<uint8_t> narrow(wide.begin(), hasPalette ? wide.end() : wide.begin());
+  // The bits of an index go to the three channels in turn, from the top, as in PASCAL VOC.
+  std::array<std::array<uint8_t, 3>, 256> palette{};
+  for (int index = 0; index < 256; ++index) {
+    for (int bit = 0; bit < 8; ++bit)
+      palette[index][bit % 3] |= (index >> bit & 1) << (7 - bit / 3);
+  }
+  png_image header{.version = PNG_IMAGE_VERSION,
+                   .width = static_cast<png_uint_32>(labels.shape()[1]),
+                   .height = static_cast<png_uint_32>(labels.shape()[0]),
+                   .format = hasPalette ? PNG_FORMAT_RGB_COLORMAP : PNG_FORMAT_LINEAR_Y,
+                   .colormap_entries = hasPalette ? 256U : 0U};
+  png_alloc_size_t size = PNG_IMAGE_PNG_SIZE_MAX(header);
+  std::vector<std::byte> file(size);
+  const int isWritten = REGRAD_FROM(image::png(), png_image_write_to_memory)(
+      &header, file.data(), &size, 0, hasPalette ? narrow.data() : labels.data(), 0,
+      palette.data());
+  require(isWritten != 0, "cannot make a PNG file: {}", static_cast<const char*>(header.message));
+  file.resize(size);
+  return file;
+}
+
+}  // namespace regrad

@@ -41,6 +41,17 @@ bool areSplits(const Paths& folders) {
   });
 }
 
+/// Whether a folder is named for masks, and lies beside one that is named for images or a split.
+bool holdsMasks(const fs::path& folder) {
+  const auto mayHoldImages = [](const fs::path& other) {
+    const FolderName name = nameOf(other);
+    return name.role == FolderName::Role::images ||
+           (name.role == FolderName::Role::none && name.split != FolderName::Split::none);
+  };
+  return nameOf(folder).role == FolderName::Role::masks &&
+         std::ranges::any_of(Entries(folder.parent_path()).folders, mayHoldImages);
+}
+
 class FolderSearch {
  public:
   FolderSearch(const DatasetOptions& options, std::vector<std::string>& notes)
@@ -54,15 +65,32 @@ class FolderSearch {
       notes_.push_back(fmt::format("of the splits, taking {}{}", quotedList(taken_, 3),
                                    left_.empty() ? "" : " and leaving " + quotedList(left_, 3)));
     }
+    accountForOthers();
+    return contents;
+  }
+
+  Paths everyImage(const fs::path& folder) {
+    Listing listing{.leavesOut = holdsMasks};
+    listing.add(folder);
+    const Paths& images = listing.images;
+    unsupported_ = listing.unsupported;
+    skipped_ = listing.skipped;
+    require(!images.empty() || !unsupported_.empty(), "it holds no images");
+    if (images.empty()) refuse(unsupported_, 0);
+    found_ = images.size();
+    accountForOthers();
+    return images;
+  }
+
+ private:
+  void accountForOthers() {
     // One stray file is no reason to stop.
     if (unsupported_.size() > 1 && 20 * unsupported_.size() > found_ + unsupported_.size()) {
       refuse(unsupported_, found_);
     }
     if (!skipped_.empty()) notes_.push_back("not using " + quotedList(skipped_, 3));
-    return contents;
   }
 
- private:
   FolderContents search(const fs::path& folder) {
     const Entries entries(folder);
     skipped_.insert(skipped_.end(), entries.others.begin(), entries.others.end());
@@ -265,6 +293,14 @@ class FolderSearch {
 FolderContents findContents(const fs::path& folder, const DatasetOptions& options,
                             std::vector<std::string>& notes) {
   return FolderSearch(options, notes).run(folder);
+}
+
+Paths findImages(const fs::path& path, const DatasetOptions& options,
+                 std::vector<std::string>& notes) {
+  std::error_code error;
+  if (fs::is_directory(path, error)) return FolderSearch(options, notes).everyImage(path);
+  require(!error, "{}", error.message());
+  return {path};
 }
 
 }  // namespace regrad::data

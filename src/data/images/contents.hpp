@@ -17,4 +17,8 @@ struct FolderContents {
 FolderContents findContents(const std::filesystem::path& folder, const DatasetOptions& options,
                             std::vector<std::string>& notes);
 
+/// The file itself, or the images below a folder, but for the masks beside a folder of images.
+Paths findImages(const std::filesystem::path& path, const DatasetOptions& options,
+                 std::vector<std::string>& notes);
+
 }  // namespace regrad::data

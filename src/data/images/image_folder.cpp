@@ -4,6 +4,7 @@
 #include "base/digest.hpp"
 #include "base/dtype.hpp"
 #include "data/conform.hpp"
+#include "data/files.hpp"
 #include "data/images/contents.hpp"
 #include "data/images/frame.hpp"
 #include "data/images/masks.hpp"
@@ -41,6 +42,19 @@ std::shared_ptr<Dataset> labelsOf(const std::vector<std::string>& folders,
                    {});
 }
 
+/// The options, with what they leave open as it was in training.
+DatasetOptions withKnown(DatasetOptions options) {
+  if (!options.known.images) return options;
+  const Preprocessing::Images& known = *options.known.images;
+  ImageOptions& images = options.images;
+  if (!images.size && !images.resize) images.resize = known.resize;
+  if (!images.size) images.size = known.size;
+  if (images.mean.empty()) images.mean = known.mean;
+  if (images.std.empty()) images.std = known.std;
+  if (!options.scale) options.scale = known.scale;
+  return options;
+}
+
 class ImageFolder : public Dataset {
  public:
   ImageFolder(FolderContents contents, const DatasetOptions& options, DatasetInfo info)
@@ -57,6 +71,10 @@ class ImageFolder : public Dataset {
             toString(shapeOf(1)), input_.name, detail::shape_text(input_));
     checkOptions(options_, frame_, input_);
     if (!contents.masks.empty()) masks_.emplace(std::move(contents.masks), frame_, options, info_);
+    info_.kept = {"file"};
+    info_.preprocessing.images = {
+        {frame_.height, frame_.width}, options_.resize, scale_, options_.mean, options_.std};
+    if (options.known.images) return;
     info_.notes.push_back(
         fmt::format("the images become {} {}, scaled by {:g}{}", dtype_name(input_.dtype),
                     toString(shapeOf(std::ssize(images_))), scale_,
@@ -66,6 +84,13 @@ class ImageFolder : public Dataset {
 
   int64_t rows() const override { return std::ssize(images_); }
   DatasetInfo info() const override { return info_; }
+
+  Tensors read_kept(std::span<const int64_t> rows) const override {
+    checkRows(*this, rows);
+    std::vector<std::string> names;
+    for (const int64_t row : rows) names.push_back(images_[row]);
+    return {{"file", Tensor::strings(names, {std::ssize(rows)})}};
+  }
 
   // The contents are left out, so that a run that a damaged image has ended goes on once that is
   // mended.
@@ -131,15 +156,34 @@ class ImageFolder : public Dataset {
   DatasetInfo info_;
 };
 
+void refuseTableOptions(const DatasetOptions& options) {
+  require(options.inputs.size() <= 1 && options.targets.size() <= 1,
+          "a folder of images feeds one input and one target");
+  require(options.target.empty(), "the target of an image is the name of its folder, or its mask");
+  require(options.sample_weight.empty(), "images have no column to weigh the rows");
+  require(options.keep.empty() || options.keep == std::vector<std::string>{"file"},
+          "images have no columns to keep, but for 'file'");
+}
+
 }  // namespace
 
 std::shared_ptr<Dataset> openImageFolder(const std::filesystem::path& folder,
                                          const DatasetOptions& options, DatasetInfo info) {
-  require(options.inputs.size() <= 1 && options.targets.size() <= 1,
-          "a folder of images feeds one input and one target");
-  require(options.target.empty(), "the target of an image is the name of its folder, or its mask");
+  refuseTableOptions(options);
   FolderContents contents = findContents(folder, options, info.notes);
-  return std::make_shared<ImageFolder>(std::move(contents), options, std::move(info));
+  return std::make_shared<ImageFolder>(std::move(contents), withKnown(options), std::move(info));
+}
+
+std::shared_ptr<Dataset> openImages(std::span<const DataFile> files, const DatasetOptions& options,
+                                    DatasetInfo info) {
+  refuseTableOptions(options);
+  FolderContents contents;
+  for (const DataFile& file : files) {
+    const Paths found = concerning("cannot read ", file.path,
+                                   [&] { return findImages(file.path, options, info.notes); });
+    contents.images.insert(contents.images.end(), found.begin(), found.end());
+  }
+  return std::make_shared<ImageFolder>(std::move(contents), withKnown(options), std::move(info));
 }
 
 }  // namespace regrad::data

@@ -79,7 +79,8 @@ Entries::Entries(const fs::path& folder) {
 void Listing::add(const fs::path& folder, int depth) {
   for (const fs::directory_entry& entry : entriesOf(folder, depth)) {
     if (isFolder(entry)) {
-      add(entry, depth + 1);
+      leavesOut != nullptr&& leavesOut(entry) ? skipped.push_back(entry.path())
+                                              : add(entry, depth + 1);
     } else if (isNamedAsImage(entry)) {
       images.push_back(entry.path());
     } else {
@@ -122,6 +123,9 @@ bool holdsImage(const fs::path& folder, const fs::path& file) {
   }
   Listing listing;
   for (const fs::path& inner : Entries(folder).folders) listing.add(inner);
+  for (const fs::path& other : Entries(folder).others) {
+    if (isNamedAsImage(other)) listing.images.push_back(other);
+  }
   return std::ranges::any_of(
       listing.images, [&](const fs::path& image) { return fs::equivalent(image, file, ignored); });
 }

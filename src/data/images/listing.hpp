@@ -29,9 +29,10 @@ struct Entries {
 struct Listing {
   void add(const std::filesystem::path& folder, int depth = 0);
 
-  Paths images;
-  std::vector<std::string> unsupported;  ///< images by their ending or contents, but not of ours
-  std::vector<std::string> skipped;      ///< those, and what is no image
+  bool (*leavesOut)(const std::filesystem::path& folder) = nullptr;
+  Paths images{};
+  std::vector<std::string> unsupported{};  ///< images by their ending or contents, but not of ours
+  std::vector<std::string> skipped{};      ///< those, and what is no image
 };
 
 /// An error names the file.

@@ -185,7 +185,7 @@ std::vector<double> Replicas::ballotOf(const GradientRun& own) const {
   numbers[kSpoiled] = round_->isSpoiled ? 1 : 0;
   numbers[kTrail] = round_->trail;
   numbers.insert(numbers.end(), reached_.begin(), reached_.end());
-  if (const auto tally = own.internal.find(GradientRun::kTally); tally != own.internal.end())
+  if (const auto tally = own.internal.find(kTally); tally != own.internal.end())
     std::ranges::copy(tally->second.values<double>(), std::back_inserter(numbers));
   return numbers;
 }
@@ -206,8 +206,7 @@ void Replicas::merge(const comm::Ballots& ballots, GradientRun& run) {
   storeElement(loss.dtype(), loss.mutable_data(), 0, sums[kLoss]);
   results["loss"] = loss;
   const std::span tally = std::span(sums).subspan(kReached + weights_.size());
-  if (!tally.empty())
-    run.internal[GradientRun::kTally] = Tensor::copy_of({tally.data(), {std::ssize(tally)}});
+  if (!tally.empty()) run.internal[kTally] = Tensor::copy_of({tally.data(), {std::ssize(tally)}});
 }
 
 void Replicas::commit(GradientRun& run) {

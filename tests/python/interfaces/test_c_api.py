@@ -397,7 +397,7 @@ def test_warnings_are_taken_once_and_never_printed(c, model, labelled_rows, capf
         ([("threads", 2**40)], "'threads' must be an integer"),
         ([("threads", 0)], "threads"),
         ([("loss.tensor", "y")], "must come after 'loss'"),
-        ([("loss", "MSE")], "needs a 'loss.tensor'"),
+        ([("loss", "mean")], "needs a 'loss.tensor'"),
         ([("freeze", "nothing")], "nothing"),
         ([("batch_norm", "sometimes")], "sometimes"),
         ([("patterns.disable", "CosGradOp")], "mandatory"),

@@ -291,7 +291,7 @@ def test_validation_has_the_columns_and_classes_of_the_data(command, tmp_path, l
     command(*TRAIN, *flags.split())
     accuracy = np.mean(predict(tmp_path / "tuned.onnx", cats["x"]).argmax(axis=1) == 2)
     assert json.loads((tmp_path / "log").read_text())["val_accuracy"] == pytest.approx(accuracy)
-    assert regrad.load(tmp_path / "tuned.onnx").metadata() == {"classes": "ant\nbee\ncat"}
+    assert regrad.load(tmp_path / "tuned.onnx").metadata()["classes"] == "ant\nbee\ncat"
     assert "<svg" in (tmp_path / "plot.svg").read_text()
 
 
@@ -416,11 +416,6 @@ def test_a_table_in_another_encoding(command, tmp_path):
     assert "--encoding" in command(*TRAIN, "--data", "t.csv", status=1).stderr
     command(*TRAIN, "--data", "t.csv", "--validation", "t.csv", "--encoding", "cp1252")
     assert regrad.load(tmp_path / "tuned.onnx").metadata()["classes"] == "café\nthé"
-
-
-def test_parquet_is_left_to_python(command, tmp_path):
-    (tmp_path / "t.parquet").write_bytes(b"PAR1" + bytes(20) + b"PAR1")
-    assert "regrad.open_dataset" in command(*TRAIN, "--data", "t.parquet", status=1).stderr
 
 
 @pytest.mark.parametrize("output", ["absent/tuned.onnx", ".", "x.npy/tuned.onnx"])

@@ -1,4 +1,4 @@
-#include "model/features.hpp"
+#include "task/features.hpp"
 
 #include <fmt/format.h>
 

@@ -1,3 +1,5 @@
+#include "command.hpp"
+
 #include <algorithm>
 #include <cstdio>
 #include <new>
@@ -20,9 +22,10 @@ void addInfo(CLI::App& app, InfoCall& call) {
 }
 
 void addRun(CLI::App& app, RunCall& call) {
-  CLI::App& command = addCommand(app, "run", "Run a model on arrays in files", call);
-  addRepeated(command, "-i,--input", "[NAME=]FILE", call.inputs, "An npy, npz or IDX file");
-  command.add_option("-o,--output", call.output, "An npz file, or npy for one result")
+  CLI::App& command = addCommand(app, "run", "Run a model once, on all of its inputs", call);
+  addRepeated(command, "-i,--input", "[NAME=]FILE", call.inputs,
+              "An npy, npz or IDX file, a table or an image");
+  command.add_option("-o,--output", call.output, "A .npz, .npy, .csv or .jsonl file")
       ->type_name("FILE");
   addRepeated(command, "--anchor", "NAME", call.anchors, "A tensor to return beside the outputs");
   addSessionFlags(command, call);
@@ -120,7 +123,7 @@ std::string suggestion(const CLI::App& app) {
   return "";
 }
 
-void parseAndExecute(int argc, char** argv) {
+void parseAndExecute(const std::vector<std::string>& arguments, const Hooks& hooks) {
   CLI::App app("Train, differentiate and run ONNX models.", "regrad");
   app.set_version_flag("--version", fmt::format("regrad {}", version()));
   app.require_subcommand(0, 1);  // with a minimum, CLI11 would not name a mistyped subcommand
@@ -129,14 +132,22 @@ void parseAndExecute(int argc, char** argv) {
   InfoCall info;
   RunCall run;
   TrainCall train;
+  PredictCall predict;
+  EvaluateCall evaluate;
   GradCall grad;
   CheckCall check;
   ProfileCall profile;
   GraphCall graph;
   PatternsCall patterns;
+  for (SessionCall* call : std::initializer_list<SessionCall*>{&run, &train, &predict, &evaluate,
+                                                               &check, &profile, &graph}) {
+    call->hooks = &hooks;
+  }
   addInfo(app, info);
-  addRun(app, run);
   addTrain(app, train);
+  addPredict(app, predict);
+  addEvaluate(app, evaluate);
+  addRun(app, run);
   addGrad(app, grad);
   addCheck(app, check);
   addProfile(app, profile);
@@ -144,13 +155,14 @@ void parseAndExecute(int argc, char** argv) {
   addPatterns(app, patterns);
   app.footer(R"(Examples:
   regrad info model.onnx
-  regrad train model.onnx --data train.npz --epochs 5 -o tuned.onnx
+  regrad train model.onnx --data train.csv --epochs 5 -o tuned.onnx
+  regrad predict tuned.onnx new.csv -o labels.csv
   regrad run tuned.onnx --input x=x.npy --output out.npz
 
 `regrad SUBCOMMAND --help` lists a subcommand's flags.)");
 
   try {
-    app.parse(argc, argv);
+    app.parse(std::vector(arguments.rbegin(), arguments.rend()));
   } catch (const CLI::Success& request) {  // --help or --version
     app.exit(request);
     return;
@@ -158,18 +170,28 @@ void parseAndExecute(int argc, char** argv) {
     throw WrongCall(error.what() + suggestion(app));
   }
   if (app.get_subcommands().empty())
-    throw WrongCall("expected info, run, train, grad, check, profile, graph or patterns");
+    throw WrongCall(
+        "expected info, train, predict, evaluate, run, grad, check, profile, graph or patterns");
 }
 
-int exitStatus(int argc, char** argv) {
+}  // namespace
+
+int runCommand(const std::vector<std::string>& arguments, const Hooks& hooks) {
   reserveStandardStreams();
   try {
-    parseAndExecute(argc, argv);
+    parseAndExecute(arguments, hooks);
     if (std::fflush(stdout) != 0) throw Error("cannot write to standard output");
     return 0;
   } catch (const WrongCall& error) {
     note(fmt::format("error: {}\nRun with --help for the flags and examples.", error.what()));
     return kWrongCall;
+  } catch (const NeedsPython& need) {
+    const std::string refusal = fmt::format(
+        "error: {}, which needs Regrad's Python package and pyarrow: install them beside this "
+        "program, or save the table as CSV",
+        need.what());
+    handOverToPython(arguments, harmless(refusal));
+    note(refusal);
   } catch (const std::bad_alloc&) {
     note("error: out of memory");
   } catch (const std::exception& error) {
@@ -178,7 +200,4 @@ int exitStatus(int argc, char** argv) {
   return kFailure;
 }
 
-}  // namespace
 }  // namespace regrad::cli
-
-int main(int argc, char** argv) { return regrad::cli::exitStatus(argc, argv); }

@@ -1,0 +1,31 @@
+#pragma once
+
+#include "fit/evaluation.hpp"
+#include "model/lowered_model.hpp"
+#include "regrad/predict.hpp"
+
+namespace regrad {
+
+/// A model in inference mode, with data that is read through its task: what `predict` and
+/// `evaluate` start from.
+struct ModelRun {
+  ModelRun(const Model& source, const Data& data, DatasetOptions reading, const RunOptions& run,
+           Use use);
+
+  /// Those of the size that the model fixes, if it fixes one.
+  std::unique_ptr<Batches> batches(int64_t size) const;
+  /// It takes any number of rows. Its body is given the model's tensors.
+  TracedFunction function(FeedRules rules,
+                          std::function<Outputs(const TraceContext&, const LoweredModel&)> body);
+  /// Passes on the warnings so far.
+  void tell();
+
+  const RunOptions& options;
+  const Model model;
+  const onnx::File& file;
+  const Task task;
+  Runtime runtime;
+  const ReadData read;
+};
+
+}  // namespace regrad
