@@ -5,124 +5,14 @@
 
 #include "base/element.hpp"
 #include "base/error.hpp"
-#include "onnx/edit/uses.hpp"
+#include "onnx/edit/products.hpp"
+#include "onnx/edit/weights.hpp"
 #include "onnx/format/compose.hpp"
 #include "onnx/format/fields.hpp"
+#include "onnx/format/graph_editor.hpp"
 
 namespace regrad::onnx {
 namespace {
-
-/// An initializer as a node sees it, through any copies, casts, reshapes and quantisations, and
-/// then any transposes of a matrix.
-struct WeightView {
-  const TensorProto* tensor;
-  DType dtype;
-  Ints shape;  ///< before the transposes
-  bool isTransposed = false;
-  bool isQuantised = false;
-  bool isPlain = true;
-};
-
-bool passesOn(const NodeProto& node) {
-  return !node.inputs.empty() && isOneOf(node, {"Identity", "Cast", "Transpose", "Reshape",
-                                                "Flatten", "QuantizeLinear", "DequantizeLinear"});
-}
-
-std::optional<WeightView> viewOf(const File& file, std::string_view name) {
-  std::vector<const NodeProto*> steps;
-  for (const NodeProto* node = file.producer(name); node && passesOn(*node);
-       node = file.producer(name)) {
-    steps.push_back(node);
-    name = node->inputs[0];
-  }
-  const TensorProto* tensor = file.findInitializer(name);
-  if (!tensor || !tensor->dtype()) return {};
-  WeightView view{tensor, *tensor->dtype(), tensor->shape()};
-  for (auto step = steps.rbegin(); step != steps.rend(); ++step) {
-    const NodeProto& node = **step;
-    if (node.op == "Cast") view.dtype = dtypeFromCode(node.integer("to", 0)).value_or(view.dtype);
-    if (node.op == "Transpose") {
-      if (view.shape.size() != 2) return {};
-      const AttributeProto* perm = node.attribute("perm");
-      view.isTransposed ^= !perm || perm->integers != Ints{0, 1};
-    } else if (isOneOf(node, {"Reshape", "Flatten"})) {
-      const std::optional<Ints> shape = reshapedBy(file, node, view.shape);
-      if (!shape || view.isTransposed) return {};
-      view.shape = *shape;
-      view.isPlain = false;
-    } else if (node.op.ends_with("uantizeLinear")) {
-      const TensorProto* scale =
-          node.inputs.size() > 1 ? storedValue(file, node.inputs[1]) : nullptr;
-      if (scale == nullptr || !scale->dtype()) return {};
-      view.dtype = dtypeFromCode(node.integer("output_dtype", 0)).value_or(*scale->dtype());
-      view.isQuantised = true;
-      view.isPlain = false;
-    }
-  }
-  return view;
-}
-
-/// The node that multiplies, where `node` gives a product its floating result. That of a
-/// MatMulInteger is cast and then scaled.
-const NodeProto* productUnder(const File& file, const NodeProto& node) {
-  if (!node.is("Mul") || node.inputs.size() != 2) return &node;
-  const NodeProto* scales = file.producer(node.inputs[1]);
-  if (scales == nullptr || !scales->is("Mul")) return &node;
-  const NodeProto* cast = file.producer(node.inputs[0]);
-  if (cast == nullptr || !cast->is("Cast") || cast->inputs.empty()) return &node;
-  const NodeProto* product = file.producer(cast->inputs[0]);
-  return product != nullptr && product->is("MatMulInteger") ? product : &node;
-}
-
-/// What a layer multiplies, before any quantisation; empty if the graph lacks that.
-std::string floatingInput(const File& file, const NodeProto& product) {
-  if (!product.op.starts_with("MatMulInteger")) return product.inputs[0];
-  const NodeProto* maker = file.producer(product.inputs[0]);
-  return maker != nullptr && maker->is("DynamicQuantizeLinear") && !maker->inputs.empty()
-             ? maker->inputs[0]
-             : "";
-}
-
-bool isFusedAttention(const NodeProto& node) {
-  return node.qualifiedOp() == "com.microsoft.Attention";
-}
-
-/// The adapter that this node alone would want, if it is a layer.
-std::optional<Adapter> layerOf(const File& file, const NodeProto& last) {
-  const NodeProto& node = *productUnder(file, last);
-  if (last.is("MatMulInteger") || node.inputs.size() < 2 || node.outputs.empty()) return {};
-  const std::optional<WeightView> view = viewOf(file, node.inputs[1]);
-  if (!view || floatingInput(file, node).empty()) return {};
-  const Ints& shape = view->shape;
-  Adapter layer{
-      .weight = view->tensor->name(),
-      .dtype = view->dtype,
-      .isMergeable = isFloat(*view->tensor->dtype()) && !view->isQuantised,
-      .isPlain = view->isPlain && isOneOf(node, {"MatMul", "Gemm", "MatMulNBits", "Conv"})};
-  const bool isDynamic =
-      isOneOf(node, {"MatMulInteger", "MatMulIntegerToFloat", "DynamicQuantizeMatMul"});
-  if (isDynamic) layer.dtype = DType::float32;
-  const bool isMatrixProduct =
-      node.is("MatMul") || node.is("Gemm") || isFusedAttention(node) ||
-      (node.op == "FusedMatMul" && node.integer("transA", 0) + node.integer("transBatchA", 0) == 0);
-  if (isOneOf(node, {"MatMulNBits", "MatMulBnb4"}) && node.inputs.size() > 2) {
-    const std::optional<WeightView> scales = viewOf(file, node.inputs[2]);
-    if (scales) layer.dtype = scales->dtype;
-    if (node.integer("transB", 1) == 0) return {};
-    layer.inputs = node.integer("K", 0);
-    layer.outputs = node.integer("N", 0);
-  } else if ((isMatrixProduct || isDynamic) && shape.size() == 2) {
-    layer.isTransposed = view->isTransposed == (node.integer("transB", 0) != 0);
-    layer.inputs = shape[layer.isTransposed ? 0 : 1];
-    layer.outputs = shape[layer.isTransposed ? 1 : 0];
-  } else if (node.is("Conv") && shape.size() > 2 && node.integer("group", 1) == 1) {
-    layer.inputs = shape[1];
-    layer.outputs = shape[0];
-    layer.taps.assign(shape.begin() + 2, shape.end());
-  }
-  if (!isFloat(layer.dtype) || layer.inputs <= 0 || layer.outputs <= 0) return {};
-  return layer;
-}
 
 bool serves(const Adapter& adapter, const Adapter& layer) {
   const auto rows = [](const Adapter& one) { return one.isTransposed ? one.inputs : one.outputs; };
@@ -133,13 +23,13 @@ bool serves(const Adapter& adapter, const Adapter& layer) {
 /// The model in which `edit` has been shown each layer, and may have given nodes to replace it.
 Message editLayers(
     const File& file,
-    FunctionRef<std::vector<Message>(Message&, const NodeProto&, const Adapter&)> edit) {
+    FunctionRef<std::vector<Message>(Message&, const NodeProto&, const Product&)> edit) {
   return editAll(file.message(), Kind::graph, [&](Message& graph) {
     std::vector<Message> nodes = graph.children(GraphField::node);
     graph.remove(GraphField::node);
     for (Message& message : nodes) {
       const NodeProto node = readNode(message, file.opsets());
-      const std::optional<Adapter> layer = layerOf(file, node);
+      const std::optional<Product> layer = productEndedBy(file, node);
       const std::vector<Message> instead =
           layer ? edit(message, node, *layer) : std::vector<Message>();
       if (instead.empty()) graph.add(GraphField::node, std::move(message));
@@ -147,6 +37,11 @@ Message editLayers(
     }
     return true;
   });
+}
+
+double factorOf(const NodeProto& node, std::string_view name) {
+  const AttributeProto* attribute = node.attribute(name);
+  return attribute != nullptr && !attribute->reals.empty() ? attribute->reals[0] : 1;
 }
 
 /// The nodes beside one layer.
@@ -157,7 +52,7 @@ class Branch {
   /// Returns the name of its output.
   std::string add(const std::string& op, Names inputs,
                   std::vector<AttributeProto> attributes = {}) {
-    const std::string suffix = fmt::format("/lora/{}_{}", op, nodes_.size());
+    const std::string suffix = fmt::format("/lora/{}_{}", op, added_++);
     nodes_.push_back(nodeMessage({.name = layer_.label() + suffix,
                                   .op = op,
                                   .inputs = std::move(inputs),
@@ -179,55 +74,109 @@ class Branch {
     return add("Dropout", {x, add("Constant", {}, {attributeOf("value", scalar)})});
   }
 
-  /// Makes the layer's output the sum of what the layer gives and `change`.
-  std::vector<Message> join(Message& layer, const std::string& change) {
-    const std::string base = layer_.outputs[0] + "/lora/base";
-    layer.set(NodeField::output, std::string_view(base));
-    nodes_.insert(nodes_.begin(), layer);
-    nodes_.push_back(
-        nodeMessage({.name = fmt::format("{}/lora/Add_{}", layer_.label(), nodes_.size() - 1),
-                     .op = "Add",
-                     .inputs = {base, change},
-                     .outputs = layer_.outputs}));
-    return std::move(nodes_);
+  /// The scale and the zero point may have a value for each column.
+  std::string numbers(const QuantisedOperand& operand) {
+    std::string x = floating(operand.codes);
+    if (!operand.zero.empty()) x = add("Sub", {x, floating(operand.zero)});
+    return add("Mul", {x, operand.scale});
   }
 
-  /// For a layer that goes on from its product: x W + u V is [x u] times W stacked on V.
-  std::vector<Message> widen(Message& layer, const std::string& u, const std::string& v) {
+  /// Gives the nodes that replace the layer, with `change` added to its product.
+  std::vector<Message> join(Message& layer, std::string change, DType dtype) {
+    const Names& in = layer_.inputs;
+    const auto has = [&](size_t i) { return i < in.size() && !in[i].empty(); };
+    if (layer_.op == "FusedGemm") {  // its activation comes after its third operand is added
+      if (has(2)) change = add("Add", {change, times(in[2], factorOf(layer_, "beta"), dtype)});
+      setAttribute(layer, {"beta", AttributeType::real, {1.0F}});
+      return endWith(withInputs(layer, {in[0], in[1], change}));
+    }
+    if (layer_.op == "GemmFastGelu") {
+      Names inputs = {add("Add", {add("MatMul", {in[0], in[1]}), change})};
+      if (has(2)) inputs.push_back(in[2]);
+      return endWith(withInputs(layer, inputs).set(NodeField::op, std::string_view("FastGelu")));
+    }
+    // A sum is rounded to codes once, so that a change of less than a step still counts.
+    if (layer_.op == "QLinearMatMul" && has(7)) {
+      const std::string sums = floating(add("MatMulInteger", {in[0], in[3], in[2], in[5]}));
+      const std::string base = add("Mul", {sums, add("Mul", {in[1], in[4]})});
+      return endWith("QuantizeLinear", {add("Add", {base, change}), in[6], in[7]});
+    }
+    const bool givesCodes = layer_.op == "QGemm" && has(7) && has(8);
+    if (givesCodes) withInputs(layer, {in.begin(), in.begin() + 7});
+    const std::string base = layer_.outputs[0] + "/lora/base";
+    nodes_.insert(nodes_.begin(), layer.set(NodeField::output, std::string_view(base)));
+    if (!givesCodes) return endWith("Add", {base, change});
+    return endWith("QuantizeLinear", {add("Add", {base, change}), in[7], in[8]});
+  }
+
+  /// For attention, which goes on from its product: x W + u V is [x u] times W stacked on V.
+  std::vector<Message> widen(Message& layer, const std::string& x, const std::string& u,
+                             const std::string& v) {
     Names inputs = layer_.inputs;
-    inputs[0] = add("Concat", {inputs[0], u}, {attributeOf("axis", int64_t{2})});
+    if (const auto operands = quantisedOperands(layer_)) {
+      inputs.resize(9);
+      inputs = {x, numbers(operands->second), inputs[2], inputs[5], inputs[8]};
+      layer.set(NodeField::op, std::string_view("Attention"));
+    }
+    inputs[0] = add("Concat", {x, u}, {attributeOf("axis", int64_t{2})});
     inputs[1] = add("Concat", {inputs[1], v}, {attributeOf("axis", int64_t{0})});
-    layer.remove(NodeField::input);
-    for (const std::string& input : inputs) layer.add(NodeField::input, input);
-    nodes_.push_back(layer);
-    return std::move(nodes_);
+    return endWith(withInputs(layer, inputs));
   }
 
  private:
+  std::string floating(const std::string& x) {
+    return add("Cast", {x}, {attributeOf("to", int64_t{1})});
+  }
+
+  static Message& withInputs(Message& node, Names inputs) {
+    while (inputs.back().empty()) inputs.pop_back();
+    node.remove(NodeField::input);
+    for (const std::string& input : inputs) node.add(NodeField::input, input);
+    return node;
+  }
+
+  std::vector<Message> endWith(const Message& last) {
+    nodes_.push_back(last);
+    return std::move(nodes_);
+  }
+
+  std::vector<Message> endWith(const std::string& op, Names inputs) {
+    return endWith(nodeMessage({.name = fmt::format("{}/lora/{}_{}", layer_.label(), op, added_),
+                                .op = op,
+                                .inputs = std::move(inputs),
+                                .outputs = layer_.outputs}));
+  }
+
   const NodeProto& layer_;
   std::vector<Message> nodes_;
+  int64_t added_ = 0;
 };
 
-/// `flipped` is for a layer that reads the weight the other way round, and so adds (x B) A.
-std::vector<Message> branchOf(Message& message, const NodeProto& node, std::string x,
-                              const Adapter& adapter, bool flipped, double scale, float dropout,
-                              int64_t opset) {
+std::vector<Message> branchOf(Message& message, const NodeProto& node, const Product& layer,
+                              const Adapter& adapter, double scale, float dropout, int64_t opset) {
   Branch branch(node);
-  x = branch.dropped(x, dropout, opset);
+  const std::string input =
+      layer.input.scale.empty() ? layer.input.codes : branch.numbers(layer.input);
+  std::string x = branch.dropped(input, dropout, opset);
   if (node.is("Conv")) {
     x = branch.add("Conv", {x, adapter.nameOfA()}, node.attributes);
     x = branch.times(x, scale, adapter.dtype);
-    return branch.join(message, branch.add("Conv", {x, adapter.nameOfB()}));
+    return branch.join(message, branch.add("Conv", {x, adapter.nameOfB()}), adapter.dtype);
   }
   if (node.integer("transA", 0) != 0) x = branch.add("Transpose", {x});
-  const AttributeProto* alpha = node.attribute("alpha");
-  if (alpha && !alpha->reals.empty()) scale *= alpha->reals[0];
-  const std::string down =
-      flipped ? adapter.nameOfB() : branch.add("Transpose", {adapter.nameOfA()});
-  const std::string up = flipped ? adapter.nameOfA() : branch.add("Transpose", {adapter.nameOfB()});
-  x = branch.times(branch.add("MatMul", {x, down}), scale, adapter.dtype);
-  if (isFusedAttention(node)) return branch.widen(message, x, up);
-  return branch.join(message, branch.add("MatMul", {x, up}));
+  // A layer that reads the weight the other way round adds (x B) A.
+  const bool isFlipped = adapter.isTransposed != layer.adapter.isTransposed;
+  const auto factor = [&](const std::string& name) {
+    return isFlipped == layer.isWeightFirst ? branch.add("Transpose", {name}) : name;
+  };
+  const auto multiply = [&](const std::string& data, const std::string& by) {
+    return branch.add("MatMul", layer.isWeightFirst ? Names{by, data} : Names{data, by});
+  };
+  const std::string down = factor(isFlipped ? adapter.nameOfB() : adapter.nameOfA());
+  const std::string up = factor(isFlipped ? adapter.nameOfA() : adapter.nameOfB());
+  x = branch.times(multiply(x, down), scale * factorOf(node, "alpha"), adapter.dtype);
+  if (node.op.ends_with("Attention")) return branch.widen(message, input, x, up);
+  return branch.join(message, multiply(x, up), adapter.dtype);
 }
 
 std::vector<double> numbersOf(const Tensor& tensor) {
@@ -253,17 +202,18 @@ Ints Adapter::shapeOfB(int64_t rank) const {
 std::vector<Adapter> possibleAdapters(const File& file) {
   std::map<std::string, int64_t> readers;
   const auto read = [&](const std::string& name) {
-    if (const std::optional<WeightView> view = viewOf(file, name)) ++readers[view->tensor->name()];
+    if (const TensorProto* weight = weightUnder(file, name)) ++readers[weight->name()];
   };
   forEachNode(file.graph(), [&](const NodeProto& node) {
-    const bool isFollowed =
-        passesOn(node) && !node.outputs.empty() && viewOf(file, node.outputs[0]);
-    if (!isFollowed) std::ranges::for_each(node.inputs, read);
+    if (!passesWeightOn(file, node)) std::ranges::for_each(node.inputs, read);
   });
   for (const ValueInfo& output : file.graph().outputs) read(output.name);
 
   std::vector<Adapter> adapters;
-  editLayers(file, [&](Message&, const NodeProto&, const Adapter& layer) {
+  Names doubtful;  // a matrix on the left is as often a table, such as a graph's adjacency
+  editLayers(file, [&](Message&, const NodeProto&, const Product& found) {
+    const Adapter& layer = found.adapter;
+    if (found.isWeightFirst && layer.isMergeable) doubtful.push_back(layer.weight);
     auto adapter = std::ranges::find(adapters, layer.weight, &Adapter::weight);
     if (adapter == adapters.end()) adapter = adapters.insert(adapter, layer);
     if (serves(*adapter, layer)) --readers[layer.weight];
@@ -271,6 +221,12 @@ std::vector<Adapter> possibleAdapters(const File& file) {
     return std::vector<Message>();
   });
   for (Adapter& adapter : adapters) adapter.isMergeable &= readers[adapter.weight] == 0;
+  if (doubtful.empty()) return adapters;
+  const Names weights = defaultWeights(file, doubtful);
+  std::erase_if(adapters, [&](const Adapter& adapter) {
+    return !adapter.isPlain && std::ranges::count(doubtful, adapter.weight) > 0 &&
+           std::ranges::count(weights, adapter.weight) == 0;
+  });
   return adapters;
 }
 
@@ -278,12 +234,11 @@ std::shared_ptr<const File> withAdapters(const File& file, const std::vector<Ada
                                          const Tensors& factors, double scale, double dropout) {
   const int64_t opset = file.opsets().contains("") ? file.opsets().at("") : kNewestOpset;
   Message model =
-      editLayers(file, [&](Message& message, const NodeProto& node, const Adapter& layer) {
-        const auto adapter = std::ranges::find(adapters, layer.weight, &Adapter::weight);
-        if (adapter == adapters.end() || !serves(*adapter, layer)) return std::vector<Message>();
-        return branchOf(message, node, floatingInput(file, *productUnder(file, node)), *adapter,
-                        adapter->isTransposed != layer.isTransposed, scale,
-                        static_cast<float>(dropout), opset);
+      editLayers(file, [&](Message& message, const NodeProto& node, const Product& layer) {
+        const auto adapter = std::ranges::find(adapters, layer.adapter.weight, &Adapter::weight);
+        if (adapter == adapters.end() || !serves(*adapter, layer.adapter))
+          return std::vector<Message>();
+        return branchOf(message, node, layer, *adapter, scale, static_cast<float>(dropout), opset);
       });
   Message graph = model.child(ModelField::graph);
   const Names taken = file.tensorNames();

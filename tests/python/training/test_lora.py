@@ -162,6 +162,9 @@ INDIRECT = {
         "y = com.microsoft.FusedMatMul <transB = 1, alpha = 0.5> (x, w)",
         {"w": normal(8, 8)},
     ),
+    "on the left": ("y = MatMul(w, x)", {"w": normal(3, 3)}),
+    "turned on the left": ("t = Transpose(w) y = MatMul(t, x)", {"w": normal(3, 3)}),
+    "einsum": ('y = Einsum <equation = "abc,dc->abd"> (x, w)', {"w": normal(8, 8)}),
     "attention": (
         "y = com.microsoft.Attention <num_heads = 2> (x, w, b)",
         {"w": normal(8, 24, scale=0.3), "b": normal(24)},
@@ -178,4 +181,75 @@ def test_every_product_by_a_weight_is_adapted(kind, tmp_path):
     assert list(trainer.weights()) == ["w.lora_A", "w.lora_B"]
     saved = train_and_save(trainer, normal(2, 3, 8, scale=0.5), tmp_path / "tuned.onnx")
     is_merged = "w.lora_A" not in [tensor.name for tensor in saved.graph.initializer]
-    assert is_merged == (kind in ("reshaped", "fused", "attention"))
+    assert is_merged == ("quantised" not in kind and kind != "integers")
+
+
+# Codes of 7 bits, since ONNX Runtime's products saturate without VNNI.
+STATIC = {"w": CODES // 2, "s": np.float32(0.02), "k": np.float32(0.05), "z": np.uint8(120)}
+STATIC |= {"columns": np.linspace(0.01, 0.03, 8, dtype="f"), "zeros": np.zeros(8, np.int8)}
+STATIC |= {"c": np.int32(normal(8) * 300), "b": normal(8), "f": normal(8, 8)}
+FUSED = {
+    "QLinearMatMul": "p = QLinearMatMul(q, s, z, w, columns, zeros, k, z)"
+    " y = DequantizeLinear(p, k, z)",
+    "QGemm": "p = com.microsoft.QGemm <transB = 1, alpha = 0.5>"
+    " (q, s, z, w, columns, zeros, c, k, z) y = DequantizeLinear(p, k, z)",
+    "QGemm to floats": "y = com.microsoft.QGemm(q, s, z, w, columns, zeros)",
+    "MatMulIntegerToFloat": "y = com.microsoft.MatMulIntegerToFloat(q, w, s, columns, z)",
+    "DynamicQuantizeMatMul": "y = com.microsoft.DynamicQuantizeMatMul(x, w, s)",
+    "FusedGemm": 'y = com.microsoft.FusedGemm <activation = "Tanh", beta = 0.5, transB = 1>'
+    " (x, f, b)",
+    "TransposeMatMul": "y = com.microsoft.TransposeMatMul <transB = 1> (x, f)",
+}
+
+
+def fused(kind):
+    graph = f"g (float[N, 8] x) => (float[N, 8] y) {{ q = QuantizeLinear(x, s, z) {FUSED[kind]} }}"
+    return parse_importing(["com.microsoft"], graph, **STATIC)
+
+
+def adapts_without_a_jump(model, x, path):
+    """The adapted model starts as the file's own, and then learns."""
+    trainer = trainer_for(model)
+    assert len(trainer.weights()) == 2
+    assert_all_close(trainer.run({"x": x}), run_onnxruntime(model, {"x": x}))
+    train_and_save(trainer, x, path)
+
+
+@pytest.mark.parametrize("kind", FUSED)
+def test_products_that_go_on_to_an_activation_or_to_codes_are_adapted(kind, tmp_path):
+    adapts_without_a_jump(fused(kind), 0.7 + normal(6, 8, scale=0.3), tmp_path / "tuned.onnx")
+
+
+def test_rounding_a_product_to_codes_passes_its_adapters_gradient_on():
+    feed, gradients = {"x": normal(6, 8, scale=0.5)}, []
+    for kind in ("QLinearMatMul", "QGemm to floats"):
+        gradients.append(regrad.TrainingSession(fused(kind), "y", lora=LORA).gradients(feed))
+    assert gradients[0]["w.lora_B"].all()
+    assert_all_close(*gradients)
+
+
+def test_quantised_attention_is_adapted(tmp_path):
+    graph = """g (float[N, 3, 8] x) => (float[N, 3, 8] y) { q, k, z = DynamicQuantizeLinear(x)
+        y = com.microsoft.QAttention <num_heads = 2> (q, w, b, k, s, lengths, z, zero) }"""
+    tensors = {"w": np.int8(normal(8, 24) * 15), "b": normal(24), "s": np.float32(0.02)}
+    tensors |= {"lengths": np.int32([3, 2]), "zero": np.int8(1)}
+    model = parse_importing(["com.microsoft"], graph, **tensors)
+    adapts_without_a_jump(model, normal(2, 3, 8, scale=0.5), tmp_path / "tuned.onnx")
+
+
+def test_a_product_fused_with_gelu_trains_as_its_parts_do():
+    """ONNX Runtime has this op for GPUs alone."""
+    bodies = ["y = %sGemmFastGelu(x, f, b)", "h = MatMul(x, f) y = %sFastGelu(h, b)"]
+    feed, results = {"x": normal(6, 8), "target": normal(6, 8, seed=1)}, []
+    for body in bodies:
+        graph = f"g (float[N, 8] x) => (float[N, 8] y) {{ {body % 'com.microsoft.'} }}"
+        trainer = trainer_for(parse_importing(["com.microsoft"], graph, **STATIC))
+        trainer.steps([feed] * 2)
+        results.append(trainer.weights())
+    assert_all_close(*results)
+
+
+def test_a_table_on_the_left_of_a_product_is_not_adapted():
+    graph = "g (float[8, 8] x) => (float[7, 8] y) { h = MatMul(x, w) y = MatMul(steps, h) }"
+    model = parse(graph, w=normal(8, 8), steps=np.diff(np.eye(8, dtype="f"), axis=0))
+    assert list(trainer_for(model).weights()) == ["w.lora_A", "w.lora_B"]
