@@ -57,6 +57,12 @@ std::string_view moduleOf(std::string_view name) {
   return name.substr(0, dot == std::string_view::npos ? 0 : dot);
 }
 
+/// The op of a call that is named as in layer_norm_2.
+std::string_view stemOf(std::string_view name) {
+  const size_t last = name.find_last_not_of("0123456789");
+  return last != std::string_view::npos && name[last] == '_' ? name.substr(0, last) : name;
+}
+
 /// Whether the argument is a part of a tensor, so that its equals are other parts.
 bool isPart(std::string_view argument) {
   return argument.starts_with("slice") || argument.starts_with("select") ||
@@ -65,7 +71,7 @@ bool isPart(std::string_view argument) {
 
 }  // namespace
 
-ExportRecord::ExportRecord(const File& file) : file_(file) {
+ExportRecord::ExportRecord(const File& file, Revision revision) : file_(file), revision_(revision) {
   const Message graph = file.message().child(ModelField::graph);
   readSignature(
       propertyOf(graph, kGraphProperties, "pkg.torch.export.ExportedProgram.graph_signature"));
@@ -157,7 +163,13 @@ std::string ExportRecord::argumentOf(const Call& call, const Use& use) const {
     });
     if (found != call.arguments.end()) return *found;
   }
-  if (call.target == "addmm") i = (i + 1) % 3;
+  // These take (addend, left, right).
+  if (call.target == "addmm") {
+    i = (i + 1) % 3;
+  } else if (revision_ >= Revision::omissions &&
+             (call.target.starts_with("addc") || call.target == "baddbmm")) {
+    i = use.node->is("Add") ? 0 : i + 1;
+  }
   if (is_spelled_out && isOneOf(*use.node, {"Mul", "Add"})) i = use.node->is("Mul") ? 1 : 2;
   if (call.target.ends_with("group_norm") && use.node->is("InstanceNormalization")) return "";
   return i < call.arguments.size() ? call.arguments[i] : "";
@@ -170,6 +182,59 @@ bool ExportRecord::isLost(const std::string& name) const {
 bool ExportRecord::readsLiteral(const Use& use) const {
   const Call* call = callOf(use);
   return call != nullptr && !folded_.empty() && argumentOf(*call, use).empty();
+}
+
+std::string ExportRecord::omittedBias(const NodeProto& layer, const Uses& uses) const {
+  const Call* call = callOf({&layer, 2});
+  if (call == nullptr) return "";
+  const auto found = placeholders_.find(argumentOf(*call, {&layer, 2}));
+  if (found == placeholders_.end() || of(found->second).kind != Source::parameter) return "";
+  const auto addsIt = [&](const Use& next) {
+    const Call* other = callOf(next);
+    return next.node->is("Add") && other != nullptr && other->arguments == call->arguments;
+  };
+  return std::ranges::any_of(uses.of(layer.outputs[0]), addsIt) ? "" : found->second;
+}
+
+std::string ExportRecord::omittedResult(const Use& use) const {
+  const Call* call = callOf(use);
+  const std::string& read = use.node->inputs[use.input];
+  if (call == nullptr) return "";
+  const std::string meant = argumentOf(*call, use);
+  return stemOf(meant) == stemOf(read) && file_.producer(meant) == nullptr ? meant : "";
+}
+
+std::map<size_t, std::string> ExportRecord::omittedTwin(const NodeProto& node,
+                                                        const std::set<std::string>& taken) const {
+  const Call* call = callOf({&node, 0});
+  std::map<size_t, std::string> own, best;
+  for (size_t i = 0; call != nullptr && i < node.inputs.size(); ++i) {
+    const auto found = placeholders_.find(argumentOf(*call, {&node, i}));
+    if (found != placeholders_.end() && of(found->second).kind == Source::parameter &&
+        file_.findInitializer(node.inputs[i]) != nullptr) {
+      own[i] = found->second;
+    }
+  }
+  if (own.empty()) return {};
+  const std::string_view module = moduleOf(own.begin()->second);
+  int64_t nearest = -1;
+  for (const auto& [name, kind] : kinds_) {
+    const std::string_view other = moduleOf(name);
+    const int64_t common = std::ranges::mismatch(module, other).in1 - module.begin();
+    if (common <= nearest) continue;
+    std::map<size_t, std::string> twin;
+    for (const auto& [input, parameter] : own) {
+      const std::string like = std::string(other) + parameter.substr(moduleOf(parameter).size());
+      if (of(like).kind == Source::parameter && isLost(like) && !mentioned_.contains(like) &&
+          !taken.contains(like)) {
+        twin[input] = like;
+      }
+    }
+    if (twin.size() < own.size()) continue;
+    best = std::move(twin);
+    nearest = common;
+  }
+  return best;
 }
 
 Names ExportRecord::foldedAway(const Call& call, bool are_added) const {

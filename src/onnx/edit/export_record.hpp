@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "onnx/edit/revision.hpp"
 #include "onnx/edit/uses.hpp"
 
 namespace regrad::onnx {
@@ -22,7 +23,7 @@ class ExportRecord {
     bool operator==(const Source&) const = default;
   };
 
-  explicit ExportRecord(const File& file);
+  explicit ExportRecord(const File& file, Revision revision = Revision::newest);
 
   bool exists() const { return !kinds_.empty(); }
   /// Of an initializer. One that was folded from a parameter counts as that parameter.
@@ -36,6 +37,15 @@ class ExportRecord {
   std::vector<Source> readBy(const std::string& tensor, const std::vector<Use>& uses) const;
   /// Whether the use is of a tensor that the exporter wrote itself, to spell out a call.
   bool readsLiteral(const Use& use) const;
+
+  /// The parameter that the call behind this layer added, where the layer has no bias; or "".
+  std::string omittedBias(const NodeProto& layer, const Uses& uses) const;
+  /// The name of the result that `use` read, where that was an equal of what it reads; or "".
+  std::string omittedResult(const Use& use) const;
+  /// By input, the parameters of the nearest module that is like the node's, and that has left no
+  /// trace in the graph. Empty if there is none, other than those in `taken`.
+  std::map<size_t, std::string> omittedTwin(const NodeProto& node,
+                                            const std::set<std::string>& taken) const;
 
  private:
   /// A node of the exported program.
@@ -56,6 +66,7 @@ class ExportRecord {
   Names foldedAway(const Call& call, bool are_added) const;
 
   const File& file_;
+  Revision revision_;
   std::map<std::string, Source::Kind> kinds_;
   std::map<std::string, std::string> placeholders_;  ///< the name in the module, by that in calls
   std::map<std::string, Names> folded_;

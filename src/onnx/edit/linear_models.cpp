@@ -49,8 +49,8 @@ class LinearSpeller {
       const NodeProto node = readNode(message, file_.opsets());
       if (node.qualifiedOp() == "ai.onnx.ml.Normalizer" && node.outputs.size() == 1 &&
           node.inputs.size() == 1 && wordOf(node, "norm", "MAX") == "L1" &&
-          distributions_.contains(node.inputs[0])) {
-        add("Identity", node.inputs, {}, node.outputs[0]);
+          (distributions_.contains(node.inputs[0]) || logits_.contains(node.inputs[0]))) {
+        normalise(node);
       } else if (!isLinearModel(node) || !spell(node)) {
         nodes_.push_back(std::move(message));
       }
@@ -86,6 +86,17 @@ class LinearSpeller {
     return name;
   }
 
+  /// Sigmoids divided by their sum are the softmax of their logarithms, which cannot underflow.
+  void normalise(const NodeProto& node) {
+    const auto logits = logits_.find(node.inputs[0]);
+    if (logits == logits_.end()) {
+      add("Identity", node.inputs, {}, node.outputs[0]);
+    } else {
+      const std::string logs = add("Neg", {add("Softplus", {add("Neg", {logits->second})})});
+      add("Softmax", {logs}, {}, node.outputs[0]);
+    }
+  }
+
   /// Adds nothing, and returns false, for a node that is invalid or has no such form.
   bool spell(const NodeProto& node) {
     const bool classifies = node.op == "LinearClassifier";
@@ -102,7 +113,8 @@ class LinearSpeller {
     const bool is_binary = classifies && count == 2 && isMirrored(w) && isMirrored(b);
     const bool is_logistic = is_binary && transform == "LOGISTIC";
     const bool is_distribution = is_logistic || (classifies && transform == "SOFTMAX");
-    if (!is_distribution && transform != "NONE") return false;
+    const bool is_one_vs_rest = classifies && !is_binary && transform == "LOGISTIC";
+    if (!is_distribution && !is_one_vs_rest && transform != "NONE") return false;
 
     stem_ = node.label();
     const int64_t width = std::ssize(w) / count, skipped = is_binary ? 1 : 0,
@@ -120,7 +132,9 @@ class LinearSpeller {
       const std::vector<float> sides = {-side, side};
       y = add("Mul", {y, literal({sides.data(), {2}})});
     }
-    add(is_distribution ? "Softmax" : "Identity", {y}, {}, node.outputs.back());
+    const char* last = is_one_vs_rest ? "Sigmoid" : "Identity";
+    add(is_distribution ? "Softmax" : last, {y}, {}, node.outputs.back());
+    if (is_one_vs_rest) logits_[node.outputs.back()] = y;
     if (is_distribution) distributions_.insert(node.outputs.back());
     if (!classifies || !labels) return true;
     const std::string best =
@@ -136,6 +150,7 @@ class LinearSpeller {
   std::vector<Message> nodes_;
   Tensors weights_;
   std::set<std::string> distributions_;
+  std::map<std::string, std::string> logits_;  ///< under the sigmoids of one class against the rest
 };
 
 }  // namespace

@@ -4,6 +4,8 @@
 
 #include "base/dtype.hpp"
 #include "onnx/edit/linear_models.hpp"
+#include "onnx/edit/merges.hpp"
+#include "onnx/edit/omissions.hpp"
 #include "onnx/edit/repeats.hpp"
 #include "onnx/edit/ties.hpp"
 #include "onnx/format/fields.hpp"
@@ -123,16 +125,19 @@ class Hoister {
 
 }  // namespace
 
-std::shared_ptr<const File> withSourceParameters(const File& file, bool ties_embeddings) {
+std::shared_ptr<const File> withSourceParameters(const File& file, bool ties_embeddings,
+                                                 Revision revision) {
   return mappedFilesOf(file.message()).guard([&] {
     std::shared_ptr<const File> result = Hoister(file).hoisted();
     const auto apply = [&](const auto& edit) {
       if (auto edited = edit(result ? *result : file)) result = std::move(edited);
     };
     apply(withLinearModelsSpelledOut);
-    apply(withMergesParted);
+    if (revision >= Revision::omissions) apply(withOmittedLayers);
+    apply([&](const File& merged) { return withMergesParted(merged, revision); });
+    if (revision >= Revision::omissions) apply(withOmittedBiases);
     apply(withRepeatsExpanded);
-    apply([&](const File& parted) { return withCopiesTied(parted, ties_embeddings); });
+    apply([&](const File& parted) { return withCopiesTied(parted, ties_embeddings, revision); });
     return result;
   });
 }

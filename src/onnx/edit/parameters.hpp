@@ -2,6 +2,7 @@
 
 #include <memory>
 
+#include "onnx/edit/revision.hpp"
 #include "onnx/format/file.hpp"
 
 namespace regrad::onnx {
@@ -9,6 +10,7 @@ namespace regrad::onnx {
 /// The model with one initializer of its main graph for each parameter that it was exported from,
 /// as far as the file proves them; null where it is so already. It computes the same.
 /// Without `ties_embeddings`, an embedding and the layer that has its values stay two.
-std::shared_ptr<const File> withSourceParameters(const File& file, bool ties_embeddings = true);
+std::shared_ptr<const File> withSourceParameters(const File& file, bool ties_embeddings = true,
+                                                 Revision revision = Revision::newest);
 
 }  // namespace regrad::onnx

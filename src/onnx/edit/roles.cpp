@@ -211,6 +211,22 @@ Roles::Role Roles::of(const TensorProto& tensor) const {
   return role;
 }
 
+bool Roles::isInAffineLayer(std::string_view tensor) const {
+  const auto addsBias = [&](const Use& use) {
+    const NodeProto& node = *use.node;
+    if (!node.is("Add") || node.inputs.size() != 2) return false;
+    return std::ranges::any_of(std::initializer_list<size_t>{0, 1}, [&](size_t i) {
+      const NodeProto* before = file_.producer(node.inputs[i]);
+      return before != nullptr && isProduct(*before) && isLayer(*before) &&
+             views_.contains(node.inputs[1 - i]);
+    });
+  };
+  return std::ranges::any_of(usesOf(tensor), [&](const Use& use) {
+    if (!isProduct(*use.node) || use.node->outputs.empty()) return addsBias(use);
+    return std::ranges::any_of(direct_uses_.of(use.node->outputs[0]), addsBias);
+  });
+}
+
 Roles::Reach Roles::reach(std::string_view tensor) const {
   const auto found = reach_.find(tensor);
   return found == reach_.end() ? Reach::none : found->second;

@@ -38,6 +38,8 @@ class Roles {
   /// Why no gradient of an output does.
   std::string whyUnreached(std::string_view tensor) const;
   bool isOnlyInAngles(std::string_view tensor) const { return !outside_angles_.contains(tensor); }
+  /// Whether it is the W or the b of some x W + b.
+  bool isInAffineLayer(std::string_view tensor) const;
   bool hasLayers() const { return !after_layer_.empty(); }
   /// Those that do more than rearrange it, in subgraphs too.
   const std::vector<Use>& usesOf(std::string_view tensor) const;

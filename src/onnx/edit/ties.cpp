@@ -18,12 +18,6 @@ namespace {
 
 Ints reversed(const Ints& shape) { return {shape.rbegin(), shape.rend()}; }
 
-/// Whether an exporter may have merged or copied it.
-bool isUndeclared(const TensorProto& tensor) {
-  return isFloat(tensor.dtype().value_or(DType::string)) && product(tensor.shape()) > 0 &&
-         tensor.note() != kDeclaredWeight && tensor.note() != kDeclaredConstant;
-}
-
 /// Compares initializers as they are stored. Decoding would copy those that are not aligned.
 class StoredValues {
  public:
@@ -95,35 +89,16 @@ void makeView(GraphEditor& editor, const TensorProto& kept, const TensorProto& c
   editor.prependNode(nodeMessage(view));
 }
 
-/// The Identities that reading a file leaves: those of scalars, and of initializers that are
-/// inputs.
-std::shared_ptr<const File> withAliasesParted(const File& file) {
-  const Uses uses(file);
-  Tensors copies;
-  for (const NodeProto& node : file.graph().nodes) {
-    if (!node.is("Identity") || node.inputs.size() != 1 || node.outputs.size() != 1) continue;
-    const TensorProto* tensor = file.findInitializer(node.inputs[0]);
-    const std::string& alias = node.outputs[0];
-    if (tensor != nullptr && isUndeclared(*tensor) && uses.count(tensor->name()) > 1 &&
-        std::ranges::count(file.graph().outputs, alias, &ValueInfo::name) == 0) {
-      copies[alias] = tensor->decode();
-    }
-  }
-  if (copies.empty()) return nullptr;
-  GraphEditor editor(file);
-  editor.setTensors(copies);
-  return std::make_shared<const File>(editor.model());
-}
-
 /// Finds the initializers that are one parameter.
 class TieFinder {
  public:
-  TieFinder(const File& file, bool ties_embeddings)
+  TieFinder(const File& file, bool ties_embeddings, Revision revision)
       : file_(file),
         record_(file),
         roles_(file),
         uses_(file),
         values_(file),
+        revision_(revision),
         ties_embeddings_(ties_embeddings),
         is_torchscript_(isFromTorchScript(file)) {}
 
@@ -195,16 +170,19 @@ class TieFinder {
     if (first != nullptr && second != nullptr)
       return first == second || !values_.areEqual(*first, *second);
     // The nodes of a module's second call are named as in /fc_1/MatMul.
-    const auto scope = [](const NodeProto& node) {
-      return node.name.substr(0, node.name.rfind('/'));
-    };
-    return first != second || scope(b) == scope(a) + "_1" ||
-           (!a.name.empty() && scope(a) == scope(b) && a.op == b.op && a.name.starts_with('/'));
+    return first != second || scopeOf(b) == scopeOf(a) + "_1" ||
+           (!a.name.empty() && scopeOf(a) == scopeOf(b) && a.op == b.op && a.name.starts_with('/'));
   }
 
   bool areClones(const TensorProto& a, const TensorProto& b) {
     return is_torchscript_ && !isEmbedding(a) && values_.areEqual(a, b) && values_.varies(a) &&
            layerOf(b) != nullptr;
+  }
+
+  /// Whether TorchScript computed it from a table, once for each layer that takes it as data.
+  bool isFoldedInput(const TensorProto& tensor) const {
+    return revision_ >= Revision::omissions && is_torchscript_ &&
+           tensor.name().starts_with("onnx::") && roles_.of(tensor) == Roles::Role::matrix;
   }
 
   bool isTurned(const TensorProto& a, const TensorProto& b) {
@@ -223,6 +201,8 @@ class TieFinder {
              (values_.varies(a) || (record_.isWhole(a.name()) && record_.isWhole(b.name())));
     }
     const NodeProto *own = layerOf(a), *other = layerOf(b);
+    if (own == nullptr && other == nullptr && isFoldedInput(a) && isFoldedInput(b))
+      return a.shape() == b.shape() && values_.areEqual(a, b) && values_.varies(a);
     if (other == nullptr || (!isEmbedding(a) && (!is_torchscript_ || own == nullptr))) return false;
     if ((a.shape() != b.shape() && a.shape() != reversed(b.shape())) || !isCopy() ||
         !values_.varies(a))
@@ -235,78 +215,15 @@ class TieFinder {
   Roles roles_;
   Uses uses_;
   StoredValues values_;
+  Revision revision_;
   bool ties_embeddings_, is_torchscript_;
 };
 
 }  // namespace
 
-std::shared_ptr<const File> withCopiesTied(const File& file, bool ties_embeddings) {
-  return TieFinder(file, ties_embeddings).joined();
-}
-
-std::shared_ptr<const File> withMergesParted(const File& file) {
-  using Source = ExportRecord::Source;
-  const ExportRecord record(file);
-  if (!record.exists()) return isFromTorchScript(file) ? withAliasesParted(file) : nullptr;
-  const Uses uses(file);
-  GraphEditor editor(file);
-  Tensors copies;
-  std::set<std::string> weights, constants;
-  std::vector<GraphEditor::Input> inputs;
-  for (const TensorProto& tensor : file.graph().initializers) {
-    const std::vector<Use>& all = uses.of(tensor.name());
-    if (all.size() < 2 || !isUndeclared(tensor)) continue;
-    const std::vector<Source> sources = record.readBy(tensor.name(), all);
-    if (std::ranges::count(sources, sources[0]) == std::ssize(sources)) continue;
-    std::map<std::string, std::string> names = {{record.of(tensor.name()).name, tensor.name()}};
-    for (size_t i = 0; i < all.size(); ++i) {
-      std::string& name = names[sources[i].name];
-      if (name.empty()) {
-        name = editor.freshName(sources[i].name);
-        copies[name] = tensor.decode();
-        (sources[i].kind == Source::parameter ? weights : constants).insert(name);
-      }
-      if (name != tensor.name()) inputs.push_back({all[i].node, all[i].input, name});
-    }
-  }
-  if (copies.empty()) return nullptr;
-  editor.setInputs(inputs);
-  editor.setTensors(copies);
-  editor.annotate(weights, kDeclaredWeight);
-  editor.annotate(constants, kDeclaredConstant);
-  return std::make_shared<const File>(editor.model());
-}
-
-// The doubt is over a weight that is read under several names, or a fresh bias or scale that
-// several nodes read. PyTorch's exporters leave none.
-Names weightWarnings(const File& file) {
-  if (isFromTorchScript(file) || ExportRecord(file).exists()) return {};
-  const Uses uses(file);
-  Names merged;
-  for (const TensorProto& tensor : file.graph().initializers) {
-    std::vector<Use> all = uses.of(tensor.name());
-    std::erase_if(all, [&](const Use& use) {  // neither is a layer
-      return use.node->isGradient() || (use.node->is("Identity") && !use.node->outputs.empty() &&
-                                        uses.of(use.node->outputs[0]).empty());
-    });
-    if (all.size() < 2 || !isFloat(tensor.dtype().value_or(DType::string))) continue;
-    const bool has_alias =
-        std::ranges::any_of(all, [](const Use& use) { return use.node->is("Identity"); });
-    // An exported GroupNorm holds its scale as [C, 1, 1].
-    const bool is_vector =
-        std::ranges::count_if(tensor.shape(), [](int64_t n) { return n > 1; }) == 1;
-    const bool is_shared_vector = is_vector && all.front().node != all.back().node;
-    if (has_alias || (is_shared_vector && isUniform(tensor.decode())))
-      merged.push_back(tensor.name());
-  }
-  // Finding the weights reads all their values, which opening a model should not.
-  if (merged.empty()) return {};
-  const Names weights = defaultWeights(file, merged);
-  if (weights.empty()) return {};
-  return {fmt::format(
-      "the exporter may have merged weights that had equal values into {}. Each will train as one "
-      "weight; untie('{}') or --untie gives each layer its own again",
-      quotedList(weights, 6), weights[0])};
+std::shared_ptr<const File> withCopiesTied(const File& file, bool ties_embeddings,
+                                           Revision revision) {
+  return TieFinder(file, ties_embeddings, revision).joined();
 }
 
 std::shared_ptr<const File> tied(const File& file, const std::string& a, const std::string& b) {

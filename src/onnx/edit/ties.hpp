@@ -2,15 +2,16 @@
 
 #include <memory>
 
+#include "onnx/edit/revision.hpp"
 #include "onnx/format/file.hpp"
 
-// Exporters split weights that were one, and merge weights that were several.
+// Exporters split weights that were one.
 
 namespace regrad::onnx {
 
-/// Each undoes that where the file proves it, and gives null where there is nothing to undo.
-std::shared_ptr<const File> withCopiesTied(const File& file, bool ties_embeddings);
-std::shared_ptr<const File> withMergesParted(const File& file);
+/// Undoes that where the file proves it, and gives null where there is nothing to undo.
+std::shared_ptr<const File> withCopiesTied(const File& file, bool ties_embeddings,
+                                           Revision revision);
 
 std::shared_ptr<const File> tied(const File& file, const std::string& a, const std::string& b);
 std::shared_ptr<const File> untied(const File& file, const std::string& name);

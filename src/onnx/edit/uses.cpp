@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "onnx/format/fields.hpp"
+
 namespace regrad::onnx {
 
 Uses::Uses(const File& file) {
@@ -31,6 +33,19 @@ bool isOneOf(const NodeProto& node, std::initializer_list<std::string_view> ops)
 bool onlyRearranges(const NodeProto& node) {
   return isOneOf(node, {"Identity", "Transpose", "Cast", "CastLike", "Reshape", "Flatten",
                         "Squeeze", "Unsqueeze"});
+}
+
+std::string scopeOf(const NodeProto& node) { return node.name.substr(0, node.name.rfind('/')); }
+
+const NodeProto* nodeStoredAs(const File& file, const Message& message) {
+  for (const std::string& output : message.texts(NodeField::output)) {
+    const NodeProto* node = file.producer(output);
+    if (node != nullptr && node->op == message.text(NodeField::op) &&
+        node->domain == readNode(message, file.opsets()).domain) {
+      return node;
+    }
+  }
+  return nullptr;
 }
 
 const TensorProto* storedValue(const File& file, std::string_view tensor) {

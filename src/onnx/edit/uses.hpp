@@ -30,6 +30,10 @@ class Uses {
 bool isOneOf(const NodeProto& node, std::initializer_list<std::string_view> ops);
 /// Whether the node's result is its first input in another shape, order or type.
 bool onlyRearranges(const NodeProto& node);
+/// The node's name up to its last slash, which in a TorchScript export is the path of its module.
+std::string scopeOf(const NodeProto& node);
+/// The node of the main graph that a message stands for; null if it calls a function.
+const NodeProto* nodeStoredAs(const File& file, const Message& message);
 /// The value of an initializer or a Constant; null for any other tensor.
 const TensorProto* storedValue(const File& file, std::string_view tensor);
 /// The shape that a Reshape by stored sizes, or a Flatten, makes of `shape`.

@@ -74,11 +74,14 @@ class Judge {
  public:
   explicit Judge(const File& file)
       : file_(file), record_(file), roles_(file), is_torchscript_(isFromTorchScript(file)) {
+    const bool is_from_sklearn = exporterOf(file) == "skl2onnx";
     for (const TensorProto& tensor : file.graph().initializers) {
       const ExportRecord::Source source = record_.of(tensor.name());
       if (source.kind == ExportRecord::Source::parameter && isReal(tensor)) {
         forms_[source.name].push_back(&tensor);
       }
+      is_estimator_ |= is_from_sklearn &&
+                       (tensor.note() == kDeclaredWeight || roles_.isInAffineLayer(tensor.name()));
     }
   }
 
@@ -141,7 +144,9 @@ class Judge {
     const Source source = record_.of(name);
     switch (source.kind) {
       case Source::parameter:
-        return hasOnlyShapeOf(source.name, proto) ? "folded from constants" : "";
+        if (hasOnlyShapeOf(source.name, proto)) return "folded from constants";
+        // The record lacks requires_grad, and a table that is still its formula was never trained.
+        return isTableOfPositions(proto) ? "a sinusoidal table of positions" : "";
       case Source::buffer: return source.name == name ? "a buffer" : "folded from a buffer";
       case Source::constant: return record_.isFolded(name) ? "folded from constants" : "a constant";
       case Source::unknown: break;
@@ -153,6 +158,10 @@ class Judge {
       return "a constant";
     }
     return {};
+  }
+
+  static bool isTableOfPositions(const TensorProto& proto) {
+    return proto.shape().size() >= 2 && isSinusoidal(proto.decode());
   }
 
   /// As zeros_like(parameter) has.
@@ -171,9 +180,13 @@ class Judge {
     }
     const Role role = roles_.of(proto);
     if (role == Role::epsilon) return "an epsilon";
-    // torch.export calls its literals val_1, val_2 and so on.
-    const bool is_literal =
-        product(proto.shape()) == 1 && role > Role::layerInput && name.starts_with("val_");
+    if (is_estimator_ && !roles_.isInAffineLayer(name))
+      return "a part of the preprocessing, or a literal";
+    // torch.export calls its literals val_1, val_2 and so on. Converters that change the layout of
+    // images give theirs the axes of an image.
+    const bool is_literal = product(proto.shape()) == 1 && role > Role::layerInput &&
+                            (name.starts_with("val_") ||
+                             (proto.shape().size() > 2 && hintIn(name) != NameHint::parameter));
     if (!is_state && (proto.shape().empty() || is_literal)) return "a single constant";
     if (role == Role::inputScaling && hintIn(name) != NameHint::parameter) {
       return "the mean or deviation that normalises an input";
@@ -192,6 +205,7 @@ class Judge {
     const bool is_table = tensor.shape().size() >= 2;
     if (is_table && isSinusoidal(tensor)) return "a sinusoidal table of positions";
     if (is_table && isFourierBasis(tensor)) return "a Fourier basis";
+    if (is_table && isGrid(tensor)) return "a grid of coordinates";
     if (role == Role::matrix) return isFixedFilter(tensor) ? Verdict("a fixed filter") : Verdict();
     // A few round numbers may be where a model that was written by hand starts from.
     if (!roles_.hasLayers() || (!isModuleState(proto) && tensor.size() < (is_table ? 4 : 8)))
@@ -199,6 +213,14 @@ class Judge {
     // The bias of a fresh LSTM is zeros, and ones for its forget gate.
     if (isBinary(tensor)) return is_table || isModuleState(proto) ? Verdict("a mask") : Verdict();
     return isRegular(tensor) ? Verdict("a table of regular values") : Verdict();
+  }
+
+  /// Whether it is added to a product. TorchScript names a node as in /decoder/head/MatMul.
+  bool followsAnotherModule(const Use& use) const {
+    const NodeProto* before =
+        use.node->is("Add") ? file_.producer(use.node->inputs[1 - use.input]) : nullptr;
+    return before != nullptr && isOneOf(*before, {"MatMul", "Gemm"}) &&
+           scopeOf(*before) != scopeOf(*use.node);
   }
 
   Verdict byName(const TensorProto& proto, const Tensor& tensor) const {
@@ -209,6 +231,13 @@ class Judge {
     if (name.ends_with("_scale") &&
         file_.findInitializer(name.substr(0, name.size() - 5) + "quantized") != nullptr) {
       return "the scale of a quantised weight";
+    }
+    // A layer's own bias is a vector.
+    if (is_torchscript_ && role == Role::outputScaling && tensor.shape().size() > 1 &&
+        isUniform(tensor) && std::ranges::all_of(roles_.usesOf(name), [&](const Use& use) {
+          return followsAnotherModule(use);
+        })) {
+      return "shifts an output from outside its layer, and may be a buffer";
     }
     const NameHint hint = hintIn(name);
     if (role <= Role::layerInput || hint == NameHint::parameter) return {};
@@ -225,6 +254,8 @@ class Judge {
   ExportRecord record_;
   Roles roles_;
   bool is_torchscript_;
+  /// scikit-learn's linear models and perceptrons are products with intercepts, and nothing else.
+  bool is_estimator_ = false;
   /// The initializers that each parameter has become.
   std::map<std::string, std::vector<const TensorProto*>> forms_;
 };
@@ -237,11 +268,19 @@ Names initializerNames(const File& file) {
 
 }  // namespace
 
-bool isFromTorchScript(const File& file) {
+bool isUndeclared(const TensorProto& tensor) {
+  return isFloat(tensor.dtype().value_or(DType::string)) && product(tensor.shape()) > 0 &&
+         tensor.note() != kDeclaredWeight && tensor.note() != kDeclaredConstant;
+}
+
+std::string exporterOf(const File& file) {
   constexpr int kProducerName = 2;  // of ModelProto
+  return file.message().text(kProducerName);
+}
+
+bool isFromTorchScript(const File& file) {
   const auto isDynamos = [](const NodeProto& node) { return node.name.starts_with("node_"); };
-  return file.message().text(kProducerName) == "pytorch" &&
-         std::ranges::none_of(file.graph().nodes, isDynamos);
+  return exporterOf(file) == "pytorch" && std::ranges::none_of(file.graph().nodes, isDynamos);
 }
 
 std::vector<std::string> plainMatrices(const File& file, const Names& candidates) {

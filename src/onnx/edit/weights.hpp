@@ -17,6 +17,11 @@ namespace regrad::onnx {
 constexpr std::string_view kDeclaredWeight = "regrad: weight";
 constexpr std::string_view kDeclaredConstant = "regrad: constant";
 
+/// Whether it is floating and has neither, so that an exporter may have merged or copied it.
+bool isUndeclared(const TensorProto& tensor);
+
+/// The tool that wrote the file, which may be empty.
+std::string exporterOf(const File& file);
 bool isFromTorchScript(const File& file);
 
 /// The initializers that were parameters and that a gradient reaches, in the file's order.
@@ -37,8 +42,7 @@ std::vector<std::string> runningStatistics(const File& file);
 /// transposed, cast or reshaped.
 std::map<std::string, std::vector<std::string>> userNames(const File& file);
 
-/// A sentence, with its remedy, where the file suggests that weights were merged and cannot prove
-/// it.
+/// A sentence, with its remedy, where merged weights cannot be parted.
 std::vector<std::string> weightWarnings(const File& file);
 
 /// The input of the Softmax or Sigmoid that makes `tensor`, if one does.

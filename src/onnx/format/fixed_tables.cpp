@@ -188,6 +188,22 @@ bool isRegular(const TensorView& tensor) {
   return (size > 4 && fromIndex(2, tensor, progresses)) || mirrors(0) || mirrors(1);
 }
 
+bool isGrid(const TensorView& tensor) {
+  const int64_t axes = tensor.shape().empty() ? 0 : tensor.shape().back();
+  if (axes < 2 || axes > 3 || tensor.size() < 9 * axes) return false;
+  const int64_t points = tensor.size() / axes;
+  int64_t lattice = 1;
+  for (int64_t axis = 0; axis < axes; ++axis) {
+    std::set<double> places;
+    for (int64_t i = 0; i < points; ++i) {
+      places.insert(at(tensor, i * axes + axis));
+      if (2 * std::ssize(places) > points || lattice * std::ssize(places) > points) return false;
+    }
+    lattice *= std::ssize(places);
+  }
+  return lattice == points;
+}
+
 bool areCosinesAndSines(const TensorView& cosines, const TensorView& sines) {
   if (cosines.shape() != sines.shape() || cosines.size() == 0) return false;
   if (at(cosines, 0) != 1 || at(sines, 0) != 0) return false;

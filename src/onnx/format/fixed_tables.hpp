@@ -34,6 +34,9 @@ bool isFixedFilter(const TensorView& tensor);
 /// Whole numbers and halves, as in a grid; a progression; or a symmetric window.
 bool isRegular(const TensorView& tensor);
 
+/// Its last axis holds the coordinates of each point of a lattice, however those are spaced.
+bool isGrid(const TensorView& tensor);
+
 /// The cosines and sines of the same angles, beginning with the angle 0.
 bool areCosinesAndSines(const TensorView& cosines, const TensorView& sines);
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 import onnx
+import onnx.inliner
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from onnx import helper
@@ -173,13 +174,156 @@ def test_tensors_that_dynamo_merged_are_parted():
     fresh = {"s": ONES, "t": 0 * ONES, "u": ONES, "v": 0 * ONES, "w": normal(4, 4)}
     apart = parse(NORMS % ("s, t", "u, v", "s, t", "units"), units=ONES, **fresh)
     assert names(merged_norms()) == set(fresh)
-    with pytest.warns(regrad.Warning, match="may have merged"):
-        reference = regrad.TrainingSession(apart, "y", regrad.SGD(lr=0.5), freeze="units")
+    reference = regrad.TrainingSession(apart, "y", regrad.SGD(lr=0.5), freeze="units")
     reference.steps([{"x": X}] * 2)
     assert_all_close(after_steps(merged_norms(), {"x": X}), reference.run({"x": X}))
 
     derivatives = (regrad.grad(model, "y", ["s", "u"]) for model in (merged_norms(), apart))
     assert_all_close(*(regrad.InferenceSession(model).run({"x": X}) for model in derivatives))
+
+
+def exported(exporter, graph, **initializers):
+    model = parse(graph, **initializers)
+    model.producer_name = exporter
+    return model
+
+
+TOWERS = (
+    ROWS
+    + """{ a = MatMul(x, w) b = Add(a, %s) c = LayerNormalization(b, s, %s) d = MatMul(c, v)
+           e = Add(d, %s) f = Tanh(e) g = MatMul(f, w) h = Add(g, %s)
+           y = LayerNormalization(h, s, %s) }"""
+)
+
+
+def test_equal_vectors_are_one_only_where_a_layer_is_called_again():
+    weights = {"w": normal(4, 4), "v": normal(4, 4, seed=1), "s": ONES, "t": 0 * ONES}
+    merged = exported("tf2onnx", TOWERS % (("t",) * 5), **weights)
+    apart = parse(TOWERS % tuple("tuztu"), u=0 * ONES, z=0 * ONES, **weights)
+    assert names(merged) == {"w", "v", "s", "t", "t.1", "t.2"}
+    assert_all_close(after_steps(merged, {"x": X}), after_steps(apart, {"x": X}))
+
+
+def test_equal_vectors_in_functions_bring_a_warning():
+    graph = ROWS + "{ h = local.Dense(x, w, b) y = local.Dense(h, v, b) }"
+    model = exported("tf2onnx", graph, w=normal(4, 4), v=normal(4, 4, seed=1), b=0 * ONES)
+    header = '<domain: "local", opset_import: ["" : 17]>'
+    model.functions.append(
+        onnx.parser.parse_function(header + "Dense (x, w, b) => (y) { y = Gemm(x, w, b) }")
+    )
+    model.opset_import.add(domain="local", version=1)
+    with pytest.warns(regrad.Warning, match="'b'.*inline"):
+        regrad.TrainingSession(model, "y")
+    assert len(names(onnx.inliner.inline_local_functions(model))) == 4
+
+
+@pytest.mark.parametrize(
+    ("node", "call", "w", "size"),
+    [
+        ("Gemm <transB = 1> (r, w)", "linear(%r, %p_w, %p_b)", normal(3, 4), 3),
+        ("Gemm(r, w)", "addmm(%p_b, %r, %p_w)", normal(4, 3), 3),
+        ("Gemm(r, w)", "linear(%r, %p_w, None)", normal(4, 3), None),
+        ("Conv(x, w)", "conv1d(%x, %p_w, %p_b, [1])", normal(3, 4, 1), 3),
+        ("Conv(x, w)", "batch_norm(%conv1d, %p_scale, %p_b, 0.1)", normal(3, 4, 1), 3),
+        (
+            "ConvTranspose <group = 2> (x, w)",
+            "conv_transpose1d(%x, %p_w, %p_b)",
+            normal(4, 3, 1),
+            6,
+        ),
+    ],
+)
+def test_a_bias_that_dynamo_left_out_trains(node, call, w, size):
+    graph = (
+        f"g (float[5, 4, 1] x) => (float[N, K] y) {{ r = Flatten(x) h = {node} y = Flatten(h) }}"
+    )
+    model, feed = (
+        from_dynamo(graph, ["w", "b", "scale"], calls={"h": call}, w=w),
+        {"x": X[..., None]},
+    )
+    assert names(model) == ({"w", "b"} if size else {"w"})
+    if size:
+        want = run_onnxruntime(model, feed)["y"] - 1 / size
+        trainer = regrad.TrainingSession(model, "y", regrad.SGD(lr=1), train=["b"])
+        trainer.step(feed)
+        saved = onnx.load_from_string(trainer.model().to_bytes())
+        assert_allclose(run_onnxruntime(saved, feed)["y"], want, atol=1e-5)
+
+
+@pytest.mark.parametrize("second", ["layer_norm_1", "layer_norm"])
+def test_norms_of_one_input_that_dynamo_merged_are_parted(second):
+    graph = (
+        ROWS
+        + """{ layer_norm = LayerNormalization(x, "a.weight") %s
+        h = MatMul(layer_norm, w) t = Tanh(%s) y = Add(h, t) }"""
+    )
+    weights = {"a.weight": ONES, "w": normal(4, 4)}
+    calls = {"layer_norm": "layer_norm(%x, [4], %p_a_weight)", "t": f"tanh(%{second},)"}
+    model = from_dynamo(graph % ("", "layer_norm"), [*weights, "b.weight"], calls=calls, **weights)
+    want = parse(graph % ("", "layer_norm"), **weights)
+    if second != "layer_norm":
+        weights["b.weight"] = ONES
+        want = parse(graph % ('n = LayerNormalization(x, "b.weight")', "n"), **weights)
+    assert names(model) == set(weights)
+    assert_all_close(after_steps(model, {"x": X}), after_steps(want, {"x": X}))
+
+
+def test_the_addend_and_the_factor_of_one_call_are_parted():
+    graph = ROWS + "{ h = Mul(bias, x) y = Add(bias, h) }"
+    calls = dict.fromkeys("hy", "addcmul(%p_bias, %p_weight, %x)")
+    assert names(from_dynamo(graph, ["bias", "weight"], calls=calls, bias=0 * ONES)) == {
+        "bias",
+        "weight",
+    }
+
+
+def test_a_parameter_that_is_a_sinusoidal_table_does_not_train():
+    angles = np.outer(np.arange(5), [1, 0.01])
+    table = np.float32(np.hstack([np.sin(angles), np.cos(angles)]))
+    for values, trained in [(table, set()), (table + normal(5, 4, scale=0.05), {"t"})]:
+        assert names(from_dynamo(ROWS + "{ y = Add(x, t) }", ["t"], t=values)) == trained
+
+
+def test_the_coordinates_that_a_layer_is_given_do_not_train():
+    graph = "g (float[9, 4] x) => (float[9, 4] y) { h = MatMul(table, w) y = Add(x, h) }"
+    grid = np.float32(np.stack(np.meshgrid([-1.3, 0, 1.3], [-1.3, 0, 1.3]), -1).reshape(9, 2))
+    assert names(from_torchscript(graph, table=grid, w=normal(2, 4))) == {"w"}
+    assert names(from_torchscript(graph, table=normal(9, 2), w=normal(2, 4))) == {"w", "table"}
+
+
+def test_a_table_that_torchscript_folded_for_each_layer_is_one():
+    graph = (
+        ROWS
+        + """{ "onnx::b" = Identity("onnx::a") c = MatMul("onnx::a", w)
+        d = MatMul("onnx::b", v) h = Add(x, c) y = Mul(h, d) }"""
+    )
+    weights = {"onnx::a": normal(1, 4), "w": normal(4, 4), "v": normal(4, 4, seed=1)}
+    assert names(from_torchscript(graph, **weights)) == set(weights)
+
+
+@pytest.mark.parametrize(
+    ("adder", "shape", "trains"),
+    [("/Add", (1, 4), False), ("/Add", 4, True), ("/head/Add", (1, 4), True)],
+)
+def test_zeros_added_to_the_output_of_a_finished_layer_may_be_a_buffer(adder, shape, trains):
+    graph = ROWS + f'{{ ["/head/MatMul"] h = MatMul(x, w) ["{adder}"] y = Add(h, bias) }}'
+    model = from_torchscript(graph, w=normal(4, 4), bias=np.zeros(shape, np.float32))
+    assert ("bias" in names(model)) == trains
+
+
+def test_a_number_with_the_axes_of_an_image_is_a_literal():
+    graph = "g (float[1, 4, 2, 2] x) => (float[1, 4, 2, 2] y) { h = Conv(x, w) y = Max(h, low) }"
+    assert names(parse(graph, w=normal(4, 4, 1, 1), low=np.zeros((1, 1, 1, 1), "f"))) == {"w"}
+
+
+def test_only_the_estimator_of_a_scikit_learn_pipeline_trains():
+    graph = (
+        ROWS
+        + """{ p = MatMul(x, components) h = MatMul(p, w) s = Add(h, b) t = Sigmoid(s)
+        y = Sub(unity, t) }"""
+    )
+    tensors = {"components": normal(4, 3), "w": normal(3, 4), "b": normal(4), "unity": floats(1)}
+    assert names(exported("skl2onnx", graph, **tensors)) == {"w", "b"}
 
 
 def test_the_scales_of_fused_norms_are_parted():
@@ -290,6 +434,20 @@ def test_logistic_regression_trains_as_in_scikit_learn(labels):
     errors = (want["y"] - np.eye(len(labels))[target])[:, len(labels) == 2 :] / 5
     assert_all_close(
         trainer.gradients({"x": X, "target": target}),
+        {"label.coefficients": errors.T @ X, "label.intercepts": errors.sum(0)},
+    )
+
+
+def test_one_class_against_the_rest_trains():
+    model, feed = linear_classifier(W, B, "LOGISTIC", [3, 5, 7]), {"x": X}
+    trainer = regrad.TrainingSession(model, regrad.MSE("y"))
+    want = run_onnxruntime(model, feed)
+    assert_all_close(run_onnxruntime(onnx.load_from_string(trainer.model().to_bytes()), feed), want)
+    sigmoids = 1 / (1 + np.exp(-X @ W.T - B))
+    p = sigmoids / sigmoids.sum(1, keepdims=True)
+    errors = 2 / p.size * p * (p - (p * p).sum(1, keepdims=True)) * (1 - sigmoids)
+    assert_all_close(
+        trainer.gradients(feed | {"target": 0 * want["y"]}),
         {"label.coefficients": errors.T @ X, "label.intercepts": errors.sum(0)},
     )
 

@@ -117,12 +117,10 @@ def test_weights_merged_through_identity_train_apart(producer, value):
         (TWO_BIASES.replace("b = Identity(a)", "").replace("t, b", "t, a"), 0 * X[0], "a.1"),
     ],
 )
-def test_a_doubtful_merge_brings_a_warning_and_a_remedy(graph, value, second):
+def test_a_weight_that_was_written_as_shared_is_one_until_it_is_untied(graph, value, second):
     with warnings.catch_warnings(action="error"):
         model = regrad.load(parse(graph, a=value))
-        regrad.InferenceSession(model).run({"x": X})
-    with pytest.warns(regrad.Warning, match=r"train as one.*untie\('a'\)"):
-        trained(model, {"x": X})
+        assert trained(model, {"x": X}).keys() == {"a"}
     apart = trained(parse(TWO_BIASES.replace("b = Identity(a)", ""), a=value, b=value), {"x": X})
     assert_all_close(trained(model.untie("a"), {"x": X}), {"a": apart["a"], second: apart["b"]})
 

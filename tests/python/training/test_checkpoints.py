@@ -360,9 +360,9 @@ def as_it_was_trained(**options):
     """A session that is told to train what those releases did."""
     model = doubtful_model()
     model.graph.ClearField("metadata_props")
-    model.graph.initializer[-1].doc_string = "regrad: weight"
-    with pytest.warns(regrad.Warning, match="may have merged"):
-        return regrad.TrainingSession(model, "y", regrad.Adam(0.1), **options)
+    for tensor in model.graph.initializer:
+        tensor.doc_string = "regrad: weight" * (tensor.name in ("s", "head"))
+    return regrad.TrainingSession(model, "y", regrad.Adam(0.1), **options)
 
 
 def test_a_run_resumes_with_the_weights_that_it_holds(tmp_path):
