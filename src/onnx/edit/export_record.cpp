@@ -210,12 +210,11 @@ std::map<size_t, std::string> ExportRecord::omittedTwin(const NodeProto& node,
   std::map<size_t, std::string> own, best;
   for (size_t i = 0; call != nullptr && i < node.inputs.size(); ++i) {
     const auto found = placeholders_.find(argumentOf(*call, {&node, i}));
-    if (found != placeholders_.end() && of(found->second).kind == Source::parameter &&
-        file_.findInitializer(node.inputs[i]) != nullptr) {
+    if (found != placeholders_.end() && file_.findInitializer(node.inputs[i]) != nullptr) {
       own[i] = found->second;
     }
   }
-  if (own.empty()) return {};
+  if (own.empty() || of(own.begin()->second).kind != Source::parameter) return {};
   const std::string_view module = moduleOf(own.begin()->second);
   int64_t nearest = -1;
   for (const auto& [name, kind] : kinds_) {
@@ -225,7 +224,7 @@ std::map<size_t, std::string> ExportRecord::omittedTwin(const NodeProto& node,
     std::map<size_t, std::string> twin;
     for (const auto& [input, parameter] : own) {
       const std::string like = std::string(other) + parameter.substr(moduleOf(parameter).size());
-      if (of(like).kind == Source::parameter && isLost(like) && !mentioned_.contains(like) &&
+      if (of(like).kind == of(parameter).kind && isLost(like) && !mentioned_.contains(like) &&
           !taken.contains(like)) {
         twin[input] = like;
       }

@@ -42,8 +42,8 @@ class ExportRecord {
   std::string omittedBias(const NodeProto& layer, const Uses& uses) const;
   /// The name of the result that `use` read, where that was an equal of what it reads; or "".
   std::string omittedResult(const Use& use) const;
-  /// By input, the parameters of the nearest module that is like the node's, and that has left no
-  /// trace in the graph. Empty if there is none, other than those in `taken`.
+  /// By input, the parameters and buffers of the nearest module that is like the node's, and that
+  /// has left no trace in the graph. Empty if there is none, other than those in `taken`.
   std::map<size_t, std::string> omittedTwin(const NodeProto& node,
                                             const std::set<std::string>& taken) const;
 

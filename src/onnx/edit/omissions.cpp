@@ -53,11 +53,13 @@ Message withInputsOf(Message node, const Names& inputs) {
   return node;
 }
 
-std::shared_ptr<const File> withNewWeights(GraphEditor& editor, const Tensors& weights) {
+std::shared_ptr<const File> withNewWeights(GraphEditor& editor, const Tensors& weights,
+                                           const std::set<std::string>& buffers = {}) {
   std::set<std::string> names;
   for (const auto& [name, weight] : weights) names.insert(name);
   editor.setTensors(weights);
   editor.annotate(names, kDeclaredWeight);
+  editor.annotate(buffers, kDeclaredConstant);
   return std::make_shared<const File>(editor.model());
 }
 
@@ -98,7 +100,7 @@ std::shared_ptr<const File> withOmittedLayers(const File& file) {
   const Uses uses(file);
   GraphEditor editor(file);
   Tensors weights;
-  std::set<std::string> taken;
+  std::set<std::string> taken, buffers;
   std::map<const NodeProto*, Names> redirected;
   rewriteNodes(file, editor, [&](Message message, const NodeProto* node) {
     if (const auto inputs = redirected.find(node); inputs != redirected.end())
@@ -118,6 +120,7 @@ std::shared_ptr<const File> withOmittedLayers(const File& file) {
         taken.insert(parameter);
         inputs[i] = editor.freshName(parameter);
         weights[inputs[i]] = file.initializer(node->inputs[i]);
+        if (record.of(parameter).kind != ExportRecord::Source::parameter) buffers.insert(inputs[i]);
       }
       const std::string result = editor.freshName(meant);
       nodes.push_back(nodeMessage({.name = "node_" + result,
@@ -131,7 +134,7 @@ std::shared_ptr<const File> withOmittedLayers(const File& file) {
     }
     return nodes;
   });
-  return weights.empty() ? nullptr : withNewWeights(editor, weights);
+  return weights.empty() ? nullptr : withNewWeights(editor, weights, buffers);
 }
 
 }  // namespace regrad::onnx

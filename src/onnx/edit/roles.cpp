@@ -130,6 +130,8 @@ bool Roles::isLayer(const NodeProto& node) const {
 }
 
 bool Roles::keepsFeatures(const NodeProto& node) const {
+  // Keras makes the mean of its Normalization an input.
+  if (isArithmetic(node) && node.is("Sub") && raw_.contains(node.inputs[1])) return true;
   if (isArithmetic(node)) return !fed_.contains(node.inputs[0]) || !fed_.contains(node.inputs[1]);
   return onlyRearranges(node) || isOneOf(node, {"Resize", "Pad", "Slice", "Gather", "Concat"});
 }

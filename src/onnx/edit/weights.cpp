@@ -10,6 +10,7 @@
 #include "onnx/edit/export_record.hpp"
 #include "onnx/edit/roles.hpp"
 #include "onnx/format/fixed_tables.hpp"
+#include "onnx/format/lifting.hpp"
 
 namespace regrad::onnx {
 namespace {
@@ -160,8 +161,11 @@ class Judge {
     return {};
   }
 
-  static bool isTableOfPositions(const TensorProto& proto) {
-    return proto.shape().size() >= 2 && isSinusoidal(proto.decode());
+  bool isTableOfPositions(const TensorProto& proto) const {
+    const auto multiplies = [](const Use& use) { return isWeightOperand(*use.node, use.input); };
+    return proto.shape().size() >= 2 &&
+           std::ranges::none_of(roles_.usesOf(proto.name()), multiplies) &&
+           isSinusoidal(proto.decode());
   }
 
   /// As zeros_like(parameter) has.

@@ -91,6 +91,12 @@ def test_what_standardises_an_input_does_not_train(nodes, trained):
     assert names(parse(graph, a=normal(1, 4), b=normal(4), w=normal(4, 4))) == {"w", *trained}
 
 
+def test_a_deviation_does_not_train_where_the_mean_is_fed():
+    graph = "g (float[N, 4] x, float[4] m) => (float[N, 4] y)"
+    graph += "{ c = Sub(x, m) h = Mul(c, a) y = MatMul(h, w) }"
+    assert names(parse(graph, a=normal(4), w=normal(4, 4))) == {"w"}
+
+
 WAVES = np.fft.rfft(np.eye(16), axis=0) * np.hanning(17)[:16]
 TRIANGLES = np.maximum(0, 1 - np.abs(np.arange(16) - 2.7 * np.arange(1, 6)[:, None]) / 2.7)
 MATRICES = {
@@ -266,6 +272,17 @@ def test_norms_of_one_input_that_dynamo_merged_are_parted(second):
         want = parse(graph % ('n = LayerNormalization(x, "b.weight")', "n"), **weights)
     assert names(model) == set(weights)
     assert_all_close(after_steps(model, {"x": X}), after_steps(want, {"x": X}))
+
+
+def test_a_batch_norm_that_dynamo_merged_gets_statistics_of_its_own():
+    graph = ROWS + "{ getitem = BatchNormalization(x, s, t, t, s) y = Mul(getitem, getitem) }"
+    graph = graph.replace(" s", ' "a.s"').replace(" t,", ' "a.t",')
+    calls = {"getitem": "batch_norm(%x, %p_a_s, %p_a_t, %b_a_m, %b_a_v)"}
+    calls["y"] = "mul(%getitem, %getitem_3)"
+    parameters, buffers = ["a.s", "a.t", "b.s", "b.t"], ["a.m", "a.v", "b.m", "b.v"]
+    model = from_dynamo(graph, parameters, buffers, calls=calls, **{"a.s": ONES, "a.t": 0 * ONES})
+    assert names(model) == set(parameters)
+    assert regrad.load(model).non_weights().keys() == set(buffers)
 
 
 def test_the_addend_and_the_factor_of_one_call_are_parted():

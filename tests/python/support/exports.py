@@ -16,7 +16,9 @@ def from_dynamo(graph, parameters, buffers=(), folded=None, calls=None, **initia
     model = from_torchscript(graph, **initializers)
     model.ir_version = 10
     lines = [f"p_{name.replace('.', '_')}: PARAMETER target='{name}'" for name in parameters]
-    lines += [f"b_{name}: BUFFER target='{name}' persistent=True" for name in buffers]
+    lines += [
+        f"b_{name.replace('.', '_')}: BUFFER target='{name}' persistent=True" for name in buffers
+    ]
     model.graph.metadata_props.add(key=SIGNATURE, value="\n".join(["", "# inputs", *lines]))
     for name, sources in (folded or {}).items():
         info = model.graph.value_info.add(name=name)
