@@ -99,7 +99,7 @@ void ExportRecord::readSignature(std::string_view text) {
     const std::string name(between(line, "target='", "'"));
     kinds_[name] = kind;
     placeholders_[line.substr(0, line.find(':'))] = name;
-    has_signature_ = true;
+    hasSignature_ = true;
   }
 }
 
@@ -119,9 +119,8 @@ void ExportRecord::readNodes(const Message& graph) {
       depth += std::ranges::count(word, '[') + std::ranges::count(word, '{');
       std::string name(between(word, "%", ","));
       name.resize(std::min(name.size(), name.find_first_of("])}")));
-      const bool is_argument = depth == 0 || call.target == "cat";
-      if (is_argument && (!name.empty() || word.starts_with("None")))
-        call.arguments.push_back(name);
+      const bool isArgument = depth == 0 || call.target == "cat";
+      if (isArgument && (!name.empty() || word.starts_with("None"))) call.arguments.push_back(name);
       if (const auto found = placeholders_.find(name); found != placeholders_.end()) {
         call.mentions.push_back(found->second);
         mentioned_.insert(found->second);
@@ -134,7 +133,7 @@ void ExportRecord::readNodes(const Message& graph) {
 ExportRecord::Source ExportRecord::of(const std::string& tensor) const {
   if (const auto kind = kinds_.find(tensor); kind != kinds_.end()) return {kind->second, tensor};
   const auto sources = folded_.find(tensor);
-  if (sources == folded_.end() || !has_signature_) return {Source::unknown, tensor};
+  if (sources == folded_.end() || !hasSignature_) return {Source::unknown, tensor};
   for (const Source::Kind kind : {Source::parameter, Source::buffer}) {
     for (const std::string& name : sources->second) {
       const auto found = kinds_.find(name);
@@ -152,14 +151,14 @@ const ExportRecord::Call* ExportRecord::callOf(const Use& use) const {
 // ATen's layers take (input, weight, bias, mean, variance), as ONNX's do. Where one is spelled
 // out, a Mul has its weight and an Add its bias.
 std::string ExportRecord::argumentOf(const Call& call, const Use& use) const {
-  const bool is_spelled_out = call.target == "linear" || call.target.ends_with("_norm");
+  const bool isSpelledOut = call.target == "linear" || call.target.ends_with("_norm");
   size_t i = use.input;
   // A layer that the optimizer fused has the record of its last step: its scale, or its bias.
   if ((call.target == "mul" || call.target == "add") && i > 0 &&
       (use.node->op.ends_with("Normalization") || isOneOf(*use.node, {"Gemm", "Conv"}))) {
-    const bool is_last_operand = i == (call.target == "mul" ? 1U : 2U);
+    const bool isLastOperand = i == (call.target == "mul" ? 1U : 2U);
     const auto found = std::ranges::find_if(call.arguments, [&](const std::string& argument) {
-      return placeholders_.contains(argument) == is_last_operand;
+      return placeholders_.contains(argument) == isLastOperand;
     });
     if (found != call.arguments.end()) return *found;
   }
@@ -170,7 +169,7 @@ std::string ExportRecord::argumentOf(const Call& call, const Use& use) const {
              (call.target.starts_with("addc") || call.target == "baddbmm")) {
     i = use.node->is("Add") ? 0 : i + 1;
   }
-  if (is_spelled_out && isOneOf(*use.node, {"Mul", "Add"})) i = use.node->is("Mul") ? 1 : 2;
+  if (isSpelledOut && isOneOf(*use.node, {"Mul", "Add"})) i = use.node->is("Mul") ? 1 : 2;
   if (call.target.ends_with("group_norm") && use.node->is("InstanceNormalization")) return "";
   return i < call.arguments.size() ? call.arguments[i] : "";
 }
@@ -236,7 +235,7 @@ std::map<size_t, std::string> ExportRecord::omittedTwin(const NodeProto& node,
   return best;
 }
 
-Names ExportRecord::foldedAway(const Call& call, bool are_added) const {
+Names ExportRecord::foldedAway(const Call& call, bool areAdded) const {
   Names all, fitting;
   for (auto entry = kinds_.lower_bound(call.module);
        entry != kinds_.end() && entry->first.starts_with(call.module); ++entry) {
@@ -244,7 +243,7 @@ Names ExportRecord::foldedAway(const Call& call, bool are_added) const {
     if (entry->second != Source::parameter || moduleOf(name) != call.module) continue;
     if (!isLost(name) || mentioned_.contains(name)) continue;
     all.push_back(name);
-    if ((name.ends_with("bias") || name.ends_with("beta")) == are_added) fitting.push_back(name);
+    if ((name.ends_with("bias") || name.ends_with("beta")) == areAdded) fitting.push_back(name);
   }
   return fitting.empty() ? all : fitting;
 }
@@ -268,9 +267,9 @@ std::vector<ExportRecord::Source> ExportRecord::readBy(const std::string& tensor
       if (call->module.starts_with(moduleOf(own.name))) return own;
     }
     // A constant equals a parameter only while that is fresh.
-    const bool is_listed =
+    const bool isListed =
         std::ranges::count(call->mentions, own.name) > 0 && !use.node->is("InstanceNormalization");
-    if (is_listed || !isUniform(file_.initializer(tensor))) return own;
+    if (isListed || !isUniform(file_.initializer(tensor))) return own;
     return {Source::constant, tensor + ".constant"};
   };
   std::vector<Source> sources(uses.size());

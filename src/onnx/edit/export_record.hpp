@@ -63,7 +63,7 @@ class ExportRecord {
   /// Whether no initializer holds the parameter or buffer, in any form.
   bool isLost(const std::string& name) const;
   /// The lost parameters of the call's module that no node mentions, as they were folded first.
-  Names foldedAway(const Call& call, bool are_added) const;
+  Names foldedAway(const Call& call, bool areAdded) const;
 
   const File& file_;
   Revision revision_;
@@ -72,7 +72,7 @@ class ExportRecord {
   std::map<std::string, Names> folded_;
   std::map<std::string, Call> calls_;  ///< by the node's first output
   std::set<std::string> ingredients_, mentioned_;
-  bool has_signature_ = false;
+  bool hasSignature_ = false;
 };
 
 }  // namespace regrad::onnx

@@ -24,8 +24,8 @@ class Draws {
   static Tensor constant(DType dtype, const Ints& shape, double value) {
     return filled(dtype, shape, [&] { return value; });
   }
-  Tensor uniform(DType dtype, const Ints& shape, int64_t fan_in) {
-    const double bound = 1 / std::sqrt(static_cast<double>(std::max<int64_t>(fan_in, 1)));
+  Tensor uniform(DType dtype, const Ints& shape, int64_t inputCount) {
+    const double bound = 1 / std::sqrt(static_cast<double>(std::max<int64_t>(inputCount, 1)));
     return filled(dtype, shape, [&] { return (2 * unit() - 1) * bound; });
   }
   Tensor normal(DType dtype, const Ints& shape) {
@@ -88,8 +88,8 @@ std::optional<Operand> operandOf(const File& file, const NodeProto& node, size_t
 
 /// The axis of a layer's weight that has an entry for each result.
 size_t resultAxis(const NodeProto& layer, const Ints& weight) {
-  const bool is_last = layer.is("MatMul") || (layer.is("Gemm") && layer.integer("transB", 0) == 0);
-  return is_last ? weight.size() - 1 : 0;
+  const bool isLast = layer.is("MatMul") || (layer.is("Gemm") && layer.integer("transB", 0) == 0);
+  return isLast ? weight.size() - 1 : 0;
 }
 
 /// How many inputs each result of a layer sums, if `node` is one.
@@ -127,11 +127,11 @@ Tensor freshValue(const File& file, const TensorProto& weight, const Use& use, u
       const size_t scale = node->op.starts_with("Skip") ? 2 : 1;
       return Draws::constant(dtype, shape, use.input == scale ? 1 : 0);
     }
-    const bool is_bias = node->is("Add") && node->inputs.size() == 2;
-    const NodeProto* layer = is_bias ? file.producer(node->inputs[1 - use.input]) : node;
+    const bool isBias = node->is("Add") && node->inputs.size() == 2;
+    const NodeProto* layer = isBias ? file.producer(node->inputs[1 - use.input]) : node;
     if (const std::optional<int64_t> fan = fanIn(file, layer))
       return draws.uniform(dtype, shape, *fan);
-    if (is_bias) return Draws::constant(dtype, shape, 0);
+    if (isBias) return Draws::constant(dtype, shape, 0);
     if (isOneOf(*node, {"Mul", "Div"})) return Draws::constant(dtype, shape, 1);
   }
   return draws.uniform(dtype, shape, shape.empty() ? 1 : product(std::span(shape).subspan(1)));
@@ -194,15 +194,15 @@ class HeadReplacer {
 
   Message replace(uint64_t seed) {
     Draws draws(seed, head_.layer->label());
-    const int64_t fan_in = *fanIn(file_, head_.layer);
+    const int64_t inputCount = *fanIn(file_, head_.layer);
     Ints shape = head_.weight.shape;
     shape[resultAxis(*head_.layer, shape)] = classes_;
-    supply({head_.layer, 1}, "head.weight", draws.uniform(head_.weight.dtype, shape, fan_in));
+    supply({head_.layer, 1}, "head.weight", draws.uniform(head_.weight.dtype, shape, inputCount));
     for (const Use& use : head_.biases) {
       std::optional<Operand> bias = operandOf(file_, *use.node, use.input);
       require(bias.has_value(), "the bias of {} is not a weight", use.node->describe());
       replaceCount(bias->shape, head_, classes_);
-      supply(use, "head.bias", draws.uniform(bias->dtype, bias->shape, fan_in));
+      supply(use, "head.bias", draws.uniform(bias->dtype, bias->shape, inputCount));
     }
     editor_.annotate(supplied_, kDeclaredWeight);
     for (const NodeProto* reshape : head_.reshapes) adjustSizes({reshape, 1});
@@ -212,10 +212,10 @@ class HeadReplacer {
 
  private:
   /// The new value takes the old one's name, unless something else reads that.
-  void supply(const Use& use, const std::string& other_name, const Tensor& value) {
+  void supply(const Use& use, const std::string& otherName, const Tensor& value) {
     std::string name = use.node->inputs[use.input];
     if (uses_.count(name) > 1) {
-      name = editor_.freshName(other_name);
+      name = editor_.freshName(otherName);
     } else if (const NodeProto* maker = file_.producer(name)) {
       for (const std::string& input : maker->inputs) discard(input);
     }

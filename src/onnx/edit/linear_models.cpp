@@ -110,14 +110,14 @@ class LinearSpeller {
       return false;
     }
     // scikit-learn has one row for two classes, and its converter adds the negative of that.
-    const bool is_binary = classifies && count == 2 && isMirrored(w) && isMirrored(b);
-    const bool is_logistic = is_binary && transform == "LOGISTIC";
-    const bool is_distribution = is_logistic || (classifies && transform == "SOFTMAX");
-    const bool is_one_vs_rest = classifies && !is_binary && transform == "LOGISTIC";
-    if (!is_distribution && !is_one_vs_rest && transform != "NONE") return false;
+    const bool hasOneRow = classifies && count == 2 && isMirrored(w) && isMirrored(b);
+    const bool isLogistic = hasOneRow && transform == "LOGISTIC";
+    const bool isDistribution = isLogistic || (classifies && transform == "SOFTMAX");
+    const bool isOneVsRest = classifies && !hasOneRow && transform == "LOGISTIC";
+    if (!isDistribution && !isOneVsRest && transform != "NONE") return false;
 
     stem_ = node.label();
-    const int64_t width = std::ssize(w) / count, skipped = is_binary ? 1 : 0,
+    const int64_t width = std::ssize(w) / count, skipped = hasOneRow ? 1 : 0,
                   rows = count - skipped;
     const Ints sizes = {-1, width};
     std::string y = add("Cast", node.inputs, {attributeOf("to", int64_t{1})});
@@ -126,16 +126,16 @@ class LinearSpeller {
         "MatMul",
         {y, add("Transpose", {weight("coefficients", w.data() + skipped * width, {rows, width})})});
     if (!b.empty()) y = add("Add", {y, weight("intercepts", b.data() + skipped, {rows})});
-    if (is_binary) {
+    if (hasOneRow) {
       // The sigmoids of -s and s are the softmax of -s / 2 and s / 2.
-      const float side = is_logistic ? 0.5F : 1.0F;
+      const float side = isLogistic ? 0.5F : 1.0F;
       const std::vector<float> sides = {-side, side};
       y = add("Mul", {y, literal({sides.data(), {2}})});
     }
-    const char* last = is_one_vs_rest ? "Sigmoid" : "Identity";
-    add(is_distribution ? "Softmax" : last, {y}, {}, node.outputs.back());
-    if (is_one_vs_rest) logits_[node.outputs.back()] = y;
-    if (is_distribution) distributions_.insert(node.outputs.back());
+    const char* last = isOneVsRest ? "Sigmoid" : "Identity";
+    add(isDistribution ? "Softmax" : last, {y}, {}, node.outputs.back());
+    if (isOneVsRest) logits_[node.outputs.back()] = y;
+    if (isDistribution) distributions_.insert(node.outputs.back());
     if (!classifies || !labels) return true;
     const std::string best =
         add("ArgMax", {y}, {attributeOf("axis", int64_t{1}), attributeOf("keepdims", int64_t{0})});

@@ -25,7 +25,7 @@ class Hoister {
   }
 
   std::shared_ptr<const File> hoisted() {
-    if (!has_subgraphs_) return nullptr;
+    if (!hasSubgraphs_) return nullptr;
     visit(editor_.graph());
     if (values_.empty()) return nullptr;
     editor_.setTensors(values_);
@@ -34,13 +34,13 @@ class Hoister {
 
  private:
   static const TensorProto* valueOf(const NodeProto& node) {
-    const bool is_constant =
+    const bool isConstant =
         node.is("Constant") && node.attributes.size() == 1 && node.outputs.size() == 1;
-    return is_constant ? node.attributes[0].tensor.get() : nullptr;
+    return isConstant ? node.attributes[0].tensor.get() : nullptr;
   }
 
-  void survey(const GraphProto& graph, bool is_inner) {
-    has_subgraphs_ |= is_inner;
+  void survey(const GraphProto& graph, bool isInner) {
+    hasSubgraphs_ |= isInner;
     for (const NodeProto& node : graph.nodes) {
       for (size_t i = 0; i < node.inputs.size(); ++i) {
         if (isWeightOperand(node, i)) operands_.insert(node.inputs[i]);
@@ -57,7 +57,7 @@ class Hoister {
     }
     for (const NodeProto& node : graph.nodes) {
       for (const std::string& name : node.outputs) ++roles_[name];
-      const TensorProto* value = is_inner ? valueOf(node) : nullptr;
+      const TensorProto* value = isInner ? valueOf(node) : nullptr;
       if (value != nullptr && operands_.contains(node.outputs[0])) lead_ += product(value->shape());
     }
   }
@@ -70,9 +70,9 @@ class Hoister {
   bool visit(Message& graph) {
     return graph.editChildren(GraphField::node, [&](Message node) -> std::optional<Message> {
       const bool changed = node.editChildren(NodeField::attribute, [&](Message attribute) {
-        const bool has_changed = attribute.editChildren(
+        const bool hasChanged = attribute.editChildren(
             AttributeField::graph, [&](Message body) { return emptied(std::move(body)); });
-        return has_changed ? std::optional(attribute) : std::nullopt;
+        return hasChanged ? std::optional(attribute) : std::nullopt;
       });
       return changed ? std::optional(node) : std::nullopt;
     });
@@ -119,13 +119,13 @@ class Hoister {
   std::map<std::string, int64_t> roles_;  ///< how often each name is defined, or is an output
   /// Constants are weights only where layers take more values from them than initializers hold.
   int64_t lead_ = 0;
-  bool has_subgraphs_ = false;
+  bool hasSubgraphs_ = false;
   Tensors values_;
 };
 
 }  // namespace
 
-std::shared_ptr<const File> withSourceParameters(const File& file, bool ties_embeddings,
+std::shared_ptr<const File> withSourceParameters(const File& file, bool tiesEmbeddings,
                                                  Revision revision) {
   return mappedFilesOf(file.message()).guard([&] {
     std::shared_ptr<const File> result = Hoister(file).hoisted();
@@ -137,7 +137,7 @@ std::shared_ptr<const File> withSourceParameters(const File& file, bool ties_emb
     apply([&](const File& merged) { return withMergesParted(merged, revision); });
     if (revision >= Revision::omissions) apply(withOmittedBiases);
     apply(withRepeatsExpanded);
-    apply([&](const File& parted) { return withCopiesTied(parted, ties_embeddings, revision); });
+    apply([&](const File& parted) { return withCopiesTied(parted, tiesEmbeddings, revision); });
     return result;
   });
 }

@@ -9,8 +9,8 @@ namespace regrad::onnx {
 
 /// The model with one initializer of its main graph for each parameter that it was exported from,
 /// as far as the file proves them; null where it is so already. It computes the same.
-/// Without `ties_embeddings`, an embedding and the layer that has its values stay two.
-std::shared_ptr<const File> withSourceParameters(const File& file, bool ties_embeddings = true,
+/// Without `tiesEmbeddings`, an embedding and the layer that has its values stay two.
+std::shared_ptr<const File> withSourceParameters(const File& file, bool tiesEmbeddings = true,
                                                  Revision revision = Revision::newest);
 
 }  // namespace regrad::onnx

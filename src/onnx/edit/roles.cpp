@@ -76,9 +76,9 @@ Roles::Reach passage(const File& file, const NodeProto& node, size_t i) {
     return i > 0 && spellsGroupNorm(file, node) ? Reach::none : Reach::output;
   if (!node.is("Pow")) return node.is("Clip") ? Reach::setting : Reach::none;
   const NodeProto* base = file.producer(node.inputs[0]);
-  const bool is_positive = base != nullptr && isOneOf(*base, {"Clip", "Max", "Relu", "Abs", "Exp",
-                                                              "Softplus", "Sigmoid"});
-  return is_positive ? Reach::exponent : Reach::setting;
+  const bool isPositive = base != nullptr && isOneOf(*base, {"Clip", "Max", "Relu", "Abs", "Exp",
+                                                             "Softplus", "Sigmoid"});
+  return isPositive ? Reach::exponent : Reach::setting;
 }
 
 bool holdsAny(const std::unordered_set<std::string_view>& set, const Names& names) {
@@ -88,7 +88,7 @@ bool holdsAny(const std::unordered_set<std::string_view>& set, const Names& name
 
 }  // namespace
 
-Roles::Roles(const File& file) : file_(file), direct_uses_(file) {
+Roles::Roles(const File& file) : file_(file), directUses_(file) {
   for (const TensorProto& tensor : file.graph().initializers) views_[tensor.name()] = tensor.name();
   forEachNode(file.graph(), [&](const NodeProto& node) {
     for (size_t i = 0; i < node.inputs.size(); ++i) {
@@ -113,7 +113,7 @@ Roles::Roles(const File& file) : file_(file), direct_uses_(file) {
     reachBack(file.graph(), least, false, reached);
     for (const std::string_view name : reached) reach_[name] = least;
   }
-  reachBack(file.graph(), Reach::decision, true, outside_angles_);
+  reachBack(file.graph(), Reach::decision, true, outsideAngles_);
 }
 
 bool Roles::isLayer(const NodeProto& node) const {
@@ -145,39 +145,39 @@ void Roles::followData() {
   raw_ = fed_;
   for (const NodeProto& node : nodes) {
     if (!holdsAny(fed_, node.inputs) && !holdsAny(fed_, node.captures)) continue;
-    if (isLayer(node) || !node.captures.empty() || holdsAny(after_layer_, node.inputs)) {
-      add(after_layer_, node.outputs);
+    if (isLayer(node) || !node.captures.empty() || holdsAny(afterLayer_, node.inputs)) {
+      add(afterLayer_, node.outputs);
     } else if (keepsFeatures(node) && holdsAny(raw_, node.inputs)) {
       add(raw_, node.outputs);
     }
     add(fed_, node.outputs);
   }
   for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) {
-    const bool is_layer = isLayer(*node);
-    if (is_layer || holdsAny(before_layer_, node->outputs)) add(before_layer_, node->inputs);
-    if (is_layer || (keepsFeatures(*node) && holdsAny(into_layer_, node->outputs))) {
-      add(into_layer_, node->inputs);
+    const bool hasWeights = isLayer(*node);
+    if (hasWeights || holdsAny(beforeLayer_, node->outputs)) add(beforeLayer_, node->inputs);
+    if (hasWeights || (keepsFeatures(*node) && holdsAny(intoLayer_, node->outputs))) {
+      add(intoLayer_, node->inputs);
     }
   }
 }
 
-void Roles::reachBack(const GraphProto& graph, Reach least, bool stops_at_angles,
+void Roles::reachBack(const GraphProto& graph, Reach least, bool stopsAtAngles,
                       NameSet& reached) const {
   for (const ValueInfo& output : graph.outputs) reached.insert(output.name);
   for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
     if (least <= Reach::decision && decides(*node)) {
       for (const std::string& scores : node->inputs) {
-        if (after_layer_.contains(scores)) reached.insert(scores);
+        if (afterLayer_.contains(scores)) reached.insert(scores);
       }
     }
-    if (stops_at_angles && isOneOf(*node, {"Sin", "Cos"})) continue;
+    if (stopsAtAngles && isOneOf(*node, {"Sin", "Cos"})) continue;
     if (!holdsAny(reached, node->outputs)) continue;
     for (size_t i = 0; i < node->inputs.size(); ++i) {
       if (passage(file_, *node, i) >= least) reached.insert(node->inputs[i]);
     }
     for (const AttributeProto& attribute : node->attributes) {
       for (const GraphProto& body : attribute.graphs)
-        reachBack(body, least, stops_at_angles, reached);
+        reachBack(body, least, stopsAtAngles, reached);
     }
     if (node->isGradient()) reached.insert(node->captures.begin(), node->captures.end());
   }
@@ -194,8 +194,8 @@ Roles::Role Roles::roleIn(const Use& use, const Ints& shape) const {
   const auto axes = std::ranges::count_if(shape, [](int64_t size) { return size > 1; });
   if (!isArithmetic(node) || axes > 1) return Role::other;
   const std::string& data = node.inputs[1 - use.input];
-  if (!holdsAny(before_layer_, node.outputs)) {
-    return after_layer_.contains(data) ? Role::outputScaling : Role::other;
+  if (!holdsAny(beforeLayer_, node.outputs)) {
+    return afterLayer_.contains(data) ? Role::outputScaling : Role::other;
   }
   // Centring and dividing are how data is standardised. A scale or a shift that goes straight
   // into a layer can learn nothing that the layer cannot.
@@ -203,7 +203,7 @@ Roles::Role Roles::roleIn(const Use& use, const Ints& shape) const {
     return step != nullptr && isOneOf(*step, {"Sub", "Div"});
   };
   const bool scales = standardises(&node) || standardises(file_.producer(data)) ||
-                      holdsAny(into_layer_, node.outputs);
+                      holdsAny(intoLayer_, node.outputs);
   return raw_.contains(data) && scales ? Role::inputScaling : Role::other;
 }
 
@@ -225,7 +225,7 @@ bool Roles::isInAffineLayer(std::string_view tensor) const {
   };
   return std::ranges::any_of(usesOf(tensor), [&](const Use& use) {
     if (!isProduct(*use.node) || use.node->outputs.empty()) return addsBias(use);
-    return std::ranges::any_of(direct_uses_.of(use.node->outputs[0]), addsBias);
+    return std::ranges::any_of(directUses_.of(use.node->outputs[0]), addsBias);
   });
 }
 
@@ -235,9 +235,9 @@ Roles::Reach Roles::reach(std::string_view tensor) const {
 }
 
 std::string Roles::whyUnreached(std::string_view tensor) const {
-  if (direct_uses_.count(tensor) == 0) return "not used";
-  if (direct_uses_.of(tensor).empty()) return "no gradient reaches it";
-  const auto [node, input] = direct_uses_.of(tensor).front();
+  if (directUses_.count(tensor) == 0) return "not used";
+  if (directUses_.of(tensor).empty()) return "no gradient reaches it";
+  const auto [node, input] = directUses_.of(tensor).front();
   if (node->is("BatchNormalization") && input >= 3) return "a running statistic";
   if (spellsGroupNorm(file_, *node)) return "the ones or zeros of an exported GroupNorm";
   if (!isTrainableInput(*node, input)) return fmt::format("a setting of {}", node->op);

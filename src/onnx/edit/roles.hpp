@@ -37,10 +37,10 @@ class Roles {
   Reach reach(std::string_view tensor) const;
   /// Why no gradient of an output does.
   std::string whyUnreached(std::string_view tensor) const;
-  bool isOnlyInAngles(std::string_view tensor) const { return !outside_angles_.contains(tensor); }
+  bool isOnlyInAngles(std::string_view tensor) const { return !outsideAngles_.contains(tensor); }
   /// Whether it is the W or the b of some x W + b.
   bool isInAffineLayer(std::string_view tensor) const;
-  bool hasLayers() const { return !after_layer_.empty(); }
+  bool hasLayers() const { return !afterLayer_.empty(); }
   /// Those that do more than rearrange it, in subgraphs too.
   const std::vector<Use>& usesOf(std::string_view tensor) const;
 
@@ -51,14 +51,13 @@ class Roles {
   bool isLayer(const NodeProto& node) const;
   bool keepsFeatures(const NodeProto& node) const;
   Role roleIn(const Use& use, const Ints& shape) const;
-  void reachBack(const GraphProto& graph, Reach least, bool stops_at_angles,
-                 NameSet& reached) const;
+  void reachBack(const GraphProto& graph, Reach least, bool stopsAtAngles, NameSet& reached) const;
 
   const File& file_;
-  Uses direct_uses_;
+  Uses directUses_;
   std::unordered_map<std::string_view, std::string_view> views_;  ///< the initializer under each
   std::unordered_map<std::string_view, std::vector<Use>> uses_;
-  NameSet fed_, raw_, after_layer_, before_layer_, into_layer_, guarded_, outside_angles_;
+  NameSet fed_, raw_, afterLayer_, beforeLayer_, intoLayer_, guarded_, outsideAngles_;
   std::unordered_map<std::string_view, Reach> reach_;
 };
 

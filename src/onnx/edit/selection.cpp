@@ -102,19 +102,19 @@ std::vector<std::string> resumedWeights(const File& file,
   const Names entries = train.value_or(Names()), statistics = runningStatistics(file);
   const std::set<std::string> wanted = matchInitializers(file, entries, "train");
   const std::set<std::string> frozen = matchInitializers(file, freeze, "freeze");
-  Names selected, left_out;
+  Names selected, leftOut;
   for (const TensorInfo& info : file.initializerInfo()) {
     if (!isFloat(info.dtype) || std::ranges::count(statistics, info.name) > 0) continue;
-    const bool may_train = (!train || wanted.contains(info.name)) && !frozen.contains(info.name);
+    const bool mayTrain = (!train || wanted.contains(info.name)) && !frozen.contains(info.name);
     if (held.contains(info.name)) {
-      require(may_train, "the run trained '{}', and the options exclude it", info.name);
+      require(mayTrain, "the run trained '{}', and the options exclude it", info.name);
       selected.push_back(info.name);
-    } else if (may_train) {
+    } else if (mayTrain) {
       require(std::ranges::count(entries, info.name) == 0, "the run did not train '{}'", info.name);
-      left_out.push_back(info.name);
+      leftOut.push_back(info.name);
     }
   }
-  const Names missed = plainMatrices(file, left_out);
+  const Names missed = plainMatrices(file, leftOut);
   require(missed.empty() && !selected.empty(), "the run did not train {}", quotedList(missed));
   return selected;
 }

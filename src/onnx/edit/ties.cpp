@@ -92,24 +92,24 @@ void makeView(GraphEditor& editor, const TensorProto& kept, const TensorProto& c
 /// Finds the initializers that are one parameter.
 class TieFinder {
  public:
-  TieFinder(const File& file, bool ties_embeddings, Revision revision)
+  TieFinder(const File& file, bool tiesEmbeddings, Revision revision)
       : file_(file),
         record_(file),
         roles_(file),
         uses_(file),
         values_(file),
         revision_(revision),
-        ties_embeddings_(ties_embeddings),
-        is_torchscript_(isFromTorchScript(file)) {}
+        tiesEmbeddings_(tiesEmbeddings),
+        isTorchScript_(isFromTorchScript(file)) {}
 
   std::shared_ptr<const File> joined() {
-    std::map<int64_t, std::vector<const TensorProto*>> by_size;
+    std::map<int64_t, std::vector<const TensorProto*>> bySize;
     for (const TensorProto& tensor : file_.graph().initializers) {
-      if (isUndeclared(tensor)) by_size[product(tensor.shape())].push_back(&tensor);
+      if (isUndeclared(tensor)) bySize[product(tensor.shape())].push_back(&tensor);
     }
     std::optional<GraphEditor> editor;
     std::set<std::string> clones;
-    for (auto& [size, tensors] : by_size) {
+    for (auto& [size, tensors] : bySize) {
       // What has the parameter's own name and shape is kept.
       std::ranges::stable_sort(tensors, {}, [&](const TensorProto* tensor) {
         return std::pair(!isEmbedding(*tensor),
@@ -175,13 +175,13 @@ class TieFinder {
   }
 
   bool areClones(const TensorProto& a, const TensorProto& b) {
-    return is_torchscript_ && !isEmbedding(a) && values_.areEqual(a, b) && values_.varies(a) &&
+    return isTorchScript_ && !isEmbedding(a) && values_.areEqual(a, b) && values_.varies(a) &&
            layerOf(b) != nullptr;
   }
 
   /// Whether TorchScript computed it from a table, once for each layer that takes it as data.
   bool isFoldedInput(const TensorProto& tensor) const {
-    return revision_ >= Revision::omissions && is_torchscript_ &&
+    return revision_ >= Revision::omissions && isTorchScript_ &&
            tensor.name().starts_with("onnx::") && roles_.of(tensor) == Roles::Role::matrix;
   }
 
@@ -192,7 +192,7 @@ class TieFinder {
   }
 
   bool areOne(const TensorProto& a, const TensorProto& b) {
-    if (!ties_embeddings_ && isEmbedding(a)) return false;
+    if (!tiesEmbeddings_ && isEmbedding(a)) return false;
     const auto isCopy = [&] { return values_.areEqual(a, b) || values_.areTransposes(a, b); };
     const ExportRecord::Source first = record_.of(a.name()), second = record_.of(b.name());
     if (first.kind != ExportRecord::Source::unknown &&
@@ -203,7 +203,7 @@ class TieFinder {
     const NodeProto *own = layerOf(a), *other = layerOf(b);
     if (own == nullptr && other == nullptr && isFoldedInput(a) && isFoldedInput(b))
       return a.shape() == b.shape() && values_.areEqual(a, b) && values_.varies(a);
-    if (other == nullptr || (!isEmbedding(a) && (!is_torchscript_ || own == nullptr))) return false;
+    if (other == nullptr || (!isEmbedding(a) && (!isTorchScript_ || own == nullptr))) return false;
     if ((a.shape() != b.shape() && a.shape() != reversed(b.shape())) || !isCopy() ||
         !values_.varies(a))
       return false;
@@ -216,22 +216,21 @@ class TieFinder {
   Uses uses_;
   StoredValues values_;
   Revision revision_;
-  bool ties_embeddings_, is_torchscript_;
+  bool tiesEmbeddings_, isTorchScript_;
 };
 
 }  // namespace
 
-std::shared_ptr<const File> withCopiesTied(const File& file, bool ties_embeddings,
+std::shared_ptr<const File> withCopiesTied(const File& file, bool tiesEmbeddings,
                                            Revision revision) {
-  return TieFinder(file, ties_embeddings, revision).joined();
+  return TieFinder(file, tiesEmbeddings, revision).joined();
 }
 
 std::shared_ptr<const File> tied(const File& file, const std::string& a, const std::string& b) {
   const Tensor kept = file.initializer(a), dropped = file.initializer(b);
   require(a != b, "cannot tie '{}' to itself", a);
-  const bool fits_transposed =
-      kept.shape().size() == 2 && dropped.shape() == reversed(kept.shape());
-  require(kept.dtype() == dropped.dtype() && (kept.shape() == dropped.shape() || fits_transposed),
+  const bool fitsTransposed = kept.shape().size() == 2 && dropped.shape() == reversed(kept.shape());
+  require(kept.dtype() == dropped.dtype() && (kept.shape() == dropped.shape() || fitsTransposed),
           "cannot tie '{}', {} {}, and '{}', {} {}: they must be alike but for a transpose", a,
           dtype_name(kept.dtype()), toString(kept.shape()), b, dtype_name(dropped.dtype()),
           toString(dropped.shape()));
@@ -261,8 +260,8 @@ std::shared_ptr<const File> untied(const File& file, const std::string& name) {
   GraphEditor editor(file);
   Tensors copies;
   for (const auto& [node, input] : uses) {
-    const bool is_alias = node->is("Identity") && node->outputs.size() == 1;
-    const std::string copy = is_alias ? node->outputs[0] : editor.freshName(weight);
+    const bool isAlias = node->is("Identity") && node->outputs.size() == 1;
+    const std::string copy = isAlias ? node->outputs[0] : editor.freshName(weight);
     editor.setInput(*node, input, copy);
     copies[copy] = value;
   }

@@ -10,7 +10,7 @@
 namespace regrad::onnx {
 
 /// Undoes that where the file proves it, and gives null where there is nothing to undo.
-std::shared_ptr<const File> withCopiesTied(const File& file, bool ties_embeddings,
+std::shared_ptr<const File> withCopiesTied(const File& file, bool tiesEmbeddings,
                                            Revision revision);
 
 std::shared_ptr<const File> tied(const File& file, const std::string& a, const std::string& b);

@@ -10,9 +10,9 @@ namespace regrad::onnx {
 Uses::Uses(const File& file) {
   for (const NodeProto& node : file.graph().nodes) {
     for (size_t i = 0; i < node.inputs.size(); ++i) uses_[node.inputs[i]].push_back({&node, i});
-    for (const std::string& name : node.captures) ++other_uses_[name];
+    for (const std::string& name : node.captures) ++otherUses_[name];
   }
-  for (const ValueInfo& output : file.graph().outputs) ++other_uses_[output.name];
+  for (const ValueInfo& output : file.graph().outputs) ++otherUses_[output.name];
 }
 
 const std::vector<Use>& Uses::of(std::string_view tensor) const {
@@ -22,8 +22,8 @@ const std::vector<Use>& Uses::of(std::string_view tensor) const {
 }
 
 size_t Uses::count(std::string_view tensor) const {
-  const auto found = other_uses_.find(tensor);
-  return of(tensor).size() + (found == other_uses_.end() ? 0 : found->second);
+  const auto found = otherUses_.find(tensor);
+  return of(tensor).size() + (found == otherUses_.end() ? 0 : found->second);
 }
 
 bool isOneOf(const NodeProto& node, std::initializer_list<std::string_view> ops) {
@@ -64,8 +64,8 @@ std::optional<Ints> reshapedBy(const File& file, const NodeProto& node, const In
     const int64_t rows = product(std::span(shape).first(axis));
     return Ints{rows, size / rows};
   }
-  const bool has_sizes = node.is("Reshape") && node.inputs.size() == 2;
-  const TensorProto* stored = has_sizes ? storedValue(file, node.inputs[1]) : nullptr;
+  const bool hasSizes = node.is("Reshape") && node.inputs.size() == 2;
+  const TensorProto* stored = hasSizes ? storedValue(file, node.inputs[1]) : nullptr;
   if (stored == nullptr || stored->dtype() != DType::int64) return {};
   const Tensor values = stored->decode();
   Ints sizes(values.values<int64_t>().begin(), values.values<int64_t>().end());

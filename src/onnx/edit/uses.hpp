@@ -24,7 +24,7 @@ class Uses {
 
  private:
   std::unordered_map<std::string_view, std::vector<Use>> uses_;
-  std::unordered_map<std::string_view, size_t> other_uses_;
+  std::unordered_map<std::string_view, size_t> otherUses_;
 };
 
 bool isOneOf(const NodeProto& node, std::initializer_list<std::string_view> ops);

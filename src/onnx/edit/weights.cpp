@@ -48,9 +48,9 @@ class RotaryTables {
 bool isAttributePath(std::string_view name) {
   if (name.find_first_of(":/") != std::string_view::npos) return false;
   const size_t stem = name.find_last_not_of("0123456789");
-  const bool is_numbered =
+  const bool isNumbered =
       stem == std::string_view::npos || (stem + 1 < name.size() && name[stem] == '_');
-  return !is_numbered || name.find('.') != std::string_view::npos;
+  return !isNumbered || name.find('.') != std::string_view::npos;
 }
 
 enum class NameHint { none, parameter, statistic };
@@ -74,15 +74,15 @@ NameHint hintIn(std::string_view path) {
 class Judge {
  public:
   explicit Judge(const File& file)
-      : file_(file), record_(file), roles_(file), is_torchscript_(isFromTorchScript(file)) {
-    const bool is_from_sklearn = exporterOf(file) == "skl2onnx";
+      : file_(file), record_(file), roles_(file), isTorchScript_(isFromTorchScript(file)) {
+    const bool isFromSklearn = exporterOf(file) == "skl2onnx";
     for (const TensorProto& tensor : file.graph().initializers) {
       const ExportRecord::Source source = record_.of(tensor.name());
       if (source.kind == ExportRecord::Source::parameter && isReal(tensor)) {
         forms_[source.name].push_back(&tensor);
       }
-      is_estimator_ |= is_from_sklearn &&
-                       (tensor.note() == kDeclaredWeight || roles_.isInAffineLayer(tensor.name()));
+      isEstimator_ |= isFromSklearn &&
+                      (tensor.note() == kDeclaredWeight || roles_.isInAffineLayer(tensor.name()));
     }
   }
 
@@ -123,7 +123,7 @@ class Judge {
   /// The TorchScript exporter keeps literals in nodes, so what has a name is a parameter or a
   /// buffer.
   bool isModuleState(const TensorProto& proto) const {
-    return is_torchscript_ && isAttributePath(proto.name());
+    return isTorchScript_ && isAttributePath(proto.name());
   }
 
   Verdict byType(const TensorProto& proto) const {
@@ -178,20 +178,20 @@ class Judge {
 
   Verdict byRole(const TensorProto& proto) const {
     const std::string& name = proto.name();
-    const bool is_state = isModuleState(proto);
-    if (roles_.reach(name) < (is_state ? Reach::exponent : Reach::decision)) {
+    const bool isState = isModuleState(proto);
+    if (roles_.reach(name) < (isState ? Reach::exponent : Reach::decision)) {
       return roles_.whyUnreached(name);
     }
     const Role role = roles_.of(proto);
     if (role == Role::epsilon) return "an epsilon";
-    if (is_estimator_ && !roles_.isInAffineLayer(name))
+    if (isEstimator_ && !roles_.isInAffineLayer(name))
       return "a part of the preprocessing, or a literal";
     // torch.export calls its literals val_1, val_2 and so on. Converters that change the layout of
     // images give theirs the axes of an image.
-    const bool is_literal = product(proto.shape()) == 1 && role > Role::layerInput &&
-                            (name.starts_with("val_") ||
-                             (proto.shape().size() > 2 && hintIn(name) != NameHint::parameter));
-    if (!is_state && (proto.shape().empty() || is_literal)) return "a single constant";
+    const bool isLiteral = product(proto.shape()) == 1 && role > Role::layerInput &&
+                           (name.starts_with("val_") ||
+                            (proto.shape().size() > 2 && hintIn(name) != NameHint::parameter));
+    if (!isState && (proto.shape().empty() || isLiteral)) return "a single constant";
     if (role == Role::inputScaling && hintIn(name) != NameHint::parameter) {
       return "the mean or deviation that normalises an input";
     }
@@ -206,16 +206,16 @@ class Judge {
       return "the frequencies of positions";
     }
     if (role == Role::layerInput || isUniform(tensor)) return {};
-    const bool is_table = tensor.shape().size() >= 2;
-    if (is_table && isSinusoidal(tensor)) return "a sinusoidal table of positions";
-    if (is_table && isFourierBasis(tensor)) return "a Fourier basis";
-    if (is_table && isGrid(tensor)) return "a grid of coordinates";
+    const bool isTable = tensor.shape().size() >= 2;
+    if (isTable && isSinusoidal(tensor)) return "a sinusoidal table of positions";
+    if (isTable && isFourierBasis(tensor)) return "a Fourier basis";
+    if (isTable && isGrid(tensor)) return "a grid of coordinates";
     if (role == Role::matrix) return isFixedFilter(tensor) ? Verdict("a fixed filter") : Verdict();
     // A few round numbers may be where a model that was written by hand starts from.
-    if (!roles_.hasLayers() || (!isModuleState(proto) && tensor.size() < (is_table ? 4 : 8)))
+    if (!roles_.hasLayers() || (!isModuleState(proto) && tensor.size() < (isTable ? 4 : 8)))
       return {};
     // The bias of a fresh LSTM is zeros, and ones for its forget gate.
-    if (isBinary(tensor)) return is_table || isModuleState(proto) ? Verdict("a mask") : Verdict();
+    if (isBinary(tensor)) return isTable || isModuleState(proto) ? Verdict("a mask") : Verdict();
     return isRegular(tensor) ? Verdict("a table of regular values") : Verdict();
   }
 
@@ -237,7 +237,7 @@ class Judge {
       return "the scale of a quantised weight";
     }
     // A layer's own bias is a vector.
-    if (is_torchscript_ && role == Role::outputScaling && tensor.shape().size() > 1 &&
+    if (isTorchScript_ && role == Role::outputScaling && tensor.shape().size() > 1 &&
         isUniform(tensor) && std::ranges::all_of(roles_.usesOf(name), [&](const Use& use) {
           return followsAnotherModule(use);
         })) {
@@ -257,9 +257,9 @@ class Judge {
   const File& file_;
   ExportRecord record_;
   Roles roles_;
-  bool is_torchscript_;
+  bool isTorchScript_;
   /// scikit-learn's linear models and perceptrons are products with intercepts, and nothing else.
-  bool is_estimator_ = false;
+  bool isEstimator_ = false;
   /// The initializers that each parameter has become.
   std::map<std::string, std::vector<const TensorProto*>> forms_;
 };
