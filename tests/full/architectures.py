@@ -64,6 +64,7 @@ MODELS = {
     "bert": lambda: language("BertForMaskedLM"),
     "gpt2": lambda: language("GPT2LMHeadModel"),
     "llama": lambda: language("LlamaForCausalLM", tie_word_embeddings=True),
+    "gpt_neox": lambda: language("GPTNeoXForCausalLM"),
     "albert": lambda: language("AlbertForMaskedLM", embedding_size=8),
     "vit": lambda: vision("ViTForImageClassification", **TEXT, image_size=16, patch_size=8),
     "convnext": convnext,
@@ -76,9 +77,6 @@ def main(folder, names):
     for name in names:
         torch.manual_seed(0)
         model, x = MODELS[name]()
-        for path, parameter in model.named_parameters():
-            if path.endswith("bias") and not parameter.any():  # dynamo would leave it out
-                nn.init.constant_(parameter, 0.01)
         for exporter in ("torchscript", "dynamo"):
             path = folder / f"{name}-{exporter}.onnx"
             ends = {"input_names": ["x"], "output_names": ["y"]}

@@ -10,7 +10,17 @@ import regrad
 from support.pytorch import torch_python
 
 HERE = Path(__file__).parent
-ARCHITECTURES = ["bert", "gpt2", "llama", "albert", "vit", "convnext", "encoder", "norms"]
+ARCHITECTURES = [
+    "bert",
+    "gpt2",
+    "llama",
+    "gpt_neox",
+    "albert",
+    "vit",
+    "convnext",
+    "encoder",
+    "norms",
+]
 
 
 @pytest.fixture(scope="module")

@@ -178,6 +178,27 @@ bool ExportRecord::isLost(const std::string& name) const {
   return file_.findInitializer(name) == nullptr && !ingredients_.contains(name);
 }
 
+bool ExportRecord::isTraceless(const std::string& name) const {
+  return isLost(name) && !mentioned_.contains(name);
+}
+
+Names ExportRecord::clonesOf(const std::string& parameter) const {
+  const auto withoutNumbers = [](std::string name) {
+    std::erase_if(name, [](char c) { return c >= '0' && c <= '9'; });
+    return name;
+  };
+  const std::string pattern = withoutNumbers(parameter);
+  Names clones;
+  for (const auto& [name, kind] : kinds_) {
+    if (name == parameter ||
+        (kind == Source::parameter && isTraceless(name) && withoutNumbers(name) == pattern)) {
+      clones.push_back(name);
+    }
+  }
+  std::ranges::stable_sort(clones, {}, &std::string::size);  // so that 10 comes after 9
+  return clones;
+}
+
 bool ExportRecord::readsLiteral(const Use& use) const {
   const Call* call = callOf(use);
   return call != nullptr && !folded_.empty() && argumentOf(*call, use).empty();
@@ -185,7 +206,12 @@ bool ExportRecord::readsLiteral(const Use& use) const {
 
 std::string ExportRecord::omittedBias(const NodeProto& layer, const Uses& uses) const {
   const Call* call = callOf({&layer, 2});
-  if (call == nullptr) return "";
+  if (call == nullptr) {
+    const Source weight = of(layer.inputs[1]);
+    if (weight.kind != Source::parameter || !weight.name.ends_with("weight")) return "";
+    const std::string bias = weight.name.substr(0, weight.name.rfind("weight")) + "bias";
+    return of(bias).kind == Source::parameter && isTraceless(bias) ? bias : "";
+  }
   const auto found = placeholders_.find(argumentOf(*call, {&layer, 2}));
   if (found == placeholders_.end() || of(found->second).kind != Source::parameter) return "";
   const auto addsIt = [&](const Use& next) {
@@ -223,8 +249,7 @@ std::map<size_t, std::string> ExportRecord::omittedTwin(const NodeProto& node,
     std::map<size_t, std::string> twin;
     for (const auto& [input, parameter] : own) {
       const std::string like = std::string(other) + parameter.substr(moduleOf(parameter).size());
-      if (of(like).kind == of(parameter).kind && isLost(like) && !mentioned_.contains(like) &&
-          !taken.contains(like)) {
+      if (of(like).kind == of(parameter).kind && isTraceless(like) && !taken.contains(like)) {
         twin[input] = like;
       }
     }
@@ -241,7 +266,7 @@ Names ExportRecord::foldedAway(const Call& call, bool areAdded) const {
        entry != kinds_.end() && entry->first.starts_with(call.module); ++entry) {
     const std::string& name = entry->first;
     if (entry->second != Source::parameter || moduleOf(name) != call.module) continue;
-    if (!isLost(name) || mentioned_.contains(name)) continue;
+    if (!isTraceless(name)) continue;
     all.push_back(name);
     if ((name.ends_with("bias") || name.ends_with("beta")) == areAdded) fitting.push_back(name);
   }
@@ -251,6 +276,17 @@ Names ExportRecord::foldedAway(const Call& call, bool areAdded) const {
 std::vector<ExportRecord::Source> ExportRecord::readBy(const std::string& tensor,
                                                        const std::vector<Use>& uses) const {
   Source own = of(tensor);
+  // Some versions keep no record of a node that they rewrote. As many such uses as there are
+  // cloned modules are one for each.
+  const auto isRecorded = [&](const Use& use) { return callOf(use) != nullptr; };
+  if (revision_ >= Revision::omissions && own.kind == Source::parameter &&
+      std::ranges::none_of(uses, isRecorded)) {
+    if (const Names clones = clonesOf(own.name); clones.size() == uses.size()) {
+      std::vector<Source> sources(uses.size());
+      std::ranges::transform(clones, sources.begin(), [&](const auto& name) { return of(name); });
+      return sources;
+    }
+  }
   std::map<Names, size_t> turns;  // a module that is called again reads its parameters again
   const auto sourceOf = [&](const Use& use) -> Source {
     const Call* call = callOf(use);

@@ -62,6 +62,10 @@ class ExportRecord {
   std::string argumentOf(const Call& call, const Use& use) const;
   /// Whether no initializer holds the parameter or buffer, in any form.
   bool isLost(const std::string& name) const;
+  /// Whether no call mentions it either.
+  bool isTraceless(const std::string& name) const;
+  /// The parameter, and the traceless ones whose names differ from it only in numbers, in order.
+  Names clonesOf(const std::string& parameter) const;
   /// The lost parameters of the call's module that no node mentions, as they were folded first.
   Names foldedAway(const Call& call, bool areAdded) const;
 

@@ -285,6 +285,13 @@ def test_a_batch_norm_that_dynamo_merged_gets_statistics_of_its_own():
     assert regrad.load(model).non_weights().keys() == set(buffers)
 
 
+def test_cloned_layers_whose_calls_are_not_recorded_are_parted_and_get_their_biases():
+    graph = ROWS + '{ h = Gemm(x, "fc.0.weight") t = Tanh(h) y = Gemm(t, "fc.0.weight") }'
+    parameters = [f"fc.{i}.{kind}" for i in range(2) for kind in ("weight", "bias")]
+    for known in (parameters, parameters[:2], parameters[:1]):
+        assert names(from_dynamo(graph, known, **{"fc.0.weight": normal(4, 4)})) == set(known)
+
+
 def test_the_addend_and_the_factor_of_one_call_are_parted():
     graph = ROWS + "{ h = Mul(bias, x) y = Add(bias, h) }"
     calls = dict.fromkeys("hy", "addcmul(%p_bias, %p_weight, %x)")
