@@ -71,7 +71,7 @@ bool isPart(std::string_view argument) {
 
 }  // namespace
 
-ExportRecord::ExportRecord(const File& file, Revision revision) : file_(file), revision_(revision) {
+ExportRecord::ExportRecord(const File& file) : file_(file) {
   const Message graph = file.message().child(ModelField::graph);
   readSignature(
       propertyOf(graph, kGraphProperties, "pkg.torch.export.ExportedProgram.graph_signature"));
@@ -165,8 +165,7 @@ std::string ExportRecord::argumentOf(const Call& call, const Use& use) const {
   // These take (addend, left, right).
   if (call.target == "addmm") {
     i = (i + 1) % 3;
-  } else if (revision_ >= Revision::omissions &&
-             (call.target.starts_with("addc") || call.target == "baddbmm")) {
+  } else if ((call.target.starts_with("addc") || call.target == "baddbmm")) {
     i = use.node->is("Add") ? 0 : i + 1;
   }
   if (isSpelledOut && isOneOf(*use.node, {"Mul", "Add"})) i = use.node->is("Mul") ? 1 : 2;
@@ -279,8 +278,7 @@ std::vector<ExportRecord::Source> ExportRecord::readBy(const std::string& tensor
   // Some versions keep no record of a node that they rewrote. As many such uses as there are
   // cloned modules are one for each.
   const auto isRecorded = [&](const Use& use) { return callOf(use) != nullptr; };
-  if (revision_ >= Revision::omissions && own.kind == Source::parameter &&
-      std::ranges::none_of(uses, isRecorded)) {
+  if (own.kind == Source::parameter && std::ranges::none_of(uses, isRecorded)) {
     if (const Names clones = clonesOf(own.name); clones.size() == uses.size()) {
       std::vector<Source> sources(uses.size());
       std::ranges::transform(clones, sources.begin(), [&](const auto& name) { return of(name); });

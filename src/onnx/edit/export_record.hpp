@@ -5,7 +5,6 @@
 #include <string>
 #include <vector>
 
-#include "onnx/edit/revision.hpp"
 #include "onnx/edit/uses.hpp"
 
 namespace regrad::onnx {
@@ -23,7 +22,7 @@ class ExportRecord {
     bool operator==(const Source&) const = default;
   };
 
-  explicit ExportRecord(const File& file, Revision revision = Revision::newest);
+  explicit ExportRecord(const File& file);
 
   bool exists() const { return !kinds_.empty(); }
   /// Of an initializer. One that was folded from a parameter counts as that parameter.
@@ -70,7 +69,6 @@ class ExportRecord {
   Names foldedAway(const Call& call, bool areAdded) const;
 
   const File& file_;
-  Revision revision_;
   std::map<std::string, Source::Kind> kinds_;
   std::map<std::string, std::string> placeholders_;  ///< the name in the module, by that in calls
   std::map<std::string, Names> folded_;

@@ -192,11 +192,10 @@ std::shared_ptr<const File> withEqualVectorsParted(const File& file) {
 
 }  // namespace
 
-std::shared_ptr<const File> withMergesParted(const File& file, Revision revision) {
-  if (const ExportRecord record(file, revision); record.exists())
-    return partedAsRecorded(file, record);
+std::shared_ptr<const File> withMergesParted(const File& file) {
+  if (const ExportRecord record(file); record.exists()) return partedAsRecorded(file, record);
   if (isFromTorchScript(file)) return withAliasesParted(file);
-  return revision >= Revision::omissions ? withEqualVectorsParted(file) : nullptr;
+  return withEqualVectorsParted(file);
 }
 
 Names weightWarnings(const File& file) {

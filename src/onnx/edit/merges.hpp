@@ -2,13 +2,12 @@
 
 #include <memory>
 
-#include "onnx/edit/revision.hpp"
 #include "onnx/format/file.hpp"
 
 namespace regrad::onnx {
 
 /// Exporters store tensors of equal values once, and fresh biases and scales are all equal. This is
 /// the model with a tensor for each parameter again; null where it is so already.
-std::shared_ptr<const File> withMergesParted(const File& file, Revision revision);
+std::shared_ptr<const File> withMergesParted(const File& file);
 
 }  // namespace regrad::onnx

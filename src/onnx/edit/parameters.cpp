@@ -125,19 +125,18 @@ class Hoister {
 
 }  // namespace
 
-std::shared_ptr<const File> withSourceParameters(const File& file, bool tiesEmbeddings,
-                                                 Revision revision) {
+std::shared_ptr<const File> withSourceParameters(const File& file, bool tiesEmbeddings) {
   return mappedFilesOf(file.message()).guard([&] {
     std::shared_ptr<const File> result = Hoister(file).hoisted();
     const auto apply = [&](const auto& edit) {
       if (auto edited = edit(result ? *result : file)) result = std::move(edited);
     };
     apply(withLinearModelsSpelledOut);
-    if (revision >= Revision::omissions) apply(withOmittedLayers);
-    apply([&](const File& merged) { return withMergesParted(merged, revision); });
-    if (revision >= Revision::omissions) apply(withOmittedBiases);
+    apply(withOmittedLayers);
+    apply(withMergesParted);
+    apply(withOmittedBiases);
     apply(withRepeatsExpanded);
-    apply([&](const File& parted) { return withCopiesTied(parted, tiesEmbeddings, revision); });
+    apply([&](const File& parted) { return withCopiesTied(parted, tiesEmbeddings); });
     return result;
   });
 }

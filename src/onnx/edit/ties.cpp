@@ -92,13 +92,12 @@ void makeView(GraphEditor& editor, const TensorProto& kept, const TensorProto& c
 /// Finds the initializers that are one parameter.
 class TieFinder {
  public:
-  TieFinder(const File& file, bool tiesEmbeddings, Revision revision)
+  TieFinder(const File& file, bool tiesEmbeddings)
       : file_(file),
         record_(file),
         roles_(file),
         uses_(file),
         values_(file),
-        revision_(revision),
         tiesEmbeddings_(tiesEmbeddings),
         isTorchScript_(isFromTorchScript(file)) {}
 
@@ -181,8 +180,8 @@ class TieFinder {
 
   /// Whether TorchScript computed it from a table, once for each layer that takes it as data.
   bool isFoldedInput(const TensorProto& tensor) const {
-    return revision_ >= Revision::omissions && isTorchScript_ &&
-           tensor.name().starts_with("onnx::") && roles_.of(tensor) == Roles::Role::matrix;
+    return isTorchScript_ && tensor.name().starts_with("onnx::") &&
+           roles_.of(tensor) == Roles::Role::matrix;
   }
 
   bool isTurned(const TensorProto& a, const TensorProto& b) {
@@ -215,15 +214,13 @@ class TieFinder {
   Roles roles_;
   Uses uses_;
   StoredValues values_;
-  Revision revision_;
   bool tiesEmbeddings_, isTorchScript_;
 };
 
 }  // namespace
 
-std::shared_ptr<const File> withCopiesTied(const File& file, bool tiesEmbeddings,
-                                           Revision revision) {
-  return TieFinder(file, tiesEmbeddings, revision).joined();
+std::shared_ptr<const File> withCopiesTied(const File& file, bool tiesEmbeddings) {
+  return TieFinder(file, tiesEmbeddings).joined();
 }
 
 std::shared_ptr<const File> tied(const File& file, const std::string& a, const std::string& b) {

@@ -2,7 +2,6 @@
 
 #include <memory>
 
-#include "onnx/edit/revision.hpp"
 #include "onnx/format/file.hpp"
 
 // Exporters split weights that were one.
@@ -10,8 +9,7 @@
 namespace regrad::onnx {
 
 /// Undoes that where the file proves it, and gives null where there is nothing to undo.
-std::shared_ptr<const File> withCopiesTied(const File& file, bool tiesEmbeddings,
-                                           Revision revision);
+std::shared_ptr<const File> withCopiesTied(const File& file, bool tiesEmbeddings);
 
 std::shared_ptr<const File> tied(const File& file, const std::string& a, const std::string& b);
 std::shared_ptr<const File> untied(const File& file, const std::string& name);
