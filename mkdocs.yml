@@ -24,6 +24,8 @@ nav:
       - training.md
       - finetuning.md
       - data.md
+      - predicting.md
+      - task.md
       - checkpoints.md
       - running.md
       - derivatives.md

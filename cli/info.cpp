@@ -66,6 +66,7 @@ void execute(const InfoCall& call) {
 
   printSection("Inputs", tensorRows(model.inputs()));
   printSection("Outputs", tensorRows(model.outputs()));
+  printSection("Task", taskRows(model));
   const std::vector<TensorInfo> weights = model.weight_info();
   if (weights.empty()) fmt::print("No weights would train\n");
   printSection(fmt::format("Weights that would train ({} values)", countValues(weights)),

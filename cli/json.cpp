@@ -116,6 +116,20 @@ void printJson(const std::vector<ProfileRow>& rows, const Report& report) {
   print({{"rows", list}, {"arena_bytes", report.arena_bytes}, {"peak", report.peak}});
 }
 
+std::vector<std::vector<std::string>> taskRows(const Model& model) {
+  constexpr size_t kShown = 160;
+  std::vector<std::vector<std::string>> rows;
+  const Json task = Json::parse(storedTaskOf(model));
+  for (const auto& entry : task.items()) {
+    const std::string text = entry.value().dump();
+    if (entry.key() == "version") continue;
+    rows.push_back({entry.key(), text.size() > kShown
+                                     ? text.substr(0, text.rfind(',', kShown)) + ", ..."
+                                     : text});
+  }
+  return rows;
+}
+
 std::string traceOf(const Report& report) {
   Json events = Json::array();
   double now = 0;  // in microseconds

@@ -30,6 +30,9 @@ void printJson(const std::vector<PatternInfo>& patterns);
 void printJson(const std::string& graph, const std::map<std::string, std::int64_t>& patterns);
 void printJson(const std::vector<ProfileRow>& rows, const Report& report);
 
+/// Each key of the task that a model stores, and the start of its value.
+std::vector<std::vector<std::string>> taskRows(const Model& model);
+
 /// The kernels end to end, in the trace format of Chrome, which Perfetto opens.
 std::string traceOf(const Report& report);
 

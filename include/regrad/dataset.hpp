@@ -10,6 +10,7 @@
 #include <string>
 #include <vector>
 
+#include "regrad/losses.hpp"
 #include "regrad/model.hpp"
 #include "regrad/tensor.hpp"
 
@@ -181,6 +182,16 @@ struct DataFrame {
 
 /// Gives what the same table gives in a CSV file. Errors count its rows from 0.
 std::shared_ptr<Dataset> open_dataset(const DataFrame& frame, const DatasetOptions& options = {});
+
+struct TaskOptions {
+  Loss loss{};
+  std::string prediction{};  ///< the tensor that a loss reads, unless it names its own
+};
+
+/// The options that fit data to a model: its inputs and their features, its targets and classes,
+/// and how its data was read in training. They are added to the caller's `own`.
+DatasetOptions dataset_options(const Model& model, const TaskOptions& task = {},
+                               DatasetOptions own = {});
 
 /// The array in the type of `input`, multiplied by `scale` if that is floating. Its rows take the
 /// shape of `input` where they differ from it only by axes of size 1 or by flattening.

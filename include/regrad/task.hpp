@@ -3,7 +3,6 @@
 #include <string>
 
 #include "regrad/dataset.hpp"
-#include "regrad/losses.hpp"
 
 // What a model's data means. The evidence counts in this order: the options, the task that a
 // trained model stores, the graph, and the data. Sessions, `predict` and `evaluate` ask by
@@ -11,16 +10,6 @@
 
 #pragma GCC visibility push(default)
 namespace regrad {
-
-struct TaskOptions {
-  Loss loss{};
-  std::string prediction{};  ///< the tensor that a loss reads, unless it names its own
-};
-
-/// The options that fit data to a model: its inputs and their features, its targets and classes,
-/// and how its data was read in training. They are added to the caller's `own`.
-DatasetOptions dataset_options(const Model& model, const TaskOptions& task = {},
-                               DatasetOptions own = {});
 
 /// The loss with which a session would train the model on `data`.
 Loss choose_loss(const Model& model, const Dataset& data, const TaskOptions& options = {});

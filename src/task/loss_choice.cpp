@@ -155,7 +155,7 @@ Loss::Term LossChoice::term() const {
   } else {
     return term;
   }
-  if (areProbabilities(evidence_)) term.holds = Loss::Term::Holds::probabilities;
+  term.holds = holdsFor(term, evidence_);
   if (ignored_) train::ignoreIndex(term, *ignored_);
   return term;
 }

@@ -8,6 +8,7 @@
 #include "onnx/lower/lower.hpp"
 #include "onnx/lower/staging.hpp"
 #include "ops/ops.hpp"
+#include "train/loss_options.hpp"
 #include "train/probabilities.hpp"
 
 namespace regrad {
@@ -136,6 +137,15 @@ onnx::Names likelyPredictions(const onnx::File& file) {
   return names;
 }
 
+Loss::Term::Holds holdsFor(const Loss::Term& term, Evidence evidence) {
+  using enum Loss::Term::Holds;
+  if (!areProbabilities(evidence))
+    return train::isOneOf<NLLOptions, KLDivOptions, CTCOptions>(term) ? logits : unstated;
+  return evidence == Evidence::independent && train::isOneOf<CrossEntropyOptions>(term)
+             ? unstated
+             : probabilities;
+}
+
 std::vector<Evidence> evidenceOf(const onnx::File& file, const onnx::Names& tensors) {
   return onnx::mappedFilesOf(file.message()).guard([&] {
     Graph graph;
@@ -151,12 +161,15 @@ std::vector<Evidence> evidenceOf(const onnx::File& file, const onnx::Names& tens
 
 bool holdsStatedProbabilities(const onnx::File& file, const std::string& tensor) {
   const NodeProto* node = makerOf(file, tensor);
-  if (node != nullptr && node->op == "SVMClassifier") return node->attribute("prob_a") != nullptr;
-  if (node == nullptr || node->op != "TreeEnsembleClassifier") return false;
+  if (node == nullptr || !node->op.ends_with("Classifier")) return false;
   const onnx::AttributeProto *transform = node->attribute("post_transform"),
                              *votes = node->attribute("class_weights");
-  return (transform == nullptr || transform->strings == onnx::Names{"NONE"}) && votes != nullptr &&
-         std::ranges::all_of(votes->reals, [](float vote) { return vote >= 0; });
+  const std::string last =
+      transform != nullptr && !transform->strings.empty() ? transform->strings[0] : "NONE";
+  if (last != "NONE") return last != "PROBIT";
+  return node->attribute("prob_a") != nullptr ||
+         (votes != nullptr &&
+          std::ranges::all_of(votes->reals, [](float vote) { return vote >= 0; }));
 }
 
 }  // namespace regrad

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "onnx/format/file.hpp"
+#include "regrad/losses.hpp"
 
 // What a model's graph says of its outputs.
 
@@ -27,11 +28,13 @@ enum class Evidence {
   shared,
 };
 inline bool areProbabilities(Evidence evidence) { return evidence >= Evidence::independent; }
+/// What a term that names no tensor of its own is to take one for.
+Loss::Term::Holds holdsFor(const Loss::Term& term, Evidence evidence);
 /// Of each tensor. It lowers the model, and finds less where that needs a feed.
 std::vector<Evidence> evidenceOf(const onnx::File& file, const onnx::Names& tensors);
 
-/// Whether it holds probabilities that no arithmetic shows to be such: the shares of the classes in
-/// a forest's leaves, or those of a calibrated support vector machine.
+/// Whether a classifier of ai.onnx.ml makes it as the probabilities of its classes, which the
+/// arithmetic of a forest, say, does not show.
 bool holdsStatedProbabilities(const onnx::File& file, const std::string& tensor);
 
 }  // namespace regrad

@@ -23,8 +23,7 @@ Loss completed(const Task& task, const Loss& loss, const onnx::File& file) {
       term.tensor = *predicted;
     }
     if (term.holds == unstated && train::takesLogarithms(term)) {
-      if (!isNamed)
-        term.holds = areProbabilities(evidenceOf(file, {term.tensor})[0]) ? probabilities : logits;
+      if (!isNamed) term.holds = holdsFor(term, evidenceOf(file, {term.tensor})[0]);
       if (holdsStatedProbabilities(file, term.tensor)) term.holds = probabilities;
     }
     whole = std::move(whole) + Loss(std::move(term));

@@ -18,9 +18,13 @@ struct Operands {
   DType filed;
   const LossInputs& inputs;
   Loss::Term::Holds holds;
+  /// Whether sigmoids are said to be the probabilities of classes. Otherwise their logits compete.
+  bool areSharesOfSigmoids = false;
 
   bool areProbabilities() const { return holds == Loss::Term::Holds::probabilities; }
-  Value logits() const { return areProbabilities() ? cast(logitsOf(y), y.dtype()) : y; }
+  Value logits() const {
+    return areProbabilities() ? cast(areSharesOfSigmoids ? logOf(y) : logitsOf(y), y.dtype()) : y;
+  }
   Value logOdds() const { return areProbabilities() ? cast(logOddsOf(y), y.dtype()) : y; }
   Value logs(int64_t axis) const {
     if (areProbabilities()) return cast(logOf(y), y.dtype());
@@ -368,6 +372,8 @@ Totals totalsOf(Loss::Term& term, const LossInputs& inputs) {
   Operands operands{y, filed.dtype(), inputs, term.holds};
   if (takesLogarithms(term) && probabilitiesIn(y) != Probabilities::none) {
     operands.holds = probabilities;
+    operands.areSharesOfSigmoids =
+        term.holds == probabilities && probabilitiesIn(y) == Probabilities::independent;
   } else if (term.holds == unstated && isOneOf<CTCOptions>(term) && isLinear(y)) {
     operands.holds = logits;  // it has no minimum unless each frame is normalised
   }

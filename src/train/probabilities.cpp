@@ -121,7 +121,10 @@ MaybeRange rangeOf(Value x, int steps) {
   }
   if (x.is(kConcat)) {
     Range all{HUGE_VAL, -HUGE_VAL};
-    for (const Value part : x.node().inputs()) {
+    const Values& parts = x.node().inputs();
+    if (const Any p; parts.size() == 2 && match(parts[0], 1 - p) && Value(p) == parts[1])
+      all.source = Probabilities::shared;
+    for (const Value part : parts) {
       const MaybeRange own = rangeOf(part, steps);
       if (!own) return std::nullopt;
       all = {std::min(all.low, own->low), std::max(all.high, own->high),

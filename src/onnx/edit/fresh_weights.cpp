@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <numbers>
+#include <numeric>
 #include <random>
 #include <set>
 
@@ -142,8 +143,10 @@ struct Head {
   const NodeProto* layer = nullptr;
   Operand weight{};
   std::vector<Use> biases{};
-  std::vector<const NodeProto*> reshapes{};
+  std::vector<const NodeProto*> reshapes{}, resizes{};
 };
+
+constexpr size_t kSizes = 3;  ///< among the inputs of a Resize
 
 Head findHead(const File& file, const std::string& output) {
   Head head;
@@ -163,6 +166,8 @@ Head findHead(const File& file, const std::string& output) {
       head.biases.push_back({node, 1 - onward});
     } else if (node->is("Reshape") && node->inputs.size() == 2) {
       head.reshapes.push_back(node);
+    } else if (node->is("Resize") && node->inputs.size() > kSizes && !node->attribute("axes")) {
+      head.resizes.push_back(node);
     } else if (!onlyRearranges(*node) &&
                !isOneOf(*node, {"Softmax", "LogSoftmax", "Sigmoid", "Relu", "Dropout", "ReduceMean",
                                 "GlobalAveragePool", "GlobalMaxPool", "AveragePool", "Resize"})) {
@@ -206,6 +211,7 @@ class HeadReplacer {
     }
     editor_.annotate(supplied_, kDeclaredWeight);
     for (const NodeProto* reshape : head_.reshapes) adjustSizes({reshape, 1});
+    for (const NodeProto* resize : head_.resizes) adjustChannels({resize, kSizes}, 1);
     declareResults();
     return editor_.model();
   }
@@ -245,6 +251,33 @@ class HeadReplacer {
     } else if (const NodeProto* maker = file_.producer(name);
                maker && maker->is("Concat") && !maker->inputs.empty() && uses_.count(name) == 1) {
       adjustSizes({maker, maker->inputs.size() - 1});
+    }
+  }
+
+  /// Entry `place` of the sizes of a Resize, unless the graph computes that.
+  void adjustChannels(const Use& use, int64_t place) {
+    const std::string& name = use.node->inputs[use.input];
+    if (const TensorProto* stored = storedValue(file_, name)) {
+      Tensor sizes = Tensor::copy_of(stored->decode());
+      const int64_t old = head_.weight.shape[resultAxis(*head_.layer, head_.weight.shape)];
+      if (place < 0 || place >= sizes.size() || sizes.values<int64_t>()[place] != old) return;
+      sizes.mutable_values<int64_t>()[place] = classes_;
+      return supply(use, "head.sizes", sizes);
+    }
+    const NodeProto* maker = file_.producer(name);
+    if (maker == nullptr || !maker->is("Concat") || uses_.count(name) > 1) return;
+    // A part that is computed is one size, unless it is the only one and the others leave it more.
+    Ints lengths;
+    for (const std::string& part : maker->inputs) {
+      const TensorProto* stored = storedValue(file_, part);
+      lengths.push_back(stored != nullptr ? product(stored->shape()) : 0);
+    }
+    const int64_t spare =
+        std::ssize(head_.weight.shape) - std::reduce(lengths.begin(), lengths.end());
+    const bool isOneComputed = std::ranges::count(lengths, 0) == 1;
+    for (size_t i = 0; i < lengths.size(); ++i) {
+      if (lengths[i] > 0) adjustChannels({maker, i}, place);
+      place -= lengths[i] > 0 ? lengths[i] : isOneComputed ? spare : 1;
     }
   }
 

@@ -451,3 +451,43 @@ def test_files_that_are_no_models(c, tmp_path):
         c.new("load", str(tmp_path / "absent.onnx"))
     with pytest.raises(Failure, match="damaged or cut short"):
         c.new("load_bytes", b"\xff" * 9, c_size_t(9))
+
+
+@pytest.mark.filterwarnings("ignore::regrad.Warning")
+def test_a_table_from_a_new_head_to_its_labels(c, model, classifier, labelled_rows, tmp_path):
+    path, words = tmp_path / "t.csv", np.where(labelled_rows["target"] > 0, "yes", "no")
+    table = np.column_stack([words, np.arange(100), labelled_rows["x"]])
+    np.savetxt(path, table, "%s", ";", header="risk;w;a;b;c;d", comments="")
+    options = {"target": "risk", "sample_weight": "w", "validation": 0.2, "monitor": "val_auc"}
+    expected = regrad.TrainingSession(regrad.load(classifier).with_head(2, seed=3))
+    history = expected.fit(path, **options)
+
+    trainer = c.new(
+        "training_create", c.new("model_with_head", model, c_int64(2), [("seed", 3)]), []
+    )
+    data = [("data", path), ("separator", ";")]
+    found = c.arrays("training_fit", trainer, {}, [*data, *options.items()], None, None)
+    assert {name: values[0] for name, values in found.items()} == history[0]
+    tuned, results, warnings = c.new("training_model", trainer), c_void_p(), c_char_p()
+    c.evaluate(tuned, {}, [*data, ("metrics", "f1")], byref(results), byref(warnings))
+    metrics = {name: array_of(tensor) for name, tensor in c.items(results).items()}
+    assert (metrics, warnings.value) == (expected.evaluate(path, metrics="f1"), None)
+    c.predict(tuned, {}, data, byref(results), None)
+    c.raw.regrad_tensors_string.restype = c_char_p
+    *labels, end = (c.raw.regrad_tensors_string(results, b"label", c_size_t(i)) for i in range(101))
+    assert [label.decode() for label in labels] == list(
+        regrad.predict(expected.model(), path)["label"]
+    )
+    assert end is None
+
+
+def test_state_goes_from_session_to_session(c, model, labelled_rows):
+    first, second = (c.new("training_create", model, [("loss", "CrossEntropy")]) for _ in range(2))
+    step(c, first, labelled_rows)
+    state = {name: array.copy() for name, array in c.arrays("training_state", first).items()}
+    session, feed = c.new("inference_create", model, []), {"x": labelled_rows["x"]}
+    c.training_load_state(second, state)
+    c.inference_set_weights(session, state)
+    want = c.arrays("training_run", first, feed)
+    assert_same(c.arrays("training_run", second, feed), want)
+    assert_allclose(c.arrays("inference_run", session, feed)["y"], want["y"], atol=1e-6)

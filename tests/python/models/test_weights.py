@@ -4,6 +4,7 @@ import warnings
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from onnx import helper, numpy_helper
@@ -254,6 +255,27 @@ def test_a_head_that_would_not_run_is_refused(output, rest, cause):
     graph = f"g (float[N, 4] x) => {output} {{ h = MatMul(x, w) \n {rest} }}"
     with pytest.raises(regrad.Error, match=cause):
         regrad.load(parse(graph, w=normal(4, 1), one=[1], flat=[-1])).with_head(5)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "parts"),
+    [
+        ("", {"sizes": [1, 4, 4, 4]}),
+        ("sizes = Concat<axis = 0>(a, b)", {"a": [1, 4], "b": [4, 4]}),
+        ("n = Shape<end = 1>(h) sizes = Concat<axis = 0>(n, b)", {"b": [4, 4, 4]}),
+        ("n = Shape<end = 2>(h) sizes = Concat<axis = 0>(n, b)", {"b": [4, 4]}),
+        (
+            "n = Shape<end = 1>(h) s = Shape<start = 2>(x) sizes = Concat<axis = 0>(n, a, s)",
+            {"a": [4]},
+        ),
+    ],
+)
+def test_a_segmenter_that_resizes_its_scores_gets_a_head(sizes, parts):
+    graph = f"""g (float[1, 3, 4, 4] x) => (float[1, 4, 4, 4] y) {{
+        h = Conv<strides = [2, 2]>(x, w) {sizes} y = Resize(h, , , sizes) }}"""
+    headed = regrad.load(parse(graph, w=normal(4, 3, 1, 1), **parts)).with_head(7)
+    session = onnxruntime.InferenceSession(headed.to_bytes())
+    assert session.run(None, {"x": normal(1, 3, 4, 4)})[0].shape == (1, 7, 4, 4)
 
 
 def test_a_model_without_a_head():

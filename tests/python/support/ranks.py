@@ -313,6 +313,28 @@ def fit_takes_each_ranks_own_data():
 
 
 @scenario()
+def metrics_are_those_of_all_rows():
+    many, one = both()
+    data = rows(33) | {"w": np.arange(33) % 4}
+    options = {"metrics": ["f1", "auc"], "sample_weight": "w"}
+    settings = {"epochs": 2, "batch_size": 8, "validation": 0.4, "progress": False} | options
+    history = many.fit(data, **settings)
+    assert history[-1] == pytest.approx(one.fit(data, **settings)[-1], rel=1e-4)
+    got = many.evaluate(own(data), **options)
+    assert got == pytest.approx(one.evaluate(data, **options), rel=1e-4)
+    return alike(many, one) | {"metrics": np.array([*history[-1].values(), *got.values()])}
+
+
+@scenario()
+def the_loss_suits_the_targets_of_all_ranks():
+    many = regrad.TrainingSession(mlp(), distributed=True, device=DEVICE)
+    data = {"x": normal(4, 6), "target": np.full((4, 3), regrad.rank() * 5, np.float32)}
+    many.fit(data, progress=False)
+    assert '"MSE"' in many.model().metadata()["regrad.task"]
+    return many.weights()
+
+
+@scenario()
 def one_callback_stops_all():
     many = session()
     stop = (lambda progress: progress.steps < 3) if regrad.rank() == 1 else None
