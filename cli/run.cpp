@@ -110,8 +110,8 @@ void execute(const RunCall& call) {
   const Model model = load(call.model);
   const std::vector<std::string> names = resultNames(call, model);
   if (call.output) {
-    checkFormat(*call.output, names);
     checkOutput("--output", *call.output, model, call.inputs);
+    checkFormat(*call.output, names);
   }
   InferenceSession session(
       model, {.threads = call.threads, .device = call.device, .anchors = call.anchors});

@@ -1,3 +1,4 @@
+#include "base/element.hpp"
 #include "base/interrupt.hpp"
 #include "fit/confusion.hpp"
 #include "fit/model_run.hpp"
@@ -16,6 +17,21 @@ void requirePlottable(const std::filesystem::path& plot, const Model& model,
   uses.writes("the plot", plot);
   uses.check();
   requireSvgWritable(plot);
+}
+
+/// Filled up with rows that weigh nothing.
+Tensors withIdleRows(const ModelRun& job, const Feed& batch, int64_t rows) {
+  require(!hasTensor(job.file, train::kRowWeights),
+          "the last batch has {} rows, and the model takes {}", rows, job.rowsToRun(rows));
+  Tensors all = job.padded(batch, rows);
+  Tensor weights = Tensor::zeros(DType::float64, {job.rowsToRun(rows)});
+  const auto given = all.find(train::kRowWeights);
+  for (int64_t row = 0; row < std::min(rows, given != all.end() ? given->second.size() : rows);
+       ++row)
+    weights.mutable_values<double>()[row] =
+        given != all.end() ? elementOf<double>(given->second, row) : 1;
+  all[train::kRowWeights] = weights;
+  return all;
 }
 
 }  // namespace
@@ -55,9 +71,12 @@ Metrics evaluate(const Model& model, const Data& data, const EvaluateOptions& op
   for (; batch != nullptr; batch = batches->next()) {
     pollInterrupt();
     if (choice) choice->confirm(*batch);
-    evaluation.add(loss, function.run(*batch).internal);
+    const int64_t rows = rowsOf(*batch);
+    const Tensors padded = job.rowsToRun(rows) > rows ? withIdleRows(job, *batch, rows) : Tensors();
+    evaluation.add(
+        loss, function.run(padded.empty() ? *batch : Feed(padded.begin(), padded.end())).internal);
     job.tell();
-    progress.add(rowsOf(*batch));
+    progress.add(rows);
   }
   Metrics metrics = evaluation.metrics(loss);
   if (options.plot) {

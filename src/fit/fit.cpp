@@ -1,105 +1,16 @@
-#include <fmt/format.h>
-
-#include <cerrno>
 #include <chrono>
-#include <cmath>
-#include <cstring>
-#include <fstream>
 
-#include "base/file.hpp"
 #include "comm/votes.hpp"
 #include "fit/curves.hpp"
 #include "fit/data_marks.hpp"
+#include "fit/fit_options.hpp"
+#include "fit/log.hpp"
 #include "fit/svg.hpp"
 
 namespace regrad {
 namespace {
 
-void checkOptions(const FitOptions& options, bool writes) {
-  require(options.epochs >= 0, "epochs must be at least 0, not {}", options.epochs);
-  for (const auto& [name, count] : {std::pair("patience", options.patience),
-                                    std::pair("checkpoint_every", options.checkpoint_every),
-                                    std::pair("log_every", options.log_every)}) {
-    require(count.value_or(1) >= 1, "{} must be at least 1, not {}", name, count.value_or(1));
-  }
-  require(options.checkpoint || !options.checkpoint_every, "checkpoint_every needs a checkpoint");
-  require(options.log || !options.log_every, "log_every needs a log");
-  const bool isValidated = options.monitor.starts_with("val_");
-  require(!isValidated || options.validation, "monitor is '{}', which needs validation data",
-          options.monitor);
-  // A file that cannot be written should not wait for the end of an epoch to say so.
-  if (options.checkpoint && writes) const FileWriter probe(*options.checkpoint);
-  if (options.plot && writes) requireSvgWritable(*options.plot);
-}
-
-/// Those that are asked for, and the one that is monitored.
-MetricRequest metricsOf(const FitOptions& options) {
-  std::vector<std::string> names = options.metrics;
-  const std::string& monitor = options.monitor;
-  if (!monitor.empty()) names.push_back(monitor.starts_with("val_") ? monitor.substr(4) : monitor);
-  return MetricRequest(names);
-}
-
-/// Validation data has the format of the training data, and its weights if it has that column.
-DatasetOptions validationOptions(const Data& validation, const DatasetInfo& training) {
-  DatasetOptions options = validation.options();
-  TableOptions& table = options.table;
-  if (!std::holds_alternative<DataFrame>(validation.source())) {
-    if (table.encoding.empty()) table.encoding = training.table.encoding;
-    if (!table.separator) table.separator = training.table.separator;
-    if (!table.header) table.header = training.table.header;
-  }
-  if (!table.decimal) table.decimal = training.table.decimal;
-  if (!options.ignore_index) options.ignore_index = training.ignore_index;
-  options.may_lack_weights = options.sample_weight.empty();
-  if (options.may_lack_weights) options.sample_weight = training.sample_weight;
-  return options;
-}
-
-std::optional<double> shareOf(const FitOptions& options) {
-  const double* share =
-      options.validation ? std::get_if<double>(&options.validation->source()) : nullptr;
-  return share != nullptr ? std::optional(*share) : std::nullopt;
-}
-
-/// What decides the course of a run, and so must be alike on all ranks.
-std::string describe(const FitOptions& options) {
-  return fmt::format(
-      "epochs={}\nshuffle={}\npatience={}\nresume={}\nmetrics=[{}]\nmonitor={}\n{}validation data",
-      options.epochs, options.shuffle, options.patience.value_or(0), options.resume,
-      fmt::join(metricsOf(options).names, ", "), options.monitor,
-      !options.validation ? "no "
-      : shareOf(options)  ? "a share as "
-                          : "");
-}
-
 bool isDue(std::optional<int64_t> every, int64_t step) { return every && step % *every == 0; }
-
-/// A file of JSON lines.
-class Log {
- public:
-  explicit Log(const std::filesystem::path& path) : path_(path), stream_(path, std::ios::app) {
-    check();
-  }
-
-  void add(int64_t epoch, int64_t step, const Metrics& numbers) {
-    std::string line = fmt::format(R"({{"epoch": {}, "step": {})", epoch, step);
-    for (const auto& [name, value] : numbers) {
-      line += fmt::format(R"(, "{}": {})", name,
-                          std::isfinite(value) ? fmt::format("{}", value) : "null");
-    }
-    stream_ << line << "}\n" << std::flush;
-    check();
-  }
-
- private:
-  void check() const {
-    if (!stream_) fail("cannot write the log '{}': {}", path_.string(), std::strerror(errno));
-  }
-
-  std::filesystem::path path_;
-  std::ofstream stream_;
-};
 
 /// One call of `fit`. The trainer's record always tells of the steps that were committed, so that a
 /// checkpoint may be taken between any two.
@@ -122,6 +33,7 @@ class Fit {
     if (validation_) validation_->planAhead(Trainer::evaluationFor(!metrics_.isEmpty()));
     comm::together(world_, "fit", [&] {
       if (const Lock lock = locked(); trainer_.loss() != nullptr) metrics_.requireSuits(compared());
+      if (options.plot && world_.rank() == 0) requireSvgWritable(*options.plot);
       if (options.log && world_.rank() == 0) log_.emplace(*options.log);
     });
     takeUpRun(std::move(checkpoint));
@@ -291,7 +203,7 @@ class Fit {
     progress_.rows += run.rows;
     progress_.batch = record_.batch;
     progress_.loss = trainer_.summarize(record_.tally).at("loss");
-    if (trainer_.loss() != nullptr) metrics_.requireSuits(compared());
+    if (progress_.steps == 1 && trainer_.loss() != nullptr) metrics_.requireSuits(compared());
     if (logs) log({{"batch_loss", loss}, {"lr", lr}, {"seconds", seconds()}});
     if (isDue(options_.checkpoint_every, record_.steps)) writeFiles(lock);
   }

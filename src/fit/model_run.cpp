@@ -31,6 +31,7 @@ ModelRun::ModelRun(const Model& source, const Data& data, DatasetOptions reading
     : options(run),
       model(forInference(source)),
       file(ModelAccess::file(model)),
+      fixedRows(fixedBatch(file)),
       task(withClasses(taskOf(model, run.task), reading.classes)),
       runtime(run.device, run.threads, {}),
       read(readThrough(task, file, data, onThreads(std::move(reading), run.threads), use)) {
@@ -40,10 +41,22 @@ ModelRun::ModelRun(const Model& source, const Data& data, DatasetOptions reading
 }
 
 std::unique_ptr<Batches> ModelRun::batches(int64_t size) const {
-  std::unique_ptr<Batches> all = batchesOf(read, size < 1 ? size : fixedBatch(file).value_or(size));
+  std::unique_ptr<Batches> all = batchesOf(read, size < 1 ? size : fixedRows.value_or(size));
   if (all->rows() > 1 && all->count() > 1) {
     const std::string refusal = whyNotByRows(file);
     require(refusal.empty(), "{}", refusal);
+  }
+  return all;
+}
+
+Tensors ModelRun::padded(const Feed& batch, int64_t rows) const {
+  Ints listed = sequence(0, rows);
+  listed.resize(rowsToRun(rows), rows - 1);
+  Tensors all;
+  for (const auto& [name, array] : batch) {
+    const bool hasRows =
+        !array.shape().empty() && array.shape()[0] == rows && !read.withoutRows.contains(name);
+    all[name] = hasRows ? data::takeRows(array, listed) : Tensor(array, nullptr);
   }
   return all;
 }

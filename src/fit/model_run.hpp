@@ -14,6 +14,9 @@ struct ModelRun {
 
   /// Those of the size that the model fixes, if it fixes one.
   std::unique_ptr<Batches> batches(int64_t size) const;
+  /// More than a short batch has, if the model fixes its size. The last row then fills it up.
+  int64_t rowsToRun(int64_t rows) const { return std::max(fixedRows.value_or(rows), rows); }
+  Tensors padded(const Feed& batch, int64_t rows) const;
   /// It takes any number of rows. Its body is given the model's tensors.
   TracedFunction function(FeedRules rules,
                           std::function<Outputs(const TraceContext&, const LoweredModel&)> body);
@@ -23,6 +26,7 @@ struct ModelRun {
   const RunOptions& options;
   const Model model;
   const onnx::File& file;
+  const std::optional<int64_t> fixedRows;
   const Task task;
   Runtime runtime;
   const ReadData read;

@@ -28,8 +28,8 @@ class Predictor {
         function_(job.function(feedRulesOf(job.file), std::bind_front(&Predictor::trace, this))) {}
 
   Predictions predict(const Feed& batch, int64_t rows) {
-    const int64_t run = std::max(fixedBatch(job_.file).value_or(rows), rows);
-    const Tensors padded = run > rows ? paddedTo(run, batch, rows) : Tensors();
+    const int64_t run = job_.rowsToRun(rows);
+    const Tensors padded = run > rows ? job_.padded(batch, rows) : Tensors();
     const Run all = function_.run(run > rows ? Feed(padded.begin(), padded.end()) : batch);
     const auto ownRows = [&](const std::string& name, const Tensor& result) {
       require(result.shape()[0] == run,
@@ -74,19 +74,6 @@ class Predictor {
     return outputs;
   }
 
-  /// With the last row repeated, for a model that takes one size of batch.
-  Tensors paddedTo(int64_t size, const Feed& batch, int64_t rows) const {
-    Ints listed = sequence(0, rows);
-    listed.resize(size, rows - 1);
-    Tensors padded;
-    for (const auto& [name, array] : batch) {
-      const bool hasRows = !array.shape().empty() && array.shape()[0] == rows &&
-                           !job_.read.withoutRows.contains(name);
-      padded[name] = hasRows ? data::takeRows(array, listed) : Tensor(array, nullptr);
-    }
-    return padded;
-  }
-
   ModelRun& job_;
   std::optional<std::string> predicted_;
   std::optional<Classifier> classifier_;
@@ -103,7 +90,7 @@ ModelRun runFor(const Model& model, const Data& data, const PredictOptions& opti
 void predictEach(ModelRun& job, const PredictOptions& options,
                  const std::function<void(const Predictions&)>& take) {
   const std::unique_ptr<Batches> batches = job.batches(options.batch_size);
-  const int64_t size = fixedBatch(job.file).value_or(options.batch_size);
+  const int64_t size = job.fixedRows.value_or(options.batch_size);
   Predictor predictor(job, options.top);
   PassProgress progress(options.callback, batches->count());
   int64_t done = 0;

@@ -33,18 +33,20 @@ TensorInfo predictionFor(const Task& task, const onnx::File& file, const TensorV
           "no loss is given, and the model has no floating output to choose one for");
   const std::vector<TensorInfo> all = onnx::inferTensors(file, names);
   if (all.size() == 1) return all[0];
-  if (takesIndices(all[0], target) && evidenceOf(file, {names[0]})[0] >= Evidence::logits) {
-    // Its probabilities beside it are no other reading, and nor is what it is computed from.
-    const std::set<std::string> behind = onnx::ancestors(file, {names[0]});
-    const auto isRelated = [&](const TensorInfo& y) {
-      return !takesIndices(y, target) || behind.contains(y.name) ||
-             onnx::ancestors(file, {y.name}).contains(names[0]);
-    };
-    if (std::ranges::all_of(all, isRelated)) return all[0];
-  }
   onnx::Names suited;
   for (const TensorInfo& y : all) {
     if (takesIndices(y, target) || data::suitedShape(target.shape(), y)) suited.push_back(y.name);
+  }
+  // What the first is computed from is no other reading, and nor are the probabilities of logits.
+  if (suited.size() > 1 && suited[0] == names[0]) {
+    const std::set<std::string> behind = onnx::ancestors(file, {names[0]});
+    const bool areLogits =
+        takesIndices(all[0], target) && evidenceOf(file, {names[0]})[0] == Evidence::logits;
+    const auto isRelated = [&](const std::string& name) {
+      return behind.contains(name) ||
+             (areLogits && onnx::ancestors(file, {name}).contains(names[0]));
+    };
+    if (std::ranges::all_of(suited, isRelated)) return all[0];
   }
   require(suited.size() <= 1,
           "no loss is given, and the target suits each of the outputs {}; name one with "

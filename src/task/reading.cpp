@@ -218,12 +218,16 @@ void requireOwnClasses(const DatasetInfo& info, const DatasetOptions& options, c
   require(std::equal(own.begin(), own.begin() + shared, options.classes.begin(), isAlike),
           "the data has the classes {}, but the model's are {}; open it with those as classes=",
           quotedList(own), quotedList(options.classes));
-  const int64_t count =
-      options.targets.empty() ? 0 : data::classCount(options.targets[0]).value_or(0);
-  require(!options.classes.empty() || std::ssize(own) >= count,
+}
+
+/// Words are numbered in their order, which is the model's only if none is missing.
+void requireAllClasses(const DatasetInfo& info, const DatasetOptions& options) {
+  if (info.classes.empty() || !options.classes.empty() || options.targets.empty()) return;
+  const int64_t count = data::classCount(options.targets[0]).value_or(0);
+  require(std::ssize(info.classes) >= count,
           "the model does not name its {} classes, and the data has only {}, so their indices are "
           "not known; list them all with classes= or --labels",
-          count, quotedList(own));
+          count, quotedList(info.classes));
 }
 
 void requireOwnColumns(const DatasetInfo& info, const Task& task) {
@@ -287,6 +291,8 @@ ReadData readThrough(const Task& task, const onnx::File& file, const Data& data,
   if (dataset)
     read.kept = [dataset](std::span<const int64_t> rows) { return dataset->read_kept(rows); };
   requireOwnClasses(read.info, options, task, file, use);
+  const bool isUsers = std::holds_alternative<std::shared_ptr<const Dataset>>(data.source());
+  if (use == Use::evaluation && !isUsers) requireAllClasses(read.info, options);
   return read;
 }
 

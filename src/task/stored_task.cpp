@@ -181,8 +181,11 @@ Task storedTask(const Model& model) {
 }
 
 Model withTask(const Model& model, const Task& task) {
-  return model.with_metadata(
-      {{kClassesKey, linesOf(task.classes)}, {kTaskKey, task.isKept ? textOf(task) : ""}});
+  std::map<std::string, std::string> entries = {{kTaskKey, task.isKept ? textOf(task) : ""}};
+  // What another program keeps under that key stays, if there are no classes to write or to drop.
+  if (!task.classes.empty() || !storedTask(model).classes.empty())
+    entries[kClassesKey] = linesOf(task.classes);
+  return model.with_metadata(entries);
 }
 
 Preprocessing detail::stored_preprocessing(const Model& model) {

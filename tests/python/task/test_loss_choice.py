@@ -85,13 +85,14 @@ def test_a_stream_that_contradicts_its_first_batch_is_refused():
         ("float[N, 3] z, float[N, 3] p", "z"),
         ("float[N, 4] h, float[N, 3] logits", "logits"),
         ("float[1, N, 4] state, float[N, 3] other", "other"),
+        ("float[N, 3] last, float[N, 4] h", "last"),
         ("float[N, 4] h, float[N, 3] other", None),
     ],
 )
 def test_the_prediction_among_several_outputs(command, tmp_path, outputs, chosen):
     text = f"""g (float[N, 4] x) => ({outputs}) <int64[1] first = {{0}}> {{
         h = Tanh(x) z = MatMul(h, w) p = Softmax(z) logits = Neg(z) other = MatMul(x, w)
-        state = Unsqueeze(h, first) }}"""
+        last = MatMul(h, w) state = Unsqueeze(h, first) }}"""
     model = regrad.load(parse(text, w=normal(4, 3)))
     model.save(tmp_path / "m.onnx")
     rows = {"x": normal(ROWS, 4), "target": INDICES}

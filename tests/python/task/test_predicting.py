@@ -189,6 +189,8 @@ def test_a_model_with_a_fixed_batch_takes_any_rows(size):
     text = f"g (float[{size}, 4] x) => (float[{size}, 2, 2] y) {{ y = Reshape(x, shape) }}"
     model, x = parse(text, shape=np.array([size, 2, 2])), normal(19, 4)
     assert_array_equal(regrad.predict(model, x)["y"], x.reshape(19, 2, 2))
+    got = regrad.evaluate(model, {"x": x, "target": 3 * x.reshape(19, 2, 2)}, "mae")
+    assert got == pytest.approx({"loss": 4 * np.mean(x**2), "mae": 2 * np.abs(x).mean()})
 
 
 def test_an_output_without_rows_is_left_out():

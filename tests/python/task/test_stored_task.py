@@ -141,6 +141,12 @@ def test_classes_that_are_edited_name_the_labels(trainer, labelled_rows):
     assert_array_equal(regrad.predict(renamed, labelled_rows)["label"], want)
 
 
+def test_another_programs_metadata_stays(classifier, labelled_rows):
+    trainer = regrad.TrainingSession(regrad.load(classifier).with_metadata({"classes": "3"}))
+    trainer.fit(labelled_rows)
+    assert trainer.model().metadata()["classes"] == "3"
+
+
 def test_any_name_survives(classifier, labelled_rows):
     names = np.array(["a\nb", 'c"', "\udcff"], object)
     trainer = regrad.TrainingSession(classifier)
