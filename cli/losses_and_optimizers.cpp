@@ -96,7 +96,11 @@ Optimizer optimizerOf(const OptimizerCall& call, int64_t updates) {
   Optimizer optimizer = defaultsOf(detail::named_optimizers(), call.name);
   const auto configure = [&](auto& settings) {
     settings.lr = scheduled(call, call.lr.value_or(settings.lr(0)), updates);
-    settings.weight_decay = call.weight_decay.value_or(settings.weight_decay);
+    if constexpr (requires { settings.weight_decay; }) {
+      settings.weight_decay = call.weight_decay.value_or(settings.weight_decay);
+    } else if (call.weight_decay.value_or(0) != 0) {
+      throw WrongCall("--optimizer " + call.name + " has no --weight-decay");
+    }
     if constexpr (requires { settings.momentum; }) {
       settings.momentum = call.momentum.value_or(settings.momentum);
     } else if (call.momentum) {

@@ -38,6 +38,14 @@ struct AdamW {
   bool amsgrad = false;
 };
 
+/// Updates only the rows of an embedding table that were looked up. Weights that are not such
+/// tables are updated by Adam, with the same settings.
+struct SparseAdam {
+  LearningRate lr = 1e-3;
+  std::array<double, 2> betas = {0.9, 0.999};
+  double eps = 1e-8;
+};
+
 struct Adamax {
   LearningRate lr = 2e-3;
   std::array<double, 2> betas = {0.9, 0.999};
@@ -89,7 +97,8 @@ struct LAMB {
   double weight_decay = 1e-2;
 };
 
-using Optimizer = std::variant<AdamW, SGD, Adam, Adamax, Adagrad, Adadelta, RMSprop, Muon, LAMB>;
+using Optimizer =
+    std::variant<AdamW, SGD, Adam, Adamax, Adagrad, Adadelta, RMSprop, Muon, LAMB, SparseAdam>;
 
 /// Settings for some of the weights, in place of those of the session's optimizer.
 struct WeightGroup {

@@ -73,6 +73,7 @@ void bindOptimizers(nb::module_& module) {
   bindOptimizer<SGD, double, double, double, bool>(module, "SGD");
   bindOptimizer<Adam, Pair, double, double, bool>(module, "Adam");
   bindOptimizer<AdamW, Pair, double, double, bool>(module, "AdamW");
+  bindOptimizer<SparseAdam, Pair, double>(module, "SparseAdam");
   bindOptimizer<Adamax, Pair, double, double>(module, "Adamax");
   bindOptimizer<Adagrad, double, double, double, double>(module, "Adagrad");
   bindOptimizer<Adadelta, double, double, double>(module, "Adadelta");

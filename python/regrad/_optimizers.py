@@ -24,6 +24,7 @@ __all__ = [
     "Muon",
     "Optimizer",
     "RMSprop",
+    "SparseAdam",
     "WeightGroup",
 ]
 
@@ -110,6 +111,17 @@ class AdamW(Optimizer):
     eps: float = 1e-8
     weight_decay: float = 1e-2
     amsgrad: bool = False
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class SparseAdam(Optimizer):
+    """Adam on the rows of an embedding table that were looked up, as `torch.optim.SparseAdam`.
+
+    Weights that are not such tables are updated by `Adam`, with the same settings.
+    """
+
+    betas: tuple[float, float] = (0.9, 0.999)
+    eps: float = 1e-8
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -20,6 +20,7 @@ std::vector<PatternInfo> listPatterns() {
                                             layout(),
                                             pools(),
                                             poolGradients(),
+                                            lookups(),
                                             flatProducts(),
                                             paddedProducts(),
                                             lateWidening(),

@@ -9,6 +9,7 @@
 #include "ops/recurrence.hpp"
 #include "ops/resize.hpp"
 #include "ops/routed.hpp"
+#include "ops/table_rows.hpp"
 
 namespace regrad::ops {
 
@@ -30,6 +31,7 @@ const std::vector<const Primitive*>& primitives() {
         &kResize, &kUpsample, &kInterpolate, &kInterpolateGrad, &kMaxPoolGrad,
         &kStraightThrough, &kPackedMatmul, &kByteMatmul, &kRoutedMatmul, &kRoutedOuter,
         &kAdamUpdate, &kMomentumUpdate, &kAllFinite,
+        &kTakeRows, &kPutRows, &kPlaces,
         &kAllReduce, &kStartAllReduce,
         // clang-format on
     };

@@ -31,6 +31,8 @@ std::vector<Pattern> layout();
 /// Makes less work round a max pool: before differentiation, and after it.
 std::vector<Pattern> pools();
 std::vector<Pattern> poolGradients();
+/// Spares the rows of a table that are not looked up, in the last rewrite.
+std::vector<Pattern> lookups();
 
 /// On a device that has matrix units: the first before differentiation, and the others in the last
 /// rewrite.

@@ -49,6 +49,7 @@ Compiler::Compiler(const Patterns& chosen, const plan::Backend& backend)
                                     convolutions(),
                                     layout(),
                                     poolGradients(),
+                                    lookups(),
                                     onMatrixUnits(paddedProducts()),
                                     onMatrixUnits(lateWidening()),
                                     {sharedHeads(hasKernel), maskAsRule(hasKernel), late}});

@@ -22,7 +22,7 @@ const std::vector<Named<Optimizer>>& named_optimizers() {
       {"Adam", "adam", Adam{}},          {"Adamax", "adamax", Adamax{}},
       {"Adagrad", "adagrad", Adagrad{}}, {"Adadelta", "adadelta", Adadelta{}},
       {"RMSprop", "rmsprop", RMSprop{}}, {"Muon", "muon", Muon{}},
-      {"LAMB", "lamb", LAMB{}}};
+      {"LAMB", "lamb", LAMB{}},          {"SparseAdam", "sparse_adam", SparseAdam{}}};
   return table;
 }
 

@@ -22,7 +22,7 @@ void requireShare(std::string_view name, double value) {
 /// A setting has one meaning, whichever optimizer it belongs to.
 template <class Settings>
 void checkSettings(const Settings& s) {
-  requireNonNegative("weight_decay", s.weight_decay);
+  if constexpr (requires { s.weight_decay; }) requireNonNegative("weight_decay", s.weight_decay);
   if constexpr (requires { s.eps; }) requireNonNegative("eps", s.eps);
   if constexpr (requires { s.momentum; }) requireNonNegative("momentum", s.momentum);
   if constexpr (requires { s.rho; }) requireShare("rho", s.rho);
@@ -57,6 +57,7 @@ Names adamSlots(bool amsgrad) {
 Names slots(const SGD& sgd) { return sgd.momentum > 0 ? Names{"momentum"} : Names{}; }
 Names slots(const Adam& adam) { return adamSlots(adam.amsgrad); }
 Names slots(const AdamW& adam) { return adamSlots(adam.amsgrad); }
+Names slots(const SparseAdam& /*adam*/) { return adamSlots(false); }
 Names slots(const LAMB& /*lamb*/) { return adamSlots(false); }
 Names slots(const Adamax& /*adamax*/) { return {"exp_avg", "exp_inf"}; }
 Names slots(const Adagrad& /*adagrad*/) { return {"sum"}; }
@@ -135,6 +136,14 @@ Values step(const Adam& adam, const Clock& clock, const Values& state, Value g) 
   const AdamW plain{
       .betas = adam.betas, .eps = adam.eps, .weight_decay = 0, .amsgrad = adam.amsgrad};
   return step(plain, clock, state, decayed(g, state[0], adam.weight_decay));
+}
+
+// Unlike Adam, it adds eps before it corrects the average of the squares.
+Values step(const SparseAdam& adam, const Clock& clock, Values state, Value g) {
+  const auto [beta1, beta2] = adam.betas;
+  const Value rate = clock.lr * sqrt(filled(beta2, clock)) / filled(beta1, clock);
+  return fused(kAdamUpdate, clock, std::move(state), g,
+               {beta1, 1 - beta1, beta2, 1 - beta2, 1, rate, adam.eps});
 }
 
 Values step(const Adamax& adamax, const Clock& clock, const Values& state, Value g) {
@@ -219,6 +228,17 @@ void validate(const Optimizer& optimizer) {
 
 std::vector<std::string> slotsOf(const Optimizer& optimizer) {
   return std::visit([](const auto& settings) { return slots(settings); }, optimizer);
+}
+
+bool goesByRows(const Optimizer& optimizer) {
+  if (const auto* sgd = std::get_if<SGD>(&optimizer))
+    return sgd->momentum == 0 && sgd->weight_decay == 0;
+  if (const auto* adagrad = std::get_if<Adagrad>(&optimizer)) {
+    // Otherwise a row that has never had a gradient moves by 0 / 0.
+    const bool hasFloor = adagrad->eps > 0 || adagrad->initial_accumulator_value > 0;
+    return adagrad->weight_decay == 0 && hasFloor;
+  }
+  return std::holds_alternative<SparseAdam>(optimizer);
 }
 
 Values update(const Optimizer& optimizer, const Clock& clock, Values state, Value gradient,

@@ -15,6 +15,10 @@ void validate(const Optimizer& optimizer);
 /// Checkpoints store them under these names.
 std::vector<std::string> slotsOf(const Optimizer& optimizer);
 
+/// Whether a row that was not looked up stays as it is, with its slots. For SparseAdam the caller
+/// sees to that; the others leave alone what has a gradient of zero.
+bool goesByRows(const Optimizer& optimizer);
+
 /// Where a weight stands in its training. What follows from the counts is worked out for all
 /// weights at once, and each takes its own element.
 struct Clock {

@@ -37,8 +37,9 @@ std::vector<Values> Accumulator::addStep(const TraceContext& context, const trai
   Tensor reached = Tensor::zeros(DType::boolean, {std::ssize(weights_)});
   Values counts;
   for (const auto& [part, count, divisor] : loss.parts) {
+    const Values gradients = optimizer_.marked(context, part, lists[counts.size()]);
     for (size_t i = 0; i < weights_.size(); ++i) {
-      const Value g = lists[counts.size()][i];
+      const Value g = gradients[i];
       if (!g) continue;
       const Value sum = context.state(weights_[i].key(slots_[counts.size()]));
       outputs.update(sum, sum + (count ? g * ops::cast(divisor ? divisor : count, g.dtype()) : g));

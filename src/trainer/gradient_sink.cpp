@@ -6,7 +6,7 @@ std::vector<Values> GradientSink::addStep(const TraceContext& context,
                                           const train::LossValues& loss,
                                           FunctionRef<Values(Value)> gradientsOf,
                                           Outputs& outputs) const {
-  return {add(context, Purpose::step, gradientsOf(loss.loss), outputs)};
+  return {optimizer_.addUpdatesBy(context, loss.loss, gradientsOf(loss.loss), outputs)};
 }
 
 Values GradientSink::add(const TraceContext& context, Purpose purpose, Values gradients,

@@ -36,7 +36,7 @@ class GradientSink {
 
   // While a function is traced. A list has a gradient, or none, for each weight.
 
-  /// Takes the gradients of a step, and returns the lists that it has asked for.
+  /// Takes the gradients of a step, and returns what it reads of the lists that it has asked for.
   virtual std::vector<Values> addStep(const TraceContext& context, const train::LossValues& loss,
                                       FunctionRef<Values(Value)> gradientsOf,
                                       Outputs& outputs) const;

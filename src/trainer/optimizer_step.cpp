@@ -5,8 +5,11 @@
 #include "ir/text.hpp"
 #include "onnx/edit/orientation.hpp"
 #include "onnx/edit/selection.hpp"
+#include "onnx/edit/tables.hpp"
 #include "ops/ops.hpp"
+#include "ops/table_rows.hpp"
 #include "train/optimizers.hpp"
+#include "trainer/lookups.hpp"
 
 namespace regrad {
 namespace {
@@ -18,8 +21,24 @@ std::string rateKey(size_t group) {
 /// Of a second name in the state for the part of a whole tensor that this rank updates.
 std::string shardKey(const std::string& key) { return "shard:" + key; }
 
+/// An int64 scalar: the updates so far.
+Value updatesIn(const TraceContext& context) {
+  return ops::reshape(ops::sliceAxis(context.state(Runtime::kRandomKey), 0, 1, 1), {});
+}
+
 LearningRate rateOf(const Optimizer& optimizer) {
   return std::visit([](const auto& settings) { return settings.lr; }, optimizer);
+}
+
+void setDecay(Optimizer& optimizer, double decay) {
+  const auto set = [&](auto& settings) {
+    if constexpr (requires { settings.weight_decay; }) {
+      settings.weight_decay = decay;
+    } else {
+      require(decay == 0, "SparseAdam has no weight_decay; give that group another optimizer");
+    }
+  };
+  std::visit(set, optimizer);
 }
 
 void checkOptions(const TrainingOptions& options) {
@@ -48,6 +67,9 @@ OptimizerStep::OptimizerStep(Runtime& runtime, const onnx::File& file,
   formGroups(file, options);
   for (const Group& group : groups_) train::validate(group.optimizer);
   spareVectorsFromMuon();
+  if (std::ranges::any_of(groups_, train::goesByRows, &Group::optimizer))
+    tables_ = onnx::lookupTables(file);
+  spareDenseWeightsFromSparseAdam();
   const auto isMuon = [](const Group& one) { return std::holds_alternative<Muon>(one.optimizer); };
   if (std::ranges::any_of(groups_, isMuon)) turned_ = onnx::turnedMatrices(file);
   for (size_t group = 0; group < groups_.size(); ++group) {
@@ -66,10 +88,7 @@ void OptimizerStep::formGroups(const onnx::File& file, const TrainingOptions& op
             "lr_scale must be a finite number, at least 0, not {}", given.lr_scale);
     Group group{given.optimizer.value_or(options.optimizer), given.lr, given.lr_scale};
     if (given.optimizer && !given.lr) group.lr = rateOf(*given.optimizer);
-    if (given.weight_decay) {
-      std::visit([&](auto& settings) { settings.weight_decay = *given.weight_decay; },
-                 group.optimizer);
-    }
+    if (given.weight_decay) setDecay(group.optimizer, *given.weight_decay);
     const std::set<std::string> members = matcher.match(given.weights, "groups");
     for (size_t i = 0; i < weights_.size(); ++i) {
       if (groupOf_[i] == 0 && members.contains(weights_[i].name)) groupOf_[i] = groups_.size();
@@ -78,21 +97,47 @@ void OptimizerStep::formGroups(const onnx::File& file, const TrainingOptions& op
   }
 }
 
-void OptimizerStep::spareVectorsFromMuon() {
+std::vector<std::string> OptimizerStep::regroup(
+    FunctionRef<std::optional<Optimizer>(size_t)> other) {
   std::map<size_t, size_t> substitutes;
-  std::vector<std::string> spared;
+  std::vector<std::string> moved;
   for (size_t i = 0; i < weights_.size(); ++i) {
-    const auto* muon = std::get_if<Muon>(&groups_[groupOf_[i]].optimizer);
-    if (muon == nullptr || weights_[i].shape.size() == 2) continue;
+    const std::optional<Optimizer> optimizer = other(i);
+    if (!optimizer) continue;
     const auto [substitute, isNew] = substitutes.try_emplace(groupOf_[i], groups_.size());
     if (isNew) {
       Group group = groups_[groupOf_[i]];
-      group.optimizer = AdamW{.weight_decay = muon->weight_decay};
+      group.optimizer = *optimizer;
       groups_.push_back(std::move(group));
     }
     groupOf_[i] = substitute->second;
-    spared.push_back(weights_[i].name);
+    moved.push_back(weights_[i].name);
   }
+  return moved;
+}
+
+void OptimizerStep::spareDenseWeightsFromSparseAdam() {
+  bool hasTable = false;
+  const std::vector<std::string> spared = regroup([&](size_t i) -> std::optional<Optimizer> {
+    const auto* sparse = std::get_if<SparseAdam>(&optimizerOf(i));
+    if (sparse == nullptr) return std::nullopt;
+    if (!tables_.contains(weights_[i].name))
+      return Adam{.betas = sparse->betas, .eps = sparse->eps};
+    hasTable = true;
+    return std::nullopt;
+  });
+  if (hasTable || spared.empty()) return;
+  runtime_.warn(
+      "SparseAdam is given no table that is only looked up, so Adam updates all rows of " +
+      quotedList(spared, 6));
+}
+
+void OptimizerStep::spareVectorsFromMuon() {
+  const std::vector<std::string> spared = regroup([&](size_t i) -> std::optional<Optimizer> {
+    const auto* muon = std::get_if<Muon>(&optimizerOf(i));
+    if (muon == nullptr || weights_[i].shape.size() == 2) return std::nullopt;
+    return AdamW{.weight_decay = muon->weight_decay};
+  });
   if (spared.empty()) return;
   runtime_.warn("Muon takes matrices alone, so AdamW updates these weights at its rate: " +
                 quotedList(spared, 6) + "; give them a group to choose otherwise");
@@ -103,7 +148,7 @@ void OptimizerStep::addSlots(size_t i, std::optional<comm::Range> shard) {
   const Tensor kept = runtime_.state.at(weight.key());
   if (average_) runtime_.state[weight.key(kAverage)] = Tensor::copy_of(kept);
   const Ints shape = shard ? Ints{shard->size()} : kept.shape();
-  for (const std::string& slot : train::slotsOf(groups_[groupOf_[i]].optimizer)) {
+  for (const std::string& slot : train::slotsOf(optimizerOf(i))) {
     runtime_.state[weight.key(slot)] = runtime_.zeros(kept.dtype(), shape);
     if (shard) shardsByKey_[weight.key(slot)] = *shard;
   }
@@ -117,8 +162,9 @@ void OptimizerStep::addSlots(size_t i, std::optional<comm::Range> shard) {
 }
 
 bool OptimizerStep::isElementwise(size_t i) const {
-  const Optimizer& optimizer = groups_[groupOf_[i]].optimizer;
-  return !std::holds_alternative<LAMB>(optimizer) && !std::holds_alternative<Muon>(optimizer);
+  const Optimizer& optimizer = optimizerOf(i);
+  return !std::holds_alternative<LAMB>(optimizer) && !std::holds_alternative<Muon>(optimizer) &&
+         !isSparseAdam(i);
 }
 
 std::optional<comm::Range> OptimizerStep::shardIn(const std::string& key) const {
@@ -143,46 +189,101 @@ std::vector<std::string> OptimizerStep::wholeSlots() const {
 }
 
 std::vector<std::string> OptimizerStep::slotsOf(size_t i) const {
-  std::vector<std::string> slots = train::slotsOf(groups_[groupOf_[i]].optimizer);
+  std::vector<std::string> slots = train::slotsOf(optimizerOf(i));
   if (average_) slots.emplace_back(kAverage);
   return slots;
+}
+
+Values OptimizerStep::lookupsBy(const TraceContext& context, Value loss,
+                                FunctionRef<bool(size_t)> wanted) const {
+  Values tables(weights_.size());
+  for (size_t i = 0; i < weights_.size(); ++i) {
+    if (tables_.contains(weights_[i].name) && wanted(i))
+      tables[i] = context.state(weights_[i].key());
+  }
+  return lookupsOf(loss, tables);
+}
+
+Values OptimizerStep::marked(const TraceContext& context, Value loss, Values gradients) const {
+  const Values lookups = lookupsBy(context, loss, [&](size_t i) { return isSparseAdam(i); });
+  for (size_t i = 0; i < gradients.size(); ++i) {
+    if (lookups[i]) gradients[i] = withRowsMarked(gradients[i], lookups[i]);
+  }
+  return gradients;
+}
+
+Values OptimizerStep::addUpdatesBy(const TraceContext& context, Value loss, Values gradients,
+                                   Outputs& outputs) const {
+  const Values lookups =
+      lookupsBy(context, loss, [&](size_t i) { return train::goesByRows(optimizerOf(i)); });
+  Values once = gradients;
+  for (size_t i = 0; i < gradients.size(); ++i) {
+    if (!lookups[i]) continue;
+    gradients[i] = ops::takeRows(once[i], lookups[i]);
+    if (clipNorm_) once[i] = countedOnce(gradients[i], once[i], lookups[i]);
+  }
+  addChanges(context, gradients, lookups,
+             clipNorm_ ? train::squaredNorm(context.graph, once) : Value(), outputs);
+  return gradients;
 }
 
 void OptimizerStep::addUpdates(const TraceContext& context, Values gradients, Outputs& outputs,
                                Value squaredNorm) const {
   if (clipNorm_ && !squaredNorm) squaredNorm = train::squaredNorm(context.graph, gradients);
+  addChanges(context, std::move(gradients), Values(weights_.size()), squaredNorm, outputs);
+}
+
+void OptimizerStep::addChanges(const TraceContext& context, Values gradients, const Values& lookups,
+                               Value squaredNorm, Outputs& outputs) const {
   Tensor reached = Tensor::zeros(DType::float64, {std::ssize(weights_)});
   std::ranges::transform(gradients, reached.mutable_values<double>().begin(),
                          [](Value g) { return g ? 1 : 0; });
   const Value steps = context.state(kSteps);
   outputs.update(steps, steps + context.graph.constant(reached));
   gradients = shardsOf(std::move(gradients));
-  if (clipNorm_) gradients = train::clipByNorm(std::move(gradients), squaredNorm, *clipNorm_);
-  const Value count = ops::reshape(ops::sliceAxis(context.state(Runtime::kRandomKey), 0, 1, 1), {});
+  const Values clipped =
+      clipNorm_ ? train::clipByNorm(gradients, squaredNorm, *clipNorm_) : gradients;
+  const Value count = ops::cast(updatesIn(context), DType::float64);
   for (size_t i = 0; i < weights_.size(); ++i) {
-    const auto ownPart = [&](const std::string& key) {
-      return context.state(shards_[i] ? shardKey(key) : key);
-    };
-    Values state = {ownPart(weights_[i].key())}, next = state;
+    Value weight = ownPart(context, i, "weight");
     if (gradients[i]) {
-      const Optimizer& optimizer = groups_[groupOf_[i]].optimizer;
-      for (const std::string& slot : train::slotsOf(optimizer)) {
-        state.push_back(context.state(weights_[i].key(slot)));
+      Change change{clipped[i], lookups[i], {}};
+      if (isSparseAdam(i)) {
+        change.isLookedUp =
+            lookups[i] ? timesLookedUp(weight, lookups[i]) > 0 : nonZeroRows(gradients[i]);
       }
-      const train::Clock clock{context.state(rateKey(groupOf_[i])), ops::unsqueeze(steps, {1}),
-                               static_cast<int64_t>(i)};
-      next =
-          train::update(optimizer, clock, state, gradients[i], turned_.contains(weights_[i].name));
+      weight = addChange(context, i, change, outputs);
     }
-    if (average_ && state[0].count() > 0) {
-      state.push_back(ownPart(weights_[i].key(kAverage)));
-      next.push_back(
-          train::nextAverage(*average_, ops::cast(count, DType::float64), state.back(), next[0]));
-    }
-    for (size_t j = gradients[i] ? 0 : 1; j < state.size(); ++j) {
-      outputs.update(state[j], next[j]);
-    }
+    if (!average_ || weight.count() == 0) continue;
+    const Value average = ownPart(context, i, kAverage);
+    outputs.update(average, train::nextAverage(*average_, count, average, weight));
   }
+}
+
+Value OptimizerStep::addChange(const TraceContext& context, size_t i, const Change& change,
+                               Outputs& outputs) const {
+  Values whole = {ownPart(context, i, "weight")};
+  for (const std::string& slot : train::slotsOf(optimizerOf(i)))
+    whole.push_back(context.state(weights_[i].key(slot)));
+  Values state = whole;
+  if (change.indices) {
+    for (Value& tensor : state) tensor = ops::takeRows(tensor, change.indices);
+  }
+  const train::Clock clock{context.state(rateKey(groupOf_[i])),
+                           ops::unsqueeze(context.state(kSteps), {1}), static_cast<int64_t>(i)};
+  Values next = train::update(optimizerOf(i), clock, state, change.gradient,
+                              turned_.contains(weights_[i].name));
+  for (size_t j = 0; j < whole.size(); ++j) {
+    if (change.isLookedUp) next[j] = ops::select(change.isLookedUp, next[j], state[j]);
+    if (change.indices) next[j] = ops::putRows(whole[j], change.indices, next[j]);
+    outputs.update(whole[j], next[j]);
+  }
+  return next[0];
+}
+
+Value OptimizerStep::ownPart(const TraceContext& context, size_t i, const std::string& slot) const {
+  const std::string key = weights_[i].key(slot);
+  return context.state(shards_[i] ? shardKey(key) : key);
 }
 
 void OptimizerStep::setRates() {

@@ -39,6 +39,13 @@ class OptimizerStep {
   /// by default that of `gradients`.
   void addUpdates(const TraceContext& context, Values gradients, Outputs& outputs,
                   Value squaredNorm = {}) const;
+  /// The same by the gradients of `loss`, with tables updated only in the rows that it looks up.
+  /// Returns the parts of the gradients that it reads.
+  Values addUpdatesBy(const TraceContext& context, Value loss, Values gradients,
+                      Outputs& outputs) const;
+  /// The gradients of `loss`, for sums that `addUpdates` is given later. They show SparseAdam each
+  /// row that was looked up, even if its gradient is zero.
+  Values marked(const TraceContext& context, Value loss, Values gradients) const;
   bool clips() const { return clipNorm_.has_value(); }
   /// Must come before each run of such a function. Throws unless every rate is valid.
   void setRates();
@@ -64,6 +71,28 @@ class OptimizerStep {
     double scale = 1;
   };
 
+  /// What one weight is updated by.
+  struct Change {
+    Value gradient;  ///< clipped; of the rows that were looked up, if there are `indices`
+    Value indices;
+    Value isLookedUp;  ///< for SparseAdam, of each row of that
+  };
+
+  const Optimizer& optimizerOf(size_t i) const { return groups_[groupOf_[i]].optimizer; }
+  bool isSparseAdam(size_t i) const { return std::holds_alternative<SparseAdam>(optimizerOf(i)); }
+  /// For each weight that is `wanted`, as in lookups.hpp.
+  Values lookupsBy(const TraceContext& context, Value loss, FunctionRef<bool(size_t)> wanted) const;
+  void addChanges(const TraceContext& context, Values gradients, const Values& lookups,
+                  Value squaredNorm, Outputs& outputs) const;
+  /// Returns the weight's next value.
+  Value addChange(const TraceContext& context, size_t i, const Change& change,
+                  Outputs& outputs) const;
+  /// The part of the weight, or of its average, that this rank updates.
+  Value ownPart(const TraceContext& context, size_t i, const std::string& slot) const;
+  /// Moves the weights for which `other` gives an optimizer into a copy of their group that has
+  /// it, and returns their names.
+  std::vector<std::string> regroup(FunctionRef<std::optional<Optimizer>(size_t)> other);
+  void spareDenseWeightsFromSparseAdam();
   void formGroups(const onnx::File& file, const TrainingOptions& options);
   void spareVectorsFromMuon();
   double checked(const LearningRate& schedule) const;
@@ -76,6 +105,7 @@ class OptimizerStep {
   std::optional<Average> average_;
   std::vector<Group> groups_;
   std::vector<size_t> groupOf_;
+  std::set<std::string> tables_;                    ///< the weights that are only looked up
   std::set<std::string> turned_;                    ///< the matrices that are [inputs, outputs]
   std::vector<std::optional<comm::Range>> shards_;  ///< of each weight
   std::map<std::string, comm::Range> shardsByKey_;

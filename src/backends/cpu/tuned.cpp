@@ -4,6 +4,7 @@
 #include "backends/cpu/fused.hpp"
 #include "backends/cpu/operands.hpp"
 #include "backends/cpu/routed.hpp"
+#include "backends/cpu/updates.hpp"
 #include "backends/cpu/widened.hpp"
 #include "kernels/byte_matmul.hpp"
 #include "kernels/conv.hpp"
@@ -345,6 +346,7 @@ bool isFilledFloat(const Node& node) {
 const Tuned* tunedFor(const Node& node) {
   static const std::vector<Tuned> table = [] {
     std::vector<Tuned> rows = makeTable();
+    std::ranges::copy(updateKernels(), std::back_inserter(rows));
     std::ranges::copy(foldKernels(), std::back_inserter(rows));
     std::ranges::copy(sequenceKernels(), std::back_inserter(rows));
     std::ranges::copy(routedKernels(), std::back_inserter(rows));

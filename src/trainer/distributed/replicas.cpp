@@ -70,7 +70,8 @@ Replicas::Replicas(comm::World& world, Runtime& runtime, const TrainedModel& mod
         i, isSharded ? std::optional(reduction_.shardOf(i, world.rank())) : std::nullopt);
   }
   if (shards && sharded_.size() < weights_.size())
-    runtime.warn("LAMB and Muon work on whole weights, so their state is not sharded");
+    runtime.warn(
+        "LAMB, Muon and SparseAdam work on whole weights or rows, so their state is not sharded");
 }
 
 void Replicas::synchronize() {
@@ -106,6 +107,14 @@ std::shared_ptr<const ops::Peers> Replicas::makePeers() {
 
 Value Replicas::sum(const TraceContext& context, const std::string& label, Value x) const {
   return ops::allReduce(peers_, context.state(Runtime::kRandomKey), label, x);
+}
+
+std::vector<Values> Replicas::addStep(const TraceContext& context, const train::LossValues& loss,
+                                      FunctionRef<Values(Value)> gradientsOf,
+                                      Outputs& outputs) const {
+  const Values gradients = gradientsOf(loss.loss);
+  add(context, Purpose::step, optimizer_.marked(context, loss.loss, gradients), outputs);
+  return {gradients};
 }
 
 Values Replicas::add(const TraceContext& context, Purpose purpose, Values gradients,

@@ -20,6 +20,9 @@ class Replicas : public GradientSink {
   Replicas(comm::World& world, Runtime& runtime, const TrainedModel& model,
            OptimizerStep& optimizer, bool shards);
 
+  std::vector<Values> addStep(const TraceContext& context, const train::LossValues& loss,
+                              FunctionRef<Values(Value)> gradientsOf,
+                              Outputs& outputs) const override;
   Values add(const TraceContext& context, Purpose purpose, Values gradients,
              Outputs& outputs) const override;
   /// Outside `run`, it is the tensor itself.

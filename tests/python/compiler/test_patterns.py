@@ -95,6 +95,7 @@ def model_of(name, batch=2):
 def test_every_optional_pattern_has_a_case():
     elsewhere = {"RunInSlabs", "CheckBeforeScatter"}  # see test_slabs.py and test_memory_limit.py
     elsewhere |= {"MaskAsRule"}  # test_attention_masks.py
+    elsewhere |= {"SumRowsLookedUp", "GatherBeforeCast"}  # test_embeddings.py
     elsewhere |= {"WidenDeviation"}  # test_number_types.py
     elsewhere |= {"PadProduct", "NarrowLogits", "UnflattenProduct", "SliceBeforeWidening",
                   "NarrowBeforeConcat", "DropWidening"}  # test_cuda_kernels.py  # fmt: skip

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import regrad
+from support import embeddings
 from support.cuda_cases import attention, batch, recurrent, trainer_on, with_gradients
 from support.cuda_process import TANH, printed
 from support.dlpack import inside
@@ -45,6 +46,18 @@ def assert_same_training(ours, oracle, steps=4, tolerance=1e-4):
 )
 def test_training_follows_the_reference(device, options):
     assert_same_training(trainer_on(device, **options), trainer_on("reference", **options), 6)
+
+
+def test_a_table_is_updated_by_rows():
+    ours, oracle = (
+        embeddings.trainer_of(regrad.SparseAdam(0.1), device=device, clip_norm=0.05)
+        for device in ["cuda", "reference"]
+    )
+    for seed in range(3):
+        feed = embeddings.lookups(6, seed)
+        assert_all_close(ours.step(feed), oracle.step(feed))
+    assert "SumRowsLookedUp" in ours.report().patterns
+    assert_all_close(ours.weights(), oracle.weights())
 
 
 @pytest.mark.parametrize("precision", ["bfloat16", "float16"])

@@ -269,11 +269,12 @@ def assert_trains_as_python(c, model, feed, options, python):
         ("RMSprop", {"alpha": 0.5, "centered": True}),
         ("Muon", {"ns_coefficients": (3, -4, 2), "ns_steps": 2, "adjust_lr_fn": "match_rms_adamw"}),
         ("LAMB", {}),
+        ("SparseAdam", {"betas": (0.5, 0.6), "eps": 0.1}),
     ],
 )
 @pytest.mark.filterwarnings("ignore::regrad.Warning")
 def test_optimizers(c, model, classifier, labelled_rows, name, keywords):
-    keywords = keywords | {"lr": 0.05, "weight_decay": 0.2}
+    keywords = keywords | {"lr": 0.05} | ({} if name == "SparseAdam" else {"weight_decay": 0.2})
     optimizer = getattr(regrad, name)(**keywords)
     python = regrad.TrainingSession(classifier, regrad.CrossEntropy("y"), optimizer)
     options = [*CROSS_ENTROPY, ("optimizer", name), *as_options("optimizer.", keywords)]

@@ -16,6 +16,7 @@ import onnx
 import pytest
 
 import regrad
+from support import embeddings
 from support.graphs import assert_all_close, normal, parse
 
 SCENARIOS = {}
@@ -135,6 +136,23 @@ def optimizers(**options):
         groups = [regrad.WeightGroup("w2", optimizer=regrad.Adam(0.02, amsgrad=True))]
         pair = both(optimizer=optimizer, groups=groups, clip_norm=0.05, **options)
         results[i] = follow(*pair, batches(3))["y"]
+    return results
+
+
+@scenario(*EITHER, {"accumulate": 2})
+def embedding_tables(**options):
+    """One row of each batch is looked up with no gradient."""
+    results = {}
+    for i, optimizer in enumerate(embeddings.BY_ROWS):
+        many = embeddings.trainer_of(optimizer, distributed=True, device=DEVICE, **options)
+        one = embeddings.trainer_of(optimizer, **options)
+        for seed in range(6):
+            feed = embeddings.lookups(9, seed)
+            feed["gate"][3] = 0
+            many.step(own(feed))
+            one.step(feed)
+        assert_all_close(many.weights(), one.weights(), 1e-4)
+        results[i] = many.weights()["table"]
     return results
 
 
