@@ -146,7 +146,7 @@ regrad_error* regrad_world_size(int* world_size);
  *   "optimizer"  "AdamW", "SGD" and so on, with its own options, as "optimizer.lr".
  *   "lora.rank", "lora.alpha", "lora.targets", "lora.dropout"
  *   "train", "freeze", "batch_norm", "accumulate", "clip_norm", "precision", "memory_limit", "seed"
- *   "dropout", "distributed", "shard_optimizer", "sync_batch_norm"
+ *   "dropout", "distributed", "shard_optimizer", "sync_batch_norm", "optimizer_precision"
  */
 regrad_error* regrad_training_create(const regrad_model* model, const regrad_option* options,
                                      size_t option_count, regrad_training** session);

@@ -69,6 +69,8 @@ struct TrainingOptions {
   bool profile = false;  ///< time each kernel, for `report`
   /// Whether the model's Dropout nodes are on in a step. One whose mode is fed obeys that.
   bool dropout = true;
+  /// "bfloat16" or "int8" keeps the optimizer's state in 16 or 8 bits, with stochastic rounding.
+  std::string optimizer_precision = "float32";
 };
 
 /// This process's number among those that mpirun or srun has started, and their count. Under a

@@ -99,6 +99,7 @@ void bindTrainingOptions(nb::module_& module) {
       .def_rw("accumulate", &Options::accumulate)
       .def_rw("clip_norm", &Options::clip_norm, nb::arg().none())
       .def_rw("precision", &Options::precision)
+      .def_rw("optimizer_precision", &Options::optimizer_precision)
       .def_rw("profile", &Options::profile)
       .def_rw("memory_limit", &Options::memory_limit, nb::arg().none())
       .def_rw("distributed", &Options::distributed)

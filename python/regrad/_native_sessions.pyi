@@ -163,6 +163,7 @@ class TrainingOptions:
     accumulate: int
     clip_norm: float | None
     precision: str
+    optimizer_precision: str
     memory_limit: int | None
     distributed: bool
     shard_optimizer: bool

@@ -141,6 +141,8 @@ class TrainingSession(Session):
         clip_norm: Gradient clipping: the greatest norm of all gradients together.
         precision: Mixed precision: "bfloat16" or "float16" is used for matrix products and
             convolutions. The weights stay in float32.
+        optimizer_precision: "bfloat16" or "int8" keeps the optimizer's state in 16 or 8 bits, with
+            stochastic rounding.
         memory_limit: Activation checkpointing: the most bytes for a step's activations and
             gradients. Activations are recomputed to fit, and the results do not change.
         distributed: Whether to train data parallel with the other processes of mpirun or srun.
@@ -173,6 +175,7 @@ class TrainingSession(Session):
         accumulate: int = 1,
         clip_norm: float | None = None,
         precision: str = "float32",
+        optimizer_precision: str = "float32",
         memory_limit: int | None = None,
         distributed: bool = False,
         shard_optimizer: bool = False,
@@ -203,6 +206,7 @@ class TrainingSession(Session):
         options.accumulate = integer("accumulate", accumulate)
         options.clip_norm = optional(_arguments.real, "clip_norm", clip_norm)
         options.precision = _arguments.text("precision", precision)
+        options.optimizer_precision = _arguments.text("optimizer_precision", optimizer_precision)
         if memory_limit is not None:
             options.memory_limit = _arguments.integer("memory_limit", memory_limit, 1)
         options.profile = bool(profile)

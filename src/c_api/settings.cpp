@@ -99,6 +99,7 @@ TrainingOptions trainingOptions(Options options) {
   options.read("accumulate", settings.accumulate);
   options.read("clip_norm", settings.clip_norm);
   options.read("precision", settings.precision);
+  options.read("optimizer_precision", settings.optimizer_precision);
   options.read("memory_limit", settings.memory_limit);
   options.read("dropout", settings.dropout);
   options.read("distributed", settings.distributed);

@@ -7,6 +7,7 @@
 #define HWY_TARGET_INCLUDE "kernels/optimizers.cpp"
 #include <hwy/foreach_target.h>
 
+#include "kernels/compact-inl.hpp"
 #include "kernels/vector-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -26,32 +27,51 @@ std::array<T, Count> firstOf(const T* list) {
   return copy;
 }
 
+/// A slot of float32. A compact::Block has the same two methods.
+struct PlainSlot {
+  const float* from;
+  float* to;
+
+  HWY_INLINE Floats load(auto part) const { return part.load(from); }
+  HWY_INLINE void store(Floats x, auto part) const { part.store(x, to); }
+};
+
+HWY_INLINE void adam(auto part, const std::array<float, 7>& c, const float* gradient,
+                     PlainSlot weight, const auto& first, const auto& second) {
+  const Floats g = part.load(gradient);
+  const Floats m = hn::MulAdd(splat(c[0]), first.load(part), splat(c[1]) * g);
+  const Floats v = hn::MulAdd(splat(c[2]), second.load(part), splat(c[3]) * g * g);
+  const Floats step = splat(c[5]) * m / (hn::Sqrt(v) + splat(c[6]));
+  weight.store(hn::MulSub(splat(c[4]), weight.load(part), step), part);
+  first.store(m, part);
+  second.store(v, part);
+}
+
+HWY_INLINE void momentum(auto part, const std::array<float, 5>& c, const float* gradient,
+                         PlainSlot weight, const auto& slot) {
+  const Floats w = weight.load(part);
+  const Floats d = hn::MulAdd(splat(c[0]), w, part.load(gradient));
+  const Floats m = hn::MulAdd(splat(c[1]), slot.load(part), splat(c[2]) * d);
+  weight.store(w - hn::MulAdd(splat(c[3]), m, splat(c[4]) * d), part);
+  slot.store(m, part);
+}
+
+PlainSlot plainSlot(const Call& call, size_t i, int64_t at = 0) {
+  return {call.in(i) + at, call.out(i) + at};
+}
+
 void adamRange(const Call& call, int64_t begin, int64_t end) {
-  const std::array in{call.in(0), call.in(1), call.in(2), call.in(3)};
-  const std::array out{call.out(0), call.out(1), call.out(2)};
+  const PlainSlot w = plainSlot(call, 0), m = plainSlot(call, 1), v = plainSlot(call, 2);
+  const float* g = call.in(3);
   const auto c = firstOf<7>(call.in(4));
-  forEachVector(begin, end, [&](auto part) {
-    const Floats g = part.load(in[3]);
-    const Floats m = hn::MulAdd(splat(c[0]), part.load(in[1]), splat(c[1]) * g);
-    const Floats v = hn::MulAdd(splat(c[2]), part.load(in[2]), splat(c[3]) * g * g);
-    const Floats step = splat(c[5]) * m / (hn::Sqrt(v) + splat(c[6]));
-    part.store(hn::MulSub(splat(c[4]), part.load(in[0]), step), out[0]);
-    part.store(m, out[1]);
-    part.store(v, out[2]);
-  });
+  forEachVector(begin, end, [&](auto part) { adam(part, c, g, w, m, v); });
 }
 
 void momentumRange(const Call& call, int64_t begin, int64_t end) {
-  const std::array in{call.in(0), call.in(1), call.in(2)};
-  const std::array out{call.out(0), call.out(1)};
+  const PlainSlot w = plainSlot(call, 0), m = plainSlot(call, 1);
+  const float* g = call.in(2);
   const auto c = firstOf<5>(call.in(3));
-  forEachVector(begin, end, [&](auto part) {
-    const Floats w = part.load(in[0]);
-    const Floats d = hn::MulAdd(splat(c[0]), w, part.load(in[2]));
-    const Floats m = hn::MulAdd(splat(c[1]), part.load(in[1]), splat(c[2]) * d);
-    part.store(w - hn::MulAdd(splat(c[3]), m, splat(c[4]) * d), out[0]);
-    part.store(m, out[1]);
-  });
+  forEachVector(begin, end, [&](auto part) { momentum(part, c, g, w, m); });
 }
 
 template <auto UpdateRange>
@@ -65,6 +85,101 @@ Kernel update(int64_t count) {
 Kernel adamUpdate(int64_t count) { return update<adamRange>(count); }
 Kernel momentumUpdate(int64_t count) { return update<momentumRange>(count); }
 
+// A task of `update` is whole blocks.
+static_assert(itemsPerTask(kCostOfWeight) % kCompactBlock == 0);
+
+template <Compact Format>
+HWY_FLATTEN void compressRange(const Call& call, int64_t begin, int64_t end) {
+  compact::Room<Format> room;
+  for (int64_t at = begin; at < end; at += kCompactBlock) {
+    const int64_t length = std::min(kCompactBlock, end - at);
+    compact::Block block(room, at, length);
+    block.writeTo(call.outputs, call.in<int64_t>(1)[0]);
+    const float* x = call.in(0) + at;
+    forEachVector(0, length, [&](auto part) { block.store(part.load(x), part); });
+    block.finish();
+  }
+}
+
+template <Compact Format>
+HWY_FLATTEN void decompressRange(const Call& call, int64_t begin, int64_t end) {
+  compact::Room<Format> room;
+  for (int64_t at = begin; at < end; at += kCompactBlock) {
+    const int64_t length = std::min(kCompactBlock, end - at);
+    compact::Block block(room, at, length);
+    block.readFrom(call.inputs);
+    float* x = call.out(0) + at;
+    forEachVector(0, length, [&](auto part) { part.store(block.load(part), x); });
+  }
+}
+
+/// A block of the slot whose parts start at operand `first`, to be read and written.
+template <Compact Format>
+HWY_INLINE compact::Block<Format> updated(const Call& call, size_t first, int64_t salt,
+                                          compact::Room<Format>& room, int64_t at, int64_t length) {
+  compact::Block block(room, at, length);
+  block.readFrom(call.inputs + first);
+  block.writeTo(call.outputs + first, salt);
+  return block;
+}
+
+template <Compact First, Compact Second>
+HWY_FLATTEN void compactAdamRange(const Call& call, int64_t begin, int64_t end) {
+  constexpr size_t kSecond = 1 + partsOf(First), kGradient = kSecond + partsOf(Second);
+  const auto c = firstOf<7>(call.in(kGradient + 1));
+  const auto salts = firstOf<2>(call.in<int64_t>(kGradient + 2));
+  compact::Room<First> first;
+  compact::Room<Second> second;
+  for (int64_t at = begin; at < end; at += kCompactBlock) {
+    const int64_t length = std::min(kCompactBlock, end - at);
+    const auto m = updated(call, 1, salts[0], first, at, length);
+    const auto v = updated(call, kSecond, salts[1], second, at, length);
+    const PlainSlot w = plainSlot(call, 0, at);
+    const float* g = call.in(kGradient) + at;
+    forEachVector(0, length, [&](auto part) { adam(part, c, g, w, m, v); });
+    m.finish();
+    v.finish();
+  }
+}
+
+template <Compact Format>
+HWY_FLATTEN void compactMomentumRange(const Call& call, int64_t begin, int64_t end) {
+  constexpr size_t kGradient = 1 + partsOf(Format);
+  const auto c = firstOf<5>(call.in(kGradient + 1));
+  compact::Room<Format> room;
+  for (int64_t at = begin; at < end; at += kCompactBlock) {
+    const int64_t length = std::min(kCompactBlock, end - at);
+    const auto m = updated(call, 1, call.in<int64_t>(kGradient + 2)[0], room, at, length);
+    const PlainSlot w = plainSlot(call, 0, at);
+    const float* g = call.in(kGradient) + at;
+    forEachVector(0, length, [&](auto part) { momentum(part, c, g, w, m); });
+    m.finish();
+  }
+}
+
+Kernel compress(int64_t count, Compact format) {
+  using enum Compact;
+  if (format == bfloat16) return update<compressRange<bfloat16>>(count);
+  return format == signed8 ? update<compressRange<signed8>>(count)
+                           : update<compressRange<unsigned8>>(count);
+}
+
+Kernel decompress(int64_t count, Compact format) {
+  using enum Compact;
+  return format == signed8 ? update<decompressRange<signed8>>(count)
+                           : update<decompressRange<unsigned8>>(count);
+}
+
+Kernel compactUpdate(int64_t count, const std::vector<Compact>& formats) {
+  using enum Compact;
+  if (formats.size() == 1) {
+    return formats[0] == bfloat16 ? update<compactMomentumRange<bfloat16>>(count)
+                                  : update<compactMomentumRange<signed8>>(count);
+  }
+  return formats[0] == bfloat16 ? update<compactAdamRange<bfloat16, bfloat16>>(count)
+                                : update<compactAdamRange<signed8, unsigned8>>(count);
+}
+
 }  // namespace
 }  // namespace regrad::kernels::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -74,9 +189,24 @@ namespace regrad::kernels {
 
 HWY_EXPORT(adamUpdate);
 HWY_EXPORT(momentumUpdate);
+HWY_EXPORT(compress);
+HWY_EXPORT(decompress);
+HWY_EXPORT(compactUpdate);
 
 Kernel adamUpdate(int64_t count) { return HWY_DYNAMIC_DISPATCH(adamUpdate)(count); }
 Kernel momentumUpdate(int64_t count) { return HWY_DYNAMIC_DISPATCH(momentumUpdate)(count); }
+
+Kernel compress(int64_t count, Compact format) {
+  return HWY_DYNAMIC_DISPATCH(compress)(count, format);
+}
+
+Kernel decompress(int64_t count, Compact format) {
+  return HWY_DYNAMIC_DISPATCH(decompress)(count, format);
+}
+
+Kernel compactUpdate(int64_t count, const std::vector<Compact>& formats) {
+  return HWY_DYNAMIC_DISPATCH(compactUpdate)(count, formats);
+}
 
 }  // namespace regrad::kernels
 #endif

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <vector>
 
+#include "base/compact.hpp"
 #include "base/kernel.hpp"
 
 // Updates of `count` float32 weights. Each output may be the same memory as the input of its name.
@@ -15,5 +17,14 @@ Kernel adamUpdate(int64_t count);
 /// (w, m, g, c[5]) -> (w, m), in this order:
 ///   d = g + c0 w;   m = c1 m + c2 d;   w = w - (c3 m + c4 d)
 Kernel momentumUpdate(int64_t count);
+
+// With state in fewer bits. The operands are those of ops/compact.hpp.
+
+Kernel compress(int64_t count, Compact format);
+/// Of an 8-bit format.
+Kernel decompress(int64_t count, Compact format);
+/// `adamUpdate` for two formats, and `momentumUpdate` for one. They are bfloat16, or else signed8
+/// and then unsigned8.
+Kernel compactUpdate(int64_t count, const std::vector<Compact>& formats);
 
 }  // namespace regrad::kernels

@@ -2,6 +2,7 @@
 
 #include "ops/attention.hpp"
 #include "ops/collectives.hpp"
+#include "ops/compact.hpp"
 #include "ops/derivatives.hpp"
 #include "ops/integer_products.hpp"
 #include "ops/interpolation.hpp"
@@ -31,7 +32,7 @@ const std::vector<const Primitive*>& primitives() {
         &kResize, &kUpsample, &kInterpolate, &kInterpolateGrad, &kMaxPoolGrad,
         &kStraightThrough, &kPackedMatmul, &kByteMatmul, &kRoutedMatmul, &kRoutedOuter,
         &kAdamUpdate, &kMomentumUpdate, &kAllFinite,
-        &kTakeRows, &kPutRows, &kPlaces,
+        &kTakeRows, &kPutRows, &kPlaces, &kCompress, &kDecompress, &kCompactUpdate,
         &kAllReduce, &kStartAllReduce,
         // clang-format on
     };

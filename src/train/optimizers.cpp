@@ -230,6 +230,10 @@ std::vector<std::string> slotsOf(const Optimizer& optimizer) {
   return std::visit([](const auto& settings) { return slots(settings); }, optimizer);
 }
 
+bool holdsSizes(const std::string& slot) {
+  return slot != "momentum" && slot != "exp_avg" && slot != "grad_avg";
+}
+
 bool goesByRows(const Optimizer& optimizer) {
   if (const auto* sgd = std::get_if<SGD>(&optimizer))
     return sgd->momentum == 0 && sgd->weight_decay == 0;

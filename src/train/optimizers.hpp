@@ -15,6 +15,9 @@ void validate(const Optimizer& optimizer);
 /// Checkpoints store them under these names.
 std::vector<std::string> slotsOf(const Optimizer& optimizer);
 
+/// Whether the slot of that name is never negative.
+bool holdsSizes(const std::string& slot);
+
 /// Whether a row that was not looked up stays as it is, with its slots. For SparseAdam the caller
 /// sees to that; the others leave alone what has a gradient of zero.
 bool goesByRows(const Optimizer& optimizer);

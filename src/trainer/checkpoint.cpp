@@ -59,7 +59,8 @@ bool isAccumulated(const TrainingState& state, const std::string& key) {
 
 /// A tensor of the state as one process would hold it, where that has the shape `shape`.
 Tensor joined(const TrainingState& state, const std::string& key, const Ints& shape) {
-  const Tensor& own = state.runtime.state.at(key);
+  const CompactSlot* compact = state.optimizer.compactIn(key);
+  Tensor own = compact != nullptr ? compact->read(state.runtime) : state.runtime.state.at(key);
   const std::optional<comm::Range> shard = state.optimizer.shardIn(key);
   if (state.world.size() == 1 || !(shard || isAccumulated(state, key))) return own;
   const Tensor term = isFloat(own.dtype()) ? own : convert(own, DType::float64);
@@ -72,6 +73,18 @@ Tensor joined(const TrainingState& state, const std::string& key, const Ints& sh
   return convert(all, own.dtype());
 }
 
+/// The tensors of the state that hold what the file has under `key`. The file and the session may
+/// each keep an optimizer's slot in any precision.
+Tensors takeKept(const TrainingState& state, StoredFile& reader, const std::string& key,
+                 const Variable& variable) {
+  const Tensor kept = reader.take(key, variable, key != variable.key());
+  const CompactSlot* compact = state.optimizer.compactIn(key);
+  if (compact == nullptr) return {{key, kept}};
+  const std::optional<comm::Range> shard = state.optimizer.shardIn(key);
+  if (!shard) return compact->partsFor(kept);
+  return compact->partsFor({kept.values<float>().data() + shard->begin, {shard->size()}});
+}
+
 Checkpoint readContents(const TrainingState& state, StoredFile& reader) {
   Checkpoint c{reader.count("state:updates"), reader.count("state:pending"),
                reader.scalar<uint64_t>("state:seed")};
@@ -82,7 +95,7 @@ Checkpoint readContents(const TrainingState& state, StoredFile& reader) {
   c.task = reader.task();
   c.run = reader.split("fit:");
   forEachSlot(state, c.pending > 0, [&](const std::string& key, const Variable& variable) {
-    c.kept[key] = reader.take(key, variable);
+    c.kept.merge(takeKept(state, reader, key, variable));
     if (reader.has(kBest + key)) c.best[key] = reader.take(kBest + key, variable);
   });
   reader.finish("state:");
@@ -123,6 +136,8 @@ void saveCheckpoint(const TrainingState& state, const Task& task, const std::fil
     const Tensor kept = joined(state, key, variable.keptShape());
     if (state.world.rank() > 0) return;
     tensors[key] = variable.inFileOrder(kept);
+    if (state.optimizer.compactIn(key) != nullptr)
+      tensors[key] = convert(tensors[key], DType::bfloat16);
     if (best.contains(key)) tensors[kBest + key] = variable.inFileOrder(best.at(key));
   });
   tensors.merge(run);

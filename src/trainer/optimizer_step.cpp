@@ -6,6 +6,7 @@
 #include "onnx/edit/orientation.hpp"
 #include "onnx/edit/selection.hpp"
 #include "onnx/edit/tables.hpp"
+#include "ops/compact.hpp"
 #include "ops/ops.hpp"
 #include "ops/table_rows.hpp"
 #include "train/optimizers.hpp"
@@ -42,6 +43,9 @@ void setDecay(Optimizer& optimizer, double decay) {
 }
 
 void checkOptions(const TrainingOptions& options) {
+  const std::string& precision = options.optimizer_precision;
+  require(precision == "float32" || precision == "bfloat16" || precision == "int8",
+          "optimizer_precision must be 'float32', 'bfloat16' or 'int8', not '{}'", precision);
   const double limit = options.clip_norm.value_or(1);
   require(limit > 0, "clip_norm must be above 0, not {}", limit);
   const Average average = options.average.value_or(Average());
@@ -58,6 +62,7 @@ OptimizerStep::OptimizerStep(Runtime& runtime, const onnx::File& file,
     : runtime_(runtime),
       weights_(weights),
       lr_(rateOf(options.optimizer)),
+      precision_(options.optimizer_precision),
       clipNorm_(options.clip_norm),
       average_(options.average),
       groups_{{options.optimizer}},
@@ -143,13 +148,44 @@ void OptimizerStep::spareVectorsFromMuon() {
                 quotedList(spared, 6) + "; give them a group to choose otherwise");
 }
 
+std::optional<Compact> OptimizerStep::formatOf(size_t i, const std::string& slot) const {
+  if (precision_ == "float32" || weights_[i].keptType() != DType::float32) return std::nullopt;
+  const auto* rms = std::get_if<RMSprop>(&optimizerOf(i));
+  require(rms == nullptr || !rms->centered,
+          "a centered RMSprop divides by the difference of two averages, which rounding would "
+          "swamp; it needs optimizer_precision 'float32'");
+  // Rows that are updated apart cannot share the exponent of a block.
+  const bool byRows = tables_.contains(weights_[i].name) && train::goesByRows(optimizerOf(i));
+  if (precision_ == "bfloat16" || byRows) return Compact::bfloat16;
+  return train::holdsSizes(slot) ? Compact::unsigned8 : Compact::signed8;
+}
+
+const CompactSlot* OptimizerStep::compactIn(const std::string& key) const {
+  const auto found = compactPlaces_.find(key);
+  return found != compactPlaces_.end() ? &compact_[found->second] : nullptr;
+}
+
+// The seed has no part in them: it differs between ranks, whose state must stay the same.
+Value OptimizerStep::saltsIn(const TraceContext& context) const {
+  if (compact_.empty()) return {};
+  Tensor streams(DType::int64, {std::ssize(compact_)});
+  std::ranges::transform(compact_, streams.mutable_values<int64_t>().begin(), &CompactSlot::stream);
+  return ops::hashed(ops::hashed(updatesIn(context)) + context.graph.constant(streams));
+}
+
 void OptimizerStep::addSlots(size_t i, std::optional<comm::Range> shard) {
   const Variable& weight = weights_[i];
   const Tensor kept = runtime_.state.at(weight.key());
   if (average_) runtime_.state[weight.key(kAverage)] = Tensor::copy_of(kept);
   const Ints shape = shard ? Ints{shard->size()} : kept.shape();
   for (const std::string& slot : train::slotsOf(optimizerOf(i))) {
-    runtime_.state[weight.key(slot)] = runtime_.zeros(kept.dtype(), shape);
+    if (const std::optional<Compact> format = formatOf(i, slot)) {
+      compactPlaces_[weight.key(slot)] = std::ssize(compact_);
+      compact_.push_back({weight.key(slot), *format});
+      compact_.back().addTo(runtime_, shape);
+    } else {
+      runtime_.state[weight.key(slot)] = runtime_.zeros(kept.dtype(), shape);
+    }
     if (shard) shardsByKey_[weight.key(slot)] = *shard;
   }
   shards_[i] = shard;
@@ -243,11 +279,11 @@ void OptimizerStep::addChanges(const TraceContext& context, Values gradients, co
   gradients = shardsOf(std::move(gradients));
   const Values clipped =
       clipNorm_ ? train::clipByNorm(gradients, squaredNorm, *clipNorm_) : gradients;
-  const Value count = ops::cast(updatesIn(context), DType::float64);
+  const Value count = ops::cast(updatesIn(context), DType::float64), salts = saltsIn(context);
   for (size_t i = 0; i < weights_.size(); ++i) {
     Value weight = ownPart(context, i, "weight");
     if (gradients[i]) {
-      Change change{clipped[i], lookups[i], {}};
+      Change change{clipped[i], lookups[i], {}, salts};
       if (isSparseAdam(i)) {
         change.isLookedUp =
             lookups[i] ? timesLookedUp(weight, lookups[i]) > 0 : nonZeroRows(gradients[i]);
@@ -263,16 +299,31 @@ void OptimizerStep::addChanges(const TraceContext& context, Values gradients, co
 Value OptimizerStep::addChange(const TraceContext& context, size_t i, const Change& change,
                                Outputs& outputs) const {
   Values whole = {ownPart(context, i, "weight")};
-  for (const std::string& slot : train::slotsOf(optimizerOf(i)))
-    whole.push_back(context.state(weights_[i].key(slot)));
+  std::vector<Compact> formats;
+  const std::vector<std::string> slots = train::slotsOf(optimizerOf(i));
+  for (const std::string& slot : slots) {
+    const std::string key = weights_[i].key(slot);
+    const CompactSlot* compact = compactIn(key);
+    if (compact != nullptr) formats.push_back(compact->format);
+    for (const std::string& part : compact != nullptr ? compact->keys() : std::vector{key})
+      whole.push_back(context.state(part));
+  }
   Values state = whole;
   if (change.indices) {
     for (Value& tensor : state) tensor = ops::takeRows(tensor, change.indices);
   }
   const train::Clock clock{context.state(rateKey(groupOf_[i])),
                            ops::unsqueeze(context.state(kSteps), {1}), static_cast<int64_t>(i)};
-  Values next = train::update(optimizerOf(i), clock, state, change.gradient,
-                              turned_.contains(weights_[i].name));
+  const auto update = [&](const Values& wide) {
+    return train::update(optimizerOf(i), clock, wide, change.gradient,
+                         turned_.contains(weights_[i].name));
+  };
+  const auto ownSalts = [&] {
+    const int64_t first = compactPlaces_.at(weights_[i].key(slots[0]));
+    return ops::sliceAxis(change.salts, 0, first, std::ssize(slots));
+  };
+  Values next =
+      formats.empty() ? update(state) : ops::updateCompactly(update, state, formats, ownSalts());
   for (size_t j = 0; j < whole.size(); ++j) {
     if (change.isLookedUp) next[j] = ops::select(change.isLookedUp, next[j], state[j]);
     if (change.indices) next[j] = ops::putRows(whole[j], change.indices, next[j]);

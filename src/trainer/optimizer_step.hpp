@@ -3,6 +3,7 @@
 #include "comm/collectives.hpp"
 #include "regrad/training.hpp"
 #include "runtime/traced_function.hpp"
+#include "trainer/compact_slot.hpp"
 #include "trainer/variable.hpp"
 
 namespace regrad {
@@ -26,6 +27,8 @@ class OptimizerStep {
   bool isElementwise(size_t i) const;
   /// The elements that a tensor of the state holds, where those are not all.
   std::optional<comm::Range> shardIn(const std::string& key) const;
+  /// Null unless that tensor of the state is kept in fewer bits.
+  const CompactSlot* compactIn(const std::string& key) const;
   /// The part that it updates by of each gradient; absent where that is empty.
   Values shardsOf(Values gradients) const;
 
@@ -76,12 +79,17 @@ class OptimizerStep {
     Value gradient;  ///< clipped; of the rows that were looked up, if there are `indices`
     Value indices;
     Value isLookedUp;  ///< for SparseAdam, of each row of that
+    Value salts;
   };
 
   const Optimizer& optimizerOf(size_t i) const { return groups_[groupOf_[i]].optimizer; }
   bool isSparseAdam(size_t i) const { return std::holds_alternative<SparseAdam>(optimizerOf(i)); }
   /// For each weight that is `wanted`, as in lookups.hpp.
   Values lookupsBy(const TraceContext& context, Value loss, FunctionRef<bool(size_t)> wanted) const;
+  /// Of that slot of weight `i`; absent where it has the weight's own type.
+  std::optional<Compact> formatOf(size_t i, const std::string& slot) const;
+  /// This update's, for all compact slots in their order.
+  Value saltsIn(const TraceContext& context) const;
   void addChanges(const TraceContext& context, Values gradients, const Values& lookups,
                   Value squaredNorm, Outputs& outputs) const;
   /// Returns the weight's next value.
@@ -101,6 +109,7 @@ class OptimizerStep {
   const std::vector<Variable>& weights_;
   LearningRate lr_;
   bool isLrSet_ = false;
+  std::string precision_;
   std::optional<double> clipNorm_;
   std::optional<Average> average_;
   std::vector<Group> groups_;
@@ -109,7 +118,9 @@ class OptimizerStep {
   std::set<std::string> turned_;                    ///< the matrices that are [inputs, outputs]
   std::vector<std::optional<comm::Range>> shards_;  ///< of each weight
   std::map<std::string, comm::Range> shardsByKey_;
-  std::vector<double*> rates_;  ///< each group's, in the runtime's state
+  std::vector<CompactSlot> compact_;              ///< those of a weight lie together
+  std::map<std::string, int64_t> compactPlaces_;  ///< there, by key
+  std::vector<double*> rates_;                    ///< each group's, in the runtime's state
 };
 
 }  // namespace regrad

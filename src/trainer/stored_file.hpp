@@ -41,8 +41,11 @@ class StoredFile {
   /// With no shape, a vector of any length.
   Tensor take(const std::string& name, DType dtype, const std::optional<Ints>& shape);
   /// In the form that the session keeps.
-  Tensor take(const std::string& name, const Variable& variable) {
-    return variable.toKept(take(name, variable.keptType(), variable.shape));
+  Tensor take(const std::string& name, const Variable& variable, bool mayBeBfloat16 = false) {
+    const bool isNarrow =
+        mayBeBfloat16 && has(name) && file_.tensors.at(name).dtype() == DType::bfloat16;
+    return variable.toKept(
+        take(name, isNarrow ? DType::bfloat16 : variable.keptType(), variable.shape));
   }
 
   template <class T>

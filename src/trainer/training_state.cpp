@@ -52,7 +52,8 @@ TrainingState::TrainingState(const Model& source, const TrainingOptions& setting
 void TrainingState::overwrite(const std::string& key, const TensorView& kept) {
   Tensor& tensor = runtime.state.at(key);
   if (tensor.size() == 0) return;
-  const int64_t first = optimizer.shardIn(key).value_or(comm::Range()).begin;
+  const int64_t first =
+      kept.size() == tensor.size() ? 0 : optimizer.shardIn(key).value_or(comm::Range()).begin;
   std::memcpy(tensor.mutable_data(),
               static_cast<const std::byte*>(kept.data()) + bytesOf(kept.dtype(), first),
               tensor.nbytes());

@@ -16,7 +16,8 @@ struct TrainingState {
 
   /// The slot of the weights that inference uses.
   std::string inferenceSlot() const { return options.average ? OptimizerStep::kAverage : "weight"; }
-  /// Overwrites a tensor of the state, whose address plans hold. Of a shard, `kept` is the whole.
+  /// Overwrites a tensor of the state, whose address plans hold. `kept` may be the whole of a
+  /// shard.
   void overwrite(const std::string& key, const TensorView& kept);
 
   const TrainingOptions options;

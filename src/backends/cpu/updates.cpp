@@ -1,7 +1,9 @@
 #include "backends/cpu/updates.hpp"
 
 #include "backends/cpu/operands.hpp"
+#include "kernels/optimizers.hpp"
 #include "kernels/table_rows.hpp"
+#include "ops/compact.hpp"
 #include "ops/table_rows.hpp"
 
 namespace regrad::backends {
@@ -26,6 +28,15 @@ Kernel puttingRows(const Step& step, int /*threads*/) {
                           bytesOf(table.dtype(), span(table, 1, table.rank())));
 }
 
+template <Kernel (*make)(int64_t, Compact)>
+Kernel recoding(const Step& step, int /*threads*/) {
+  return make(count(nodeOf(step).input(0)), ops::formatsOf(nodeOf(step))[0]);
+}
+
+Kernel updatingCompactly(const Step& step, int /*threads*/) {
+  return kernels::compactUpdate(count(nodeOf(step).input(0)), ops::formatsOf(nodeOf(step)));
+}
+
 }  // namespace
 
 std::vector<Tuned> updateKernels() {
@@ -36,6 +47,12 @@ std::vector<Tuned> updateKernels() {
        .takes = putsSomeRows,
        .isNative = always,
        .overwrites = updatesOwnInput},
+      {.op = &ops::kCompress, .make = recoding<kernels::compress>},
+      {.op = &ops::kDecompress,
+       .make = recoding<kernels::decompress>,
+       .takes = isFilled,
+       .isNative = always},
+      {.op = &ops::kCompactUpdate, .make = updatingCompactly, .overwrites = updatesOwnInput},
   };
 }
 

@@ -4,7 +4,7 @@
 
 namespace regrad::backends {
 
-/// The rows for updates of some rows of a table.
+/// The rows for updates of some rows of a table, and of state in fewer bits.
 std::vector<Tuned> updateKernels();
 
 }  // namespace regrad::backends

@@ -53,9 +53,9 @@ std::string describeOptions(const TrainingState& state) {
   const TrainingOptions& o = state.options;
   std::string text = fmt::format(
       "accumulate={}\nclip_norm={}\nprecision={}\nshard_optimizer={}\nsync_batch_norm={}\n"
-      "dropout={}\n",
+      "dropout={}\noptimizer_precision={}\n",
       o.accumulate, o.clip_norm.value_or(HUGE_VAL), o.precision, o.shard_optimizer,
-      o.sync_batch_norm, o.dropout);
+      o.sync_batch_norm, o.dropout, o.optimizer_precision);
   for (const Loss::Term& term : o.loss.terms())
     text +=
         fmt::format("the loss {} * {} of '{}'\n", term.weight, train::nameOf(term), term.tensor);

@@ -48,6 +48,19 @@ def test_training_follows_the_reference(device, options):
     assert_same_training(trainer_on(device, **options), trainer_on("reference", **options), 6)
 
 
+@pytest.mark.parametrize("precision", ["bfloat16", "int8"])
+def test_state_in_fewer_bits_follows_the_reference(precision):
+    ours, oracle = (
+        embeddings.trainer_of(regrad.Adam(0.1), device=device, optimizer_precision=precision)
+        for device in ["cuda", "reference"]
+    )
+    for seed in range(3):
+        given = {"table": normal(*embeddings.TABLE.shape, seed=seed)}
+        ours.apply_gradients(given)
+        oracle.apply_gradients(given)
+    assert_all_close(ours.weights(), oracle.weights())
+
+
 def test_a_table_is_updated_by_rows():
     ours, oracle = (
         embeddings.trainer_of(regrad.SparseAdam(0.1), device=device, clip_norm=0.05)

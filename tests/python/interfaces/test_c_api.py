@@ -311,6 +311,7 @@ def test_the_options_of_a_session(c, model, classifier, labelled_rows):
     lora = {"rank": 2, "alpha": 3, "targets": ["w"], "dropout": 0.25}
     keywords = {"train": ["b"], "accumulate": 2, "clip_norm": 0.01, "seed": 2**64 - 1}
     keywords |= {"precision": "bfloat16", "device": "reference", "memory_limit": 10**6}
+    keywords |= {"optimizer_precision": "int8"}
     python = regrad.TrainingSession(
         classifier, regrad.CrossEntropy("y"), lora=regrad.LoRA(**lora), **keywords
     )

@@ -157,6 +157,23 @@ def embedding_tables(**options):
 
 
 @scenario(*EITHER)
+def compact_state_resumes(**options):
+    """With `shard_optimizer`, some ranks hold nothing of a bias."""
+    results = {}
+    for precision in ["bfloat16", "int8"]:
+        many, resumed = (session(optimizer_precision=precision, **options) for _ in range(2))
+        follow(many, session(distributed=False), batches(3), tolerance=0.01)
+        many.save_checkpoint(FOLDER / "compact")
+        resumed.load_checkpoint(FOLDER / "compact")
+        for feed in batches(2):
+            many.step(own(feed))
+            resumed.step(own(feed))
+        assert_all_close(resumed.weights(), many.weights(), 0)
+        results[precision] = many.weights()["w1"]
+    return results
+
+
+@scenario(*EITHER)
 def several_buckets(**options):
     model = mlp(hidden=200_003)
     return follow(*both(model, optimizer=regrad.SGD(1e-6, momentum=0.9), **options), batches(2))
