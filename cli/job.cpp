@@ -37,7 +37,7 @@ Job withEdits(const TrainCall& call, Model model) {
 
 std::optional<Data> validationOf(const TrainCall& call) {
   if (call.validation.empty()) return std::nullopt;
-  const Data first = detail::share_or_path(call.validation[0]);
+  Data first = detail::share_or_path(call.validation[0]);
   if (const double* share = std::get_if<double>(&first.source())) {
     if (*share > 0 && *share < 1 && call.validation.size() == 1) return first;
     throw WrongCall("--validation: a share lies between 0 and 1");

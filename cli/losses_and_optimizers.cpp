@@ -62,7 +62,7 @@ Loss adjusted(const Loss& loss, std::optional<int64_t> ignore_index,
   for (Loss::Term term : loss.terms()) {
     const auto adjust = [&](auto& options) {
       if constexpr (requires { options.ignore_index; }) {
-        if (ignore_index) options.ignore_index = *ignore_index;
+        if (ignore_index) options.ignore_index = int64_t{*ignore_index};
       } else if (ignore_index) {
         throw WrongCall("--ignore-index needs cross_entropy, nll or bce_with_logits, not " +
                         flagOf(term));

@@ -41,6 +41,7 @@ TrainingOptions trainingOptions(const TrainCall& call, const Job& job) {
   options.accumulate = call.accumulate;
   options.clip_norm = call.clip_norm;
   options.precision = call.precision;
+  options.optimizer_precision = call.optimizer_precision;
   options.memory_limit = call.memory_limit;
   options.distributed = isDistributed(call);
   options.shard_optimizer = call.shard_optimizer;

@@ -44,6 +44,7 @@ struct TrainCall : DataCall {
   std::int64_t accumulate = 1;
   std::optional<double> clip_norm;
   std::string precision = "float32";
+  std::string optimizer_precision = "float32";
   std::optional<std::size_t> memory_limit;
   std::optional<std::int64_t> patience;
   std::string monitor;

@@ -84,6 +84,9 @@ void addMethodFlags(CLI::App& command, TrainCall& call) {
   command.add_option("--precision", call.precision)
       ->check(CLI::IsMember({"float32", "bfloat16", "float16"}))
       ->capture_default_str();
+  command.add_option("--optimizer-precision", call.optimizer_precision, "Of the optimizer's state")
+      ->check(CLI::IsMember({"float32", "bfloat16", "int8"}))
+      ->capture_default_str();
   command
       .add_option("--patience", call.patience, "Stop after this many epochs with no better result")
       ->check(atLeast(1));

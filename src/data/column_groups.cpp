@@ -192,7 +192,7 @@ class ColumnGrouper {
   /// The rest, for a model of one input. To predict, it needs no label, and no column to be kept
   /// unless it has too few without them.
   Columns likelyFeatures() const {
-    const Columns left = chooser_.left();
+    Columns left = chooser_.left();
     const TensorInfo& input = inputs_[0].info;
     if (!targets_.empty()) {
       for (const std::string& output : options_.outputs) {
@@ -226,8 +226,8 @@ class ColumnGrouper {
     // What training did not use either is no news.
     const Columns unused = columnsWhere(chooser_.left(), [&](const Column& column) {
       const std::optional<Preprocessing::Table>& known = options_.known.table;
-      return !isKept(column) &&
-             !(known && std::ranges::count(known->names, namesOf({column})[0]) > 0);
+      const bool wasThere = known && std::ranges::count(known->names, namesOf({column})[0]) > 0;
+      return !isKept(column) && !wasThere;
     });
     if (!unused.empty()) info_.notes.push_back("not using " + quotedList(namesOf(unused)));
   }

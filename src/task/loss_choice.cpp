@@ -142,17 +142,14 @@ Loss::Term LossChoice::term() const {
   const bool areShares =
       mayBe(withinUnit) && (mayBe(sharesOnLastAxis) || mayBe(sharesOnSecondAxis));
   const bool areChances = mayBe(withinUnit) && (mayBe(binary) || areProbabilities(evidence_));
+  const bool mayBeClasses = !areLabels_ && evidence_ != Evidence::values;
   Loss::Term term{tensor_, MSEOptions{.target = target_}};
   if (areIndices_) {
     term.options = CrossEntropyOptions{.target = target_};
-  } else if (areLabels_) {
-    term.options = BCEWithLogitsOptions{.target = target_};
-  } else if (evidence_ == Evidence::values) {
-    return term;
-  } else if (areShares && evidence_ != Evidence::independent) {
+  } else if (mayBeClasses && areShares && evidence_ != Evidence::independent) {
     const std::optional<int64_t> axis = mayBe(sharesOnSecondAxis) ? 1 : -1;
     term.options = CrossEntropyOptions{.target = target_, .axis = rank_ > 2 ? axis : std::nullopt};
-  } else if (areChances) {
+  } else if (areLabels_ || (mayBeClasses && areChances)) {
     term.options = BCEWithLogitsOptions{.target = target_};
   } else {
     return term;

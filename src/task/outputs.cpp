@@ -59,7 +59,8 @@ std::map<std::string, Value> primitivesOf(const onnx::File& file, Graph& graph) 
   graph.observer = onnx::WithoutFeed();
   onnx::LowerOptions options;
   for (const TensorInfo& input : file.inputs()) {
-    if (!(options.bindings[input.name] = onnx::inputOf(graph, input))) return {};
+    const Value value = options.bindings[input.name] = onnx::inputOf(graph, input);
+    if (!value) return {};
   }
   try {
     RuleCounts counts;

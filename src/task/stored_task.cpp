@@ -75,7 +75,7 @@ Json toJson(T& value) {
     Json object;
     fields(value, [&](const std::string& name, auto& member) {
       const Json own = toJson(member);
-      if (!own.empty() && own != "") object[name] = own;
+      if (!own.empty() && own != Json(std::string())) object[name] = own;
     });
     return object;
   } else {

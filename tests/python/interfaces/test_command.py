@@ -168,6 +168,10 @@ def test_train_learns(command, tmp_path, labelled_rows):
             "--optimizer adam --lora 2 --precision bfloat16",
             {"optimizer": regrad.Adam(0.1), "lora": regrad.LoRA(2, 4), "precision": "bfloat16"},
         ),
+        (
+            "--optimizer-precision int8",
+            {"optimizer": regrad.AdamW(0.1), "optimizer_precision": "int8"},
+        ),
         ("--lora", {"optimizer": regrad.AdamW(0.1), "lora": regrad.LoRA(8, 16)}),
         (
             "--seed 7 --device reference",
