@@ -29,11 +29,13 @@ from ._derivatives import *
 from ._errors import *
 from ._extensions import *
 from ._inference import *
+from ._lora import *
 from ._losses import *
 from ._model import *
 from ._optimizers import *
 from ._patterns import *
 from ._predicting import *
+from ._progress import *
 from ._schedules import *
 from ._session import *
 from ._training import *

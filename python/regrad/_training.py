@@ -5,23 +5,23 @@ from __future__ import annotations
 import math
 import numbers
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, fields
 from typing import TypeVar, cast
 
 from . import _arguments, _arrays, _batches, _losses, _native, _optimizers, _patterns
 from ._arguments import FilePath, Names, integer, optional
 from ._arrays import Array, Arrays, Feed
 from ._batches import Data, RowWeights
+from ._lora import LoRA
 from ._losses import Loss
 from ._model import Model, ModelLike, TensorInfo, describe, load
 from ._optimizers import AdamW, Average, Optimizer, WeightGroup
 from ._patterns import Patterns
 from ._predicting import evaluate_options
-from ._progress import progress_bar
+from ._progress import Progress, progress_bar, progress_of
 from ._schedules import LearningRate, Rate
 from ._session import Session
 
-__all__ = ["Grad", "LoRA", "Progress", "TrainingSession", "rank", "world_size"]
+__all__ = ["Grad", "TrainingSession", "rank", "world_size"]
 
 T = TypeVar("T")
 
@@ -45,62 +45,6 @@ def rank() -> int:
 def world_size() -> int:
     """Returns the number of processes under mpirun or srun, or 1 without a launcher."""
     return _native.world_size()
-
-
-@dataclass(frozen=True)
-class LoRA:
-    """Low-rank adaptation: a weight W acts as W + (alpha / rank) B A, and only A and B train.
-
-    Args:
-        rank: The inner size of A and B.
-        alpha: Scales the adapter's result, by alpha / rank.
-        targets: The weights to adapt, as names or globs of weights or of the nodes that use them.
-            By default, the weight of every matrix product, quantised or not. A Conv is adapted only
-            if it is named.
-        dropout: The dropout probability on each adapter's input.
-    """
-
-    rank: int = 8
-    alpha: float = 16.0
-    targets: Names | None = None
-    dropout: float = 0.0
-
-    def _native(self) -> _native.LoRA:
-        targets = optional(_arguments.names, "targets", self.targets) or []
-        alpha = _arguments.real("alpha", self.alpha)
-        dropout = _arguments.real("dropout", self.dropout)
-        return _native.LoRA(integer("rank", self.rank), alpha, targets, dropout)
-
-
-@dataclass(frozen=True)
-class Progress:
-    """How far `TrainingSession.fit` has come. Its `callback` is given one.
-
-    Attributes:
-        epoch: The current epoch, counted from 1.
-        epochs: The number of epochs in the run.
-        batch: The batches done in this epoch.
-        batches: The batches in an epoch, or 0 if the data has no length.
-        steps: The steps done since `fit` began.
-        rows: The rows trained on since `fit` began.
-        seconds: The time since `fit` began.
-        loss: The mean loss of this epoch so far.
-        metrics: The epoch's metrics, in one extra call at its end. None in the other calls.
-    """
-
-    epoch: int
-    epochs: int
-    batch: int
-    batches: int
-    steps: int
-    rows: int
-    seconds: float
-    loss: float
-    metrics: dict[str, float] | None
-
-
-def _progress(native: _native.Progress) -> Progress:
-    return Progress(*(getattr(native, field.name) for field in fields(Progress)))
 
 
 def _instance(kind: type[T], argument: str, value: object) -> T:
@@ -386,7 +330,7 @@ class TrainingSession(Session):
                 self._note_weights()
                 self._warn()
             show(state)
-            answer = callback(_progress(state)) if callback else None
+            answer = callback(progress_of(state)) if callback else None
             return answer is None or bool(answer)
 
         with progress_bar(progress and self._prints) as show:
