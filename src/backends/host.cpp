@@ -26,8 +26,10 @@ class HostExecutable : public plan::Executable {
 
  private:
   void run(size_t begin, size_t end) {
-    schedule_.run({backend_.arena(arenaBytes()), inputs_, results_, backend_.pool(), seconds_},
-                  begin, end);
+    const bool streams = backend_.weights() == plan::HostMemory::Weights::streamed;
+    schedule_.run(
+        {backend_.arena(arenaBytes()), inputs_, results_, backend_.pool(), seconds_, streams},
+        begin, end);
   }
 
   HostBackend& backend_;
@@ -49,7 +51,7 @@ std::unique_ptr<plan::Executable> HostBackend::load(const plan::Plan& plan) {
   if (largest > size_t{1} << 32) std::ignore = allocate(largest);
 
   const ForcedPaths::Scope forced(dynamic_cast<const ForcedPaths*>(this));
-  beginLoad();
+  beginLoad(plan);
   Schedule schedule(
       plan, [&](const plan::Step& step) { return compile(step, plan); }, plan::firstAlike(plan));
   return std::make_unique<HostExecutable>(*this, std::move(schedule), plan.firstUpdateStep);
@@ -58,6 +60,7 @@ std::unique_ptr<plan::Executable> HostBackend::load(const plan::Plan& plan) {
 std::byte* HostBackend::arena(size_t bytes) {
   if (!arena_ || bytes > arenaBytes_) {
     arena_.reset();
+    arenaBytes_ = 0;
     arena_ = allocate(bytes);
     arenaBytes_ = bytes;
   }

@@ -4,12 +4,13 @@
 
 #include "backends/schedule.hpp"
 #include "plan/backend.hpp"
+#include "plan/host_memory.hpp"
 
 namespace regrad::backends {
 
 /// A back end whose kernels are functions on the process's own memory. All of its executables share
 /// one arena and one pool of threads.
-class HostBackend : public plan::Backend {
+class HostBackend : public plan::Backend, public plan::HostMemory {
  public:
   explicit HostBackend(int threads) : pool_(threads) {}
 
@@ -19,10 +20,11 @@ class HostBackend : public plan::Backend {
   ThreadPool& pool() { return pool_; }
   /// The arena, grown to at least `bytes`. Growing loses its contents.
   std::byte* arena(size_t bytes);
+  size_t heldArenaBytes() const final { return arenaBytes_; }
 
  protected:
   /// Comes before the steps of each plan are compiled.
-  virtual void beginLoad() {}
+  virtual void beginLoad(const plan::Plan& /*plan*/) {}
   virtual Compiled compile(const plan::Step& step, const plan::Plan& plan) = 0;
 
  private:

@@ -2,6 +2,7 @@
 
 #include <chrono>
 
+#include "base/file.hpp"
 #include "base/memory.hpp"
 #include "base/poison.hpp"
 
@@ -19,6 +20,11 @@ struct Poisoned {
   const void* memory;
   size_t bytes;
 };
+
+void dropPagesOf(const Buffer& buffer) {
+  if (buffer.kind != Buffer::Kind::constant) return;
+  dropPages({{static_cast<const std::byte*>(buffer.constant), buffer.bytes}, nullptr});
+}
 
 }  // namespace
 
@@ -46,6 +52,7 @@ Schedule::Schedule(const plan::Plan& plan, FunctionRef<Compiled(const plan::Step
       Address& address = addresses_[first + 1];
       const auto* constant = static_cast<const std::byte*>(address.buffer.constant);
       packings_.push_back(compiled.pack(constant + address.offset));
+      dropPagesOf(address.buffer);
       address = {{.kind = Buffer::Kind::constant, .constant = packings_.back().get()}};
     }
     if (compiled.packedInput)
@@ -98,6 +105,8 @@ void Schedule::run(const Run& run, size_t begin, size_t end) const {
       throw NodeError(step.node->origin(), error);
     }
     expose(run, step, poison);
+    for (size_t i = step.inputs; run.streams && i < step.outputs; ++i)
+      dropPagesOf(addresses_[i].buffer);
     if (run.seconds.empty()) continue;
     const std::chrono::duration<double> time = Clock::now() - began;
     run.seconds[s] = std::min(run.seconds[s], time.count());

@@ -40,6 +40,8 @@ class Schedule {
     ThreadPool& pool;
     /// Unless it is empty, each step lowers its entry to its time.
     std::span<double> seconds;
+    /// Whether each step gives back the pages of mapped files that it has read.
+    bool streams = false;
   };
   void run(const Run& run, size_t begin, size_t end) const;
 

@@ -2,6 +2,7 @@
 
 #include <string>
 
+#include "base/dtype.hpp"
 #include "base/ints.hpp"
 #include "base/kernel.hpp"
 #include "kernels/epilogue.hpp"
@@ -19,8 +20,9 @@ struct MatmulShape {
   Ints aStrides;
   Ints bStrides;
   Ints cStrides;
-  Epilogue epilogue{};    ///< for a dense c
-  bool bfloat16 = false;  ///< rounds a and b to that type; it needs `hasBfloat16Products`
+  Epilogue epilogue{};           ///< for a dense c
+  bool bfloat16 = false;         ///< rounds a and b to that type; it needs `hasBfloat16Products`
+  DType bType = DType::float32;  ///< or a 16-bit float, where there is no epilogue
 };
 
 /// A kernel whose input 1 never changes, and so is packed once ahead of all runs.

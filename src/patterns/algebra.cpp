@@ -1,3 +1,4 @@
+#include "base/file.hpp"
 #include "ops/quantized.hpp"
 #include "ops/resize.hpp"
 #include "patterns/match.hpp"
@@ -45,7 +46,13 @@ Replacement foldConstants(const Node& node, Phase phase) {
   if (node.is(kReshape)) return node.graph().constant(node.input(0).constant()->reshaped(sizes));
   // Kernels read these two in place, so a folded copy would only take memory.
   if (node.is(kBroadcast) || (node.is(kTranspose) && sizes.size() == 2)) return std::nullopt;
-  return fold(node);
+  const Values folded = fold(node);
+  // The result takes the place of the operands, whose file need not stay in memory beside it.
+  for (const Value input : node.inputs()) {
+    const Tensor& tensor = *input.constant();
+    dropPages({{static_cast<const std::byte*>(tensor.data()), tensor.nbytes()}, nullptr});
+  }
+  return folded;
 }
 
 Value unchangedOperand(const Node& node) {

@@ -79,8 +79,12 @@ Value leadingTranspose(const Values& inputs) {
 
 Replacement sinkTranspose(const Node& node) {
   const Value lead = leadingTranspose(node.inputs());
-  // A transposed constant is no activation, and sinking past it could go back and forth.
-  if (!lead || lead.operand(0).is(kConstant)) return std::nullopt;
+  if (!lead) return std::nullopt;
+  // A transposed constant is no activation, and sinking past it could go back and forth. But a
+  // gather would copy it on each run, and so would a cast, which can be folded once it comes first.
+  const bool wouldCopy = (node.is(kGather) && lead == node.input(0)) ||
+                         (node.op().scalar == Scalar::cast && isFloat(lead.dtype()));
+  if (lead.operand(0).is(kConstant) && !wouldCopy) return std::nullopt;
   const Sinking s(lead);
   if (node.is(kInterpolate)) {
     if (lead != node.input(0)) return std::nullopt;

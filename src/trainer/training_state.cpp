@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "onnx/format/source_files.hpp"
+#include "plan/host_memory.hpp"
 #include "train/precision.hpp"
 #include "trainer/accumulator.hpp"
 #include "trainer/distributed/replicas.hpp"
@@ -46,6 +47,10 @@ TrainingState::TrainingState(const Model& source, const TrainingOptions& setting
       mapped(onnx::mappedFilesOf(model.file().message())),
       fingerprint(mapped.guard([&] { return Fingerprint(model); })) {
   runtime.memoryLimit = options.memory_limit;
+  if (auto* host = dynamic_cast<plan::HostMemory*>(runtime.backend.get())) {
+    using enum plan::HostMemory::Weights;
+    host->holdWeights(options.memory_limit ? streamed : inPlace);
+  }
   runtime.profiling = options.profile;
 }
 

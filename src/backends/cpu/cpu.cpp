@@ -13,6 +13,7 @@
 #include "kernels/movement.hpp"
 #include "kernels/peak.hpp"
 #include "ops/folds.hpp"
+#include "ops/windows.hpp"
 
 namespace regrad::backends {
 namespace {
@@ -35,20 +36,23 @@ std::optional<kernels::Prepacked> prepackedFor(plan::Buffer::Kind kind, const St
 
 /// For a step of a slab whose input 1 is the same memory in all slabs.
 std::optional<Compiled> withSharedPacking(const Step& step, const plan::Slabs::Form& form,
-                                          const plan::Slabs& slabs,
+                                          const plan::Slabs& slabs, bool takesConstants,
                                           std::vector<SharedPacking>& packings) {
-  const auto prepacked = prepackedFor(plan::Buffer::Kind::input, step, form.plan, 1);
+  using enum plan::Buffer::Kind;
+  auto prepacked = prepackedFor(input, step, form.plan, 1);
+  if (!prepacked && takesConstants) prepacked = prepackedFor(constant, step, form.plan, 1);
   if (!prepacked) return std::nullopt;
-  const size_t source = form.sources[form.plan.buffers[step.inputs[1].buffer].place];
+  const plan::Buffer& buffer = form.plan.buffers[step.inputs[1].buffer];
+  const size_t source = buffer.kind == input ? form.sources[buffer.place] : 0;
   const auto isAtStart = [&](const plan::Slabs::Slab& slab) { return slab.inputs[source] == 0; };
-  if (!std::ranges::all_of(slabs.slabs, isAtStart)) return std::nullopt;
+  if (buffer.kind == input && !std::ranges::all_of(slabs.slabs, isAtStart)) return std::nullopt;
   const int64_t offset = offsetOf(step.inputs[1]);
   const auto isIt = [&](const SharedPacking& known) {
-    return known.source == source && known.offset == offset &&
+    return known.source == source && known.constant == buffer.constant && known.offset == offset &&
            known.prepacked.format == prepacked->format;
   };
   const size_t number = std::ranges::find_if(packings, isIt) - packings.begin();
-  if (number == packings.size()) packings.push_back({source, offset, *prepacked});
+  if (number == packings.size()) packings.push_back({source, buffer.constant, offset, *prepacked});
   return Compiled{.kernel = prepacked->kernel, .packedInput = form.sources.size() + number};
 }
 
@@ -110,7 +114,8 @@ class Cpu : public HostBackend, public ForcedPaths {
     std::vector<SharedPacking> packings;
     for (const plan::Slabs::Form& form : step.slabs->forms) {
       forms.emplace_back(form.plan, [&](const Step& part) {
-        const std::optional<Compiled> shared = withSharedPacking(part, form, *step.slabs, packings);
+        const std::optional<Compiled> shared =
+            withSharedPacking(part, form, *step.slabs, !packsAhead(part), packings);
         return shared ? *shared : compileFor(1, part, form.plan);
       });
     }
@@ -129,7 +134,9 @@ class Cpu : public HostBackend, public ForcedPaths {
     const Node& node = *step.nodes[0];
     const Tuned* tuned = tunedFor(node);
     if (tuned == nullptr) return {node.op().reference(node)};
-    if (const auto prepacked = prepackedFor(plan::Buffer::Kind::constant, step, plan, threads)) {
+    if (const auto prepacked = packsAhead(step)
+                                   ? prepackedFor(plan::Buffer::Kind::constant, step, plan, threads)
+                                   : std::nullopt) {
       return {prepacked->kernel,
               [=, this, known = &packings_[prepacked->format]](const void* constant) {
                 return packed(*prepacked, *known, constant, threads);
@@ -138,6 +145,14 @@ class Cpu : public HostBackend, public ForcedPaths {
     const Kernel kernel = tuned->make(step, threads);
     return {.kernel = isWidened(*tuned, node) ? widened(kernel, step) : kernel,
             .isGeneral = !tuned->looksAtContents};
+  }
+
+  /// Whether a constant operand of the step is packed once, and not on each run. Packing a filter
+  /// may transform it, which costs much more than copying a matrix does.
+  bool packsAhead(const Step& step) const {
+    if (weights() == Weights::packed || !hasLargeWeights_) return true;
+    return weights() == Weights::inPlace && step.kind == Step::Kind::node &&
+           (step.nodes[0]->is(ops::kConv) || step.nodes[0]->is(ops::kConvInputGrad));
   }
 
   /// Those of one format, by the address of the constant.
@@ -157,8 +172,18 @@ class Cpu : public HostBackend, public ForcedPaths {
     return memory;
   }
 
+  void beginLoad(const plan::Plan& plan) override {
+    constexpr size_t kLargeWeights = size_t{64} << 20;
+    size_t constants = 0;
+    for (const plan::Buffer& buffer : plan.buffers)
+      constants += buffer.kind == plan::Buffer::Kind::constant ? buffer.bytes : 0;
+    hasLargeWeights_ |=
+        constants >= kLargeWeights || (weights() != Weights::packed && isForced(Path::packing));
+    sweepPackings();
+  }
+
   /// Forgets the packings whose plans are gone, once there may be as many of them as of others.
-  void beginLoad() override {
+  void sweepPackings() {
     if (packedSinceSweep_ <= livePackings_) return;
     packedSinceSweep_ = livePackings_ = 0;
     for (auto& [format, known] : packings_) {
@@ -171,6 +196,7 @@ class Cpu : public HostBackend, public ForcedPaths {
   std::unordered_map<std::string, Packings> packings_;
   size_t livePackings_ = 0;  ///< at the last sweep
   size_t packedSinceSweep_ = 0;
+  bool hasLargeWeights_ = false;  ///< in any plan so far, since the others read the same
 };
 
 }  // namespace

@@ -48,11 +48,12 @@ class SlabKernel {
 
   void run(const Call& call) const {
     call.pool.run(std::ssize(packings_), [&](int64_t i, int worker) {
-      const void* weight = call.in<std::byte>(packings_[i].source) + packings_[i].offset;
+      const SharedPacking& packing = packings_[i];
+      const void* start = packing.constant ? packing.constant : call.inputs[packing.source];
+      const void* weight = static_cast<const std::byte*>(start) + packing.offset;
       void* packed = call.scratch + packedAt_[i];
       ThreadPool alone(1);
-      packings_[i].prepacked.pack.run(
-          {&weight, &packed, call.scratch + worker * frameBytes_, alone});
+      packing.prepacked.pack.run({&weight, &packed, call.scratch + worker * frameBytes_, alone});
     });
     // Of several errors the first slab's is thrown, whatever the threads.
     std::mutex mutex;

@@ -8,8 +8,9 @@ namespace regrad::backends {
 
 /// A weight that all slabs read. It is packed once, before they run.
 struct SharedPacking {
-  size_t source;   ///< the input of the step
-  int64_t offset;  ///< in bytes
+  size_t source;         ///< the input of the step
+  const void* constant;  ///< which stands in its place, unless it is null
+  int64_t offset;        ///< in bytes
   kernels::Prepacked prepacked;
 };
 

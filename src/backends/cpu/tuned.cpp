@@ -76,7 +76,8 @@ kernels::MatmulShape matmulShape(const Step& step) {
                              step.inputs[1].layout.strides,
                              step.outputs[0].layout.strides,
                              epilogueIn(step),
-                             usesBfloat16(nodeOf(step))};
+                             usesBfloat16(nodeOf(step)),
+                             b.dtype()};
   if (b.rank() == 2 && a.rank() > 2) {
     // With one matrix for the whole batch, the batch is just more rows, if they are evenly spaced.
     const int64_t rows = span(a, 0, a.rank() - 1);
@@ -84,8 +85,8 @@ kernels::MatmulShape matmulShape(const Step& step) {
     const auto cRows = plan::reshapedStrides(c.sizes(), shape.cStrides, {rows, shape.n});
     const auto hasUnit = [](const Ints& strides) { return std::min(strides[0], strides[1]) == 1; };
     if (aRows && cRows && hasUnit(*aRows) && hasUnit(*cRows)) {
-      return {{},     rows,           shape.n,       shape.k, *aRows, shape.bStrides,
-              *cRows, shape.epilogue, shape.bfloat16};
+      return {{},     rows,           shape.n,        shape.k,    *aRows, shape.bStrides,
+              *cRows, shape.epilogue, shape.bfloat16, shape.bType};
     }
     shape.bStrides.insert(shape.bStrides.begin(), shape.batch.size(), 0);
   }

@@ -1,6 +1,7 @@
 #include "backends/cpu/widened.hpp"
 
 #include "kernels/convert.hpp"
+#include "ops/matmul.hpp"
 
 namespace regrad::backends {
 namespace {
@@ -22,6 +23,8 @@ kernels::Conversions conversionsOf(const plan::Step& step) {
           toConvert(step.outputs, dtype)};
 }
 
+bool widensItsRight(const plan::Step& step) { return step.nodes[0]->is(ops::kMatmul); }
+
 }  // namespace
 
 int64_t extentOf(Value value, const ops::Layout& layout) {
@@ -32,15 +35,19 @@ int64_t extentOf(Value value, const ops::Layout& layout) {
 }
 
 Kernel widened(Kernel kernel, const plan::Step& step) {
-  return kernels::throughFloat32(std::move(kernel), conversionsOf(step));
+  kernels::Conversions conversions = conversionsOf(step);
+  if (widensItsRight(step)) conversions.inputs.erase(conversions.inputs.begin() + 1);
+  return kernels::throughFloat32(std::move(kernel), conversions);
 }
 
 kernels::Prepacked widened(kernels::Prepacked prepacked, const plan::Step& step) {
   kernels::Conversions conversions = conversionsOf(step);
   const kernels::Converted operand = conversions.inputs[1];
   conversions.inputs.erase(conversions.inputs.begin() + 1);
-  prepacked.pack =
-      kernels::throughFloat32(prepacked.pack, {1, 1, {{0, operand.dtype, operand.count}}});
+  if (!widensItsRight(step)) {
+    prepacked.pack =
+        kernels::throughFloat32(prepacked.pack, {1, 1, {{0, operand.dtype, operand.count}}});
+  }
   prepacked.kernel = kernels::throughFloat32(prepacked.kernel, conversions);
   return prepacked;
 }

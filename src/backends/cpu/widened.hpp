@@ -10,7 +10,7 @@ namespace regrad::backends {
 /// The elements from the first of `value` to its last, where no stride is negative.
 int64_t extentOf(Value value, const ops::Layout& layout);
 
-/// Converts each operand of the type of the step's first input.
+/// Converts each operand of the type of the step's first input, but the right one of a matmul.
 Kernel widened(Kernel kernel, const plan::Step& step);
 /// The same, where input 1 is converted as it is packed.
 kernels::Prepacked widened(kernels::Prepacked prepacked, const plan::Step& step);

@@ -4,6 +4,7 @@
 
 #include "base/forced_paths.hpp"
 #include "kernels/gemm/blocking.hpp"
+#include "kernels/gemm/half_operand.hpp"
 #include "kernels/gemm/pack.hpp"
 #include "kernels/gemm/pairs.hpp"
 #include "kernels/gemm/product.hpp"
@@ -52,7 +53,8 @@ void pack(const Product& p, const Matrix& b, float* to, int64_t panelStride) {
 
 class MatmulPlan {
  public:
-  MatmulPlan(Product product, int threads, bool prepacked, const Epilogue& epilogue = {})
+  MatmulPlan(Product product, int threads, bool prepacked, const Epilogue& epilogue = {},
+             DType bType = DType::float32)
       : p_(std::move(product)), epilogue_(epilogue) {
     // A product of few rows or columns waits for memory, and takes as long as a larger one.
     const double work = static_cast<double>(p_.count() * p_.k) *
@@ -66,7 +68,11 @@ class MatmulPlan {
                        p_.count() * parts_.count(), useful);
     sums_ = PartialSums(parts_.count(), p_.m, p_.n, scratch_);
     planLeft();
-    prepacked ? planPrepackedRight() : planRight();
+    if (bType != DType::float32) {
+      planHalfRight(bType, prepacked);
+    } else {
+      prepacked ? planPrepackedRight() : planRight();
+    }
   }
 
   size_t scratchBytes() const { return scratch_.bytes(); }
@@ -85,10 +91,11 @@ class MatmulPlan {
   struct Operands {
     Matrix a, b;
     Rows<float> c;
+    int64_t term = 0, column = 0;  ///< where b starts
 
     Operands terms(int64_t first, int64_t most) const {
       const Range sum{first, std::min(most, a.columns - first)};
-      return {a.part({0, a.rows}, sum), b.part(sum, {0, b.columns}), c};
+      return {a.part({0, a.rows}, sum), b.part(sum, {0, b.columns}), c, term + first, column};
     }
   };
 
@@ -137,6 +144,13 @@ class MatmulPlan {
     p_.b = {p_.elementsOf(tile_.columns), prepackedPanelStride(p_) / tile_.columns};
   }
 
+  void planHalfRight(DType bType, bool prepacked) {
+    half_.emplace(bType, p_, prepacked ? prepackedPanelStride(p_) : 0);
+    p_.b = {0, 0};  // every block of b keeps the address of the whole
+    rightBlock_ = scratch_.reserve(
+        p_.elementsOf(depth_) * roundUp(grid_.columns.largest(), tile_.columns), workers_);
+  }
+
   int64_t taskCount() const { return p_.count() * parts_.count() * grid_.count(); }
 
   Operands operandsOf(const Call& call, int64_t task) const {
@@ -148,7 +162,11 @@ class MatmulPlan {
     const Matrix a{call.in(p_.swapped ? 1 : 0) + offsets.a, p_.m, p_.k, p_.a};
     const Matrix b{call.in(p_.swapped ? 0 : 1) + offsets.b, p_.k, p_.n, p_.b};
     const Rows<float> c = sums_.part(part, {call.out(0) + offsets.c, p_.c.row}, call);
-    return {a.part(rows, sum), b.part(sum, columns), {c[rows.begin] + columns.begin, c.stride}};
+    return {a.part(rows, sum),
+            b.part(sum, columns),
+            {c[rows.begin] + columns.begin, c.stride},
+            sum.begin,
+            columns.begin};
   }
 
   void runTask(const Call& call, int64_t task, int worker) const {
@@ -161,7 +179,8 @@ class MatmulPlan {
                         .depth = right_ == Right::narrow ? 1 : p_.elementsOf(now.a.columns),
                         .a = {now.a.data, left_.row},
                         .steps = steps_.data(),
-                        .b = panelsOf(now.b, rightBlock_.in(call, worker)),
+                        .b = half_ ? widenedPanels(now, rightBlock_.in(call, worker))
+                                   : panelsOf(now.b, rightBlock_.in(call, worker)),
                         .c = now.c,
                         .accumulate = first > 0,
                         .terms = p_.paired ? Terms::pairs : Terms::floats};
@@ -176,6 +195,9 @@ class MatmulPlan {
       } else if (task + 1 < taskCount()) {
         next = operandsOf(call, task + 1).terms(0, depth_);
       }
+      if (half_ && next.b.data != nullptr)
+        next.b =
+            half_->memoryOf(next.b.data, {next.term, next.b.rows}, {next.column, next.b.columns});
       multiplyByChunks(call, block, now.a, next, leftBlock_.in(call, worker),
                        first + depth_ >= terms);
     }
@@ -193,6 +215,13 @@ class MatmulPlan {
     const int64_t panelStride = p_.elementsOf(b.rows) * width;
     pack(p_, b, scratch, panelStride);
     return {scratch, width, panelStride};
+  }
+
+  Panels widenedPanels(const Operands& now, float* scratch) const {
+    const int64_t panelStride = p_.elementsOf(now.b.rows) * tile_.columns;
+    half_->pack(now.b.data, {now.term, now.b.rows}, {now.column, now.b.columns}, scratch,
+                panelStride);
+    return {scratch, tile_.columns, panelStride};
   }
 
   /// Piece `i` of the memory of a block of b, of so many `pieces`.
@@ -253,6 +282,7 @@ class MatmulPlan {
   int64_t depth_;  ///< of a block
   Grid grid_;
   Right right_ = Right::packed;
+  std::optional<HalfOperand> half_;
   bool copiesLeft_ = false;
   Strides left_{};  ///< of a, as the micro-kernel reads it
   int64_t chunkRows_ = 0;
@@ -285,13 +315,16 @@ Kernel zeroProduct(const Product& p) {
   }};
 }
 
+bool readsPanels(const Product& p) { return !p.swapped && !isNarrow(p) && !prefersTranspose(p); }
+
 /// A plan finishes its blocks itself where it writes the rows of c, whole and in one part.
 Kernel planned(const MatmulShape& shape, const Product& p, int threads, bool prepacked) {
   const auto kernelWith = [&](const Epilogue& epilogue) -> Kernel {
-    const auto plan = std::make_shared<const MatmulPlan>(p, threads, prepacked, epilogue);
+    const auto plan =
+        std::make_shared<const MatmulPlan>(p, threads, prepacked, epilogue, shape.bType);
     return {[plan](const Call& call) { plan->run(call); }, plan->scratchBytes()};
   };
-  if (!p.swapped && !isNarrow(p) && !prefersTranspose(p) && partsOfSum(p) == 1) {
+  if (readsPanels(p) && partsOfSum(p) == 1) {
     return kernelWith(shape.epilogue);
   }
   Kernel kernel = prefersTranspose(p) ? throughTranspose(p, threads) : kernelWith({});
@@ -300,18 +333,58 @@ Kernel planned(const MatmulShape& shape, const Product& p, int threads, bool pre
 
 bool hasNoTerms(const Product& p) { return p.count() == 0 || p.m == 0 || p.n == 0 || p.k == 0; }
 
+MatmulShape inFloat32(MatmulShape shape) {
+  shape.bType = DType::float32;
+  return shape;
+}
+
+/// All of b, as input `index`.
+Converted wholeRight(const MatmulShape& shape, size_t index) {
+  Ints sizes = shape.batch;
+  sizes.insert(sizes.end(), {shape.k, shape.n});
+  int64_t extent = 1;
+  for (size_t axis = 0; axis < sizes.size(); ++axis)
+    extent += (sizes[axis] - 1) * shape.bStrides[axis];
+  return {index, shape.bType, product(sizes) == 0 ? 0 : extent};
+}
+
+/// A small b is widened once. A large one would come from memory, which costs more than widening
+/// it, and keeps its type. Pairs have 16 bits a term as they are.
+Prepacked prepackedHalves(const MatmulShape& shape, const Product& p, int threads) {
+  if (hasNoTerms(p) || !readsPanels(p) || p.paired ||
+      (p.k * p.n < 4 * kBlockFloats && !takenByForce(Path::packing))) {
+    Prepacked wide = prepackedMatmul(inFloat32(shape), threads);
+    wide.pack = throughFloat32(wide.pack, {1, 1, {wholeRight(shape, 0)}});
+    return wide;
+  }
+  const int64_t width = tileShape().columns, stride = prepackedPanelStride(p);
+  const auto arrange = [=, half = HalfOperand(shape.bType, p)](const Call& call) {
+    const Split split = Split::atMost(kBlockFloats / kBlockDepth, p.n, width);
+    call.pool.run(split.count(), [&](int64_t task, int) {
+      half.arrange(call.inputs[0], split[task], call.outputs[0], stride);
+    });
+  };
+  return {.pack = {arrange},
+          .packedBytes = ceilDiv(p.n, width) * stride * sizeof(uint16_t),
+          .format = "halves " + toString({width, p.k, p.n, p.b.row, p.b.column}),
+          .kernel = planned(shape, p, threads, true)};
+}
+
 }  // namespace
 
 Kernel matmul(const MatmulShape& shape, int threads) {
   const Product p = canonical(shape);
   if (hasNoTerms(p)) return zeroProduct(p);
+  if (shape.bType != DType::float32 && !(p.batch.empty() && readsPanels(p)))
+    return throughFloat32(matmul(inFloat32(shape), threads), {2, 1, {wholeRight(shape, 1)}});
   return planned(shape, p, threads, false);
 }
 
 Prepacked prepackedMatmul(const MatmulShape& shape, int threads) {
   const Product p = canonical(shape);
+  if (shape.bType != DType::float32) return prepackedHalves(shape, p, threads);
   if (hasNoTerms(p)) return withCopiedOperand(zeroProduct(p), 0);
-  if (p.swapped || isNarrow(p) || prefersTranspose(p)) {
+  if (!readsPanels(p)) {
     const int64_t last = (shape.k - 1) * shape.bStrides[0] + (shape.n - 1) * shape.bStrides[1];
     return withCopiedOperand(matmul(shape, threads), last + 1);
   }
