@@ -7,6 +7,7 @@
 #include "ir/verify.hpp"
 #include "ops/host.hpp"
 #include "plan/views.hpp"
+#include "runtime/memory_limit.hpp"
 
 namespace regrad {
 namespace {
@@ -54,30 +55,6 @@ std::vector<Cut> findCuts(const Values& values) {
 
 const Tensor& lookUp(const std::unordered_map<Value, Tensor>& known, Value value) {
   return known.at(value.is(ops::kHostResult) ? value.operand(0) : value);
-}
-
-/// Makes the executable, and gives the keys of its inputs. Gaps, copies and the kernels' scratch
-/// show only then, so a plan that passes the limit is tried again with a smaller budget.
-std::vector<InputKey> loadWithinLimit(Runtime& runtime, CompiledPlan& compiled) {
-  const size_t limit = runtime.memoryLimit.value_or(SIZE_MAX);
-  const RuleCounts counts = compiled.counts;
-  size_t& budget = compiled.computation.budget;
-  for (size_t least = SIZE_MAX;;) {
-    compiled.counts = counts;
-    const plan::Plan plan = runtime.compiler.plan(compiled.computation, compiled.counts);
-    compiled.executable = runtime.backend->load(plan);
-    const size_t bytes = compiled.executable->arenaBytes();
-    if (runtime.profiling) compiled.profile.emplace(plan, *compiled.executable);
-    if (bytes <= limit) return plan.inputs;
-    least = std::min(least, bytes);
-    budget =
-        budget == 0 ? limit : budget - std::clamp((bytes - limit) / 2, budget / 50, budget / 5);
-    require(
-        budget > limit / 3 && budget >= kAlignment,
-        "memory_limit is {} bytes, but the least that this feed was made to fit in is {}; raise "
-        "the limit, or use smaller batches and accumulate",
-        limit, least);
-  }
 }
 
 /// Whether result `i` is the user's own, and an array that DLPack describes. A loss or any other
