@@ -49,7 +49,7 @@ Schedule::Schedule(const plan::Plan& plan, FunctionRef<Compiled(const plan::Step
     std::ranges::for_each(step.inputs, add);
     std::ranges::for_each(step.outputs, add);
     if (compiled.pack) {
-      Address& address = addresses_[first + 1];
+      Address& address = addresses_[first + compiled.packedOperand];
       const auto* constant = static_cast<const std::byte*>(address.buffer.constant);
       packings_.push_back(compiled.pack(constant + address.offset));
       dropPagesOf(address.buffer);

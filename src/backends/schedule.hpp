@@ -13,9 +13,10 @@ namespace regrad::backends {
 
 struct Compiled {
   Kernel kernel;
-  /// Where input 1 is a constant, this may give from its address the memory to take in its place.
+  /// Where an input is a constant, this may give from its address the memory to take in its place.
   std::function<std::shared_ptr<const std::byte>(const void*)> pack{};
-  /// Or the input of the run that it takes there. Such inputs follow those of the plan.
+  size_t packedOperand = 1;
+  /// Or the input of the run that it takes as input 1. Such inputs follow those of the plan.
   std::optional<size_t> packedInput{};
   /// Whether it suits every step that is alike (see plan/alike.hpp).
   bool isGeneral = true;

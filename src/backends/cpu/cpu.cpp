@@ -22,12 +22,12 @@ using plan::Step;
 
 int64_t offsetOf(const plan::Placed& at) { return bytesOf(at.value.dtype(), at.layout.offset); }
 
-/// The kernels of a step that can have its input 1 packed, if that lies in such a buffer.
+/// The kernels of a step that can have an input packed, if that lies in such a buffer.
 std::optional<kernels::Prepacked> prepackedFor(plan::Buffer::Kind kind, const Step& step,
                                                const plan::Plan& plan, int threads) {
   const Tuned* tuned = step.kind == Step::Kind::node ? tunedFor(*step.nodes[0]) : nullptr;
   if (tuned == nullptr || tuned->prepack == nullptr ||
-      plan.buffers[step.inputs[1].buffer].kind != kind)
+      plan.buffers[step.inputs[tuned->packedOperand].buffer].kind != kind)
     return std::nullopt;
   std::optional<kernels::Prepacked> prepacked = tuned->prepack(step, threads);
   if (prepacked && isWidened(*tuned, *step.nodes[0])) prepacked = widened(*prepacked, step);
@@ -41,7 +41,7 @@ std::optional<Compiled> withSharedPacking(const Step& step, const plan::Slabs::F
   using enum plan::Buffer::Kind;
   auto prepacked = prepackedFor(input, step, form.plan, 1);
   if (!prepacked && takesConstants) prepacked = prepackedFor(constant, step, form.plan, 1);
-  if (!prepacked) return std::nullopt;
+  if (!prepacked || tunedFor(*step.nodes[0])->packedOperand != 1) return std::nullopt;
   const plan::Buffer& buffer = form.plan.buffers[step.inputs[1].buffer];
   const size_t source = buffer.kind == input ? form.sources[buffer.place] : 0;
   const auto isAtStart = [&](const plan::Slabs::Slab& slab) { return slab.inputs[source] == 0; };
@@ -140,7 +140,8 @@ class Cpu : public HostBackend, public ForcedPaths {
       return {prepacked->kernel,
               [=, this, known = &packings_[prepacked->format]](const void* constant) {
                 return packed(*prepacked, *known, constant, threads);
-              }};
+              },
+              tuned->packedOperand};
     }
     const Kernel kernel = tuned->make(step, threads);
     return {.kernel = isWidened(*tuned, node) ? widened(kernel, step) : kernel,

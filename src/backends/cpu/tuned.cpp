@@ -7,6 +7,7 @@
 #include "backends/cpu/updates.hpp"
 #include "backends/cpu/widened.hpp"
 #include "kernels/byte_matmul.hpp"
+#include "kernels/columns.hpp"
 #include "kernels/conv.hpp"
 #include "kernels/instruction_set.hpp"
 #include "kernels/interpolation.hpp"
@@ -315,7 +316,12 @@ std::vector<Tuned> makeTable() {
              return kernels::gather(*indexingOf(nodeOf(step)), bytesOf(nodeOf(step).dtype()));
            },
        .takes = [](const Node& node) { return indexingOf(node).has_value(); },
-       .isNative = always},
+       .isNative = always,
+       .prepack =
+           [](const Step& step, int) {
+             return kernels::prepackedColumns(*indexingOf(nodeOf(step)), nodeOf(step).dtype());
+           },
+       .packedOperand = 0},
       {.op = &kScatter,
        .make =
            [](const Step& step, int) {

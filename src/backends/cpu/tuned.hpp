@@ -25,6 +25,7 @@ struct Tuned {
   /// Whether `make` looks at what the inputs hold, beyond literals. Otherwise one kernel serves all
   /// steps that are alike.
   bool looksAtContents = false;
+  size_t packedOperand = 1;  ///< the input that `prepack` is about, where it is another
 };
 
 inline bool isWidened(const Tuned& tuned, const Node& node) {
