@@ -3,6 +3,7 @@
 #include "onnx/lower/lower.hpp"
 #include "ops/ops.hpp"
 #include "patterns/added.hpp"
+#include "patterns/fused_loss.hpp"
 #include "patterns/narrowing.hpp"
 #include "patterns/tables.hpp"
 #include "runtime/compiler.hpp"
@@ -33,6 +34,9 @@ std::vector<PatternInfo> listPatterns() {
   list.push_back(
       {std::string(kNarrowingName), true, false,
        "Computes only the position that is read of a tensor, such as a classifier's token"});
+  list.push_back(
+      {std::string(kFusedLossName), true, false,
+       "Computes a cross-entropy with the product before it, and never stores the logits"});
   list.push_back({std::string(kFusionName), true, false,
                   "Runs a chain of element-wise ops, and sums of it, in one pass over memory"});
   list.push_back({std::string(kSlabsName), true, false,

@@ -23,6 +23,7 @@ struct MatmulShape {
   Epilogue epilogue{};           ///< for a dense c
   bool bfloat16 = false;         ///< rounds a and b to that type; it needs `hasBfloat16Products`
   DType bType = DType::float32;  ///< or a 16-bit float, where there is no epilogue
+  bool accumulates = false;      ///< adds the product to c
 };
 
 /// A kernel whose input 1 never changes, and so is packed once ahead of all runs.

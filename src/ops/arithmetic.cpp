@@ -1,6 +1,7 @@
 #include "ops/arithmetic.hpp"
 
 #include "ops/attention.hpp"
+#include "ops/chunked.hpp"
 #include "ops/integer_products.hpp"
 #include "ops/ops.hpp"
 #include "ops/quantized.hpp"
@@ -28,6 +29,7 @@ double multiplyAddsOf(const Node& node) {
     const double scores = count(q) / last(q) * static_cast<double>(v.dim(1).get());
     return scores * (last(q) + last(v)) * (attends ? 1 : 2);
   }
+  if (node.is(kInChunks)) return count(node.input(0)) * rowFunctionOf(node).multiplyAdds;
   if (node.is(kRoutedOuter)) return count(node.input(0)) * last(node.input(2));
   if (node.is(kRecurrence)) return count(node.input(0)) * last(node.output());
   if (node.is(kRecurrenceGrad)) return count(node.output()) * last(node.input(0));

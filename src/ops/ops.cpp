@@ -1,6 +1,7 @@
 #include "ops/ops.hpp"
 
 #include "ops/attention.hpp"
+#include "ops/chunked.hpp"
 #include "ops/collectives.hpp"
 #include "ops/compact.hpp"
 #include "ops/derivatives.hpp"
@@ -26,6 +27,7 @@ const std::vector<const Primitive*>& primitives() {
         &kMaxPool, &kSumPool, &kSumPoolGrad,
         &kStopGradient, &kTag, &kCheck, &kExpectShape, &kGradient, &kCustomGradient,
         &kSoftmax, &kSoftmaxGrad, &kLogSoftmax, &kCrossEntropy, &kCrossEntropyGrad,
+        &kInChunks,
         &kNormalize, &kNormalizeGrad, &kMoments,
         &kMaskedSoftmax, &kAttention, &kAttentionGrad, &kDropoutAttention, &kDropoutAttentionGrad,
         &kRecurrence, &kRecurrenceGrad,

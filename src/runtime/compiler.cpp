@@ -5,6 +5,7 @@
 #include "ops/derivatives.hpp"
 #include "ops/resize.hpp"
 #include "patterns/added.hpp"
+#include "patterns/fused_loss.hpp"
 #include "patterns/narrowing.hpp"
 #include "patterns/tables.hpp"
 
@@ -22,12 +23,20 @@ PatternSet enabledAmong(const Patterns& chosen,
   return PatternSet(std::move(enabled));
 }
 
+/// Of a constant or an input. A Rewriter would have the two graphs keep each other's memory.
+Value twinIn(Graph& graph, Value leaf) {
+  return leaf.is(kConstant) ? graph.constant(*leaf.constant())
+                            : graph.input(InputKey::of(leaf.node()), leaf.type());
+}
+
 }  // namespace
 
 Compiler::Compiler(const Patterns& chosen, const plan::Backend& backend)
     : backend_(backend),
       choices_{chosen.enabled(std::string(kFusionName)), chosen.enabled(std::string(kSlabsName))},
-      narrow_(chosen.enabled(std::string(rewrites::kNarrowingName))) {
+      narrow_(chosen.enabled(std::string(rewrites::kNarrowingName))),
+      fusesLosses_(chosen.enabled(std::string(rewrites::kFusedLossName)) &&
+                   backend.capabilities().runsSlabs) {
   using namespace rewrites;
   // A resize is expanded before it is differentiated, so that its pieces stay channels-last.
   const Pattern early =
@@ -72,10 +81,15 @@ plan::Computation Compiler::specialize(const plan::Computation& prepared,
                                        const std::vector<std::pair<Value, Value>>& known,
                                        Graph& target, RuleCounts& counts) const {
   const ForcedPaths::Scope forced(dynamic_cast<const ForcedPaths*>(&backend_));
-  Rewriter rewriter(target, optimise_.rule(counts));
+  std::optional<Graph> unfused;
+  if (fusesLosses_ && rewrites::hasManyClasses(nodes)) unfused.emplace();
+  Rewriter rewriter(unfused ? *unfused : target, optimise_.rule(counts));
   rewriter.makeDimsStatic();
-  for (const auto& [from, to] : known) rewriter.substitute(from, to);
-  return prepared.with(rewriter(prepared.values(), nodes));
+  for (const auto& [from, to] : known)
+    rewriter.substitute(from, unfused ? twinIn(*unfused, to) : to);
+  const Values values = rewriter(prepared.values(), nodes);
+  return prepared.with(
+      unfused ? rewrites::withFusedLosses(values, target, optimise_.rule(counts), counts) : values);
 }
 
 plan::Plan Compiler::plan(const plan::Computation& specialized, RuleCounts& counts) const {

@@ -36,6 +36,7 @@ class Compiler {
   const plan::Backend& backend_;
   plan::Choices choices_;
   bool narrow_;
+  bool fusesLosses_;
   PatternSet recognise_;
   PatternSet simplify_;
   PatternSet optimise_;

@@ -1,6 +1,7 @@
 #include <unordered_map>
 
 #include "backends/backends.hpp"
+#include "backends/cpu/chunks.hpp"
 #include "backends/cpu/epilogue.hpp"
 #include "backends/cpu/fused.hpp"
 #include "backends/cpu/slabs.hpp"
@@ -12,6 +13,7 @@
 #include "kernels/instruction_set.hpp"
 #include "kernels/movement.hpp"
 #include "kernels/peak.hpp"
+#include "ops/chunked.hpp"
 #include "ops/folds.hpp"
 #include "ops/windows.hpp"
 
@@ -67,7 +69,9 @@ class Cpu : public HostBackend, public ForcedPaths {
             .runsSideBySide = true};
   }
 
-  bool hasKernel(const Node& composite) const override { return tunedFor(composite) != nullptr; }
+  bool hasKernel(const Node& composite) const override {
+    return composite.is(ops::kInChunks) || tunedFor(composite) != nullptr;
+  }
   bool fuses(const Node& node) const override { return isFusible(node); }
 
   bool continues(const Node& node, std::span<const Node* const> chain) const override {
@@ -132,6 +136,12 @@ class Cpu : public HostBackend, public ForcedPaths {
           bytesOf(value.dtype()))};
     }
     const Node& node = *step.nodes[0];
+    if (node.is(ops::kInChunks)) {
+      const auto compilePart = [&](const Step& part, const plan::Plan& chunk) {
+        return compileFor(threads, part, chunk);
+      };
+      return {.kernel = chunkKernel(node, *this, threads, compilePart), .isGeneral = false};
+    }
     const Tuned* tuned = tunedFor(node);
     if (tuned == nullptr) return {node.op().reference(node)};
     if (const auto prepacked = packsAhead(step)

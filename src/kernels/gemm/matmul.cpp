@@ -32,7 +32,7 @@ int64_t blockDepth(const Product& p) {
 /// A long sum with a small result is cut into parts, to make enough tasks for many cores.
 int64_t partsOfSum(const Product& p) {
   constexpr int64_t kEnoughTasks = 32, kTaskSide = 64, kLeastDepth = 512;
-  if (!p.batch.empty()) return 1;
+  if (!p.batch.empty() || p.accumulates) return 1;
   const int64_t tasks = ceilDiv(p.m, kTaskSide) * ceilDiv(p.n, kTaskSide);
   // A weight's gradient sums over samples. Cut there, a thread reads the ones that it wrote.
   const bool halves = p.a.column != 1 && p.m * p.n <= 4 * kBlockFloats;
@@ -182,7 +182,7 @@ class MatmulPlan {
                         .b = half_ ? widenedPanels(now, rightBlock_.in(call, worker))
                                    : panelsOf(now.b, rightBlock_.in(call, worker)),
                         .c = now.c,
-                        .accumulate = first > 0,
+                        .accumulate = first > 0 || p_.accumulates,
                         .terms = p_.paired ? Terms::pairs : Terms::floats};
       if (right_ == Right::narrow) {
         multiplyNarrow(block, now.a.columns);
@@ -308,7 +308,7 @@ Kernel throughTranspose(const Product& p, int threads) {
 
 Kernel zeroProduct(const Product& p) {
   return {[p](const Call& call) {
-    for (int64_t matrix = 0; p.n > 0 && matrix < p.count(); ++matrix) {
+    for (int64_t matrix = 0; !p.accumulates && p.n > 0 && matrix < p.count(); ++matrix) {
       float* c = call.out(0) + p.offsetsOf(matrix).c;
       for (int64_t i = 0; i < p.m; ++i) std::fill_n(c + i * p.c.row, p.n, 0.0f);
     }

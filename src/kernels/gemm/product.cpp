@@ -26,6 +26,7 @@ Product canonical(const MatmulShape& shape) {
   const auto last = [&](const Ints& strides) { return Strides{strides[rank], strides[rank + 1]}; };
   Product p{{}, shape.m, shape.n, shape.k};
   p.paired = shape.bfloat16;
+  p.accumulates = shape.accumulates;
   p.a = last(shape.aStrides);
   p.b = last(shape.bStrides);
   p.c = last(shape.cStrides);
@@ -46,8 +47,8 @@ Product canonical(const MatmulShape& shape) {
 
 Product transposed(Product p) {
   for (BatchAxis& axis : p.batch) std::swap(axis.a, axis.b);
-  return {p.batch,          p.n,        p.m,     p.k, p.b.transposed(), p.a.transposed(),
-          p.c.transposed(), !p.swapped, p.paired};
+  return {p.batch,          p.n,        p.m,      p.k,          p.b.transposed(), p.a.transposed(),
+          p.c.transposed(), !p.swapped, p.paired, p.accumulates};
 }
 
 bool isNarrow(const Product& p) {
@@ -55,7 +56,8 @@ bool isNarrow(const Product& p) {
 }
 
 bool prefersTranspose(const Product& p) {
-  return p.batch.empty() && p.n <= kNarrowColumns && p.m >= kLineFloats && p.a.column != 1;
+  return !p.accumulates && p.batch.empty() && p.n <= kNarrowColumns && p.m >= kLineFloats &&
+         p.a.column != 1;
 }
 
 }  // namespace regrad::kernels::gemm

@@ -21,6 +21,7 @@ struct Product {
   Strides a, b, c;
   bool swapped = false;  ///< stands for the transpose, so that `a` is input 1 and `b` input 0
   bool paired = false;   ///< is computed in bfloat16 (see pairs.hpp)
+  bool accumulates = false;
 
   /// The floats that hold so many terms, as the micro-kernel reads them.
   int64_t elementsOf(int64_t terms) const { return paired ? ceilDiv(terms, 2) : terms; }

@@ -97,6 +97,7 @@ def test_every_optional_pattern_has_a_case():
     elsewhere |= {"MaskAsRule"}  # test_attention_masks.py
     elsewhere |= {"SumRowsLookedUp", "GatherBeforeCast"}  # test_embeddings.py
     elsewhere |= {"WidenDeviation"}  # test_number_types.py
+    elsewhere |= {"FuseLossWithProjection"}  # test_fused_loss.py
     elsewhere |= {"PadProduct", "NarrowLogits", "UnflattenProduct", "SliceBeforeWidening",
                   "NarrowBeforeConcat", "DropWidening"}  # test_cuda_kernels.py  # fmt: skip
     assert {p.name for p in regrad.patterns() if not p.mandatory} == CASES.keys() | elsewhere
