@@ -100,6 +100,7 @@ class Judge {
         verdict = byValues(proto, tensor);
         if (!verdict) verdict = byName(proto, tensor);
         if (!verdict) rotary.consider(name, tensor);
+        proto.release();  // a large model would otherwise be resident all at once
       }
       found[name] = verdict.value_or("");
     }
@@ -108,8 +109,10 @@ class Judge {
   }
 
   bool isPlainMatrix(const TensorProto& proto) const {
-    return proto.shape().size() > 1 && roles_.reach(proto.name()) == Reach::output &&
-           roles_.of(proto) == Role::matrix && !byValues(proto, proto.decode());
+    const bool isPlain = proto.shape().size() > 1 && roles_.reach(proto.name()) == Reach::output &&
+                         roles_.of(proto) == Role::matrix && !byValues(proto, proto.decode());
+    proto.release();
+    return isPlain;
   }
 
  private:
