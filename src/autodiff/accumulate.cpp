@@ -7,7 +7,7 @@
 namespace regrad::autodiff {
 namespace {
 
-/// A gradient that is zero outside one stretch of one axis: that of a plain slice.
+/// A gradient that is zero outside one stretch of an axis, the first that a plain slice cuts.
 struct Stretch {
   Value padded;
   int64_t axis;
@@ -18,17 +18,26 @@ struct Stretch {
 std::optional<Stretch> asStretch(Value part) {
   if (!part.is(ops::kPad) || part.node().ints("steps") != Ints(part.rank(), 1)) return std::nullopt;
   const Value inner = part.operand(0);
-  std::optional<Stretch> found;
   for (int64_t axis = 0; axis < part.rank(); ++axis) {
     if (inner.dim(axis) == part.dim(axis)) continue;
     const Dim start = part.node().dims()[axis];
-    if (found || !isStatic({start, inner.dim(axis)})) return std::nullopt;
-    found = {part, axis, start.get(), start.get() + inner.dim(axis).get()};
+    if (!isStatic({start, inner.dim(axis)})) return std::nullopt;
+    return Stretch{part, axis, start.get(), start.get() + inner.dim(axis).get()};
   }
-  return found;
+  return std::nullopt;
 }
 
-/// Joins stretches of one axis that do not overlap, and hands the others back in `terms`.
+/// What lies within the stretch, which may be padded on later axes.
+Value contentsOf(const Stretch& stretch) {
+  Shape starts = stretch.padded.node().dims(0, 2), sizes = stretch.padded.shape();
+  starts[stretch.axis] = 0;
+  sizes[stretch.axis] = stretch.end - stretch.start;
+  const Value inner = stretch.padded.operand(0);
+  return inner.shape() == sizes ? inner : ops::pad(inner, starts, sizes, Ints(sizes.size(), 1));
+}
+
+/// Joins stretches of one axis that are the same or do not overlap, and hands the others back in
+/// `terms`.
 Value join(std::vector<Stretch> stretches, Values& terms) {
   std::ranges::stable_sort(stretches, {}, &Stretch::start);
   const Value whole = stretches[0].padded;
@@ -41,14 +50,19 @@ Value join(std::vector<Stretch> stretches, Values& terms) {
     gap[axis] = end - filled;
     pieces.push_back(ops::full(whole.graph(), gap, 0, whole.dtype()));
   };
-  for (const Stretch& stretch : stretches) {
-    if (stretch.start < filled) {
-      terms.push_back(stretch.padded);
+  for (auto stretch = stretches.begin(); stretch != stretches.end();) {
+    if (stretch->start < filled) {
+      terms.push_back(stretch++->padded);
       continue;
     }
-    fillUpTo(stretch.start);
-    pieces.push_back(stretch.padded.operand(0));
-    filled = stretch.end;
+    const int64_t start = stretch->start;
+    fillUpTo(start);
+    filled = stretch->end;
+    Values same;
+    for (; stretch != stretches.end() && stretch->start == start && stretch->end == filled;
+         ++stretch)
+      same.push_back(contentsOf(*stretch));
+    pieces.push_back(accumulate(same));
   }
   fillUpTo(whole.dim(axis));
   return ops::concat(pieces, axis);

@@ -1,5 +1,6 @@
 """Slice at the extremes of its bounds: fed, folded, differentiated and as a subsample."""
 
+import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
@@ -45,3 +46,17 @@ def test_slice_gradient(device, enable):
     model = parse(graph, **bounds(-1, MIN, -2))
     dx, _ = gradient(model, device, patterns, x=floats(0, 1, 2, 3, 4), g=floats(10, 20, 30))
     assert_array_equal(dx, [30, 0, 20, 0, 10])
+
+
+def test_the_gradients_of_slices_on_two_axes_are_joined():
+    boxes = [(0, 2, 0, 3), (0, 2, 3, 6), (2, 3, 1, 4), (2, 3, 2, 6), (1, 4, 0, 2), (4, 5, 0, 6)]
+    b = regrad.Builder()
+    x, expected, total = b.input("x", "float32", [6, 6]), np.zeros((6, 6), np.float32), 0
+    for i, (top, bottom, left, right) in enumerate(boxes):
+        factors = np.random.default_rng(i).integers(1, 9, (bottom - top, right - left))
+        expected[top:bottom, left:right] += factors
+        box = b.op.Slice(x, np.array([top, left]), np.array([bottom, right]))
+        total = b.op.ReduceSum(box * factors.astype(np.float32), keepdims=0) + total
+    b.output("slope", b.grad(total, [x])[0])
+    results = regrad.InferenceSession(b.build()).run({"x": expected})
+    np.testing.assert_array_equal(results["slope"], expected)
