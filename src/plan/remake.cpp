@@ -4,6 +4,7 @@
 
 #include "base/forced_paths.hpp"
 #include "ops/matmul.hpp"
+#include "ops/norms.hpp"
 #include "plan/slab_costs.hpp"
 #include "plan/views.hpp"
 
@@ -16,7 +17,12 @@ constexpr size_t kForgettingBytes = size_t{16} << 20;
 bool isActivation(const Group& group, const Uses& uses) {
   if (!group.fused || group.outputs.size() != 1) return false;
   const Value y = group.outputs[0];
-  return y.node().op().scalar && outgrowsCache(y) && !uses.isKept(y);
+  // Where its gain is frozen, nothing else reads a norm's rows, and both are made again.
+  const auto isOnlyForIt = [&](Value x) {
+    return x.is(ops::kNormalize) && uses.usersOf(x).size() == 1 && isLarge(x);
+  };
+  return y.node().op().scalar && !uses.isKept(y) &&
+         (outgrowsCache(y) || std::ranges::any_of(group.inputs, isOnlyForIt));
 }
 
 /// The few element-wise ops with which slabs make `y` from tensors that are in memory, as they make
@@ -50,7 +56,7 @@ std::vector<Group> withActivationsRemade(std::vector<Group> groups, const Uses& 
   for (size_t i = 0; i < groups.size(); ++i) {
     for (const Value input : groups[i].inputs) lastReader[baseOf(input)] = i;
   }
-  ValueMap<const Group*> makers;
+  ValueMap<const Group*> makers, norms;
   std::deque<Group> ends;
   ValueMap<size_t> lastTouch;  // as the bytes that were written until then
   size_t written = 0;
@@ -58,17 +64,24 @@ std::vector<Group> withActivationsRemade(std::vector<Group> groups, const Uses& 
   for (size_t i = 0; i < groups.size(); ++i) {
     const Group& group = groups[i];
     const auto isHeld = [&](Value x) { return lastReader.of(baseOf(x)) >= i || !isLarge(x); };
+    const auto isAtHand = [&](Value x) {
+      return isHeld(x) || (norms.of(x) && isHeld(x.operand(0)));
+    };
     const bool multiplies = !group.cut && !group.updating && group.nodes[0]->is(ops::kMatmul);
     for (const Value input : group.inputs) {
       const Group* maker = makers.of(baseOf(input));
       const size_t before = std::exchange(lastTouch[baseOf(input)], written);
-      if (multiplies && maker != nullptr && std::ranges::all_of(maker->inputs, isHeld) &&
+      if (multiplies && maker != nullptr && std::ranges::all_of(maker->inputs, isAtHand) &&
           (written - before >= kForgettingBytes || takenByForce(Path::remaking))) {
+        for (const Value x : maker->inputs) {
+          if (!isHeld(x)) order.push_back(*norms.of(x));
+        }
         order.push_back(*maker);
       }
     }
     for (const Value output : group.outputs) lastTouch[output] = written += bytesOf(output);
     if (isActivation(group, uses)) makers[group.outputs[0]] = &group;
+    if (!group.cut && group.nodes[0]->is(ops::kNormalize)) norms[group.outputs[0]] = &group;
     for (const Value y : group.outputs) {
       if (!group.cut || !y.node().op().scalar || !isLarge(y) || uses.isKept(y)) continue;
       if (std::optional<Group> end = endOfSlabs(group, y, backend))

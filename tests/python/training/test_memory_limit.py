@@ -160,3 +160,29 @@ def test_a_deep_model_fits_though_each_tensor_is_a_tiny_part_of_the_limit():
     limited = regrad.TrainingSession(model, f"h{layers}", threads=1, memory_limit=limit)
     assert_all_close(limited.gradients(feed), gradients, 0)
     assert limited.report().arena_bytes <= limit
+
+
+def test_a_norm_with_a_frozen_gain_is_made_again_with_no_limit():
+    rows, width, layers = 1024, 384, 24
+    layer = """n{i} = LayerNormalization(h{i}, gain) p{i} = MatMul(n{i}, frozen)
+        a{i} = MatMul(n{i}, down{i}) b{i} = MatMul(a{i}, up) h{j} = Add(p{i}, b{i})"""
+    trained = {f"down{i}": normal(width, 2, seed=i, scale=0.05) for i in range(layers)}
+    model = parse(
+        f"g (float[N, {width}] h0) => (float[N, {width}] h{layers}) {{"
+        + " ".join(layer.format(i=i, j=i + 1) for i in range(layers))
+        + "}",
+        gain=1 + normal(width, scale=0.1),
+        frozen=normal(width, width, scale=width**-0.5),
+        up=normal(2, width),
+        **trained,
+    )
+    feed = {"h0": normal(rows, width), "target": normal(rows, width, seed=1)}
+    ours, plain = (
+        regrad.TrainingSession(
+            model, regrad.MSE(f"h{layers}"), train=list(trained), threads=1, patterns=patterns
+        )
+        for patterns in (regrad.Patterns(disable=["RunInSlabs"]), regrad.Patterns("minimal"))
+    )
+    assert_all_close(ours.gradients(feed), plain.gradients(feed), 1e-4)
+    # A layer holds only its input, but for the last few, whose results are still in cache.
+    assert ours.report().arena_bytes < 1.4 * layers * rows * width * 4
