@@ -2,6 +2,7 @@
 
 #include <ranges>
 
+#include "ops/arithmetic.hpp"
 #include "ops/quantized.hpp"
 #include "patterns/match.hpp"
 
@@ -36,16 +37,28 @@ bool worksAlongLines(const Node& node) {
          node.is(kCrossEntropy) || node.is(kCrossEntropyGrad);
 }
 
+/// Where `node` multiplies rows by one matrix, or is a composite that is defined so, the operands
+/// that make up the matrix.
+Values matrixPartsOf(const Node& node) {
+  const auto multiplies = [](const Node& n) {
+    return n.is(kPackedMatmul) || (n.is(kMatmul) && n.input(1).rank() == 2);
+  };
+  const bool expands = !multiplies(node) && node.op().expand != nullptr &&
+                       node.types().size() == 1 && multiplyAddsOf(node) > 0;
+  const Node& last = expands ? node.op().expand(node)[0].node() : node;
+  return multiplies(last) ? Values(last.inputs().begin() + 1, last.inputs().end()) : Values();
+}
+
 /// Where the result has the rows too.
 std::optional<RowUse> useByRow(const Node& node, int64_t rows) {
   if (node.op().scalar || node.is(kBroadcast)) return useOfEach(node, rows);
   if (node.is(kReshape) && node.output().count() % rows == 0)
     return RowUse{RowUse::Kind::same, {{node.input(0), true}}};
-  const bool multiplies = node.is(kPackedMatmul) || (node.is(kMatmul) && node.input(1).rank() == 2);
-  if (!multiplies && !worksAlongLines(node)) return std::nullopt;
-  RowUse use{multiplies ? RowUse::Kind::product : RowUse::Kind::along, {}};
+  const Values matrix = matrixPartsOf(node);
+  if (matrix.empty() && !worksAlongLines(node)) return std::nullopt;
+  RowUse use{matrix.empty() ? RowUse::Kind::along : RowUse::Kind::product, {}};
   for (const Value x : node.inputs()) {
-    const bool isCut = !multiplies || use.operands.empty();
+    const bool isCut = use.operands.empty() || std::ranges::count(matrix, x) == 0;
     if (isCut && !hasRows(x, rows)) return std::nullopt;
     use.operands.push_back({x, isCut});
   }

@@ -43,6 +43,11 @@ HEADS = {
         "(h, codes, scales)",
         [],
     ),
+    "packed, for integer sums": (
+        f"logits = com.microsoft.MatMulNBits<K={WIDTH}, N={CLASSES}, bits=4, block_size=16, "
+        "accuracy_level=4>(h, codes, scales)",
+        [],
+    ),
     "float16": ("c = Cast<to=10>(h) p = MatMul(c, halves) logits = Cast<to=1>(p)", []),
 }
 
