@@ -15,21 +15,27 @@ namespace {
 constexpr size_t kForgettingBytes = size_t{16} << 20;
 
 bool isActivation(const Group& group, const Uses& uses) {
-  if (!group.fused || group.outputs.size() != 1) return false;
+  if (group.cut || group.outputs.size() != 1 || uses.isKept(group.outputs[0])) return false;
   const Value y = group.outputs[0];
+  if (!group.fused) return y.is(ops::kNormalize) && isLarge(y);
   // Where its gain is frozen, nothing else reads a norm's rows, and both are made again.
   const auto isOnlyForIt = [&](Value x) {
     return x.is(ops::kNormalize) && uses.usersOf(x).size() == 1 && isLarge(x);
   };
-  return y.node().op().scalar && !uses.isKept(y) &&
+  return y.node().op().scalar &&
          (outgrowsCache(y) || std::ranges::any_of(group.inputs, isOnlyForIt));
 }
 
+Group normAlone(Value y) {
+  return {.nodes = {&y.node()}, .inputs = y.node().inputs(), .outputs = {y}};
+}
+
 /// The few element-wise ops with which slabs make `y` from tensors that are in memory, as they make
-/// a norm's result from the normalised rows.
+/// a norm's result from the normalised rows. Those can be made again in their turn.
 std::optional<Group> endOfSlabs(const Group& slabs, Value y, const Backend& backend) {
   const auto isStored = [&](Value x) {
-    return std::ranges::count(slabs.outputs, baseOf(x)) > 0 ||
+    return (x.is(ops::kNormalize) && x.type() == y.type()) ||
+           std::ranges::count(slabs.outputs, baseOf(x)) > 0 ||
            std::ranges::count(slabs.nodes, &baseOf(x).node()) == 0;
   };
   Group group{.fused = true, .outputs = {y}};
@@ -56,7 +62,7 @@ std::vector<Group> withActivationsRemade(std::vector<Group> groups, const Uses& 
   for (size_t i = 0; i < groups.size(); ++i) {
     for (const Value input : groups[i].inputs) lastReader[baseOf(input)] = i;
   }
-  ValueMap<const Group*> makers, norms;
+  ValueMap<const Group*> makers;
   std::deque<Group> ends;
   ValueMap<size_t> lastTouch;  // as the bytes that were written until then
   size_t written = 0;
@@ -65,7 +71,7 @@ std::vector<Group> withActivationsRemade(std::vector<Group> groups, const Uses& 
     const Group& group = groups[i];
     const auto isHeld = [&](Value x) { return lastReader.of(baseOf(x)) >= i || !isLarge(x); };
     const auto isAtHand = [&](Value x) {
-      return isHeld(x) || (norms.of(x) && isHeld(x.operand(0)));
+      return isHeld(x) || (x.is(ops::kNormalize) && isHeld(x.operand(0)));
     };
     const bool multiplies = !group.cut && !group.updating && group.nodes[0]->is(ops::kMatmul);
     for (const Value input : group.inputs) {
@@ -74,16 +80,17 @@ std::vector<Group> withActivationsRemade(std::vector<Group> groups, const Uses& 
       if (multiplies && maker != nullptr && std::ranges::all_of(maker->inputs, isAtHand) &&
           (written - before >= kForgettingBytes || takenByForce(Path::remaking))) {
         for (const Value x : maker->inputs) {
-          if (!isHeld(x)) order.push_back(*norms.of(x));
+          if (!isHeld(x)) order.push_back(normAlone(x));
         }
         order.push_back(*maker);
       }
     }
     for (const Value output : group.outputs) lastTouch[output] = written += bytesOf(output);
     if (isActivation(group, uses)) makers[group.outputs[0]] = &group;
-    if (!group.cut && group.nodes[0]->is(ops::kNormalize)) norms[group.outputs[0]] = &group;
     for (const Value y : group.outputs) {
-      if (!group.cut || !y.node().op().scalar || !isLarge(y) || uses.isKept(y)) continue;
+      if (!group.cut || !isLarge(y) || uses.isKept(y)) continue;
+      if (y.is(ops::kNormalize)) makers[y] = &ends.emplace_back(normAlone(y));
+      if (!y.node().op().scalar) continue;
       if (std::optional<Group> end = endOfSlabs(group, y, backend))
         makers[y] = &ends.emplace_back(std::move(*end));
     }

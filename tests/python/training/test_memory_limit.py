@@ -162,7 +162,9 @@ def test_a_deep_model_fits_though_each_tensor_is_a_tiny_part_of_the_limit():
     assert limited.report().arena_bytes <= limit
 
 
-def test_a_norm_with_a_frozen_gain_is_made_again_with_no_limit():
+@pytest.mark.parametrize("disabled", [[], ["RunInSlabs"]])
+@pytest.mark.parametrize("spread", [0, 0.1])
+def test_a_norm_with_a_frozen_gain_is_made_again_with_no_limit(spread, disabled):
     rows, width, layers = 1024, 384, 24
     layer = """n{i} = LayerNormalization(h{i}, gain) p{i} = MatMul(n{i}, frozen)
         a{i} = MatMul(n{i}, down{i}) b{i} = MatMul(a{i}, up) h{j} = Add(p{i}, b{i})"""
@@ -171,7 +173,7 @@ def test_a_norm_with_a_frozen_gain_is_made_again_with_no_limit():
         f"g (float[N, {width}] h0) => (float[N, {width}] h{layers}) {{"
         + " ".join(layer.format(i=i, j=i + 1) for i in range(layers))
         + "}",
-        gain=1 + normal(width, scale=0.1),
+        gain=1 + normal(width, scale=spread),
         frozen=normal(width, width, scale=width**-0.5),
         up=normal(2, width),
         **trained,
@@ -181,7 +183,7 @@ def test_a_norm_with_a_frozen_gain_is_made_again_with_no_limit():
         regrad.TrainingSession(
             model, regrad.MSE(f"h{layers}"), train=list(trained), threads=1, patterns=patterns
         )
-        for patterns in (regrad.Patterns(disable=["RunInSlabs"]), regrad.Patterns("minimal"))
+        for patterns in (regrad.Patterns(disable=disabled), regrad.Patterns("minimal"))
     )
     assert_all_close(ours.gradients(feed), plain.gradients(feed), 1e-4)
     # A layer holds only its input, but for the last few, whose results are still in cache.
