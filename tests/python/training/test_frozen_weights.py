@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import ml_dtypes
 import numpy as np
@@ -87,7 +88,7 @@ def in_new_process(path, code):
 
 
 needs_plain_allocator = pytest.mark.skipif(
-    "libasan" in open("/proc/self/maps").read(),  # noqa: SIM115, PTH123
+    "libasan" in Path("/proc/self/maps").read_text(),
     reason="a sanitizer has memory of its own",
 )
 WEIGHT_BYTES = 24 * 4 << 20
