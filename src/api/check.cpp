@@ -122,7 +122,10 @@ class Checker {
   }
 
   InferenceSession sessionOf(const Model& model, const std::string& device) const {
-    return InferenceSession(model, {.threads = options_.threads, .device = device});
+    // Rounding to 8 bits makes a staircase, whose differences say nothing of a gradient.
+    const Patterns smooth("default", {.disable = {"RoundActivations"}});
+    return InferenceSession(model,
+                            {.threads = options_.threads, .device = device, .patterns = smooth});
   }
 
   Feed feed() const { return {point_.begin(), point_.end()}; }

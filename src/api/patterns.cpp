@@ -5,6 +5,7 @@
 #include "patterns/added.hpp"
 #include "patterns/fused_loss.hpp"
 #include "patterns/narrowing.hpp"
+#include "patterns/quantized.hpp"
 #include "patterns/tables.hpp"
 #include "runtime/compiler.hpp"
 
@@ -22,6 +23,7 @@ std::vector<PatternInfo> listPatterns() {
                                             pools(),
                                             poolGradients(),
                                             lookups(),
+                                            {roundedActivations()},
                                             flatProducts(),
                                             paddedProducts(),
                                             lateWidening(),

@@ -3,6 +3,10 @@
 #include <cstdlib>
 #include <string_view>
 
+#if defined(__aarch64__) && defined(__linux__)
+#include <sys/auxv.h>
+#endif
+
 #include "base/error.hpp"
 #include "kernels/simd.hpp"
 
@@ -54,6 +58,16 @@ bool mayUseAvx512() { return chosenTarget() == HWY_AVX3; }
 bool hasBfloat16Products() {
 #ifdef __x86_64__
   return mayUseAvx512() && __builtin_cpu_supports("avx512bf16");
+#else
+  return false;
+#endif
+}
+
+bool hasByteDots() {
+#ifdef __x86_64__
+  return mayUseAvx512() && __builtin_cpu_supports("avx512vnni");
+#elif defined(HWCAP_ASIMDDP)
+  return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
 #else
   return false;
 #endif

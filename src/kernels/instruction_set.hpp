@@ -10,5 +10,7 @@ void capInstructionSet();
 bool mayUseAvx512();
 /// Whether they allow its bfloat16 dot products too.
 bool hasBfloat16Products();
+/// Whether they allow dot products of bytes: AVX-512 VNNI, or those of NEON.
+bool hasByteDots();
 
 }  // namespace regrad::kernels

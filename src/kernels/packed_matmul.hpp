@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/ints.hpp"
 #include "base/kernel.hpp"
 
 namespace regrad::kernels {
@@ -16,6 +17,13 @@ struct PackedShape {
   int bits;           ///< 2, 4 or 8
   Zeros zeros;
   bool transposed;  ///< x times the transpose of w, and else x times w
+
+  int64_t depth() const { return blocks * blockSize; }
+  /// Of a row of the codes, and of the zeros.
+  int64_t rowBytes() const { return depth() * bits / 8; }
+  int64_t zeroBytes() const {
+    return zeros == Zeros::real ? 4 * blocks : ceilDiv(blocks * bits, 8);
+  }
 };
 
 /// (x, codes, scales, zeros unless they are in the middle) -> y. At most a panel of `w` is unpacked

@@ -6,6 +6,7 @@
 #include "ops/ops.hpp"
 #include "ops/quantized.hpp"
 #include "ops/recurrence.hpp"
+#include "ops/rounded_products.hpp"
 #include "ops/routed.hpp"
 
 namespace regrad::ops {
@@ -14,7 +15,7 @@ double multiplyAddsOf(const Node& node) {
   const auto count = [](Value x) { return static_cast<double>(product(x.sizes())); };
   const auto last = [](Value x) { return static_cast<double>(x.dim(-1).get()); };
   if (node.is(kMatmul) || node.is(kByteMatmul) || node.is(kPackedMatmul) ||
-      node.is(kRoutedMatmul)) {
+      node.is(kRoundedMatmul) || node.is(kRoutedMatmul)) {
     return count(node.output()) * last(node.input(0));
   }
   if (node.is(kConv) || node.is(kConvInputGrad) || node.is(kConvFilterGrad)) {

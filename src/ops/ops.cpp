@@ -10,6 +10,7 @@
 #include "ops/quantized.hpp"
 #include "ops/recurrence.hpp"
 #include "ops/resize.hpp"
+#include "ops/rounded_products.hpp"
 #include "ops/routed.hpp"
 #include "ops/table_rows.hpp"
 
@@ -33,6 +34,7 @@ const std::vector<const Primitive*>& primitives() {
         &kRecurrence, &kRecurrenceGrad,
         &kResize, &kUpsample, &kInterpolate, &kInterpolateGrad, &kMaxPoolGrad,
         &kStraightThrough, &kPackedMatmul, &kByteMatmul, &kRoutedMatmul, &kRoutedOuter,
+        &kRoundBlocks, &kRoundedMatmul,
         &kAdamUpdate, &kMomentumUpdate, &kAllFinite,
         &kTakeRows, &kPutRows, &kPlaces, &kCompress, &kDecompress, &kCompactUpdate,
         &kAllReduce, &kStartAllReduce,

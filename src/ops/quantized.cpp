@@ -28,15 +28,14 @@ Value surrogateOf(Value codes) {
   return make(node.op(), inputs, node.attributes(), node.dims());
 }
 
-PackedMatrix matrixOf(const Node& node) {
-  return {node.input(1), node.input(2), node.inputs().size() > 3 ? node.input(3) : Value(),
-          node.integer("bits")};
-}
+PackedMatrix matrixOf(const Node& node) { return packedMatrixOf(node, 1); }
 
 Value product(Value x, const PackedMatrix& w, bool transposed) {
   Values inputs = {x, w.codes, w.scales};
   if (w.zeros) inputs.push_back(w.zeros);
-  return make(kPackedMatmul, inputs, {{"bits", w.bits}, {"transposed", int64_t{transposed}}});
+  Attributes attributes = {{"bits", w.bits}, {"transposed", int64_t{transposed}}};
+  if (w.roundsInput && transposed) attributes.emplace_back("rounds", int64_t{1});
+  return make(kPackedMatmul, inputs, attributes);
 }
 
 /// code - zero, as [n, blocks, size].
@@ -133,7 +132,14 @@ Value unpackBits(Value bytes, int64_t bits) {
   return reshape(apply(Scalar::bitAnd, {shifted, (1 << bits) - 1}), shape);
 }
 
-Dim widthOf(const PackedMatrix& w) { return w.codes.dim(1) * w.codes.dim(2) * (8 / w.bits); }
+PackedMatrix packedMatrixOf(const Node& node, size_t first) {
+  return {node.input(first), node.input(first + 1),
+          node.inputs().size() > first + 2 ? node.input(first + 2) : Value(), node.integer("bits"),
+          node.has("rounds")};
+}
+
+Dim blockSizeOf(const PackedMatrix& w) { return w.codes.dim(2) * (8 / w.bits); }
+Dim widthOf(const PackedMatrix& w) { return w.codes.dim(1) * blockSizeOf(w); }
 
 Value unpacked(const PackedMatrix& w) { return flatten(centred(w) * unsqueeze(w.scales, {2}), 1); }
 

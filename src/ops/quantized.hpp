@@ -7,7 +7,7 @@
 namespace regrad::ops {
 
 extern const Primitive kStraightThrough;  ///< (exact, surrogate)
-/// (x, codes, scales, zeros?); "bits", "transposed". See packedMatmul.
+/// (x, codes, scales, zeros?); "bits", "transposed", "rounds". See packedMatmul.
 extern const Primitive kPackedMatmul;
 
 /// `exact`, with the gradient of the floating `surrogate`, which is never computed for its own
@@ -28,8 +28,12 @@ struct PackedMatrix {
   /// zero is 2^(bits - 1).
   Value zeros;
   int64_t bits;
+  bool roundsInput = false;  ///< whether `packedMatmul` may round x to 8 bits
 };
 
+/// The one whose parts are the inputs of `node` from `first` on.
+PackedMatrix packedMatrixOf(const Node& node, size_t first);
+Dim blockSizeOf(const PackedMatrix& w);
 Dim widthOf(const PackedMatrix& w);
 /// The matrix, in the type of its scales.
 Value unpacked(const PackedMatrix& w);

@@ -7,6 +7,7 @@
 #include "patterns/added.hpp"
 #include "patterns/fused_loss.hpp"
 #include "patterns/narrowing.hpp"
+#include "patterns/quantized.hpp"
 #include "patterns/tables.hpp"
 
 namespace regrad {
@@ -59,6 +60,7 @@ Compiler::Compiler(const Patterns& chosen, const plan::Backend& backend)
                                     layout(),
                                     poolGradients(),
                                     lookups(),
+                                    {roundedActivations()},
                                     onMatrixUnits(paddedProducts()),
                                     onMatrixUnits(lateWidening()),
                                     {sharedHeads(hasKernel), maskAsRule(hasKernel), late}});

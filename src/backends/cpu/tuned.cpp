@@ -3,6 +3,7 @@
 #include "backends/cpu/epilogue.hpp"
 #include "backends/cpu/fused.hpp"
 #include "backends/cpu/operands.hpp"
+#include "backends/cpu/quantized.hpp"
 #include "backends/cpu/routed.hpp"
 #include "backends/cpu/updates.hpp"
 #include "backends/cpu/widened.hpp"
@@ -356,6 +357,7 @@ const Tuned* tunedFor(const Node& node) {
     std::ranges::copy(updateKernels(), std::back_inserter(rows));
     std::ranges::copy(foldKernels(), std::back_inserter(rows));
     std::ranges::copy(sequenceKernels(), std::back_inserter(rows));
+    std::ranges::copy(quantizedKernels(), std::back_inserter(rows));
     std::ranges::copy(routedKernels(), std::back_inserter(rows));
     return rows;
   }();

@@ -78,7 +78,7 @@ Value regroupedProduct(Value a, PackedMatrix w, Value groupOfColumn, int64_t siz
   wider.back() = k + 1;
   return packedMatmul(pick(pad(a, Shape(a.rank(), 0), wider, Ints(a.rank(), 1)), order.columns),
                       {graph.constant(sorted), pick(w.scales, order.groups),
-                       w.zeros ? pick(w.zeros, order.groups) : Value(), w.bits});
+                       w.zeros ? pick(w.zeros, order.groups) : Value(), w.bits, w.roundsInput});
 }
 
 Value matMulNBits(const OnnxNode& node) {
@@ -98,6 +98,8 @@ Value matMulNBits(const OnnxNode& node) {
   } else if (zeros) {
     w.zeros = withShape("the zero points", zeros, {n, ceilDivide(blocks * bits, 8)});
   }
+  // Level 4 allows int8. ONNX Runtime too keeps to floats where the zero points are floats.
+  w.roundsInput = node.integer("accuracy_level") == 4 && !(w.zeros && isFloat(w.zeros.dtype()));
   const Value a = node.input(0);
   requireRank("A", a, 1);
   const Shape rows = subShape(a.shape(), 0, a.rank() - 1);

@@ -1,0 +1,40 @@
+#pragma once
+
+#include "kernels/packed_rows.hpp"
+#include "kernels/rounded_matmul.hpp"
+
+// With x = code x step and w = (code - zero) x scale, a block adds to y
+//   scale x step x (the dot product of the codes) - scale x zero x (the sum of x).
+// An 8-bit code of w is two digits of 4 bits, so that no dot product saturates.
+
+namespace regrad::kernels {
+
+/// The memory of one run of `roundedMatmul`.
+struct RoundedOperands : PackedShape {
+  RoundedOperands(const PackedShape& shape, const Call& call)
+      : PackedShape(shape),
+        x(call.in<int8_t>(0)),
+        steps(call.in(1)),
+        sums(call.in(2)),
+        codes(call.in<uint8_t>(3)),
+        scales(call.in(4)),
+        zeroPoints(zeros == Zeros::middle ? nullptr : call.in<uint8_t>(5)),
+        y(call.out(0)) {}
+
+  PackedRow row(int64_t i) const {
+    return {*this, codes + i * rowBytes(), scales + i * blocks,
+            zeroPoints == nullptr ? nullptr : zeroPoints + i * zeroBytes()};
+  }
+
+  const int8_t* x;
+  const float *steps, *sums;
+  const uint8_t* codes;
+  const float* scales;
+  const uint8_t* zeroPoints;
+  float* y;
+};
+
+/// For a few rows of x, where memory sets the pace. A vector lies along a row of w.
+Kernel roundedByRows(const PackedShape& shape);
+
+}  // namespace regrad::kernels
