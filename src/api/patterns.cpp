@@ -23,7 +23,7 @@ std::vector<PatternInfo> listPatterns() {
                                             pools(),
                                             poolGradients(),
                                             lookups(),
-                                            {roundedActivations()},
+                                            {productsOnCodes(), roundedActivations()},
                                             flatProducts(),
                                             paddedProducts(),
                                             lateWidening(),

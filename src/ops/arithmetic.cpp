@@ -24,6 +24,8 @@ double multiplyAddsOf(const Node& node) {
     return static_cast<double>(shape.batch * product(shape.window.output) * shape.outChannels) *
            static_cast<double>(depth);
   }
+  if (node.is(kByteConv) && last(node.output()) > 0)
+    return count(node.output()) * count(node.input(1)) / last(node.output());
   const bool attends = node.is(kAttention) || node.is(kDropoutAttention);
   if (attends || node.is(kAttentionGrad) || node.is(kDropoutAttentionGrad)) {
     const Value q = node.input(0), v = node.input(2);

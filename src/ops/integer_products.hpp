@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ir/graph.hpp"
+#include "ops/windows.hpp"
 
 // float32 holds every integer up to 2^24. So a product of 8-bit codes is exact on the float32
 // kernels, whatever order they add in, if it is cut into pieces whose sums cannot pass that. The
@@ -8,8 +8,12 @@
 
 namespace regrad::ops {
 
-/// (a[..., k], b[k, n], a's zero[], b's zero[] or [n]) -> int32[..., n]
+// Both have a "dtype". In int32 the result is exact, and in float32 it may be rounded.
+
+/// (a[..., k], b[k, n], a's zero[], b's zero[] or [n]) -> [..., n]
 extern const Primitive kByteMatmul;
+/// (x, w[n, channels / groups, taps...], and zeros likewise), with the parameters of kConv
+extern const Primitive kByteConv;
 
 /// Codes, and the one that stands for 0. That may be absent, and else broadcasts to them.
 struct Codes {
@@ -23,10 +27,9 @@ struct Codes {
 /// The product of centred 8-bit integers, exact, in int32.
 Value integerMatmul(const Codes& a, const Codes& b);
 
-/// How many products of these 8-bit codes add up exactly: at least 258.
-int64_t exactTerms(const Codes& a, const Codes& b);
-/// The sum of piece(start, size) over near-equal pieces of [0, depth), each of at most `most`.
-/// A dynamic depth is asked only for their number, so that most new sizes reuse the graph.
-Value sumOfPieces(Dim depth, int64_t most, FunctionRef<Value(Dim, Dim)> piece);
+/// That product as one node, where it has the form of a layer's, and else nothing.
+Value byteMatmul(const Codes& a, const Codes& b, DType dtype);
+/// `x` is channels-last, and has one zero. `w` is as kByteConv takes it.
+Value byteConv(const Codes& x, const Codes& w, const Sliding& window, int64_t groups, DType dtype);
 
 }  // namespace regrad::ops

@@ -34,7 +34,7 @@ const std::vector<const Primitive*>& primitives() {
         &kRecurrence, &kRecurrenceGrad,
         &kResize, &kUpsample, &kInterpolate, &kInterpolateGrad, &kMaxPoolGrad,
         &kStraightThrough, &kPackedMatmul, &kByteMatmul, &kRoutedMatmul, &kRoutedOuter,
-        &kRoundBlocks, &kRoundedMatmul,
+        &kByteConv, &kRoundBlocks, &kRoundedMatmul,
         &kAdamUpdate, &kMomentumUpdate, &kAllFinite,
         &kTakeRows, &kPutRows, &kPlaces, &kCompress, &kDecompress, &kCompactUpdate,
         &kAllReduce, &kStartAllReduce,

@@ -4,6 +4,8 @@
 
 namespace regrad::rewrites {
 
+/// For a rewrite of its own, before any other folds the codes of small weights into floats.
+Pattern productsOnCodes();
 /// For the last rewrite, after differentiation.
 Pattern roundedActivations();
 

@@ -47,6 +47,7 @@ Compiler::Compiler(const Patterns& chosen, const plan::Backend& backend)
   const auto onMatrixUnits = [&](const std::vector<Pattern>& table) {
     return backend.capabilities().hasMatrixUnits ? table : std::vector<Pattern>();
   };
+  onCodes_ = enabledAmong(chosen, {{productsOnCodes()}});
   recognise_ = enabledAmong(chosen, {added(), algebra(), convolutions(), recognition()});
   simplify_ = enabledAmong(chosen, {algebra(),
                                     convolutions(),
@@ -72,6 +73,7 @@ plan::Computation Compiler::prepare(const plan::Computation& lowered, RuleCounts
   Values values = lowered.values();
   if (values.empty()) return lowered;
   Graph& graph = values[0].graph();
+  values = Rewriter(graph, onCodes_.rule(counts))(values);
   values = Rewriter(graph, recognise_.rule(counts))(values);
   values = Rewriter(graph, simplify_.rule(counts))(values);
   if (narrow_) values = rewrites::narrowToRowsRead(values, counts);

@@ -37,6 +37,7 @@ class Compiler {
   plan::Choices choices_;
   bool narrow_;
   bool fusesLosses_;
+  PatternSet onCodes_;
   PatternSet recognise_;
   PatternSet simplify_;
   PatternSet optimise_;

@@ -7,7 +7,6 @@
 #include "backends/cpu/routed.hpp"
 #include "backends/cpu/updates.hpp"
 #include "backends/cpu/widened.hpp"
-#include "kernels/byte_matmul.hpp"
 #include "kernels/columns.hpp"
 #include "kernels/conv.hpp"
 #include "kernels/instruction_set.hpp"
@@ -15,15 +14,12 @@
 #include "kernels/loops.hpp"
 #include "kernels/movement.hpp"
 #include "kernels/optimizers.hpp"
-#include "kernels/packed_matmul.hpp"
 #include "kernels/pool.hpp"
 #include "kernels/random.hpp"
 #include "kernels/rows.hpp"
 #include "kernels/statistics.hpp"
-#include "ops/integer_products.hpp"
 #include "ops/interpolation.hpp"
 #include "ops/ops.hpp"
-#include "ops/quantized.hpp"
 #include "plan/views.hpp"
 
 namespace regrad::backends {
@@ -99,28 +95,6 @@ std::optional<kernels::Prepacked> prepackMatmul(const Step& step, int threads) {
   const kernels::MatmulShape shape = matmulShape(step);
   if (!shape.batch.empty()) return std::nullopt;
   return kernels::prepackedMatmul(shape, threads);
-}
-
-Kernel packedProduct(const Step& step, int threads) {
-  using enum kernels::PackedShape::Zeros;
-  const Node& node = nodeOf(step);
-  const Value x = node.input(0);
-  const Ints& codes = node.input(1).sizes();
-  const int bits = static_cast<int>(node.integer("bits"));
-  const auto zeros = node.inputs().size() < 4         ? middle
-                     : isFloat(node.input(3).dtype()) ? real
-                                                      : packed;
-  return kernels::packedMatmul({span(x, 0, x.rank() - 1), codes[0], codes[1], codes[2] * 8 / bits,
-                                bits, zeros, node.integer("transposed") != 0},
-                               threads);
-}
-
-kernels::ByteMatmulShape byteShape(const Step& step) {
-  const Node& node = nodeOf(step);
-  const Value a = node.input(0);
-  const Value b = node.input(1);
-  return {span(a, 0, a.rank() - 1), b.dim(1).get(),      b.dim(0).get(),
-          isSigned(a.dtype()),      isSigned(b.dtype()), node.input(3).rank() > 0};
 }
 
 // Windows.
@@ -254,13 +228,6 @@ std::vector<Tuned> makeTable() {
        .writes = [](const Node& node,
                     const Layout& at) { return isMatrixLayout(node.output(), at); },
        .prepack = prepackMatmul},
-      {.op = &kPackedMatmul, .make = packedProduct},
-      {.op = &kByteMatmul,
-       .make = [](const Step& step, int) { return kernels::byteMatmul(byteShape(step)); },
-       .takes = [](const Node& node) { return kernels::hasByteMatmul() && isFilled(node); },
-       .isNative = always,
-       .prepack = [](const Step& step,
-                     int) { return std::optional(kernels::prepackedByteMatmul(byteShape(step))); }},
       {.op = &kConv,
        .make = convolution<kernels::conv>,
        .prepack = prepackConv<kernels::prepackedConv>},

@@ -11,6 +11,7 @@
 
 #include <cstring>
 
+#include "base/memory.hpp"
 #include "kernels/instruction_set.hpp"
 #include "kernels/vector-inl.hpp"
 
@@ -41,9 +42,19 @@ HWY_INLINE Words spreadWord(const void* from) {
   return hn::BitCast(kInts, splat(word));
 }
 
+/// Keeps the compiler from loading `v` twice, and from putting off the addition that makes it.
+HWY_INLINE Words pinned(Words v) {
+#if REGRAD_X86
+  asm("" : "+v"(v.raw));
+#endif
+  return v;
+}
+
 /// By number, since the address may lie past the end of its array.
-HWY_INLINE void prefetch(uintptr_t address) {
-  __builtin_prefetch(reinterpret_cast<const void*>(address));  // NOLINT(performance-no-int-to-ptr)
+HWY_INLINE void prefetch(uintptr_t address, int64_t bytes) {
+#pragma GCC unroll 4
+  for (int64_t at = 0; at < bytes; at += kAlignment)
+    __builtin_prefetch(reinterpret_cast<const void*>(address + at));  // NOLINT(*-no-int-to-ptr)
 }
 
 /// Byte `i` of each lane, as a signed number.
@@ -59,6 +70,8 @@ struct Dots {
   static constexpr bool kSaturates = REGRAD_X86 && !Native;
   /// Of the first operand of `addQuads`. The second is always signed.
   static constexpr bool kFirstIsSigned = REGRAD_NEON;
+
+  using Half = int16_t;
 
   /// Adds the four products of the bytes of each lane to `sum`, which is zero or came from here,
   /// and which only `total` can read. With kSaturates, `a` must be below 16, `b` within 127 of 0,
@@ -99,17 +112,17 @@ struct Dots {
   }
 
 #if REGRAD_X86
-  /// Adds the two products of the int16 halves of each lane.
+  /// Adds the two products of the int16 halves of each lane. Given the instructions one by one, the
+  /// compiler moves the sums between registers, and runs out of them.
   static HWY_INLINE Words addPairs(Words sum, Words a, Words b) {
-    return pinned(sum + pairsOfHalves(a, b));
+    Words pairs;
+    asm("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0"
+        : "+v"(sum.raw), "=&v"(pairs.raw)
+        : "v"(a.raw), "v"(b.raw));
+    return sum;
   }
 
  private:
-  /// Keeps the compiler from putting off an addition, for which it has no registers.
-  static HWY_INLINE Words pinned(Words v) {
-    asm("" : "+v"(v.raw));
-    return v;
-  }
 #endif
 #if HWY_TARGET == HWY_AVX3
   static HWY_INLINE Words pairsOfBytes(Words a, Words b) {
@@ -127,6 +140,23 @@ struct Dots {
   }
 #endif
 };
+
+#if REGRAD_X86
+/// In the place of Dots<false>, for signed bytes of which no two neighbours can saturate.
+struct SmallDots {
+  static constexpr bool kSaturates = false, kFirstIsSigned = false;
+
+  static HWY_INLINE Words addQuads(Words sum, Words a, Words b) {
+    using Ones = int32_t __attribute__((vector_size(sizeof(Words))));
+    static constexpr Ones kOnes = Ones{} + 0x10001;
+    Words pairs;
+    asm("vpmaddubsw %3, %2, %1\n\tvpmaddwd %4, %1, %1\n\tvpaddd %1, %0, %0"
+        : "+v"(sum.raw), "=&v"(pairs.raw)
+        : "v"(a.raw), "v"(b.raw), "m"(kOnes));
+    return sum;
+  }
+};
+#endif
 
 /// make(Dots<...>()), for those of this processor.
 template <class Make>

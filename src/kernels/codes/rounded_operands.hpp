@@ -34,7 +34,8 @@ struct RoundedOperands : PackedShape {
   float* y;
 };
 
-/// For a few rows of x, where memory sets the pace. A vector lies along a row of w.
+/// For a few rows of x, where memory sets the pace. A vector lies along a row of w, whose
+/// blocks must have at least 8 bytes.
 Kernel roundedByRows(const PackedShape& shape);
 
 }  // namespace regrad::kernels

@@ -215,7 +215,9 @@ HWY_EXPORT(byPanels);
 
 Kernel roundedMatmul(const PackedShape& shape, int threads) {
   constexpr int64_t kFewRows = 4;
-  if (shape.rows <= kFewRows && !takenByForce(Path::packing)) return roundedByRows(shape);
+  const bool hasLongBlocks = shape.blockSize * shape.bits >= 64;
+  if (shape.rows <= kFewRows && hasLongBlocks && !takenByForce(Path::packing))
+    return roundedByRows(shape);
   return HWY_DYNAMIC_DISPATCH(byPanels)(shape, threads);
 }
 

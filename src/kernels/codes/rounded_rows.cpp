@@ -1,6 +1,5 @@
 #include <bit>
 
-#include "base/memory.hpp"
 #include "kernels/codes/rounded_operands.hpp"
 #include "kernels/simd.hpp"
 #include "kernels/tasks.hpp"
@@ -20,7 +19,8 @@ namespace {
 
 using namespace vec;
 
-constexpr int kColumns = 4;  // of y, which share the loads of x
+constexpr int kColumns = 4;       // of y, which share the loads of x
+constexpr int64_t kAhead = 2048;  // bytes: what memory delivers while it answers
 constexpr int64_t kVectorBytes = 4 * kLanes;
 
 /// A row of x: its planes, and then a step for each word of a row of w, all in whole vectors.
@@ -37,9 +37,28 @@ struct Planes {
   int blockShift;  ///< from the number of a word to that of its block
 };
 
-HWY_INLINE auto blocksOfLanes(int shift) {
-  return hn::IndicesFromVec(kFloats, hn::ShiftRightSame(hn::Iota(kInts, 0), shift));
-}
+/// Gives each word of a vector the number of its block.
+class Spread {
+ public:
+  explicit Spread(int blockShift) : blocks_(hn::ShiftRightSame(hn::Iota(kInts, 0), blockShift)) {}
+
+  HWY_INLINE Floats operator()(Floats numbers) const {
+    return hn::TableLookupLanes(numbers, hn::IndicesFromVec(kFloats, blocks_));
+  }
+
+  /// The same from memory, where a vector has at most four blocks on AVX2. There, a shuffle that
+  /// crosses the middle of a vector can take four times as long.
+  HWY_INLINE Floats operator()(const float* numbers) const {
+#if HWY_TARGET == HWY_AVX2
+    return {_mm256_permutevar_ps(hn::LoadDup128(kFloats, numbers).raw, blocks_.raw)};
+#else
+    return (*this)(hn::LoadU(kFloats, numbers));
+#endif
+  }
+
+ private:
+  Words blocks_;
+};
 
 template <int Bits>
 void deal(const RoundedOperands& s, const Planes& planes, int64_t row, int8_t* to) {
@@ -61,11 +80,11 @@ void deal(const RoundedOperands& s, const Planes& planes, int64_t row, int8_t* t
   for (int plane = 0; plane < 8 / Bits; ++plane)
     std::fill(to + plane * planes.bytes + used, to + (plane + 1) * planes.bytes, 0);
   auto* steps = reinterpret_cast<float*>(to + planes.count * planes.bytes);
-  const auto spread = blocksOfLanes(planes.blockShift);
+  const Spread spread(planes.blockShift);
   for (int64_t word = 0; word < used / 4; word += kLanes) {
     const int64_t block = word >> planes.blockShift;
     const Partial part{row * s.blocks + block, std::min(kLanes, s.blocks - block)};
-    hn::Store(hn::TableLookupLanes(part.load(s.steps), spread), kFloats, steps + word);
+    hn::Store(spread(part.load(s.steps)), kFloats, steps + word);
   }
 }
 
@@ -111,63 +130,108 @@ HWY_INLINE Floats zerosOf(const RoundedOperands& s, int64_t row, int64_t block) 
   return hn::ConvertTo(kFloats, hn::And(word >> hn::And(bit, words(31)), words((1 << Bits) - 1)));
 }
 
+/// kColumns rows of w. Near the end of the matrix, the last stands for those that it lacks.
 template <class D, int Bits, bool NearEnd>
-HWY_INLINE HWY_FLATTEN void dotColumns(const RoundedOperands& s, const Planes& planes,
-                                       const int8_t* x, int64_t row, int64_t first) {
-  const int64_t bytes = s.rowBytes(), blocks = s.blocks;
-  const auto columnOf = [&](int j) { return NearEnd ? std::min(first + j, s.n - 1) : first + j; };
-  const auto scalesOf = [&](int j, int64_t block) {
-    return hn::BitCast(kFloats,
-                       loadFrom<NearEnd>(s.scales + columnOf(j) * blocks, 4 * block, 4 * blocks));
-  };
-  // The rows are read side by side, which no hardware prefetcher follows while they are short.
-  const int64_t ahead = kColumns * ceilDiv(kColumns * 512, kColumns * bytes);
-  const uintptr_t nextCodes = reinterpret_cast<uintptr_t>(s.codes) + (first + ahead) * bytes;
-  const uintptr_t nextScales = reinterpret_cast<uintptr_t>(s.scales) + (first + ahead) * blocks * 4;
-  const auto spread = blocksOfLanes(planes.blockShift);
-  Floats sums[kColumns] = {zeros(), zeros(), zeros(), zeros()};
-  const auto add = [&](int64_t at, auto part) {
-    const int64_t block = at / 4 >> planes.blockShift;
-    for (int line = 0; line < kColumns * kVectorBytes; line += kAlignment)
-      prefetch(nextCodes + kColumns * at + line);
-    prefetch(nextScales + block * kColumns * 4);
+class Columns {
+ public:
+  HWY_INLINE Columns(const RoundedOperands& s, int64_t first, int64_t bytes)
+      : s_(s), first_(first), bytes_(bytes) {
+#pragma GCC unroll 4
+    for (Floats& sum : sums_) sum = zeros();
+  }
+
+  template <class Part>
+  HWY_INLINE void addWords(Part part, const int8_t* x, const Planes& planes, const Spread& spread) {
+    const int64_t at = 4 * part.at, block = part.at >> planes.blockShift;
     Words own[8 / Bits];
 #pragma GCC unroll 4
     for (int plane = 0; plane < 8 / Bits; ++plane)
       own[plane] = loadWords(x + plane * planes.bytes + at);
     const Floats steps = hn::BitCast(kFloats, loadWords(x + 8 / Bits * planes.bytes + at));
+    Words dots[kColumns];
+#pragma GCC unroll 4
+    for (int j = 0; j < kColumns; ++j)
+      dots[j] =
+          dotOf<D, Bits>(pinned(loadFrom<NearEnd>(s_.codes + row(j) * bytes_, at, bytes_)), own);
 #pragma GCC unroll 4
     for (int j = 0; j < kColumns; ++j) {
-      const Words codes = loadFrom<NearEnd>(s.codes + columnOf(j) * bytes, at, bytes);
-      const Floats scale = part.padded(hn::TableLookupLanes(scalesOf(j, block), spread), 0);
-      sums[j] =
-          hn::MulAdd(hn::ConvertTo(kFloats, dotOf<D, Bits>(codes, own)), scale * steps, sums[j]);
+      const Floats scale =
+          NearEnd ? spread(scalesOf(j, block)) : spread(s_.scales + row(j) * s_.blocks + block);
+      sums_[j] =
+          hn::MulAdd(hn::ConvertTo(kFloats, dots[j]), part.padded(scale, 0) * steps, sums_[j]);
     }
-  };
-  forEachVector(0, bytes / 4, [&](auto part) { add(4 * part.at, part); });
-  forEachVector(0, blocks, [&](auto part) {
-    const Floats ofX = part.load(s.sums + row * blocks);
+  }
+
+  template <class Part>
+  HWY_INLINE void subtractZeros(Part part, const float* sumsOfX) {
+    const Floats x = part.load(sumsOfX);
 #pragma GCC unroll 4
     for (int j = 0; j < kColumns; ++j) {
-      const Floats offset = scalesOf(j, part.at) * zerosOf<Bits, NearEnd>(s, columnOf(j), part.at);
-      sums[j] = hn::NegMulAdd(part.padded(offset, 0), ofX, sums[j]);
+      const Floats offset = scalesOf(j, part.at) * zerosOf<Bits, NearEnd>(s_, row(j), part.at);
+      sums_[j] = hn::NegMulAdd(part.padded(offset, 0), x, sums_[j]);
     }
-  });
+  }
+
+  HWY_INLINE void store(float* y) const {
 #pragma GCC unroll 4
-  for (int j = 0; j < kColumns; ++j) s.y[row * s.n + columnOf(j)] = sumOfLanes(sums[j]);
+    for (int j = 0; j < kColumns; ++j) y[row(j)] = sumOfLanes(sums_[j]);
+  }
+
+ private:
+  HWY_INLINE int64_t row(int j) const {
+    return NearEnd ? std::min(first_ + j, s_.n - 1) : first_ + j;
+  }
+  HWY_INLINE Floats scalesOf(int j, int64_t block) const {
+    return hn::BitCast(kFloats,
+                       loadFrom<NearEnd>(s_.scales + row(j) * s_.blocks, 4 * block, 4 * s_.blocks));
+  }
+
+  Floats sums_[kColumns];
+  const RoundedOperands& s_;
+  int64_t first_, bytes_;
+};
+
+/// The rows of w are read side by side, which no hardware prefetcher follows while they are short.
+template <class D, int Bits, bool NearEnd>
+HWY_NOINLINE HWY_FLATTEN void dotColumns(const RoundedOperands& given, const Planes planes,
+                                         const int8_t* x, int64_t row, int64_t begin, int64_t end) {
+  const RoundedOperands s = given;
+  const int64_t bytes = s.rowBytes(), count = bytes / 4, blocks = s.blocks;
+  const int64_t ahead = kColumns * ceilDiv(kAhead, kColumns * bytes);
+  const Spread spread(planes.blockShift);
+  for (int64_t first = begin; first < end; first += kColumns) {
+    const uintptr_t codes = reinterpret_cast<uintptr_t>(s.codes) + (first + ahead) * bytes;
+    const uintptr_t scales = reinterpret_cast<uintptr_t>(s.scales) + (first + ahead) * blocks * 4;
+    Columns<D, Bits, NearEnd> columns(s, first, bytes);
+    int64_t at = 0;
+    for (; at + kLanes <= count; at += kLanes) {
+      prefetch(codes + kColumns * 4 * at, kColumns * kVectorBytes);
+      prefetch(scales + kColumns * 4 * (at >> planes.blockShift), 1);
+      columns.addWords(Whole{at}, x, planes, spread);
+    }
+    if (at < count) {
+      prefetch(codes + kColumns * 4 * at, kColumns * kVectorBytes);
+      columns.addWords(Partial{at, count - at}, x, planes, spread);
+    }
+    for (at = 0; at + kLanes <= blocks; at += kLanes)
+      columns.subtractZeros(Whole{at}, s.sums + row * blocks);
+    if (at < blocks) columns.subtractZeros(Partial{at, blocks - at}, s.sums + row * blocks);
+    columns.store(s.y + row * s.n);
+  }
 }
 
 template <class D, int Bits>
-void dotRange(const RoundedOperands s, const Planes planes, const int8_t* x, int64_t begin,
+void dotRange(const RoundedOperands& s, const Planes& planes, const int8_t* x, int64_t begin,
               int64_t end) {
+  // At the start of a thread's share, nothing has been asked for yet.
+  prefetch(reinterpret_cast<uintptr_t>(s.codes + begin * s.rowBytes()), kAhead);
+  prefetch(reinterpret_cast<uintptr_t>(s.scales + begin * s.blocks), kAhead / 4);
   // No row of the matrix's three parts has fewer bytes than one of packed zeros.
-  const int64_t safe = s.n - kColumns - ceilDiv(kVectorBytes, ceilDiv(s.blocks * Bits, 8));
-  for (int64_t first = begin; first < end; first += kColumns) {
-    for (int64_t row = 0; row < s.rows; ++row) {
-      const int8_t* own = x + row * planes.rowBytes();
-      first <= safe ? dotColumns<D, Bits, false>(s, planes, own, row, first)
-                    : dotColumns<D, Bits, true>(s, planes, own, row, first);
-    }
+  const int64_t safe = s.n - ceilDiv(kVectorBytes, ceilDiv(s.blocks * Bits, 8));
+  const int64_t middle = std::clamp(safe / kColumns * kColumns, begin, end);
+  for (int64_t row = 0; row < s.rows; ++row, x += planes.rowBytes()) {
+    dotColumns<D, Bits, false>(s, planes, x, row, begin, middle);
+    if (middle < end) dotColumns<D, Bits, true>(s, planes, x, row, middle, end);
   }
 }
 

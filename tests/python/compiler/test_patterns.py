@@ -96,6 +96,7 @@ def test_every_optional_pattern_has_a_case():
     elsewhere = {"RunInSlabs", "CheckBeforeScatter"}  # see test_slabs.py and test_memory_limit.py
     elsewhere |= {"MaskAsRule"}  # test_attention_masks.py
     elsewhere |= {"SumRowsLookedUp", "GatherBeforeCast"}  # test_embeddings.py
+    elsewhere |= {"MultiplyCodes"}  # test_qdq_products.py
     elsewhere |= {"RoundActivations"}  # test_rounded_products.py
     elsewhere |= {"WidenDeviation"}  # test_number_types.py
     elsewhere |= {"FuseLossWithProjection"}  # test_fused_loss.py

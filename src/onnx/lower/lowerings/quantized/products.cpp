@@ -1,47 +1,17 @@
 #include "onnx/lower/lowerings/quantized/codes.hpp"
 #include "onnx/lower/lowerings/reuse.hpp"
+#include "onnx/lower/lowerings/windows.hpp"
 
 namespace regrad::onnx {
 namespace {
 
-/// A convolution, as it was laid out, that may not use Winograd's algorithm, which rounds.
-Value withoutWinograd(Value y) {
-  const Node& node = y.node();
-  if (node.is(kTranspose) || node.is(kReshape)) {
-    return make(node.op(), {withoutWinograd(node.input(0))}, node.attributes(), node.dims());
-  }
-  if (!node.is(kConv)) return y;
-  Attributes attributes = node.attributes();
-  attributes.emplace_back("winograd", int64_t{0});
-  return make(kConv, node.inputs(), attributes, node.dims());
-}
-
-Value integerConv(const OnnxNode& node, const Codes& input, const Codes& weights) {
-  const Value x = input.centred();
-  const Value w = weights.centred();
-  const Value rough = convLike(node, {x, w});
-  const int64_t taps = countOf(subShape(w.shape(), 2, w.rank())).get();
-  const int64_t most = exactTerms(input, weights) / taps;
-  if (most == 0) {
-    const Value y = convLike(node, {cast(x, DType::float64), cast(w, DType::float64)});
-    return straightThrough(cast(y, DType::int32), rough);
-  }
-  const Dim depth = w.dim(1);
-  const int64_t groups = node.integer("group", 1);
-  const auto channels = [&](Dim start, Dim size) {
-    if (size == depth) return x;
-    const Shape image = subShape(x.shape(), 2, x.rank());
-    if (groups == 1) {
-      return sliceAxis(expectShape(x, joined({x.dim(0), depth}, image), "the input"), 1, start,
-                       size);
-    }
-    const Value grouped = reshape(x, joined({x.dim(0), groups, depth}, image));
-    return reshape(sliceAxis(grouped, 2, start, size), joined({x.dim(0), groups * size}, image));
-  };
-  const auto piece = [&](Dim start, Dim size) {
-    return withoutWinograd(convLike(node, {channels(start, size), sliceAxis(w, 1, start, size)}));
-  };
-  return straightThrough(sumOfPieces(depth, most, piece), rough);
+Value integerConv(const OnnxNode& node, const Codes& x, const Codes& w) {
+  const Value rough = convLike(node, {x.centred(), w.centred()});
+  const auto spatial = [](Value v) { return subShape(v.shape(), 2, v.rank()); };
+  const Sliding window = slidingOver(node, spatial(x.values), spatial(w.values));
+  const Value exact =
+      byteConv({channelsLast(x.values), x.zero}, w, window, node.integer("group", 1), DType::int32);
+  return straightThrough(channelsFirst(exact), rough);
 }
 
 /// One number, or one for each position on `axis` of `like`.
