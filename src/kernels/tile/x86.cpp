@@ -13,8 +13,9 @@ namespace regrad::kernels::tile::x86 {
 
 bool assembles(Scalar function) {
   using enum Scalar;
-  constexpr std::array kPlain = {neg, abs,   sqrt, relu,      add,    sub,   mul,    div,    min,
-                                 max, equal, less, lessEqual, bitAnd, bitOr, bitNot, select, clamp};
+  constexpr std::array kPlain = {neg,   abs,    sqrt,   relu,  add,  sub,       mul,
+                                 div,   min,    max,    equal, less, lessEqual, bitAnd,
+                                 bitOr, bitNot, select, clamp, round};
   return std::ranges::count(kPlain, function) > 0;
 }
 
@@ -221,6 +222,7 @@ class Assembler : public Xbyak::CodeGenerator {
 
   void apply(int result, Scalar function, const std::array<int, 3>& operands) {
     using S = Scalar;
+    constexpr uint8_t kToNearest = 8;  // with ties to even, and no exception
     constexpr std::array kTruths = {S::equal,  S::less,  S::lessEqual,
                                     S::bitAnd, S::bitOr, S::bitNot};
     if (std::ranges::count(kTruths, function) > 0) return applyToTruths(result, function, operands);
@@ -235,6 +237,7 @@ class Assembler : public Xbyak::CodeGenerator {
       case S::neg: return vxorps(to, a, ptr[rip + sign_]);
       case S::abs: vmovups(to, ptr[rip + sign_]); return vandnps(to, to, a);
       case S::sqrt: return vsqrtps(to, a);
+      case S::round: return wide_ ? vrndscaleps(to, a, kToNearest) : vroundps(to, a, kToNearest);
       case S::relu: return vmaxps(to, vector(kZero), a);
       case S::add: return withOperand(operands[1], [&](const auto& b) { vaddps(to, a, b); });
       case S::sub: return withOperand(operands[1], [&](const auto& b) { vsubps(to, a, b); });

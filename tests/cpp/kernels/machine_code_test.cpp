@@ -16,9 +16,9 @@ constexpr int64_t kCount = 4 * kGroup;
 /// Long programs of many inputs run out of registers, and exp cuts them into several loops.
 TileProgram randomProgram(std::mt19937& random) {
   using enum Scalar;
-  const std::vector<Scalar> functions = {neg, abs,       sqrt,   relu,  add,  sub,    mul,
-                                         div, min,       max,    equal, less, bitNot, select,
-                                         exp, lessEqual, bitAnd, bitOr, clamp};
+  const std::vector<Scalar> functions = {neg, abs,       sqrt,   relu,  add,   sub,    mul,
+                                         div, min,       max,    equal, less,  bitNot, select,
+                                         exp, lessEqual, bitAnd, bitOr, clamp, round};
   const auto below = [&](size_t end) { return static_cast<int>(random() % end); };
   TileProgram program{{kCount}, std::vector<TileProgram::Input>(1 + below(16)), {0.0f, 6.0f}};
   size_t values = program.inputs.size() + program.constants.size();
