@@ -1,13 +1,11 @@
 #include "kernels/packed_matmul.hpp"
 
 #include "base/forced_paths.hpp"
-#include "base/memory.hpp"
-#include "kernels/matmul.hpp"
 #include "kernels/simd.hpp"
 #include "kernels/tasks.hpp"
 
 // A vector of bytes yields a vector of their lowest codes, then one of the next, and so on. The
-// weights are used in that order, the plane order, and the far smaller x or y is reordered to suit.
+// weights are used in that order, the plane order, and the far smaller x is reordered to suit.
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/packed_matmul.cpp"
@@ -37,18 +35,6 @@ HWY_INLINE HWY_FLATTEN void forEachCode(D d, const uint8_t* codes, int64_t block
       use(at, hn::ConvertTo(d, plane + 1 < 8 / Bits ? hn::And(left, mask) : left));
       left = hn::ShiftRight<Bits>(left);
     }
-  }
-}
-
-template <int Bits, class D>
-HWY_FLATTEN void unpackRow(const PackedRow& row, int64_t begin, int64_t end, float* weights) {
-  const D d;
-  const int64_t size = row.shape.blockSize;
-  for (int64_t block = begin; block < end; ++block, weights += size) {
-    const auto scale = hn::Set(d, row.scales[block]), zero = hn::Set(d, row.zero<Bits>(block));
-    forEachCode<Bits>(d, row.codes + block * size * Bits / 8, size, [=](int64_t at, auto code) {
-      hn::StoreU((code - zero) * scale, d, weights + at);
-    });
   }
 }
 
@@ -99,8 +85,7 @@ void dotRows(const PackedRow& row, const float* x, float* y) {
 
 template <int Bits, class D>
 PackedRoutines routinesFor(D d) {
-  return {static_cast<int64_t>(hn::Lanes(d)), unpackRow<Bits, D>, dotRows<Bits, D, 1>,
-          dotRows<Bits, D, kPackedRows>};
+  return {static_cast<int64_t>(hn::Lanes(d)), dotRows<Bits, D, 1>, dotRows<Bits, D, kPackedRows>};
 }
 
 /// A vector must not reach past a block, which has at least four bytes.
@@ -130,24 +115,21 @@ namespace {
 // Up to here, unpacking the weights again for each few rows costs less than storing and packing
 // them.
 constexpr int64_t kFewRows = 12;
-constexpr int64_t kPanelFloats = int64_t{1}
-                                 << 19;  // stays in the last cache, and feeds all threads
 
 class PackedProduct {
  public:
   explicit PackedProduct(const PackedShape& shape)
-      : s_(shape),
-        depth_(shape.blocks * shape.blockSize),
-        routines_(HWY_DYNAMIC_DISPATCH(packedRoutines)(shape.bits, shape.blockSize)) {}
+      : s_(shape), routines_(HWY_DYNAMIC_DISPATCH(packedRoutines)(shape.bits, shape.blockSize)) {}
 
   Kernel direct() const {
     const int64_t stride = s_.blocks * (s_.blockSize + routines_.lanes);
     const auto run = [*this, stride](const Call& call) {
       auto* x = reinterpret_cast<float*>(call.scratch);
       layOutBlocks(call.in(0), x);
-      forRanges(call.pool, s_.n, depth_ * s_.rows / 4, [&](int64_t begin, int64_t end) {
+      const PackedParts w(s_, call, 1);
+      forRanges(call.pool, s_.n, s_.depth() * s_.rows / 4, [&](int64_t begin, int64_t end) {
         for (int64_t n = begin; n < end; ++n) {
-          const PackedRow weights = row(call, n);
+          const PackedRow weights = w.row(n);
           float* y = call.out(0) + n;
           int64_t i = 0;
           for (; i + kPackedRows <= s_.rows; i += kPackedRows)
@@ -159,66 +141,16 @@ class PackedProduct {
     return {run, s_.rows * stride * sizeof(float)};
   }
 
-  /// Each panel makes some columns of y: it is rows of w if that is transposed, and else blocks.
-  Kernel byPanels(int threads) const {
-    const int64_t total = s_.transposed ? s_.n : s_.blocks;
-    const int64_t unitFloats = s_.transposed ? depth_ : s_.n * s_.blockSize;
-    const int64_t least = s_.transposed ? 256 : ceilDiv(256, s_.blockSize);
-    const int64_t step =
-        total > 1 && takenByForce(Path::blocks)
-            ? total / 2
-            : std::min(total, roundUp(std::max<int64_t>(kPanelFloats / unitFloats, 1), least));
-    const Kernel whole = panelProduct(step, threads);
-    const Kernel last = total % step == 0 ? whole : panelProduct(total % step, threads);
-    const size_t reorderedAt = roundUp(std::max(whole.scratchBytes, last.scratchBytes), kAlignment);
-    const size_t panelAt = reorderedAt + reorderedBytes();
-    const auto run = [=, *this](const Call& call) {
-      auto* reordered = reinterpret_cast<float*>(call.scratch + reorderedAt);
-      auto* panel = reinterpret_cast<float*>(call.scratch + panelAt);
-      if (s_.transposed) reorder<true>(call, call.in(0), reordered);
-      for (int64_t first = 0; first < total; first += step) {
-        const int64_t size = std::min(step, total - first);
-        unpack(call, first, size, panel);
-        const std::array<const void*, 2> operands = {s_.transposed ? reordered : call.in(0), panel};
-        void* const y = s_.transposed ? call.out(0) + first : reordered + first * s_.blockSize;
-        (size == step ? whole : last).run({operands.data(), &y, call.scratch, call.pool});
-      }
-      if (!s_.transposed) reorder<false>(call, reordered, call.out(0));
-    };
-    return {run, panelAt + step * unitFloats * sizeof(float)};
-  }
-
  private:
-  size_t reorderedBytes() const { return s_.rows * depth_ * sizeof(float); }
-
-  PackedRow row(const Call& call, int64_t n) const {
-    const int64_t zeroBytes = s_.zeros == PackedShape::Zeros::real
-                                  ? s_.blocks * int64_t{sizeof(float)}
-                                  : ceilDiv(s_.blocks * s_.bits, 8);
-    return {s_, call.in<uint8_t>(1) + n * (depth_ * s_.bits / 8), call.in(2) + n * s_.blocks,
-            s_.zeros == PackedShape::Zeros::middle ? nullptr : call.in<uint8_t>(3) + n * zeroBytes};
-  }
-
-  template <bool ToPlanes>
-  void reorder(const float* from, float* to, int64_t count) const {
+  void toPlanes(const float* from, float* to, int64_t count) const {
     const int64_t planes = 8 / s_.bits;
     const int64_t lanes = routines_.lanes;
     for (int64_t at = 0; at < count; at += planes * lanes) {
       for (int64_t plane = 0; plane < planes; ++plane) {
-        for (int64_t lane = 0; lane < lanes; ++lane) {
-          const int64_t natural = at + lane * planes + plane;
-          const int64_t planar = at + plane * lanes + lane;
-          to[ToPlanes ? planar : natural] = from[ToPlanes ? natural : planar];
-        }
+        for (int64_t lane = 0; lane < lanes; ++lane)
+          to[at + plane * lanes + lane] = from[at + lane * planes + plane];
       }
     }
-  }
-
-  template <bool ToPlanes>
-  void reorder(const Call& call, const float* from, float* to) const {
-    forRanges(call.pool, s_.rows, depth_, [&](int64_t begin, int64_t end) {
-      reorder<ToPlanes>(from + begin * depth_, to + begin * depth_, (end - begin) * depth_);
-    });
   }
 
   /// As PackedRoutines::dotOne reads x.
@@ -227,7 +159,7 @@ class PackedProduct {
     const float factor =
         s_.zeros == PackedShape::Zeros::middle ? -static_cast<float>(1 << (s_.bits - 1)) : -1;
     for (int64_t block = 0; block < s_.rows * s_.blocks; ++block, x += size, to += size + lanes) {
-      reorder<true>(x, to, size);
+      toPlanes(x, to, size);
       for (int64_t lane = 0; lane < lanes; ++lane) {
         float sum = 0;
         for (int64_t at = lane; at < size; at += lanes) sum += to[at];
@@ -236,37 +168,15 @@ class PackedProduct {
     }
   }
 
-  void unpack(const Call& call, int64_t first, int64_t size, float* panel) const {
-    const int64_t firstRow = s_.transposed ? first : 0;
-    const int64_t firstBlock = s_.transposed ? 0 : first;
-    const int64_t blocks = s_.transposed ? s_.blocks : size;
-    const int64_t width = blocks * s_.blockSize;
-    forRanges(call.pool, s_.transposed ? size : s_.n, width, [&](int64_t begin, int64_t end) {
-      for (int64_t i = begin; i < end; ++i) {
-        routines_.unpack(row(call, firstRow + i), firstBlock, firstBlock + blocks,
-                         panel + i * width);
-      }
-    });
-  }
-
-  Kernel panelProduct(int64_t size, int threads) const {
-    if (s_.transposed)
-      return matmul({{}, s_.rows, size, depth_, {depth_, 1}, {1, depth_}, {s_.n, 1}}, threads);
-    const int64_t width = size * s_.blockSize;
-    return matmul({{}, s_.rows, width, s_.n, {s_.n, 1}, {width, 1}, {depth_, 1}}, threads);
-  }
-
   PackedShape s_;
-  int64_t depth_;
   PackedRoutines routines_;
 };
 
 }  // namespace
 
 Kernel packedMatmul(const PackedShape& shape, int threads) {
-  const PackedProduct product(shape);
   const bool isDirect = shape.transposed && shape.rows <= kFewRows && !takenByForce(Path::packing);
-  return isDirect ? product.direct() : product.byPanels(threads);
+  return isDirect ? PackedProduct(shape).direct() : packedByPanels(shape, threads);
 }
 
 }  // namespace regrad::kernels

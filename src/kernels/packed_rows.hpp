@@ -4,7 +4,7 @@
 
 #include "kernels/packed_matmul.hpp"
 
-// What the code of packed_matmul.cpp for each instruction set shares with the rest of it.
+// What the kernels of packed matrices share.
 
 namespace regrad::kernels {
 
@@ -24,13 +24,32 @@ struct PackedRow {
   }
 };
 
+/// A packed matrix, whose parts are the inputs of a call from `first` on.
+struct PackedParts : PackedShape {
+  PackedParts(const PackedShape& shape, const Call& call, size_t first)
+      : PackedShape(shape),
+        codes(call.in<uint8_t>(first)),
+        scales(call.in(first + 1)),
+        zeroPoints(zeros == Zeros::middle ? nullptr : call.in<uint8_t>(first + 2)) {}
+
+  PackedRow row(int64_t i) const {
+    return {*this, codes + i * rowBytes(), scales + i * blocks,
+            zeroPoints == nullptr ? nullptr : zeroPoints + i * zeroBytes()};
+  }
+
+  const uint8_t* codes;
+  const float* scales;
+  const uint8_t* zeroPoints;
+};
+
+/// `packedMatmul`, for any number of rows.
+Kernel packedByPanels(const PackedShape& shape, int threads);
+
 /// The rows of x that share one pass over the codes.
 constexpr int kPackedRows = 4;
 
 struct PackedRoutines {
   int64_t lanes;
-  /// The weights of the blocks from `begin` up to `end`, in plane order.
-  void (*unpack)(const PackedRow& row, int64_t begin, int64_t end, float* weights);
   /// Sets a column of y from one row of x, or from kPackedRows of them. Each block of x is in plane
   /// order, and is followed by minus the sum of its vectors, times the zero if all blocks share it.
   void (*dotOne)(const PackedRow& row, const float* x, float* y);

@@ -182,7 +182,10 @@ int64_t rowsOfTask(const ByteLayout& s, int threads) {
   const int64_t rows = std::ssize(s.starts);
   if (rows > kRows && takenByForce(Path::blocks)) return kRows;
   const int64_t wanted = threads == 1 ? 1 : ceilDiv(int64_t{8} * threads, s.panels());
-  return evenPiece(rows, std::clamp(ceilDiv(rows, wanted), kLeastRows, kMostRows), kRows);
+  int64_t parts = ceilDiv(rows, std::clamp(ceilDiv(rows, wanted), kLeastRows, kMostRows));
+  // The kernels on either side share their work out by rows.
+  if (parts > threads) parts = roundUp(parts, threads);
+  return ceilDiv(rows, parts);
 }
 
 template <class D>

@@ -89,23 +89,26 @@ void ByteLayout::packPanel(const uint8_t* w, int64_t number, uint8_t* packed) co
   const uint8_t flip = wFlip();
   uint8_t* panel = packed + number * panelBytes();
   std::memset(panel, 0, panelBytes());
-  for (int64_t j = 0; j < std::min(columns, outChannels - first); ++j) {
-    uint32_t sum = 0;
-    for (int64_t tap = 0; tap < taps; ++tap) {
-      const uint8_t* from = w + (first + j) * outStride + tap;
-      uint8_t* to = panel + tap * channels * columns + 4 * j;
-      for (int64_t i = 0, end = inChannels, stride = inStride; i < end; ++i) {
-        const uint8_t code = from[i * stride] ^ flip;
-        to[(i & ~3) * columns + (i & 3)] = code;
-        sum += signedOf(code);
-      }
+  const int64_t used = std::min(columns, outChannels - first), stride = outStride;
+  for (int64_t tap = 0; tap < taps; ++tap) {
+    for (int64_t i = 0; i < inChannels; ++i) {
+      const uint8_t* from = w + first * stride + i * inStride + tap;
+      uint8_t* to = panel + (tap * channels + i / 4 * 4) * columns + i % 4;
+      for (int64_t j = 0; j < used; ++j) to[4 * j] = from[j * stride] ^ flip;
     }
-    std::memcpy(panel + depth * columns + 4 * j, &sum, sizeof sum);
   }
   // 255 x 128 fits, and codes of opposite signs are each within 128.
   bool saturates = false;
-  for (int64_t i = 0; i < depth * columns && !saturates; i += 2)
-    saturates = std::abs(signedOf(panel[i]) + signedOf(panel[i + 1])) > 128;
+  for (int64_t j = 0; j < columns; ++j) {
+    uint32_t sum = 0;
+    for (const uint8_t *at = panel + 4 * j, *end = at + depth * columns; at < end;
+         at += 4 * columns) {
+      const int low = signedOf(at[0]) + signedOf(at[1]), high = signedOf(at[2]) + signedOf(at[3]);
+      saturates |= std::max(std::abs(low), std::abs(high)) > 128;
+      sum += low + high;
+    }
+    std::memcpy(panel + depth * columns + 4 * j, &sum, sizeof sum);
+  }
   packed[panels() * panelBytes() + number] = saturates ? 1 : 0;
 }
 

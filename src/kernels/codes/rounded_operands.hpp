@@ -10,27 +10,16 @@
 namespace regrad::kernels {
 
 /// The memory of one run of `roundedMatmul`.
-struct RoundedOperands : PackedShape {
+struct RoundedOperands : PackedParts {
   RoundedOperands(const PackedShape& shape, const Call& call)
-      : PackedShape(shape),
+      : PackedParts(shape, call, 3),
         x(call.in<int8_t>(0)),
         steps(call.in(1)),
         sums(call.in(2)),
-        codes(call.in<uint8_t>(3)),
-        scales(call.in(4)),
-        zeroPoints(zeros == Zeros::middle ? nullptr : call.in<uint8_t>(5)),
         y(call.out(0)) {}
-
-  PackedRow row(int64_t i) const {
-    return {*this, codes + i * rowBytes(), scales + i * blocks,
-            zeroPoints == nullptr ? nullptr : zeroPoints + i * zeroBytes()};
-  }
 
   const int8_t* x;
   const float *steps, *sums;
-  const uint8_t* codes;
-  const float* scales;
-  const uint8_t* zeroPoints;
   float* y;
 };
 
