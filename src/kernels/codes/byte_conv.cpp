@@ -11,6 +11,7 @@
 #include <hwy/foreach_target.h>
 
 #include "kernels/codes/byte_operands-inl.hpp"
+#include "kernels/codes/small_bytes-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace regrad::kernels::HWY_NAMESPACE {
@@ -84,22 +85,27 @@ class Task {
   }
 
   /// `rowSums` is null where all zeros of w are 0.
-  void onBytes(int64_t begin, int64_t end, const int32_t* rowSums) const {
-    forEachTile(begin, end, [&](int64_t row, int64_t rows) {
-      Sums sums;
+  void onBytes(int64_t begin, int64_t end, const int32_t* rowSums, void* /*own*/) const {
+    corrected<kRows>(begin, end, rowSums, [&](int64_t row, int64_t rows, Sums& sums) {
       multiply(row, rows, 0, panel_, sums);
-      for (int64_t i = 0; i < rows; ++i) {
-        store(row + i, [&](int j) {
-          const Words sum = sums[i][j] - offsets_[j];
-          return rowSums == nullptr ? sum : sum - zeros_[j] * words(rowSums[row + i]);
-        });
-      }
     });
   }
 
+#if REGRAD_X86
+  void onBytes(int64_t begin, int64_t end, const int32_t* rowSums, void* own) const
+    requires std::is_same_v<D, SmallDots>
+  {
+    const SmallPanel<kVectors> panel(s_, panel_, own);
+    corrected<SmallPanel<kVectors>::kRows>(begin, end, rowSums,
+                                           [&](int64_t row, int64_t rows, Sums& sums) {
+                                             panel.multiply(image_, &s_.starts[row], rows, sums);
+                                           });
+  }
+#endif
+
   void widened(int64_t begin, int64_t end, uint8_t* wide) const {
     widenPanel<D>(s_, panel_, zeros_, wide);
-    forEachTile(begin, end, [&](int64_t row, int64_t rows) {
+    forEachTile<kRows>(begin, end, [&](int64_t row, int64_t rows) {
       Sums m[6];
       for (int64_t part = 0; part < s_.parts(); ++part)
         multiply(row, rows, part, wide + part * (s_.depth / 3) * 2 * kColumns, m[part]);
@@ -110,12 +116,28 @@ class Task {
   }
 
  private:
+  /// Stores the sums of products of bytes, less the terms of their zeros.
+  template <int Rows, class Multiply>
+  HWY_INLINE void corrected(int64_t begin, int64_t end, const int32_t* rowSums,
+                            Multiply multiplyRows) const {
+    forEachTile<Rows>(begin, end, [&](int64_t row, int64_t rows) {
+      Sums sums;
+      multiplyRows(row, rows, sums);
+      for (int64_t i = 0; i < rows; ++i) {
+        store(row + i, [&](int j) {
+          const Words sum = sums[i][j] - offsets_[j];
+          return rowSums == nullptr ? sum : sum - zeros_[j] * words(rowSums[row + i]);
+        });
+      }
+    });
+  }
+
   /// Calls visit(row, rows). The last tiles are evened out, since a low one waits for its loads.
-  template <class Visit>
+  template <int Rows, class Visit>
   HWY_INLINE void forEachTile(int64_t row, int64_t end, Visit visit) const {
     while (row < end) {
       const int64_t left = end - row;
-      const int64_t rows = left > 3 * kRows ? kRows : ceilDiv(left, ceilDiv(left, kRows));
+      const int64_t rows = left > int64_t{3} * Rows ? Rows : ceilDiv(left, ceilDiv(left, Rows));
       for (int64_t i = 0; i < rows && !s_.winograd; ++i) {
         for (int64_t j = 0; j < columns_; j += kAlignment / 4)
           __builtin_prefetch(y_ + (row + i) * s_.outChannels + j, 1);
@@ -216,7 +238,7 @@ Kernel kernelOf(const std::shared_ptr<const ByteLayout>& layout, int threads) {
       if constexpr (D::kSaturates) {
         task.widened(begin, end, image + ownAt + worker * ownBytes);
       } else {
-        task.onBytes(begin, end, rowSums);
+        task.onBytes(begin, end, rowSums, image + ownAt + worker * ownBytes);
       }
     });
   };

@@ -30,8 +30,9 @@ inline bool hasZerosOfW(const ByteLayout& s, const Call& call) {
 }
 
 /// A worker's own memory holds a line before Winograd's transform, and later a widened panel.
+/// Without widening, it has two numbers for each line of a panel.
 inline int64_t workerBytes(const ByteLayout& s) {
-  if (!s.tile.widens) return 0;
+  if (!s.tile.widens) return 4 * s.depth;
   if (!s.winograd) return 2 * s.depth * s.tile.columns;
   return std::max(s.extents.back() * s.partBytes(), 4 * s.depth * s.tile.columns);
 }

@@ -141,23 +141,6 @@ struct Dots {
 #endif
 };
 
-#if REGRAD_X86
-/// In the place of Dots<false>, for signed bytes of which no two neighbours can saturate.
-struct SmallDots {
-  static constexpr bool kSaturates = false, kFirstIsSigned = false;
-
-  static HWY_INLINE Words addQuads(Words sum, Words a, Words b) {
-    using Ones = int32_t __attribute__((vector_size(sizeof(Words))));
-    static constexpr Ones kOnes = Ones{} + 0x10001;
-    Words pairs;
-    asm("vpmaddubsw %3, %2, %1\n\tvpmaddwd %4, %1, %1\n\tvpaddd %1, %0, %0"
-        : "+v"(sum.raw), "=&v"(pairs.raw)
-        : "v"(a.raw), "v"(b.raw), "m"(kOnes));
-    return sum;
-  }
-};
-#endif
-
 /// make(Dots<...>()), for those of this processor.
 template <class Make>
 auto withDots(Make make) {

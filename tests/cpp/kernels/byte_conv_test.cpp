@@ -76,12 +76,13 @@ TEST(ByteConv, IsExactForEachWindowAndSign) {
       s.wIsSigned = s.zeroPerChannel = kind / 2 == 1;
       checkBytes(s);
       checkBytes(s, {.w = s.wIsSigned ? Span{-64, 64} : Span{64, 192}});
+      checkBytes(s, {.w = s.wIsSigned ? Span{-40, 45} : Span{88, 173}});
     }
   }
 }
 
 TEST(ByteConv, NeverSaturates) {
-  for (const int w : {-128, -65, -64, 64, 65, 127}) {
+  for (const int w : {-128, -65, -64, -33, -32, 32, 33, 64, 65, 127}) {
     checkBytes(shapeOf(8, 3, {4}, {1}), {{255, 255}, {0, 0}, {w, w}, {0, 0}});
   }
 }
