@@ -97,7 +97,7 @@ HWY_INLINE void addPiece(const float* piece, const int8_t* const (&x)[kRows], in
                          const float* const (&steps)[kRows], int64_t block, Tile& tile) {
   Words sums[kRows][kVectors];
 #pragma GCC unroll 8
-  for (int quad = 0; quad < Quads; ++quad) {
+  for (int64_t quad = 0; quad < Quads; ++quad) {
     Words w[kVectors];
 #pragma GCC unroll 4
     for (int j = 0; j < kVectors; ++j) w[j] = loadWords(piece + quad * kColumns + j * kLanes);
@@ -214,7 +214,7 @@ namespace regrad::kernels {
 HWY_EXPORT(byPanels);
 
 Kernel roundedMatmul(const PackedShape& shape, int threads) {
-  constexpr int64_t kFewRows = 4;
+  constexpr int64_t kFewRows = 6;  // for which turning w round costs more than it saves
   const bool hasLongBlocks = shape.blockSize * shape.bits >= 64;
   if (shape.rows <= kFewRows && hasLongBlocks && !takenByForce(Path::packing))
     return roundedByRows(shape);

@@ -205,12 +205,12 @@ HWY_NOINLINE HWY_FLATTEN void dotColumns(const RoundedOperands& given, const Pla
     Columns<D, Bits, NearEnd> columns(s, first, bytes);
     int64_t at = 0;
     for (; at + kLanes <= count; at += kLanes) {
-      prefetch(codes + kColumns * 4 * at, kColumns * kVectorBytes);
-      prefetch(scales + kColumns * 4 * (at >> planes.blockShift), 1);
+      prefetch(codes + 4 * at * kColumns, kColumns * kVectorBytes);
+      prefetch(scales + 4 * (at >> planes.blockShift) * kColumns, 1);
       columns.addWords(Whole{at}, x, planes, spread);
     }
     if (at < count) {
-      prefetch(codes + kColumns * 4 * at, kColumns * kVectorBytes);
+      prefetch(codes + 4 * at * kColumns, kColumns * kVectorBytes);
       columns.addWords(Partial{at, count - at}, x, planes, spread);
     }
     for (at = 0; at + kLanes <= blocks; at += kLanes)
