@@ -2,6 +2,7 @@
 
 #include "ops/attention.hpp"
 #include "ops/chunked.hpp"
+#include "ops/cache.hpp"
 #include "ops/collectives.hpp"
 #include "ops/compact.hpp"
 #include "ops/derivatives.hpp"
@@ -31,6 +32,7 @@ const std::vector<const Primitive*>& primitives() {
         &kInChunks,
         &kNormalize, &kNormalizeGrad, &kMoments,
         &kMaskedSoftmax, &kAttention, &kAttentionGrad, &kDropoutAttention, &kDropoutAttentionGrad,
+        &kAppendRows, &kCachedAttention,
         &kRecurrence, &kRecurrenceGrad,
         &kResize, &kUpsample, &kInterpolate, &kInterpolateGrad, &kMaxPoolGrad,
         &kStraightThrough, &kPackedMatmul, &kByteMatmul, &kRoutedMatmul, &kRoutedOuter,

@@ -4,6 +4,7 @@
 
 #include "ops/attention.hpp"
 #include "ops/ops.hpp"
+#include "ops/quantized.hpp"
 
 namespace regrad::rewrites {
 namespace {
@@ -54,6 +55,11 @@ std::optional<Ints> inputAxes(const Node& node, int64_t axis) {
   if ((node.is(kNormalize) || node.is(kSoftmax) || node.is(kLogSoftmax)) && axis < last)
     return Ints{axis};
   if (node.is(kMatmul) && axis < last && node.input(1).rank() == 2) return Ints{axis, -1};
+  if (node.is(kPackedMatmul) && axis < last) {
+    Ints axes(node.inputs().size(), -1);
+    axes[0] = axis;
+    return axes;
+  }
   if (node.is(kTranspose)) return Ints{node.ints("perm")[axis]};
   if (node.is(kAttention) && axis == 1 &&
       (node.input(3).dim(2) == 1 || node.input(3).dim(2) == size)) {
@@ -91,8 +97,10 @@ Values narrowToRowsRead(const Values& results, RuleCounts& counts) {
     }
   }
   // It pays only where it spares a product.
-  if (std::ranges::none_of(narrowed, [](const auto& entry) { return entry.first->is(kMatmul); }))
-    return results;
+  const auto isProduct = [](const auto& entry) {
+    return entry.first->is(kMatmul) || entry.first->is(kPackedMatmul);
+  };
+  if (std::ranges::none_of(narrowed, isProduct)) return results;
   ++counts[std::string(kNarrowingName)];
 
   Graph& graph = results[0].graph();

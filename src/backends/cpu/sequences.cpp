@@ -2,8 +2,10 @@
 
 #include "backends/cpu/tuned.hpp"
 #include "kernels/attention.hpp"
+#include "kernels/cached_attention.hpp"
 #include "kernels/recurrence.hpp"
 #include "ops/attention.hpp"
+#include "ops/cache.hpp"
 #include "ops/ops.hpp"
 #include "ops/recurrence.hpp"
 
@@ -56,6 +58,33 @@ bool readsAttention(const Node& node, size_t input, const Layout& layout) {
   return layout.strides[3] == 1 || (input == 3 && layout.strides[3] == 0 && !node.has("cuts"));
 }
 
+Kernel attendingToCache(const Step& step, int threads) {
+  using kernels::CachedAttentionShape;
+  static_assert(CachedAttentionShape::kBlock == kCacheBlock);
+  const Node& node = *step.nodes[0];
+  const auto stride = [&](size_t input, int64_t axis) {
+    return node.input(input).dim(axis) == 1 ? 0 : step.inputs[input].layout.strides[axis];
+  };
+  const auto strides = [&](size_t input) {
+    return CachedAttentionShape::Strides{stride(input, 0), stride(input, 1)};
+  };
+  const Ints &q = node.input(0).sizes(), &v = node.input(2).sizes();
+  return kernels::cachedAttention({q[0],
+                                   v[0],
+                                   q[1],
+                                   v[1],
+                                   q[2],
+                                   v[2],
+                                   node.input(6).sizes()[2],
+                                   node.input(3).dtype() == DType::float16,
+                                   static_cast<float>(node.real("scale")),
+                                   strides(0),
+                                   strides(1),
+                                   strides(2),
+                                   {stride(6, 1), stride(6, 0)}},
+                                  threads);
+}
+
 kernels::RecurrenceShape recurrenceShape(const Node& node, Value states) {
   const Ints& sizes = states.sizes();
   return {sizes[0], sizes[1], sizes[2], isLstm(node), node.integer("reversed") != 0};
@@ -87,6 +116,10 @@ std::vector<Tuned> sequenceKernels() {
        .make = attending<kernels::attentionGrad>,
        .takes = drawsForEachKey,
        .reads = readsAttention},
+      {.op = &kCachedAttention,
+       .make = attendingToCache,
+       .reads = [](const Node&, size_t i,
+                   const Layout& at) { return (i < 3 || i == 6) && at.strides[2] == 1; }},
       {.op = &kRecurrence,
        .make = recurring,
        .overwrites = [](size_t output, size_t input) { return output == 2 && input == 0; }},

@@ -32,7 +32,7 @@ const Node* countBehind(Value lengths) {
 
 Value checkedPadding(Value lengths, std::optional<Dim> fresh) {
   const Node* count = lengths ? countBehind(lengths) : nullptr;
-  if (count == nullptr) return lengths;
+  if (count == nullptr || uniformValue(count->input(0))) return lengths;
   Graph& graph = lengths.graph();
   const Value mask = count->input(0);
   const int64_t axis = count->ints("axes")[0];

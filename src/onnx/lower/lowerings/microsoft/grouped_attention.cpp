@@ -1,6 +1,7 @@
 #include "onnx/lower/lowerings/microsoft/rotary.hpp"
 #include "onnx/lower/lowerings/padding.hpp"
 #include "onnx/lower/lowerings/quantized/codes.hpp"
+#include "ops/cache.hpp"
 
 // Attention over a cache in which each sample has a length of its own. Positions and lengths are
 // int64 [batch, 1, 1, 1], and never sizes, so a new length needs no new plan.
@@ -29,15 +30,10 @@ Heads groupQueryInputs(const OnnxNode& node) {
 /// A cache of `length` rows: those of `past` before `start`, then `fresh`, then zeros.
 Value appended(Value past, Value fresh, Value start, Dim length) {
   Graph& graph = fresh.graph();
-  const Value blank = full(graph, {fresh.dim(0), fresh.dim(1), 1, fresh.dim(3)}, 0, fresh.dtype());
-  const Value rows = concat(past ? Values{past, fresh, blank} : Values{fresh, blank}, 2);
-  const Value held = graph.scalar(past ? past.dim(2) : 0);
-  const Value first =
-      check(start, start <= held, "seqlens_k implies {} earlier tokens, more than the past holds");
-  const Value place = iota(graph, length, 2, 4);
-  const Value source =
-      select(place < first, place, held + minimum(place - first, graph.scalar(fresh.dim(2))));
-  return gather(rows, broadcast(source, {fresh.dim(0), fresh.dim(1), length, 1}), 2);
+  if (!past) past = full(graph, {fresh.dim(0), fresh.dim(1), 0, fresh.dim(3)}, 0, fresh.dtype());
+  const Value first = check(start, start <= graph.scalar(past.dim(2)),
+                            "seqlens_k implies {} earlier tokens, more than the past holds");
+  return appendRows(past, fresh, first, length);
 }
 
 /// Turns queries and keys by the tables at input `tables` and the next, if the node says so.
