@@ -14,7 +14,7 @@ find_package(hwy REQUIRED)
 find_package(ZLIB REQUIRED)
 
 foreach(layer base kernels ir ops autodiff patterns onnx train plan backends data comm runtime model
-              task trainer fit api c_api)
+              generate task trainer fit api c_api)
   add_subdirectory(src/${layer})
 endforeach()
 include(cmake/Library.cmake)

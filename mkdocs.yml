@@ -28,6 +28,7 @@ nav:
       - task.md
       - checkpoints.md
       - running.md
+      - generating.md
       - derivatives.md
       - builder.md
       - quantization.md

@@ -24,7 +24,7 @@ LAYERS = [
     ["data", "comm"],
     ["runtime"],
     ["model"],
-    ["task"],
+    ["generate", "task"],
     ["trainer"],
     ["fit"],
     ["api"],

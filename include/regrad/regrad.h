@@ -22,6 +22,7 @@ typedef struct regrad_error regrad_error;
 typedef struct regrad_tensors regrad_tensors;
 typedef struct regrad_model regrad_model;
 typedef struct regrad_inference regrad_inference;
+typedef struct regrad_generator regrad_generator;
 typedef struct regrad_training regrad_training;
 
 /** A keyword argument, as text: {"threads", "4"}. A name is repeated for each item of a list, and a
@@ -111,6 +112,33 @@ regrad_error* regrad_inference_set_weights(regrad_inference* session,
                                            const regrad_named_tensor* weights, size_t count);
 /** The warnings since the last call, one a line, or NULL. Free them with `regrad_free`. */
 regrad_error* regrad_inference_take_warnings(regrad_inference* session, char** warnings);
+
+/* Generating tokens. */
+
+/** `source` is a file, or a folder as ONNX Runtime GenAI or Optimum lay it out.
+ *
+ * Options: "threads", "device", "context", "chunk", "cache" and "start_token". */
+regrad_error* regrad_generator_open(const char* source, const regrad_option* options,
+                                    size_t option_count, regrad_generator** generator);
+/** The same from models. `encoder` may be NULL. */
+regrad_error* regrad_generator_create(const regrad_model* decoder, const regrad_model* encoder,
+                                      const regrad_option* options, size_t option_count,
+                                      regrad_generator** generator);
+void regrad_generator_free(regrad_generator* generator);
+
+/** Called with each new token. Returning 0 ends the reply there. */
+typedef int (*regrad_token_callback)(int64_t token, void* context);
+
+/** `reply` has the new tokens, as the int64 vector "tokens". It and `callback` may be NULL.
+ *
+ * Options: "max_tokens", "temperature", "top_p", "top_k", "seed", "repetition_penalty" and "stop".
+ * To stop at no token, give "stop" as -1. */
+regrad_error* regrad_generate(regrad_generator* generator, const int64_t* prompt, size_t count,
+                              const regrad_option* options, size_t option_count,
+                              regrad_token_callback callback, void* context,
+                              regrad_tensors** reply);
+/** As `regrad_inference_take_warnings`. */
+regrad_error* regrad_generator_take_warnings(regrad_generator* generator, char** warnings);
 
 /* Whole data sets. These functions take arrays that hold all rows, or with none of those, the paths
  * of the option "data". They read them as the model's data was read in training, unless these

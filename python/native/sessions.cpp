@@ -27,6 +27,7 @@ void bindInference(nb::module_& module) {
 
 void bindSessions(nb::module_& module) {
   bindInference(module);
+  bindGenerating(module);
   bindLosses(module);
   bindOptimizers(module);
   bindTraining(module);

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from ._arrays import Array, Arrays
 from ._native_derivatives import *
+from ._native_generating import *
 from ._native_sessions import *
 
 version: str

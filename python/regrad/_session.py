@@ -31,16 +31,19 @@ class Session:
 
     def report(self) -> Report:
         """Describes the last run: its optimised graph, its memory, and any profile."""
-        report = self._native.report()
-        kernels = [
-            KernelReport(k.node, k.phase, k.kernel, k.seconds, k.multiply_adds, k.bytes)
-            for k in report.kernels
-        ]
-        return Report(
-            report.patterns, report.graph, report.arena_bytes, report.dot, kernels, report.peak
-        )
+        return report_of(self._native.report())
 
     def _warn(self) -> None:
         """Follows each call that may plan, since planning may have something to say."""
         if messages := self._native.take_warnings():
             warn(messages)
+
+
+def report_of(report: _native.Report) -> Report:
+    kernels = [
+        KernelReport(k.node, k.phase, k.kernel, k.seconds, k.multiply_adds, k.bytes)
+        for k in report.kernels
+    ]
+    return Report(
+        report.patterns, report.graph, report.arena_bytes, report.dot, kernels, report.peak
+    )

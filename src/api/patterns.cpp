@@ -1,5 +1,6 @@
 #include "regrad/patterns.hpp"
 
+#include "generate/in_place.hpp"
 #include "onnx/lower/lower.hpp"
 #include "ops/ops.hpp"
 #include "patterns/added.hpp"
@@ -43,6 +44,9 @@ std::vector<PatternInfo> listPatterns() {
                   "Runs a chain of element-wise ops, and sums of it, in one pass over memory"});
   list.push_back({std::string(kSlabsName), true, false,
                   "Runs several kernels on one slab of a large tensor while that is in cache"});
+  list.push_back(
+      {std::string(generate::kInPlaceName), true, false,
+       "Lets a generator append to its KV cache, and attention read that where it lies"});
   for (const Primitive* op : ops::primitives()) {
     if (op->gradient.rule == nullptr) continue;
     list.push_back(

@@ -11,6 +11,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import regrad
+from support.decoders import Network
 from support.dlpack import DLTensor, inside
 from support.graphs import parse
 from support.paths import BUILD, ROOT
@@ -170,6 +171,28 @@ def test_what_dlpack_cannot_describe_is_null(c):
     assert c.arrays("inference_run", session, feed) == {"y": None}
     with pytest.raises(Failure, match="'y' is not a tensor of numbers"):
         c.inference_run_into(session, feed, {"y": np.ones(2)})
+
+
+def test_generating(c, tmp_path):
+    net, prompt = Network(), ((c_int64 * 3)(4, 5, 6), c_size_t(3))
+    want = net.greedy([4, 5, 6], 5)
+    onnx.save(net.model("grouped"), tmp_path / "model.onnx")
+    opened = c.new("generator_open", str(tmp_path), [("threads", 1)])
+    reply = c.arrays("generate", opened, *prompt, [("max_tokens", 5)], None, None)
+    assert reply["tokens"].tolist() == want
+    with pytest.raises(Failure, match="did you mean 'top_k'"):
+        c.generate(opened, *prompt, [("topk", 5)], None, None, None)
+
+    decoder, seen = c.model(net.model("pieces")), []
+    created = c.new("generator_create", decoder, None, [])
+    c.raw.regrad_model_free(decoder)
+    callback = ctypes.CFUNCTYPE(ctypes.c_int, c_int64, c_void_p)
+    c.generate(
+        created, *prompt, [], callback(lambda t, _: seen.append(t) or len(seen) < 2), None, None
+    )
+    assert seen == want[:2]
+    for generator in (opened, created):
+        c.raw.regrad_generator_free(generator)
 
 
 def test_buffers_are_written_only_when_all_fit(c, model):
@@ -443,7 +466,7 @@ def test_null_arguments_are_errors(c, name, parameters):
 
 def test_freeing_null_does_nothing(c):
     names = re.findall(r"void (regrad_\w*free)\(", HEADER)
-    assert len(names) == 6
+    assert len(names) == 7
     for name in names:
         getattr(c.raw, name)(None)
 

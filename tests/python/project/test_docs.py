@@ -53,6 +53,7 @@ GRAPHS = {
     "decoder": """(int64[1, T] ids, float[1, P, 6] past) => (float[1, L, 3] logits,
         float[1, L, 6] present) { new = Gather(w, ids) present = Concat<axis = 1>(past, new)
         logits = MatMul(present, "head.weight") }""",
+    "language": """(int64[1, T] ids) => (float[1, T, 6] logits) { logits = Gather(w, ids) }""",
     "model_quantized": """(float[N, 6] pixels) => (float[N, 6] logits) <float scale = {0.1}> {
         codes = QuantizeLinear(pixels, scale) logits = DequantizeLinear(codes, scale) }""",
 }

@@ -1,0 +1,1 @@
+regrad_layer(generate USES model)
