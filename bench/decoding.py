@@ -1,123 +1,110 @@
-"""Times decoding with a key-value cache beside ONNX Runtime, in float32 and from 4-bit weights.
+"""Times a Generator beside ONNX Runtime GenAI and llama.cpp.
 
-    .venv/bin/python bench/decoding.py [--threads N]
+    .venv/bin/python bench/decoding.py FOLDER [--gguf FILE] [--peers PYTHON] [--prompt N]
 
-The model is a Llama of SmolLM2-135M's shape with random weights, as PyTorch exports it. Each token
-has a cache of a length that neither runtime has seen, so Regrad's time includes planning.
+FOLDER is what GenAI's builder writes, and FILE the same model for llama.cpp. PYTHON has
+onnxruntime-genai and llama-cpp-python. Each system runs in a process of its own, in turns.
 """
 
 import argparse
-import logging
+import itertools
+import json
 import os
-import statistics
+import re
 import subprocess
-import tempfile
+import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-HERE = Path(__file__).resolve().parent
-LAYERS, HEADS, HEAD_WIDTH = 30, 3, 64
-PROMPT, TURNS, TOKENS_A_TURN = 32, 8, 12
-CACHE = [f"past{i}" for i in range(2 * LAYERS)]
+REPLY = 32
+Stream = Callable[[list[int]], Iterator[int]]
 
 
-def export(folder: Path) -> None:
-    import onnx
-    import torch
-    import transformers
-    from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
-
-    class Decoder(transformers.LlamaForCausalLM):  # type: ignore[misc]
-        def forward(self, ids: Any, mask: Any, *past: Any) -> tuple[Any, ...]:
-            cache = transformers.DynamicCache(zip(past[::2], past[1::2], strict=True))
-            logits = super().forward(ids, attention_mask=mask, past_key_values=cache).logits
-            return logits, *(part for layer in cache.layers for part in (layer.keys, layer.values))
-
-    logging.disable(logging.INFO)
-    torch.manual_seed(0)
-    config = transformers.LlamaConfig(
-        vocab_size=49152,
-        hidden_size=9 * HEAD_WIDTH,
-        intermediate_size=1536,
-        num_hidden_layers=LAYERS,
-        num_attention_heads=9,
-        num_key_value_heads=HEADS,
-    )
-    past = [torch.randn(1, HEADS, 5, HEAD_WIDTH) for _ in CACHE]
-    sample = (torch.ones(1, 3, dtype=torch.long), torch.ones(1, 8, dtype=torch.long), *past)
-    free = torch.export.Dim.AUTO
-    torch.onnx.export(
-        Decoder(config).eval(),
-        sample,
-        folder / "float32.onnx",
-        input_names=["ids", "mask", *CACHE],
-        dynamic_shapes=({1: free}, {1: free}, tuple({2: free} for _ in CACHE)),
-        verbose=False,
-    )
-    quantizer = MatMulNBitsQuantizer(onnx.load(folder / "float32.onnx"), block_size=32)
-    quantizer.process()
-    quantizer.model.save_model_to_file(str(folder / "4-bit.onnx"), True)
-
-
-def decoder(session: Any) -> Callable[[list[int]], Any]:
-    """Each call takes more tokens, and gives the logits of the last."""
-    cache = [np.zeros((1, HEADS, 0, HEAD_WIDTH), np.float32) for _ in CACHE]
-
-    def decode(tokens: list[int]) -> Any:
-        mask = np.ones((1, cache[0].shape[2] + len(tokens)), np.int64)
-        feed = {"ids": np.array([tokens]), "mask": mask} | dict(zip(CACHE, cache, strict=True))
-        logits, *cache[:] = session.run(None, feed)
-        return logits[0, -1]
-
-    return decode
-
-
-def compare(path: Path, threads: int) -> None:
-    import onnxruntime
-
+def with_regrad(options: argparse.Namespace) -> Stream:
     import regrad
 
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
-    ours = decoder(regrad.InferenceSession(path, threads=threads))
-    theirs = decoder(onnxruntime.InferenceSession(str(path), options))
-    prompt = list(range(PROMPT))
-    np.testing.assert_allclose(ours(prompt), theirs(prompt), atol=1e-3)
+    generator = regrad.Generator(options.folder, options.threads)
+    return lambda prompt: generator.stream(prompt, REPLY, temperature=0, stop=[])
 
-    def turn(decode: Callable[[list[int]], Any]) -> float:
-        time.sleep(0.25)  # lets the other's threads stop spinning
-        times = []
-        for token in range(TOKENS_A_TURN):
-            began = time.perf_counter()
-            decode([token])
-            times.append(time.perf_counter() - began)
-        return statistics.median(times)
 
-    turns = [(turn(ours), turn(theirs)) for _ in range(TURNS)]
-    mine, other = 1e3 * np.median(turns, axis=0)
-    ratio = statistics.median(b / a for a, b in turns)
-    print(f"{path.stem:8} regrad {mine:6.2f} ms   onnxruntime {other:6.2f} ms   {ratio:.2f}x")
+def with_genai(options: argparse.Namespace) -> Stream:
+    import onnxruntime_genai as genai
+
+    config = genai.Config(options.folder)
+    session = {"session_options": {"intra_op_num_threads": options.threads}}
+    config.overlay(json.dumps({"model": {"decoder": session}}))
+    model = genai.Model(config)
+    search = genai.GeneratorParams(model)
+    total = options.prompt + REPLY
+    search.set_search_options(do_sample=False, min_length=total, max_length=total)
+
+    def stream(prompt: list[int]) -> Iterator[int]:
+        generator = genai.Generator(model, search)
+        generator.append_tokens(prompt)
+        while True:
+            generator.generate_next_token()
+            yield generator.get_next_tokens()[0]
+
+    return stream
+
+
+def with_llama_cpp(options: argparse.Namespace) -> Stream:
+    import llama_cpp
+
+    threads = {"n_threads": options.threads, "n_threads_batch": options.threads}
+    total = options.prompt + REPLY
+    model = llama_cpp.Llama(options.gguf, n_ctx=total, flash_attn=True, verbose=False, **threads)
+
+    def stream(fresh: list[int]) -> Iterator[int]:
+        model.reset()
+        while True:
+            model.eval(fresh)
+            logits = llama_cpp.llama_get_logits_ith(model.ctx, -1)
+            fresh = [int(np.ctypeslib.as_array(logits, (model.n_vocab(),)).argmax())]
+            yield fresh[0]
+
+    return stream
+
+
+SYSTEMS = {"regrad": with_regrad, "genai": with_genai, "llama.cpp": with_llama_cpp}
+
+
+def measure(options: argparse.Namespace) -> list[float]:
+    """The ms to the first token and between later ones, and the peak MiB, on a second prompt."""
+    stream = SYSTEMS[options.system](options)
+    for prompt in np.random.default_rng(0).integers(3, 30000, (2, options.prompt)).tolist():
+        start = time.perf_counter()
+        ends = [time.perf_counter() for _ in itertools.islice(stream(prompt), REPLY)]
+    (peak,) = re.findall(r"VmHWM:\s+(\d+)", Path("/proc/self/status").read_text())
+    return [1e3 * (ends[0] - start), 1e3 * float(np.median(np.diff(ends))), int(peak) / 1024]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("folder")
+    parser.add_argument("--gguf")
+    parser.add_argument("--peers", help="without it, Regrad runs alone")
+    parser.add_argument("--prompt", type=int, default=128, help="its tokens")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
-    parser.add_argument("--export", action="store_true", help=argparse.SUPPRESS)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--system", help=argparse.SUPPRESS)
     options = parser.parse_args()
-    folder = Path(tempfile.gettempdir()) / "yardstick" / "decoder"
-    if options.export:
-        folder.mkdir(parents=True, exist_ok=True)
-        export(folder)
+    if options.system:
+        print(json.dumps(measure(options)))
         return
-    if not (folder / "4-bit.onnx").exists():
-        python = subprocess.check_output([HERE / "peers"], text=True).strip()
-        subprocess.run([python, "-B", __file__, "--export"], check=True, stdout=subprocess.DEVNULL)
-    for name in ("float32", "4-bit"):
-        compare(folder / f"{name}.onnx", options.threads)
+    pythons = {"regrad": sys.executable, "genai": options.peers}
+    pythons["llama.cpp"] = options.gguf and options.peers
+    rounds: dict[str, list[list[float]]] = {name: [] for name in pythons if pythons[name]}
+    for _, name in itertools.product(range(options.rounds), rounds):
+        command = [pythons[name], "-B", __file__, *sys.argv[1:], "--system", name]
+        rounds[name].append(json.loads(subprocess.check_output(command).splitlines()[-1]))
+    print(f"{'':10}{'prompt, ms':>12}{'a token, ms':>13}{'peak MiB':>10}")
+    for name, figures in rounds.items():
+        prompt, token, peak = np.median(figures, axis=0)
+        print(f"{name:10}{prompt:12.1f}{token:13.2f}{peak:10.0f}")
 
 
 if __name__ == "__main__":
