@@ -3,10 +3,7 @@
 #include <cstdlib>
 #include <string_view>
 
-#if defined(__aarch64__) && defined(__linux__)
-#include <sys/auxv.h>
-#endif
-
+#include "base/cpu_features.hpp"
 #include "base/error.hpp"
 #include "kernels/simd.hpp"
 
@@ -66,10 +63,8 @@ bool hasBfloat16Products() {
 bool hasByteDots() {
 #ifdef __x86_64__
   return mayUseAvx512() && __builtin_cpu_supports("avx512vnni");
-#elif defined(HWCAP_ASIMDDP)
-  return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
 #else
-  return false;
+  return system::hasArmDotProduct();
 #endif
 }
 

@@ -1,6 +1,7 @@
 """Optimizer state in bfloat16 and in 8 bits: its rounding, its training and its checkpoints."""
 
 import json
+import multiprocessing
 import os
 import struct
 import subprocess
@@ -208,11 +209,10 @@ def test_a_checkpoint_loads_in_any_precision(saved, loaded, tmp_path):
         assert np.all(abs(got[name] - exact) <= np.maximum(SPACING[loaded] * abs(exact), least))
 
 
-def test_the_state_takes_less_memory():
+def bytes_of_state_for_each_weight():
     def resident():
         return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE")
 
-    # Blocks of over 32 MiB are mapped afresh, so what was freed earlier cannot hide float32 slots.
     count, kept, grown = 9 << 20, [], {}
     model = parse(f"g () => (float[{count}] y) {{ y = Neg(w) }}", w=np.zeros(count, "f"))
     model = regrad.load(model)
@@ -220,6 +220,13 @@ def test_the_state_takes_less_memory():
         before = resident()
         kept.append(regrad.TrainingSession(model, "y", train="w", optimizer_precision=precision))
         grown[precision] = (resident() - before) / count
+    return grown
+
+
+def test_the_state_takes_less_memory():
+    # In a new process, where no memory that earlier tests freed can hide the slots.
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        grown = pool.apply(bytes_of_state_for_each_weight)
     assert grown["bfloat16"] < grown["float32"] - 3.5
     assert grown["int8"] < grown["float32"] - 5.5
 
