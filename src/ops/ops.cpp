@@ -1,8 +1,8 @@
 #include "ops/ops.hpp"
 
 #include "ops/attention.hpp"
-#include "ops/chunked.hpp"
 #include "ops/cache.hpp"
+#include "ops/chunked.hpp"
 #include "ops/collectives.hpp"
 #include "ops/compact.hpp"
 #include "ops/derivatives.hpp"
