@@ -4,6 +4,7 @@
 
 FOLDER is what GenAI's builder writes, and FILE the same model for llama.cpp. PYTHON has
 onnxruntime-genai and llama-cpp-python. Each system runs in a process of its own, in turns.
+"flash" is llama.cpp with flash attention.
 """
 
 import argparse
@@ -56,7 +57,8 @@ def with_llama_cpp(options: argparse.Namespace) -> Stream:
 
     threads = {"n_threads": options.threads, "n_threads_batch": options.threads}
     total = options.prompt + REPLY
-    model = llama_cpp.Llama(options.gguf, n_ctx=total, flash_attn=True, verbose=False, **threads)
+    flash = options.system == "flash"
+    model = llama_cpp.Llama(options.gguf, n_ctx=total, flash_attn=flash, verbose=False, **threads)
 
     def stream(fresh: list[int]) -> Iterator[int]:
         model.reset()
@@ -69,7 +71,12 @@ def with_llama_cpp(options: argparse.Namespace) -> Stream:
     return stream
 
 
-SYSTEMS = {"regrad": with_regrad, "genai": with_genai, "llama.cpp": with_llama_cpp}
+SYSTEMS = {
+    "regrad": with_regrad,
+    "genai": with_genai,
+    "llama.cpp": with_llama_cpp,
+    "flash": with_llama_cpp,
+}
 
 
 def measure(options: argparse.Namespace) -> list[float]:
@@ -96,7 +103,7 @@ def main() -> None:
         print(json.dumps(measure(options)))
         return
     pythons = {"regrad": sys.executable, "genai": options.peers}
-    pythons["llama.cpp"] = options.gguf and options.peers
+    pythons["llama.cpp"] = pythons["flash"] = options.gguf and options.peers
     rounds: dict[str, list[list[float]]] = {name: [] for name in pythons if pythons[name]}
     for _, name in itertools.product(range(options.rounds), rounds):
         command = [pythons[name], "-B", __file__, *sys.argv[1:], "--system", name]

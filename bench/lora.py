@@ -3,11 +3,13 @@
     .venv/bin/python bench/lora.py FOLDER [--source NAME --peers PYTHON] [--tokens N]
 
 FOLDER is what ONNX Runtime GenAI's builder writes, and NAME the model that it was made from. PYTHON
-has peft. Each system runs in a process of its own, in turns.
+has peft. Each system runs in a process of its own, in turns. "tuned" is PEFT with an allocator that
+keeps freed memory.
 """
 
 import argparse
 import json
+import os
 import re
 import subprocess
 import sys
@@ -19,6 +21,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 TARGETS = ["o_proj", "gate_proj", "up_proj", "down_proj"]
+KEEP_PAGES = (
+    "glibc.malloc.hugetlb=1:glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=17179869184"
+)
 Ids = NDArray[np.int64]
 
 
@@ -63,7 +68,7 @@ def measure(options: argparse.Namespace) -> list[float]:
     """The ms of a step after the first, and the peak MiB. A quarter of the row is a prompt."""
     ids, labels = np.random.default_rng(0).integers(3, 30000, (2, 1, options.tokens))
     labels[:, : options.tokens // 4] = -100
-    step = {"regrad": with_regrad, "peft": with_peft}[options.system](options, ids, labels)
+    step = (with_regrad if options.system == "regrad" else with_peft)(options, ids, labels)
     seconds = np.median(timeit.repeat(step, number=1, repeat=4)[1:])
     (peak,) = re.findall(r"VmHWM:\s+(\d+)", Path("/proc/self/status").read_text())
     return [1e3 * float(seconds), int(peak) / 1024]
@@ -85,11 +90,12 @@ def main() -> None:
         return
     if options.peers and not options.source:
         parser.error("--peers needs --source")
-    pythons = {"regrad": sys.executable, "peft": options.peers}
+    pythons = {"regrad": sys.executable, "peft": options.peers, "tuned": options.peers}
     rounds: dict[str, list[list[float]]] = {name: [] for name in pythons if pythons[name]}
     for name in list(rounds) * options.rounds:
         command = [pythons[name], "-B", __file__, *sys.argv[1:], "--system", name]
-        rounds[name].append(json.loads(subprocess.check_output(command).splitlines()[-1]))
+        env = os.environ | ({"GLIBC_TUNABLES": KEEP_PAGES} if name == "tuned" else {})
+        rounds[name].append(json.loads(subprocess.check_output(command, env=env).splitlines()[-1]))
     print(f"{'':8}{'a step, ms':>12}{'peak MiB':>10}")
     for name, figures in rounds.items():
         print("{:8}{:12.0f}{:10.0f}".format(name, *np.median(figures, axis=0)))
