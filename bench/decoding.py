@@ -11,14 +11,14 @@ import argparse
 import itertools
 import json
 import os
-import re
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
-from pathlib import Path
 
 import numpy as np
+
+from process import peak_mib
 
 REPLY = 32
 Stream = Callable[[list[int]], Iterator[int]]
@@ -85,8 +85,7 @@ def measure(options: argparse.Namespace) -> list[float]:
     for prompt in np.random.default_rng(0).integers(3, 30000, (2, options.prompt)).tolist():
         start = time.perf_counter()
         ends = [time.perf_counter() for _ in itertools.islice(stream(prompt), REPLY)]
-    (peak,) = re.findall(r"VmHWM:\s+(\d+)", Path("/proc/self/status").read_text())
-    return [1e3 * (ends[0] - start), 1e3 * float(np.median(np.diff(ends))), int(peak) / 1024]
+    return [1e3 * (ends[0] - start), 1e3 * float(np.median(np.diff(ends))), peak_mib()]
 
 
 def main() -> None:

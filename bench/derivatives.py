@@ -22,8 +22,9 @@ from typing import Any
 
 import numpy as np
 
+from process import KEEP_PAGES
+
 HERE = Path(__file__).resolve().parent
-TUNABLES = "glibc.malloc.hugetlb=1:glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=17179869184"
 RATE = 1e-3
 Arrays = dict[str, Any]
 
@@ -82,7 +83,7 @@ def compare(name: str, trainer: Any, feed: Arrays, more: Arrays, options: Any) -
     with tempfile.NamedTemporaryFile(suffix=".npz") as file:
         np.savez(file.name, **trainer.weights(), **feed, **more)
         call = [python, "-B", __file__, *sys.argv[1:], "--torch", name, file.name]
-        reply = subprocess.check_output(call, env=os.environ | {"GLIBC_TUNABLES": TUNABLES})
+        reply = subprocess.check_output(call, env=os.environ | KEEP_PAGES)
     expected, theirs = json.loads(reply)
     losses, ours = measure(lambda: float(trainer.step(feed)["loss"]), options.scale)
     np.testing.assert_allclose(losses, expected, rtol=1e-3)

@@ -10,7 +10,6 @@ keeps freed memory.
 import argparse
 import json
 import os
-import re
 import subprocess
 import sys
 import timeit
@@ -20,10 +19,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from process import KEEP_PAGES, peak_mib
+
 TARGETS = ["o_proj", "gate_proj", "up_proj", "down_proj"]
-KEEP_PAGES = (
-    "glibc.malloc.hugetlb=1:glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=17179869184"
-)
 Ids = NDArray[np.int64]
 
 
@@ -70,8 +68,7 @@ def measure(options: argparse.Namespace) -> list[float]:
     labels[:, : options.tokens // 4] = -100
     step = (with_regrad if options.system == "regrad" else with_peft)(options, ids, labels)
     seconds = np.median(timeit.repeat(step, number=1, repeat=4)[1:])
-    (peak,) = re.findall(r"VmHWM:\s+(\d+)", Path("/proc/self/status").read_text())
-    return [1e3 * float(seconds), int(peak) / 1024]
+    return [1e3 * float(seconds), peak_mib()]
 
 
 def main() -> None:
@@ -94,7 +91,7 @@ def main() -> None:
     rounds: dict[str, list[list[float]]] = {name: [] for name in pythons if pythons[name]}
     for name in list(rounds) * options.rounds:
         command = [pythons[name], "-B", __file__, *sys.argv[1:], "--system", name]
-        env = os.environ | ({"GLIBC_TUNABLES": KEEP_PAGES} if name == "tuned" else {})
+        env = os.environ | (KEEP_PAGES if name == "tuned" else {})
         rounds[name].append(json.loads(subprocess.check_output(command, env=env).splitlines()[-1]))
     print(f"{'':8}{'a step, ms':>12}{'peak MiB':>10}")
     for name, figures in rounds.items():

@@ -36,6 +36,7 @@ from torch.utils.flop_counter import FlopCounterMode, conv_flop_count
 
 import catalog
 import workloads
+from process import KEEP_PAGES
 
 HERE = Path(__file__).resolve().parent
 VENV_PYTHON = str(HERE.parent / ".venv/bin/python")
@@ -45,8 +46,7 @@ PEERS = {
     "infer": ["torch", "torch-tuned", "pypi-tuned", "onnxruntime", "openvino"],
 }
 TUNED = {
-    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1:glibc.malloc.mmap_max=0"
-    ":glibc.malloc.trim_threshold=17179869184",
+    **KEEP_PAGES,
     "CXX": f"{sys.prefix}/bin/g++",  # g++ 12 makes torch.compile's kernels up to 3x slower
 }
 SETTLE_SECONDS = 0.25  # lets the previous system's threads stop spinning

@@ -6,7 +6,6 @@ each process's peak memory is that system's own.
 """
 
 import json
-import re
 import statistics
 import sys
 import time
@@ -15,6 +14,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+
+from process import peak_mib
 
 if TYPE_CHECKING:
     import regrad
@@ -116,11 +117,6 @@ RUNNERS: dict[str, Callable[[Spec, Path], Callable[[], Step]]] = {
     "onnxruntime": onnxruntime_step,
     "openvino": openvino_step,
 }
-
-
-def peak_mib() -> float:
-    (kib,) = re.findall(r"VmHWM:\s+(\d+)", Path("/proc/self/status").read_text())
-    return int(kib) / 1024
 
 
 def burst(step: Step) -> float:
