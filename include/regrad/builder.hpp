@@ -73,6 +73,14 @@ using OpAttribute =
     std::variant<std::int64_t, double, std::string, std::vector<std::int64_t>, std::vector<double>,
                  std::vector<std::string>, Tensor, Builder, std::vector<std::byte>>;
 
+struct CallOptions {
+  /// Of the part. Its tensors and weights become "name/tensor", and the tensors of later calls
+  /// "name#2/tensor" and so on. By default, each Model gets one of "model", "model_2" and so on.
+  std::string name{};
+  /// Without it the weights are frozen, and the part always runs in inference mode.
+  bool train = true;
+};
+
 /// Writes a model, one op at a time. Each op is checked as it is added. Copies of a Builder add to
 /// the same model, and one thread at a time may use them.
 class Builder {
@@ -98,6 +106,11 @@ class Builder {
   Expression op(const std::string& op, const std::vector<OpInput>& inputs,
                 const std::map<std::string, OpAttribute>& attributes);
   Expression op(const std::string& op, const std::vector<OpInput>& inputs);
+  /// Makes `model` a part of this one, and gives its outputs by name. Calls under one name share
+  /// their weights. Each op keeps the meaning that it has in the opset of `model`.
+  std::map<std::string, Expression> call(const Model& model,
+                                         const std::map<std::string, Expression>& inputs,
+                                         const CallOptions& options = {});
   /// The gradients of the sum of `of`. They are ordinary tensors, and so have gradients too.
   std::vector<Expression> grad(const Expression& of, const std::vector<Expression>& wrt);
   /// The body of an If, Loop or Scan. It may read the tensors of this builder.

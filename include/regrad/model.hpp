@@ -80,6 +80,13 @@ class Model {
   Model reinitialized(const std::vector<std::string>& globs, std::uint64_t seed = 0) const;
   /// The model with these entries added to its metadata, or replaced. An empty value removes one.
   Model with_metadata(const std::map<std::string, std::string>& entries) const;
+  /// The model whose outputs are these tensors. What they do not need is dropped, inputs too.
+  Model with_outputs(const std::vector<std::string>& tensors) const;
+
+  /// The names under which `Builder::call` has made other models part of this one.
+  std::vector<std::string> parts() const;
+  /// That model as it came, with the weights that it has in this one. "a/b" is a part of a part.
+  Model part(const std::string& name) const;
 
   /// Writes standard ONNX, with the weights in a file beside it when they pass 2 GB.
   /// Derivatives are spelled out in standard ops, of `opset` where that is given.

@@ -150,6 +150,9 @@ class TrainingSession {
   /// in other ways.
   Model model() const;
   void save(const std::filesystem::path& path) const;
+  /// The same for one model that `Builder::call` has made a part of it; "" is the whole.
+  Model model(const std::string& part) const;
+  void save(const std::filesystem::path& path, const std::string& part) const;
   /// All that training needs to go on to the same bits, in a session made with the same options.
   /// Like `load_adapter`, a load that throws changes nothing.
   void save_checkpoint(const std::filesystem::path& path) const;

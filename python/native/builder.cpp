@@ -180,6 +180,9 @@ void bindBuilder(nb::module_& module) {
             return builder.node(op, inputs, attributesOf(attributes), outputs);
           },
           nb::arg("op"), nb::arg("inputs"), nb::arg("attributes"), nb::arg("outputs").none())
+      .def("call", [](Builder& builder, const Model& model,
+                      const std::map<std::string, Expression>& inputs, const std::string& name,
+                      bool train) { return builder.call(model, inputs, {name, train}); })
       .def("grad", &Builder::grad)
       .def("subgraph", &Builder::subgraph)
       .def("output", &Builder::output)

@@ -37,6 +37,9 @@ void bindModel(nb::module_& module) {
       .def("with_metadata", &Model::with_metadata)
       .def("with_head", &Model::with_head, nb::arg("classes"), nb::arg("output").none(),
            nb::arg("seed"))
+      .def("with_outputs", &Model::with_outputs)
+      .def("parts", &Model::parts)
+      .def("part", &Model::part)
       .def("tie", &Model::tie)
       .def("untie", &Model::untie)
       .def("reinitialized", &Model::reinitialized)

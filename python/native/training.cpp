@@ -153,8 +153,14 @@ void bindTraining(nb::module_& module) {
       .def("set_lr", &Session::set_lr, WithoutGil())
       .def("loss_scale", &Session::loss_scale, WithoutGil())
       .def("overflows", &Session::overflows, WithoutGil())
-      .def("model", &Session::model, WithoutGil())
-      .def("save", &takePath<&Session::save>)
+      .def("model", nb::overload_cast<const std::string&>(&Session::model, nb::const_),
+           WithoutGil())
+      .def(
+          "save",
+          [](const Session& session, const std::string& path, const std::string& part) {
+            session.save(path, part);
+          },
+          WithoutGil())
       .def("save_checkpoint", &takePath<&Session::save_checkpoint>)
       .def("load_checkpoint", &takePath<&Session::load_checkpoint>)
       .def("save_adapter", &takePath<&Session::save_adapter>)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import EllipsisType
 from typing import Any, NoReturn
 
@@ -221,6 +221,34 @@ class Builder:
     def __getitem__(self, name: str) -> Expression:
         """Returns the model's tensor of this name."""
         return Expression(self._native.find(_arguments.text("the name", name)))
+
+    def call(
+        self,
+        model: ModelLike,
+        inputs: Mapping[str, Expression],
+        name: str | None = None,
+        train: bool = True,
+    ) -> dict[str, Expression]:
+        """Makes another model a part of this one, and returns its outputs by name.
+
+        Args:
+            model: The model to call, of any opset. Its weights are not copied.
+            inputs: An expression for each of its inputs, by name.
+            name: The part's name. Its tensors and weights become "name/tensor", and a second call
+                under that name shares the weights. By default, each `Model` gets one of "model",
+                "model_2" and so on.
+            train: With False the weights are frozen, and the part runs in inference mode.
+        """
+        if not isinstance(inputs, Mapping):
+            _arguments.refuse("inputs", "a mapping from names to expressions", inputs)
+        given = {
+            _arguments.text("each key", key): native_of(f"input '{key}'", value)
+            for key, value in inputs.items()
+        }
+        called = load(model)
+        name = "" if name is None else _arguments.text("name", name)
+        results = self._native.call(called._native, given, name, bool(train))
+        return {info.name: Expression(results[info.name]) for info in called.outputs}
 
     def grad(self, of: Expression, wrt: Expression | Iterable[Expression]) -> list[Expression]:
         """Returns the gradients of the sum of `of`. They can be differentiated again."""

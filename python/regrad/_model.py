@@ -113,6 +113,22 @@ class Model:
         output = None if output is None else _arguments.text("output", output)
         return Model(self._native.with_head(classes, output, _seed(seed)))
 
+    def with_outputs(self, tensors: Names) -> Model:
+        """Returns a model whose outputs are these tensors, which may be any of its own.
+
+        The nodes, weights and inputs that they do not need are dropped. So are the stored classes
+        and loss, if the tensor that they describe is.
+        """
+        return Model(self._native.with_outputs(_arguments.names("tensors", tensors)))
+
+    def parts(self) -> list[str]:
+        """Returns the names under which `Builder.call` has made other models part of this one."""
+        return self._native.parts()
+
+    def part(self, name: str) -> Model:
+        """Returns a called model as it came, with the weights that it has in this one."""
+        return Model(self._native.part(_arguments.text("name", name)))
+
     def tie(self, a: str, b: str) -> Model:
         """Returns a model that uses weight `a` in place of `b`, transposed if necessary."""
         return Model(self._native.tie(_arguments.text("a", a), _arguments.text("b", b)))

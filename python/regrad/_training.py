@@ -426,17 +426,20 @@ class TrainingSession(Session):
         """How many times a step overflowed float16 and was repeated at half the loss scale."""
         return self._native.overflows()
 
-    def model(self) -> Model:
+    def model(self, part: str | None = None) -> Model:
         """Returns the original model with the current weights and the task, ready for inference.
 
         LoRA adapters are merged into their weights. Beside a weight that is quantised, or is also
         used in another way, the adapter stays as separate nodes.
-        """
-        return Model(self._native.model())
 
-    def save(self, path: FilePath) -> None:
-        """Writes `model()` as a standard ONNX file."""
-        self._native.save(_arguments.path("path", path))
+        With `part`, it is the model that `Builder.call` was given under that name.
+        """
+        return Model(self._native.model("" if part is None else _arguments.text("part", part)))
+
+    def save(self, path: FilePath, part: str | None = None) -> None:
+        """Writes `model(part)` as a standard ONNX file."""
+        part = "" if part is None else _arguments.text("part", part)
+        self._native.save(_arguments.path("path", path), part)
 
     def save_checkpoint(self, path: FilePath) -> None:
         """Writes a safetensors file from which training can resume with identical results."""

@@ -181,7 +181,13 @@ Model TrainingSession::model() const {
   return task.isKept ? withTask(tuned, task) : tuned;
 }
 
-void TrainingSession::save(const std::filesystem::path& path) const {
+Model TrainingSession::model(const std::string& part) const {
+  return part.empty() ? model() : model().part(part);
+}
+
+void TrainingSession::save(const std::filesystem::path& path) const { save(path, ""); }
+
+void TrainingSession::save(const std::filesystem::path& path, const std::string& part) const {
   comm::onFirstRank(state_->held().world, subjectOf(path), [&] {
     auto lock = state_->trainer.lock();
     const detail::FileUses uses = state_->files();
@@ -195,7 +201,14 @@ void TrainingSession::save(const std::filesystem::path& path) const {
           path.string());
     }
     lock.unlock();
-    saveModel(model(), path, uses);
+    const Model tuned = model(part);
+    detail::FileUses own;
+    own.reads(tuned);
+    require(part.empty() || own.saves("", path, tuned) ||
+                !detail::FileUses(uses).saves("", path, tuned),
+            "cannot write the part '{}' to '{}': another part came from that file", part,
+            path.string());
+    saveModel(tuned, path, uses);
   });
 }
 

@@ -20,13 +20,7 @@ BuilderGraph::BuilderGraph(const Model& base)
   for (const TensorInfo& info : file.inputs()) {
     tensors_[info.name] = {onnx::inputOf(*graph_, info), info.dtype};
   }
-  for (const TensorInfo& info : file.initializerInfo()) {
-    // Axes and shapes must be known, but weights are better left unread.
-    const Value value = isFloat(info.dtype) && info.shape.size() > 1
-                            ? onnx::inputOf(*graph_, info)
-                            : graph_->constant(file.initializer(info.name));
-    tensors_[info.name] = {value, info.dtype};
-  }
+  for (const TensorInfo& info : file.initializerInfo()) knowInitializer(info.name, file, info);
   onnx::requireSupported(file);
   for (const onnx::NodeProto& node : file.graph().nodes) record(node, lower(node));
   for (const onnx::ValueInfo& output : file.graph().outputs) {
@@ -187,12 +181,18 @@ onnx::GraphProto BuilderGraph::subgraph() const {
 Model BuilderGraph::build() const {
   using onnx::GraphField;
   require(base_.has_value(), "only the builder of a whole model can build it");
-  const onnx::Message& model = ModelAccess::file(*base_).message();
+  onnx::Message model = onnx::withParts(ModelAccess::file(*base_).message(), parts());
   onnx::Message graph = model.child(onnx::ModelField::graph);
   const onnx::Message more = onnx::graphMessage(subgraph());
   for (const int field :
        {GraphField::node, GraphField::initializer, GraphField::input, GraphField::output}) {
     for (onnx::Message& part : more.children(field)) graph.add(field, std::move(part));
+  }
+  for (const Call& call : calls_) {
+    for (const onnx::Message& tensor : call.initializers)
+      graph.add(GraphField::initializer, tensor);
+    constexpr int kVersion = onnx::ModelField::irVersion;
+    model.set(kVersion, std::max(model.integer(kVersion), call.part.outline.integer(kVersion)));
   }
   require(graph.has(GraphField::output), "the model has no output; add one with `output`");
   return ModelAccess::wrap(std::make_shared<const onnx::File>(withGraph(model, graph, opsets_)));
@@ -227,6 +227,9 @@ std::string BuilderGraph::freshName(std::string_view stem) {
 
 std::string BuilderGraph::claim(const std::string& name) {
   require(!name.empty(), "a tensor needs a name");
+  const std::string part = name.substr(0, name.find('/'));
+  require(part == name || !root().hasPart(part),
+          "the name '{}' is taken: those that begin with '{}/' belong to that part", name, part);
   require(root().taken_.insert(name).second, "the name '{}' is already taken", name);
   return name;
 }
@@ -241,7 +244,7 @@ Values BuilderGraph::lower(const onnx::NodeProto& node) {
     tensors[name] = known->value;
   }
   onnx::Opsets versions = opsets();
-  versions[node.domain] = node.opset;
+  if (!node.hasOwnOpset && !node.is("Identity")) versions[node.domain] = node.opset;
   try {
     return onnx::lowerAlone(node, versions, tensors, graph());
   } catch (const NeedsFeed&) {
@@ -249,6 +252,16 @@ Values BuilderGraph::lower(const onnx::NodeProto& node) {
     if (isBorrowed()) throw;
     return {};
   }
+}
+
+// Axes and shapes must be known, but weights are better left unread.
+void BuilderGraph::knowInitializer(const std::string& name, const onnx::File& file,
+                                   TensorInfo info) {
+  const std::string stored = std::exchange(info.name, name);
+  const Value value = isFloat(info.dtype) && info.shape.size() > 1
+                          ? onnx::inputOf(graph(), info)
+                          : graph().constant(file.initializer(stored));
+  tensors_[name] = {value, info.dtype};
 }
 
 void BuilderGraph::record(const onnx::NodeProto& node, const Values& values) {

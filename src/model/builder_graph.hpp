@@ -3,10 +3,12 @@
 #include <set>
 
 #include "ir/graph.hpp"
-#include "onnx/format/proto.hpp"
+#include "model/called_model.hpp"
 #include "regrad/builder.hpp"
 
 namespace regrad {
+
+using NamedExpressions = std::map<std::string, Expression>;
 
 /// The graph behind a Builder. Each node is lowered as it is added, which checks it and gives the
 /// types of its results. For an extension, that lowering is all that is wanted, and it goes
@@ -34,6 +36,8 @@ class BuilderGraph : public std::enable_shared_from_this<BuilderGraph> {
   /// Gives the node `count` results. Nothing is added if it is invalid.
   std::vector<Expression> add(onnx::NodeProto node, int count);
   Expression constant(const Tensor& values);
+  NamedExpressions call(const Model& model, const NamedExpressions& inputs,
+                        const CallOptions& options);
   void output(const std::string& name, const Expression& value);
 
   /// An absent value gives an empty expression.
@@ -59,6 +63,13 @@ class BuilderGraph : public std::enable_shared_from_this<BuilderGraph> {
     DType dtype;  ///< a guess, where there is no value
   };
 
+  /// A part that this builder has added.
+  struct Call {
+    Model model;
+    onnx::Part part;
+    std::vector<onnx::Message> initializers;
+  };
+
   BuilderGraph& root() { return parent_ ? parent_->root() : *this; }
   Graph& graph();
   const Known* lookUp(const std::string& name) const;
@@ -67,6 +78,18 @@ class BuilderGraph : public std::enable_shared_from_this<BuilderGraph> {
   std::string claim(const std::string& name);
   Values lower(const onnx::NodeProto& node);
   void record(const onnx::NodeProto& node, const Values& values);
+  void knowInitializer(const std::string& name, const onnx::File& file, TensorInfo info);
+
+  // For calls. All but the last are of the root alone.
+  std::vector<onnx::Part> parts() const;
+  bool hasPart(const std::string& name) const;
+  bool isAnyUnder(const std::string& prefix) const;
+  std::string nameFor(const Model& model, bool train) const;
+  std::string laterPrefix(const std::string& name) const;
+  void addPart(const Model& model, const CalledModel& called);
+  void requireSamePart(const Model& model, const CalledModel& called) const;
+  NamedExpressions addNodes(const CalledModel& called, const std::string& prefix,
+                            const NamedExpressions& inputs);
 
   std::shared_ptr<BuilderGraph> parent_;
   onnx::GraphProto added_;
@@ -80,6 +103,7 @@ class BuilderGraph : public std::enable_shared_from_this<BuilderGraph> {
   Graph* graph_ = nullptr;
   onnx::Opsets opsets_;
   std::set<std::string> taken_;
+  std::vector<Call> calls_;
   bool neededFeed_ = false;
 };
 

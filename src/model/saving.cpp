@@ -4,6 +4,7 @@
 #include "base/paths.hpp"
 #include "model/model_access.hpp"
 #include "onnx/export/standard.hpp"
+#include "onnx/format/parts.hpp"
 #include "onnx/format/source_files.hpp"
 #include "onnx/lower/requests.hpp"
 #include "patterns/tables.hpp"
@@ -31,7 +32,7 @@ Model inStandardOps(const Model& model, std::optional<int64_t> opset) {
   const onnx::File& file = ModelAccess::file(model);
   const auto own = file.opsets().find("");
   const bool converts = opset && (own == file.opsets().end() || own->second != *opset);
-  if (!converts && !onnx::hasRequests(file)) return model;
+  if (!converts && !onnx::hasRequests(file) && !onnx::hasOwnOpsets(file.graph())) return model;
   try {
     return ModelAccess::wrap(onnx::mappedFilesOf(file.message()).guard([&] {
       return onnx::inStandardOps(file, opset, differentiate);

@@ -12,6 +12,7 @@
 #include "onnx/edit/parameters.hpp"
 #include "onnx/edit/selection.hpp"
 #include "onnx/edit/weights.hpp"
+#include "onnx/format/parts.hpp"
 #include "train/losses.hpp"
 
 namespace regrad {
@@ -188,7 +189,9 @@ void TrainedModel::setBatchNormModes(const BatchNormModes& modes, Runtime& runti
   }
   std::map<std::string, bool> usesBatch;
   bool differs = false;
+  const onnx::FrozenParts frozen(file_->message());
   for (size_t i = 0; i < nodes.size(); ++i) {
+    if (frozen.hold(nodes[i]->outputs[0])) chosen[i] = "frozen";
     const bool mode = usesBatch[nodes[i]->outputs[0]] = usesBatchIn(chosen[i], *nodes[i]);
     differs |= mode != onnx::usesBatchStatistics(*nodes[i]);
   }

@@ -10,6 +10,7 @@
 #include "onnx/format/compose.hpp"
 #include "onnx/format/fields.hpp"
 #include "onnx/format/graph_editor.hpp"
+#include "onnx/format/parts.hpp"
 
 namespace regrad::onnx {
 namespace {
@@ -221,6 +222,8 @@ std::vector<Adapter> possibleAdapters(const File& file) {
     return std::vector<Message>();
   });
   for (Adapter& adapter : adapters) adapter.isMergeable &= readers[adapter.weight] == 0;
+  const FrozenParts frozen(file.message());
+  std::erase_if(adapters, [&](const Adapter& adapter) { return frozen.hold(adapter.weight); });
   if (doubtful.empty()) return adapters;
   const Names weights = defaultWeights(file, doubtful);
   std::erase_if(adapters, [&](const Adapter& adapter) {

@@ -7,6 +7,7 @@
 #include "onnx/edit/dropout_modes.hpp"
 #include "onnx/format/fields.hpp"
 #include "onnx/format/graph_editor.hpp"
+#include "onnx/format/parts.hpp"
 
 namespace regrad::onnx {
 namespace {
@@ -110,6 +111,9 @@ std::shared_ptr<const File> forInference(const File& file, const Tensors& weight
                   [&](Message& body) { return inference.apply(body, GraphField::node); });
   model = editAll(std::move(model), Kind::function,
                   [&](Message& body) { return inference.apply(body, FunctionField::node); });
+  std::vector<Part> parts = partsOf(model);
+  for (Part& part : parts) part.isAtRest = true;
+  model = withParts(std::move(model), parts);
   return std::make_shared<const File>(std::move(model));
 }
 

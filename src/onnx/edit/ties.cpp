@@ -128,6 +128,12 @@ class TieFinder {
         makeView(*editor, **a, *b, isTurned(**a, *b));
       }
     }
+    for (const TensorProto& copy : file_.graph().initializers) {
+      const TensorProto* embedding = tiesEmbeddings_ ? notedSourceOf(copy) : nullptr;
+      if (embedding == nullptr) continue;
+      if (!editor) editor.emplace(file_);
+      makeView(*editor, *embedding, copy, isTurned(*embedding, copy));
+    }
     if (!editor && clones.empty()) return nullptr;
     if (!editor) editor.emplace(file_);
     // Training their biases alone would leave no sign that they are clones.
@@ -142,6 +148,20 @@ class TieFinder {
            std::ranges::any_of(roles_.usesOf(tensor.name()), [](const Use& use) {
              return use.node->is("Gather") && use.input == 0;
            });
+  }
+
+  /// The embedding that a part's initializer was a copy of, if it still is. It may have been tied.
+  const TensorProto* notedSourceOf(const TensorProto& copy) {
+    if (!copy.note().starts_with(kCopyOf)) return nullptr;
+    std::string name = copy.note().substr(kCopyOf.size());
+    while (const NodeProto* view = file_.producer(name)) {
+      if (!onlyRearranges(*view) || view->inputs.empty()) return nullptr;
+      name = view->inputs[0];
+    }
+    const TensorProto* source = file_.findInitializer(name);
+    if (source == nullptr || source == &copy) return nullptr;
+    return values_.areEqual(*source, copy) || values_.areTransposes(*source, copy) ? source
+                                                                                   : nullptr;
   }
 
   /// The first layer whose matrix it is.

@@ -11,6 +11,7 @@
 #include "onnx/edit/roles.hpp"
 #include "onnx/format/fixed_tables.hpp"
 #include "onnx/format/lifting.hpp"
+#include "onnx/format/parts.hpp"
 
 namespace regrad::onnx {
 namespace {
@@ -74,7 +75,11 @@ NameHint hintIn(std::string_view path) {
 class Judge {
  public:
   explicit Judge(const File& file)
-      : file_(file), record_(file), roles_(file), isTorchScript_(isFromTorchScript(file)) {
+      : file_(file),
+        frozen_(file.message()),
+        record_(file),
+        roles_(file),
+        isTorchScript_(isFromTorchScript(file)) {
     const bool isFromSklearn = exporterOf(file) == "skl2onnx";
     for (const TensorProto& tensor : file.graph().initializers) {
       const ExportRecord::Source source = record_.of(tensor.name());
@@ -93,6 +98,7 @@ class Judge {
     for (const std::string& name : names) {
       const TensorProto& proto = *file_.findInitializer(name);
       Verdict verdict = byType(proto);
+      if (!verdict) verdict = byPart(proto);
       if (!verdict) verdict = byRecord(proto);
       if (!verdict) verdict = byRole(proto);
       if (!verdict) {
@@ -135,6 +141,13 @@ class Judge {
     if (product(proto.shape()) == 0) return "empty";
     if (roles_.reach(proto.name()) == Reach::none) return roles_.whyUnreached(proto.name());
     return {};
+  }
+
+  Verdict byPart(const TensorProto& proto) const {
+    const std::string note = proto.note();
+    if (frozen_.hold(proto.name())) return "in a frozen part";
+    if (note.starts_with(kConstantOfPart)) return note.substr(kConstantOfPart.size());
+    return note == kWeightOfPart || note.starts_with(kCopyOf) ? Verdict("") : Verdict();
   }
 
   Verdict byRecord(const TensorProto& proto) const {
@@ -258,6 +271,7 @@ class Judge {
   }
 
   const File& file_;
+  FrozenParts frozen_;
   ExportRecord record_;
   Roles roles_;
   bool isTorchScript_;
@@ -277,7 +291,7 @@ Names initializerNames(const File& file) {
 
 bool isUndeclared(const TensorProto& tensor) {
   return isFloat(tensor.dtype().value_or(DType::string)) && product(tensor.shape()) > 0 &&
-         tensor.note() != kDeclaredWeight && tensor.note() != kDeclaredConstant;
+         !tensor.note().starts_with("regrad: ");
 }
 
 std::string exporterOf(const File& file) {

@@ -16,8 +16,13 @@ namespace regrad::onnx {
 /// The doc_strings that declare a floating initializer to be a weight of its own, or to be none.
 constexpr std::string_view kDeclaredWeight = "regrad: weight";
 constexpr std::string_view kDeclaredConstant = "regrad: constant";
+/// Those that say how an initializer was judged in a model that is now a part of another. The
+/// second is followed by the reason, and the third by the embedding whose values it repeats.
+constexpr std::string_view kWeightOfPart = "regrad: weight of a part";
+constexpr std::string_view kConstantOfPart = "regrad: constant of a part: ";
+constexpr std::string_view kCopyOf = "regrad: copy of ";
 
-/// Whether it is floating and has neither, so that an exporter may have merged or copied it.
+/// Whether it is floating and has none of these, so that an exporter may have merged or copied it.
 bool isUndeclared(const TensorProto& tensor);
 
 /// The tool that wrote the file, which may be empty.

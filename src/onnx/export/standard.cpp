@@ -5,6 +5,7 @@
 #include "onnx/export/writer.hpp"
 #include "onnx/format/fields.hpp"
 #include "onnx/format/graph_editor.hpp"
+#include "onnx/format/parts.hpp"
 #include "onnx/lower/fragment.hpp"
 #include "onnx/lower/infer.hpp"
 #include "onnx/lower/lowerings/stable_forms.hpp"
@@ -61,6 +62,34 @@ std::set<std::string> namesUsed(const GraphProto& graph, const std::vector<NodeP
   return names;
 }
 
+/// Of another domain, the newest version that a node has. The others must be the same in that.
+Opsets importsFor(const std::vector<NodeProto>& nodes, int64_t opset) {
+  std::vector<const NodeProto*> others;
+  for (const NodeProto& node : nodes) {
+    std::ranges::copy_if(nodesWithin(node), std::back_inserter(others),
+                         [](const NodeProto* inner) { return !inner->domain.empty(); });
+  }
+  Opsets opsets = {{"", opset}};
+  for (const NodeProto* node : others)
+    opsets[node->domain] = std::max(opsets[node->domain], node->opset);
+  for (const NodeProto* node : others) {
+    const NodeProto moved{.domain = node->domain, .op = node->op, .opset = opsets[node->domain]};
+    require(findOp(moved) == findOp(*node), "{} is of version {} of {}, and others are of {}",
+            node->describe(), node->opset, node->domain, moved.opset);
+  }
+  return opsets;
+}
+
+/// The newest version of ONNX's own domain that the model or a part of it has.
+int64_t newestOpsetOf(const File& file) {
+  const auto own = file.opsets().find("");
+  int64_t newest = own == file.opsets().end() ? kOldestWritten : own->second;
+  forEachNode(file.graph(), [&](const NodeProto& node) {
+    if (node.hasOwnOpset && node.domain.empty()) newest = std::max(newest, node.opset);
+  });
+  return newest;
+}
+
 Value untagged(Value value) { return value && value.is(ops::kTag) ? value.operand(0) : value; }
 
 /// A model that no feed could run.
@@ -72,7 +101,10 @@ class Invalid : public Error {
 /// A model, lowered and differentiated once, and written in any opset.
 class Exporter {
  public:
-  explicit Exporter(const File& file) : file_(file) { graph_.observer = WithoutFeed(); }
+  /// With `onlyUnifies`, no node is rewritten unless it has another meaning in the opset.
+  Exporter(const File& file, bool onlyUnifies) : file_(file), onlyUnifies_(onlyUnifies) {
+    graph_.observer = WithoutFeed();
+  }
 
   void prepare(Differentiate differentiate) {
     requireSupported(file_);
@@ -180,9 +212,13 @@ class Exporter {
   // A node means the same in another opset if it lowers to the same values there.
   bool canStay(const NodeProto& node, int64_t opset) {
     const std::vector<const NodeProto*> nodes = nodesWithin(node);
+    const auto isOfOpset = [&](const NodeProto* n) {
+      return !n->domain.empty() || n->opset == opset || n->is("Identity");
+    };
+    if (onlyUnifies_ && std::ranges::all_of(nodes, isOfOpset)) return true;
     // A derivative must see the random numbers that the result did.
     if (!std::ranges::all_of(nodes, [&](const NodeProto* n) { return isStandard(*n, opset); }) ||
-        involves(node, ops::kRandom)) {
+        (!onlyUnifies_ && involves(node, ops::kRandom))) {
       return false;
     }
     if (opset < 22 && node.integer("ceil_mode", 0) != 0 &&
@@ -192,23 +228,26 @@ class Exporter {
     // Where the node's own result is not finite, it would spoil a derivative that reads it.
     const Value first = node.outputs.empty() ? Value() : resultsOf(node)[0];
     if (hasRequests_ && first && hasStableForm(node, first)) return false;
-    if (node.opset == opset) return true;
+    if (node.opset == opset && std::ranges::all_of(nodes, isOfOpset)) return true;
     if (nodes.size() > 1) return false;
     if (node.is("Constant") && node.attribute("value")) return true;
     try {
-      const Values results = lowerAlone(node, {{"", opset}}, lowered_, graph_);
+      NodeProto moved = node;
+      moved.hasOwnOpset = false;
+      const Values results = lowerAlone(moved, {{"", opset}}, lowered_, graph_);
       const auto isSame = [&](const std::string& name, Value result) {
         return name.empty() || lowered_.at(name) == result || untagged(lowered_.at(name)) == result;
       };
-      // No two calls of the host, and no two loops, are equal.
+      // No two calls of the host, and no two loops or draws, are equal.
       return std::ranges::equal(node.outputs, results, isSame) || involves(node, ops::kHostCall) ||
-             involves(node, ops::kScan);
+             involves(node, ops::kScan) || involves(node, ops::kRandom);
     } catch (const Error&) {
       return false;
     }
   }
 
   const File& file_;
+  bool onlyUnifies_;
   std::map<std::string, std::string> vectors_ = vectorsOf(file_);
   bool hasRequests_ = hasRequests(file_);
   Graph graph_;
@@ -263,32 +302,36 @@ std::shared_ptr<const File> Exporter::assemble(const std::vector<NodeProto>& nod
     later[field] = graph.children(field);
     graph.remove(field);
   }
-  Opsets opsets = {{"", opset}};
   for (const NodeProto& node : nodes) {
     const auto original = node.opset == 0 ? originals.end() : originals.find(node.outputs);
     Message message = original == originals.end() ? nodeMessage(node) : original->second;
     if (node.opset != 0) message = withSoundBodies(std::move(message), node, resultsOf(node));
     graph.add(GraphField::node, std::move(message));
-    for (const NodeProto* inner : nodesWithin(node)) opsets.emplace(inner->domain, inner->opset);
   }
-  dropUnusedInitializers(later[GraphField::initializer], nodes);
+  if (!file_.message().has(ModelField::parts))
+    dropUnusedInitializers(later[GraphField::initializer], nodes);
   for (auto& [field, list] : later) {
     for (Message& entry : list) graph.add(field, std::move(entry));
   }
   declare(graph, std::ranges::count(nodes, 0, &NodeProto::opset) > 0);
-  Message model = withGraph(file_.message(), std::move(graph), opsets);
+  Message model = withGraph(file_.message(), std::move(graph), importsFor(nodes, opset));
+  model = editAll(std::move(model), Kind::node, [](Message& node) {
+    const bool hadOwn = node.has(NodeField::ownOpset);
+    node.remove(NodeField::ownOpset);
+    return hadOwn;
+  });
   return std::make_shared<const File>(std::move(model.remove(ModelField::functions)));
 }
 
 /// Writes a model whole, or else once for each branch of an If that stands in the way.
 class Conversion {
  public:
-  explicit Conversion(Differentiate differentiate) : differentiate_(differentiate) {}
+  Conversion(Differentiate differentiate, bool onlyUnifies)
+      : differentiate_(differentiate), onlyUnifies_(onlyUnifies) {}
 
   SharedFile write(const File& file, std::optional<int64_t> opset, int forks) const {
-    const auto own = file.opsets().find("");
-    int64_t version = opset.value_or(own == file.opsets().end() ? kOldestWritten : own->second);
-    Exporter exporter(file);
+    int64_t version = opset.value_or(newestOpsetOf(file));
+    Exporter exporter(file, onlyUnifies_);
     try {
       exporter.prepare(differentiate_);
       while (true) {
@@ -341,6 +384,7 @@ class Conversion {
   }
 
   Differentiate differentiate_;
+  bool onlyUnifies_;
 };
 
 }  // namespace
@@ -349,7 +393,7 @@ std::shared_ptr<const File> inStandardOps(const File& file, std::optional<int64_
                                           Differentiate differentiate) {
   require(!opset || (*opset >= 1 && *opset <= kNewestOpset), "the opset must be 1 to {}, not {}",
           kNewestOpset, opset.value_or(0));
-  return Conversion(differentiate).write(file, opset, 0);
+  return Conversion(differentiate, !opset && !hasRequests(file)).write(file, opset, 0);
 }
 
 }  // namespace regrad::onnx

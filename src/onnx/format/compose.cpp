@@ -25,7 +25,8 @@ Message floatFields(int number, const std::vector<float>& values) {
 Message attributeMessage(const AttributeProto& attribute) {
   // Each type's number is one less than that of its field.
   const auto type = static_cast<int>(attribute.type);
-  require(type >= 1 && attribute.type <= AttributeType::strings,
+  require((type >= 1 && attribute.type <= AttributeType::strings) ||
+              attribute.type == AttributeType::type,
           "attribute '{}' is of a kind that cannot be written", attribute.name);
   const int field = type + 1;
   Message message = attribute.reals.empty() ? Message() : floatFields(field, attribute.reals);
@@ -121,6 +122,7 @@ Message nodeMessage(const NodeProto& node) {
   for (const AttributeProto& attribute : node.attributes) {
     message.add(NodeField::attribute, attributeMessage(attribute));
   }
+  if (node.hasOwnOpset) message.add(NodeField::ownOpset, node.opset);
   return message;
 }
 

@@ -86,6 +86,8 @@ bool isWeightOperand(const NodeProto& node, size_t i) {
 }
 
 std::optional<Message> withLiftedWeights(const Message& model, const GraphProto& graph) {
+  // Each part has been through this alone, and the whole would tip the evidence.
+  if (model.has(ModelField::parts)) return std::nullopt;
   Sources sources = constantWeights(graph);
   sources.merge(mergedWeights(graph, model.text(kProducerField) == "pytorch"));
   if (sources.empty()) return std::nullopt;

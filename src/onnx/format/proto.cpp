@@ -55,6 +55,7 @@ AttributeProto readAttribute(const Message& message, const Opsets& opsets) {
     case AttributeType::reals: attribute.reals = readReals(message, Field::reals); break;
     case AttributeType::integers: attribute.integers = message.integers(Field::integers); break;
     case AttributeType::strings: attribute.strings = message.texts(Field::strings); break;
+    case AttributeType::type: attribute.strings = message.texts(Field::typeProto); break;
     default:
       for (const Message& graph : message.children(Field::graphs)) {
         attribute.graphs.push_back(readGraph(graph, opsets));
@@ -176,6 +177,8 @@ NodeProto readNode(const Message& message, const Opsets& opsets) {
   if (const auto found = opsets.find(node.domain); found != opsets.end()) {
     node.opset = found->second;
   }
+  node.hasOwnOpset = message.has(NodeField::ownOpset);
+  if (node.hasOwnOpset) node.opset = message.integer(NodeField::ownOpset);
   try {
     for (const Message& attribute : message.children(NodeField::attribute)) {
       node.attributes.push_back(readAttribute(attribute, opsets));

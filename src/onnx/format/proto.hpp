@@ -35,7 +35,8 @@ enum class AttributeType {
   graph,
   reals,
   integers,
-  strings
+  strings,
+  type = 13,  ///< its one string is a TypeProto
 };
 
 /// A single number or string is a list of one.
@@ -65,6 +66,8 @@ struct NodeProto {
   /// lists.
   Names captures;
   std::vector<AttributeProto> attributes;
+  /// Whether `opset` is that of a called model, and not what this one imports. See parts.hpp.
+  bool hasOwnOpset = false;
 
   /// Whether it is this op of ONNX's own domain.
   bool is(std::string_view standardOp) const { return op == standardOp && domain.empty(); }

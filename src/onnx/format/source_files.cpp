@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "onnx/format/fields.hpp"
+#include "onnx/format/parts.hpp"
 
 namespace regrad::onnx {
 namespace {
@@ -22,12 +23,17 @@ Bytes readFrom(const Bytes& bytes, std::shared_ptr<const SourceFiles> files) {
 
 std::vector<std::shared_ptr<const SourceFiles>> sourceFilesOf(const Message& model) {
   std::vector<std::shared_ptr<const SourceFiles>> all;
+  const auto note = [&](const Message& node) {
+    const Mark* mark = std::get_deleter<Mark>(node.bytes(NodeField::op).owner);
+    if (mark != nullptr && std::ranges::count(all, mark->files) == 0) all.push_back(mark->files);
+    return false;
+  };
   mappedFilesOf(model).guard([&] {
-    editAll(model, Kind::node, [&](const Message& node) {
-      const Mark* mark = std::get_deleter<Mark>(node.bytes(NodeField::op).owner);
-      if (mark != nullptr && std::ranges::count(all, mark->files) == 0) all.push_back(mark->files);
-      return false;
-    });
+    std::vector<Message> models = {model};
+    for (size_t i = 0; i < models.size(); ++i) {
+      editAll(models[i], Kind::node, note);
+      for (Part& part : partsOf(models[i])) models.push_back(std::move(part.outline));
+    }
   });
   return all;
 }

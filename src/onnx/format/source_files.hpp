@@ -21,7 +21,7 @@ struct SourceFiles {
 /// The same bytes, marked as read from `files`.
 Bytes readFrom(const Bytes& bytes, std::shared_ptr<const SourceFiles> files);
 
-/// Those of each loaded model that has nodes in this one.
+/// Those of each loaded model that has nodes in this one, or is a part of it.
 std::vector<std::shared_ptr<const SourceFiles>> sourceFilesOf(const Message& model);
 
 /// The mapped files that any part of the model still lies in.
