@@ -13,6 +13,7 @@
 #include "regrad/error.hpp"
 #include "regrad/extensions.hpp"
 #include "regrad/files.hpp"
+#include "regrad/forward_pass.hpp"
 #include "regrad/generator.hpp"
 #include "regrad/inference.hpp"
 #include "regrad/interrupt.hpp"

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "regrad/fit.hpp"
+#include "regrad/forward_pass.hpp"
 #include "regrad/losses.hpp"
 #include "regrad/model.hpp"
 #include "regrad/optimizers.hpp"
@@ -95,6 +96,9 @@ class TrainingSession {
                                                    const StepsOptions& options = {});
   /// The loss's gradient for each trained weight, not clipped. Changes nothing.
   Tensors gradients(const Feed& feed);
+  /// The forward pass alone, in training mode, for a loss that the caller computes. It moves the
+  /// running statistics. Any number of passes may be waiting for their `backward`.
+  ForwardPass forward(const Feed& feed, const ForwardOptions& options = {});
   /// One update by these gradients, clipped as a step's are. A weight without one stays as it is.
   void apply_gradients(const Feed& gradients);
   /// The model's outputs in inference mode, with the current weights.
@@ -171,7 +175,7 @@ class TrainingSession {
 
  private:
   struct State;
-  std::unique_ptr<State> state_;
+  std::shared_ptr<State> state_;
 };
 
 namespace detail {

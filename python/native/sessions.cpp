@@ -31,6 +31,7 @@ void bindSessions(nb::module_& module) {
   bindLosses(module);
   bindOptimizers(module);
   bindTraining(module);
+  bindForwardPass(module);
   bindPredicting(module);
 }
 

@@ -13,6 +13,7 @@ namespace regrad::python {
 
 using Names = std::vector<std::string>;
 
+void bindForwardPass(nb::module_& module);
 void bindGenerating(nb::module_& module);
 void bindLosses(nb::module_& module);
 void bindOptimizers(nb::module_& module);

@@ -28,6 +28,7 @@ from ._data import *
 from ._derivatives import *
 from ._errors import *
 from ._extensions import *
+from ._forward_pass import *
 from ._generating import *
 from ._inference import *
 from ._lora import *

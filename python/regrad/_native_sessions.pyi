@@ -153,6 +153,22 @@ class FitOptions:
         plot: str | None,
     ) -> None: ...
 
+class ForwardOptions:
+    outputs: list[str] | None
+    input_gradients: list[str]
+    weight_gradients: list[str] | None
+    training: bool
+    seed: int | None
+
+class ForwardPass:
+    def outputs(self) -> Arrays: ...
+    def statistics(self) -> Arrays: ...
+    def backward(self, gradients: _Lent, /) -> Arrays: ...
+
+def forward(
+    trainer: TrainingSession, feed: _Lent, state: _Lent, options: ForwardOptions, /
+) -> ForwardPass: ...
+
 class TrainingOptions:
     loss: Loss
     optimizer: Optimizer

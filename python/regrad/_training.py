@@ -11,6 +11,7 @@ from . import _arguments, _arrays, _batches, _losses, _native, _optimizers, _pat
 from ._arguments import FilePath, Names, integer, optional
 from ._arrays import Array, Arrays, Feed
 from ._batches import Data, RowWeights
+from ._forward_pass import ForwardPass
 from ._lora import LoRA
 from ._losses import Loss
 from ._model import Model, ModelLike, TensorInfo, describe, load
@@ -228,6 +229,42 @@ class TrainingSession(Session):
         results = self._native.gradients(_arrays.lend(feed))
         self._warn()
         return _arrays.in_order(results, self._weight_order)
+
+    def forward(
+        self,
+        feed: Feed,
+        outputs: Names | None = None,
+        *,
+        input_gradients: Names = (),
+        weight_gradients: Names | None = None,
+        training: bool = True,
+        state: Feed | None = None,
+        seed: int | None = None,
+    ) -> ForwardPass:
+        """Runs the forward pass alone, for a loss that you compute, and moves running statistics.
+
+        The result has the `outputs`, and a method `backward`. Any number of passes may be open.
+
+        Args:
+            feed: The model's inputs.
+            outputs: The tensors to compute. By default, the model's outputs.
+            input_gradients: The floating inputs whose gradients `backward` returns.
+            weight_gradients: The same of the trained weights. By default, all of them.
+            training: With False, dropout is off and running statistics are only read.
+            state: Trained weights and running statistics to use in place of the session's. The
+                weights are not copied, and must not change until the last `backward`.
+            seed: The random seed of this pass. By default, each pass draws new random numbers.
+        """
+        options = _native.ForwardOptions()
+        options.outputs = chosen = optional(_arguments.names, "outputs", outputs)
+        options.input_gradients = _arguments.names("input_gradients", input_gradients)
+        options.weight_gradients = optional(_arguments.names, "weight_gradients", weight_gradients)
+        options.training = bool(training)
+        options.seed = None if seed is None else integer("seed", seed, 0, 2**64 - 1)
+        lent = {} if state is None else _arrays.lend(state, "state")
+        native = _native.forward(self._native, _arrays.lend(feed), lent, options)
+        self._warn()
+        return ForwardPass(native, chosen or self._outputs, self._warn)
 
     def apply_gradients(self, gradients: Feed | Array) -> None:
         """Makes one optimizer update from these gradients, after clipping them by `clip_norm`.

@@ -57,6 +57,26 @@ Tensors TrainingSession::gradients(const Feed& feed) {
   return state_->trainer.gradients(feed);
 }
 
+struct ForwardPass::State {
+  std::shared_ptr<Trainer> trainer;  ///< shares the session, which the pass borrows from
+  OpenPass pass;
+};
+
+ForwardPass TrainingSession::forward(const Feed& feed, const ForwardOptions& options) {
+  const std::shared_ptr<Trainer> trainer(state_, &state_->trainer);
+  const auto lock = trainer->lock();
+  return ForwardPass(std::make_shared<const ForwardPass::State>(
+      ForwardPass::State{trainer, trainer->forward(feed, options)}));
+}
+
+const Tensors& ForwardPass::outputs() const { return state_->pass.outputs; }
+const Tensors& ForwardPass::statistics() const { return state_->pass.statistics; }
+
+Tensors ForwardPass::backward(const Feed& gradients) const {
+  const auto lock = state_->trainer->lock();
+  return state_->trainer->backward(state_->pass, gradients);
+}
+
 void TrainingSession::apply_gradients(const Feed& gradients) {
   const auto lock = state_->trainer.lock();
   state_->trainer.applyGradients(gradients);

@@ -15,6 +15,7 @@ namespace regrad {
 struct ResultKey {
   std::string name;
   bool isInternal = false;
+  bool isKept = false;  ///< for a backward pass, and so it stays on the device
   bool operator==(const ResultKey&) const = default;
 };
 
@@ -39,6 +40,15 @@ struct CompiledPlan {
 /// One for each segment of a computation.
 using Plans = std::vector<std::shared_ptr<CompiledPlan>>;
 
+class Pullback;
+
+/// What a run leaves for its backward pass. It borrows from the traced function.
+struct Tape {
+  std::shared_ptr<Pullback> pullback;
+  std::map<std::string, int64_t> symbols;
+  std::vector<Tensor> kept;
+};
+
 /// A computation that has given its results, and has changed nothing yet.
 struct Run {
   /// Applies its updates to the state. Nothing else may have run on the device since.
@@ -47,6 +57,7 @@ struct Run {
   Tensors results{};   ///< the user's
   Tensors internal{};  ///< the library's own
   Plans plans{};
+  Tape tape{};  ///< of a function that has a BackwardRule
   // The updates may read these two.
   std::vector<Tensor> leaves{};  ///< the results as the last plan gave them
   std::vector<Tensor> handed{};  ///< what it took from the plans before it

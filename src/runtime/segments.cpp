@@ -27,7 +27,9 @@ struct Cut {
   std::vector<const Node*> calls;
 };
 
-std::vector<Cut> findCuts(const Values& values) {
+/// Adds to `atHand` the sizes that are given, and so need no cut.
+std::vector<Cut> findCuts(const Values& values, const std::unordered_set<const Node*>& given,
+                          std::unordered_set<Value>& atHand) {
   std::vector<Cut> cuts;
   const auto after = [&](size_t segment) -> Cut& {
     cuts.resize(std::max(cuts.size(), segment + 1));
@@ -35,13 +37,19 @@ std::vector<Cut> findCuts(const Values& values) {
   };
   std::unordered_map<const Node*, size_t> earliest;  // the first segment that can use its results
   std::unordered_set<Value> sizes;
-  const auto isFixed = [](const Node& node) { return node.source() != Node::Source::data; };
+  const auto isFixed = [&](const Node& node) {
+    return node.source() != Node::Source::data || given.contains(&node);
+  };
   for (const Node* node : nodesBehind(values, isFixed)) {
     size_t segment = 0;
     for (const Value input : node->inputs()) segment = std::max(segment, earliest[&input.node()]);
     for (const Dim dim : node->dims()) {
       if (!isFromData(dim)) continue;
       const Value size = dim.value();
+      if (given.contains(&size.node())) {
+        atHand.insert(size);
+        continue;
+      }
       const size_t made = earliest[&size.node()];
       segment = std::max(segment, isFromHost(size) ? made : made + 1);
       if (sizes.insert(size).second)
@@ -53,17 +61,24 @@ std::vector<Cut> findCuts(const Values& values) {
   return cuts;
 }
 
+/// The result of a host call is known by its handle.
+Value knownAs(Value value) { return value.is(ops::kHostResult) ? value.operand(0) : value; }
+
 const Tensor& lookUp(const std::unordered_map<Value, Tensor>& known, Value value) {
-  return known.at(value.is(ops::kHostResult) ? value.operand(0) : value);
+  return known.at(knownAs(value));
 }
 
-/// Whether result `i` is the user's own, and an array that DLPack describes. A loss or any other
+/// Whether result `i` is an array that is kept, or that the user wants there. A loss or any other
 /// scalar is wanted on the host, and so are the leaves of a container, which share a name.
-bool mayStayOnGpu(const CompiledPlan& plan, size_t i) {
+bool staysOnGpu(const CompiledPlan& plan, size_t i, const plan::DeviceMemory& memory) {
   const Value result = plan.computation.results[i];
-  return i < plan.keys.size() && !plan.keys[i].isInternal &&
-         std::ranges::count(plan.keys, plan.keys[i]) == 1 && isComputable(result.dtype()) &&
-         result.rank() > 0 && product(result.sizes()) > 0;
+  if (i >= plan.keys.size() || !isComputable(result.dtype()) || result.rank() == 0 ||
+      result.count() == 0) {
+    return false;
+  }
+  const ResultKey& key = plan.keys[i];
+  return key.isKept ||
+         (memory.keepsResults() && !key.isInternal && std::ranges::count(plan.keys, key) == 1);
 }
 
 Tensor tensorIn(plan::DeviceMemory& memory, Value like) {
@@ -86,19 +101,24 @@ const TensorView& Arguments::at(const InputKey& key) const {
 }
 
 Segments::Segments(Runtime& runtime, const plan::Computation& computation,
-                   std::vector<ResultKey> keys, RuleCounts counts)
-    : runtime_(runtime), keys_(std::move(keys)), counts_(std::move(counts)) {
+                   std::vector<ResultKey> keys, RuleCounts counts, Values given)
+    : runtime_(runtime),
+      keys_(std::move(keys)),
+      counts_(std::move(counts)),
+      given_(std::move(given)) {
   cut(computation);
 }
 
 // A node runs in the first segment that needs it, and later ones are handed its result. Views, and
 // what does not depend on data, are instead made again.
 void Segments::cut(const plan::Computation& computation) {
-  const std::vector<Cut> cuts = findCuts(computation.values());
+  std::unordered_set<const Node*> given;
+  for (const Value value : given_) given.insert(&value.node());
+  std::unordered_set<Value> sizes;
+  const std::vector<Cut> cuts = findCuts(computation.values(), given, sizes);
   segments_.resize(cuts.size() + 1);
   segments_.back().computation = computation;
   std::unordered_map<const Node*, size_t> home;
-  std::unordered_set<Value> sizes;
   for (size_t now = 0; now < segments_.size(); ++now) {
     Segment& segment = segments_[now];
     if (now < cuts.size()) {
@@ -110,13 +130,15 @@ void Segments::cut(const plan::Computation& computation) {
       }
     }
     const auto isEarlier = [&](const Node& node) {
-      return home.contains(&node) || isFromHost(node.output()) || sizes.contains(node.output());
+      return home.contains(&node) || given.contains(&node) || isFromHost(node.output()) ||
+             sizes.contains(node.output());
     };
     const auto read = [&](Value value) {
       if (value.is(kSymbol) || sizes.contains(value)) return addNew(segment.sizes, value);
       if (!isEarlier(value.node())) return;
       addNew(segment.handed, value);
-      if (!isFromHost(value)) addNew(segments_[home.at(&value.node())].computation.results, value);
+      if (isFromHost(value) || given.contains(&value.node())) return;
+      addNew(segments_[home.at(&value.node())].computation.results, value);
     };
     const Values wanted = segment.computation.values();
     const std::vector<const Node*> nodes = nodesBehind(wanted, isEarlier);
@@ -137,8 +159,8 @@ void Segments::cut(const plan::Computation& computation) {
   // A segment has all its results only once the later ones have asked for theirs.
   for (Segment& segment : segments_) {
     ValueMap<bool> isGiven;
-    for (const Values* given : {&segment.sizes, &segment.handed}) {
-      for (const Value value : *given) isGiven[value.node().output()] = true;
+    for (const Values* taken : {&segment.sizes, &segment.handed}) {
+      for (const Value value : *taken) isGiven[value.node().output()] = true;
     }
     segment.nodes = nodesBehind(segment.computation.values(),
                                 [&](const Node& node) { return isGiven.of(node.output()); });
@@ -147,12 +169,13 @@ void Segments::cut(const plan::Computation& computation) {
 
 Run Segments::run(const Arguments& arguments, bool finish) {
   Known known;
+  for (size_t i = 0; i < given_.size(); ++i) known[knownAs(given_[i])] = {arguments.given[i], {}};
   Run run;
   for (Segment& segment : std::span(segments_).first(segments_.size() - 1)) {
     CompiledPlan& plan = *run.plans.emplace_back(planOf(segment, arguments, known));
     std::vector<Tensor> results = execute(segment, plan, arguments, known);
     for (size_t i = 0; i < results.size(); ++i) {
-      known.emplace(segment.computation.results[i], std::move(results[i]));
+      known[segment.computation.results[i]] = std::move(results[i]);
     }
     for (const Node* call : segment.calls) {
       std::vector<Tensor> operands;
@@ -228,7 +251,7 @@ std::shared_ptr<CompiledPlan> Segments::compile(const Segment& segment, const In
       compiled->updated.push_back(runtime_.state.mirrorOf(InputKey::of(input.node()).name));
     }
     for (size_t i = 0; i < compiled->computation.results.size(); ++i) {
-      compiled->residence.results.push_back(memory->keepsResults() && mayStayOnGpu(*compiled, i));
+      compiled->residence.results.push_back(staysOnGpu(*compiled, i, *memory));
     }
   }
   return compiled;

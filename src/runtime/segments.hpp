@@ -16,6 +16,7 @@ struct Arguments {
   const Feed& inputs;
   const std::map<std::string, int64_t>& symbols;
   std::vector<TensorView> observed{};
+  std::vector<TensorView> given{};  ///< one for each value that `Segments` is given
 
   /// For an input that is fed or observed.
   const TensorView& at(const InputKey& key) const;
@@ -26,9 +27,10 @@ struct Arguments {
 /// Each segment is planned for each set of shapes that it meets.
 class Segments {
  public:
-  /// Borrows the computation's graph. `keys` and `counts` go into reports.
+  /// Borrows the computation's graph. `keys` and `counts` go into reports. The `given` values are
+  /// not computed: each run is handed them.
   Segments(Runtime& runtime, const plan::Computation& computation, std::vector<ResultKey> keys = {},
-           RuleCounts counts = {});
+           RuleCounts counts = {}, Values given = {});
 
   /// The results are its `leaves`. Without `finish` it plans, and runs no more than that takes.
   Run run(const Arguments& arguments, bool finish = true);
@@ -59,6 +61,7 @@ class Segments {
   Runtime& runtime_;
   std::vector<ResultKey> keys_;
   RuleCounts counts_;
+  Values given_;
   std::vector<Segment> segments_;
   int64_t clock_ = 0;
 };

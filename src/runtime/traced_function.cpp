@@ -7,6 +7,7 @@
 #include "ops/containers.hpp"
 #include "runtime/not_finite.hpp"
 #include "runtime/observer.hpp"
+#include "runtime/pullback.hpp"
 
 namespace regrad {
 namespace {
@@ -104,13 +105,29 @@ struct TracedFunction::Trace {
                               &Guard::answer);
   }
 
-  Run named(Run run) const {
+  Run named(Run run, const Arguments& arguments) const {
     std::span<const Tensor> leaves = run.leaves;
-    for (size_t i = 0; const auto& [name, isInternal] : outputs.keys) {
-      (isInternal ? run.internal : run.results)
-          .emplace(name, assemble(outputs.computation.results[i++], leaves));
+    for (size_t i = 0; const ResultKey& key : outputs.keys) {
+      (key.isInternal ? run.internal : run.results)
+          .emplace(key.name, assemble(outputs.computation.results[i++], leaves));
     }
+    if (!pullback) return run;
+    leaves = leaves.first(pullback->kept().size());
+    run.tape = {pullback, arguments.symbols, {leaves.begin(), leaves.end()}};
     return run;
+  }
+
+  /// Makes the run give what its backward pass reads, after its own results.
+  void keepForBackward(plan::Computation& computation, std::vector<ResultKey>& keys) {
+    const Values& kept = pullback->kept();
+    computation.results.insert(computation.results.end(), kept.begin(), kept.end());
+    keys.resize(computation.results.size(), {"kept", true, true});
+    // The backward pass of fewer results is built later, and asks what that of all has asked.
+    graph.observer = [this](Value value, const Values& /*context*/) {
+      const auto guard = std::ranges::find(guards, value, &Guard::value);
+      if (guard == guards.end()) throw NeedsFeed();
+      return guard->answer;
+    };
   }
 
   std::shared_ptr<const FeedSignature> signature;
@@ -120,6 +137,7 @@ struct TracedFunction::Trace {
   std::vector<Guard> guards;
   Checked early;
   Checked main;
+  std::shared_ptr<Pullback> pullback;
 };
 
 Value TraceContext::state(const std::string& name) const {
@@ -151,7 +169,7 @@ Run TracedFunction::run(const Feed& feed, bool finish) {
     std::optional<Run> run = replay(shapes, arguments, finish);
     // A new trace is not checked: rounding could send a comparison the other way for ever.
     if (!run) run = build(shapes.signature, &arguments).main.segments->run(arguments, finish);
-    return finish ? traces_.front().named(std::move(*run)) : std::move(*run);
+    return finish ? traces_.front().named(std::move(*run), arguments) : std::move(*run);
   });
 }
 
@@ -262,6 +280,8 @@ TracedFunction::Trace& TracedFunction::build(std::shared_ptr<const FeedSignature
       computation.results.push_back(trace.guards[i].value);
     }
     computation = runtime_.compiler.prepare(computation, counts, warnings);
+    if (const auto& rule = trace.outputs.backward)
+      trace.pullback = std::make_shared<Pullback>(runtime_, computation, keys, rule);
   } while (computation.results.size() < keys.size() + trace.guards.size());
   trace.graph.observer = {};
   for (const std::string& warning : warnings) runtime_.warn(warning);
@@ -269,6 +289,7 @@ TracedFunction::Trace& TracedFunction::build(std::shared_ptr<const FeedSignature
   const Values guards(computation.results.begin() + std::ssize(keys), computation.results.end());
   computation.results.resize(keys.size());
   trace.prepared = computation.results;
+  if (trace.pullback) trace.keepForBackward(computation, keys);
   Values cheap;
   for (size_t i = 0; i < guards.size(); ++i) {
     const bool early = isCheap(guards[i]);
@@ -279,8 +300,15 @@ TracedFunction::Trace& TracedFunction::build(std::shared_ptr<const FeedSignature
   trace.main.segments.emplace(runtime_, computation, std::move(keys), std::move(counts));
 
   traces_.splice(traces_.begin(), built);
-  if (traces_.size() > kMostTraces) traces_.pop_back();
+  if (traces_.size() > kMostTraces) forgetOldTrace();
   return trace;
+}
+
+// One stays for as long as a Tape of it does.
+void TracedFunction::forgetOldTrace() {
+  const auto old = std::find_if(traces_.rbegin(), std::prev(traces_.rend()),
+                                [](const Trace& trace) { return trace.pullback.use_count() <= 1; });
+  if (old != std::prev(traces_.rend())) traces_.erase(std::prev(old.base()));
 }
 
 }  // namespace regrad

@@ -27,6 +27,8 @@ struct TraceContext {
   Value state(const std::string& name) const;
 };
 
+struct BackwardRule;
+
 /// What tracing gives: named results, and the updates of the state.
 struct Outputs {
   void add(const std::string& name, Value result, bool isInternal = false) {
@@ -38,6 +40,7 @@ struct Outputs {
 
   std::vector<ResultKey> keys;
   plan::Computation computation;
+  std::shared_ptr<const BackwardRule> backward{};  ///< with one, each run leaves a Tape
 };
 
 /// One computation of a session, such as its training step. It is built once, with dynamic axes
@@ -71,6 +74,7 @@ class TracedFunction {
   const Shapes& shapesOf(const Feed& feed);
   std::optional<Run> replay(const Shapes& shapes, const Arguments& arguments, bool finish);
   Trace& build(std::shared_ptr<const FeedSignature> signature, const Arguments* arguments);
+  void forgetOldTrace();
 
   Runtime& runtime_;
   FeedRules rules_;

@@ -93,9 +93,9 @@ Metrics Trainer::summarize(std::span<const double> tally) const {
 }
 
 // Each step between two updates, on each rank, draws from a seed of its own.
-void Trainer::setRandomKey() {
+void Trainer::setRandomKey(int64_t passes) {
   constexpr uint64_t kGoldenRatio = 0x9E3779B97F4A7C15;
-  const uint64_t batch = own().pending * own().world.size() + own().world.rank();
+  const uint64_t batch = (own().pending + passes) * own().world.size() + own().world.rank();
   own().runtime.randomKey()[0] = static_cast<int64_t>(own().seed + kGoldenRatio * batch);
 }
 

@@ -5,6 +5,7 @@
 #include "base/session_mutex.hpp"
 #include "task/loss_choice.hpp"
 #include "trainer/checkpoint.hpp"
+#include "trainer/split_pass.hpp"
 
 namespace regrad {
 
@@ -54,6 +55,9 @@ class Trainer {
   void flush();
   Tensors gradients(const Feed& feed);
   void applyGradients(Feed gradients);
+  /// These two are in split_pass.cpp, and speak to no other rank.
+  OpenPass forward(const Feed& feed, const ForwardOptions& options);
+  Tensors backward(const OpenPass& pass, const Feed& gradients);
   /// The internal results of one batch.
   Tensors evaluate(Function function, const Feed& feed);
   Tensors infer(const Feed& feed);
@@ -81,7 +85,7 @@ class Trainer {
   void setLoss(const Loss& loss);
   void replace(const Feed& given, bool isWhole);
   void addFunctions();
-  void setRandomKey();
+  void setRandomKey(int64_t passes = 0);
   /// Ready to run on `feed`.
   TracedFunction& prepare(Function function, const Feed& feed);
   GradientRun runFinite(Function function, const Feed& feed);
@@ -96,6 +100,7 @@ class Trainer {
   std::optional<LossChoice> choice_;  ///< while later targets may contradict it
   std::map<Function, TracedFunction> functions_;
   std::optional<TracedFunction> inference_, application_;
+  SplitPasses split_;
   Plans lastPlans_;
 };
 

@@ -2,7 +2,9 @@
 
 #include "autodiff/reverse.hpp"
 #include "model/lowered_model.hpp"
+#include "ops/containers.hpp"
 #include "ops/ops.hpp"
+#include "runtime/pullback.hpp"
 #include "train/joint_moments.hpp"
 #include "train/precision.hpp"
 
@@ -52,19 +54,25 @@ Value finiteFlags(Value loss, const std::vector<Values>& lists) {
   return ops::concat(flags, 0);
 }
 
-/// The model on the session's weights. Inference has the precision of the saved model. In training,
-/// the loss is this rank's share of that of all ranks' batches.
+/// The model on the session's weights, or on those that are fed. Inference has the precision of the
+/// saved model. In training, the loss is this rank's share of that of all ranks' batches.
 class Forward {
  public:
   Forward(const TrainingState& state, const TraceContext& context, Mode mode,
           std::set<std::string> tagged = {})
+      : Forward(state, context, {.mode = mode, .tagged = std::move(tagged)},
+                mode == Mode::inference ? state.inferenceSlot() : "weight") {}
+
+  Forward(const TrainingState& state, const TraceContext& context,
+          const onnx::LowerOptions& lowering, const std::string& slot)
       : file_(state.model.file()),
         context_(context),
-        ranks_(mode == Mode::training && state.world.size() > 1 ? state.sink.get() : nullptr),
-        lowered_(state.model.file(), context, loweringOf(state, context, mode, std::move(tagged))),
+        ranks_(lowering.mode == Mode::training && state.world.size() > 1 ? state.sink.get()
+                                                                         : nullptr),
+        lowered_(state.model.file(), context, withVariables(state, context, lowering, slot)),
         rounded_(context.graph,
-                 mode == Mode::training ? train::precisionNamed(state.options.precision)
-                                        : DType::float32,
+                 lowering.mode == Mode::training ? train::precisionNamed(state.options.precision)
+                                                 : DType::float32,
                  context.runtime.backend->capabilities().roundsOperands) {
     if (ranks_ == nullptr || !state.options.sync_batch_norm) return;
     joint_.emplace(context.graph, [this](const std::string& label, Value x) {
@@ -94,16 +102,14 @@ class Forward {
   }
 
  private:
-  static onnx::LowerOptions loweringOf(const TrainingState& state, const TraceContext& context,
-                                       Mode mode, std::set<std::string> tagged) {
-    onnx::LowerOptions lowering{.mode = mode, .tagged = std::move(tagged)};
-    const std::string slot = mode == Mode::inference ? state.inferenceSlot() : "weight";
-    for (const Variable& weight : state.model.weights()) {
-      lowering.bindings[weight.name] = weight.toFiled(context.state(weight.key(slot)));
-    }
-    for (const Variable& statistic : state.model.statistics()) {
-      lowering.bindings[statistic.name] = statistic.toFiled(context.state(statistic.key()));
-    }
+  static onnx::LowerOptions withVariables(const TrainingState& state, const TraceContext& context,
+                                          onnx::LowerOptions lowering, const std::string& slot) {
+    const auto bind = [&](const Variable& variable, const std::string& key) {
+      if (!context.feed.contains(variable.name))
+        lowering.bindings[variable.name] = variable.toFiled(context.state(key));
+    };
+    for (const Variable& weight : state.model.weights()) bind(weight, weight.key(slot));
+    for (const Variable& statistic : state.model.statistics()) bind(statistic, statistic.key());
     return lowering;
   }
 
@@ -115,16 +121,72 @@ class Forward {
   train::MixedPrecision rounded_;
 };
 
+/// The factor need not fit the type of `x`.
+Value rescaled(Value x, Value factor) {
+  const DType wide = x.dtype() == DType::float64 ? x.dtype() : DType::float32;
+  return ops::cast(ops::cast(x, wide) * ops::cast(factor, wide), x.dtype());
+}
+
 Values gradientsOf(const TrainingState& state, const TraceContext& context, Value objective,
                    const Values& wrt) {
   const Value scale = state.lossScale.in(context);
   if (!scale) return ops::gradientOf(objective, wrt);
   Values gradients = ops::gradientOf(objective * ops::cast(scale, objective.dtype()), wrt);
-  for (Value& g : gradients) {
-    const DType wide = g.dtype() == DType::float64 ? g.dtype() : DType::float32;
-    g = ops::cast(ops::cast(g, wide) * ops::cast(1 / scale, wide), g.dtype());
-  }
+  for (Value& g : gradients) g = rescaled(g, 1 / scale);
   return gradients;
+}
+
+/// The backward pass of `traceForward`. With a loss scale, kFinite is one flag for all gradients.
+struct LaterGradients {
+  void add(const std::string& name, Value input, const Variable* kept = nullptr) {
+    wrt.push_back(input);
+    owners.emplace_back(name, kept);
+  }
+
+  Outputs operator()(const Values& of, Values seeds, RuleCounts& counts) const {
+    Graph& graph = wrt[0].graph();
+    return graph.within(makeOrigin(std::string(autodiff::kGradientOrigin) + "the model"), [&] {
+      for (Value& seed : seeds) seed = scale ? rescaled(seed, scale) : seed;
+      const Values gradients = autodiff::backward(of, seeds, wrt, counts);
+      Outputs outputs;
+      Value isFinite = ops::full(graph, {1}, 1, DType::boolean);
+      for (size_t i = 0; const auto& [name, kept] : owners) {
+        Value g = gradients[i++];
+        if (!g) continue;
+        if (scale) {
+          g = rescaled(g, 1 / scale);
+          isFinite = isFinite & flagOf(g);
+        }
+        outputs.add(name, kept != nullptr ? kept->toFiled(g) : g);
+      }
+      if (scale) outputs.addInternal(GradientRun::kFinite, isFinite);
+      return outputs;
+    });
+  }
+
+  Value scale;
+  Values wrt{};
+  /// For each of those its name, and the weight if it has the form in which the session keeps one.
+  std::vector<std::pair<std::string, const Variable*>> owners{};
+};
+
+std::shared_ptr<BackwardRule> backwardRuleOf(const PassChoice& choice,
+                                             const TraceContext& context) {
+  LaterGradients gradients{choice.state->lossScale.in(context)};
+  Values lasting = {gradients.scale};
+  for (const Variable& weight : choice.state->model.weights()) {
+    const bool isFed = context.feed.contains(weight.name);
+    lasting.push_back(isFed ? context.feed.at(weight.name) : context.state(weight.key()));
+    if (choice.weights.contains(weight.name))
+      gradients.add(weight.name, lasting.back(), isFed ? nullptr : &weight);
+  }
+  for (const std::string& name : choice.inputs) {
+    require(context.feed.contains(name) && !ops::isContainer(context.feed.at(name)),
+            "input_gradients names '{}', which the feed leaves out", name);
+    gradients.add(name, context.feed.at(name));
+  }
+  if (gradients.wrt.empty()) return nullptr;
+  return std::make_shared<BackwardRule>(BackwardRule{gradients, lasting});
 }
 
 /// Hands the weights' gradients to the sink, and gives the flags of kFinite for the loss and them.
@@ -242,6 +304,26 @@ Outputs traceGradients(const TrainingState& state, const TraceContext& context,
   gradients = state.sink->add(context, Purpose::read, gradients, outputs);
   if (state.lossScale.in(context))
     outputs.addInternal(GradientRun::kFinite, finiteFlags(loss, {gradients}));
+  return outputs;
+}
+
+Outputs traceForward(const PassChoice& choice, const TraceContext& context) {
+  const Mode mode = choice.isTraining ? Mode::training : Mode::inference;
+  Forward forward(*choice.state, context, {.mode = mode}, "weight");
+  Outputs outputs;
+  for (const std::string& name : choice.outputs) outputs.add(name, forward.tensor(name));
+  for (const Variable& statistic : choice.state->model.statistics()) {
+    const Value next = forward.nextStatistic(statistic.name);
+    if (!next) continue;
+    // No loss is there to refuse a bad batch, and one NaN would stay for ever.
+    const Value moved = ops::select(flagOf(next), next, forward.tensor(statistic.name));
+    if (context.feed.contains(statistic.name)) {
+      outputs.addInternal(statistic.name, moved);
+    } else {
+      outputs.update(context.state(statistic.key()), statistic.toKept(moved));
+    }
+  }
+  outputs.backward = backwardRuleOf(choice, context);
   return outputs;
 }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "trainer/training_state.hpp"
+#include "trainer/split_pass.hpp"
 
 // The graphs of a Trainer's functions.
 
@@ -18,6 +18,9 @@ Outputs traceStep(TrainingState& state, const TraceContext& context, train::Loss
                   Beside beside);
 Outputs traceGradients(const TrainingState& state, const TraceContext& context,
                        train::LossBuilder& builder);
+/// The chosen tensors, with a backward pass. The feed may hold weights and running statistics in
+/// place of the session's, and the next values of such statistics are its internal results.
+Outputs traceForward(const PassChoice& choice, const TraceContext& context);
 /// The update by gradients that are fed.
 Outputs traceApplication(const TrainingState& state, const TraceContext& context);
 /// These two are in inference mode. They give the tally, and the model's outputs.

@@ -55,6 +55,7 @@ TrainingState::TrainingState(const Model& source, const TrainingOptions& setting
 }
 
 void TrainingState::overwrite(const std::string& key, const TensorView& kept) {
+  ++overwrites;
   Tensor& tensor = runtime.state.at(key);
   if (tensor.size() == 0) return;
   const int64_t first =

@@ -19,6 +19,9 @@ struct TrainingState {
   /// Overwrites a tensor of the state, whose address plans hold. `kept` may be the whole of a
   /// shard.
   void overwrite(const std::string& key, const TensorView& kept);
+  /// Changes whenever the weights may have.
+  using Version = std::pair<int64_t, int64_t>;
+  Version version() const { return {overwrites, optimizer.updates()}; }
 
   const TrainingOptions options;
   comm::World& world;
@@ -29,6 +32,7 @@ struct TrainingState {
   LossScale lossScale;
   uint64_t seed;
   int64_t pending = 0;  ///< the steps accumulated since the last update
+  int64_t overwrites = 0;
   /// Guards all work that reads the model's tensors.
   const MappedFiles mapped;
   /// Taken at the start, so that a checkpoint needs nothing of the model's file.

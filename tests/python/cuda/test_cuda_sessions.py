@@ -48,6 +48,15 @@ def test_training_follows_the_reference(device, options):
     assert_same_training(trainer_on(device, **options), trainer_on("reference", **options), 6)
 
 
+def test_a_forward_pass_keeps_its_activations_on_the_device(double):
+    ours, oracle, feed, passes = trainer_on("cuda"), trainer_on("reference"), batch(), []
+    [down] = double.counts(lambda: passes.append(ours.forward(feed)), "downloaded")
+    assert down < passes[0].outputs["y"].nbytes + 200
+    ours.forward(batch(9))
+    given = {"y": normal(5, 3)}
+    assert_all_close(passes[0].backward(given), oracle.forward(feed).backward(given), 1e-4)
+
+
 @pytest.mark.parametrize("precision", ["bfloat16", "int8"])
 def test_state_in_fewer_bits_follows_the_reference(precision):
     ours, oracle = (
