@@ -9,6 +9,10 @@
 #pragma GCC visibility push(default)
 namespace regrad::detail {
 
+/// Bytes from which `load` makes the same model. Unlike `to_bytes`, they may pass 2 GB and leave
+/// derivatives as requests, so they are for Regrad alone.
+std::vector<std::byte> verbatim_bytes(const Model& model);
+
 /// The files that one call reads and writes, which the library and the command check before they
 /// do any work. A role is what an error calls a file: "the checkpoint", "--log".
 class FileUses {

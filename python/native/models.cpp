@@ -5,6 +5,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "binding.hpp"
+#include "regrad/files.hpp"
 #include "regrad/model.hpp"
 #include "regrad/patterns.hpp"
 
@@ -59,6 +60,15 @@ void bindModel(nb::module_& module) {
       });
 
   module.def("load_file", [](const std::string& path) { return load(path); }, WithoutGil());
+  // As arrays, which spares a copy each way.
+  module.def("verbatim_bytes", [](const Model& model) {
+    const auto bytes = std::make_shared<const std::vector<std::byte>>(
+        withoutGil([&] { return detail::verbatim_bytes(model); }));
+    return toArray({{DType::uint8, bytes->data(), {std::ssize(*bytes)}}, bytes});
+  });
+  module.def("load_array", [](const nb::ndarray<const uint8_t, nb::c_contig>& bytes) {
+    return withoutGil([&] { return load(std::as_bytes(std::span(bytes.data(), bytes.size()))); });
+  });
   module.def("load_bytes", [](const nb::bytes& bytes) {
     const std::span span(static_cast<const std::byte*>(bytes.data()), bytes.size());
     return withoutGil([&] { return load(span); });

@@ -6,7 +6,7 @@ import inspect
 import reprlib
 from collections.abc import Iterable, Mapping
 from types import FunctionType
-from typing import ForwardRef
+from typing import Any, ForwardRef
 
 import numpy as np
 
@@ -28,6 +28,11 @@ class Call:
     def __init__(self, kind: type, arguments: Mapping[str, object]) -> None:
         self._kind = kind
         self._arguments = {name: _copied(v) for name, v in arguments.items() if name != "self"}
+
+    def again(self) -> Any:
+        """Makes an equal object."""
+        names = inspect.signature(self._kind).parameters
+        return self._kind(**{name: self._arguments[name] for name in names})
 
     def __repr__(self) -> str:
         shown: list[str] = []

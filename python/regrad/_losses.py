@@ -9,6 +9,7 @@ import numpy as np
 from . import _arguments, _native
 from ._arguments import integer, real, text
 from ._help import Call
+from ._pickling import Remade
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -18,7 +19,7 @@ __all__ = ["CTC", "L1", "MSE", "NLL", "BCEWithLogits", "CrossEntropy", "Huber", 
 Term = tuple[float, Call]  # a factor, and the loss that it scales
 
 
-class Loss:
+class Loss(Remade):
     """The mean of a tensor of the model, as a loss. It is also the base class of the other losses.
 
     Wherever a loss is expected, a tensor's name stands for this. Losses can be added and scaled:
@@ -43,6 +44,9 @@ class Loss:
         return _wrap(self._native.times(factor), terms)
 
     __rmul__ = __mul__
+
+    def _remake(self) -> object:
+        return sum(scale * call.again() for scale, call in self._terms)
 
     def __repr__(self) -> str:
         terms = (f"{call}" if scale == 1 else f"{scale} * {call}" for scale, call in self._terms)

@@ -168,6 +168,9 @@ class Model:
         """Returns the model as the contents of an ONNX file."""
         return self._native.to_bytes()
 
+    def __deepcopy__(self, memo: object) -> Model:
+        return self
+
     def __repr__(self) -> str:
         inputs, outputs = ([info.name for info in side] for side in (self.inputs, self.outputs))
         return f"<regrad.Model from {inputs} to {outputs}>"

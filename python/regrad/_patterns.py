@@ -8,6 +8,7 @@ from typing import NamedTuple
 from . import _arguments, _native
 from ._arguments import Names
 from ._help import Call
+from ._pickling import Remade
 
 __all__ = ["KernelReport", "PatternInfo", "Patterns", "Report", "patterns"]
 
@@ -33,7 +34,7 @@ def patterns() -> list[PatternInfo]:
     return [PatternInfo(p.name, p.enabled, p.mandatory, p.summary) for p in _native.patterns()]
 
 
-class Patterns:
+class Patterns(Remade):
     """Chooses the graph optimisations of a session. An unknown name is an error.
 
     Args:
@@ -47,6 +48,9 @@ class Patterns:
         choices = _native.PatternChoices(on, off)
         self._native = _native.Patterns(_arguments.text("level", level), choices)
         self._call = Call(Patterns, {"level": level, "enable": on or (), "disable": off or ()})
+
+    def _remake(self) -> object:
+        return self._call.again()
 
     def __repr__(self) -> str:
         return repr(self._call)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from . import _native
 from ._arguments import integer, real
 from ._help import Call
+from ._pickling import Remade
 
 __all__ = ["Cosine", "LearningRate", "Linear", "OneCycle", "Schedule", "Step", "Warmup"]
 
@@ -34,7 +35,7 @@ class Rate:
             self.native = _native.LearningRate(real("lr", lr))
 
 
-class Schedule:
+class Schedule(Remade):
     """The base class of the learning rate schedules. Pass one as an optimizer's `lr`."""
 
     if TYPE_CHECKING:  # so that help() does not list them
@@ -45,6 +46,9 @@ class Schedule:
         """Returns the learning rate after `step` updates."""
         return self._native.at(integer("step", step, 0))
 
+    def _remake(self) -> object:
+        return self._call.again()
+
     def __repr__(self) -> str:
         return repr(self._call)
 
@@ -54,8 +58,8 @@ class Warmup(Schedule):
 
     def __init__(self, lr: LearningRate, steps: int) -> None:
         self._call = Call(Warmup, locals())
-        self._inner = Rate(lr)
-        self._native = _native.Warmup(self._inner.native, integer("steps", steps))
+        self._native_rate = Rate(lr)
+        self._native = _native.Warmup(self._native_rate.native, integer("steps", steps))
 
 
 class Cosine(Schedule):

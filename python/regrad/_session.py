@@ -33,6 +33,10 @@ class Session:
         """Describes the last run: its optimised graph, its memory, and any profile."""
         return report_of(self._native.report())
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Pickling then meets the session itself first, and names that as what it cannot take."""
+        return {"_native": self._native} | vars(self)
+
     def _warn(self) -> None:
         """Follows each call that may plan, since planning may have something to say."""
         if messages := self._native.take_warnings():

@@ -4,6 +4,7 @@
 #include "base/paths.hpp"
 #include "model/model_access.hpp"
 #include "onnx/export/standard.hpp"
+#include "onnx/format/external_data.hpp"
 #include "onnx/format/parts.hpp"
 #include "onnx/format/source_files.hpp"
 #include "onnx/lower/requests.hpp"
@@ -61,6 +62,17 @@ std::string subjectOf(const std::filesystem::path& path) {
   return fmt::format("'{}'", resolved(path).string());
 }
 
-std::vector<std::byte> Model::to_bytes() const { return inStandardOps(*this, {}).file_->toBytes(); }
+std::vector<std::byte> Model::to_bytes() const {
+  const Model standard = inStandardOps(*this, {});
+  const size_t size = standard.file_->message().size();
+  require(size <= onnx::kProtobufLimit,
+          "the model takes {} bytes, and protobuf's limit is 2 GB; save it to a file instead",
+          size);
+  return standard.file_->toBytes();
+}
+
+std::vector<std::byte> detail::verbatim_bytes(const Model& model) {
+  return ModelAccess::file(model).toBytes();
+}
 
 }  // namespace regrad

@@ -189,12 +189,8 @@ void File::save(const fs::path& path) const {
 }
 
 std::vector<std::byte> File::toBytes() const {
-  const size_t size = as_it_came_.size();
-  require(size <= kProtobufLimit,
-          "the model takes {} bytes, and protobuf's limit is 2 GB; save it to a file instead",
-          size);
   std::vector<std::byte> bytes;
-  bytes.reserve(size);
+  bytes.reserve(as_it_came_.size());
   mappedFilesOf(as_it_came_).guard([&] {
     as_it_came_.write([&](std::span<const std::byte> part) {
       bytes.insert(bytes.end(), part.begin(), part.end());
