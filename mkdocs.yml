@@ -30,6 +30,7 @@ nav:
       - running.md
       - generating.md
       - derivatives.md
+      - pytorch.md
       - builder.md
       - quantization.md
       - gpu.md

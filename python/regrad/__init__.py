@@ -14,6 +14,9 @@ Inputs are given as a feed: a dict from input names to NumPy arrays or DLPack te
 NumPy arrays that no later call changes. Every failure raises `regrad.Error`.
 """
 
+import importlib as _importlib
+import typing as _typing
+
 from . import _help, _native
 from . import backend as backend
 from ._arguments import FilePath as FilePath
@@ -45,3 +48,13 @@ from ._training import *
 __version__ = _native.version
 
 _help.adopt(list(globals().values()))
+
+if _typing.TYPE_CHECKING:
+    from . import torch as torch
+else:
+
+    def __getattr__(name: str) -> object:
+        """Imports `regrad.torch`, and so PyTorch, on first use."""
+        if name != "torch":
+            raise AttributeError(f"module 'regrad' has no attribute '{name}'")
+        return _importlib.import_module("regrad.torch")

@@ -13,6 +13,10 @@ class Error(RuntimeError):
     """Raised for every failure. The message names the file, node or input at fault."""
 
 
+class MissingPackage(Error, ImportError):
+    """An optional package is not installed."""
+
+
 class Warning(UserWarning):
     """Issued for something that works, but may not be what you meant."""
 

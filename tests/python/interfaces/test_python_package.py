@@ -25,6 +25,11 @@ def test_import_needs_numpy_alone():
     assert result.stdout.strip() == "{'regrad'}", result.stderr
 
 
+def test_regrad_torch_says_what_to_install():
+    result = python("import sys, regrad; sys.modules['torch'] = None; regrad.torch.Module")
+    assert "regrad.torch needs PyTorch: pip install torch" in result.stderr.splitlines()[-1]
+
+
 def test_every_form_of_a_model_loads(classifier, tmp_path):
     path, contents = tmp_path / os.fsdecode(b"caf\xe9.onnx"), classifier.SerializeToString()
     regrad.load(classifier).save(path)
