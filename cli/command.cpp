@@ -16,12 +16,12 @@ namespace {
 
 constexpr int kFailure = 1, kWrongCall = 2;
 
-void addInfo(CLI::App& app, InfoCall& call) {
+void addInfo(Program& app, InfoCall& call) {
   addCommand(app, "info", "Show a model's inputs, outputs, ops and what would train", call)
       .footer("Example:\n  regrad info model.onnx");
 }
 
-void addRun(CLI::App& app, RunCall& call) {
+void addRun(Program& app, RunCall& call) {
   CLI::App& command = addCommand(app, "run", "Run a model once, on all of its inputs", call);
   addRepeated(command, "-i,--input", "[NAME=]FILE", call.inputs,
               "An npy, npz or IDX file, a table or an image");
@@ -34,7 +34,7 @@ void addRun(CLI::App& app, RunCall& call) {
   regrad run model.onnx --input feed.npz --json)");
 }
 
-void addGrad(CLI::App& app, GradCall& call) {
+void addGrad(Program& app, GradCall& call) {
   CLI::App& command = addCommand(app, "grad", "Save a model with its derivatives", call);
   command.add_option("--of", call.of, "A tensor; by default, the only output")->type_name("NAME");
   addRepeated(command, "--wrt", "NAME", call.wrt, "A tensor; by default, each floating input");
@@ -49,7 +49,7 @@ void addGrad(CLI::App& app, GradCall& call) {
   regrad grad model.onnx --kind jacobian --batch-axis 0 -o jacobian.onnx)");
 }
 
-void addCheck(CLI::App& app, CheckCall& call) {
+void addCheck(Program& app, CheckCall& call) {
   CLI::App& command = addCommand(
       app, "check", "Compare gradients with finite differences, and cpu with reference", call);
   addRepeated(command, "-i,--input", "[NAME=]FILE", call.inputs, "By default, made up");
@@ -68,7 +68,7 @@ void addProbeFlags(CLI::App& command, ProbeCall& call) {
   addSessionFlags(command, call);
 }
 
-void addProfile(CLI::App& app, ProfileCall& call) {
+void addProfile(Program& app, ProfileCall& call) {
   CLI::App& command = addCommand(app, "profile", "Show the time and memory of each node", call);
   addProbeFlags(command, call);
   command.add_option("--trace", call.trace, "A JSON file for Perfetto")->type_name("FILE");
@@ -82,7 +82,7 @@ void addProfile(CLI::App& app, ProfileCall& call) {
   regrad profile model.onnx --train --input x=x.npy --trace trace.json)");
 }
 
-void addGraph(CLI::App& app, GraphCall& call) {
+void addGraph(Program& app, GraphCall& call) {
   CLI::App& command = addCommand(app, "graph", "Show the graph of primitives that runs", call);
   addProbeFlags(command, call);
   command.add_flag("--dot", call.dot, "For Graphviz");
@@ -91,7 +91,7 @@ void addGraph(CLI::App& app, GraphCall& call) {
   regrad graph model.onnx --train --dot | dot -Tsvg -o step.svg)");
 }
 
-void addPatterns(CLI::App& app, PatternsCall& call) {
+void addPatterns(Program& app, PatternsCall& call) {
   addCommand(app, "patterns", "List the named rules that rewrite a graph", call)
       .footer("Example:\n  regrad patterns | grep Grad");
 }
@@ -124,7 +124,7 @@ std::string suggestion(const CLI::App& app) {
 }
 
 void parseAndExecute(const std::vector<std::string>& arguments, const Hooks& hooks) {
-  CLI::App app("Train, differentiate and run ONNX models.", "regrad");
+  Program app(hooks);
   app.set_version_flag("--version", fmt::format("regrad {}", version()));
   app.require_subcommand(0, 1);  // with a minimum, CLI11 would not name a mistyped subcommand
   app.get_formatter()->column_width(34);
@@ -134,19 +134,17 @@ void parseAndExecute(const std::vector<std::string>& arguments, const Hooks& hoo
   TrainCall train;
   PredictCall predict;
   EvaluateCall evaluate;
+  GenerateCall generate;
   GradCall grad;
   CheckCall check;
   ProfileCall profile;
   GraphCall graph;
   PatternsCall patterns;
-  for (SessionCall* call : std::initializer_list<SessionCall*>{&run, &train, &predict, &evaluate,
-                                                               &check, &profile, &graph}) {
-    call->hooks = &hooks;
-  }
   addInfo(app, info);
   addTrain(app, train);
   addPredict(app, predict);
   addEvaluate(app, evaluate);
+  addGenerate(app, generate);
   addRun(app, run);
   addGrad(app, grad);
   addCheck(app, check);
@@ -157,6 +155,8 @@ void parseAndExecute(const std::vector<std::string>& arguments, const Hooks& hoo
   regrad info model.onnx
   regrad train model.onnx --data train.csv --epochs 5 -o tuned.onnx
   regrad predict tuned.onnx new.csv -o labels.csv
+  regrad train hf://owner/name --data chats.jsonl --lora -o tuned/
+  regrad generate tuned --prompt Hello
   regrad run tuned.onnx --input x=x.npy --output out.npz
 
 `regrad SUBCOMMAND --help` lists a subcommand's flags.)");
@@ -171,7 +171,7 @@ void parseAndExecute(const std::vector<std::string>& arguments, const Hooks& hoo
   }
   if (app.get_subcommands().empty())
     throw WrongCall(
-        "expected info, train, predict, evaluate, run, grad, check, profile, graph or patterns");
+        "expected info, train, predict, evaluate, generate, run, grad, check, profile, graph or patterns");
 }
 
 }  // namespace
@@ -186,10 +186,7 @@ int runCommand(const std::vector<std::string>& arguments, const Hooks& hooks) {
     note(fmt::format("error: {}\nRun with --help for the flags and examples.", error.what()));
     return kWrongCall;
   } catch (const NeedsPython& need) {
-    const std::string refusal = fmt::format(
-        "error: {}, which needs Regrad's Python package and pyarrow: install them beside this "
-        "program, or save the table as CSV",
-        need.what());
+    const std::string refusal = fmt::format("error: {}", need.what());
     handOverToPython(arguments, harmless(refusal));
     note(refusal);
   } catch (const std::bad_alloc&) {

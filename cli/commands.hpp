@@ -21,8 +21,12 @@ class WrongCall : public std::runtime_error {
 /// A call that a hook is missing for. Its text says why it needs one.
 class NeedsPython : public std::runtime_error {
  public:
-  using std::runtime_error::runtime_error;
+  NeedsPython(const std::string& reason, const std::string& extra)
+      : std::runtime_error(reason + ", which needs Regrad's Python package beside this program: pip install 'regrad[" + extra + "]'") {}
 };
+
+/// Downloads a model of the Hugging Face Hub.
+LocalSource localSource(const std::string& source, const Hooks& hooks);
 
 struct InfoCall {
   std::string model;
@@ -49,6 +53,7 @@ struct PatternsCall {
   bool json = false;
 };
 
+void execute(const GenerateCall& call, const Hooks& hooks);
 void execute(const InfoCall& call);
 void execute(const RunCall& call);
 void execute(const PatternsCall& call);

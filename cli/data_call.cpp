@@ -13,10 +13,19 @@ Data dataOf(const DataCall& call, const std::string& flag, const std::vector<std
   const std::vector<DataFile> files = filesOf(flag, uses);
   DatasetOptions options = call.reading;
   options.scale = call.scale;
+  options.text.open_tokenizer = call.hooks->open_tokenizer;
   if (files.size() != 1 || !detail::is_parquet(files[0].path)) return {files, options};
   if (!call.hooks->read_parquet)
-    throw NeedsPython(fmt::format("'{}' is Parquet", files[0].path.string()));
+    throw NeedsPython(fmt::format("'{}' is Parquet", files[0].path.string()), "parquet");
   return {call.hooks->read_parquet(files[0].path), options};
+}
+
+Model modelOf(const DataCall& call, const Data& data) {
+  Model model = load(call.model);
+  if (!call.hooks->open_tokenizer && detail::is_text(model, data))
+    throw NeedsPython("the data is text", "text");
+  if (!call.source_note.empty()) note(call.source_note);
+  return model;
 }
 
 std::shared_ptr<Dataset> opened(const Data& data, const DatasetOptions& options) {

@@ -78,10 +78,13 @@ void addReadingFlags(CLI::App& command, DatasetOptions& options) {
   command.add_flag_function(
       "--header,!--no-header", [&table](int64_t count) { table.header = count > 0; },
       "Whether a table's first line names its columns");
+  command.option_defaults()->group("Text");
+  command.add_option("--max-length", options.text.max_length, "The most tokens of a row; by default the model's, to 2048")->check(atLeast(1));
+  command.add_flag("--raw", options.text.raw, "No chat template; the text may spell special tokens");
   addImageFlags(command, options.images);
 }
 
-void addPredict(CLI::App& app, PredictCall& call) {
+void addPredict(Program& app, PredictCall& call) {
   CLI::App& command = addCommand(app, "predict", "Predict each row or image of some data", call);
   command.add_option("DATA", call.files, std::string(kDataFormats) + "; or images")
       ->required()
@@ -91,6 +94,7 @@ void addPredict(CLI::App& app, PredictCall& call) {
   addList(command, "--keep", "COLUMN", call.reading.keep, "Of the data, to write too");
   command.add_option("--top", call.top, "The likeliest classes to give")->check(atLeast(1));
   addPrediction(command, call);
+  command.add_option("--max-tokens", call.max_tokens, "Of each completion")->check(atLeast(1))->capture_default_str();
   command.add_option("--batch-size", call.batch_size)->check(atLeast(1))->capture_default_str();
   addSessionFlags(command, call);
   command.option_defaults()->group("Data, by default as in training");
@@ -101,7 +105,7 @@ void addPredict(CLI::App& app, PredictCall& call) {
   regrad predict segmenter.onnx photos -o masks/)");
 }
 
-void addEvaluate(CLI::App& app, EvaluateCall& call) {
+void addEvaluate(Program& app, EvaluateCall& call) {
   CLI::App& command = addCommand(app, "evaluate", "Measure a model on labelled data", call);
   addRepeated(command, "--data", "[NAME=]PATH", call.files, kDataFormats)->required();
   addLossFlags(command, call);

@@ -8,7 +8,7 @@ namespace regrad::cli {
 
 void execute(const EvaluateCall& call) {
   const Data data = dataOf(call, "--data", call.files);
-  const Model model = load(call.model);
+  const Model model = modelOf(call, data);
   detail::ProgressBar bar = progressBar();
   const EvaluateOptions options{.metrics = call.metrics,
                                 .batch_size = call.batch_size,

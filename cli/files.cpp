@@ -7,12 +7,19 @@
 #include "commands.hpp"
 #include "regrad/data.hpp"
 #include "regrad/error.hpp"
+#include "regrad/sources.hpp"
 #include "system.hpp"
 #include "terminal.hpp"
 
 namespace regrad::cli {
 
 namespace fs = std::filesystem;
+
+LocalSource localSource(const std::string& source, const Hooks& hooks) {
+  if (!source.starts_with("hf://")) return {source, detail::note_on_source(source)};
+  if (!hooks.download) throw NeedsPython(fmt::format("'{}' is on the Hugging Face Hub", source), "text");
+  return hooks.download(source);
+}
 
 std::vector<DataFile> filesOf(const std::string& flag, const std::vector<std::string>& uses) {
   std::vector<DataFile> files;
@@ -84,6 +91,14 @@ void checkWritable(const fs::path& path) {
   const std::error_code failure = tryNewFileIn(path.parent_path());
   if (failure == std::errc::no_such_file_or_directory) refuse("its folder does not exist");
   if (failure) refuse(failure.message().c_str());
+}
+
+void checkSavable(const fs::path& path, const Model& model) {
+  if (!detail::saves_folder(model, path)) return checkWritable(path);
+  std::error_code failure;
+  fs::create_directories(path, failure);
+  if (!failure) failure = tryNewFileIn(path);
+  if (failure) throw Error(fmt::format("cannot write '{}': {}", path.string(), failure.message()));
 }
 
 void checkOutput(const std::string& flag, const fs::path& path, const Model& model,

@@ -44,6 +44,9 @@ class GivenArrays {
 /// Throws now if writing `path` would fail after the work is done. Leaves nothing behind.
 void checkWritable(const std::filesystem::path& path);
 
+/// The same for a model, whose folder it makes if it is saved as one.
+void checkSavable(const std::filesystem::path& path, const Model& model);
+
 /// For a subcommand that reads a model and the uses of --input, and writes one file: throws unless
 /// that can be written, and is none of those.
 void checkOutput(const std::string& flag, const std::filesystem::path& path, const Model& model,

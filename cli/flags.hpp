@@ -8,6 +8,7 @@
 #include <cmath>
 
 #include "commands.hpp"
+#include "terminal.hpp"
 #include "train_call.hpp"
 
 // What the declarations of all subcommands' flags share.
@@ -59,15 +60,44 @@ inline CLI::Option* addFile(CLI::App& command, const std::string& flag,
   return command.add_option(flag, path, help)->type_name("FILE");
 }
 
+struct Program : CLI::App {
+  explicit Program(const Hooks& given)
+      : CLI::App("Train, differentiate and run ONNX models.", "regrad"), hooks(given) {}
+  const Hooks& hooks;
+};
+
+/// With its model on this machine.
 template <class Call>
-CLI::App& addCommand(CLI::App& app, const std::string& name, const std::string& help, Call& call) {
+void executeLocally(Call call, const Hooks& hooks) {
+  if constexpr (requires { call.hooks; }) call.hooks = &hooks;
+  if constexpr (requires { call.model; }) {
+    const LocalSource source = localSource(call.model, hooks);
+    call.model = source.path;
+    if constexpr (requires { call.source_note; }) {
+      call.source_note = source.note;
+    } else if (!source.note.empty()) {
+      note(source.note);
+    }
+  }
+  execute(call);
+}
+inline void executeLocally(const GenerateCall& call, const Hooks& hooks) { execute(call, hooks); }
+
+template <class Call>
+CLI::App& addCommand(Program& app, const std::string& name, const std::string& help, Call& call) {
   CLI::App& command = *app.add_subcommand(name, help);
   if constexpr (requires { call.model; }) {
-    command.add_option("MODEL", call.model, "An ONNX file")->required()->type_name("");
+    command.add_option("MODEL", call.model, "An ONNX file, a folder, or hf://owner/name")->required()->type_name("");
   }
   command.add_flag("--json", call.json, "Print the result as JSON");
-  command.callback([&call] { execute(call); });
+  command.callback([&call, &app] { executeLocally(call, app.hooks); });
   return command;
+}
+
+void addDeviceFlags(CLI::App& command, auto& call) {
+  command.add_option("--threads", call.threads, "By default, all cores")->check(atLeast(1));
+  command.add_option("--device", call.device, "cpu, cuda, cuda:1, or reference for plain loops")
+      ->capture_default_str();
 }
 
 inline void addSessionFlags(CLI::App& command, SessionCall& call) {
@@ -76,20 +106,19 @@ inline void addSessionFlags(CLI::App& command, SessionCall& call) {
           "--scale", [&call](const std::string& text) { call.scale = parseScale(text); },
           "Multiply floating inputs by this, such as 1/255")
       ->type_name("FACTOR");
-  command.add_option("--threads", call.threads, "By default, all cores")->check(atLeast(1));
-  command.add_option("--device", call.device, "cpu, cuda, cuda:1, or reference for plain loops")
-      ->capture_default_str();
+  addDeviceFlags(command, call);
 }
 
 constexpr const char* kDataFormats =
-    "CSV, TSV, Parquet, npy, npz, safetensors, IDX or a folder of images";
+    "CSV, TSV, Parquet, JSON Lines, npy, npz, safetensors, IDX or a folder of images";
 void addTargetFlags(CLI::App& command, DataCall& call);
 void addLossFlags(CLI::App& command, DataCall& call);
-/// Those for tables, and then those for images.
+/// Those for tables, for text and for images.
 void addReadingFlags(CLI::App& command, DatasetOptions& options);
 
-void addTrain(CLI::App& app, TrainCall& call);
-void addPredict(CLI::App& app, PredictCall& call);
-void addEvaluate(CLI::App& app, EvaluateCall& call);
+void addGenerate(Program& app, GenerateCall& call);
+void addTrain(Program& app, TrainCall& call);
+void addPredict(Program& app, PredictCall& call);
+void addEvaluate(Program& app, EvaluateCall& call);
 
 }  // namespace regrad::cli

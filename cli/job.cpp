@@ -7,19 +7,6 @@
 namespace regrad::cli {
 namespace {
 
-/// The weights that the two do not have alike. A head of as many classes differs in value alone.
-std::vector<std::string> newWeights(const Model& before, const Model& after) {
-  const auto bytes = [](const Tensor& t) {
-    return std::string_view(static_cast<const char*>(t.data()), t.nbytes());
-  };
-  const Tensors old = before.weights();
-  std::vector<std::string> names;
-  for (const auto& [name, weight] : after.weights()) {
-    if (!old.contains(name) || bytes(old.at(name)) != bytes(weight)) names.push_back(name);
-  }
-  return names;
-}
-
 Job withEdits(const TrainCall& call, Model model) {
   for (const std::string& name : call.edits.untie) model = model.untie(name);
   for (const auto& [a, b] : call.edits.ties) model = model.tie(a, b);
@@ -28,9 +15,24 @@ Job withEdits(const TrainCall& call, Model model) {
   if (!call.edits.classes) return {model};
   const auto output = call.prediction.empty() ? std::nullopt : std::optional(call.prediction);
   Job job{model.with_head(*call.edits.classes, output, call.seed)};
-  if (call.lora) job.head = newWeights(model, job.model);
+  if (call.lora) job.head = detail::new_weights(model, job.model);
   tell(call, fmt::format("the model has a new head of {} classes", *call.edits.classes));
   return job;
+}
+
+void prepareForText(const TrainCall& call, const DatasetInfo& info, Job& job) {
+  if (const auto text = detail::model_for_text(job.model, info.preprocessing, info.classes, call.seed)) {
+    job.model = text->model;
+    job.head = text->head;
+    tell(call, text->note);
+  }
+  const TextDefaults defaults = detail::text_defaults(job.model, info, job.rows, call.lora.has_value(), call.batch_size);
+  job.is_text = true;
+  job.epochs = call.epochs.value_or(defaults.epochs);
+  job.batch_size = defaults.batch_size;
+  if (job.optimizer.name.starts_with("adam") && !job.optimizer.lr) job.optimizer.lr = defaults.lr;
+  tell(call, fmt::format("{} epochs in batches of {}{}", job.epochs, job.batch_size,
+                         job.optimizer.lr ? fmt::format(", at a learning rate of {:g}", *job.optimizer.lr) : ""));
 }
 
 }  // namespace
@@ -51,8 +53,7 @@ std::optional<Data> validationOf(const TrainCall& call) {
 Job prepareJob(const TrainCall& call, const Model& model, const Data& data,
                const std::optional<Data>& validation) {
   Job job = withEdits(call, model);
-  const TaskOptions task = taskOptions(call, job.model);
-  DatasetOptions options = dataset_options(job.model, task, data.options());
+  DatasetOptions options = dataset_options(job.model, taskOptions(call, job.model), data.options());
   options.images.threads = call.threads;
   if (!options.ignore_index) options.ignore_index = CrossEntropyOptions().ignore_index;
   job.data = opened(data, options);
@@ -64,7 +65,11 @@ Job prepareJob(const TrainCall& call, const Model& model, const Data& data,
     tell(call, fmt::format("--validation: {} of the {} rows are held out", held, job.rows));
     job.rows -= held;
   }
-  job.loss = adjusted(choose_loss(job.model, *job.data, task), call.reading.ignore_index,
+  job.epochs = call.epochs.value_or(job.epochs);
+  job.batch_size = call.batch_size.value_or(job.batch_size);
+  job.optimizer = call.optimizer;
+  if (const DatasetInfo info = job.data->info(); info.preprocessing.text) prepareForText(call, info, job);
+  job.loss = adjusted(choose_loss(job.model, *job.data, taskOptions(call, job.model)), call.reading.ignore_index,
                       call.label_smoothing);
   tell(call, "the loss is " + describe(job.loss));
   return job;

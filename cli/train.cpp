@@ -23,18 +23,19 @@ bool isDistributed(const TrainCall& call) {
 
 TrainingOptions trainingOptions(const TrainCall& call, const Job& job) {
   const auto ceilDiv = [](int64_t a, int64_t b) { return (a - 1) / b + 1; };
-  const int64_t per_epoch = ceilDiv(ceilDiv(job.rows, call.batch_size), call.accumulate);
-  const int64_t updates = std::min(call.epochs, INT64_MAX / 2 / per_epoch) * per_epoch;
+  const int64_t per_epoch = ceilDiv(ceilDiv(job.rows, job.batch_size), call.accumulate);
+  const int64_t updates = std::min(job.epochs, INT64_MAX / 2 / per_epoch) * per_epoch;
   TrainingOptions options;
   options.loss = job.loss;
-  options.optimizer = optimizerOf(call.optimizer, updates);
+  options.optimizer = optimizerOf(job.optimizer, updates);
   if (!call.train.empty()) options.train = call.train;
   options.freeze = call.freeze;
   if (call.lora) {
     options.lora = {*call.lora, call.lora_alpha.value_or(2.0 * static_cast<double>(*call.lora)),
                     call.lora_targets, call.lora_dropout};
     // Adapters alone would leave a new head as random as it starts.
-    if (call.edits.classes && !options.train) options.train = job.head;
+    if (!job.head.empty() && !options.train) options.train = job.head;
+    if (job.is_text && call.lora_targets.empty()) options.lora->targets = {"all-linear"};
   }
   options.batch_norm = call.batch_norm;
   options.dropout = call.dropout;
@@ -55,7 +56,8 @@ TrainingOptions trainingOptions(const TrainCall& call, const Job& job) {
 /// Where the run's checkpoint goes, if it is asked for or the run is cut short.
 std::string checkpointOf(const TrainCall& call) {
   if (call.checkpoint) return *call.checkpoint;
-  return call.resume && !call.resume->empty() ? *call.resume : call.output + ".checkpoint";
+  const fs::path beside = fs::path(call.output).has_filename() ? fs::path(call.output) : fs::path(call.output).parent_path();
+  return call.resume && !call.resume->empty() ? *call.resume : beside.string() + ".checkpoint";
 }
 
 /// Throws unless each file can be written, and destroys no other. Returns whether the model is
@@ -78,8 +80,9 @@ bool checkFiles(const TrainCall& call, const Model& model) {
        {std::pair{"--adapter", call.adapter}, {"--log", call.log}, {"--plot", call.plot}}) {
     if (path) uses.writes(flag, *path);
   }
+  if (leads(call)) checkSavable(call.output, model);
   for (const auto& path :
-       {std::optional(call.output), call.adapter, call.checkpoint, call.log, call.plot}) {
+       {call.adapter, call.checkpoint, call.log, call.plot}) {
     if (path && leads(call)) checkWritable(*path);
   }
   isDistributed(call) ? uses.check_on_all_ranks() : uses.check();
@@ -103,8 +106,8 @@ void prepareResume(TrainingSession& trainer, const TrainCall& call) {
   trainer.save_checkpoint(own);
 }
 
-FitOptions fitOptions(const TrainCall& call, const std::optional<Data>& validation) {
-  FitOptions options{.epochs = call.epochs, .batch_size = call.batch_size};
+FitOptions fitOptions(const TrainCall& call, const Job& job, const std::optional<Data>& validation) {
+  FitOptions options{.epochs = job.epochs, .batch_size = job.batch_size};
   options.validation = validation;
   options.metrics = call.metrics;
   options.monitor = call.monitor;
@@ -192,7 +195,7 @@ void execute(const TrainCall& call) {
   const Data data = dataOf(call, "--data", call.files);
   const std::optional<Data> validation = validationOf(call);
   surviveClosedPipes();
-  const Model model = namingRank(call, [&] { return load(call.model); });
+  const Model model = namingRank(call, [&] { return modelOf(call, data); });
   const bool inPlace = checkFiles(call, model);
   const Job job = namingRank(call, [&] { return prepareJob(call, model, data, validation); });
   const TrainingOptions options = trainingOptions(call, job);
@@ -204,7 +207,7 @@ void execute(const TrainCall& call) {
                          options.distributed ? fmt::format(", with {} ranks", world_size()) : ""));
   if (call.resume) prepareResume(trainer, call);
 
-  const TrainingSummary summary = fit(trainer, job, fitOptions(call, validation), call);
+  const TrainingSummary summary = fit(trainer, job, fitOptions(call, job, validation), call);
   warn(trainer.take_warnings());
   // The checkpoint goes with the model as it came, of which there is no other copy.
   if (summary.interrupted && inPlace) {
@@ -216,6 +219,7 @@ void execute(const TrainCall& call) {
   try {
     if (call.adapter) trainer.save_adapter(*call.adapter);
     trainer.save(call.output);
+    warn(trainer.take_warnings());
   } catch (const Error&) {
     tryToKeep(trainer, call);
     throw;
@@ -224,7 +228,7 @@ void execute(const TrainCall& call) {
     keepForResume(trainer, call);
   } else if (call.patience || !call.monitor.empty()) {
     tell(call, fmt::format("{}the saved model is that of the best epoch{}",
-                           std::ssize(summary.epochs) < call.epochs ? "stopped early; " : "",
+                           std::ssize(summary.epochs) < job.epochs ? "stopped early; " : "",
                            summary.best_epoch > 0 ? fmt::format(", {}", summary.best_epoch) : ""));
   }
 

@@ -39,8 +39,8 @@ struct TrainCall : DataCall {
   std::string batch_norm = "file";
   bool dropout = true;
 
-  std::int64_t epochs = 1;
-  std::int64_t batch_size = 32;
+  std::optional<std::int64_t> epochs;
+  std::optional<std::int64_t> batch_size;
   std::int64_t accumulate = 1;
   std::optional<double> clip_norm;
   std::string precision = "float32";

@@ -61,7 +61,7 @@ void addMethodFlags(CLI::App& command, TrainCall& call) {
   command.add_option("--optimizer", optimizer.name)
       ->transform(CLI::IsMember(optimizerNames(), CLI::ignore_case))
       ->capture_default_str();
-  command.add_option("--lr", optimizer.lr, "The learning rate; by default PyTorch's")
+  command.add_option("--lr", optimizer.lr, "The learning rate; by default PyTorch's, or what suits a text model")
       ->check(atLeast(0));
   command.add_option("--momentum", optimizer.momentum, "Of sgd, rmsprop or muon")
       ->check(atLeast(0));
@@ -73,8 +73,8 @@ void addMethodFlags(CLI::App& command, TrainCall& call) {
       ->capture_default_str();
   command.add_option("--warmup", optimizer.warmup, "Updates over which the rate rises from 0")
       ->check(atLeast(0));
-  command.add_option("--epochs", call.epochs)->check(atLeast(1))->capture_default_str();
-  command.add_option("--batch-size", call.batch_size)->check(atLeast(1))->capture_default_str();
+  command.add_option("--epochs", call.epochs, "By default 1; for little text, more")->check(atLeast(1));
+  command.add_option("--batch-size", call.batch_size, "By default 32; for text, what suits it")->check(atLeast(1));
   command.add_option("--accumulate", call.accumulate, "Batches to an update")->check(atLeast(1));
   command.add_option("--clip-norm", call.clip_norm, "The greatest norm of all gradients")
       ->check(atLeast(0));
@@ -110,9 +110,9 @@ void addRankFlags(CLI::App& command, TrainCall& call) {
 
 void addRecordFlags(CLI::App& command, TrainCall& call) {
   command.option_defaults()->group("What is written");
-  command.add_option("-o,--output", call.output, "Where to save the trained model")
+  command.add_option("-o,--output", call.output, "The trained model: a file, or a folder/ with its tokenizer")
       ->required()
-      ->type_name("FILE");
+      ->type_name("PATH");
   CLI::Option* checkpoint = addFile(command, "--checkpoint", call.checkpoint, "Written each epoch");
   command.add_option("--checkpoint-every", call.checkpoint_every, "And every so many steps")
       ->check(atLeast(1))
@@ -129,7 +129,7 @@ void addRecordFlags(CLI::App& command, TrainCall& call) {
 
 }  // namespace
 
-void addTrain(CLI::App& app, TrainCall& call) {
+void addTrain(Program& app, TrainCall& call) {
   CLI::App& command = addCommand(app, "train", "Train a model, and save it", call);
   addSessionFlags(command, call);
   addTrainingData(command, call);
@@ -143,6 +143,8 @@ void addTrain(CLI::App& app, TrainCall& call) {
 Examples:
   regrad train model.onnx --data train.csv --target label --epochs 5 -o tuned.onnx
   regrad train resnet18.onnx --data photos --classes 3 --imagenet --flip --lr 1e-4 -o tuned.onnx
+  regrad train smol-int4 --data chats.jsonl --lora -o tuned/
+  regrad train hf://Xenova/all-MiniLM-L6-v2 --data reviews.csv -o classifier/
   regrad train cnn.onnx --data x=images-idx3-ubyte.gz --data target=labels-idx1-ubyte.gz \
       --scale 1/255 --optimizer sgd --lr 0.05 --momentum 0.9 --freeze 'conv1.*' -o tuned.onnx)");
 }

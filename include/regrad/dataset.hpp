@@ -3,6 +3,7 @@
 #include <array>
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -13,6 +14,11 @@
 #include "regrad/losses.hpp"
 #include "regrad/model.hpp"
 #include "regrad/tensor.hpp"
+#include "regrad/text.hpp"
+
+namespace regrad::data {
+struct TextModel;
+}  // namespace regrad::data
 
 #pragma GCC visibility push(default)
 namespace regrad {
@@ -49,11 +55,19 @@ struct Preprocessing {
     double factor = 1;
     bool of_integers = false;  ///< whether the arrays held integers, as pixels are
   };
+  struct Text {
+    TextTask task = TextTask::chat;
+    std::vector<std::string> fields{};         ///< that hold text
+    std::string target{};                      ///< the one that holds a label
+    std::optional<std::int64_t> max_length{};  ///< these two are as they were given
+    bool raw = false;
+  };
 
   std::optional<Table> table{};
   std::optional<Images> images{};
   std::optional<Scale> scale{};  ///< of arrays and tables
   std::string target_array{};    ///< unless it has the name under which the target is fed
+  std::optional<Text> text{};
 
   /// The factor for an array. Fractions up to 1 in the place of integers are scaled already, and
   /// any others there are an error.
@@ -74,6 +88,11 @@ struct DatasetInfo {
   std::string sample_weight{};
   /// The arrays of `Dataset::read_kept`: those of `DatasetOptions::keep`, or an image's "file".
   std::vector<std::string> kept{};
+  /// Of text: how it was tokenized, the most tokens of a row, and whether it is to learn from.
+  TextOptions text{};
+  std::shared_ptr<Tokenizer> tokenizer{};
+  std::int64_t longest = 0;
+  bool has_target = false;
 };
 
 /// Rows that are read on demand, and so may be more than memory holds.
@@ -92,6 +111,10 @@ class Dataset {
   virtual Tensors read_kept(std::span<const std::int64_t> /*rows*/) const { return {}; }
 
   virtual DatasetInfo info() const { return {}; }
+
+  /// What a batch of this row alone is padded to, or 0 if rows are not padded. Rows of like lengths
+  /// are batched together, unless training is told not to shuffle.
+  virtual std::int64_t length(std::int64_t /*row*/) const { return 0; }
 
   /// A number that differs between datasets, such as a hash of the contents or a version. `fit`
   /// goes on with a run only where this, the number of rows and the run's first rows are the same.
@@ -153,11 +176,15 @@ struct DatasetOptions {
   std::vector<std::string> keep{};
   /// How the model's data was read before. It settles what the options above leave open.
   Preprocessing known{};
+  TextOptions text{};
+  /// What `dataset_options` has found of a model that takes token ids.
+  std::shared_ptr<const data::TextModel> text_model{};
 };
 
 /// Opens an npy, npz, safetensors, IDX, CSV or TSV file, plain or gzipped, or a folder that has a
 /// folder of images for each class, or of images and of masks. With no `targets` it also opens an
-/// image, or any folder of them. Throws where it would have to guess.
+/// image, or any folder of them. For a model of token ids it opens text, also from JSON Lines.
+/// Throws where it would have to guess.
 std::shared_ptr<Dataset> open_dataset(const std::filesystem::path& path,
                                       const DatasetOptions& options = {});
 
@@ -178,6 +205,9 @@ struct DataFrame {
   };
   std::vector<Column> columns;
   std::filesystem::path file{};  ///< that it was read from, if any
+  /// In the place of `columns`: reads the whole file, or that part of its rows. Parts are read in
+  /// order from 0, and the one after the last has no columns.
+  std::function<DataFrame(std::optional<std::int64_t>)> read{};
 };
 
 /// Gives what the same table gives in a CSV file. Errors count its rows from 0.

@@ -22,7 +22,7 @@ class FileUses {
   /// A file, or the images in a folder.
   void reads(const std::string& role, const std::filesystem::path& path);
   void writes(const std::string& role, const std::filesystem::path& path);
-  /// The files of a model as large as this one. They may replace a model that is read, together
+  /// The files, or the folder, of a model like this. They may replace a model that is read, together
   /// with its external data. Returns whether they do; so it follows `reads`.
   bool saves(const std::string& role, const std::filesystem::path& path, const Model& model);
 
@@ -41,6 +41,7 @@ class FileUses {
     bool is_external_data = false;
   };
 
+  bool savesFile(const std::string& role, const std::filesystem::path& path, const Model& model);
   static bool replaces(const Use& written, const Use& read);
 
   std::vector<Use> reads_;

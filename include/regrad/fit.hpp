@@ -85,6 +85,8 @@ struct Progress {
 };
 
 namespace detail {
+/// Whether files or a frame would be opened as text for the model.
+bool is_text(const Model& model, const Data& data);
 /// A number, unless a file has that name.
 Data share_or_path(const std::string& text);
 /// How many of so many rows that share holds out.
@@ -107,8 +109,9 @@ struct ProgressBar {
 }  // namespace detail
 
 struct FitOptions {
-  std::int64_t epochs = 1;
-  std::int64_t batch_size = 32;  ///< this and `shuffle` do not apply to ready batches
+  /// By default 1 and 32, and for text what suits the task and the number of rows.
+  std::optional<std::int64_t> epochs{};
+  std::optional<std::int64_t> batch_size{};  ///< this and `shuffle` do not apply to ready batches
   std::optional<Data> validation{};
   bool shuffle = true;
   /// Called after each step. Returning false ends `fit`, with the steps so far kept.

@@ -11,12 +11,10 @@
 
 #include "regrad/model.hpp"
 #include "regrad/patterns.hpp"
+#include "regrad/text.hpp"
 
 #pragma GCC visibility push(default)
 namespace regrad {
-
-/// Token ids.
-using Tokens = std::vector<std::int64_t>;
 
 struct GeneratorOptions {
   std::optional<int> threads{};  ///< by default, the cores that the process may use
@@ -108,6 +106,10 @@ class Generator {
 
   /// Nothing where no limit is known.
   std::optional<std::int64_t> context() const;
+  /// Whether a prompt goes to an encoder, so that a reply does not continue it.
+  bool has_encoder() const;
+  /// Where the model's tokenizer and settings lie, if it came from a folder that has any.
+  std::optional<std::filesystem::path> folder() const;
   GeneratorStats stats() const;
   /// On the decoder's last run.
   Report report() const;

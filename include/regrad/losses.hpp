@@ -74,6 +74,13 @@ struct CTCOptions {
   bool batch_first = false;  ///< [batch, time, classes] in place of [time, batch, classes]
 };
 
+struct ContrastiveOptions {
+  /// For each row that is an anchor, the index of its match; -100 for the candidates.
+  std::string target = "target";
+  double scale = 20;  ///< of the cosines: 1 over the temperature
+  std::string reduction = "mean";
+};
+
 /// A weighted sum of terms, each of which reads one tensor of the model.
 class Loss {
  public:
@@ -83,7 +90,7 @@ class Loss {
     std::string tensor;  ///< by default, the one that the model predicts
     /// With no options, the term is the tensor's mean.
     std::variant<std::monostate, CrossEntropyOptions, NLLOptions, MSEOptions, L1Options,
-                 HuberOptions, BCEWithLogitsOptions, KLDivOptions, CTCOptions>
+                 HuberOptions, BCEWithLogitsOptions, KLDivOptions, CTCOptions, ContrastiveOptions>
         options{};
     double weight = 1;
     /// What `tensor` holds. By default probabilities where the graph shows that, and otherwise what
@@ -130,6 +137,8 @@ Loss BCEWithLogits(const std::string& logits, const BCEWithLogitsOptions& option
 Loss KLDiv(const std::string& log_probs, const KLDivOptions& options = {});
 /// Connectionist temporal classification.
 Loss CTC(const std::string& log_probs, const CTCOptions& options = {});
+/// InfoNCE: the cross-entropy of each anchor's match among all the candidates, by their cosines.
+Loss Contrastive(const std::string& embeddings, const ContrastiveOptions& options = {});
 
 }  // namespace regrad
 #pragma GCC visibility pop

@@ -90,6 +90,8 @@ class Model {
 
   /// Writes standard ONNX, with the weights in a file beside it when they pass 2 GB.
   /// Derivatives are spelled out in standard ops, of `opset` where that is given.
+  /// A folder gets the files that the model came as, beside their tokenizer and settings. A path is
+  /// one if it exists as one or ends in a slash, or has no ending and the model came from a folder.
   void save(const std::filesystem::path& path, std::optional<std::int64_t> opset = {}) const;
   std::vector<std::byte> to_bytes() const;
 
@@ -99,6 +101,8 @@ class Model {
   std::shared_ptr<const onnx::File> file_;
 };
 
+/// A file, or a folder as ONNX Runtime GenAI, Optimum or Transformers.js lay it out. An encoder and
+/// its decoder there become one model, with the parts "encoder" and "decoder".
 Model load(const std::filesystem::path& path);
 /// Copies the bytes.
 Model load(std::span<const std::byte> bytes);

@@ -37,6 +37,7 @@ struct PredictOptions {
   std::vector<std::string> keep{};    ///< arrays or columns of the data to return too
   std::optional<std::int64_t> top{};  ///< how many of the likeliest classes to give for each row
   std::function<void(const Progress&)> callback{};  ///< called after each batch
+  std::int64_t max_tokens = 256;  ///< of each completion, where the model generates text
 };
 
 /// Each output over all rows, and what is kept. Where there are classes it adds "label", and with

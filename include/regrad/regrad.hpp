@@ -22,8 +22,10 @@
 #include "regrad/optimizers.hpp"
 #include "regrad/patterns.hpp"
 #include "regrad/predict.hpp"
+#include "regrad/sources.hpp"
 #include "regrad/task.hpp"
 #include "regrad/tensor.hpp"
+#include "regrad/text.hpp"
 #include "regrad/training.hpp"
 
 #pragma GCC visibility push(default)

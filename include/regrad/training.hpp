@@ -40,7 +40,8 @@ using BatchNormModes = std::variant<std::string, std::map<std::string, std::stri
 
 struct TrainingOptions {
   Loss loss{};  ///< by default, the one that the model stores, or one that suits the data
-  Optimizer optimizer{};
+  /// By default AdamW, whose rate on text is one that suits the model.
+  std::optional<Optimizer> optimizer{};
   /// Names or globs, of weights or of the nodes that use them. By default, `Model::weights()`, or
   /// with `lora` nothing but the adapters.
   std::optional<std::vector<std::string>> train{};

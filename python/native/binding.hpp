@@ -19,6 +19,7 @@ namespace nb = nanobind;
 void bindModels(nb::module_& module);
 void bindDerivatives(nb::module_& module);
 void bindSessions(nb::module_& module);
+void bindCommand(nb::module_& module);
 
 /// A feed, with the Python arrays that it points into. Make and destroy it under the GIL.
 class BorrowedFeed {

@@ -4,6 +4,7 @@
 
 #include "binding.hpp"
 #include "regrad/fit.hpp"
+#include "text.hpp"
 
 namespace regrad::python {
 
@@ -12,7 +13,7 @@ class BorrowedData {
  public:
   /// From a feed, a path, a list of paths, a DataFrame, a Dataset or a share; or from a function
   /// that starts a pass over feeds, with their count and whether they are stored.
-  explicit BorrowedData(nb::handle source) : data_(borrow(source)) {}
+  explicit BorrowedData(nb::handle source) : data_(borrow(source).source(), {.text = {.open_tokenizer = openTokenizer}}) {}
   const Data& data() const { return data_; }
 
  private:

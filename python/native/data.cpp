@@ -1,6 +1,7 @@
 #include "data.hpp"
 
 #include <nanobind/stl/array.h>
+#include <nanobind/stl/function.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/shared_ptr.h>
@@ -8,6 +9,7 @@
 
 #include "regrad/data.hpp"
 #include "regrad/task.hpp"
+#include "text.hpp"
 
 namespace regrad::python {
 namespace {
@@ -44,7 +46,10 @@ void bindOptions(nb::module_& module) {
       .def_rw("sample_weight", &DatasetOptions::sample_weight)
       .def_rw("keep", &DatasetOptions::keep)
       .def_rw("table", &DatasetOptions::table)
-      .def_rw("images", &DatasetOptions::images);
+      .def_rw("images", &DatasetOptions::images)
+      .def("read_text", [](DatasetOptions& options, std::optional<int64_t> max_length, bool raw) {
+        options.text = {max_length, raw, openTokenizer};
+      }, nb::arg("max_length").none(), nb::arg("raw"));
   module.def("dataset_options", [](const Model& model) { return dataset_options(model); });
 }
 
@@ -76,8 +81,14 @@ void bindDataset(nb::module_& module) {
 void bindFrame(nb::module_& module) {
   nb::class_<DataFrame>(module, "DataFrame")
       .def(nb::init<>())
-      .def("set_file", [](DataFrame& frame, const std::string& path) { frame.file = path; })
+      .def("set_file", [](DataFrame& frame, const std::string& path, decltype(DataFrame::read) read) {
+        frame.file = path;
+        frame.read = [read = std::move(read)](std::optional<int64_t> part) {
+          return callingPython([&] { return read(part); });
+        };
+      })
       .def("add", [](DataFrame& frame, const nb::dict& columns) {
+        if (frame.read) frame.columns = std::exchange(frame.read, nullptr)(std::nullopt).columns;
         const BorrowedFeed lent(columns);
         for (const auto& [name, values] : lent.feed()) {
           frame.columns.push_back({name, Tensor::copy_of(values)});

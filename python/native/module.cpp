@@ -1,12 +1,10 @@
-#include <nanobind/stl/vector.h>
-
 #include <cstring>
 #include <new>
 
-#include "../../cli/command.hpp"
 #include "binding.hpp"
 #include "data.hpp"
 #include "regrad/regrad.hpp"
+#include "text.hpp"
 
 namespace regrad::python {
 namespace {
@@ -39,17 +37,8 @@ NB_MODULE(_native, module) {
   bindModels(module);
   bindData(module);
   bindSessions(module);
-  module.def("run_command", [](const std::vector<std::string>& arguments,
-                               const nb::callable& read_parquet) {
-    const auto read = [&](const std::filesystem::path& path) {
-      try {
-        return nb::cast<DataFrame>(read_parquet(path.string()));
-      } catch (const nb::python_error& error) {
-        throw Error(nb::cast<std::string>(nb::str(error.value())));  // without the traceback
-      }
-    };
-    return cli::runCommand(arguments, {read});
-  });
+  bindSources(module);
+  bindCommand(module);
 }
 
 }  // namespace regrad::python

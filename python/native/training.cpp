@@ -69,14 +69,14 @@ void bindFit(nb::module_& module) {
   nb::class_<FitOptions>(module, "FitOptions")
       .def(
           "__init__",
-          [](FitOptions* self, int64_t epochs, int64_t batch_size, bool shuffle, Count patience,
+          [](FitOptions* self, Count epochs, Count batch_size, bool shuffle, Count patience,
              const Path& checkpoint, Count checkpoint_every, bool resume, const Path& log,
              Count log_every, const Path& plot) {
             new (self)
                 FitOptions{epochs,     batch_size,       {},     shuffle, {},        patience,
                            checkpoint, checkpoint_every, resume, log,     log_every, plot};
           },
-          "epochs"_a, "batch_size"_a, "shuffle"_a, "patience"_a.none(), "checkpoint"_a.none(),
+          "epochs"_a.none(), "batch_size"_a.none(), "shuffle"_a, "patience"_a.none(), "checkpoint"_a.none(),
           "checkpoint_every"_a.none(), "resume"_a, "log"_a.none(), "log_every"_a.none(),
           "plot"_a.none())
       .def_rw("metrics", &FitOptions::metrics)

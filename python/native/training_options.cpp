@@ -65,6 +65,7 @@ void bindLosses(nb::module_& module) {
              &lossOf<BCEWithLogitsOptions, Text, Text, Numbers, Numbers, std::optional<int64_t>>,
              nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
   module.def("KLDiv", &lossOf<KLDivOptions, Text, Text, bool>);
+  module.def("Contrastive", &lossOf<ContrastiveOptions, Text, double, Text>);
   module.def("CTC", &lossOf<CTCOptions, Text, Text, Text, int64_t, Text, bool, bool>);
 }
 

@@ -3,7 +3,7 @@
 import signal
 import sys
 
-from . import _frames, _native
+from . import _native
 
 
 def main(arguments: list[str]) -> int:
@@ -12,7 +12,7 @@ def main(arguments: list[str]) -> int:
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-    return _native.run_command(arguments, _frames.read_parquet)
+    return _native.run_command(arguments)
 
 
 if __name__ == "__main__":

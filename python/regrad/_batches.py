@@ -11,21 +11,26 @@ from ._arguments import FilePath
 from ._arrays import Array, Feed
 from ._data import Dataset
 from ._errors import Error
-from ._frames import Frame, as_frame
+from ._frames import Frame, as_frame, text_frame
 
-Data = Feed | FilePath | Frame | Dataset | Sequence[FilePath] | Iterable[Feed | Sequence[Any]]
-"""Data to train or evaluate on: a feed of all rows, paths, a data frame, a dataset, or batches."""
+Data = Feed | FilePath | Frame | Dataset | Sequence[FilePath] | Iterable[Mapping[str, Any] | Sequence[Any]] | Mapping[str, Sequence[Any]]
+"""Data to train or evaluate on: a feed of all rows, paths, a data frame, a dataset, or batches.
+
+Text may also be a list of records, a dict of columns, or a list of strings.
+"""
 
 RowWeights = str | Array | Sequence[float]
 """The weight of each row, or the name of the array or column that holds them."""
 
 
 def lend(
-    data: Data, argument: str, names: list[str], passes: int = 1, *, may_hold_more: bool = False
+    data: Data, argument: str, names: list[str], takes_text: bool, passes: int = 1, *, may_hold_more: bool = False
 ) -> object:
     """`data` in a form that the extension takes. A batch that is a tuple holds `names` in order."""
+    if takes_text and (text := text_frame(data, names)):
+        return text
     if isinstance(data, Mapping):
-        return _arrays.lend(data, argument)
+        return lend_batch(data, names, argument)
     if isinstance(data, Dataset):
         return data._native
     if frame := as_frame(data, argument):
@@ -53,9 +58,16 @@ def lend(
             )
         is_spent = isinstance(data, Iterator)
         feeds = (_feed(batch, argument, names, may_hold_more) for batch in data)
-        return (_arrays.lend(feed, "a batch") for feed in feeds)
+        return (lend_batch(feed, names, "a batch") for feed in feeds)
 
     return start, _length(data), isinstance(data, list | tuple)
+
+
+def lend_batch(feed: Feed, names: list[str], argument: str = "the feed") -> dict[str, object]:
+    """Beside "labels", a batch may have keys of no use, and their values need not be arrays."""
+    if isinstance(feed, dict | Mapping) and "labels" in feed:
+        feed = {k: v for k, v in feed.items() if k in names or k == "labels" or hasattr(v, "__dlpack__")}
+    return _arrays.lend(feed, argument)
 
 
 def weigh(lent: object, weights: RowWeights | None) -> str:

@@ -8,7 +8,7 @@ from . import _arguments, _help, _native
 from ._arguments import FilePath, Names
 from ._arrays import Array, Arrays
 from ._errors import Error
-from ._frames import Frame, as_frame
+from ._frames import Frame, as_frame, text_frame
 from ._model import ModelLike, load
 
 __all__ = ["Dataset", "open_dataset", "read_array", "read_arrays"]
@@ -93,9 +93,13 @@ def open_dataset(
     ignore_index: int | None = None,
     sample_weight: str | None = None,
     keep: Names = (),
+    max_length: int | None = None,
+    raw: bool = False,
     threads: int | None = None,
 ) -> Dataset:
     """Opens an npy, npz, safetensors, IDX, CSV, TSV or Parquet file, or a folder of images.
+
+    For a `model` that takes token ids it opens text, also from JSON Lines or a list of records.
 
     Args:
         path: The file or folder, a pandas or Polars frame, or a dict from array names to files of
@@ -127,11 +131,19 @@ def open_dataset(
             black and white, unless this is 255.
         sample_weight: The array or column that weighs the rows in the loss and the metrics.
         keep: Arrays or columns for `predict` to return beside its results.
+        max_length: The most tokens of a row of text. By default the model's limit, and in training
+            at most 2048.
+        raw: The text is formatted already: it gets no chat template, and may spell special tokens.
         threads: The number of threads that decode images. By default, one for each core.
     """
     options = _native.DatasetOptions()
+    text = None
     if model is not None:
-        options = _native.dataset_options(load(model)._native)
+        native = load(model)._native
+        options = _native.dataset_options(native)
+        if _native.takes_tokens(native):
+            text = text_frame(path, [info.name for info in native.inputs()])
+    options.read_text(_arguments.optional(_arguments.integer, "max_length", max_length), bool(raw))
     if target_input is None:
         options.drop_target()
     elif target_input != "target":
@@ -169,7 +181,7 @@ def open_dataset(
     if threads is not None:
         options.images.threads = _arguments.threads(threads)
 
-    if frame := as_frame(path, "path"):
+    if frame := text or as_frame(path, "path"):
         return Dataset(_native.open_frame(frame, options))
     named = path.items() if isinstance(path, Mapping) else [("", path)]
     files = [(_arguments.text("each key", k), _arguments.path("path", v)) for k, v in named]

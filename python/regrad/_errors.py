@@ -1,10 +1,12 @@
 """How failures and warnings reach the user."""
 
 import contextlib
+import importlib
 import sys
 import warnings
 from collections.abc import Iterable
 from types import FrameType
+from typing import Any
 
 __all__ = ["Error", "Warning"]
 
@@ -15,6 +17,14 @@ class Error(RuntimeError):
 
 class MissingPackage(Error, ImportError):
     """An optional package is not installed."""
+
+
+def text_library(name: str, purpose: str) -> Any:
+    """Imports a package of the extra `text`."""
+    try:
+        return importlib.import_module(name)
+    except ImportError as error:
+        raise MissingPackage(f"{purpose} needs {name}: pip install 'regrad[text]'") from error
 
 
 class Warning(UserWarning):

@@ -3,9 +3,10 @@
 What the columns mean is for the C++ library to say, by the rules that it has for a CSV file.
 """
 
+import json
 import os
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Protocol
 
 import numpy as np
@@ -49,8 +50,45 @@ def _frame_of(columns: _Columns) -> _native.DataFrame:
 
 def _cells(values: Iterable[object]) -> Array:
     """As text, which unlike a float keeps every digit of an integer beside a missing value."""
-    cells = ["" if v is None else v if isinstance(v, bytes) else str(v) for v in values]
-    return np.array(cells, object)
+    return np.array([_cell(value) for value in values], object)
+
+
+def _cell(value: object) -> str | bytes:
+    if isinstance(value, list | tuple | dict | np.ndarray):  # such as the messages of a chat
+        return json.dumps(value, default=lambda v: v.tolist() if hasattr(v, "tolist") else str(v))
+    return "" if value is None else value if isinstance(value, bytes) else str(value)
+
+
+def text_frame(data: object, inputs: list[str]) -> _native.DataFrame | None:
+    """None unless `data` is text: a dict of columns, a list of records, or a list of strings."""
+    if isinstance(data, Mapping):
+        if any(isinstance(v, str | os.PathLike) for v in data.values()) and not {"text", "prompt"} & set(data):
+            return None  # the files of arrays, by name
+        if not data or not set(data).isdisjoint(inputs) or not any(_holds_text(v) for v in data.values()):
+            return None
+        for name, column in data.items():
+            if isinstance(column, str) or not isinstance(column, Iterable):
+                _arguments.refuse(f"'{name}'", "a list with an item for each row", column)
+        return _frame_of((name, _cells(column)) for name, column in data.items())
+    if hasattr(data, "column_names") and hasattr(data, "to_dict"):  # of the library `datasets`
+        return text_frame(data.to_dict(), inputs)
+    if not isinstance(data, list | tuple) or not data:
+        return None
+    if all(isinstance(record, Mapping) for record in data):
+        names = dict.fromkeys(name for record in data for name in record)
+        return text_frame({name: [record.get(name) for record in data] for name in names}, inputs)
+    are_texts = all(isinstance(item, str) for item in data) and not all(map(_is_data_file, data))
+    return text_frame({"text": data}, inputs) if are_texts else None
+
+
+def _holds_text(column: Any) -> bool:
+    first = next(iter(column), None) if isinstance(column, Iterable) and getattr(column, "ndim", 1) else None
+    return isinstance(first[0] if isinstance(first, list) and first else first, str | Mapping)
+
+
+def _is_data_file(text: str) -> bool:
+    endings = ".csv", ".tsv", ".json", ".jsonl", ".parquet", ".npy", ".npz", ".safetensors", ".gz"
+    return text.lower().endswith(endings) and (" " not in text or os.path.exists(text))
 
 
 def _pandas_columns(frame: Any) -> _Columns:
@@ -82,14 +120,29 @@ def _arrow_columns(table: Any) -> _Columns:
 
 
 def read_parquet(path: str) -> _native.DataFrame:
+    """A frame that is read when it is opened: whole as a table, and in parts as text."""
     try:
         import pyarrow.parquet
     except ImportError:
         raise Error(f"'{path}' is Parquet, which needs pyarrow: pip install pyarrow") from None
+    rows_in_part = 1024
     try:
-        with open(path, "rb") as file:
-            frame = _frame_of(_arrow_columns(pyarrow.parquet.ParquetFile(file).read()))
+        file = pyarrow.parquet.ParquetFile(pyarrow.OSFile(os.fsencode(path)))
     except (pyarrow.ArrowException, OSError, ValueError) as error:
         raise Error(f"cannot read '{path}': {error}") from error
-    frame.set_file(path)
+    parts: Iterator[Any] = iter(())
+
+    def read(part: int | None) -> _native.DataFrame:
+        nonlocal parts
+        try:
+            if part is None:
+                return _frame_of(_arrow_columns(file.read()))
+            parts = file.iter_batches(rows_in_part) if part == 0 else parts
+            rows = next(parts, None)
+            return _frame_of(_arrow_columns(pyarrow.table(rows)) if rows else iter(()))
+        except (pyarrow.ArrowException, OSError, ValueError) as error:
+            raise Error(f"its contents are damaged: {error}") from error
+
+    frame = _native.DataFrame()
+    frame.set_file(path, read)
     return frame

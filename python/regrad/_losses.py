@@ -14,7 +14,7 @@ from ._pickling import Remade
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
-__all__ = ["CTC", "L1", "MSE", "NLL", "BCEWithLogits", "CrossEntropy", "Huber", "KLDiv", "Loss"]
+__all__ = ["CTC", "L1", "MSE", "NLL", "BCEWithLogits", "Contrastive", "CrossEntropy", "Huber", "KLDiv", "Loss"]
 
 Term = tuple[float, Call]  # a factor, and the loss that it scales
 
@@ -246,6 +246,34 @@ class KLDiv(Loss):
             text("target", target),
             text("reduction", reduction),
             bool(log_target),
+        )
+
+
+class Contrastive(Loss):
+    """InfoNCE, or multiple negatives ranking: each anchor picks its match from all the candidates.
+
+    Args:
+        embeddings: The name of the tensor that holds a vector for each anchor and each candidate.
+        target: The name under which the target is fed: for each row that is an anchor, the index of
+            its match; and -100 for each candidate.
+        scale: The factor that makes logits of the cosines: 1 over the temperature.
+        reduction: "mean" or "sum", over the anchors.
+    """
+
+    def __init__(
+        self,
+        embeddings: str,
+        target: str = "target",
+        *,
+        scale: float = 20.0,
+        reduction: str = "mean",
+    ) -> None:
+        self._terms = [(1.0, Call(Contrastive, locals()))]
+        self._native = _native.Contrastive(
+            text("embeddings", embeddings),
+            text("target", target),
+            real("scale", scale),
+            text("reduction", reduction),
         )
 
 

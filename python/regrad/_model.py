@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from . import _arguments, _arrays, _help, _native
+from . import _arguments, _arrays, _help, _native, _sources
 from ._arguments import FilePath, Names
 from ._arrays import Arrays
 from ._errors import Error, warn
@@ -160,6 +160,7 @@ class Model:
         """Writes a standard ONNX file. Weights of over 2 GB go to a second file beside it.
 
         Derivatives are written as standard ops. With `opset`, the model is converted to that opset.
+        A folder, such as "tuned/", gets the files that the model came as, and their tokenizer.
         """
         opset = None if opset is None else _arguments.integer("opset", opset)
         self._native.save(_arguments.path("path", path), opset)
@@ -194,9 +195,9 @@ ModelLike = Model | FilePath | bytes | bytearray | memoryview | ModelProto
 
 
 def load(source: ModelLike) -> Model:
-    """Loads a model from a path, the bytes of an ONNX file, or an `onnx.ModelProto`.
+    """Loads a file, a folder, hf://owner/name, the bytes of an ONNX file, or an `onnx.ModelProto`.
 
-    Every function that takes a model accepts these forms too.
+    An encoder and its decoder in one folder become one model. Every function that takes a model accepts these forms too.
     """
     if isinstance(source, Model):
         return source
@@ -210,7 +211,7 @@ def native_of(source: ModelLike) -> _native.Model:
     if isinstance(source, Model):
         return source._native
     if isinstance(source, str | os.PathLike):
-        return _native.load_file(_arguments.path("the model", source))
+        return _native.load_file(_sources.local("the model", source))
     return _native.load_bytes(_serialized(source))
 
 

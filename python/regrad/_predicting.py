@@ -26,6 +26,7 @@ def predict(
     top: int | None = None,
     keep: Names = (),
     prediction: str | None = None,
+    max_tokens: int = 256,
     progress: bool = True,
     threads: int | None = None,
     device: str = "cpu",
@@ -33,7 +34,8 @@ def predict(
     """Returns each of a model's outputs over all rows, and "label" where there are classes.
 
     Files are read as the model's data was in training: with its columns, image size, mean and std.
-    For a folder of images, "file" names the image of each row.
+    For a folder of images, "file" names the image of each row. From text, an embedder gives unit
+    vectors, and a model that generates gives its greedy "completion".
 
     Args:
         model: A `Model`, a path, the bytes of an ONNX file, or an `onnx.ModelProto`.
@@ -43,6 +45,7 @@ def predict(
         top: Gives "label" and "probability" for this many classes of each row, the likeliest first.
         keep: Columns or arrays of the data to return too. A table gives the text of its cells.
         prediction: The tensor that holds the scores of the classes, if the model has several.
+        max_tokens: The most tokens of each completion.
         progress: Whether to show a progress bar, if standard error is a terminal.
         threads: The number of threads. By default, one for each core that the process may use.
         device: "cpu", "cuda", "cuda:1", or "reference" for plain loops with no fusion.
@@ -53,11 +56,11 @@ def predict(
         if len(inputs) != 1:
             _arguments.refuse("data", f"a feed of {inputs}", data)
         data = {inputs[0]: data}
-    rows = _batches.lend(data, "data", inputs, may_hold_more=True)
+    rows = _batches.lend(data, "data", inputs, _native.takes_tokens(native), may_hold_more=True)
     keep = _arguments.names("keep", keep)
     with progress_bar(progress) as show:
         options = _native.PredictOptions(
-            integer("batch_size", batch_size), keep, optional(integer, "top", top), show
+            integer("batch_size", batch_size), keep, optional(integer, "top", top), show, integer("max_tokens", max_tokens, 1)
         )
         run = _run_options(threads, device, None, prediction)
         arrays = _native.predict(native, rows, options, run)
@@ -99,7 +102,7 @@ def evaluate(
     native = load(model)._native
     targets = ["target"] if loss is None else _losses.unwrap(loss).targets()
     order = list(dict.fromkeys([info.name for info in native.inputs()] + targets))
-    rows = _batches.lend(data, "data", order)
+    rows = _batches.lend(data, "data", order, _native.takes_tokens(native))
     with progress_bar(progress) as show:
         options = evaluate_options(rows, metrics, target, sample_weight, batch_size, plot, show)
         return _native.evaluate(native, rows, options, _run_options(threads, device, loss, None))

@@ -72,7 +72,7 @@ class TrainingSession(Session):
         model: A `Model`, a path, the bytes of an ONNX file, or an `onnx.ModelProto`.
         loss: A loss such as `CrossEntropy("y")`, or the name of a tensor whose mean is the loss.
             By default, the one that the model was trained with, or one that suits the data.
-        optimizer: The optimizer. By default, `AdamW()`.
+        optimizer: The optimizer. By default `AdamW()`, on text with a rate that suits the model.
         train: The weights to train, as names or globs of weights or of the nodes that use them.
             By default, all of `Model.weights()`; with `lora`, only the adapters.
         freeze: The weights to leave out of `train`, named in the same way.
@@ -140,8 +140,9 @@ class TrainingSession(Session):
         options = _native.TrainingOptions()
         if loss is not None:
             options.loss = _losses.unwrap(loss)
-        optimizer = AdamW() if optimizer is None else optimizer
-        options.optimizer = _optimizers.unwrap(optimizer, rates)
+        native = _optimizers.unwrap(AdamW() if optimizer is None else optimizer, rates)
+        if optimizer is not None:
+            options.optimizer = native
         options.train = optional(_arguments.names, "train", train)
         options.freeze = _arguments.names("freeze", freeze)
         if lora is not None:
@@ -167,20 +168,26 @@ class TrainingSession(Session):
         if average is not None:
             options.average = _instance(Average, "average", average)._native()
         self._native: _native.TrainingSession
-        super().__init__(_native.TrainingSession(load(model)._native, options), device)
+        source = load(model)._native
+        super().__init__(_native.TrainingSession(source, options), device)
+        self._takes_text = _native.takes_tokens(source)
         self._prints = not distributed or rank() == 0
         self._step_results = ["loss", *options.anchors]
-        self._note_weights()
-        self._loss, self._optimizer_name = loss, type(optimizer).__name__
-        inputs = [info.name for info in self._native.get_inputs()]
-        targets = ["target"] if loss is None else options.loss.targets()
-        self._batch_order = list(dict.fromkeys(inputs + targets))
+        self._targets = ["target"] if loss is None else options.loss.targets()
+        self._note_model()
+        self._loss, self._optimizer_name = loss, type(optimizer or AdamW()).__name__
 
-    def _note_weights(self) -> None:
-        """Follows each call that may load a file, which brings its own set of weights."""
+    def _note_model(self) -> None:
+        """Follows each call that may load a file or read text, which may change what trains."""
+        inputs = [info.name for info in self._native.get_inputs()]
+        self._batch_order = list(dict.fromkeys(inputs + self._targets))
+        self._outputs = [info.name for info in self._native.get_outputs()]
         weights = self._native.weight_info()
         self._weight_order = [info.name for info in weights]
         self._values = sum(math.prod(cast(list[int], info.shape)) for info in weights)
+
+    def _lend(self, data: Data, argument: str, passes: int = 1) -> object:
+        return _batches.lend(data, argument, self._batch_order, self._takes_text, passes)
 
     def __repr__(self) -> str:
         # It makes no call to the library, which a schedule or a signal handler may not do.
@@ -195,7 +202,7 @@ class TrainingSession(Session):
 
         A step that fails changes nothing.
         """
-        results = self._native.step(_arrays.lend(feed))
+        results = self._native.step(_batches.lend_batch(feed, self._batch_order))
         self._warn()
         return _arrays.in_order(results, self._step_results)
 
@@ -214,8 +221,9 @@ class TrainingSession(Session):
         if isinstance(keep, Mapping):
             by_name = {_arguments.text("a result", name): _keep(k) for name, k in keep.items()}
         others = "all" if isinstance(keep, Mapping) else _keep(keep)
-        batches = _batches.lend(data, "data", self._batch_order)
+        batches = self._lend(data, "data")
         kept = self._native.steps(batches, others, by_name, integer("batch_size", batch_size))
+        self._note_model()
         self._warn()
         return {
             name: kept[name][0]
@@ -226,7 +234,7 @@ class TrainingSession(Session):
 
     def gradients(self, feed: Feed) -> Arrays:
         """Returns the unclipped gradient of each trained weight, and changes nothing."""
-        results = self._native.gradients(_arrays.lend(feed))
+        results = self._native.gradients(_batches.lend_batch(feed, self._batch_order))
         self._warn()
         return _arrays.in_order(results, self._weight_order)
 
@@ -283,8 +291,8 @@ class TrainingSession(Session):
     def fit(
         self,
         data: Data,
-        epochs: int = 1,
-        batch_size: int = 32,
+        epochs: int | None = None,
+        batch_size: int | None = None,
         validation: Data | float | None = None,
         shuffle: bool = True,
         *,
@@ -311,8 +319,9 @@ class TrainingSession(Session):
             data: A feed whose arrays hold all rows along their first axis, a path, a pandas or
                 Polars frame, or a `Dataset`. It may also be ready batches, such as a PyTorch
                 DataLoader: any iterable of feeds, or of tuples of the inputs and then the targets.
-            epochs: The number of passes over `data`.
+            epochs: The number of passes over `data`. By default 1, and for little text more.
             batch_size: The rows in a step, on all ranks together. A short last batch is used too.
+                By default 32, and for text what suits the task.
             validation: Data to evaluate after each epoch, in the same forms as `data`. A number
                 such as 0.2 holds out that share of the rows, at random.
             shuffle: Whether each epoch takes the rows in a new order.
@@ -338,8 +347,8 @@ class TrainingSession(Session):
         if callback is not None and not callable(callback):
             _arguments.refuse("callback", "a function", callback)
         options = _native.FitOptions(
-            epochs=(epochs := integer("epochs", epochs)),
-            batch_size=integer("batch_size", batch_size),
+            epochs=(epochs := optional(integer, "epochs", epochs)),
+            batch_size=optional(integer, "batch_size", batch_size),
             shuffle=bool(shuffle),
             patience=optional(integer, "patience", patience),
             checkpoint=optional(_arguments.path, "checkpoint", checkpoint),
@@ -349,7 +358,7 @@ class TrainingSession(Session):
             log_every=optional(integer, "log_every", log_every),
             plot=optional(_arguments.path, "plot", plot),
         )
-        rows = _batches.lend(data, "data", self._batch_order, epochs)
+        rows = self._lend(data, "data", epochs or 1)
         options.target = _arguments.names("target", target)
         options.sample_weight = _batches.weigh(rows, sample_weight)
         options.metrics = optional(_arguments.names, "metrics", metrics) or []
@@ -358,13 +367,11 @@ class TrainingSession(Session):
         if isinstance(validation, numbers.Real):
             held_out = float(validation)
         elif validation is not None:
-            held_out = _batches.lend(
-                cast(Data, validation), "validation", self._batch_order, epochs
-            )
+            held_out = self._lend(cast(Data, validation), "validation", epochs or 1)
 
         def goes_on(state: _native.Progress) -> bool:
             if state.steps == 1:
-                self._note_weights()
+                self._note_model()
                 self._warn()
             show(state)
             answer = callback(progress_of(state)) if callback else None
@@ -374,7 +381,7 @@ class TrainingSession(Session):
             try:
                 history = self._native.fit(rows, held_out, options, goes_on)
             finally:
-                self._note_weights()
+                self._note_model()
         self._warn()
         return history
 
@@ -390,10 +397,11 @@ class TrainingSession(Session):
         progress: bool = True,
     ) -> dict[str, float]:
         """As `regrad.evaluate`, with the session's loss and its current weights."""
-        rows = _batches.lend(data, "data", self._batch_order)
+        rows = self._lend(data, "data")
         with progress_bar(progress and self._prints) as show:
             options = evaluate_options(rows, metrics, target, sample_weight, batch_size, plot, show)
             results = self._native.evaluate(rows, options)
+        self._note_model()
         self._warn()
         return results
 
@@ -488,7 +496,7 @@ class TrainingSession(Session):
         A call that fails changes nothing.
         """
         self._native.load_checkpoint(_arguments.path("path", path))
-        self._note_weights()
+        self._note_model()
         self._warn()
 
     def save_adapter(self, path: FilePath) -> None:
@@ -501,5 +509,5 @@ class TrainingSession(Session):
         A call that fails changes nothing.
         """
         self._native.load_adapter(_arguments.path("path", path))
-        self._note_weights()
+        self._note_model()
         self._warn()

@@ -49,12 +49,12 @@ TrainingSession::~TrainingSession() = default;
 
 Tensors TrainingSession::step(const Feed& feed) {
   const auto lock = state_->trainer.lock();
-  return state_->trainer.step(Trainer::Function::step, feed).results;
+  return state_->trainer.step(Trainer::Function::step, state_->trainer.readBatch(feed)).results;
 }
 
 Tensors TrainingSession::gradients(const Feed& feed) {
   const auto lock = state_->trainer.lock();
-  return state_->trainer.gradients(feed);
+  return state_->trainer.gradients(state_->trainer.readBatch(feed));
 }
 
 struct ForwardPass::State {
@@ -228,7 +228,9 @@ void TrainingSession::save(const std::filesystem::path& path, const std::string&
                 !detail::FileUses(uses).saves("", path, tuned),
             "cannot write the part '{}' to '{}': another part came from that file", part,
             path.string());
-    saveModel(tuned, path, uses);
+    const std::vector<std::string> notes = saveModel(tuned, path, uses);
+    lock.lock();
+    for (const std::string& note : notes) state_->trainer.warn(note);
   });
 }
 
@@ -253,7 +255,7 @@ void TrainingSession::save_adapter(const std::filesystem::path& path) const {
 
 void TrainingSession::load_adapter(const std::filesystem::path& path) {
   const auto lock = state_->trainer.lock();
-  state_->trainer.restoreAdapter(readAdapter(state_->held(), path));
+  state_->trainer.restoreAdapter(state_->readAdapter(path));
 }
 
 std::vector<TensorInfo> TrainingSession::get_inputs() const {

@@ -147,7 +147,9 @@ DatasetOptions asStored(const ArraysInFile& arrays, DatasetOptions options) {
 std::shared_ptr<Dataset> openArrays(const ArraysInFile& arrays, const Names& named,
                                     const DatasetOptions& given, DatasetInfo info) {
   require(given.target.size() <= 1, "only a table can have several columns as its target");
-  const DatasetOptions options = given.inputs.empty() ? asStored(arrays, given) : given;
+  DatasetOptions options = given.inputs.empty() ? asStored(arrays, given) : given;
+  std::erase_if(options.inputs,
+                [&](const TensorInfo& x) { return x.optional && !arrays.contains(x.name); });
   const Names roles = assignRoles(arrays, named, options, info.notes);
   const std::span input_roles = std::span(roles).first(options.inputs.size());
 

@@ -99,8 +99,7 @@ bool Records::next() {
     unescaped_.clear();
     line_ = next_line_++;
     do {
-      skipSpaces();
-      cells_.push_back(trimmed(take(rest_, "\"") ? quotedCell() : plainCell()));
+      cells_.push_back(nextCell());
       skipSpaces();
     } while (!rest_.empty() && !endsLine(rest_.front()) &&
              (separator_ == ' ' || take(rest_, {&separator_, 1})));
@@ -109,6 +108,15 @@ bool Records::next() {
     if (filled() > 0 || (keeps_empty_ && (cells_.size() > 1 || !unescaped_.empty()))) return true;
   }
   return false;
+}
+
+std::string_view Records::nextCell() {
+  const std::string_view spaced = rest_;
+  skipSpaces();
+  if (take(rest_, "\"")) return keeps_quoted_spaces_ ? quotedCell() : trimmed(quotedCell());
+  if (!keeps_plain_spaces_) return trimmed(plainCell());
+  rest_ = spaced;
+  return plainCell();
 }
 
 void Records::skipSpaces() {

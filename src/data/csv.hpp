@@ -21,6 +21,11 @@ class Records {
   bool next();
   /// From here on, a line of empty cells is a record too. A blank line still is none.
   void keepEmptyRecords() { keeps_empty_ = true; }
+  /// From here on, a cell keeps the spaces within its quotes; and if `unquoted`, any others.
+  void keepSpaces(bool unquoted) {
+    keeps_quoted_spaces_ = true;
+    keeps_plain_spaces_ = unquoted;
+  }
 
   /// Without their quotes and outer spaces.
   const std::vector<std::string_view>& cells() const { return cells_; }
@@ -35,6 +40,7 @@ class Records {
   char separator() const { return separator_; }
 
  private:
+  std::string_view nextCell();
   std::string_view quotedCell();
   std::string_view plainCell();
   void skipSpaces();
@@ -43,6 +49,8 @@ class Records {
   std::string_view rest_;
   char separator_ = ',';
   bool keeps_empty_ = false;
+  bool keeps_quoted_spaces_ = false;
+  bool keeps_plain_spaces_ = false;
   int64_t line_ = 0;
   int64_t next_line_ = 1;
   std::vector<std::string_view> cells_;

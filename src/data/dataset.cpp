@@ -120,6 +120,11 @@ void refuseImageOptions(const ImageOptions& images) {
           "sizes, means, crops, flips and splits apply only to a folder of images");
 }
 
+void refuseTextOptions(const TextOptions& text) {
+  require(!text.max_length && !text.raw,
+          "max_length and raw apply only to text, for a model that takes token ids");
+}
+
 }  // namespace
 
 std::shared_ptr<Dataset> datasetOf(std::vector<Field> fields, DatasetInfo info, KeptRows kept) {
@@ -175,9 +180,11 @@ std::shared_ptr<Dataset> open_dataset(const std::filesystem::path& path,
 std::shared_ptr<Dataset> open_dataset(const DataFrame& frame, const DatasetOptions& options) {
   DatasetInfo info = data::infoFor(options);
   data::refuseImageOptions(options.images);
+  std::error_code ignored;
+  if (!frame.file.empty()) info.files = {absolute(frame.file, ignored)};
+  if (data::holdsText(frame, options)) return data::openText(frame, options, std::move(info));
+  data::refuseTextOptions(options.text);
   if (!frame.file.empty()) {
-    std::error_code ignored;
-    info.files = {absolute(frame.file, ignored)};
     return data::concerning("cannot read ", frame.file,
                             [&] { return data::openFrame(frame, options, info); });
   }
@@ -193,6 +200,11 @@ std::shared_ptr<Dataset> open_dataset(std::span<const DataFile> files,
   DatasetInfo info = data::infoFor(options);
   std::error_code ignored;
   for (const DataFile& file : files) info.files.push_back(absolute(file.path, ignored));
+  if (data::holdsText(files, options)) {
+    data::refuseImageOptions(options.images);
+    return data::openText(files, options, std::move(info));
+  }
+  data::refuseTextOptions(options.text);
   if (data::areImages(files, options)) return data::openImages(files, options, std::move(info));
   data::ArraysInFile arrays;
   std::vector<std::string> named;

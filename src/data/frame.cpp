@@ -33,6 +33,16 @@ std::string spelledNumber(const Tensor& values, int64_t row, char decimal) {
   return text;
 }
 
+}  // namespace
+
+std::string cellOf(const DataFrame::Column& column, int64_t row, char decimal) {
+  if (column.values.dtype() != DType::string) return spelledNumber(column.values, row, decimal);
+  const std::string_view word = column.values.values<std::string_view>()[row];
+  require(validUtf8(word) == word.size(), "row {} of the column '{}' is not valid UTF-8", row,
+          column.name);
+  return std::string(word);
+}
+
 void checkFrame(const DataFrame& frame) {
   require(!frame.columns.empty(), "it has no columns");
   for (const auto& [name, values] : frame.columns) {
@@ -45,25 +55,14 @@ void checkFrame(const DataFrame& frame) {
   }
 }
 
-}  // namespace
-
 Bytes frameAsCsv(const DataFrame& frame, char decimal) {
   checkFrame(frame);
   Spool text;
   std::string line;
   for (int64_t row = -1; row < frame.columns[0].values.size(); ++row) {
     line.clear();
-    for (const auto& [name, values] : frame.columns) {
-      if (row < 0) {
-        appendQuoted(line, name);
-      } else if (values.dtype() == DType::string) {
-        const std::string_view word = values.values<std::string_view>()[row];
-        require(validUtf8(word) == word.size(), "row {} of the column '{}' is not valid UTF-8", row,
-                name);
-        appendQuoted(line, word);
-      } else {
-        appendQuoted(line, spelledNumber(values, row, decimal));
-      }
+    for (const DataFrame::Column& column : frame.columns) {
+      appendQuoted(line, row < 0 ? column.name : cellOf(column, row, decimal));
       line += ',';
     }
     line.back() = '\n';

@@ -1,10 +1,13 @@
 #pragma once
 
 #include "data/columns.hpp"
+#include "data/pieces.hpp"
 #include "data/sources.hpp"
-#include "data/spool.hpp"
 
 namespace regrad::data {
+
+/// The columns of these names, whose `cells` come row by row.
+KeptRows keptCells(std::vector<std::string> names, Pieces cells);
 
 /// Collects the text of some columns of a table, which may be more than memory holds.
 class KeptColumns {
@@ -19,8 +22,7 @@ class KeptColumns {
  private:
   std::vector<std::string> names_;
   std::vector<size_t> positions_;
-  Spool text_;  ///< of all cells, row by row
-  Spool ends_;  ///< of each, as uint64
+  Pieces::Writer cells_;
 };
 
 }  // namespace regrad::data

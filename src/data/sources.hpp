@@ -8,7 +8,7 @@
 #include "data/elements.hpp"
 #include "regrad/dataset.hpp"
 
-// The three kinds of dataset.
+// The kinds of dataset.
 
 namespace regrad::data {
 
@@ -50,6 +50,13 @@ std::shared_ptr<Dataset> openImageFolder(const std::filesystem::path& folder,
 /// Images without targets: each path is one, or a folder with some at any depth.
 std::shared_ptr<Dataset> openImages(std::span<const DataFile> files, const DatasetOptions& options,
                                     DatasetInfo info);
+/// Whether the data is text for `options.text_model`. It reads nothing of a pipe.
+bool holdsText(std::span<const DataFile> files, const DatasetOptions& options);
+bool holdsText(const DataFrame& frame, const DatasetOptions& options);
+std::shared_ptr<Dataset> openText(std::span<const DataFile> files, const DatasetOptions& options,
+                                  DatasetInfo info);
+std::shared_ptr<Dataset> openText(const DataFrame& frame, const DatasetOptions& options,
+                                  DatasetInfo info);
 /// Whether `file` is one of the images that opening the folder would find, under any name.
 bool holdsImage(const std::filesystem::path& folder, const std::filesystem::path& file);
 

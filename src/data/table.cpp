@@ -264,7 +264,8 @@ std::shared_ptr<Dataset> openFrame(const DataFrame& frame, const DatasetOptions&
   const TableOptions& table = options.table;
   require(!table.separator && table.header.value_or(true) && table.encoding.empty(),
           "a separator, a header and an encoding apply only to a CSV or TSV file");
-  const Bytes text = frameAsCsv(frame, table.decimal.value_or('.'));
+  const Bytes text =
+      frameAsCsv(frame.read ? frame.read(std::nullopt) : frame, table.decimal.value_or('.'));
   return readTable(frameLayout(Records(asText(text.span), ',')), options, std::move(info));
 }
 

@@ -1,1 +1,1 @@
-regrad_layer(fit USES trainer)
+regrad_layer(fit USES trainer generate)

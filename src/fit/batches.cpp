@@ -10,7 +10,6 @@
 #include "base/error.hpp"
 #include "base/ints.hpp"
 #include "data/sources.hpp"
-#include "model/time_axis.hpp"
 
 namespace regrad {
 namespace {
@@ -47,6 +46,19 @@ class RowBatches : public Batches {
   }
 
  protected:
+  /// Only a few batches trade rows, so that each epoch has other batches. Then those are shuffled.
+  void groupRows(const Dataset& dataset) {
+    constexpr int64_t kBatchesToTrade = 16;
+    if ((!pass_.shuffle && !pass_.inAnyOrder) || dataset.length(order_[0]) == 0) return;
+    groupByLength(dataset, order_, kBatchesToTrade * size_);
+    if (!pass_.shuffle) return;
+    Ints batches = sequence(0, rows_ / size_);
+    shuffle(batches, seedFor(pass_.seed.value_or(0), -1));
+    const Ints grouped = order_;
+    for (auto next = order_.begin(); const int64_t batch : batches)
+      next = std::copy_n(grouped.begin() + batch * size_, size_, next);
+  }
+
   bool isInOrder() const { return !pass_.shuffle && listed_.empty(); }
 
   std::span<const int64_t> rowsOf(int64_t batch) const {
@@ -139,6 +151,7 @@ class DatasetBatches : public RowBatches {
   void begin(const Pass& pass) override {
     ahead_ = {};  // waits for a read that still looks at the old order
     RowBatches::begin(pass);
+    groupRows(dataset_);
   }
 
   const Feed* next() override {
@@ -295,6 +308,13 @@ std::unique_ptr<Batches> batchesOf(const ReadData& read, int64_t size, Split spl
   return read.select ? std::make_unique<SelectedBatches>(std::move(given), read) : std::move(given);
 }
 
+void groupByLength(const Dataset& dataset, std::span<int64_t> rows, int64_t window) {
+  for (; !rows.empty(); rows = rows.subspan(window)) {
+    window = std::min(window, std::ssize(rows));
+    std::ranges::stable_sort(rows.first(window), {}, [&](int64_t row) { return dataset.length(row); });
+  }
+}
+
 Data detail::share_or_path(const std::string& text) {
   double share = 0;
   std::error_code ignored;
@@ -317,17 +337,6 @@ std::array<Ints, 2> holdOut(int64_t rows, double share, uint64_t seed) {
   Ints order = sequence(0, rows);
   shuffle(order, seed);
   return {Ints(order.begin() + held, order.end()), Ints(order.begin(), order.begin() + held)};
-}
-
-std::optional<int64_t> fixedBatch(const onnx::File& file) {
-  std::optional<int64_t> fixed;
-  for (const TensorInfo& input : file.inputs()) {
-    if (input.shape.empty()) continue;
-    const auto* size = std::get_if<int64_t>(input.shape.data());
-    if (size == nullptr) return std::nullopt;
-    if (!fixed) fixed = *size;
-  }
-  return fixed > 1 ? fixed : std::nullopt;
 }
 
 std::string whyNotByRows(const onnx::File& file) {

@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 
+#include "model/time_axis.hpp"
 #include "runtime/feed.hpp"
 #include "task/reading.hpp"
 
@@ -19,6 +20,7 @@ struct Pass {
   /// Whether it only looks ahead. The next pass that does not then goes on with this one, so that a
   /// Loader that gives its batches once, or in a new order each time, loses none.
   bool isPreview = false;
+  bool inAnyOrder = false;  ///< whether rows may be grouped by length, though they are not shuffled
 };
 
 /// The part of each batch of rows that one of several ranks takes. An empty one is an empty Feed.
@@ -59,11 +61,12 @@ class Batches {
 std::unique_ptr<Batches> batchesOf(const ReadData& read, int64_t size, Split split = {},
                                    const Ints& rows = {});
 
+/// Sorts each run of `window` rows by their lengths. Rows of one length keep their order.
+void groupByLength(const Dataset& dataset, std::span<int64_t> rows, int64_t window);
+
 /// The rows to train on, and a random `share` of all, at least one, to validate on.
 std::array<Ints, 2> holdOut(int64_t rows, double share, uint64_t seed);
 
-/// The size at which the model fixes its batch, if it does. One that is fixed at 1 takes any.
-std::optional<int64_t> fixedBatch(const onnx::File& file);
 /// Why the model's arrays cannot be cut or shuffled by rows; empty where they can.
 std::string whyNotByRows(const onnx::File& file);
 

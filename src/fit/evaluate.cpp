@@ -38,7 +38,6 @@ Tensors withIdleRows(const ModelRun& job, const Feed& batch, int64_t rows) {
 
 Metrics evaluate(const Model& model, const Data& data, const EvaluateOptions& options,
                  const RunOptions& run) {
-  constexpr int64_t kDefaultRows = 64;
   const MetricRequest request(options.metrics, options.plot.has_value());
   ModelRun job(model, data, readingOptions(data, options.target, options.sample_weight), run,
                Use::evaluation);
@@ -47,8 +46,8 @@ Metrics evaluate(const Model& model, const Data& data, const EvaluateOptions& op
   std::optional<LossChoice> choice =
       isOpen ? surveyTargets(job.task, job.file, job.read) : std::nullopt;
 
-  const std::unique_ptr<Batches> batches = job.batches(options.batch_size.value_or(kDefaultRows));
-  batches->begin({});
+  const std::unique_ptr<Batches> batches = job.batches(options.batch_size.value_or(rowsToEvaluate(model, job.read.info)));
+  batches->begin({.inAnyOrder = true});
   const Feed* batch = batches->next();
   require(batch != nullptr, "the data to evaluate gives no batches");
   if (isOpen && !choice) choice.emplace(job.task, job.file, *batch, job.read.info);

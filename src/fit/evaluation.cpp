@@ -45,6 +45,12 @@ Loss choose_loss(const Model& model, const Dataset& data, const TaskOptions& opt
   return choice->loss();
 }
 
+// The loss of pairs depends on the size of their batch, which is therefore that of training.
+int64_t rowsToEvaluate(const Model& model, const DatasetInfo& info) {
+  constexpr int64_t kDefaultRows = 64;
+  return info.preprocessing.text ? detail::text_defaults(model, info, 1, true, {}).batch_size : kDefaultRows;
+}
+
 void addToTally(std::vector<double>& total, const Tensor& tally) {
   total.resize(tally.size());
   std::ranges::transform(total, tally.values<double>(), total.begin(), std::plus());

@@ -30,6 +30,8 @@ class PassProgress {
 std::optional<LossChoice> surveyTargets(const Task& task, const onnx::File& file,
                                         const ReadData& read);
 
+/// In one batch, by default.
+int64_t rowsToEvaluate(const Model& model, const DatasetInfo& info);
 void addToTally(std::vector<double>& total, const Tensor& tally);
 /// Each rank gives its own, and gets those of all.
 MetricSums overRanks(comm::World& world, const MetricSums& own);

@@ -10,6 +10,8 @@
 namespace regrad {
 namespace {
 
+constexpr int64_t kDefaultBatchSize = 32;
+
 bool isDue(std::optional<int64_t> every, int64_t step) { return every && step % *every == 0; }
 
 /// One call of `fit`. The trainer's record always tells of the steps that were committed, so that a
@@ -27,7 +29,7 @@ class Fit {
         guard_(trainer_) {
     std::optional<std::pair<Checkpoint, RunRecord>> checkpoint = readCheckpoint();
     open(data, checkpoint ? checkpoint->first.seed : trainer_.state().seed);
-    progress_ = {.epochs = options.epochs, .batches = batches_->count()};
+    progress_ = {.epochs = epochs_, .batches = batches_->count()};
     checkFiles();
     batches_->planAhead(function_);
     if (validation_) validation_->planAhead(Trainer::evaluationFor(!metrics_.isEmpty()));
@@ -90,13 +92,29 @@ class Fit {
     comm::together(world_, "the opening of data", [&] {
       if (share) parts = holdOut(batchesOf(*read, 1)->rows(), *share, seed);
     });
-    batches_.emplace(trainer_, read, options_.batch_size, Use::training, std::move(parts[0]));
+    chooseSizes(*read, std::ssize(parts[0]));
+    batches_.emplace(trainer_, read, size_, Use::training, std::move(parts[0]));
     if (!options_.validation) return;
     if (!share) {
       read = readFor(job_, *options_.validation,
                      validationOptions(*options_.validation, read->info), Use::evaluation);
     }
-    validation_.emplace(trainer_, read, options_.batch_size, Use::evaluation, std::move(parts[1]));
+    validation_.emplace(trainer_, read, size_, Use::evaluation, std::move(parts[1]));
+  }
+
+  /// `listed` is the number of rows that are not held out, or 0 if none are.
+  void chooseSizes(const ReadData& read, int64_t listed) {
+    TextDefaults defaults{.batch_size = kDefaultBatchSize, .epochs = 1};
+    if (read.info.preprocessing.text) {
+      const Lock lock = locked();
+      const TrainingState& state = trainer_.state();
+      defaults = detail::text_defaults(state.model.given(), read.info, listed > 0 ? listed : batchesOf(read, 1)->rows(),
+                                       state.options.lora.has_value(),
+                                       options_.batch_size);
+      trainer_.suggestLr(defaults.lr);
+    }
+    epochs_ = options_.epochs.value_or(defaults.epochs);
+    size_ = options_.batch_size.value_or(defaults.batch_size);
   }
 
   void checkFiles() const {
@@ -125,7 +143,7 @@ class Fit {
                  .marks = DataMarks{digest},
                  .monitor = monitor()};
     }
-    record_.epochs = options_.epochs;
+    record_.epochs = epochs_;
     record_.hasCheckpoint |= options_.checkpoint.has_value();
     record_.isOver = hasEnded();
   }
@@ -133,7 +151,7 @@ class Fit {
   std::string monitor() const {
     return options_.monitor == (validation_ ? "val_loss" : "loss") ? "" : options_.monitor;
   }
-  int64_t batchSize() const { return std::min(batches_->rows(), options_.batch_size); }
+  int64_t batchSize() const { return std::min(batches_->rows(), size_); }
 
   /// Throws where the call says to resume a run that is not its own.
   bool mayContinue(const RunRecord& run, uint64_t seed, uint64_t digest) const {
@@ -144,7 +162,7 @@ class Fit {
       return compareData(run, *batches_, digest, first, options_.resume);
     };
     if (!options_.resume) {
-      return isAsLong && !run.isOver && run.epochs == options_.epochs && run.monitor == monitor() &&
+      return isAsLong && !run.isOver && run.epochs == epochs_ && run.monitor == monitor() &&
              compare() == Likeness::same;
     }
     require(isAsLong,
@@ -166,7 +184,7 @@ class Fit {
   }
 
   bool hasEnded() const {
-    return std::ssize(record_.history) >= options_.epochs ||
+    return std::ssize(record_.history) >= epochs_ ||
            (options_.patience && record_.epochsSinceBest() >= *options_.patience);
   }
 
@@ -288,6 +306,7 @@ class Fit {
   comm::World& world_;
   RunRecord& record_;
   const FitOptions& options_;
+  int64_t epochs_ = 0, size_ = 0;  ///< of the options, or their defaults
   const MetricRequest metrics_;
   const Trainer::Function function_;
   TaskGuard guard_;  ///< until the first step

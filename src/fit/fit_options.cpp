@@ -7,7 +7,7 @@
 namespace regrad {
 
 void checkOptions(const FitOptions& options, bool writes) {
-  require(options.epochs >= 0, "epochs must be at least 0, not {}", options.epochs);
+  require(options.epochs.value_or(1) >= 0, "epochs must be at least 0, not {}", options.epochs.value_or(1));
   for (const auto& [name, count] : {std::pair("patience", options.patience),
                                     std::pair("checkpoint_every", options.checkpoint_every),
                                     std::pair("log_every", options.log_every)}) {
@@ -37,6 +37,7 @@ DatasetOptions validationOptions(const Data& validation, const DatasetInfo& trai
     if (!table.separator) table.separator = training.table.separator;
     if (!table.header) table.header = training.table.header;
   }
+  if (!options.text.open_tokenizer) options.text = training.text;
   if (!table.decimal) table.decimal = training.table.decimal;
   if (!options.ignore_index) options.ignore_index = training.ignore_index;
   options.may_lack_weights = options.sample_weight.empty();
@@ -53,7 +54,7 @@ std::optional<double> shareOf(const FitOptions& options) {
 std::string describe(const FitOptions& options) {
   return fmt::format(
       "epochs={}\nshuffle={}\npatience={}\nresume={}\nmetrics=[{}]\nmonitor={}\n{}validation data",
-      options.epochs, options.shuffle, options.patience.value_or(0), options.resume,
+      options.epochs.value_or(1), options.shuffle, options.patience.value_or(0), options.resume,
       fmt::join(metricsOf(options).names, ", "), options.monitor,
       !options.validation ? "no "
       : shareOf(options)  ? "a share as "

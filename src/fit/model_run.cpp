@@ -3,6 +3,7 @@
 #include "model/model_access.hpp"
 #include "onnx/edit/edit.hpp"
 #include "onnx/format/source_files.hpp"
+#include "task/text/description.hpp"
 
 namespace regrad {
 namespace {
@@ -14,27 +15,40 @@ Model forInference(const Model& model) {
       onnx::mappedFilesOf(file.message()).guard([&] { return onnx::forInference(file, {}); }));
 }
 
-Task withClasses(Task task, const std::vector<std::string>& classes) {
+Task taskWithClasses(const Model& model, const RunOptions& run, const std::vector<std::string>& classes) {
+  Task task = taskOf(model, run.task);
   if (!classes.empty()) task.classes = classes;
   return task;
 }
 
-DatasetOptions onThreads(DatasetOptions options, std::optional<int> threads) {
-  options.images.threads = threads;
-  return options;
+ReadData readFrom(const Model& model, const Data& data, DatasetOptions reading, const RunOptions& run, Use use) {
+  reading.images.threads = run.threads;
+  const Task task = taskWithClasses(model, run, reading.classes);
+  return readThrough(task, model, data, std::move(reading), use);
+}
+
+/// With what the data needs of it, if that is text. Outputs for each token make no table, and go.
+Model modelFor(const Model& model, const DatasetInfo& info, Runtime& runtime, Use use) {
+  if (!info.preprocessing.text) return model;
+  const auto job = detail::model_for_text(model, info.preprocessing, info.classes, std::nullopt);
+  if (job) runtime.warn(job->note);
+  const Model& whole = job ? job->model : model;
+  if (use != Use::prediction || data::generates(info.preprocessing.text->task) || whole.outputs().size() == 1) return whole;
+  return whole.with_outputs({textOutputOf(ModelAccess::file(whole))});
 }
 
 }  // namespace
 
-ModelRun::ModelRun(const Model& source, const Data& data, DatasetOptions reading,
+ModelRun::ModelRun(const Model& source, const Data& data, const DatasetOptions& reading,
                    const RunOptions& run, Use use)
     : options(run),
-      model(forInference(source)),
+      runtime(run.device, run.threads, {}),
+      given(forInference(source)),
+      read(readFrom(given, data, reading, run, use)),
+      model(modelFor(given, read.info, runtime, use)),
       file(ModelAccess::file(model)),
       fixedRows(fixedBatch(file)),
-      task(withClasses(taskOf(model, run.task), reading.classes)),
-      runtime(run.device, run.threads, {}),
-      read(readThrough(task, file, data, onThreads(std::move(reading), run.threads), use)) {
+      task(taskWithClasses(model, run, read.info.preprocessing.text ? read.info.classes : reading.classes)) {
   for (const std::string& warning : source.warnings()) runtime.warn(warning);
   for (const std::string& note : read.info.notes) runtime.warn(note);
   tell();

@@ -9,7 +9,7 @@ namespace regrad {
 /// A model in inference mode, with data that is read through its task: what `predict` and
 /// `evaluate` start from.
 struct ModelRun {
-  ModelRun(const Model& source, const Data& data, DatasetOptions reading, const RunOptions& run,
+  ModelRun(const Model& source, const Data& data, const DatasetOptions& reading, const RunOptions& run,
            Use use);
 
   /// Those of the size that the model fixes, if it fixes one.
@@ -24,12 +24,13 @@ struct ModelRun {
   void tell();
 
   const RunOptions& options;
-  const Model model;
+  Runtime runtime;
+  const Model given;
+  const ReadData read;
+  const Model model;  ///< the same, with any pooling or encoder that text needs
   const onnx::File& file;
   const std::optional<int64_t> fixedRows;
   const Task task;
-  Runtime runtime;
-  const ReadData read;
 };
 
 }  // namespace regrad

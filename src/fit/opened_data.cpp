@@ -8,6 +8,7 @@
 #include "fit/svg.hpp"
 #include "model/model_access.hpp"
 #include "onnx/edit/weights.hpp"
+#include "task/text/description.hpp"
 #include "trainer/distributed/agreement.hpp"
 
 namespace regrad {
@@ -33,7 +34,11 @@ std::string digestOfRows(Batches& batches) {
 }
 
 /// All ranks choose from the targets of all.
-void settleLoss(Trainer& trainer, const Task& task, const ReadData& read) {
+void settleLoss(Trainer& trainer, const ReadData& read) {
+  const Task task = [&] {
+    const auto lock = trainer.lock();
+    return trainer.task();
+  }();
   const TrainingState& state = trainer.state();
   std::optional<LossChoice> choice;
   const comm::Ballots findings = comm::vote(state.world, "the opening of data", [&] {
@@ -47,6 +52,23 @@ void settleLoss(Trainer& trainer, const Task& task, const ReadData& read) {
     const auto lock = trainer.lock();
     if (trainer.loss() == nullptr) trainer.settleLoss(*choice, true);
   });
+}
+
+/// Has the session train the model that the text needs, by a loss that suits it.
+void prepareForText(Trainer& trainer, const DatasetInfo& info) {
+  if (!info.preprocessing.text) return;
+  std::shared_ptr<TrainingState> next;
+  const auto lock = trainer.lock();
+  comm::together(trainer.state().world, "the opening of data",
+                 [&] { next = trainer.stateForText(info.preprocessing, info.classes); });
+  const onnx::File& file = (next ? *next : trainer.state()).model.file();
+  if (Task task = trainer.task(); task.lossIs == Task::LossIs::settled &&
+                                  (next || !suitsText(task.loss, info.preprocessing.text->task, file))) {
+    task.lossIs = Task::LossIs::open;
+    task.loss = {};
+    trainer.setTask(std::move(task));
+  }
+  trainer.adopt(next);
 }
 
 }  // namespace
@@ -76,8 +98,7 @@ std::shared_ptr<const ReadData> readFor(TrainingJob& job, const Data& data, Data
     task = trainer.task();
     lock.unlock();
     options.images.threads = state.options.threads;
-    const onnx::File& file = ModelAccess::file(state.model.source());
-    read = std::make_shared<ReadData>(readThrough(task, file, data, std::move(options), use));
+    read = std::make_shared<ReadData>(readThrough(task, state.model.source(), data, std::move(options), use));
     lock.lock();
     if (use == Use::training) {
       task = trainer.task();
@@ -92,7 +113,8 @@ std::shared_ptr<const ReadData> readFor(TrainingJob& job, const Data& data, Data
                     fmt::join(read->info.columns, ", "))};
   });
   comm::requireAlike(kinds, "the ranks' data does not go together");
-  settleLoss(trainer, task, *read);
+  prepareForText(trainer, read->info);
+  settleLoss(trainer, *read);
   return read;
 }
 
@@ -211,7 +233,7 @@ Evaluation OpenedData::evaluate(const MetricRequest& request,
   Evaluation evaluation{request};
   PassProgress progress(callback, batches_->count());
   evaluation.tally = comm::sumOf(comm::vote(state_.world, "evaluate", [&] {
-    batches_->begin({});
+    batches_->begin({.inAnyOrder = true});
     while (const Feed* batch = batches_->next()) {
       pollInterrupt();
       if (state_.world.size() > 1 && isEmpty(*batch)) continue;
@@ -230,11 +252,9 @@ Evaluation OpenedData::evaluate(const MetricRequest& request,
 }
 
 Metrics evaluateOn(TrainingJob& job, const Data& data, const EvaluateOptions& options) {
-  constexpr int64_t kDefaultRows = 64;
   Trainer& trainer = job.trainer;
   const TrainingState& state = trainer.state();
   const MetricRequest request(options.metrics, options.plot.has_value());
-  const int64_t forEachRank = fixedBatch(state.model.file()).value_or(kDefaultRows);
   TaskGuard guard(trainer);
   const auto read = readFor(job, data, readingOptions(data, options.target, options.sample_weight),
                             Use::evaluation);
@@ -244,6 +264,7 @@ Metrics evaluateOn(TrainingJob& job, const Data& data, const EvaluateOptions& op
     job.requireSpare("the plot", *options.plot);
     requireSvgWritable(*options.plot);
   });
+  const int64_t forEachRank = fixedBatch(state.model.file()).value_or(rowsToEvaluate(state.model.given(), read->info));
   const OpenedData batches(trainer, read,
                            options.batch_size.value_or(forEachRank * state.world.size()),
                            Use::evaluation);

@@ -1,7 +1,7 @@
 #include "base/interrupt.hpp"
 #include "data/images/mask_files.hpp"
 #include "data/spooled_rows.hpp"
-#include "fit/model_run.hpp"
+#include "fit/predict_text.hpp"
 #include "ops/containers.hpp"
 #include "task/classifier.hpp"
 
@@ -84,11 +84,18 @@ ModelRun runFor(const Model& model, const Data& data, const PredictOptions& opti
                 const RunOptions& run) {
   DatasetOptions reading = data.options();
   if (!options.keep.empty()) reading.keep = options.keep;
-  return {model, data, std::move(reading), run, Use::prediction};
+  return {model, data, reading, run, Use::prediction};
 }
 
 void predictEach(ModelRun& job, const PredictOptions& options,
                  const std::function<void(const Predictions&)>& take) {
+  if (job.read.info.preprocessing.text) {
+    std::optional<Predictor> predictor;
+    const auto predict = [&](const Feed& batch, int64_t rows) {
+      return (predictor ? *predictor : predictor.emplace(job, options.top)).predict(batch, rows);
+    };
+    return predictText(job, options, predict, take);
+  }
   const std::unique_ptr<Batches> batches = job.batches(options.batch_size);
   const int64_t size = job.fixedRows.value_or(options.batch_size);
   Predictor predictor(job, options.top);

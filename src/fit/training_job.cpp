@@ -3,6 +3,8 @@
 #include <cmath>
 #include <cstring>
 
+#include "comm/votes.hpp"
+
 namespace regrad {
 namespace {
 
@@ -71,6 +73,18 @@ RunRecord readRecord(StoredFile& reader) {
   return record;
 }
 
+/// A file that was made on text is read into the model that this text needed.
+template <class Read>
+Checkpoint readWithItsModel(const Trainer& trainer, const std::filesystem::path& path, const Read& read) {
+  std::shared_ptr<TrainingState> state;
+  comm::together(trainer.state().world, "the loading of a file", [&] {
+    if (const std::optional<Task> task = taskStoredIn(path)) state = trainer.stateForText(task->preprocessing, task->classes);
+  });
+  Checkpoint contents = read(state ? *state : trainer.state(), path);
+  if (!contents.state) contents.state = state;
+  return contents;
+}
+
 }  // namespace
 
 TrainingJob::TrainingJob(const Model& model, const TrainingOptions& options, comm::World& world)
@@ -96,11 +110,15 @@ void TrainingJob::saveCheckpoint(const std::filesystem::path& path) const {
 
 std::pair<Checkpoint, RunRecord> TrainingJob::readCheckpoint(
     const std::filesystem::path& path) const {
-  Checkpoint checkpoint = regrad::readCheckpoint(trainer.state(), path);
+  Checkpoint checkpoint = readWithItsModel(trainer, path, regrad::readCheckpoint);
   RunRecord run = readRecord(checkpoint.run);
   checkpoint.run.finish();
   run.best = std::move(checkpoint.best);
   return {std::move(checkpoint), std::move(run)};
+}
+
+Checkpoint TrainingJob::readAdapter(const std::filesystem::path& path) const {
+  return readWithItsModel(trainer, path, regrad::readAdapter);
 }
 
 void TrainingJob::restore(std::pair<Checkpoint, RunRecord> stored) {

@@ -21,6 +21,7 @@ struct TrainingJob {
   void saveCheckpoint(const std::filesystem::path& path) const;
   /// Changes nothing. Throws unless the file fits the session.
   std::pair<Checkpoint, RunRecord> readCheckpoint(const std::filesystem::path& path) const;
+  Checkpoint readAdapter(const std::filesystem::path& path) const;
   void restore(std::pair<Checkpoint, RunRecord> stored);
 
   Trainer trainer;

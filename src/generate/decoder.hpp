@@ -15,6 +15,7 @@ class Decoder {
   Decoder(Source source, const GeneratorOptions& options);
 
   const Settings& settings() const { return source_.settings; }
+  const std::optional<std::filesystem::path>& folder() const { return source_.folder; }
   std::optional<int64_t> context() const { return settings().context; }
   bool hasEncoder() const { return encoder_ || ports_.find(Role::prompt) != nullptr; }
 

@@ -1,161 +1,57 @@
 #include "generate/source.hpp"
 
 #include <algorithm>
-#include <nlohmann/json.hpp>
-#include <regex>
 
 #include "base/error.hpp"
-#include "base/file.hpp"
+#include "base/function_ref.hpp"
+#include "model/sources/folders.hpp"
+#include "model/sources/loading.hpp"
 
 namespace regrad::generate {
 namespace {
 
 namespace fs = std::filesystem;
-using Json = nlohmann::json;
 
-bool isFile(const fs::path& path) {
-  std::error_code ignored;
-  return fs::is_regular_file(path, ignored);
-}
-
-/// A file of settings, which may be missing.
-class Config {
- public:
-  explicit Config(fs::path path) : path_(std::move(path)) {
-    if (!isFile(path_)) return;
-    const Bytes bytes = readFile(path_);
-    const std::string_view text(reinterpret_cast<const char*>(bytes.span.data()),
-                                bytes.span.size());
-    // Python writes these for some settings, though JSON has no such numbers.
-    const std::regex unbounded(R"(([:,\[]\s*)(-?Infinity|NaN)\b)");
-    json_ = Json::parse(text, nullptr, false);
-    if (json_.is_discarded())
-      json_ =
-          Json::parse(std::regex_replace(std::string(text), unbounded, "$1null"), nullptr, false);
-    require(json_.is_object(), "'{}' does not hold a JSON object", path_.string());
-  }
-
-  /// Sets `target` if the file has a value at `place`, such as "/search/top_k".
-  template <class T>
-  void read(const std::string& place, T& target) const {
-    const Json::json_pointer pointer(place);
-    if (!json_.contains(pointer) || json_.at(pointer).is_null()) return;
-    require(take(json_.at(pointer), target), "'{}' has a value of the wrong type for '{}'",
-            path_.string(), pointer.back());
-  }
-
- private:
-  static bool take(const Json& json, bool& to) { return json.is_boolean() && (to = json, true); }
-  static bool take(const Json& json, double& to) { return json.is_number() && (to = json, true); }
-  static bool take(const Json& json, int64_t& to) {
-    return json.is_number_integer() && (to = json, true);
-  }
-  static bool take(const Json& json, std::string& to) {
-    return json.is_string() && (json.get_to(to), true);
-  }
-  static bool take(const Json& json, std::optional<int64_t>& to) {
-    return take(json, to.emplace());
-  }
-  /// One token, or a list.
-  static bool take(const Json& json, Tokens& to) {
-    to.clear();
-    return std::all_of(json.begin(), json.end(),
-                       [&](const Json& token) { return take(token, to.emplace_back()); });
-  }
-
-  fs::path path_;
-  Json json_ = Json::object();
-};
-
-/// Later files overrule earlier ones.
-Settings settingsIn(const fs::path& folder) {
-  Settings settings{.temperature = 1};
-  bool samples = false, hasEncoder = false;
-  const auto readFrom = [&](const Config& config, const std::string& model,
-                            const std::string& search) {
-    config.read(model + "/eos_token_id", settings.stop);
-    config.read(model + "/decoder_start_token_id", settings.startToken);
-    config.read(model + "/forced_bos_token_id", settings.forcedToken);
-    config.read(search + "/do_sample", samples);
-    config.read(search + "/temperature", settings.temperature);
-    config.read(search + "/top_p", settings.topP);
-    config.read(search + "/top_k", settings.topK);
-    config.read(search + "/repetition_penalty", settings.repetitionPenalty);
+/// From the files of one model. Unless the user has named a decoder, it takes one with a cache.
+Source sourceAmong(const std::vector<fs::path>& files, std::optional<fs::path> named,
+                   const std::optional<fs::path>& folder, FunctionRef<Model(const fs::path&)> open) {
+  const auto find = [&](Export kind) {
+    const auto file = std::ranges::find(files, kind, exportOf);
+    return file != files.end() ? std::optional(*file) : std::nullopt;
   };
-  const Config model(folder / "config.json"), genai(folder / "genai_config.json");
-  readFrom(model, "", "");
-  readFrom(Config(folder / "generation_config.json"), "", "");
-  readFrom(genai, "/model", "/search");
-  if (!samples) settings.temperature = 0;
-  // That is how GenAI's builder says "greedy", and would leave a user's temperature without effect.
-  if (!samples && settings.topK == 1) settings.topK = 0;
-
-  // T5 states a number of positions, but its own are relative.
-  model.read("/is_encoder_decoder", hasEncoder);
-  if (!hasEncoder) model.read("/n_positions", settings.context);
-  model.read("/max_position_embeddings", settings.context);
-  genai.read("/model/context_length", settings.context);
-  if (settings.context <= 0) settings.context.reset();
-
-  std::string rotation;
-  for (const char* place :
-       {"/rope_scaling/type", "/rope_scaling/rope_type", "/rope_parameters/rope_type"})
-    model.read(place, rotation);
-  if (rotation == "longrope") model.read("/original_max_position_embeddings", settings.longFrom);
-  if (settings.longFrom < INT64_MAX && settings.longFrom) ++*settings.longFrom;
-  return settings;
-}
-
-fs::path decoderIn(const fs::path& folder) {
-  std::string named;
-  Config(folder / "genai_config.json").read("/model/decoder/filename", named);
-  if (!named.empty()) {
-    const fs::path relative = named;
-    require(relative.is_relative() && std::ranges::count(relative, "..") == 0,
-            "genai_config.json names '{}', which is outside '{}'", named, folder.string());
-    return folder / relative;
+  const auto openAny = [&](Export kind) {
+    const std::optional<fs::path> file = find(kind);
+    return file ? std::optional(open(*file)) : std::nullopt;
+  };
+  for (const Export kind : {Export::merged, Export::withPast, Export::decoder}) {
+    if (!named) named = find(kind);
   }
-  std::vector<std::string> found;
-  for (const fs::path& place : {folder, folder / "onnx"}) {
-    for (const char* name :
-         {"decoder_model_merged.onnx", "model.onnx", "decoder_with_past_model.onnx",
-          "decoder_model.onnx", "decoder.onnx"}) {
-      if (isFile(place / name)) return place / name;
-    }
-    std::error_code ignored;
-    for (const fs::path& file : fs::directory_iterator(place, ignored)) {
-      if (file.extension() == ".onnx") found.push_back(file.lexically_relative(folder).string());
-    }
-  }
-  require(!found.empty(), "the folder '{}' has no .onnx file", folder.string());
-  std::ranges::sort(found);
-  require(found.size() == 1, "the folder '{}' has the models {}; give the path of the decoder",
-          folder.string(), quotedList(found));
-  return folder / found[0];
-}
-
-/// The model beside `file` whose name has `other` where that has `part`.
-std::optional<Model> sibling(const fs::path& file, const char* part, const char* other) {
-  const std::string name = file.filename().string();
-  const fs::path path = file.parent_path() / std::regex_replace(name, std::regex(part), other);
-  if (path.filename() == name || !isFile(path)) return std::nullopt;
-  return load(path);
+  const fs::path decoder = named.value_or(files[0]);
+  return {open(decoder), exportOf(decoder) == Export::withPast ? openAny(Export::decoder) : std::nullopt,
+          files.size() > 1 ? openAny(Export::encoder) : std::nullopt,
+          folder ? settingsIn(*folder) : Settings(), folder};
 }
 
 }  // namespace
 
 Source readSource(const fs::path& path) {
+  requireLocal(path);
+  const Layout layout = layoutOf(path);
+  std::vector<fs::path> files = layout.twins;
+  files.push_back(layout.model);
+  if (layout.encoder) files.push_back(*layout.encoder);
   std::error_code ignored;
-  const bool isFolder = fs::is_directory(path, ignored);
-  const fs::path file = isFolder ? decoderIn(path) : path;
-  fs::path folder = isFolder ? path : path.parent_path();
-  if (!isFolder && folder.filename() == "onnx" && !isFile(folder / "config.json") &&
-      !isFile(folder / "genai_config.json")) {
-    folder = folder.parent_path();
-  }
-  return {load(file), sibling(file, "_with_past", ""),
-          sibling(file, "decoder(_with_past)?(_model)?(_merged)?", "encoder$2"),
-          settingsIn(folder)};
+  return sourceAmong(files, is_directory(path, ignored) ? std::nullopt : std::optional(layout.model),
+                     absolute(layout.folder / "."), [&](const fs::path& name) { return load(layout.folder / name); });
+}
+
+Source sourceOf(const Model& model) {
+  const std::optional<Origin> origin = originOf(model);
+  const ModelFiles all = filesOf(model);
+  std::vector<fs::path> files;
+  for (const auto& [name, one] : all.models) files.push_back(name);
+  return sourceAmong(files, std::nullopt, origin ? std::optional(origin->layout.folder) : std::nullopt,
+                     [&](const fs::path& name) { return all.models.at(name); });
 }
 
 }  // namespace regrad::generate

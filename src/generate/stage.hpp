@@ -4,7 +4,7 @@
 #include <span>
 
 #include "generate/kv_cache.hpp"
-#include "generate/ports.hpp"
+#include "model/decoders/ports.hpp"
 #include "generate/probe.hpp"
 #include "regrad/generator.hpp"
 #include "runtime/traced_function.hpp"

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "model/builder_graph.hpp"
+#include "model/decoders/default_inputs.hpp"
 #include "model/model_access.hpp"
 #include "onnx/format/compose.hpp"
 #include "onnx/format/fields.hpp"
@@ -67,7 +68,9 @@ NamedExpressions BuilderGraph::call(const Model& model, const NamedExpressions& 
   try {
     return onnx::mappedFilesOf(ModelAccess::file(model).message()).guard([&] {
       onnx::requireSupported(ModelAccess::file(model));
-      requireInputs(ModelAccess::file(model), inputs);
+      NamedExpressions all = inputs;
+      addDefaultInputs(ModelAccess::file(model), all);
+      requireInputs(ModelAccess::file(model), all);
       const bool isFirst = !whole.hasPart(name);
       const CalledModel called(model, name, options.train);
       if (isFirst) {
@@ -75,7 +78,7 @@ NamedExpressions BuilderGraph::call(const Model& model, const NamedExpressions& 
       } else {
         whole.requireSamePart(model, called);
       }
-      return addNodes(called, isFirst ? name + "/" : whole.laterPrefix(name), inputs);
+      return addNodes(called, isFirst ? name + "/" : whole.laterPrefix(name), all);
     });
   } catch (const Error& error) {
     std::tie(whole.tensors_, tensors_, whole.opsets_, whole.calls_) = before;

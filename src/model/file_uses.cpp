@@ -5,8 +5,10 @@
 #include "comm/votes.hpp"
 #include "data/sources.hpp"
 #include "model/model_access.hpp"
+#include "model/sources/folders.hpp"
 #include "onnx/format/external_data.hpp"
 #include "regrad/files.hpp"
+#include "regrad/sources.hpp"
 
 namespace regrad::detail {
 namespace {
@@ -43,6 +45,17 @@ void FileUses::writes(const std::string& role, const fs::path& path) {
 }
 
 bool FileUses::saves(const std::string& role, const fs::path& path, const Model& model) {
+  if (saves_folder(model, path)) {
+    const FolderNames names = namesIn(path, model);
+    for (const std::string& name : names.settings) writes(role, path / name);
+    bool inPlace = false;
+    for (const std::string& name : names.models) inPlace |= savesFile(role, path / name, model);
+    return inPlace;
+  }
+  return savesFile(role, path, model);
+}
+
+bool FileUses::savesFile(const std::string& role, const fs::path& path, const Model& model) {
   writes_.push_back({role, path, path});
   const bool inPlace =
       std::ranges::any_of(reads_, [&](const Use& read) { return replaces(writes_.back(), read); });

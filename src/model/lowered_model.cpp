@@ -1,9 +1,14 @@
 #include "model/lowered_model.hpp"
 
+#include "model/decoders/default_inputs.hpp"
+
 namespace regrad {
 
 FeedRules feedRulesOf(const onnx::File& file) {
-  FeedRules rules{.required = file.inputs()};
+  FeedRules rules;
+  const onnx::Names defaults = inputsWithDefaults(file);
+  for (const TensorInfo& input : file.inputs())
+    (std::ranges::count(defaults, input.name) > 0 ? rules.optional : rules.required).push_back(input);
   const std::vector<std::string> overridable = file.overridableInputs();
   for (const TensorInfo& info : file.initializerInfo()) {
     if (std::ranges::count(overridable, info.name) > 0) rules.optional.push_back(info);
@@ -28,6 +33,7 @@ LoweredModel::LoweredModel(const onnx::File& file, const TraceContext& context,
                            onnx::LowerOptions options)
     : file_(file), context_(context), bindings_(context.feed), rebatching_(file, bindings_) {
   options.bindings.merge(bindings_);
+  addDefaultInputs(file, options.bindings);
   options.randomKey = context.state(Runtime::kRandomKey);
   bindings_ = options.bindings;
   lowered_ = rebatching_.lower(file, context.graph, std::move(options), context.counts);

@@ -117,8 +117,6 @@ Model Model::reinitialized(const std::vector<std::string>& globs, std::uint64_t 
       *file_, [&] { return onnx::reinitialized(is_alike ? *file_ : *trained, names, seed); }));
 }
 
-Model load(const std::filesystem::path& path) { return ModelAccess::wrap(onnx::File::read(path)); }
-
 Model load(std::span<const std::byte> bytes) { return ModelAccess::wrap(onnx::File::parse(bytes)); }
 
 }  // namespace regrad

@@ -3,12 +3,14 @@
 #include "autodiff/reverse.hpp"
 #include "base/paths.hpp"
 #include "model/model_access.hpp"
+#include "model/sources/folders.hpp"
 #include "onnx/export/standard.hpp"
 #include "onnx/format/external_data.hpp"
 #include "onnx/format/parts.hpp"
 #include "onnx/format/source_files.hpp"
 #include "onnx/lower/requests.hpp"
 #include "patterns/tables.hpp"
+#include "regrad/sources.hpp"
 
 namespace regrad {
 namespace {
@@ -44,12 +46,18 @@ Model inStandardOps(const Model& model, std::optional<int64_t> opset) {
   }
 }
 
-void saveModel(const Model& model, const std::filesystem::path& path, detail::FileUses uses,
+std::vector<std::string> saveModel(const Model& model, const std::filesystem::path& path, detail::FileUses uses,
                std::optional<int64_t> opset) {
+  if (detail::saves_folder(model, path)) {
+    uses.saves("the model", path, model);
+    uses.check();
+    return saveFolder(model, path, opset);
+  }
   const Model standard = inStandardOps(model, opset);
   uses.saves("the model", path, standard);
   uses.check();
   ModelAccess::file(standard).save(path);
+  return {};
 }
 
 void Model::save(const std::filesystem::path& path, std::optional<int64_t> opset) const {

@@ -42,6 +42,17 @@ std::optional<Sequence> sequenceOf(const onnx::NodeProto& node) {
   return Sequence{node.inputs[states], axes && !axes->integers.empty() ? axes->integers[0] : 0};
 }
 
+std::optional<int64_t> fixedBatch(const onnx::File& file) {
+  std::optional<int64_t> fixed;
+  for (const TensorInfo& input : file.inputs()) {
+    if (input.shape.empty()) continue;
+    const auto* size = std::get_if<int64_t>(input.shape.data());
+    if (size == nullptr) return std::nullopt;
+    if (!fixed) fixed = *size;
+  }
+  return fixed > 1 ? fixed : std::nullopt;
+}
+
 std::optional<std::string> whyFirstAxisIsNoBatch(const onnx::File& file, const TensorInfo& input) {
   if (input.shape.empty()) return std::nullopt;
   Graph graph;

@@ -16,6 +16,9 @@ struct Sequence {
 };
 std::optional<Sequence> sequenceOf(const onnx::NodeProto& node);
 
+/// The size at which the model fixes its batch, if it does. One that is fixed at 1 takes any.
+std::optional<int64_t> fixedBatch(const onnx::File& file);
+
 /// The evidence that the first axis of `input` is not its batch, if there is any.
 std::optional<std::string> whyFirstAxisIsNoBatch(const onnx::File& file, const TensorInfo& input);
 

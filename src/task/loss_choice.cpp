@@ -8,6 +8,7 @@
 #include "onnx/lower/infer.hpp"
 #include "onnx/lower/requests.hpp"
 #include "task/reading.hpp"
+#include "task/text/description.hpp"
 #include "train/loss_options.hpp"
 #include "train/losses.hpp"
 
@@ -77,7 +78,9 @@ LossChoice::LossChoice(const Task& task, const onnx::File& file, const Feed& bat
                        const DatasetInfo& info) {
   if (info.ignore_index != CrossEntropyOptions().ignore_index) ignored_ = info.ignore_index;
   const onnx::Names spare = spareArrays(file, batch);
-  if (!task.loss.terms().empty()) {
+  const std::optional<Preprocessing::Text>& text = info.preprocessing.text;
+  isOfText_ = text.has_value();
+  if (text ? suitsText(task.loss, text->task, file) : !task.loss.terms().empty()) {
     const onnx::Names own = addedTargets(task.loss, file);
     for (Loss::Term term : task.loss.terms()) {
       auto* name = train::optionOf<std::string>(term, "target");
@@ -93,6 +96,10 @@ LossChoice::LossChoice(const Task& task, const onnx::File& file, const Feed& bat
           "loss=CrossEntropy(\"y\")",
           spare.empty() ? "none" : quotedList(spare));
   target_ = spare[0];
+  if (const std::optional<Loss> loss = text ? lossForText(text->task, file, target_) : std::nullopt) {
+    stored_ = *loss;
+    return;
+  }
   const TensorView& target = batch.at(target_);
   require(isComputable(target.dtype()), "no loss is given, and '{}' holds {}, which suits none",
           target_, dtype_name(target.dtype()));
@@ -101,7 +108,7 @@ LossChoice::LossChoice(const Task& task, const onnx::File& file, const Feed& bat
   evidence_ = evidenceOf(file, {tensor_})[0];
   rank_ = target.shape().size();
   areIndices_ = takesIndices(y, target);
-  areLabels_ = isInteger(target.dtype()) && (!info.classes.empty() || info.preprocessing.images);
+  areLabels_ = isInteger(target.dtype()) && (!info.classes.empty() || info.preprocessing.images || text);
   add(batch);
 }
 
@@ -162,7 +169,7 @@ Loss::Term LossChoice::term() const {
 Loss LossChoice::loss() const { return stored_.terms().empty() ? Loss(term()) : stored_; }
 
 std::optional<std::string> LossChoice::remark() const {
-  if (!stored_.terms().empty()) return std::nullopt;
+  if (!stored_.terms().empty() || isOfText_) return std::nullopt;
   return fmt::format(R"(no loss is given, so it is {}("{}", target="{}"))", train::nameOf(term()),
                      tensor_, target_);
 }

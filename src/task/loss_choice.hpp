@@ -36,6 +36,7 @@ class LossChoice {
   Evidence evidence_ = Evidence::none;
   std::optional<int64_t> ignored_;
   size_t rank_ = 0;  ///< of the target
+  bool isOfText_ = false;  ///< whose fields say what the loss is
   bool areIndices_ = false;
   bool areLabels_ = false;  ///< known to be classes, whatever their values
   std::array<bool, kReadings> ruledOut_{};

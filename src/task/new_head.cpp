@@ -56,6 +56,19 @@ void requireHeadFits(const onnx::File& before, const onnx::File& after, const st
 
 }  // namespace
 
+// A head of as many classes differs in value alone.
+std::vector<std::string> detail::new_weights(const Model& before, const Model& after) {
+  const auto bytes = [](const Tensor& t) {
+    return std::string_view(static_cast<const char*>(t.data()), t.nbytes());
+  };
+  const Tensors old = before.weights();
+  std::vector<std::string> names;
+  for (const auto& [name, weight] : after.weights()) {
+    if (!old.contains(name) || bytes(old.at(name)) != bytes(weight)) names.push_back(name);
+  }
+  return names;
+}
+
 Model Model::with_head(std::int64_t classes, const std::optional<std::string>& output,
                        std::uint64_t seed) const {
   std::vector<std::string> names;
@@ -75,6 +88,7 @@ Model Model::with_head(std::int64_t classes, const std::optional<std::string>& o
   task.classes.clear();
   task.loss = {};
   task.preprocessing.target_array.clear();
+  task.preprocessing.text.reset();
   if (task.preprocessing.table) task.preprocessing.table->target.clear();
   return withTask(headed, task);
 }

@@ -6,13 +6,17 @@
 #include "data/conform.hpp"
 #include "data/labels.hpp"
 #include "data/text.hpp"
+#include "model/decoders/ports.hpp"
 #include "model/lowered_model.hpp"
 #include "model/model_access.hpp"
+#include "model/sources/loading.hpp"
+#include "model/decoders/default_inputs.hpp"
 #include "onnx/format/source_files.hpp"
 #include "onnx/lower/infer.hpp"
 #include "regrad/data.hpp"
 #include "task/features.hpp"
 #include "task/outputs.hpp"
+#include "task/text/description.hpp"
 #include "train/loss_options.hpp"
 #include "train/losses.hpp"
 
@@ -40,20 +44,29 @@ std::vector<TensorInfo> targetsOf(const Task& task, const onnx::File& file) {
     if (!predicted) return {{.name = names[0], .has_rank = false}};
     tensors = {*predicted};
   }
+  // A checkpoint's loss may read a head that the model has yet to get.
+  if (tensors.size() == 1 && !hasTensor(file, tensors[0])) return {{.name = names[0], .has_rank = false}};
   std::vector<TensorInfo> targets = onnx::inferTensors(file, tensors);
   for (size_t i = 0; i < targets.size(); ++i) targets[i].name = names[i];
   return targets;
 }
 
 /// The user's options, with the model's and the task's.
-DatasetOptions fitted(DatasetOptions options, const Task& task, const onnx::File& file, Use use) {
+DatasetOptions fitted(DatasetOptions options, const Task& task, const Model& model, Use use) {
+  const onnx::File& file = ModelAccess::file(model);
   options.inputs = file.inputs();
   std::erase_if(options.inputs, [](const TensorInfo& input) { return input.optional; });
+  const onnx::Names defaults = inputsWithDefaults(file);
+  for (TensorInfo& input : options.inputs)
+    input.optional = std::ranges::count(defaults, input.name) > 0 || (input.name == kDecoderTokens && use != Use::prediction);
   options.outputs.clear();
   for (const TensorInfo& output : file.outputs()) options.outputs.push_back(output.name);
   onnx::mappedFilesOf(file.message()).guard([&] {
     options.features = featuresOfInputs(file);
     options.targets = use == Use::prediction ? std::vector<TensorInfo>() : targetsOf(task, file);
+    const std::shared_ptr<data::TextModel> text = describeTextModel(model, task);
+    if (text) text->takesNewClasses = use == Use::training;
+    options.text_model = text;
   });
   options.known = task.preprocessing;
   if (options.classes.empty()) options.classes = task.classes;
@@ -109,6 +122,22 @@ std::function<Feed(const Feed&)> selection(const Task& task, const onnx::File& f
     if (!weights.empty() && (batch.contains(weights) || !mayLack))
       feed(weights, train::kRowWeights, "to weigh the rows");
     return fed;
+  };
+}
+
+/// Has batches with "labels" read as transformers does, before any other selection.
+void takeLabelledBatches(ReadData& read, const Task& task, const Model& model, const DatasetOptions& options) {
+  const std::string labels = LabelledBatches::kLabels;
+  const bool isChosen = options.target == onnx::Names{labels};
+  if (options.targets.size() != 1 || read.info.preprocessing.text || (!options.target.empty() && !isChosen)) return;
+  const std::string& target = options.targets[0].name;
+  // A file's reader has renamed them already.
+  const bool isRenamed = read.info.preprocessing.target_array == labels;
+  const bool isNamed = isChosen || (task.lossIs == Task::LossIs::given && target == labels);
+  read.labelled = std::make_shared<LabelledBatches>(model, task, onnx::Names{options.sample_weight});
+  read.select = [=, reader = read.labelled, select = std::move(read.select)](const Feed& batch) {
+    const Feed fed = reader->read(batch, isRenamed ? target : labels, isChosen && !isRenamed ? labels : target, isNamed);
+    return select ? select(fed) : fed;
   };
 }
 
@@ -253,11 +282,12 @@ std::shared_ptr<const Dataset> opened(const Data::Source& source, const DatasetO
 
 }  // namespace
 
-ReadData readThrough(const Task& task, const onnx::File& file, const Data& data,
+ReadData readThrough(const Task& task, const Model& model, const Data& data,
                      DatasetOptions options, Use use) {
+  const onnx::File& file = ModelAccess::file(model);
   require(!std::holds_alternative<double>(data.source()),
           "a number stands for a share of the rows, and only as the validation data of fit");
-  options = fitted(std::move(options), task, file, use);
+  options = fitted(std::move(options), task, model, use);
   if (!options.ignore_index) options.ignore_index = CrossEntropyOptions().ignore_index;
   DatasetOptions forFiles = options;
   // Arrays that a feed may or may not hold come only where all are taken as they are stored.
@@ -269,6 +299,7 @@ ReadData readThrough(const Task& task, const onnx::File& file, const Data& data,
   if (dataset) {
     read.data = dataset;
     read.info = dataset->info();
+    takeLabelledBatches(read, task, model, options);
   } else {
     read.select = selection(task, file, options, use);
     if (const auto* own = std::get_if<std::shared_ptr<const Dataset>>(&data.source())) {
@@ -276,8 +307,11 @@ ReadData readThrough(const Task& task, const onnx::File& file, const Data& data,
       dataset = *own;
       read.info = dataset->info();
       read.info.notes.clear();
+      require(!read.info.preprocessing.text || use != Use::prediction || !read.info.has_target,
+              "the text was opened to learn from; to predict, open it with target_input=None");
       if (use != Use::training) requireOwnColumns(read.info, task);
     }
+    takeLabelledBatches(read, task, model, options);
     if (const auto* arrays = std::get_if<Feed>(&data.source()))
       readArrays(read, *arrays, task, file, options);
     for (const std::string& name : options.keep) {
@@ -314,12 +348,22 @@ onnx::Names spareArrays(const onnx::File& file, const Feed& batch) {
 DatasetOptions dataset_options(const Model& model, const TaskOptions& task, DatasetOptions own) {
   const onnx::File& file = ModelAccess::file(model);
   const Task known = taskOf(model, task);
-  DatasetOptions all = fitted(std::move(own), known, file, Use::training);
+  DatasetOptions all = fitted(std::move(own), known, model, Use::training);
   // The data may be for any loss, and those that are given have this name by default.
   if (known.lossIs == Task::LossIs::open && all.targets.size() == 1)
     all.targets[0].name = freeTargetName(file);
   return all;
 }
+
+bool detail::is_text(const Model& model, const Data& data) {
+  DatasetOptions options = data.options();
+  options.text_model = describeTextModel(model, taskOf(model));
+  if (const auto* files = std::get_if<std::vector<DataFile>>(&data.source())) return data::holdsText(*files, options);
+  const auto* frame = std::get_if<DataFrame>(&data.source());
+  return frame != nullptr && data::holdsText(*frame, options);
+}
+
+bool detail::takes_tokens(const Model& model) { return Roles::named(ModelAccess::file(model)).has_value(); }
 
 std::string detail::free_target_name(const Model& model) {
   return freeTargetName(ModelAccess::file(model));

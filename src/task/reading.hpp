@@ -4,7 +4,7 @@
 
 #include "data/sources.hpp"
 #include "regrad/fit.hpp"
-#include "task/task.hpp"
+#include "task/text/labelled_batches.hpp"
 
 // Reads data through a task.
 
@@ -19,12 +19,13 @@ struct ReadData {
   std::function<Feed(const Feed&)> select{};
   std::set<std::string> withoutRows{};  ///< the arrays that go whole with each batch
   Tensors converted{};                  ///< which `data` points into
+  std::shared_ptr<LabelledBatches> labelled{};  ///< the same
   data::KeptRows kept{};
   DatasetInfo info{};  ///< with no notes that the user has had
 };
 
 /// `options` are the user's. Throws where the data contradicts the task.
-ReadData readThrough(const Task& task, const onnx::File& file, const Data& data,
+ReadData readThrough(const Task& task, const Model& model, const Data& data,
                      DatasetOptions options, Use use);
 
 /// The inputs that a loss adds to the model's.

@@ -11,6 +11,11 @@
 #include "train/losses.hpp"
 
 namespace regrad {
+
+NLOHMANN_JSON_SERIALIZE_ENUM(TextTask, {{TextTask::chat, "chat"}, {TextTask::completion, "completion"},
+  {TextTask::next_token, "next_token"}, {TextTask::classification, "classification"},
+  {TextTask::regression, "regression"}, {TextTask::embedding, "embedding"}})
+
 namespace {
 
 using Json = nlohmann::ordered_json;
@@ -42,11 +47,20 @@ void fields(Preprocessing::Scale& scale, const auto& field) {
   field("integers", scale.of_integers);
 }
 
+void fields(Preprocessing::Text& text, const auto& field) {
+  field("task", text.task);
+  field("fields", text.fields);
+  field("target", text.target);
+  field("max_length", text.max_length);
+  field("raw", text.raw);
+}
+
 void fields(Task& task, const auto& field) {
   field("classes", task.classes);
   field("table", task.preprocessing.table);
   field("images", task.preprocessing.images);
   field("scale", task.preprocessing.scale);
+  field("text", task.preprocessing.text);
   field("target_array", task.preprocessing.target_array);
 }
 

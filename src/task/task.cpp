@@ -38,6 +38,10 @@ void Task::learn(const DatasetInfo& info) {
   if (!info.classes.empty()) classes = info.classes;
   if (decided.table) preprocessing.table = decided.table;
   if (decided.images) preprocessing.images = decided.images;
+  if (decided.text) {
+    preprocessing.text = decided.text;
+    classes = info.classes;
+  }
   if (decided.scale) preprocessing.scale = decided.scale;
   if (!decided.target_array.empty()) preprocessing.target_array = decided.target_array;
   isKept = true;

@@ -318,6 +318,25 @@ Totals totals(NLLOptions& options, const Operands& in) {
   return rows.totalsOf(rows.byLabel(-gather(rows.scores, rows.labels, -1)));
 }
 
+Totals totals(const ContrastiveOptions& options, const Operands& in) {
+  require(in.y.rank() == 2, "embeddings need the shape [rows, size], not {}",
+          toString(in.y.shape()));
+  CrossEntropyOptions entropy{.target = options.target, .axis = 1};
+  const Value matches =
+      expectShape(in.integers(options.target), {in.y.dim(0)}, inputNamed(options.target));
+  const Value isCandidate = equal(matches, entropy.ignore_index);
+  const Value valid = clamp(matches, 0, matches.graph().scalar(matches.dim(0)) - 1);
+  const Value isAnchor =
+      check(~isCandidate, isCandidate | take(isCandidate, valid, 0),
+            "an anchor's match in " + inputNamed(options.target) + " is itself an anchor");
+  const Value unit = in.y / sqrt(maximum(sum(square(in.y), {1}), 1e-24));
+  const Value cosines = matmul(unit, transpose(unit, {1, 0}));
+  const Value scores = select(unsqueeze(isAnchor, {0}), -1e30, cosines * options.scale);
+  Totals result = totals(entropy, {scores, in.filed, in.inputs, Loss::Term::Holds::logits});
+  result.comparison = nullptr;  // the classes are the rows of one batch
+  return result;
+}
+
 // Sequences.
 
 /// Labels that lie end to end, as a row for each of `lengths`. Whatever follows a row pads it.
@@ -360,7 +379,7 @@ Compared comparedBy(const Loss::Term& term) {
 }
 
 bool takesLogarithms(const Loss::Term& term) {
-  return !isOneOf<std::monostate>(term) && comparedBy(term) != Compared::values;
+  return !isOneOf<std::monostate, ContrastiveOptions>(term) && comparedBy(term) != Compared::values;
 }
 
 Totals totalsOf(Loss::Term& term, const LossInputs& inputs) {

@@ -22,6 +22,7 @@ void forEachOption(auto& term, const auto& visit) {
         REGRAD_VISIT(weight);
         REGRAD_VISIT(pos_weight);
         REGRAD_VISIT(delta);
+        REGRAD_VISIT(scale);
         REGRAD_VISIT(log_target);
         REGRAD_VISIT(input_lengths);
         REGRAD_VISIT(target_lengths);

@@ -48,6 +48,9 @@ void checkOptions(const Options& o) {
   if constexpr (requires { o.delta; }) {
     require(o.delta > 0 && std::isfinite(o.delta), "delta must be above 0, not {}", o.delta);
   }
+  if constexpr (requires { o.scale; }) {
+    require(o.scale > 0 && std::isfinite(o.scale), "scale must be above 0, not {}", o.scale);
+  }
   if constexpr (requires { o.label_smoothing; }) {
     require(o.label_smoothing >= 0 && o.label_smoothing <= 1,
             "label_smoothing must be from 0 to 1, not {}", o.label_smoothing);
@@ -210,6 +213,9 @@ Loss KLDiv(const std::string& log_probs, const KLDivOptions& options) {
 }
 Loss CTC(const std::string& log_probs, const CTCOptions& options) {
   return Loss(Loss::Term{log_probs, options});
+}
+Loss Contrastive(const std::string& embeddings, const ContrastiveOptions& options) {
+  return Loss(Loss::Term{embeddings, options});
 }
 
 }  // namespace regrad

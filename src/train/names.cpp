@@ -12,7 +12,8 @@ const std::vector<Named<decltype(Loss::Term::options)>>& named_losses() {
       {"NLL", "nll", NLLOptions{}},
       {"BCEWithLogits", "bce_with_logits", BCEWithLogitsOptions{}},
       {"KLDiv", "kl_div", KLDivOptions{}},
-      {"CTC", "ctc", CTCOptions{}}};
+      {"CTC", "ctc", CTCOptions{}},
+      {"Contrastive", "contrastive", ContrastiveOptions{}}};
   return table;
 }
 

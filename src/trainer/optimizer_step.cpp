@@ -61,11 +61,11 @@ OptimizerStep::OptimizerStep(Runtime& runtime, const onnx::File& file,
                              const std::vector<Variable>& weights, const TrainingOptions& options)
     : runtime_(runtime),
       weights_(weights),
-      lr_(rateOf(options.optimizer)),
+      lr_(rateOf(options.optimizer.value_or(Optimizer()))),
       precision_(options.optimizer_precision),
       clipNorm_(options.clip_norm),
       average_(options.average),
-      groups_{{options.optimizer}},
+      groups_{{options.optimizer.value_or(Optimizer())}},
       groupOf_(weights.size(), 0),
       shards_(weights.size()) {
   checkOptions(options);
@@ -91,7 +91,7 @@ void OptimizerStep::formGroups(const onnx::File& file, const TrainingOptions& op
   for (const WeightGroup& given : options.groups) {
     require(given.lr_scale >= 0 && std::isfinite(given.lr_scale),
             "lr_scale must be a finite number, at least 0, not {}", given.lr_scale);
-    Group group{given.optimizer.value_or(options.optimizer), given.lr, given.lr_scale};
+    Group group{given.optimizer.value_or(options.optimizer.value_or(Optimizer())), given.lr, given.lr_scale};
     if (given.optimizer && !given.lr) group.lr = rateOf(*given.optimizer);
     if (given.weight_decay) setDecay(group.optimizer, *given.weight_decay);
     const std::set<std::string> members = matcher.match(given.weights, "groups");

@@ -60,6 +60,10 @@ class OptimizerStep {
 
   double lr() const { return checked(lr_); }
   void setLr(LearningRate rate);
+  /// Unless `setLr` has been called.
+  void suggestLr(double rate) {
+    if (!isLrSet_) lr_ = rate;
+  }
   void takeLrOf(const OptimizerStep& other) {
     lr_ = other.lr_;
     isLrSet_ = other.isLrSet_;

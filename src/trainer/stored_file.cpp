@@ -118,6 +118,18 @@ void StoredFile::refuse(const std::string& cause) const {
        path_, cause);
 }
 
+std::optional<Task> taskStoredIn(const std::filesystem::path& path) {
+  std::error_code ignored;
+  if (!is_regular_file(path, ignored)) return std::nullopt;
+  try {
+    data::Metadata metadata;
+    data::locateSafetensors(readFile(path), &metadata);
+    return metadata.contains("task") ? std::optional(parseTask(metadata["task"])) : std::nullopt;
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
 void writeStoredFile(const TrainingState& state, const Task& task,
                      const std::filesystem::path& path, const std::string& format,
                      const Tensors& tensors) {

@@ -70,6 +70,9 @@ class StoredFile {
   data::Safetensors file_;
 };
 
+/// Nothing if it has none, or cannot be read; `readStoredFile` then says why.
+std::optional<Task> taskStoredIn(const std::filesystem::path& path);
+
 /// Rank 0 writes.
 void writeStoredFile(const TrainingState& state, const Task& task,
                      const std::filesystem::path& path, const std::string& format,

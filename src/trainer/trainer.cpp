@@ -298,36 +298,42 @@ void Trainer::restore(const Tensors& snapshot) {
 void Trainer::adopt(const std::shared_ptr<TrainingState>& next) {
   if (!next) return;
   TrainingState& old = own();
-  const std::set<std::string> before = old.model.variables(), after = next->model.variables();
-  std::vector<std::string> changed;
-  std::ranges::set_symmetric_difference(before, after, std::back_inserter(changed));
   next->optimizer.takeLrOf(old.optimizer);
-  next->runtime.takeWarnings();  // they were given for the first state
   for (const std::string& warning : takeWarnings()) next->runtime.warn(warning);
 
   lastPlans_ = {};
   functions_.clear();
   inference_.reset();
   application_.reset();
+  labelled_.reset();
   states_.push_back(next);
   state_ = next.get();
   old.runtime.state.clear();
   if (loss_) addFunctions();
   followFirstRank();
+}
+
+void Trainer::adoptStored(const std::shared_ptr<TrainingState>& next) {
+  if (!next) return;
+  const std::set<std::string> before = own().model.variables(), after = next->model.variables();
+  std::vector<std::string> changed;
+  std::ranges::set_symmetric_difference(before, after, std::back_inserter(changed));
+  next->runtime.takeWarnings();  // they were given for the first state
+  adopt(next);
   if (changed.empty()) return;
   warn("the session goes on with the weights that the file holds, which differ from its own in " +
        quotedList(changed, 6));
 }
 
 void Trainer::restoreAdapter(const Checkpoint& adapter) {
-  adopt(adapter.state);
+  adoptStored(adapter.state);
   restore(adapter.kept);
   if (adapter.task) task_.resume(*adapter.task);
 }
 
 void Trainer::restore(const Checkpoint& checkpoint) {
   if (checkpoint.lr) setLr(*checkpoint.lr);  // the last thing that can throw
-  adopt(checkpoint.state);
+  adoptStored(checkpoint.state);
   restore(checkpoint.kept);
   if (checkpoint.task) task_.resume(*checkpoint.task);
   if (checkpoint.pending == 0 || own().world.rank() > 0) own().sink->clear();

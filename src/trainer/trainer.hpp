@@ -4,6 +4,7 @@
 
 #include "base/session_mutex.hpp"
 #include "task/loss_choice.hpp"
+#include "task/text/labelled_batches.hpp"
 #include "trainer/checkpoint.hpp"
 #include "trainer/split_pass.hpp"
 
@@ -72,6 +73,18 @@ class Trainer {
   void restore(const Checkpoint& checkpoint);
   void restoreAdapter(const Checkpoint& adapter);
   void setLr(LearningRate rate) { own().optimizer.setLr(std::move(rate)); }
+  /// For a session that was given no optimizer and no rate.
+  void suggestLr(double rate) {
+    if (!own().options.optimizer) own().optimizer.suggestLr(rate);
+  }
+
+  /// A state of the model with what this text needs of it, whose other weights are the present
+  /// ones. Null if the model has all that. It speaks to no other rank, and changes nothing.
+  std::shared_ptr<TrainingState> stateForText(const Preprocessing& data, const std::vector<std::string>& classes) const;
+  /// Goes on with this state, if it is not null.
+  void adopt(const std::shared_ptr<TrainingState>& next);
+  /// A batch as `step` and `gradients` take it. It is valid until the next call.
+  Feed readBatch(const Feed& batch);
 
   /// Of the computation that ran last.
   Report report() const { return reportOn(lastPlans_, *state().runtime.backend); }
@@ -80,8 +93,8 @@ class Trainer {
 
  private:
   TrainingState& own() { return *state_; }
-  /// Goes on with this state, if it is not null.
-  void adopt(const std::shared_ptr<TrainingState>& next);
+  /// The same, for a state that a file has brought.
+  void adoptStored(const std::shared_ptr<TrainingState>& next);
   void setLoss(const Loss& loss);
   void replace(const Feed& given, bool isWhole);
   void addFunctions();
@@ -100,6 +113,7 @@ class Trainer {
   std::optional<LossChoice> choice_;  ///< while later targets may contradict it
   std::map<Function, TracedFunction> functions_;
   std::optional<TracedFunction> inference_, application_;
+  std::optional<LabelledBatches> labelled_;
   SplitPasses split_;
   Plans lastPlans_;
 };

@@ -47,11 +47,11 @@ GraphProto meaningOf(const Message& model, const Opsets& opsets) {
 
 // A save between the reading of the model and of its external data would pair one model's graph
 // with another's weights. It replaces the model first, so that shows.
-std::shared_ptr<const File> File::read(const fs::path& path) {
+std::shared_ptr<const File> File::read(const fs::path& path, bool isOfFolder) {
   constexpr int kMostAttempts = 8;
   std::error_code ignored;
   for (int attempt = 0; attempt < kMostAttempts; ++attempt) {
-    const auto files = std::make_shared<SourceFiles>(SourceFiles{fs::absolute(path, ignored)});
+    const auto files = std::make_shared<SourceFiles>(SourceFiles{fs::absolute(path, ignored), {}, isOfFolder});
     const fs::file_time_type written = fs::last_write_time(path, ignored);
     const auto isOnePair = [&] {
       return files->externalData.empty() || fs::is_other(path, ignored) ||

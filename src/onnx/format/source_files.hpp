@@ -16,6 +16,7 @@ namespace regrad::onnx {
 struct SourceFiles {
   std::filesystem::path model;
   std::vector<std::filesystem::path> externalData{};
+  bool isOfFolder = false;  ///< whether the user named its folder, and not the file
 };
 
 /// The same bytes, marked as read from `files`.

@@ -7,7 +7,7 @@
 #include "base/ints.hpp"
 #include "onnx/format/file.hpp"
 
-namespace regrad::generate {
+namespace regrad {
 
 /// What an input of a language model wants.
 enum class Role {
@@ -42,16 +42,18 @@ struct Past {
   }
 };
 
-/// The meanings of a model's inputs and outputs, by the names that exporters give them, and
-/// otherwise by their types and order.
-struct Ports {
+/// The meanings of a model's inputs, by the names that exporters give them, and otherwise by their
+/// types and order.
+struct Roles {
   struct Input {
     TensorInfo info;
     Role role;
   };
 
-  /// `opener` is the file that runs the first tokens, if that is another.
-  explicit Ports(const onnx::File& file, const onnx::File* opener = nullptr);
+  /// Throws unless one takes tokens.
+  explicit Roles(const onnx::File& file);
+  /// Nothing unless the model takes tokens, and names each other input for what it is.
+  static std::optional<Roles> named(const onnx::File& file);
 
   /// Null where there is none.
   const TensorInfo* find(Role role) const;
@@ -59,12 +61,18 @@ struct Ports {
   std::optional<int64_t> fixedLength(Role role) const;
 
   std::vector<Input> inputs;
-  std::vector<Past> pasts;
-  std::string result;  ///< the logits, or an encoder's states
-
- private:
-  /// Fills `inputs`, and returns the others.
-  std::vector<TensorInfo> assignRoles(const std::vector<TensorInfo>& all);
+  std::vector<TensorInfo> pastInputs;  ///< all others
+  std::string result;                  ///< the logits, or an encoder's states
 };
 
-}  // namespace regrad::generate
+/// The same, with the shape of each past and the output that is its next value.
+struct Ports : Roles {
+  /// `opener` is the file that runs the first tokens, if that is another.
+  explicit Ports(const onnx::File& file, const onnx::File* opener = nullptr);
+
+  std::vector<Past> pasts;
+};
+
+bool mentions(const std::string& name, std::initializer_list<std::string_view> words);
+
+}  // namespace regrad

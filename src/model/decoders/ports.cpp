@@ -1,4 +1,4 @@
-#include "generate/ports.hpp"
+#include "model/decoders/ports.hpp"
 
 #include <algorithm>
 #include <regex>
@@ -6,13 +6,8 @@
 #include "onnx/lower/lower.hpp"
 #include "ops/ops.hpp"
 
-namespace regrad::generate {
+namespace regrad {
 namespace {
-
-bool mentions(const std::string& name, std::initializer_list<std::string_view> words) {
-  return std::ranges::any_of(words,
-                             [&](auto word) { return name.find(word) != std::string::npos; });
-}
 
 /// Nothing for a past, or for an input of no known use.
 std::optional<Role> roleByName(const TensorInfo& info, bool hasBothHalves) {
@@ -30,7 +25,7 @@ std::optional<Role> roleByName(const TensorInfo& info, bool hasBothHalves) {
   if (mentions(name, {"past_seq"})) return Role::held;
   if (mentions(name, {"position"}) || name.starts_with("pos") || name.ends_with("pos"))
     return Role::positions;
-  if (mentions(name, {"token_type"})) return Role::zeros;
+  if (mentions(name, {"token_type", "segment"})) return Role::zeros;
   return isOfPrompt ? Role::prompt : Role::tokens;
 }
 
@@ -52,7 +47,7 @@ void findPresents(std::vector<Past>& pasts, const std::vector<TensorInfo>& outpu
   for (size_t i = 0; Past & past : pasts) {
     if (!past.present.empty()) continue;
     require(open == names.size(),
-            "a generator cannot fill the input '{}': it is no list of tokens, mask or positions, "
+            "cannot fill the input '{}': it is no list of tokens, mask or positions, "
             "and no output is its next value",
             past.name);
     past.present = names[i++];
@@ -137,10 +132,14 @@ void findShapes(Ports& ports, const onnx::File& file, const std::vector<TensorIn
 
 }  // namespace
 
-std::vector<TensorInfo> Ports::assignRoles(const std::vector<TensorInfo>& all) {
+bool mentions(const std::string& name, std::initializer_list<std::string_view> words) {
+  return std::ranges::any_of(words, [&](auto word) { return name.find(word) != std::string::npos; });
+}
+
+Roles::Roles(const onnx::File& file) {
+  const std::vector<TensorInfo> all = file.inputs();
   const bool hasBothHalves = std::ranges::count(all, "decoder_input_ids", &TensorInfo::name) > 0 &&
                              std::ranges::count(all, "input_ids", &TensorInfo::name) > 0;
-  std::vector<TensorInfo> pastInfos;
   for (const TensorInfo& info : all) {
     require(info.kind == TensorView::Kind::tensor,
             "a generator cannot fill the input '{}', which is no tensor", info.name);
@@ -157,7 +156,7 @@ std::vector<TensorInfo> Ports::assignRoles(const std::vector<TensorInfo>& all) {
     if (role) {
       inputs.push_back({info, *role});
     } else {
-      pastInfos.push_back(info);
+      pastInputs.push_back(info);
     }
   }
   // With no other tokens, those of "src" are the model's own.
@@ -173,38 +172,50 @@ std::vector<TensorInfo> Ports::assignRoles(const std::vector<TensorInfo>& all) {
          quotedList(names));
   }
 
-  return pastInfos;
-}
-
-Ports::Ports(const onnx::File& file, const onnx::File* opener) {
-  const std::vector<TensorInfo> pastInfos = assignRoles(file.inputs());
-  std::vector<TensorInfo> outputs = file.outputs();
+  const std::vector<TensorInfo> outputs = file.outputs();
   require(!outputs.empty(), "the model has no outputs");
   const auto isLogits = [](const TensorInfo& info) { return mentions(info.name, {"logits"}); };
   const auto logits = std::ranges::find_if(outputs, isLogits);
   result = logits != outputs.end() ? logits->name : outputs[0].name;
+}
+
+std::optional<Roles> Roles::named(const onnx::File& file) {
+  if (std::ranges::none_of(file.inputs(), isInteger, &TensorInfo::dtype)) return std::nullopt;
+  try {
+    Roles roles(file);
+    const auto isCache = [](const TensorInfo& info) { return mentions(info.name, {"past", "cache"}); };
+    const TensorInfo* tokens = roles.find(Role::tokens);
+    const bool areRows = tokens != nullptr && (!tokens->has_rank || tokens->shape.size() == 2);
+    if (areRows && std::ranges::all_of(roles.pastInputs, isCache)) return roles;
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): it is a model of something else
+  }
+  return std::nullopt;
+}
+
+Ports::Ports(const onnx::File& file, const onnx::File* opener) : Roles(file) {
+  std::vector<TensorInfo> outputs = file.outputs();
   if (opener != nullptr) std::ranges::copy(opener->outputs(), std::back_inserter(outputs));
   const bool opens = opener != nullptr || find(Role::usesPast) != nullptr;
-  for (const TensorInfo& info : pastInfos) {
+  for (const TensorInfo& info : pastInputs) {
     pasts.push_back({.name = info.name,
                      .present = "",
                      .dtype = info.dtype,
                      .isOfPrompt = opens && mentions(info.name, {"encoder", "cross"})});
   }
   findPresents(pasts, outputs, result);
-  findShapes(*this, file, pastInfos);
+  findShapes(*this, file, pastInputs);
 }
 
-const TensorInfo* Ports::find(Role role) const {
+const TensorInfo* Roles::find(Role role) const {
   const auto found = std::ranges::find(inputs, role, &Input::role);
   return found != inputs.end() ? &found->info : nullptr;
 }
 
-std::optional<int64_t> Ports::fixedLength(Role role) const {
+std::optional<int64_t> Roles::fixedLength(Role role) const {
   const TensorInfo* info = find(role);
   if (info == nullptr || info->shape.empty()) return std::nullopt;
   const auto* size = std::get_if<int64_t>(&info->shape.back());
   return size != nullptr ? std::optional(*size) : std::nullopt;
 }
 
-}  // namespace regrad::generate
+}  // namespace regrad

@@ -48,13 +48,13 @@ Generator::Generator(const std::filesystem::path& source, const GeneratorOptions
     : state_(std::make_shared<State>(generate::readSource(source), options)) {}
 
 Generator::Generator(const Model& decoder, const GeneratorOptions& options)
-    : state_(std::make_shared<State>(generate::Source{decoder}, options)) {}
+    : state_(std::make_shared<State>(generate::sourceOf(decoder), options)) {}
 
 TokenStream Generator::stream(const Tokens& prompt, const GenerateOptions& options) {
   require(options.max_tokens >= 0, "max_tokens must be at least 0, not {}", options.max_tokens);
   const std::lock_guard lock(state_->mutex);
   const generate::Decoder& decoder = state_->decoder;
-  const generate::Settings& settings = decoder.settings();
+  const Settings& settings = decoder.settings();
   Tokens tokens = decoder.start(prompt);
   const int64_t room =
       std::max<int64_t>(decoder.context().value_or(INT64_MAX) - std::ssize(tokens), 0);
@@ -89,6 +89,9 @@ Tensor Generator::logits(const Tokens& prompt, const Tokens& reply) {
 }
 
 std::optional<int64_t> Generator::context() const { return state_->decoder.context(); }
+
+bool Generator::has_encoder() const { return state_->decoder.hasEncoder(); }
+std::optional<std::filesystem::path> Generator::folder() const { return state_->decoder.folder(); }
 
 GeneratorStats Generator::stats() const {
   const std::lock_guard lock(state_->mutex);
