@@ -32,6 +32,7 @@ nav:
       - derivatives.md
       - pytorch.md
       - builder.md
+      - composing.md
       - quantization.md
       - gpu.md
       - distributed.md

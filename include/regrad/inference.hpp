@@ -47,7 +47,8 @@ class InferenceSession {
 
   /// The outputs and the anchors.
   Tensors run(const Feed& feed);
-  /// The named outputs or anchors, in that order; no names means all outputs.
+  /// The named outputs or anchors, in that order; no names means all outputs. Only what they need
+  /// is computed, and only the inputs that they need must be fed.
   std::vector<Tensor> run(const std::vector<std::string>& names, const Feed& feed);
   /// Copies the named outputs or anchors into `buffers`, which must have their types and shapes.
   /// A call that throws writes to none.

@@ -101,6 +101,10 @@ void regrad_inference_free(regrad_inference* session);
 /** The outputs and the anchors. */
 regrad_error* regrad_inference_run(regrad_inference* session, const regrad_named_tensor* feed,
                                    size_t feed_count, regrad_tensors** results);
+/** The named outputs or anchors. Only what they need is computed, or must be fed. */
+regrad_error* regrad_inference_run_named(regrad_inference* session, const char* const* names,
+                                         size_t name_count, const regrad_named_tensor* feed,
+                                         size_t feed_count, regrad_tensors** results);
 /** Copies the named outputs or anchors into `buffers`, which must be dense and have their types and
  * shapes. A call that fails writes to none. */
 regrad_error* regrad_inference_run_into(regrad_inference* session, const regrad_named_tensor* feed,

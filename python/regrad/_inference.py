@@ -65,6 +65,7 @@ class InferenceSession(Session):
         `run(feed)` returns a dict of the outputs, in the model's order, and then the anchors.
 
         `run(names, feed)` returns a list, as in ONNX Runtime. `names=None` means all outputs.
+        It computes only what those results need, and the feed may lack the other inputs.
         """
         results: Arrays | list[Array]
         if feed is None:

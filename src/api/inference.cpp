@@ -9,6 +9,7 @@
 #include "model/model_access.hpp"
 #include "onnx/edit/parameters.hpp"
 #include "onnx/format/source_files.hpp"
+#include "onnx/lower/requests.hpp"
 #include "regrad/data.hpp"
 
 namespace regrad {
@@ -17,39 +18,83 @@ namespace {
 
 std::string keyOfWeight(const std::string& name) { return "weight:" + name; }
 
+using NameSet = std::set<std::string>;
+
+/// The outputs, and then the anchors.
+onnx::Names resultsOf(const onnx::File& file, const InferenceOptions& options) {
+  onnx::Names names;
+  for (const TensorInfo& output : file.outputs()) names.push_back(output.name);
+  names.insert(names.end(), options.anchors.begin(), options.anchors.end());
+  return names;
+}
+
+/// The inputs that are not `needed` may still be fed.
+FeedRules askingOnlyFor(const NameSet& needed, FeedRules rules) {
+  for (std::vector<TensorInfo>* inputs : {&rules.required, &rules.optional}) {
+    std::erase_if(*inputs, [&](const TensorInfo& input) {
+      if (!needed.contains(input.name)) rules.ignored.push_back(input.name);
+      return !needed.contains(input.name);
+    });
+  }
+  return rules;
+}
+
 /// All that one run changes. Runners share only the file and the weights that were set.
-struct Runner {
+class Runner {
+ public:
   Runner(const onnx::File& file, const InferenceOptions& options, const MappedFiles& mapped,
          const Tensors& weights)
       : runtime(options.device, options.threads, options.patterns),
-        variables(weights),
-        function(
-            runtime, feedRulesOf(file),
-            [&](const TraceContext& context) {
-              onnx::LowerOptions lowering;
-              for (const auto& [name, weight] : variables) {
-                if (!context.feed.contains(name))
-                  lowering.bindings[name] = context.state(keyOfWeight(name));
-              }
-              const LoweredModel lowered(file, context, lowering);
-              Outputs outputs = lowered.outputs();
-              for (const std::string& anchor : options.anchors)
-                outputs.add(anchor, lowered.tensor(anchor));
-              return outputs;
-            },
-            mapped) {
+        file_(file),
+        mapped_(mapped),
+        variables_(weights),
+        whole_(runtime, feedRulesOf(file), bodyFor(resultsOf(file, options), {}), mapped) {
     runtime.profiling = options.profile;
     for (const auto& [name, weight] : weights) runtime.state[keyOfWeight(name)] = weight;
     onnx::requireSupported(file);
     for (const std::string& warning : file.warnings()) runtime.warn(warning);
     for (const std::string& anchor : options.anchors) requireTensor(file, anchor, "an anchor");
-    function.prepare();
+    whole_.prepare();
+  }
+
+  /// The function that gives these results, or all if none is named.
+  TracedFunction& functionFor(const NameSet& results) {
+    constexpr size_t kMostSubsets = 16;
+    if (results.empty()) return whole_;
+    if (const auto known = subsets_.find(results); known != subsets_.end()) return known->second;
+    if (subsets_.size() >= kMostSubsets) subsets_.clear();
+    const onnx::Names names(results.begin(), results.end());
+    const NameSet needed = onnx::ancestors(file_, names);
+    return subsets_
+        .try_emplace(results, runtime, askingOnlyFor(needed, feedRulesOf(file_)),
+                     bodyFor(names, needed), mapped_)
+        .first->second;
   }
 
   Runtime runtime;
-  const Tensors variables;  ///< what its plans read at each run, where the rest is folded in
-  TracedFunction function;
   Plans lastPlans;
+
+ private:
+  TracedFunction::Body bodyFor(const onnx::Names& results, const std::optional<NameSet>& needed) {
+    return [this, results, needed](const TraceContext& context) {
+      onnx::LowerOptions lowering{.needed = needed ? &*needed : nullptr, .decoded = &decoded_};
+      for (const auto& [name, weight] : variables_) {
+        if (!context.feed.contains(name))
+          lowering.bindings[name] = context.state(keyOfWeight(name));
+      }
+      const LoweredModel lowered(file_, context, lowering);
+      Outputs outputs;
+      for (const std::string& name : results) outputs.add(name, lowered.tensor(name));
+      return outputs;
+    };
+  }
+
+  const onnx::File& file_;
+  const MappedFiles& mapped_;
+  const Tensors variables_;  ///< what its plans read at each run, where the rest is folded in
+  Tensors decoded_;          ///< a packed form is shared by the address of its weight
+  TracedFunction whole_;
+  std::map<NameSet, TracedFunction> subsets_;
 };
 
 /// Room for one run at a time. Its runner is made when it is first needed.
@@ -166,14 +211,14 @@ struct InferenceSession::State {
   }
 
   /// The first free lane is taken, so that one thread alone only ever uses one.
-  Tensors run(const Feed& feed) {
+  Tensors run(const Feed& feed, const NameSet& results = {}) {
     size_t index = 0;
     while (index < lanes.size() && !lanes[index].tryToTake()) ++index;
     const bool isTaken = index < lanes.size();
     if (!isTaken) index = waits++ % lanes.size();
     return inLane(index, isTaken, [&](Runner& runner) {
       runner.runtime.randomKey()[1] = runs++;
-      Run run = runner.function.run(feed);
+      Run run = runner.functionFor(results).run(feed);
       runner.lastPlans = std::move(run.plans);
       lastLane = index;
       return std::move(run.results);
@@ -219,16 +264,17 @@ InferenceSession::~InferenceSession() = default;
 Tensors InferenceSession::run(const Feed& feed) { return state_->run(feed); }
 
 std::vector<Tensor> InferenceSession::run(const std::vector<std::string>& names, const Feed& feed) {
-  std::vector<std::string> offered;
-  for (const TensorInfo& info : get_outputs()) offered.push_back(info.name);
-  const std::vector<std::string> wanted = names.empty() ? offered : names;
-  offered.insert(offered.end(), state_->options.anchors.begin(), state_->options.anchors.end());
+  const onnx::Names offered = resultsOf(state_->file, state_->options);
+  onnx::Names wanted = names;
+  if (names.empty())
+    wanted.assign(offered.begin(), offered.end() - std::ssize(state_->options.anchors));
   for (const std::string& name : wanted) {
     if (std::ranges::count(offered, name) > 0) continue;
     fail("'{}' is neither an output nor an anchor; those are {}{}", name, quotedList(offered),
          didYouMean(name, offered));
   }
-  const Tensors results = run(feed);
+  const NameSet some(wanted.begin(), wanted.end()), all(offered.begin(), offered.end());
+  const Tensors results = state_->run(feed, some == all ? NameSet() : some);
   std::vector<Tensor> list;
   list.reserve(wanted.size());
   for (const std::string& name : wanted) list.push_back(results.at(name));
@@ -258,7 +304,7 @@ Report InferenceSession::report() const {
   return state_->inLane(state_->lastLane, false, [&](Runner& runner) {
     if (const std::optional<Tensors> feed =
             runner.lastPlans.empty() ? state_->fixedFeed() : std::nullopt) {
-      runner.lastPlans = runner.function.run({feed->begin(), feed->end()}, false).plans;
+      runner.lastPlans = runner.functionFor({}).run({feed->begin(), feed->end()}, false).plans;
     }
     return reportOn(runner.lastPlans, *runner.runtime.backend);
   });

@@ -83,6 +83,22 @@ regrad_error* regrad_inference_run(regrad_inference* session, const regrad_named
   });
 }
 
+regrad_error* regrad_inference_run_named(regrad_inference* session, const char* const* names,
+                                         size_t name_count, const regrad_named_tensor* feed,
+                                         size_t feed_count, regrad_tensors** results) {
+  return produce(results, "results", [&] {
+    std::vector<std::string> wanted;
+    for (const char* name : listOf(names, name_count, "names"))
+      wanted.emplace_back(given(name, "a name"));
+    regrad::require(!wanted.empty(), "'names' must list at least one output or anchor");
+    const std::vector<regrad::Tensor> list =
+        use(session).run(wanted, BorrowedFeed(feed, feed_count, "feed").feed());
+    regrad::Tensors named;
+    for (size_t i = 0; i < list.size(); ++i) named.emplace(wanted[i], list[i]);
+    return newTensors(std::move(named));
+  });
+}
+
 regrad_error* regrad_inference_run_into(regrad_inference* session, const regrad_named_tensor* feed,
                                         size_t feed_count, const regrad_named_tensor* buffers,
                                         size_t buffer_count) {

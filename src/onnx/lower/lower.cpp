@@ -42,8 +42,13 @@ class Lowerer final : public Context {
     for (const std::string& name : options_.tagged) {
       if (file_.findInitializer(name)) find(name);
     }
-    for (const NodeProto& node : main.proto.nodes) lowerNode(node);
-    for (const ValueInfo& output : main.proto.outputs) checkOutput(output, find(output.name));
+    for (const NodeProto& node : main.proto.nodes) {
+      if (isNeeded(node)) lowerNode(node);
+    }
+    for (const ValueInfo& output : main.proto.outputs) {
+      if (!options_.needed || options_.needed->contains(output.name))
+        checkOutput(output, find(output.name));
+    }
     return {std::move(main.tensors), std::move(statistics_)};
   }
 
@@ -101,6 +106,7 @@ class Lowerer final : public Context {
     for (const NodeProto& node : changed.proto.nodes) {
       if (&node == &caller) break;
       if (std::ranges::any_of(node.outputs, isGiven)) continue;
+      if (&changed.proto == &file_.graph() && !isNeeded(node)) continue;
       if (std::ranges::any_of(node.inputs, isChanged) ||
           std::ranges::any_of(node.captures, isChanged)) {
         require(!node.isGradient(), "it cannot move the point at which another Gradient is taken");
@@ -136,6 +142,20 @@ class Lowerer final : public Context {
     scope.tensors[name] = tagged_.contains(name) ? ops::tag(value, name) : value;
   }
 
+  /// Of a node of the main graph.
+  bool isNeeded(const NodeProto& node) const {
+    return !options_.needed || std::ranges::any_of(node.outputs, [&](const std::string& name) {
+      return !name.empty() && options_.needed->contains(name);
+    });
+  }
+
+  Tensor decode(const Scope& scope, const TensorProto& tensor) const {
+    if (!options_.decoded || scope.outer) return tensor.decode();
+    const auto known = options_.decoded->find(tensor.name());
+    if (known != options_.decoded->end()) return known->second;
+    return options_.decoded->emplace(tensor.name(), tensor.decode()).first->second;
+  }
+
   /// Initializers are decoded on their first use.
   Value find(const std::string& name) {
     for (Scope* scope = scope_; scope; scope = scope->outer) {
@@ -143,7 +163,7 @@ class Lowerer final : public Context {
         return found->second;
       }
       if (const auto found = scope->initializers.find(name); found != scope->initializers.end()) {
-        define(*scope, name, graph_.constant(found->second->decode()));
+        define(*scope, name, graph_.constant(decode(*scope, *found->second)));
         return scope->tensors[name];
       }
       const Names& sparse = scope->proto.sparseInitializers;

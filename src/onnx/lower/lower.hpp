@@ -28,6 +28,10 @@ struct LowerOptions {
   Value randomKey{};
   /// The samples that the result will be mapped over, and that batch statistics then cover.
   Dim samples = 1;
+  /// If given, only the nodes that make these tensors are lowered. It holds all that they read.
+  const std::set<std::string>* needed = nullptr;
+  /// If given, the initializers that were decoded so far, so that lowerings share their memory.
+  Tensors* decoded = nullptr;
 };
 
 struct Lowered {

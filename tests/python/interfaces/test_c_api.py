@@ -165,6 +165,17 @@ def test_types_and_byte_offsets(c, dtype):
     assert_same(c.arrays("inference_run", session, {"x": tensor}), {"y": x})
 
 
+def test_named_results_need_only_their_inputs(c):
+    graph = "g (float[2] a, float[2] b) => (float[2] y, float[2] z) { y = Neg(a) z = Neg(b) }"
+    session, a = c.new("inference_create", c.model(parse(graph)), []), np.ones(2, np.float32)
+    assert_same(c.arrays("inference_run_named", session, ["y"], {"a": a}), {"y": -a})
+    y = np.zeros_like(a)
+    c.inference_run_into(session, {"a": a}, {"y": y})
+    assert_same({"y": y}, {"y": -a})
+    with pytest.raises(Failure, match="at least one"):
+        c.arrays("inference_run_named", session, [], {"a": a})
+
+
 def test_what_dlpack_cannot_describe_is_null(c):
     model = c.model(parse("g (float[2] x) => (string[2] y) { y = Cast<to = 8>(x) }"))
     session, feed = c.new("inference_create", model, []), {"x": np.ones(2, np.float32)}
