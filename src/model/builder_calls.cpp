@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "model/any_batch.hpp"
 #include "model/builder_graph.hpp"
 #include "model/decoders/default_inputs.hpp"
 #include "model/model_access.hpp"
@@ -12,6 +13,24 @@
 namespace regrad {
 namespace {
 
+bool isFixedAtOne(const TensorInfo& info) {
+  return !info.shape.empty() && info.shape[0] == Axis(1);
+}
+
+/// Throws where it is known not to fit, but for a batch of more than a declared 1.
+void requireLike(const onnx::ValueInfo& declared, const TensorInfo& given) {
+  if (!given.has_rank || !declared.hasType || declared.kind != TensorView::Kind::tensor) return;
+  const auto mayEqual = [](const Axis& a, const Axis& b) {
+    return !std::holds_alternative<int64_t>(a) || !std::holds_alternative<int64_t>(b) || a == b;
+  };
+  std::vector<Axis> shape = declared.shape;
+  if (isFixedAtOne(declared)) shape[0] = Axis();
+  const bool fits = !declared.has_rank || std::ranges::equal(shape, given.shape, mayEqual);
+  require(fits && declared.dtype == given.dtype, "its input '{}' is {}{}, but {}{} is given",
+          declared.name, dtype_name(declared.dtype), detail::shape_text(declared),
+          dtype_name(given.dtype), detail::shape_text(given));
+}
+
 void requireInputs(const onnx::File& file, const NamedExpressions& given) {
   onnx::Names names, missing;
   for (const TensorInfo& input : file.graph().inputs) names.push_back(input.name);
@@ -19,22 +38,37 @@ void requireInputs(const onnx::File& file, const NamedExpressions& given) {
     require(std::ranges::count(names, name) > 0, "it has no input '{}'; its inputs are {}{}", name,
             quotedList(names), didYouMean(name, names));
   }
-  for (const TensorInfo& input : file.inputs()) {
-    if (!given.contains(input.name) && !input.optional) missing.push_back(input.name);
+  for (const onnx::ValueInfo& input : file.graph().inputs) {
+    if (given.contains(input.name)) {
+      requireLike(input, given.at(input.name).info());
+    } else if (!input.optional && file.findInitializer(input.name) == nullptr) {
+      missing.push_back(input.name);
+    }
   }
   require(missing.empty(), "it also needs the input{} {}", missing.size() > 1 ? "s" : "",
           quotedList(missing));
 }
 
-void requireLike(const onnx::ValueInfo& declared, const TensorInfo& given) {
-  if (!given.has_rank || !declared.hasType || declared.kind != TensorView::Kind::tensor) return;
-  const auto mayEqual = [](const Axis& a, const Axis& b) {
-    return !std::holds_alternative<int64_t>(a) || !std::holds_alternative<int64_t>(b) || a == b;
-  };
-  const bool fits = !declared.has_rank || std::ranges::equal(declared.shape, given.shape, mayEqual);
-  require(fits && declared.dtype == given.dtype, "its input '{}' is {}{}, but {}{} is given",
-          declared.name, dtype_name(declared.dtype), detail::shape_text(declared),
-          dtype_name(given.dtype), detail::shape_text(given));
+/// The inputs that are declared with a batch of 1, and may be given more.
+onnx::Names widenedInputs(const onnx::File& file, const NamedExpressions& given) {
+  onnx::Names names;
+  for (const TensorInfo& input : file.inputs()) {
+    if (!given.contains(input.name) || !isFixedAtOne(input)) continue;
+    const TensorInfo info = given.at(input.name).info();
+    if (info.has_rank && !isFixedAtOne(info)) names.push_back(input.name);
+  }
+  return names;
+}
+
+/// The name in the whole of each tensor of a call.
+std::map<std::string, std::string> namesInCall(const onnx::File& file, const onnx::Part& part,
+                                               const std::string& prefix) {
+  std::set<std::string> own;
+  onnx::collectNames(file.graph(), own);
+  std::map<std::string, std::string> names;
+  for (const std::string& name : own)
+    names[name] = (file.findInitializer(name) != nullptr ? part.prefix() : prefix) + name;
+  return names;
 }
 
 /// The type that an empty Optional must state.
@@ -140,17 +174,12 @@ void BuilderGraph::requireSamePart(const Model& model, const CalledModel& called
 
 NamedExpressions BuilderGraph::addNodes(const CalledModel& called, const std::string& prefix,
                                         const NamedExpressions& inputs) {
-  const onnx::File& file = called.file();
-  std::set<std::string> own;
-  onnx::collectNames(file.graph(), own);
-  std::map<std::string, std::string> names;
-  for (const std::string& name : own) {
-    const bool isStored = file.findInitializer(name) != nullptr;
-    if (!isStored || !inputs.contains(name)) {
-      names[name] = (isStored ? called.part().prefix() : prefix) + name;
-    } else {
-      names[name] = freshName(name);
-    }
+  const onnx::Names widened = widenedInputs(called.file(), inputs);
+  const auto forBatch = widened.empty() ? nullptr : withAnyBatch(called.file(), widened);
+  const onnx::File& file = forBatch ? *forBatch : called.file();
+  std::map<std::string, std::string> names = namesInCall(file, called.part(), prefix);
+  for (const std::string& name : file.overridableInputs()) {
+    if (inputs.contains(name)) names[name] = freshName(name);
   }
   const auto append = [&](onnx::NodeProto node) {
     onnx::keepOpset(node, root().opsets_);
@@ -165,7 +194,6 @@ NamedExpressions BuilderGraph::addNodes(const CalledModel& called, const std::st
       node.attributes = {typeWithin(input)};
     } else {
       node.inputs = {nameOf(given->second)};
-      requireLike(input, infoOf(given->second));
     }
     if (input.optional) node.op = "Optional";
     node.opset = input.optional ? file.opsets().at("") : nodeOf("Identity").opset;

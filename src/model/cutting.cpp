@@ -102,8 +102,7 @@ std::map<std::string, Message> declarationsIn(const Message& graph, int field) {
   return infos;
 }
 
-}  // namespace
-
+/// A tensor that was no output has no declared type.
 std::shared_ptr<const onnx::File> cutTo(const onnx::File& file, const onnx::Names& tensors) {
   Message model = withNodesFor(file, tensors), graph = model.child(ModelField::graph);
   Needed needed(graph, file.opsets());
@@ -132,6 +131,8 @@ std::shared_ptr<const onnx::File> cutTo(const onnx::File& file, const onnx::Name
   }
   return std::make_shared<const onnx::File>(model.set(ModelField::graph, graph));
 }
+
+}  // namespace
 
 std::shared_ptr<const onnx::File> withOutputs(const onnx::File& file, const onnx::Names& tensors) {
   const std::shared_ptr<const onnx::File> cut = cutTo(file, tensors);

@@ -397,3 +397,34 @@ def test_the_files_of_parts_are_protected(tmp_path):
             model.save(tmp_path / "data")
     trainer.save(student, part="student")
     assert_array_equal(regrad.load(student).weights()["w"], trainer.weights()["student/w"])
+
+
+def of_batch_1(nodes):
+    header = "g (float[1, 4] x) => (float[1, 4] y) <int64[3] s = {1, 2, 2}, int64[2] t = {1, -1}>"
+    return parse(f"{header} {{ a = MatMul(x, w) {nodes} }}", 11, w=normal(4, 4))
+
+
+def test_a_model_of_batch_1_takes_any_batch():
+    model = of_batch_1("b = Reshape(a, s) c = Softmax<axis = 2>(b) y = Reshape(c, t)")
+    rows = [run_onnxruntime(model, {"x": row[None]})["y"][0] for row in X]
+    assert_runs_as(around(model), {"y": np.stack(rows)}, x=X)
+    assert around(model).part("p").to_bytes() == model.SerializeToString()
+    assert_all_close(trained(around(model)).model("p").weights(), trained(model).weights())
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "y = Softmax<axis = 0>(a)",
+        "m = ReduceMean(a) y = Sub(a, m)",
+        "b = Transpose(a) c = MatMul(b, a) y = MatMul(a, c)",
+    ],
+)
+def test_a_model_of_batch_1_never_mixes_samples(nodes):
+    model = of_batch_1(nodes)
+    with pytest.raises(regrad.Error, match=r"exported for a batch of 1.*first axis of 1"):
+        around(model)
+    b = regrad.Builder()
+    b.output("y", b.call(model, {"x": b.input("x", "float32", [1, 4])})["y"])
+    rows = [run_onnxruntime(model, {"x": row[None]})["y"][0] for row in X]
+    assert_all_close(run(b.build(), x=X), {"y": np.stack(rows)})
