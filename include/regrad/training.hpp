@@ -28,10 +28,16 @@ inline std::string Grad(const std::string& tensor) { return "Grad(" + tensor + "
 struct LoRA {
   std::int64_t rank = 8;
   double alpha = 16;
-  /// Names or globs, of weights or of the nodes that use them. By default, every matrix product by
-  /// a weight, quantised or not. A Conv is adapted only where it is named.
+  /// Names of modules, as PEFT's `target_modules` has them: "q_proj", or "all-linear" for all but
+  /// the head. Or names or globs, of weights or of the nodes that use them. By default, every
+  /// matrix product by a weight, quantised or not. A Conv is adapted only where it is named.
   std::vector<std::string> targets{};
   double dropout = 0;  ///< the share of each adapter's input that a training step drops
+  /// Other ranks and alphas for some modules, by their names. The longest name that fits counts.
+  std::map<std::string, std::int64_t> rank_pattern{};
+  std::map<std::string, double> alpha_pattern{};
+
+  bool operator==(const LoRA&) const = default;
 };
 
 /// "file", "train" or "frozen": for every BatchNormalization, or by a glob over the names of such

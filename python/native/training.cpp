@@ -86,7 +86,9 @@ void bindFit(nb::module_& module) {
 }
 
 void bindTrainingOptions(nb::module_& module) {
-  nb::class_<LoRA>(module, "LoRA").def(nb::init<int64_t, double, Names, double>());
+  nb::class_<LoRA>(module, "LoRA")
+      .def(nb::init<int64_t, double, Names, double, decltype(LoRA::rank_pattern),
+                    decltype(LoRA::alpha_pattern)>());
   using Options = TrainingOptions;
   nb::class_<Options>(module, "TrainingOptions")
       .def(nb::init<>())

@@ -76,7 +76,16 @@ class Average:
     def __init__(self, decay: float | None, start: int) -> None: ...
 
 class LoRA:
-    def __init__(self, rank: int, alpha: float, targets: list[str], dropout: float, /) -> None: ...
+    def __init__(
+        self,
+        rank: int,
+        alpha: float,
+        targets: list[str],
+        dropout: float,
+        rank_pattern: dict[str, int],
+        alpha_pattern: dict[str, float],
+        /,
+    ) -> None: ...
 
 class Progress:
     epoch: int

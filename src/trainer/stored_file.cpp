@@ -12,7 +12,13 @@ constexpr const char* kVersion = "2";
 /// The factors mean something else under another alpha, and their shapes do not show that.
 std::string describeLora(const TrainingState& state) {
   const std::optional<LoRA>& lora = state.options.lora;
-  return lora ? fmt::format("rank={}, alpha={}", lora->rank, lora->alpha) : "";
+  if (!lora) return "";
+  std::string text = fmt::format("rank={}, alpha={}", lora->rank, lora->alpha);
+  for (const auto& [name, rank] : lora->rank_pattern)
+    text += fmt::format(", rank[{}]={}", name, rank);
+  for (const auto& [name, alpha] : lora->alpha_pattern)
+    text += fmt::format(", alpha[{}]={}", name, alpha);
+  return text;
 }
 
 /// A file without a fingerprint, as an adapter of version 1 is, passes.

@@ -14,6 +14,7 @@
 #include "onnx/edit/weights.hpp"
 #include "onnx/format/parts.hpp"
 #include "train/losses.hpp"
+#include "trainer/lora_targets.hpp"
 
 namespace regrad {
 namespace {
@@ -200,33 +201,16 @@ void TrainedModel::setBatchNormModes(const BatchNormModes& modes, Runtime& runti
 
 std::vector<std::string> TrainedModel::addAdapters(const LoRA& lora, uint64_t seed,
                                                    const StoredChoice* stored) {
-  require(lora.rank >= 1, "the rank of lora must be at least 1, not {}", lora.rank);
-  require(lora.alpha > 0 && std::isfinite(lora.alpha), "the alpha of lora must be above 0, not {}",
-          lora.alpha);
-  require(lora.dropout >= 0 && lora.dropout < 1,
-          "the dropout of lora must be at least 0 and below 1, not {}", lora.dropout);
-  scale_ = lora.alpha / lora.rank;
-  adapters_ = onnx::possibleAdapters(*file_);
-  std::vector<std::string> weights(adapters_.size());
-  std::ranges::transform(adapters_, weights.begin(), &onnx::Adapter::weight);
-  const std::set<std::string> named = onnx::WeightMatcher(*file_, weights, "adaptable weight")
-                                          .match(lora.targets, "the targets of lora");
-  std::erase_if(adapters_, [&](const onnx::Adapter& adapter) {
-    if (stored && !adapter.isPlain && !stored->variables.contains(adapter.nameOfA())) return true;
-    return named.empty() ? !adapter.taps.empty() : !named.contains(adapter.weight);
-  });
-  require(!adapters_.empty(),
-          "lora finds no matrix product by a weight; name any Conv in its targets");
-
+  adapters_ = chooseAdapters(*file_, lora, stored);
   std::mt19937_64 random(seed);
   Tensors factors;
   std::vector<std::string> names;
   for (const onnx::Adapter& adapter : adapters_) {
-    factors[adapter.nameOfA()] = randomFactor(adapter.dtype, adapter.shapeOfA(lora.rank), random);
-    factors[adapter.nameOfB()] = Tensor::zeros(adapter.dtype, adapter.shapeOfB(lora.rank));
+    factors[adapter.nameOfA()] = randomFactor(adapter.dtype, adapter.shapeOfA(), random);
+    factors[adapter.nameOfB()] = Tensor::zeros(adapter.dtype, adapter.shapeOfB());
     names.insert(names.end(), {adapter.nameOfA(), adapter.nameOfB()});
   }
-  file_ = onnx::withAdapters(*file_, adapters_, factors, scale_, lora.dropout);
+  file_ = onnx::withAdapters(*file_, adapters_, factors, lora.dropout);
   return names;
 }
 
@@ -238,18 +222,23 @@ Model TrainedModel::tuned(Tensors tensors) const {
   };
   Tensors factors;
   std::vector<onnx::Adapter> apart;
+  std::set<std::string> merged;
   for (const onnx::Adapter& adapter : adapters_) {
-    for (const std::string& name : {adapter.nameOfA(), adapter.nameOfB()})
-      factors[name] = take(name);
+    for (const std::string& name : {adapter.nameOfA(), adapter.nameOfB()}) {
+      if (!factors.contains(name)) factors[name] = take(name);
+    }
     if (adapter.isMergeable) {
-      tensors[adapter.weight] = onnx::mergedWeight(adapter, take(adapter.weight), factors, scale_);
+      merged.insert(adapter.weight);
     } else {
       apart.push_back(adapter);
     }
   }
+  for (const std::string& weight : merged) {
+    const onnx::WeightChange change(onnx::adaptersOf(weight, adapters_), factors);
+    tensors[weight] = change.addedTo(take(weight));
+  }
   const std::shared_ptr<const onnx::File> file = onnx::forInference(source, tensors);
-  return ModelAccess::wrap(apart.empty() ? file
-                                         : onnx::withAdapters(*file, apart, factors, scale_));
+  return ModelAccess::wrap(apart.empty() ? file : onnx::withAdapters(*file, apart, factors));
 }
 
 }  // namespace regrad

@@ -29,7 +29,8 @@ class TrainedModel {
   /// The initializers to train, in the file's order.
   const std::vector<Variable>& weights() const { return weights_; }
   const std::vector<Variable>& statistics() const { return statistics_; }
-  /// The names of both.
+  const std::vector<onnx::Adapter>& adapters() const { return adapters_; }
+  /// The names of the weights and the statistics.
   std::set<std::string> variables() const;
   /// Throws unless there is a weight of that name and shape.
   const Variable& weightLike(const std::string& name, const TensorView& tensor) const;
@@ -46,7 +47,6 @@ class TrainedModel {
   Model given_, source_;
   std::shared_ptr<const onnx::File> file_;
   std::vector<onnx::Adapter> adapters_;
-  double scale_ = 1;
   std::vector<Variable> weights_, statistics_;
 };
 

@@ -16,33 +16,9 @@ namespace regrad::onnx {
 namespace {
 
 bool serves(const Adapter& adapter, const Adapter& layer) {
-  const auto rows = [](const Adapter& one) { return one.isTransposed ? one.inputs : one.outputs; };
+  const auto rows = [](const Adapter& a) { return a.isTransposed ? a.inputs : a.allOutputs(); };
   return adapter.weight == layer.weight && adapter.dtype == layer.dtype &&
          rows(adapter) == rows(layer) && adapter.taps == layer.taps;
-}
-
-/// The model in which `edit` has been shown each layer, and may have given nodes to replace it.
-Message editLayers(
-    const File& file,
-    FunctionRef<std::vector<Message>(Message&, const NodeProto&, const Product&)> edit) {
-  return editAll(file.message(), Kind::graph, [&](Message& graph) {
-    std::vector<Message> nodes = graph.children(GraphField::node);
-    graph.remove(GraphField::node);
-    for (Message& message : nodes) {
-      const NodeProto node = readNode(message, file.opsets());
-      const std::optional<Product> layer = productEndedBy(file, node);
-      const std::vector<Message> instead =
-          layer ? edit(message, node, *layer) : std::vector<Message>();
-      if (instead.empty()) graph.add(GraphField::node, std::move(message));
-      for (const Message& added : instead) graph.add(GraphField::node, added);
-    }
-    return true;
-  });
-}
-
-double factorOf(const NodeProto& node, std::string_view name) {
-  const AttributeProto* attribute = node.attribute(name);
-  return attribute != nullptr && !attribute->reals.empty() ? attribute->reals[0] : 1;
 }
 
 /// The nodes beside one layer.
@@ -73,6 +49,22 @@ class Branch {
     if (opset < 12) return add("Dropout", {x}, {{"ratio", AttributeType::real, {ratio}}});
     const Tensor scalar = Tensor::copy_of({&ratio, {}});
     return add("Dropout", {x, add("Constant", {}, {attributeOf("value", scalar)})});
+  }
+
+  /// The A and B of one adapter of scale 1 that does what these do: their As stacked, and their Bs
+  /// side by side, each on its own outputs.
+  std::pair<std::string, std::string> joined(const std::vector<Adapter>& adapters, int64_t opset) {
+    Names as, bs;
+    for (const Adapter& adapter : adapters) {
+      const Ints pads = {adapter.before, 0, adapter.after, 0};
+      const Tensor list = Tensor::copy_of({pads.data(), {std::ssize(pads)}});
+      const std::string b = times(adapter.nameOfB(), adapter.scale, adapter.dtype);
+      as.push_back(adapter.nameOfA());
+      bs.push_back(opset < 11 ? add("Pad", {b}, {attributeOf("pads", pads)})
+                              : add("Pad", {b, add("Constant", {}, {attributeOf("value", list)})}));
+    }
+    return {add("Concat", as, {attributeOf("axis", int64_t{0})}),
+            add("Concat", bs, {attributeOf("axis", int64_t{1})})};
   }
 
   /// The scale and the zero point may have a value for each column.
@@ -154,14 +146,15 @@ class Branch {
 };
 
 std::vector<Message> branchOf(Message& message, const NodeProto& node, const Product& layer,
-                              const Adapter& adapter, double scale, float dropout, int64_t opset) {
+                              const std::vector<Adapter>& adapters, float dropout, int64_t opset) {
+  const Adapter& adapter = adapters[0];
   Branch branch(node);
   const std::string input =
       layer.input.scale.empty() ? layer.input.codes : branch.numbers(layer.input);
   std::string x = branch.dropped(input, dropout, opset);
   if (node.is("Conv")) {
     x = branch.add("Conv", {x, adapter.nameOfA()}, node.attributes);
-    x = branch.times(x, scale, adapter.dtype);
+    x = branch.times(x, adapter.scale, adapter.dtype);
     return branch.join(message, branch.add("Conv", {x, adapter.nameOfB()}), adapter.dtype);
   }
   if (node.integer("transA", 0) != 0) x = branch.add("Transpose", {x});
@@ -173,8 +166,11 @@ std::vector<Message> branchOf(Message& message, const NodeProto& node, const Pro
   const auto multiply = [&](const std::string& data, const std::string& by) {
     return branch.add("MatMul", layer.isWeightFirst ? Names{by, data} : Names{data, by});
   };
-  const std::string down = factor(isFlipped ? adapter.nameOfB() : adapter.nameOfA());
-  const std::string up = factor(isFlipped ? adapter.nameOfA() : adapter.nameOfB());
+  const bool isWhole = adapters.size() == 1 && adapter.outputs == adapter.allOutputs();
+  const auto [a, b] =
+      isWhole ? std::pair(adapter.nameOfA(), adapter.nameOfB()) : branch.joined(adapters, opset);
+  const std::string down = factor(isFlipped ? b : a), up = factor(isFlipped ? a : b);
+  const double scale = isWhole ? adapter.scale : 1;
   x = branch.times(multiply(x, down), scale * factorOf(node, "alpha"), adapter.dtype);
   if (node.op.ends_with("Attention")) return branch.widen(message, input, x, up);
   return branch.join(message, multiply(x, up), adapter.dtype);
@@ -188,13 +184,13 @@ std::vector<double> numbersOf(const Tensor& tensor) {
 
 }  // namespace
 
-Ints Adapter::shapeOfA(int64_t rank) const {
+Ints Adapter::shapeOfA() const {
   Ints shape = taps;
   shape.insert(shape.begin(), {rank, inputs});
   return shape;
 }
 
-Ints Adapter::shapeOfB(int64_t rank) const {
+Ints Adapter::shapeOfB() const {
   Ints shape = {outputs, rank};
   shape.resize(2 + taps.size(), 1);
   return shape;
@@ -234,19 +230,20 @@ std::vector<Adapter> possibleAdapters(const File& file) {
 }
 
 std::shared_ptr<const File> withAdapters(const File& file, const std::vector<Adapter>& adapters,
-                                         const Tensors& factors, double scale, double dropout) {
+                                         const Tensors& factors, double dropout) {
   const int64_t opset = file.opsets().contains("") ? file.opsets().at("") : kNewestOpset;
   Message model =
       editLayers(file, [&](Message& message, const NodeProto& node, const Product& layer) {
-        const auto adapter = std::ranges::find(adapters, layer.adapter.weight, &Adapter::weight);
-        if (adapter == adapters.end() || !serves(*adapter, layer.adapter))
-          return std::vector<Message>();
-        return branchOf(message, node, layer, *adapter, scale, static_cast<float>(dropout), opset);
+        const std::vector<Adapter> own = adaptersOf(layer.adapter.weight, adapters);
+        if (own.empty() || !serves(own[0], layer.adapter)) return std::vector<Message>();
+        return branchOf(message, node, layer, own, static_cast<float>(dropout), opset);
       });
   Message graph = model.child(ModelField::graph);
   const Names taken = file.tensorNames();
+  std::set<std::string> added;
   for (const Adapter& adapter : adapters) {
     for (const std::string& name : {adapter.nameOfA(), adapter.nameOfB()}) {
+      if (!added.insert(name).second) continue;
       require(!file.findInitializer(name),
               "the model already has the adapter '{}'; to train it further, name it in train= and "
               "leave it out of lora=",
@@ -259,22 +256,47 @@ std::shared_ptr<const File> withAdapters(const File& file, const std::vector<Ada
   return std::make_shared<const File>(withGraph(std::move(model), std::move(graph), file.opsets()));
 }
 
-Tensor mergedWeight(const Adapter& adapter, const Tensor& weight, const Tensors& factors,
-                    double scale) {
-  const std::vector<double> a = numbersOf(factors.at(adapter.nameOfA()));
-  const std::vector<double> b = numbersOf(factors.at(adapter.nameOfB()));
-  const int64_t rank = std::ssize(b) / adapter.outputs;
-  const int64_t width = std::ssize(a) / rank;
-  const auto [rows, columns] =
-      adapter.isTransposed ? std::pair(width, adapter.outputs) : std::pair(adapter.outputs, width);
+std::vector<Adapter> adaptersOf(const std::string& weight, const std::vector<Adapter>& adapters) {
+  std::vector<Adapter> own;
+  std::ranges::copy_if(adapters, std::back_inserter(own),
+                       [&](const Adapter& adapter) { return adapter.weight == weight; });
+  return own;
+}
+
+WeightChange::WeightChange(std::vector<Adapter> adapters, const Tensors& factors)
+    : adapters_(std::move(adapters)) {
+  for (const Adapter& adapter : adapters_) {
+    for (const std::string& name : {adapter.nameOfA(), adapter.nameOfB()})
+      factors_[name] = numbersOf(factors.at(name));
+  }
+}
+
+std::vector<double> WeightChange::row(int64_t output) const {
+  const int64_t width = adapters_[0].inputs * product(adapters_[0].taps);
+  std::vector<double> sum(width);
+  for (const Adapter& adapter : adapters_) {
+    const int64_t own = output - adapter.before;
+    if (own < 0 || own >= adapter.outputs) continue;
+    const std::vector<double>& a = factors_.at(adapter.nameOfA());
+    const std::vector<double>& b = factors_.at(adapter.nameOfB());
+    for (int64_t r = 0; r < adapter.rank; ++r) {
+      const double times = adapter.scale * b[own * adapter.rank + r];
+      for (int64_t i = 0; i < width; ++i) sum[i] += times * a[r * width + i];
+    }
+  }
+  return sum;
+}
+
+Tensor WeightChange::addedTo(const Tensor& weight) const {
+  const int64_t outputs = adapters_[0].allOutputs();
   Tensor merged(weight.dtype(), weight.shape());
-  for (int64_t row = 0, at = 0; row < rows; ++row) {
-    for (int64_t column = 0; column < columns; ++column, ++at) {
-      const auto [out, in] = adapter.isTransposed ? std::pair(column, row) : std::pair(row, column);
-      double change = 0;
-      for (int64_t r = 0; r < rank; ++r) change += b[out * rank + r] * a[r * width + in];
+  for (int64_t out = 0; out < outputs; ++out) {
+    const std::vector<double> change = row(out);
+    const int64_t width = std::ssize(change);
+    for (int64_t in = 0; in < width; ++in) {
+      const int64_t at = adapters_[0].isTransposed ? in * outputs + out : out * width + in;
       storeElement(merged.dtype(), merged.mutable_data(), at,
-                   elementOf<double>(weight, at) + scale * change);
+                   elementOf<double>(weight, at) + change[in]);
     }
   }
   return merged;

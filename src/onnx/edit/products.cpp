@@ -173,6 +173,29 @@ std::optional<Product> productEndedBy(const File& file, const NodeProto& last) {
   return Product{layer, input, isWeightFirst};
 }
 
+Message editLayers(
+    const File& file,
+    FunctionRef<std::vector<Message>(Message&, const NodeProto&, const Product&)> edit) {
+  return editAll(file.message(), Kind::graph, [&](Message& graph) {
+    std::vector<Message> nodes = graph.children(GraphField::node);
+    graph.remove(GraphField::node);
+    for (Message& message : nodes) {
+      const NodeProto node = readNode(message, file.opsets());
+      const std::optional<Product> layer = productEndedBy(file, node);
+      const std::vector<Message> instead =
+          layer ? edit(message, node, *layer) : std::vector<Message>();
+      if (instead.empty()) graph.add(GraphField::node, std::move(message));
+      for (const Message& added : instead) graph.add(GraphField::node, added);
+    }
+    return true;
+  });
+}
+
+double factorOf(const NodeProto& node, std::string_view name) {
+  const AttributeProto* attribute = node.attribute(name);
+  return attribute != nullptr && !attribute->reals.empty() ? attribute->reals[0] : 1;
+}
+
 const TensorProto* weightUnder(const File& file, std::string_view tensor) {
   const std::optional<WeightView> view = viewOf(file, tensor);
   return view ? view->tensor : nullptr;

@@ -23,6 +23,14 @@ struct Product {
 /// The layer that `last` ends, if it is one.
 std::optional<Product> productEndedBy(const File& file, const NodeProto& last);
 
+/// The model in which `edit` has been shown each layer, and may have given nodes to replace it.
+Message editLayers(
+    const File& file,
+    FunctionRef<std::vector<Message>(Message&, const NodeProto&, const Product&)> edit);
+
+/// An attribute such as Gemm's alpha, which is 1 by default.
+double factorOf(const NodeProto& node, std::string_view name);
+
 /// Both operands of an op that takes codes with their scales.
 std::optional<std::pair<QuantisedOperand, QuantisedOperand>> quantisedOperands(
     const NodeProto& node);

@@ -45,25 +45,27 @@ WeightMatcher::WeightMatcher(const File& file, std::vector<std::string> candidat
       kind_(std::move(kind)),
       users_(userNames(file)) {}
 
+std::set<std::string> WeightMatcher::find(const std::string& entry) {
+  if (std::string name = viewed(file_, entry); std::ranges::count(candidates_, name) > 0)
+    return {std::move(name)};
+  const auto matches = [&](const std::string& name) { return matchesGlob(entry, name); };
+  std::set<std::string> found;
+  for (const std::string& weight : candidates_) {
+    if (matches(weight) || std::ranges::any_of(users_[weight], matches)) found.insert(weight);
+  }
+  return found;
+}
+
 std::set<std::string> WeightMatcher::match(const std::vector<std::string>& entries,
                                            std::string_view option) {
   std::set<std::string> matched;
   for (const std::string& entry : entries) {
-    if (std::string name = viewed(file_, entry); std::ranges::count(candidates_, name) > 0) {
-      matched.insert(std::move(name));
-      continue;
-    }
-    const auto matches = [&](const std::string& name) { return matchesGlob(entry, name); };
-    bool found = false;
-    for (const std::string& weight : candidates_) {
-      if (!matches(weight) && std::ranges::none_of(users_[weight], matches)) continue;
-      matched.insert(weight);
-      found = true;
-    }
-    if (!found) {
+    std::set<std::string> found = find(entry);
+    if (found.empty()) {
       fail("'{}' in {} matches no {}, and no node that uses one; the {}s are {}{}", entry, option,
            kind_, kind_, quotedList(candidates_), didYouMean(entry, candidates_));
     }
+    matched.merge(found);
   }
   return matched;
 }

@@ -17,6 +17,8 @@ class WeightMatcher {
   /// `kind` says in errors what the candidates are: "weight".
   WeightMatcher(const File& file, std::vector<std::string> candidates, std::string kind);
 
+  /// May be empty.
+  std::set<std::string> find(const std::string& entry);
   /// Throws on an entry that matches nothing.
   std::set<std::string> match(const std::vector<std::string>& entries, std::string_view option);
 

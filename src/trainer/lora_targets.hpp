@@ -1,0 +1,15 @@
+#pragma once
+
+#include "onnx/edit/modules.hpp"
+#include "trainer/trained_model.hpp"
+
+namespace regrad {
+
+/// By the config.json or genai_config.json beside the file that the model was loaded from.
+onnx::Architecture architectureOf(const onnx::File& file);
+
+/// The adapters that `lora` asks for, with their ranks and scales, in the order of their layers.
+std::vector<onnx::Adapter> chooseAdapters(const onnx::File& file, const LoRA& lora,
+                                          const StoredChoice* stored);
+
+}  // namespace regrad
