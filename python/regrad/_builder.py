@@ -235,8 +235,8 @@ class Builder:
             model: The model to call, of any opset. Its weights are not copied.
             inputs: An expression for each of its inputs, by name.
             name: The part's name. Its tensors and weights become "name/tensor", and a second call
-                under that name shares the weights. By default, each `Model` gets one of "model",
-                "model_2" and so on.
+                under that name shares the weights. By default, that of an earlier call of this
+                `Model`, or else "model", "model_2" and so on.
             train: With False the weights are frozen, and the part runs in inference mode.
         """
         if not isinstance(inputs, Mapping):

@@ -201,7 +201,9 @@ NamedExpressions BuilderGraph::addNodes(const CalledModel& called, const std::st
   }
   for (onnx::NodeProto node : file.graph().nodes) {
     onnx::rename(node, names);
-    renameNodes(node, [&](const std::string& name) { return prefix + name; });
+    onnx::forEachWithin(node, [&](onnx::NodeProto& one) {
+      if (!one.name.empty()) one.name = prefix + one.name;
+    });
     append(std::move(node));
   }
 

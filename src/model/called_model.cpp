@@ -1,5 +1,6 @@
 #include "model/called_model.hpp"
 
+#include "base/error.hpp"
 #include "model/model_access.hpp"
 #include "onnx/edit/digest.hpp"
 #include "onnx/edit/dropout_modes.hpp"
@@ -28,10 +29,9 @@ std::map<std::string, std::string> notesOn(const onnx::File& file, const std::st
     const onnx::NodeProto* view = tied.producer(tensor.name());
     const std::string& source = view != nullptr ? view->inputs[0] : tensor.name();
     const auto reason = reasons.find(source);
-    notes[tensor.name()] = reason != reasons.end()
-                               ? fmt::format("{}{}", onnx::kConstantOfPart, reason->second)
-                           : view != nullptr ? fmt::format("{}{}{}", onnx::kCopyOf, prefix, source)
-                                             : std::string(onnx::kWeightOfPart);
+    std::string& note = notes[tensor.name()] = onnx::kWeightOfPart;
+    if (view != nullptr) note = fmt::format("{}{}{}", onnx::kCopyOf, prefix, source);
+    if (reason != reasons.end()) note = fmt::format("{}{}", onnx::kConstantOfPart, reason->second);
   }
   return notes;
 }
@@ -60,19 +60,10 @@ std::vector<onnx::Message> CalledModel::initializers() const {
       file_->message().child(onnx::ModelField::graph).children(onnx::GraphField::initializer);
   for (onnx::Message& tensor : tensors) {
     const std::string name = tensor.text(TensorField::name);
-    tensor.set(TensorField::name, part_.prefix() + name)
-        .set(TensorField::docString, part_.isFrozen ? frozen : notes.at(name));
+    tensor.set(TensorField::name, std::string_view(part_.prefix() + name))
+        .set(TensorField::docString, std::string_view(part_.isFrozen ? frozen : notes.at(name)));
   }
   return tensors;
-}
-
-void renameNodes(onnx::NodeProto& node, FunctionRef<std::string(const std::string&)> change) {
-  if (!node.name.empty()) node.name = change(node.name);
-  for (onnx::AttributeProto& attribute : node.attributes) {
-    for (onnx::GraphProto& body : attribute.graphs) {
-      for (onnx::NodeProto& inner : body.nodes) renameNodes(inner, change);
-    }
-  }
 }
 
 }  // namespace regrad

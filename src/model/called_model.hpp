@@ -26,7 +26,4 @@ class CalledModel {
   onnx::Part part_;
 };
 
-/// Applies `change` to the names of a node and of those within it.
-void renameNodes(onnx::NodeProto& node, FunctionRef<std::string(const std::string&)> change);
-
 }  // namespace regrad

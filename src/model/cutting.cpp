@@ -76,7 +76,10 @@ std::vector<onnx::Part> partsInUse(const onnx::File& file, const Needed& needed)
       continue;
     std::set<std::string> made;
     onnx::collectNames({node}, made);
-    for (const std::string& name : made) used.insert(name.substr(0, name.find_first_of("/#")));
+    for (const std::string& name : made) {
+      const size_t end = name.find_first_of("/#");
+      if (end != std::string::npos) used.insert(name.substr(0, end));
+    }
   }
   std::vector<onnx::Part> parts = onnx::partsOf(file.message());
   std::erase_if(parts, [&](const onnx::Part& part) { return !used.contains(part.name); });
@@ -135,7 +138,7 @@ std::shared_ptr<const onnx::File> cutTo(const onnx::File& file, const onnx::Name
 }  // namespace
 
 std::shared_ptr<const onnx::File> withOutputs(const onnx::File& file, const onnx::Names& tensors) {
-  const std::shared_ptr<const onnx::File> cut = cutTo(file, tensors);
+  std::shared_ptr<const onnx::File> cut = cutTo(file, tensors);
   onnx::Names open;
   for (const onnx::ValueInfo& output : cut->graph().outputs) {
     if (!output.hasType) open.push_back(output.name);
@@ -148,7 +151,7 @@ std::shared_ptr<const onnx::File> withOutputs(const onnx::File& file, const onnx
     // Without a rank, the type is a guess.
     if (info.has_rank) known[info.name] = onnx::infoMessage(info);
   }
-  graph.editChildren(GraphField::output, [&](const Message& output) -> std::optional<Message> {
+  graph.editChildren(GraphField::output, [&](Message&& output) -> std::optional<Message> {
     const std::string name = output.text(ValueInfoField::name);
     if (!known.contains(name) || std::ranges::count(open, name) == 0) return std::nullopt;
     return known.at(name);

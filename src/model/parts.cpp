@@ -5,7 +5,6 @@
 
 #include "base/dtype.hpp"
 #include "base/error.hpp"
-#include "model/called_model.hpp"
 #include "model/model_access.hpp"
 #include "onnx/edit/edit.hpp"
 #include "onnx/edit/uses.hpp"
@@ -77,7 +76,7 @@ class PartReader {
     if (const auto found = stored_.find(name); found != stored_.end()) return found->second;
     const NodeProto* view = whole_.producer(name);
     if (view == nullptr || !(view->is("Transpose") || view->is("Reshape"))) return {};
-    const std::optional<Message> source = valueOf(view->inputs.at(0));
+    std::optional<Message> source = valueOf(view->inputs.at(0));
     if (!source) return {};
     const onnx::AttributeProto* order = view->attribute("perm");
     if (order != nullptr && std::ranges::is_sorted(order->integers)) return source;
@@ -98,7 +97,7 @@ class PartReader {
       require(now->integers(TensorField::dims) == old.integers(TensorField::dims) &&
                   now->integer(TensorField::dtype) == old.integer(TensorField::dtype),
               "'{}{}' has changed its type or shape", prefix_, name);
-      now->set(TensorField::name, name).remove(TensorField::docString);
+      now->set(TensorField::name, std::string_view(name)).remove(TensorField::docString);
       if (old.has(TensorField::docString))
         now->add(TensorField::docString, old.bytes(TensorField::docString));
       filled.push_back(std::move(*now));
@@ -156,18 +155,25 @@ class PartReader {
     std::set<std::string> all, made;
     onnx::collectNames(whole_.graph(), all);
     for (const std::string& name : all) names[name] = ownName(name);
-    std::map<onnx::Names, Message> unchanged;
     const std::vector<Message> before = graph_.children(GraphField::node);
-    for (const Message& node : before) unchanged[keyOf(onnx::readNode(node, opsets_))] = node;
+    std::map<onnx::Names, Message> unchanged;
+    std::map<std::string, Bytes> ops;  // these bytes tell which files the model came from
+    for (const Message& node : before) {
+      unchanged[keyOf(onnx::readNode(node, opsets_))] = node;
+      ops[node.text(onnx::NodeField::op)] = node.bytes(onnx::NodeField::op);
+    }
 
     std::vector<Message> nodes;
     for (NodeProto& node : nodes_) {
       onnx::rename(node, names);
-      renameNodes(node, [&](const std::string& name) { return ownName(name); });
+      onnx::forEachWithin(node, [&](NodeProto& one) {
+        one.name = ownName(one.name);
+        one.hasOwnOpset &= opsets_.emplace(one.domain, one.opset).first->second != one.opset;
+      });
       made.insert(node.outputs.begin(), node.outputs.end());
-      opsets_.emplace(node.domain, node.opset);
       const auto old = node.captures.empty() ? unchanged.find(keyOf(node)) : unchanged.end();
       nodes.push_back(old != unchanged.end() ? old->second : onnx::nodeMessage(node));
+      if (ops.contains(node.op)) nodes.back().set(onnx::NodeField::op, ops.at(node.op));
     }
     made.erase("");
     for (const Message& node : before) {
@@ -175,9 +181,10 @@ class PartReader {
       if (std::ranges::none_of(node.texts(onnx::NodeField::output), isMade)) nodes.push_back(node);
     }
     replace(GraphField::node, std::move(nodes));
-    for (const std::string& name : added)
-      graph_.add(GraphField::initializer, stored_.at(name).set(TensorField::name, ownName(name)));
-    dropOwnOpsets();
+    for (const std::string& name : added) {
+      Message& tensor = stored_.at(name).set(TensorField::name, std::string_view(ownName(name)));
+      graph_.add(GraphField::initializer, tensor);
+    }
   }
 
   static onnx::Names keyOf(const NodeProto& node) {
@@ -185,18 +192,6 @@ class PartReader {
     key.push_back(node.qualifiedOp());
     key.insert(key.end(), node.outputs.begin(), node.outputs.end());
     return key;
-  }
-
-  /// Where they are the part's.
-  void dropOwnOpsets() {
-    const auto drop = [&](Message& node) {
-      const auto imported = opsets_.find(node.text(onnx::NodeField::domain));
-      if (imported != opsets_.end() && imported->second == node.integer(onnx::NodeField::ownOpset))
-        node.remove(onnx::NodeField::ownOpset);
-      return true;
-    };
-    graph_ = onnx::editAll(Message().add(onnx::ModelField::graph, graph_), onnx::Kind::node, drop)
-                 .child(onnx::ModelField::graph);
   }
 
   const onnx::File& whole_;

@@ -71,15 +71,20 @@ bool hasOwnOpsets(const GraphProto& graph) {
   return found;
 }
 
-// An Identity is the same in every opset, and inlining makes some that have none.
-void keepOpset(NodeProto& node, Opsets& opsets) {
-  if (!node.is("Identity"))
-    node.hasOwnOpset |= opsets.emplace(node.domain, node.opset).first->second != node.opset;
+void forEachWithin(NodeProto& node, FunctionRef<void(NodeProto&)> visit) {
+  visit(node);
   for (AttributeProto& attribute : node.attributes) {
     for (GraphProto& body : attribute.graphs) {
-      for (NodeProto& inner : body.nodes) keepOpset(inner, opsets);
+      for (NodeProto& inner : body.nodes) forEachWithin(inner, visit);
     }
   }
+}
+
+void keepOpset(NodeProto& node, Opsets& opsets) {
+  forEachWithin(node, [&](NodeProto& one) {
+    if (one.is("Identity") && one.opset == 1) return;  // inlining makes these, for any opset
+    one.hasOwnOpset |= opsets.emplace(one.domain, one.opset).first->second != one.opset;
+  });
 }
 
 }  // namespace regrad::onnx

@@ -39,7 +39,11 @@ class FrozenParts {
   Names prefixes_;
 };
 
+/// Without the values of the main graph's initializers.
 Message outlineOf(Message model);
+
+/// Visits a node, and all those in its subgraphs.
+void forEachWithin(NodeProto& node, FunctionRef<void(NodeProto&)> visit);
 
 bool hasOwnOpsets(const GraphProto& graph);
 /// Makes a node, and those within it, fit for a model that imports `opsets`. Adds missing domains.

@@ -350,6 +350,36 @@ def test_adapters_stay_beside_quantised_weights():
     assert not np.allclose(run(student, x=X)["y"], teacher)
 
 
+@pytest.mark.filterwarnings("ignore:the loss does not depend")
+def test_a_part_with_adapters_in_a_branch_knows_its_file(tmp_path):
+    graph = """g (float[N, 4] x, bool flag) => (float[N, 4] y) { y = If(flag) <
+        then_branch = t () => (float[N, 4] r) {
+            r = com.microsoft.MatMulNBits<K = 4, N = 4, bits = 4, block_size = 16>(x, codes, s) },
+        else_branch = f () => (float[N, 4] r) { r = MatMul(x, v) }> }"""
+    path, flag = tmp_path / "model.onnx", np.array(True)
+    codes = np.arange(0, 224, 7, dtype=np.uint8).reshape(4, 1, 8)
+    model = parse_importing(["com.microsoft"], graph, 13, codes=codes, s=ONES / 9, v=normal(4, 4))
+    onnx.save(model, path)
+    b, x = builder()
+    b.output("y", b.call(path, {"x": x, "flag": b.input("flag", "bool", [])}, "p")["y"])
+    trainer = trained(b.build(), FEED | {"flag": flag}, lora=regrad.LoRA(2))
+    trainer.save(path, part="p")
+    assert "codes.lora_A" in regrad.load(path).weights()
+    assert_runs_as(regrad.load(path), trainer.run({"x": X, "flag": flag}), x=X, flag=flag)
+
+
+def test_a_loop_keeps_the_meaning_of_its_body():
+    model = parse(
+        CUBE
+        + """{ y = Loop(trips, , x) <body = g (int64 i, bool go, float[N, 4] v) =>
+               (bool on, float[N, 4] r) { on = Identity(go) a = Reshape(v, s)
+                                          b = Softmax<axis = 1>(a) r = Reshape(b, t) }> }""",
+        11,
+        trips=np.int64(2),
+    )
+    assert_runs_as(around(model), run_onnxruntime(model, {"x": X}), x=X)
+
+
 def test_a_part_that_cannot_be_taken_out_is_refused():
     tuned = trained(around(quantised(13)), lora=regrad.LoRA(2)).model()
     with pytest.raises(regrad.Error, match="converted to another opset"):

@@ -69,6 +69,7 @@ def test_a_derivative_can_be_kept_alone():
     assert_all_close(run_onnxruntime(saved(cut), {"x": X}), {"slope": 2 * X})
 
 
+@pytest.mark.filterwarnings("ignore:.*(the classes|no loss)")
 def test_classes_and_loss_go_with_their_tensor():
     trainer = regrad.TrainingSession(regrad.load(two_heads()).with_outputs(["y"]), threads=1)
     trainer.fit({"x": X, "target": np.array(["cat", "dog", "cat", "dog", "cat"])})
