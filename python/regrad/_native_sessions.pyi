@@ -126,6 +126,7 @@ class PredictOptions:
         keep: list[str],
         top: int | None,
         callback: Callable[[Progress], None],
+        max_tokens: int,
     ) -> None: ...
 
 class EvaluateOptions:
@@ -151,8 +152,8 @@ class FitOptions:
     sample_weight: str
     def __init__(
         self,
-        epochs: int,
-        batch_size: int,
+        epochs: int | None,
+        batch_size: int | None,
         shuffle: bool,
         patience: int | None,
         checkpoint: str | None,

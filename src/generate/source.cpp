@@ -14,7 +14,8 @@ namespace fs = std::filesystem;
 
 /// From the files of one model. Unless the user has named a decoder, it takes one with a cache.
 Source sourceAmong(const std::vector<fs::path>& files, std::optional<fs::path> named,
-                   const std::optional<fs::path>& folder, FunctionRef<Model(const fs::path&)> open) {
+                   const std::optional<fs::path>& folder,
+                   FunctionRef<Model(const fs::path&)> open) {
   const auto find = [&](Export kind) {
     const auto file = std::ranges::find(files, kind, exportOf);
     return file != files.end() ? std::optional(*file) : std::nullopt;
@@ -27,7 +28,8 @@ Source sourceAmong(const std::vector<fs::path>& files, std::optional<fs::path> n
     if (!named) named = find(kind);
   }
   const fs::path decoder = named.value_or(files[0]);
-  return {open(decoder), exportOf(decoder) == Export::withPast ? openAny(Export::decoder) : std::nullopt,
+  return {open(decoder),
+          exportOf(decoder) == Export::withPast ? openAny(Export::decoder) : std::nullopt,
           files.size() > 1 ? openAny(Export::encoder) : std::nullopt,
           folder ? settingsIn(*folder) : Settings(), folder};
 }
@@ -36,21 +38,24 @@ Source sourceAmong(const std::vector<fs::path>& files, std::optional<fs::path> n
 
 Source readSource(const fs::path& path) {
   requireLocal(path);
-  const Layout layout = layoutOf(path);
+  const FolderLayout layout = layoutOf(path);
   std::vector<fs::path> files = layout.twins;
   files.push_back(layout.model);
   if (layout.encoder) files.push_back(*layout.encoder);
   std::error_code ignored;
-  return sourceAmong(files, is_directory(path, ignored) ? std::nullopt : std::optional(layout.model),
-                     absolute(layout.folder / "."), [&](const fs::path& name) { return load(layout.folder / name); });
+  return sourceAmong(files,
+                     is_directory(path, ignored) ? std::nullopt : std::optional(layout.model),
+                     absolute(layout.folder / "."),
+                     [&](const fs::path& name) { return load(layout.folder / name); });
 }
 
 Source sourceOf(const Model& model) {
-  const std::optional<Origin> origin = originOf(model);
+  const std::optional<Provenance> origin = provenanceOf(model);
   const ModelFiles all = filesOf(model);
   std::vector<fs::path> files;
   for (const auto& [name, one] : all.models) files.push_back(name);
-  return sourceAmong(files, std::nullopt, origin ? std::optional(origin->layout.folder) : std::nullopt,
+  return sourceAmong(files, std::nullopt,
+                     origin ? std::optional(origin->layout.folder) : std::nullopt,
                      [&](const fs::path& name) { return all.models.at(name); });
 }
 

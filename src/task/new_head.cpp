@@ -85,11 +85,7 @@ Model Model::with_head(std::int64_t classes, const std::optional<std::string>& o
     requireHeadFits(*file_, *file, name, classes);
     return file;
   }));
-  task.classes.clear();
-  task.loss = {};
-  task.preprocessing.target_array.clear();
-  task.preprocessing.text.reset();
-  if (task.preprocessing.table) task.preprocessing.table->target.clear();
+  task.forgetTarget();
   return withTask(headed, task);
 }
 

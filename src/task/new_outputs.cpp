@@ -28,10 +28,7 @@ Model Model::with_outputs(const std::vector<std::string>& tensors) const {
       onnx::mappedFilesOf(file_->message()).guard([&] { return withOutputs(*file_, tensors); }));
   Task task = storedTask(*this);
   if (stillFits(task, *file_, *cut.file_)) return cut;
-  task.classes.clear();
-  task.loss = {};
-  task.preprocessing.target_array.clear();
-  if (task.preprocessing.table) task.preprocessing.table->target.clear();
+  task.forgetTarget();
   return withTask(cut, task);
 }
 

@@ -47,6 +47,14 @@ void Task::learn(const DatasetInfo& info) {
   isKept = true;
 }
 
+void Task::forgetTarget() {
+  classes.clear();
+  loss = {};
+  preprocessing.target_array.clear();
+  preprocessing.text.reset();
+  if (preprocessing.table) preprocessing.table->target.clear();
+}
+
 void Task::resume(const Task& stored) {
   preprocessing = stored.preprocessing;
   if (!stored.classes.empty()) classes = stored.classes;

@@ -25,6 +25,8 @@ struct Task {
 
   /// Takes over what opening the training data has decided.
   void learn(const DatasetInfo& info);
+  /// Keeps only how the inputs are read.
+  void forgetTarget();
   /// Takes over all that a checkpoint holds, but a loss that is no longer open.
   void resume(const Task& stored);
 };

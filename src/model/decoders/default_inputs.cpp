@@ -14,8 +14,13 @@ using Given = std::map<std::string, Expression>;
 class DefaultInputs {
  public:
   DefaultInputs(const Ports& ports, const Given& given)
-      : ports_(ports), given_(given), tokens_(given.at(ports.find(Role::tokens)->name)),
-        builder_(tokens_.builder()), batch_(sizeOf(tokens_, 0)), count_(sizeOf(tokens_, 1)), held_(sizes({0})) {
+      : ports_(ports),
+        given_(given),
+        tokens_(given.at(ports.find(Role::tokens)->name)),
+        builder_(tokens_.builder()),
+        batch_(sizeOf(tokens_, 0)),
+        count_(sizeOf(tokens_, 1)),
+        held_(sizes({0})) {
     const auto past = std::ranges::find_if(ports.pasts, &Past::grows);
     if (past != ports.pasts.end() && given.contains(past->name))
       held_ = sizeOf(given.at(past->name), past->axis.value_or(0));
@@ -26,7 +31,8 @@ class DefaultInputs {
     bool hasBatch = std::holds_alternative<int64_t>(ports_.find(Role::tokens)->shape.at(0));
     for (int64_t axis = 0; axis < std::ssize(past.empty); ++axis) {
       // Some models join the batch with their heads.
-      const bool isBatch = !hasBatch && axis != past.axis && !std::holds_alternative<int64_t>(declared.shape[axis]);
+      const bool isBatch =
+          !hasBatch && axis != past.axis && !std::holds_alternative<int64_t>(declared.shape[axis]);
       shape.emplace_back(isBatch ? batch_ * sizes({past.empty[axis]}) : sizes({past.empty[axis]}));
       hasBatch |= isBatch;
     }
@@ -39,7 +45,9 @@ class DefaultInputs {
     };
     switch (input.role) {
       case Role::mask: return as(full(1, {batch_, held_ + count_}), input.info.dtype);
-      case Role::promptMask: return as(full(1, {batch_, sizeOf(prompt(), 1)}), input.info.dtype);
+      case Role::promptMask:
+        return prompt() ? as(full(1, {batch_, sizeOf(prompt(), 1)}), input.info.dtype)
+                        : Expression();
       case Role::positions: return as(positions(input.info), input.info.dtype);
       case Role::zeros: return as(full(0, {batch_, count_}), input.info.dtype);
       case Role::rowsKept: return as(number(sizes({0})), input.info.dtype);
@@ -48,7 +56,9 @@ class DefaultInputs {
   }
 
  private:
-  Expression sizes(const Ints& list) { return builder_.constant({list.data(), {std::ssize(list)}}); }
+  Expression sizes(const Ints& list) {
+    return builder_.constant({list.data(), {std::ssize(list)}});
+  }
   Expression sizeOf(const Expression& x, int64_t axis) {
     return builder_.op("Gather", {builder_.op("Shape", {x}), sizes({axis})});
   }
@@ -59,11 +69,11 @@ class DefaultInputs {
     return builder_.op("Expand", {sizes({value}), builder_.op("Concat", shape, {{"axis", 0}})});
   }
 
+  /// Empty in a run that does not need it.
   Expression prompt() const {
     const TensorInfo* input = ports_.find(Role::prompt);
     if (input == nullptr) input = ports_.find(Role::encoded);
-    require(input != nullptr, "the feed lacks the encoder's mask");
-    return given_.at(input->name);
+    return input != nullptr && given_.contains(input->name) ? given_.at(input->name) : Expression();
   }
 
   Expression positions(const TensorInfo& input) {
@@ -72,7 +82,8 @@ class DefaultInputs {
     const Expression shown =
         !isVector && mask != nullptr && mask->shape.size() == 2 && given_.contains(mask->name)
             ? as(given_.at(mask->name), DType::int64)
-            : isVector ? full(1, {held_ + count_}) : full(1, {batch_, held_ + count_});
+        : isVector ? full(1, {held_ + count_})
+                   : full(1, {batch_, held_ + count_});
     const Expression before = builder_.op("CumSum", {shown, isVector ? 0 : 1}, {{"exclusive", 1}});
     return builder_.op("Slice", {before * shown, held_, held_ + count_, sizes({-1})});
   }
@@ -84,16 +95,14 @@ class DefaultInputs {
   Expression batch_, count_, held_;  ///< each a vector of one size
 };
 
-/// Whether some inputs with defaults are missing, and no others.
+/// The inputs with defaults that are missing. None, if the tokens are missing too.
 template <class T>
-bool lacksDefaults(const onnx::File& file, const std::map<std::string, T>& given) {
-  onnx::Names missing;
-  for (const TensorInfo& input : file.inputs()) {
-    if (!given.contains(input.name)) missing.push_back(input.name);
-  }
-  if (missing.empty()) return false;
-  const onnx::Names optional = inputsWithDefaults(file);
-  return std::ranges::all_of(missing, [&](const auto& name) { return std::ranges::count(optional, name) > 0; });
+onnx::Names missingDefaults(const onnx::File& file, const std::map<std::string, T>& given) {
+  const auto isGiven = [&](const std::string& name) { return given.contains(name); };
+  if (std::ranges::all_of(file.inputs(), isGiven, &TensorInfo::name)) return {};
+  onnx::Names names = inputsWithDefaults(file);
+  std::erase_if(names, isGiven);
+  return names.empty() || isGiven(Roles(file).find(Role::tokens)->name) ? names : onnx::Names();
 }
 
 }  // namespace
@@ -102,7 +111,8 @@ onnx::Names inputsWithDefaults(const onnx::File& file) {
   const std::optional<Roles> roles = Roles::named(file);
   if (!roles || !roles->find(Role::tokens)->has_rank) return {};
   const std::vector<TensorInfo> outputs = file.outputs();
-  const bool scoresTokens = mentions(roles->result, {"logits"}) &&
+  const bool scoresTokens =
+      mentions(roles->result, {"logits"}) &&
       std::ranges::find(outputs, roles->result, &TensorInfo::name)->shape.size() == 3;
   if (roles->pastInputs.empty() && !scoresTokens) return {};
   onnx::Names names;
@@ -116,7 +126,8 @@ onnx::Names inputsWithDefaults(const onnx::File& file) {
 }
 
 void addDefaultInputs(const onnx::File& file, Given& given) {
-  if (!lacksDefaults(file, given)) return;
+  const onnx::Names wanted = missingDefaults(file, given);
+  if (wanted.empty()) return;
   const Ports ports(file);
   const auto isGiven = [&](const Past& past) { return given.contains(past.name); };
   const auto missing = std::ranges::find_if_not(ports.pasts, isGiven);
@@ -127,13 +138,14 @@ void addDefaultInputs(const onnx::File& file, Given& given) {
   for (size_t i = 0; missing != ports.pasts.end() && i < ports.pasts.size(); ++i)
     added[ports.pasts[i].name] = defaults.empty(ports.pasts[i], ports.pastInputs[i]);
   for (const Ports::Input& input : ports.inputs) {
-    if (!given.contains(input.info.name)) added[input.info.name] = defaults.of(input);
+    if (std::ranges::count(wanted, input.info.name) == 0) continue;
+    if (const Expression value = defaults.of(input)) added[input.info.name] = value;
   }
   given.merge(added);
 }
 
 void addDefaultInputs(const onnx::File& file, std::map<std::string, Value>& given) {
-  if (given.empty() || !lacksDefaults(file, given)) return;
+  if (missingDefaults(file, given).empty()) return;
   BuilderGraph::borrow(given.begin()->second.graph(), [&](Builder&, BuilderGraph& owner) {
     Given all;
     for (const TensorInfo& input : file.inputs()) {

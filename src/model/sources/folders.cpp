@@ -4,6 +4,7 @@
 #include <sstream>
 
 #include "base/paths.hpp"
+#include "ir/rewriter.hpp"
 #include "model/cutting.hpp"
 #include "model/model_access.hpp"
 #include "model/saving.hpp"
@@ -12,7 +13,6 @@
 #include "onnx/edit/twins.hpp"
 #include "onnx/format/source_files.hpp"
 #include "onnx/lower/lower.hpp"
-#include "ir/rewriter.hpp"
 #include "regrad/sources.hpp"
 
 namespace regrad {
@@ -24,8 +24,9 @@ Tensor constantOf(const onnx::File& file, const std::string& name) {
   if (file.findInitializer(name) != nullptr) return file.initializer(name);
   Graph graph;
   RuleCounts counts;
-  const auto cut = cutTo(file, {name});
-  const std::optional<Tensor> value = evaluate(onnx::lower(*cut, graph, {}, counts).tensors.at(name));
+  const auto cut = withOutputs(file, {name});
+  const std::optional<Tensor> value =
+      evaluate(onnx::lower(*cut, graph, {}, counts).tensors.at(name));
   require(value.has_value(), "'{}' is no longer a weight", name);
   return Tensor::copy_of(*value);
 }
@@ -41,15 +42,17 @@ std::optional<Model> updated(const Model& twin, const Model& before, const Model
                                    [&](const std::string& name) { return constantOf(file, name); });
     });
   });
-  return result ? std::optional(ModelAccess::wrap(result).with_metadata(after.metadata())) : std::nullopt;
+  return result ? std::optional(ModelAccess::wrap(result).with_metadata(after.metadata()))
+                : std::nullopt;
 }
 
 /// With "model.onnx" for one that is more than the files that it came from.
-Layout layoutToSave(const Model& model) {
-  const std::optional<Origin> origin = originOf(model);
+FolderLayout layoutToSave(const Model& model) {
+  const std::optional<Provenance> origin = provenanceOf(model);
   if (!origin) return {"", "model.onnx"};
-  Layout layout = origin->layout;
-  if (!model.parts().empty() && !isEncoderWithDecoder(model) && onnx::sourceFilesOf(ModelAccess::file(model).message()).size() > 1)
+  FolderLayout layout = origin->layout;
+  if (!model.parts().empty() && !isEncoderWithDecoder(model) &&
+      onnx::sourceFilesOf(ModelAccess::file(model).message()).size() > 1)
     return {layout.folder, "model.onnx"};
   if (layout.model.extension() != ".onnx") layout.model = "model.onnx";
   if (isEncoderWithDecoder(model) && !layout.encoder)
@@ -78,12 +81,13 @@ std::vector<std::string> classesOf(const Model& model) {
 }  // namespace
 
 ModelFiles filesOf(const Model& model) {
-  const Layout layout = layoutToSave(model);
+  const FolderLayout layout = layoutToSave(model);
   const bool isPair = isEncoderWithDecoder(model);
   const Model main = isPair ? model.part(kDecoderPart).with_metadata(model.metadata()) : model;
   ModelFiles files;
   if (layout.encoder)
-    files.models.emplace(*layout.encoder, isPair ? model.part(kEncoderPart) : load(layout.folder / *layout.encoder));
+    files.models.emplace(*layout.encoder,
+                         isPair ? model.part(kEncoderPart) : load(layout.folder / *layout.encoder));
   // A merged decoder that trained without its cache is a twin of what it has become.
   const bool isCut = exportOf(layout.model) == Export::merged && !main.op_counts().contains("If");
   std::vector<fs::path> twins = layout.twins;
@@ -91,7 +95,8 @@ ModelFiles filesOf(const Model& model) {
   if (!twins.empty() && isFile(layout.folder / layout.model)) {
     const Model before = withoutCacheBranch(load(layout.folder / layout.model));
     for (const fs::path& name : twins) {
-      const std::optional<Model> twin = updated(load(layout.folder / name), before, withoutCacheBranch(main));
+      const std::optional<Model> twin =
+          updated(load(layout.folder / name), before, withoutCacheBranch(main));
       twin ? void(files.models.emplace(name, *twin)) : files.leftOut.push_back(name);
     }
   }
@@ -104,7 +109,7 @@ ModelFiles filesOf(const Model& model) {
 }
 
 FolderNames namesIn(const fs::path& folder, const Model& model) {
-  const Layout layout = layoutToSave(model);
+  const FolderLayout layout = layoutToSave(model);
   FolderNames names{{layout.twins.begin(), layout.twins.end()}, {}};
   names.models.push_back(layout.model);
   if (layout.encoder) names.models.push_back(*layout.encoder);
@@ -116,14 +121,17 @@ FolderNames namesIn(const fs::path& folder, const Model& model) {
             folder.string(), file);
   };
   const auto exists = [&](const std::string& name) { return isFile(folder / name); };
-  const bool isEarlierSave = std::ranges::any_of(names.models, exists) ||
+  const bool isEarlierSave =
+      std::ranges::any_of(names.models, exists) ||
       (exportOf(layout.model) == Export::merged && exists(unmerged(layout.model)));
   for (const std::string& name : settingsFilesIn(folder)) {
     requireOwn(std::ranges::count(names.settings, name) > 0 &&
-                   (isEarlierSave || std::ranges::equal(readFile(folder / name).span, readFile(layout.folder / name).span)),
+                   (isEarlierSave || std::ranges::equal(readFile(folder / name).span,
+                                                        readFile(layout.folder / name).span)),
                name);
   }
-  for (const std::string& other : layoutWith(folder, names.models, layout.model).others) requireOwn(false, other);
+  for (const std::string& other : layoutWith(folder, names.models, layout.model).others)
+    requireOwn(false, other);
   return names;
 }
 
@@ -135,11 +143,14 @@ std::vector<std::string> saveFolder(const Model& model, const fs::path& folder,
   const auto placeOf = [&](const fs::path& name) {
     std::error_code error;
     fs::create_directories((folder / name).parent_path(), error);
-    require(!error, "cannot make the folder '{}': {}", (folder / name).parent_path().string(), error.message());
+    require(!error, "cannot make the folder '{}': {}", (folder / name).parent_path().string(),
+            error.message());
     return folder / name;
   };
-  for (const std::string& name : names.settings) writeText(placeOf(name), readFile(source / name).span);
-  if (const std::vector<std::string> classes = classesOf(model); classes.size() > 1 && isFile(folder / "config.json")) {
+  for (const std::string& name : names.settings)
+    writeText(placeOf(name), readFile(source / name).span);
+  if (const std::vector<std::string> classes = classesOf(model);
+      classes.size() > 1 && isFile(folder / "config.json")) {
     const std::string config = configWithClasses(folder / "config.json", classes);
     writeText(folder / "config.json", std::as_bytes(std::span(config)));
   }
@@ -148,15 +159,18 @@ std::vector<std::string> saveFolder(const Model& model, const fs::path& folder,
   // An old one would be taken for this model's.
   for (const std::string& name : files.leftOut) fs::remove(folder / name);
   if (files.leftOut.empty()) return {};
-  return {fmt::format("'{}' lacks {}, which cannot be given the new weights; the decoder there "
-                      "generates the same without them, but more slowly", folder.string(), quotedList(files.leftOut))};
+  return {
+      fmt::format("'{}' lacks {}, which cannot be given the new weights; the decoder there "
+                  "generates the same without them, but more slowly",
+                  folder.string(), quotedList(files.leftOut))};
 }
 
 bool detail::saves_folder(const Model& model, const fs::path& path) {
   std::error_code ignored;
   if (fs::exists(path, ignored)) return fs::is_directory(path, ignored);
   if (!path.has_filename()) return !path.empty();
-  const std::optional<Origin> origin = path.has_extension() ? std::nullopt : originOf(model);
+  const std::optional<Provenance> origin =
+      path.has_extension() ? std::nullopt : provenanceOf(model);
   return origin && origin->isFolder;
 }
 

@@ -36,8 +36,10 @@ std::vector<std::string> modelsIn(const fs::path& folder) {
 std::string defaultAmong(const std::vector<std::string>& files, const std::string& name) {
   require(!files.empty(),
           "'{}' has no .onnx file; `optimum-cli export onnx` and ONNX Runtime GenAI's builder make "
-          "one from other weights", name);
-  for (const std::string& precision : {std::string("*.onnx"), std::string("onnx/*.onnx"), precisionOf(files[0])}) {
+          "one from other weights",
+          name);
+  for (const std::string& precision :
+       {std::string("*.onnx"), std::string("onnx/*.onnx"), precisionOf(files[0])}) {
     std::vector<std::string> own;
     std::ranges::copy_if(files, std::back_inserter(own),
                          [&](const std::string& file) { return precisionOf(file) == precision; });
@@ -48,15 +50,15 @@ std::string defaultAmong(const std::vector<std::string>& files, const std::strin
        (fs::path(name) / files[0]).string());
 }
 
-Layout chosen(const fs::path& folder, std::vector<std::string> files, std::string wanted,
-              const std::string& name) {
+FolderLayout chosen(const fs::path& folder, std::vector<std::string> files, std::string wanted,
+                    const std::string& name) {
   std::erase_if(files, [](const std::string& file) {
     return !file.ends_with(".onnx") || fs::path(file).filename().string().starts_with('.');
   });
   std::ranges::sort(files);
   files.erase(std::unique(files.begin(), files.end()), files.end());
   if (wanted.empty()) wanted = decoderNamedIn(folder);
-  Layout layout{folder, wanted.empty() ? defaultAmong(files, name) : wanted};
+  FolderLayout layout{folder, wanted.empty() ? defaultAmong(files, name) : wanted};
   const auto isDecoder = [](const fs::path& file) {
     return exportOf(file) != Export::whole && exportOf(file) != Export::encoder;
   };
@@ -74,7 +76,7 @@ Layout chosen(const fs::path& folder, std::vector<std::string> files, std::strin
   return layout;
 }
 
-Layout layoutAround(const fs::path& file) {
+FolderLayout layoutAround(const fs::path& file) {
   fs::path folder = file.parent_path(), name = file.filename();
   if (folder.filename() == "onnx" && settingsFilesIn(folder).empty()) {
     name = "onnx" / name;
@@ -83,11 +85,12 @@ Layout layoutAround(const fs::path& file) {
   return layoutWith(folder, {}, name);
 }
 
-std::string noteOn(const Layout& layout, const std::string& name) {
+std::string noteOn(const FolderLayout& layout, const std::string& name) {
   if (layout.others.empty()) return "";
-  return fmt::format("'{}' has several models, and '{}' is taken; for another of {}, name it as in '{}'",
-                     name, layout.model.string(), quotedList(layout.others),
-                     (fs::path(name) / layout.others[0]).string());
+  return fmt::format(
+      "'{}' has several models, and '{}' is taken; for another of {}, name it as in '{}'", name,
+      layout.model.string(), quotedList(layout.others),
+      (fs::path(name) / layout.others[0]).string());
 }
 
 }  // namespace
@@ -100,21 +103,23 @@ Export exportOf(const fs::path& file) {
   return has("_with_past") ? Export::withPast : has("_merged") ? Export::merged : Export::decoder;
 }
 
-Layout layoutWith(const fs::path& folder, std::vector<std::string> files, std::string wanted) {
+FolderLayout layoutWith(const fs::path& folder, std::vector<std::string> files,
+                        std::string wanted) {
   std::ranges::copy(modelsIn(folder), std::back_inserter(files));
   return chosen(folder, std::move(files), std::move(wanted), folder.string());
 }
 
-Layout layoutOf(const fs::path& path) {
+FolderLayout layoutOf(const fs::path& path) {
   std::error_code ignored;
   return fs::is_directory(path, ignored) ? layoutWith(path, {}) : layoutAround(path);
 }
 
-std::optional<Origin> originOf(const Model& model) {
+std::optional<Provenance> provenanceOf(const Model& model) {
   const auto all = onnx::sourceFilesOf(ModelAccess::file(model).message());
   if (all.empty()) return std::nullopt;
-  const auto& files = std::ranges::min(all, {}, [](const auto& one) { return exportOf(one->model) == Export::encoder; });
-  return Origin{layoutAround(files->model), files->isOfFolder};
+  const auto& files = std::ranges::min(
+      all, {}, [](const auto& one) { return exportOf(one->model) == Export::encoder; });
+  return Provenance{layoutAround(files->model), files->isOfFolder};
 }
 
 bool isFile(const fs::path& path) {
@@ -130,19 +135,38 @@ std::vector<std::string> settingsFilesIn(const fs::path& folder) {
 
 // A list, since the user's own files may lie beside a model.
 const std::vector<std::string>& detail::settings_files() {
-  static const std::vector<std::string> names = {
-      "config.json", "generation_config.json", "genai_config.json", "preprocessor_config.json",
-      "processor_config.json", "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json",
-      "added_tokens.json", "chat_template.jinja", "chat_template.json", "vocab.json", "vocab.txt",
-      "merges.txt", "normalizer.json", "tokenizer.model", "spiece.model", "sentencepiece.bpe.model",
-      "spm.model", "source.spm", "target.spm", "modules.json", "sentence_bert_config.json",
-      "config_sentence_transformers.json", "1_Pooling/config.json"};
+  static const std::vector<std::string> names = {"config.json",
+                                                 "generation_config.json",
+                                                 "genai_config.json",
+                                                 "preprocessor_config.json",
+                                                 "processor_config.json",
+                                                 "tokenizer.json",
+                                                 "tokenizer_config.json",
+                                                 "special_tokens_map.json",
+                                                 "added_tokens.json",
+                                                 "chat_template.jinja",
+                                                 "chat_template.json",
+                                                 "vocab.json",
+                                                 "vocab.txt",
+                                                 "merges.txt",
+                                                 "normalizer.json",
+                                                 "tokenizer.model",
+                                                 "spiece.model",
+                                                 "sentencepiece.bpe.model",
+                                                 "spm.model",
+                                                 "source.spm",
+                                                 "target.spm",
+                                                 "modules.json",
+                                                 "sentence_bert_config.json",
+                                                 "config_sentence_transformers.json",
+                                                 "1_Pooling/config.json"};
   return names;
 }
 
-detail::SourceChoice detail::choose_in_source(const fs::path& folder, const std::vector<std::string>& files,
+detail::SourceChoice detail::choose_in_source(const fs::path& folder,
+                                              const std::vector<std::string>& files,
                                               const std::string& wanted, const std::string& name) {
-  const Layout layout = chosen(folder, files, wanted, name);
+  const FolderLayout layout = chosen(folder, files, wanted, name);
   SourceChoice choice{{layout.model}, wanted.empty() ? noteOn(layout, name) : ""};
   choice.files.insert(choice.files.end(), layout.twins.begin(), layout.twins.end());
   if (layout.encoder) choice.files.push_back(*layout.encoder);

@@ -14,7 +14,7 @@ namespace regrad {
 enum class Export { whole, decoder, merged, withPast, encoder };
 Export exportOf(const std::filesystem::path& file);
 
-struct Layout {
+struct FolderLayout {
   std::filesystem::path folder;  ///< that has the settings; the other paths are relative to it
   std::filesystem::path model;
   std::optional<std::filesystem::path> encoder{};
@@ -23,18 +23,18 @@ struct Layout {
 };
 
 /// Of a folder; or of a file, which is then `model`, and what lies beside it.
-Layout layoutOf(const std::filesystem::path& path);
+FolderLayout layoutOf(const std::filesystem::path& path);
 /// Of a folder that is to have these files too.
-Layout layoutWith(const std::filesystem::path& folder, std::vector<std::string> files,
-                  std::string wanted = "");
+FolderLayout layoutWith(const std::filesystem::path& folder, std::vector<std::string> files,
+                        std::string wanted = "");
 
-struct Origin {
-  Layout layout;
+struct Provenance {
+  FolderLayout layout;
   bool isFolder = false;  ///< whether the user named that, and not a file
 };
 /// Of the file that the model was loaded from, through any edits; of the decoder, if it has an
 /// encoder too; and otherwise of its first part.
-std::optional<Origin> originOf(const Model& model);
+std::optional<Provenance> provenanceOf(const Model& model);
 
 bool isFile(const std::filesystem::path& path);
 /// Those of `detail::settings_files` that it has.

@@ -29,7 +29,10 @@ void takeElseBranch(onnx::Message& graph, const onnx::Message& choice) {
     for (size_t i = 0; const Message& output : branch.children(GraphField::output)) {
       const std::string inner = output.text(ValueInfoField::name), &name = outer.at(i++);
       if (inner == name) continue;
-      graph.add(GraphField::node, Message().add(NodeField::input, inner).add(NodeField::output, name).add(NodeField::op, "Identity"));
+      graph.add(GraphField::node, Message()
+                                      .add(NodeField::input, inner)
+                                      .add(NodeField::output, name)
+                                      .add(NodeField::op, "Identity"));
     }
   }
 }
@@ -40,7 +43,8 @@ std::vector<std::string> embeddingsOf(const onnx::File& file) {
   for (const onnx::NodeProto& node : file.graph().nodes) {
     if (!node.is("Gather") || node.inputs.empty()) continue;
     const onnx::TensorProto* table = file.findInitializer(file.original(node.inputs[0]));
-    if (table != nullptr && table->shape().size() == 2 && isFloat(table->dtype().value_or(DType::int64)))
+    if (table != nullptr && table->shape().size() == 2 &&
+        isFloat(table->dtype().value_or(DType::int64)))
       names.push_back(table->name());
   }
   return names;
@@ -71,7 +75,8 @@ Model joinedWith(const Model& encoder, const Model& decoder) {
   for (const TensorInfo& input : encoder.inputs())
     prompt[input.name] = b.input(input.name, input.dtype, input.shape);
   const auto states = b.call(encoder, prompt, {kEncoderPart});
-  const auto mask = std::ranges::find_if(prompt, [](const auto& x) { return mentions(x.first, {"mask"}); });
+  const auto mask =
+      std::ranges::find_if(prompt, [](const auto& x) { return mentions(x.first, {"mask"}); });
   for (const auto& [info, role] : roles.inputs) {
     if (role == Role::tokens) answer[info.name] = b.input(kDecoderTokens, info.dtype, info.shape);
     if (role == Role::encoded) answer[info.name] = states.at(encoder.outputs()[0].name);
@@ -94,7 +99,8 @@ bool readsEncoder(const Model& model) {
 void requireLocal(const fs::path& source) {
   require(!source.string().starts_with("hf://"),
           "'{}' is on the Hugging Face Hub, which the command and the Python package reach; "
-          "elsewhere, download it and give its folder", source.string());
+          "elsewhere, download it and give its folder",
+          source.string());
 }
 
 Model withoutCacheBranch(const Model& model) {
@@ -114,21 +120,25 @@ Model withoutCacheBranch(const Model& model) {
         graph.add(GraphField::node, node);
       }
     }
-    return std::make_shared<const File>(Message(file.message()).set(ModelField::graph, std::move(graph)));
+    return std::make_shared<const File>(
+        Message(file.message()).set(ModelField::graph, std::move(graph)));
   }));
   return plain.with_outputs({roles->result});
 }
 
 Model withItsEncoder(const Model& model) {
   if (!readsEncoder(model)) return model;
-  const std::optional<Origin> origin = originOf(model);
-  require(origin && origin->layout.encoder,
-          "the model is a decoder that reads an encoder, and there is no encoder_model.onnx beside it");
-  return joinedWith(load(origin->layout.folder / *origin->layout.encoder), withoutCacheBranch(model));
+  const std::optional<Provenance> origin = provenanceOf(model);
+  require(
+      origin && origin->layout.encoder,
+      "the model is a decoder that reads an encoder, and there is no encoder_model.onnx beside it");
+  return joinedWith(load(origin->layout.folder / *origin->layout.encoder),
+                    withoutCacheBranch(model));
 }
 
 bool isEncoderWithDecoder(const Model& model) {
-  if (model.parts() != onnx::Names{kEncoderPart, kDecoderPart} || model.outputs().size() != 1) return false;
+  if (model.parts() != onnx::Names{kEncoderPart, kDecoderPart} || model.outputs().size() != 1)
+    return false;
   const onnx::File& file = ModelAccess::file(model);
   return file.original(model.outputs()[0].name).starts_with(fmt::format("{}/", kDecoderPart));
 }
@@ -137,8 +147,9 @@ Model load(const fs::path& path) {
   requireLocal(path);
   std::error_code ignored;
   if (!fs::is_directory(path, ignored)) return ModelAccess::wrap(onnx::File::read(path));
-  const Layout layout = layoutOf(path);
-  const Model model = withoutCacheBranch(ModelAccess::wrap(onnx::File::read(path / layout.model, true)));
+  const FolderLayout layout = layoutOf(path);
+  const Model model =
+      withoutCacheBranch(ModelAccess::wrap(onnx::File::read(path / layout.model, true)));
   return layout.encoder ? withItsEncoder(model) : model;
 }
 

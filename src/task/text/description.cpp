@@ -19,12 +19,16 @@ TextModel::Gives whatItGives(const TensorInfo& y, int64_t width, const onnx::Fil
   using enum TextModel::Gives;
   const bool isState = mentions(y.name, {"hidden", "state", "embed", "feature", "pool"});
   const bool isScore = mentions(y.name, {"logit", "score", "prob"});
-  if (y.has_rank && y.shape.size() < 3) return isScore || width <= 1 ? classScores : isState ? embedding : vector;
+  if (y.has_rank && y.shape.size() < 3)
+    return isScore || width <= 1 ? classScores : isState ? embedding : vector;
   const auto hasAsManyRows = [&](const onnx::NodeProto& node) {
-    const onnx::TensorProto* table = node.is("Gather") ? file.findInitializer(file.original(node.inputs.at(0))) : nullptr;
+    const onnx::TensorProto* table =
+        node.is("Gather") ? file.findInitializer(file.original(node.inputs.at(0))) : nullptr;
     return table != nullptr && table->shape().size() == 2 && table->shape()[0] == width;
   };
-  return isScore || (!isState && std::ranges::any_of(file.graph().nodes, hasAsManyRows)) ? tokenScores : states;
+  return isScore || (!isState && std::ranges::any_of(file.graph().nodes, hasAsManyRows))
+             ? tokenScores
+             : states;
 }
 
 void describeInputs(TextModel& text, const Roles& roles) {
@@ -63,16 +67,19 @@ std::shared_ptr<TextModel> describeTextModel(const Model& model, const Task& tas
   text.gives = whatItGives(y, text.width, file);
   text.classes = task.classes;
 
-  const std::optional<Origin> origin = originOf(model);
+  const std::optional<Provenance> origin = provenanceOf(model);
   if (origin && isFile(origin->layout.folder / "tokenizer.json")) {
     const Settings settings = settingsIn(text.folder.emplace(origin->layout.folder));
     text.context = settings.context;
     text.startToken = settings.startToken;
-    if (text.classes.empty() && y.shape.size() == 2 && std::ssize(settings.classes) == text.width && text.width > 1)
+    if (text.classes.empty() && y.shape.size() == 2 && std::ssize(settings.classes) == text.width &&
+        text.width > 1)
       text.classes = settings.classes;
   }
-  if (text.gives == TextModel::Gives::vector && (!text.classes.empty() || task.preprocessing.text)) {
-    const bool embeds = task.preprocessing.text && task.preprocessing.text->task == TextTask::embedding;
+  if (text.gives == TextModel::Gives::vector &&
+      (!text.classes.empty() || task.preprocessing.text)) {
+    const bool embeds =
+        task.preprocessing.text && task.preprocessing.text->task == TextTask::embedding;
     text.gives = embeds ? TextModel::Gives::embedding : TextModel::Gives::classScores;
   }
   const auto found = std::make_shared<std::optional<TextModel::Attention>>();
@@ -85,7 +92,8 @@ std::shared_ptr<TextModel> describeTextModel(const Model& model, const Task& tas
 std::string textOutputOf(const onnx::File& file) {
   const std::vector<TensorInfo> outputs = file.outputs();
   const bool embeds = std::ranges::count(outputs, kSentenceEmbedding, &TensorInfo::name) > 0;
-  const auto logits = std::ranges::find_if(outputs, [](const TensorInfo& y) { return mentions(y.name, {"logits"}); });
+  const auto logits = std::ranges::find_if(
+      outputs, [](const TensorInfo& y) { return mentions(y.name, {"logits"}); });
   return logits != outputs.end() ? logits->name : embeds ? kSentenceEmbedding : outputs.at(0).name;
 }
 
@@ -101,7 +109,8 @@ bool suitsText(const Loss& loss, TextTask task, const onnx::File& file) {
   const auto suits = [&](const Loss::Term& term) {
     return term.tensor == textOutputOf(file) &&
            train::isOneOf<ContrastiveOptions>(term) == (task == TextTask::embedding) &&
-           train::isOneOf<MSEOptions, L1Options, HuberOptions>(term) == (task == TextTask::regression);
+           train::isOneOf<MSEOptions, L1Options, HuberOptions>(term) ==
+               (task == TextTask::regression);
   };
   return std::ranges::any_of(loss.terms(), suits);
 }

@@ -16,7 +16,8 @@ namespace {
 using data::kNoLabel;
 
 bool isMatrixOfIds(const TensorView& array) {
-  return array.kind() == Tensor::Kind::tensor && isInteger(array.dtype()) && array.shape().size() == 2 && array.size() > 0;
+  return array.kind() == Tensor::Kind::tensor && isInteger(array.dtype()) &&
+         array.shape().size() == 2 && array.size() > 0;
 }
 
 }  // namespace
@@ -25,24 +26,30 @@ LabelledBatches::LabelledBatches(const Model& model, const Task& task, onnx::Nam
     : model_(model), task_(task), kept_(std::move(kept)) {
   std::ranges::copy(train::LossBuilder(task.loss).optionalTargets(), std::back_inserter(kept_));
   kept_.emplace_back(train::kRowWeights);
-  for (const TensorInfo& input : ModelAccess::file(model).graph().inputs) kept_.push_back(input.name);
+  for (const TensorInfo& input : ModelAccess::file(model).graph().inputs)
+    kept_.push_back(input.name);
 }
 
-Feed LabelledBatches::read(Feed batch, const std::string& key, const std::string& target, bool isNamed) {
-  if (!batch.contains(key) || std::ranges::count(kept_, key) > 0 || (key != target && batch.contains(target)))
+Feed LabelledBatches::read(Feed batch, const std::string& key, const std::string& target,
+                           bool isNamed) {
+  if (!batch.contains(key) || std::ranges::count(kept_, key) > 0 ||
+      (key != target && batch.contains(target)))
     return batch;
   dropSpareArrays(batch, key);
   TensorView labels = batch.extract(key).mapped();
   const std::vector<TensorInfo> inputs = model_.inputs();
   const auto decoder = std::ranges::find(inputs, kDecoderTokens, &TensorInfo::name);
   if (isMatrixOfIds(labels) && decoder != inputs.end() && !batch.contains(decoder->name)) {
-    batch[decoder->name] = tokens_ = convert(decoderTokensFor(convert(labels, DType::int64)), decoder->dtype);
+    batch[decoder->name] = tokens_ =
+        convert(decoderTokensFor(convert(labels, DType::int64)), decoder->dtype);
   } else if (isMatrixOfIds(labels) && decoder == inputs.end()) {
     if (!text_) text_ = describeTextModel(model_, task_);
     const auto tokens = *text_ ? batch.find((*text_)->tokens.name) : batch.end();
-    if (tokens != batch.end() && isMatrixOfIds(tokens->second) && tokens->second.shape() == labels.shape()) {
+    if (tokens != batch.end() && isMatrixOfIds(tokens->second) &&
+        tokens->second.shape() == labels.shape()) {
       const Tensor ids = convert(labels, DType::int64);
-      if (areUnshifted(ids, convert(tokens->second, DType::int64), isNamed)) labels = labels_ = shifted(ids);
+      if (areUnshifted(ids, convert(tokens->second, DType::int64), isNamed))
+        labels = labels_ = shifted(ids);
     }
   }
   batch[target] = labels;
@@ -89,23 +96,28 @@ bool LabelledBatches::areUnshifted(const Tensor& labels, const Tensor& tokens, b
 Tensor LabelledBatches::shifted(const Tensor& labels) {
   Tensor next(DType::int64, labels.shape());
   for (int64_t i = 0; i < labels.size(); ++i)
-    next.mutable_values<int64_t>()[i] = (i + 1) % labels.shape()[1] > 0 ? labels.values<int64_t>()[i + 1] : kNoLabel;
+    next.mutable_values<int64_t>()[i] =
+        (i + 1) % labels.shape()[1] > 0 ? labels.values<int64_t>()[i + 1] : kNoLabel;
   return next;
 }
 
 Tensor LabelledBatches::decoderTokensFor(const Tensor& labels) {
   if (!settings_) {
-    const std::optional<Origin> origin = originOf(model_);
+    const std::optional<Provenance> origin = provenanceOf(model_);
     settings_ = origin ? settingsIn(origin->layout.folder) : Settings();
   }
   const Settings& settings = *settings_;
-  require(settings.startToken.has_value(),
-          "the batch lacks '{}', and no config.json beside the model has the decoder_start_token_id "
-          "to make that from the labels", kDecoderTokens);
+  require(
+      settings.startToken.has_value(),
+      "the batch lacks '{}', and no config.json beside the model has the decoder_start_token_id "
+      "to make that from the labels",
+      kDecoderTokens);
   Tensor tokens(DType::int64, labels.shape());
   for (int64_t i = 0; i < labels.size(); ++i) {
-    const int64_t last = i % labels.shape()[1] > 0 ? labels.values<int64_t>()[i - 1] : *settings.startToken;
-    tokens.mutable_values<int64_t>()[i] = last >= 0 ? last : settings.pad.value_or(*settings.startToken);
+    const int64_t last =
+        i % labels.shape()[1] > 0 ? labels.values<int64_t>()[i - 1] : *settings.startToken;
+    tokens.mutable_values<int64_t>()[i] =
+        last >= 0 ? last : settings.pad.value_or(*settings.startToken);
   }
   return tokens;
 }
