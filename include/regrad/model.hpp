@@ -78,6 +78,11 @@ class Model {
   /// The model with these weights as PyTorch's layers start them. Each entry is a name or a glob,
   /// of a weight or of a node that uses it.
   Model reinitialized(const std::vector<std::string>& globs, std::uint64_t seed = 0) const;
+  /// The model with the weights of its MatMul and Gemm layers in 4 or 8 bits, as MatMulNBits, with
+  /// a scale and a zero point for each `block` inputs. An `accuracy_level` of 4 lets a runtime
+  /// round their inputs to 8 bits too, which is faster.
+  Model quantized(std::int64_t bits = 4, std::int64_t block = 32,
+                  std::int64_t accuracy_level = 0) const;
   /// The model with these entries added to its metadata, or replaced. An empty value removes one.
   Model with_metadata(const std::map<std::string, std::string>& entries) const;
   /// The model whose outputs are these tensors. What they do not need is dropped, inputs too.

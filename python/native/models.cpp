@@ -44,6 +44,7 @@ void bindModel(nb::module_& module) {
       .def("tie", &Model::tie)
       .def("untie", &Model::untie)
       .def("reinitialized", &Model::reinitialized)
+      .def("quantized", &Model::quantized, WithoutGil())
       .def("opsets", &Model::opsets)
       .def("op_counts", &Model::op_counts)
       .def("unsupported_ops", &Model::unsupported_ops)

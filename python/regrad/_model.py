@@ -99,6 +99,18 @@ class Model:
         checked = {text("each key", k): text("each value", v) for k, v in entries.items()}
         return Model(self._native.with_metadata(checked))
 
+    def quantized(self, bits: int = 4, block: int = 32, accuracy_level: int = 0) -> Model:
+        """Returns a model with the weights of MatMul and Gemm quantised, as MatMulNBits.
+
+        Args:
+            bits: 4 or 8.
+            block: How many inputs share a scale and a zero point: a power of two from 16 to 256.
+            accuracy_level: 4 lets a runtime round the layers' inputs to 8 bits, which is faster.
+        """
+        integer = _arguments.integer
+        level = integer("accuracy_level", accuracy_level)
+        return Model(self._native.quantized(integer("bits", bits), integer("block", block), level))
+
     def with_head(self, classes: int, output: str | None = None, seed: int = 0) -> Model:
         """Returns a model with a new last layer (classifier head), for transfer learning.
 
