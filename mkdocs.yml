@@ -23,6 +23,7 @@ nav:
   - Guides:
       - training.md
       - finetuning.md
+      - lora.md
       - data.md
       - predicting.md
       - task.md

@@ -7,6 +7,7 @@
 #include "derivative_calls.hpp"
 #include "flags.hpp"
 #include "probe.hpp"
+#include "quantize.hpp"
 #include "regrad/regrad.hpp"
 #include "system.hpp"
 #include "terminal.hpp"
@@ -47,6 +48,25 @@ void addGrad(Program& app, GradCall& call) {
   command.footer(R"(Examples:
   regrad grad model.onnx --of y --wrt x -o gradient.onnx
   regrad grad model.onnx --kind jacobian --batch-axis 0 -o jacobian.onnx)");
+}
+
+void addQuantize(Program& app, QuantizeCall& call) {
+  CLI::App& command = addCommand(app, "quantize", "Save a model with 4-bit or 8-bit weights", call);
+  command.add_option("--bits", call.bits, "4 or 8")->capture_default_str();
+  command.add_option("--block", call.block, "Inputs that share a scale")->capture_default_str();
+  command.add_option("--accuracy-level", call.accuracy_level, "4 allows faster, 8-bit arithmetic");
+  command.add_option("-o,--output", call.output, "Where to save it")->required()->type_name("PATH");
+  command.footer("Example:\n  regrad quantize model.onnx -o model_q4.onnx");
+}
+
+void addMerge(Program& app, MergeCall& call) {
+  CLI::App& command = addCommand(app, "merge", "Save a model with a LoRA adapter in it", call);
+  command.add_option("--adapter", call.adapter, "A file of Regrad's, or a folder of PEFT's")
+      ->required()
+      ->type_name("PATH");
+  command.add_flag("--requantize", call.requantize, "Merge into 4-bit weights too, by rounding");
+  command.add_option("-o,--output", call.output, "Where to save it")->required()->type_name("PATH");
+  command.footer("Example:\n  regrad merge model.onnx --adapter adapter/ -o tuned.onnx");
 }
 
 void addCheck(Program& app, CheckCall& call) {
@@ -136,6 +156,8 @@ void parseAndExecute(const std::vector<std::string>& arguments, const Hooks& hoo
   EvaluateCall evaluate;
   GenerateCall generate;
   GradCall grad;
+  QuantizeCall quantize;
+  MergeCall merge;
   CheckCall check;
   ProfileCall profile;
   GraphCall graph;
@@ -147,6 +169,8 @@ void parseAndExecute(const std::vector<std::string>& arguments, const Hooks& hoo
   addGenerate(app, generate);
   addRun(app, run);
   addGrad(app, grad);
+  addQuantize(app, quantize);
+  addMerge(app, merge);
   addCheck(app, check);
   addProfile(app, profile);
   addGraph(app, graph);
@@ -171,7 +195,8 @@ void parseAndExecute(const std::vector<std::string>& arguments, const Hooks& hoo
   }
   if (app.get_subcommands().empty())
     throw WrongCall(
-        "expected info, train, predict, evaluate, generate, run, grad, check, profile, graph or patterns");
+        "expected info, train, predict, evaluate, generate, run, grad, quantize, merge, check, profile, "
+        "graph or patterns");
 }
 
 }  // namespace

@@ -60,6 +60,13 @@ std::string checkpointOf(const TrainCall& call) {
   return call.resume && !call.resume->empty() ? *call.resume : beside.string() + ".checkpoint";
 }
 
+void checkFileOrFolder(const fs::path& path) {
+  std::error_code ignored;
+  checkWritable(fs::is_directory(path, ignored) ? path / "file"
+                : path.has_filename()           ? path
+                                                : path.parent_path());
+}
+
 /// Throws unless each file can be written, and destroys no other. Returns whether the model is
 /// tuned in place.
 bool checkFiles(const TrainCall& call, const Model& model) {
@@ -74,6 +81,8 @@ bool checkFiles(const TrainCall& call, const Model& model) {
     if (!fs::equivalent(*call.resume, checkpointOf(call), ignored))
       uses.reads("--resume", *call.resume);
   }
+  if (call.from_adapter && call.from_adapter != call.adapter)
+    uses.reads("--from-adapter", *call.from_adapter);
   const bool inPlace = uses.saves("--output", call.output, model);
   uses.writes("the checkpoint", checkpointOf(call));
   for (const auto& [flag, path] :
@@ -82,9 +91,10 @@ bool checkFiles(const TrainCall& call, const Model& model) {
   }
   if (leads(call)) checkSavable(call.output, model);
   for (const auto& path :
-       {call.adapter, call.checkpoint, call.log, call.plot}) {
+       {call.checkpoint, call.log, call.plot}) {
     if (path && leads(call)) checkWritable(*path);
   }
+  if (call.adapter && leads(call)) checkFileOrFolder(*call.adapter);
   isDistributed(call) ? uses.check_on_all_ranks() : uses.check();
   return inPlace;
 }
@@ -200,6 +210,8 @@ void execute(const TrainCall& call) {
   const Job job = namingRank(call, [&] { return prepareJob(call, model, data, validation); });
   const TrainingOptions options = trainingOptions(call, job);
   TrainingSession trainer(job.model, options);
+  if (call.from_adapter) trainer.load_adapter(*call.from_adapter);
+  if (call.adapter) trainer.check_adapter(*call.adapter);
   warn(trainer.take_warnings());
   const std::vector<TensorInfo> weights = trainer.weight_info();
   tell(call, fmt::format("training {} weights ({} values) on {} rows{}", weights.size(),
@@ -218,7 +230,7 @@ void execute(const TrainCall& call) {
   }
   try {
     if (call.adapter) trainer.save_adapter(*call.adapter);
-    trainer.save(call.output);
+    trainer.save(call.output, {.requantize = call.requantize});
     warn(trainer.take_warnings());
   } catch (const Error&) {
     tryToKeep(trainer, call);

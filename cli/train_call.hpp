@@ -36,6 +36,8 @@ struct TrainCall : DataCall {
   std::optional<double> lora_alpha;
   std::vector<std::string> lora_targets;
   double lora_dropout = 0;
+  std::optional<std::string> from_adapter;
+  bool requantize = false;
   std::string batch_norm = "file";
   bool dropout = true;
 

@@ -46,10 +46,15 @@ void addModelFlags(CLI::App& command, TrainCall& call) {
       .add_option("--lora-dropout", call.lora_dropout, "The share of an adapter's input to drop")
       ->check(atLeast(0))
       ->needs(lora);
-  addRepeated(command, "--lora-target", "GLOB", call.lora_targets,
-              "By default every matrix product")
+  addRepeated(command, "--lora-target", "NAME", call.lora_targets,
+              "A module such as q_proj, all-linear, or a glob")
       ->needs(lora);
-  addFile(command, "--adapter", call.adapter, "Save the adapters alone too")->needs(lora);
+  addFile(command, "--adapter", call.adapter, "Save the adapters too; as FOLDER/, for PEFT")
+      ->needs(lora);
+  addFile(command, "--from-adapter", call.from_adapter, "Start from this file, or PEFT's folder")
+      ->needs(lora);
+  command.add_flag("--requantize", call.requantize, "Merge into 4-bit weights too, by rounding")
+      ->needs(lora);
 }
 
 void addMethodFlags(CLI::App& command, TrainCall& call) {

@@ -81,6 +81,11 @@ struct TrainingOptions {
   std::string optimizer_precision = "float32";
 };
 
+struct SaveOptions {
+  std::string part{};  ///< one model that `Builder::call` has made a part; by default the whole
+  bool requantize = false;  ///< merges adapters into the codes of MatMulNBits too, which rounds them
+};
+
 /// This process's number among those that mpirun or srun has started, and their count. Under a
 /// launcher the first call starts MPI, and waits for the others. Without one they give 0 and 1.
 int rank();
@@ -159,17 +164,21 @@ class TrainingSession {
   /// The model as it came, with the current weights and the task of `fit`, ready for inference.
   /// Adapters are merged into their weights, or stay beside those that are quantised or also used
   /// in other ways.
-  Model model() const;
-  void save(const std::filesystem::path& path) const;
-  /// The same for one model that `Builder::call` has made a part of it; "" is the whole.
-  Model model(const std::string& part) const;
-  void save(const std::filesystem::path& path, const std::string& part) const;
+  Model model(const SaveOptions& options = {}) const;
+  /// A file, or a folder, as in `Model::save`.
+  void save(const std::filesystem::path& path, const SaveOptions& options = {}) const;
   /// All that training needs to go on to the same bits, in a session made with the same options.
   /// Like `load_adapter`, a load that throws changes nothing.
   void save_checkpoint(const std::filesystem::path& path) const;
   void load_checkpoint(const std::filesystem::path& path);
-  /// The adapters of `lora`, with whatever else the session trains.
-  void save_adapter(const std::filesystem::path& path) const;
+  /// The adapters of `lora`, with whatever else the session trains. The `format` "regrad" is a
+  /// file, and "peft" a folder. By default it is "peft" where the path is a folder or ends in a
+  /// slash.
+  void save_adapter(const std::filesystem::path& path, const std::string& format = "") const;
+  /// Throws what `save_adapter` would for this session's weights, and writes nothing.
+  void check_adapter(const std::filesystem::path& path, const std::string& format = "") const;
+  /// Reads either format. The session takes the rank, alpha and targets of PEFT's folder, and those
+  /// of a file if it has set none itself.
   void load_adapter(const std::filesystem::path& path);
 
   /// The model's inputs, without the targets that the loss adds.

@@ -155,17 +155,23 @@ void bindTraining(nb::module_& module) {
       .def("set_lr", &Session::set_lr, WithoutGil())
       .def("loss_scale", &Session::loss_scale, WithoutGil())
       .def("overflows", &Session::overflows, WithoutGil())
-      .def("model", nb::overload_cast<const std::string&>(&Session::model, nb::const_),
-           WithoutGil())
+      .def("model", [](const Session& trainer, const std::string& part, bool requantize) {
+            return trainer.model({part, requantize});
+          }, WithoutGil())
       .def(
           "save",
-          [](const Session& session, const std::string& path, const std::string& part) {
-            session.save(path, part);
+          [](const Session& trainer, const std::string& path, const std::string& part, bool requantize) {
+            trainer.save(path, {part, requantize});
           },
           WithoutGil())
       .def("save_checkpoint", &takePath<&Session::save_checkpoint>)
       .def("load_checkpoint", &takePath<&Session::load_checkpoint>)
-      .def("save_adapter", &takePath<&Session::save_adapter>)
+      .def(
+          "save_adapter",
+          [](const Session& trainer, const std::string& path, const std::string& format) {
+            trainer.save_adapter(path, format);
+          },
+          WithoutGil())
       .def("load_adapter", &takePath<&Session::load_adapter>);
 }
 

@@ -471,20 +471,26 @@ class TrainingSession(Session):
         """How many times a step overflowed float16 and was repeated at half the loss scale."""
         return self._native.overflows()
 
-    def model(self, part: str | None = None) -> Model:
+    def model(self, part: str | None = None, *, requantize: bool = False) -> Model:
         """Returns the original model with the current weights and the task, ready for inference.
 
         LoRA adapters are merged into their weights. Beside a weight that is quantised, or is also
         used in another way, the adapter stays as separate nodes.
 
-        With `part`, it is the model that `Builder.call` was given under that name.
+        Args:
+            part: Returns only the model that `Builder.call` was given under this name.
+            requantize: Merge adapters into the codes of MatMulNBits too, which rounds them.
         """
-        return Model(self._native.model("" if part is None else _arguments.text("part", part)))
+        part = optional(_arguments.text, "part", part) or ""
+        model = Model(self._native.model(part, bool(requantize)))
+        self._warn()
+        return model
 
-    def save(self, path: FilePath, part: str | None = None) -> None:
-        """Writes `model(part)` as a standard ONNX file."""
-        part = "" if part is None else _arguments.text("part", part)
-        self._native.save(_arguments.path("path", path), part)
+    def save(self, path: FilePath, part: str | None = None, *, requantize: bool = False) -> None:
+        """Writes `model()` as a standard ONNX file, or as a folder, as `Model.save` does."""
+        part = optional(_arguments.text, "part", part) or ""
+        self._native.save(_arguments.path("path", path), part, bool(requantize))
+        self._warn()
 
     def save_checkpoint(self, path: FilePath) -> None:
         """Writes a safetensors file from which training can resume with identical results."""
@@ -499,12 +505,22 @@ class TrainingSession(Session):
         self._note_model()
         self._warn()
 
-    def save_adapter(self, path: FilePath) -> None:
-        """Writes the LoRA adapters, and any other trained weights, as a safetensors file."""
-        self._native.save_adapter(_arguments.path("path", path))
+    def save_adapter(self, path: FilePath, format: str | None = None) -> None:
+        """Writes the LoRA adapters, and any other trained weights.
+
+        Args:
+            path: A file or a folder.
+            format: `"regrad"` for a safetensors file, or `"peft"` for a folder that PEFT loads. By
+                default it is `"peft"` if the path is a folder or ends in a slash.
+        """
+        chosen = "" if format is None else _arguments.text("format", format)
+        self._native.save_adapter(_arguments.path("path", path), chosen)
 
     def load_adapter(self, path: FilePath) -> None:
-        """Loads a file from `save_adapter` into a session with the same `lora` and `train`.
+        """Loads a file from `save_adapter`, or a folder of PEFT's, into a session with `lora`.
+
+        The session takes the rank, alpha and targets of a folder. It takes those of a file if it
+        was made with a plain `LoRA()`, and must otherwise have the same `lora` and `train`.
 
         A call that fails changes nothing.
         """

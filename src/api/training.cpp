@@ -8,6 +8,7 @@
 #include "regrad/data.hpp"
 #include "task/stored_task.hpp"
 #include "trainer/distributed/agreement.hpp"
+#include "trainer/peft.hpp"
 
 namespace regrad {
 
@@ -191,23 +192,25 @@ int64_t TrainingSession::overflows() const {
   return state_->held().lossScale.overflows();
 }
 
-Model TrainingSession::model() const {
+Model TrainingSession::model(const SaveOptions& options) const {
   const auto lock = state_->trainer.lock();
   Tensors tensors = state_->trainer.read(state_->model().weights(), state_->held().inferenceSlot());
   tensors.merge(state_->trainer.read(state_->model().statistics()));
-  Model tuned =
-      state_->held().mapped.guard([&] { return state_->model().tuned(std::move(tensors)); });
+  std::vector<std::string> unmerged;
+  Model tuned = state_->held().mapped.guard(
+      [&] { return state_->model().tuned(std::move(tensors), options.requantize, unmerged); });
+  if (options.requantize && !unmerged.empty()) {
+    state_->trainer.warn(
+        fmt::format("adapters stay beside {}: only the codes of a MatMulNBits are quantised again, "
+                    "and only where nothing else reads them",
+                    quotedList(unmerged, 3)));
+  }
+  if (!options.part.empty()) return tuned.part(options.part);
   const Task task = state_->trainer.task();
   return task.isKept ? withTask(tuned, task) : tuned;
 }
 
-Model TrainingSession::model(const std::string& part) const {
-  return part.empty() ? model() : model().part(part);
-}
-
-void TrainingSession::save(const std::filesystem::path& path) const { save(path, ""); }
-
-void TrainingSession::save(const std::filesystem::path& path, const std::string& part) const {
+void TrainingSession::save(const std::filesystem::path& path, const SaveOptions& options) const {
   comm::onFirstRank(state_->held().world, subjectOf(path), [&] {
     auto lock = state_->trainer.lock();
     const detail::FileUses uses = state_->files();
@@ -221,12 +224,12 @@ void TrainingSession::save(const std::filesystem::path& path, const std::string&
           path.string());
     }
     lock.unlock();
-    const Model tuned = model(part);
+    const Model tuned = model(options);
     detail::FileUses own;
     own.reads(tuned);
-    require(part.empty() || own.saves("", path, tuned) ||
+    require(options.part.empty() || own.saves("", path, tuned) ||
                 !detail::FileUses(uses).saves("", path, tuned),
-            "cannot write the part '{}' to '{}': another part came from that file", part,
+            "cannot write the part '{}' to '{}': another part came from that file", options.part,
             path.string());
     const std::vector<std::string> notes = saveModel(tuned, path, uses);
     lock.lock();
@@ -245,17 +248,46 @@ void TrainingSession::load_checkpoint(const std::filesystem::path& path) {
   state_->restore(state_->readCheckpoint(path));
 }
 
-void TrainingSession::save_adapter(const std::filesystem::path& path) const {
+namespace {
+
+bool isPeft(const std::filesystem::path& path, const std::string& format) {
+  require(format.empty() || format == "regrad" || format == "peft",
+          "the format of an adapter must be 'regrad' or 'peft', not '{}'", format);
+  std::error_code ignored;
+  return format.empty() ? std::filesystem::is_directory(path, ignored) ||
+                              (!path.empty() && !path.has_filename())
+                        : format == "peft";
+}
+
+}  // namespace
+
+void TrainingSession::check_adapter(const std::filesystem::path& path,
+                                    const std::string& format) const {
   const auto lock = state_->trainer.lock();
   require(state_->held().options.lora.has_value(),
           "the session has no adapters; make it with lora=");
-  state_->requireSpare("the adapters", path);
-  saveAdapter(state_->held(), state_->trainer.task(), path);
+  if (!isPeft(path, format)) return state_->requireSpare("the adapters", path);
+  for (const char* name : {kPeftConfig, kPeftTensors})
+    state_->requireSpare("the adapters", path / name);
+  peftFilesOf(state_->held());
+}
+
+void TrainingSession::save_adapter(const std::filesystem::path& path,
+                                   const std::string& format) const {
+  check_adapter(path, format);
+  const auto lock = state_->trainer.lock();
+  if (!isPeft(path, format)) return saveAdapter(state_->held(), state_->trainer.task(), path);
+  comm::onFirstRank(state_->held().world, subjectOf(path / kPeftConfig),
+                    [&] { peftFilesOf(state_->held()).write(path); });
 }
 
 void TrainingSession::load_adapter(const std::filesystem::path& path) {
   const auto lock = state_->trainer.lock();
-  state_->trainer.restoreAdapter(state_->readAdapter(path));
+  if (!isPeft(path, "")) return state_->trainer.restoreAdapter(state_->readAdapter(path));
+  std::vector<std::string> warnings;
+  state_->trainer.restoreAdapter(readPeft(state_->held(), path, warnings));
+  state_->trainer.followFirstRank();
+  for (const std::string& warning : warnings) state_->trainer.warn(warning);
 }
 
 std::vector<TensorInfo> TrainingSession::get_inputs() const {

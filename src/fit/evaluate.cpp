@@ -47,7 +47,7 @@ Metrics evaluate(const Model& model, const Data& data, const EvaluateOptions& op
       isOpen ? surveyTargets(job.task, job.file, job.read) : std::nullopt;
 
   const std::unique_ptr<Batches> batches = job.batches(options.batch_size.value_or(rowsToEvaluate(model, job.read.info)));
-  batches->begin({.inAnyOrder = true});
+  batches->begin(passToEvaluate(job.read.info));
   const Feed* batch = batches->next();
   require(batch != nullptr, "the data to evaluate gives no batches");
   if (isOpen && !choice) choice.emplace(job.task, job.file, *batch, job.read.info);

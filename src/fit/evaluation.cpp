@@ -45,7 +45,13 @@ Loss choose_loss(const Model& model, const Dataset& data, const TaskOptions& opt
   return choice->loss();
 }
 
-// The loss of pairs depends on the size of their batch, which is therefore that of training.
+// The loss of a pair depends on the others in its batch, so pairs stay in order, and come as many
+// at a time as in training.
+Pass passToEvaluate(const DatasetInfo& info) {
+  const std::optional<Preprocessing::Text>& text = info.preprocessing.text;
+  return {.inAnyOrder = !text || text->task != TextTask::embedding};
+}
+
 int64_t rowsToEvaluate(const Model& model, const DatasetInfo& info) {
   constexpr int64_t kDefaultRows = 64;
   return info.preprocessing.text ? detail::text_defaults(model, info, 1, true, {}).batch_size : kDefaultRows;

@@ -30,6 +30,7 @@ class PassProgress {
 std::optional<LossChoice> surveyTargets(const Task& task, const onnx::File& file,
                                         const ReadData& read);
 
+Pass passToEvaluate(const DatasetInfo& info);
 /// In one batch, by default.
 int64_t rowsToEvaluate(const Model& model, const DatasetInfo& info);
 void addToTally(std::vector<double>& total, const Tensor& tally);

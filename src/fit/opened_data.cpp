@@ -233,7 +233,7 @@ Evaluation OpenedData::evaluate(const MetricRequest& request,
   Evaluation evaluation{request};
   PassProgress progress(callback, batches_->count());
   evaluation.tally = comm::sumOf(comm::vote(state_.world, "evaluate", [&] {
-    batches_->begin({.inAnyOrder = true});
+    batches_->begin(passToEvaluate(read_->info));
     while (const Feed* batch = batches_->next()) {
       pollInterrupt();
       if (state_.world.size() > 1 && isEmpty(*batch)) continue;

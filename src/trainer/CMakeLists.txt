@@ -1,1 +1,1 @@
-regrad_layer(trainer USES task)
+regrad_layer(trainer USES task LIBRARIES ${RE2_LIBRARY})

@@ -11,7 +11,6 @@ namespace regrad {
 namespace {
 
 constexpr const char* kCheckpoint = "regrad checkpoint";
-constexpr const char* kAdapter = "regrad adapter";
 constexpr const char* kBest = "best:";
 
 /// Visits the key of each tensor in the state that has the shape of a variable.
@@ -161,14 +160,14 @@ void saveAdapter(const TrainingState& state, const Task& task, const std::filesy
   };
   for (const Variable& weight : state.model.weights()) add(weight, state.inferenceSlot());
   for (const Variable& statistic : state.model.statistics()) add(statistic, "weight");
-  writeStoredFile(state, task, path, kAdapter, tensors);
+  writeStoredFile(state, task, path, kAdapterFormat, tensors);
 }
 
 Checkpoint readAdapter(const TrainingState& state, const std::filesystem::path& path) {
   Tensors kept;
   std::optional<Task> task;
-  const auto other =
-      readStoredFile(state, path, kAdapter, "", [&](const TrainingState& into, StoredFile& reader) {
+  const auto other = readStoredFile(
+      state, path, kAdapterFormat, "", [&](const TrainingState& into, StoredFile& reader) {
         task = reader.task();
         for (const Variable& weight : into.model.weights()) {
           const Tensor factor = kept[weight.key()] = reader.take(weight.name, weight);

@@ -96,6 +96,11 @@ std::set<std::string> targetedNames(const onnx::File& file, const std::vector<Ad
 
 }  // namespace
 
+bool isLeftOpen(const LoRA& lora) {
+  return lora == LoRA{.targets = lora.targets, .dropout = lora.dropout} &&
+         (lora.targets.empty() || lora.targets == std::vector<std::string>{"all-linear"});
+}
+
 onnx::Architecture architectureOf(const onnx::File& file) {
   using Json = nlohmann::json;
   onnx::Architecture architecture;
@@ -119,7 +124,7 @@ onnx::Architecture architectureOf(const onnx::File& file) {
 std::vector<Adapter> chooseAdapters(const onnx::File& file, const LoRA& lora,
                                     const StoredChoice* stored) {
   const std::vector<Adapter> whole = onnx::possibleAdapters(file);
-  const std::vector<Module> modules = onnx::modulesOf(file, architectureOf(file));
+  const std::vector<Module> modules = onnx::layoutOf(file, architectureOf(file)).modules;
   requireValid(lora, modules);
   std::set<std::string> names = targetedNames(file, whole, modules, lora);
   for (const Adapter& adapter : whole) {

@@ -5,6 +5,9 @@
 
 namespace regrad {
 
+/// Whether it has no rank, alpha or targets of the user's, so that an adapter may bring its own.
+bool isLeftOpen(const LoRA& lora);
+
 /// By the config.json or genai_config.json beside the file that the model was loaded from.
 onnx::Architecture architectureOf(const onnx::File& file);
 

@@ -1,8 +1,12 @@
 #include "trainer/stored_file.hpp"
 
+#include <re2/re2.h>
+
 #include "comm/votes.hpp"
+#include "model/model_access.hpp"
 #include "model/saving.hpp"
 #include "task/stored_task.hpp"
+#include "trainer/lora_targets.hpp"
 
 namespace regrad {
 namespace {
@@ -30,22 +34,62 @@ bool isSameModel(const TrainingState& state, StoredFile& reader) {
              : state.fingerprint.matches(stored);
 }
 
-/// A state of the same model and options that trains what the file holds. Null where `state` does,
-/// or none can.
+/// The inverse of `describeLora`.
+std::optional<LoRA> loraDescribed(const std::string& text) {
+  LoRA lora;
+  re2::StringPiece rest = text;
+  if (!RE2::Consume(&rest, "rank=([^,]+), alpha=([^,]+)", &lora.rank, &lora.alpha)) return {};
+  std::string name;
+  for (int64_t rank = 0; RE2::Consume(&rest, R"(, rank\[(.*?)\]=([^,]+))", &name, &rank);)
+    lora.rank_pattern[name] = rank;
+  for (double alpha = 0; RE2::Consume(&rest, R"(, alpha\[(.*?)\]=([^,]+))", &name, &alpha);)
+    lora.alpha_pattern[name] = alpha;
+  return lora;
+}
+
+/// The session's options, with the adapters and the other trained weights of a file.
+TrainingOptions optionsHolding(const TrainingState& state, LoRA lora,
+                               const std::set<std::string>& held) {
+  constexpr std::string_view kOfA = ".lora_A", kOfB = ".lora_B";
+  TrainingOptions options = state.options;
+  for (const std::string& name : held) {
+    const bool isNew = ModelAccess::file(state.model.given()).findInitializer(name) == nullptr;
+    if (isNew && name.ends_with(kOfB)) {
+      lora.targets.push_back(name.substr(0, name.size() - kOfB.size()));
+    } else if (!(isNew && name.ends_with(kOfA)) &&
+               std::ranges::count(state.model.statistics(), name, &Variable::name) == 0) {
+      if (!options.train) options.train.emplace();
+      options.train->push_back(name);
+    }
+  }
+  lora.dropout = options.lora.value_or(lora).dropout;
+  options.lora = std::move(lora);
+  return options;
+}
+
+/// A state of the same model that trains what the file holds, with the session's options, or with
+/// the file's own where `mayDiffer`. Null where `state` does, or none can.
 std::shared_ptr<TrainingState> stateFor(const TrainingState& state, StoredFile& reader,
-                                        const std::set<std::string>& held) {
+                                        const std::set<std::string>& held, bool mayDiffer) {
+  const std::string lora = reader.text("lora");
   const auto fits = [&](const TrainingState& one) {
-    return one.model.variables() == held && isSameModel(one, reader);
+    return describeLora(one) == lora && one.model.variables() == held && isSameModel(one, reader);
   };
   if (fits(state)) return nullptr;
-  for (const bool has_source_parameters : {false, true}) {
-    const StoredChoice choice{held, has_source_parameters};
-    try {
-      auto other =
-          std::make_shared<TrainingState>(state.model.given(), state.options, state.world, &choice);
-      if (fits(*other)) return other;
-    } catch (const Error&) {
-      continue;  // reading into `state` will say what differs
+  std::vector<TrainingOptions> candidates;
+  if (describeLora(state) == lora) candidates.push_back(state.options);
+  if (const std::optional<LoRA> own = loraDescribed(lora); own && mayDiffer)
+    candidates.push_back(optionsHolding(state, *own, held));
+  for (const TrainingOptions& options : candidates) {
+    for (const bool has_source_parameters : {false, true}) {
+      const StoredChoice choice{held, has_source_parameters};
+      try {
+        auto other =
+            std::make_shared<TrainingState>(state.model.given(), options, state.world, &choice);
+        if (fits(*other)) return other;
+      } catch (const Error&) {
+        continue;  // reading into `state` will say what differs
+      }
     }
   }
   return nullptr;
@@ -156,10 +200,12 @@ std::shared_ptr<TrainingState> readStoredFile(
   const comm::Ballots files = comm::vote(state.world, call, [&] {
     StoredFile reader(path, format);
     const std::string lora = reader.text("lora");
-    if (lora != describeLora(state)) {
+    const bool isOpen =
+        format == kAdapterFormat && state.options.lora && isLeftOpen(*state.options.lora);
+    other = stateFor(state, reader, reader.namesUnder(prefix), isOpen);
+    if (!other && lora != describeLora(state)) {
       reader.refuse(lora.empty() ? "it has no adapters" : "its adapters are LoRA(" + lora + ")");
     }
-    other = stateFor(state, reader, reader.namesUnder(prefix));
     read(other ? *other : state, reader);
     reader.finish();
     if (!other && !isSameModel(state, reader)) reader.refuse("it was made from another model");

@@ -10,6 +10,8 @@
 
 namespace regrad {
 
+constexpr const char* kAdapterFormat = "regrad adapter";
+
 template <class T>
 Tensor scalarOf(T value) {
   return Tensor::copy_of({&value, {}});

@@ -10,6 +10,7 @@
 #include "onnx/edit/dropout_modes.hpp"
 #include "onnx/edit/edit.hpp"
 #include "onnx/edit/parameters.hpp"
+#include "onnx/edit/quantize.hpp"
 #include "onnx/edit/selection.hpp"
 #include "onnx/edit/weights.hpp"
 #include "onnx/format/parts.hpp"
@@ -214,28 +215,31 @@ std::vector<std::string> TrainedModel::addAdapters(const LoRA& lora, uint64_t se
   return names;
 }
 
-Model TrainedModel::tuned(Tensors tensors) const {
+Model TrainedModel::tuned(Tensors tensors, bool requantize,
+                          std::vector<std::string>& unmerged) const {
   const onnx::File& source = ModelAccess::file(source_);
   const auto take = [&](const std::string& name) {
     const auto node = tensors.extract(name);
     return node ? node.mapped() : file_->initializer(name);
   };
   Tensors factors;
-  std::vector<onnx::Adapter> apart;
-  std::set<std::string> merged;
   for (const onnx::Adapter& adapter : adapters_) {
     for (const std::string& name : {adapter.nameOfA(), adapter.nameOfB()}) {
       if (!factors.contains(name)) factors[name] = take(name);
     }
-    if (adapter.isMergeable) {
-      merged.insert(adapter.weight);
-    } else {
-      apart.push_back(adapter);
-    }
   }
-  for (const std::string& weight : merged) {
-    const onnx::WeightChange change(onnx::adaptersOf(weight, adapters_), factors);
-    tensors[weight] = change.addedTo(take(weight));
+  std::vector<onnx::Adapter> apart;
+  std::set<std::string> seen;
+  for (const onnx::Adapter& adapter : adapters_) {
+    if (!seen.insert(adapter.weight).second) continue;
+    const std::vector<onnx::Adapter> own = onnx::adaptersOf(adapter.weight, adapters_);
+    const onnx::WeightChange change(own, factors);
+    if (adapter.isMergeable) {
+      tensors[adapter.weight] = change.addedTo(take(adapter.weight));
+    } else if (!requantize || !onnx::requantize(source, adapter.weight, change, tensors)) {
+      apart.insert(apart.end(), own.begin(), own.end());
+      unmerged.push_back(adapter.weight);
+    }
   }
   const std::shared_ptr<const onnx::File> file = onnx::forInference(source, tensors);
   return ModelAccess::wrap(apart.empty() ? file : onnx::withAdapters(*file, apart, factors));

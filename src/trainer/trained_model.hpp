@@ -36,7 +36,9 @@ class TrainedModel {
   const Variable& weightLike(const std::string& name, const TensorView& tensor) const;
 
   /// The user's model, ready for inference, with these values for initializers of `file()`.
-  Model tuned(Tensors tensors) const;
+  /// With `requantize`, adapters are merged into MatMulNBits too. `unmerged` gains the weights
+  /// beside which they stay.
+  Model tuned(Tensors tensors, bool requantize, std::vector<std::string>& unmerged) const;
 
  private:
   void setBatchNormModes(const BatchNormModes& modes, Runtime& runtime);

@@ -319,8 +319,9 @@ void Trainer::adoptStored(const std::shared_ptr<TrainingState>& next) {
   std::vector<std::string> changed;
   std::ranges::set_symmetric_difference(before, after, std::back_inserter(changed));
   next->runtime.takeWarnings();  // they were given for the first state
+  const bool hasOtherAdapters = next->options.lora != own().options.lora;
   adopt(next);
-  if (changed.empty()) return;
+  if (changed.empty() || hasOtherAdapters) return;
   warn("the session goes on with the weights that the file holds, which differ from its own in " +
        quotedList(changed, 6));
 }

@@ -16,11 +16,11 @@ class TokenDataset : public Dataset {
   DatasetInfo info() const override { return info_; }
   uint64_t digest() const override { return store_.digest; }
 
-  // Pairs stay ungrouped, since the other rows of a batch are part of their loss.
   int64_t length(int64_t row) const override {
-    if (learnsPairs() || packs()) return 0;
-    const int64_t last = std::ssize(sequenceOf(row, partsOf(row) - 1));
-    return widthFor(std::max(std::ssize(sequenceOf(row)), last), model_.tokens);
+    if (packs()) return 0;
+    int64_t longest = 0;
+    for (int64_t part = 0; part < partsOf(row); ++part) longest = std::max(longest, std::ssize(sequenceOf(row, part)));
+    return widthFor(longest, model_.tokens);
   }
 
   Tensors read(std::span<const int64_t> rows, std::optional<uint64_t>) const override {

@@ -6,10 +6,12 @@
 #include <numeric>
 #include <utility>
 
+#include "base/element.hpp"
 #include "base/error.hpp"
 #include "onnx/edit/heads.hpp"
 #include "onnx/edit/module_paths.hpp"
 #include "onnx/edit/products.hpp"
+#include "onnx/edit/uses.hpp"
 #include "onnx/edit/weights.hpp"
 
 namespace regrad::onnx {
@@ -20,14 +22,15 @@ using Modules = std::vector<Module>;
 std::string parentPath(const std::string& path) { return path.substr(0, path.rfind('.') + 1); }
 std::string lastName(const std::string& path) { return path.substr(path.rfind('.') + 1); }
 
+const std::string& weightOf(const Module& module) { return module.pieces[0].weight; }
+
 bool hasPath(const Modules& modules, const std::string& path) {
   return std::ranges::count(modules, path, &Module::path) > 0;
 }
 
-/// A module for each weight, and the sizes of queries, keys and values where a node has them.
 struct FiledLayers {
-  Modules modules;
-  std::map<std::string, Ints> attentions;  ///< by the weight of a com.microsoft.Attention
+  Modules modules;                         ///< one for each weight
+  std::map<std::string, Ints> attentions;  ///< the sizes of q, k and v, by their joined weight
 };
 
 /// A module that is called again has a number after its name.
@@ -47,8 +50,7 @@ FiledLayers filedLayers(const File& file) {
   const ModulePaths paths(file);
   editLayers(file, [&](Message& stored, const NodeProto& node, const Product& product) {
     const Adapter& layer = product.adapter;
-    const auto module = std::ranges::find(layers.modules, layer.weight,
-                                          [](const Module& m) { return m.pieces[0].weight; });
+    const auto module = std::ranges::find(layers.modules, layer.weight, &weightOf);
     if (module == layers.modules.end()) return std::vector<Message>();
     const std::string path = paths.of(stored, node, layer.weight);
     if (module->path.empty()) module->path = path;
@@ -184,24 +186,47 @@ Modules withBuilderUndone(Modules built, const std::string& type) {
   return modules;
 }
 
-/// Makes the paths start at the model of transformers, where a part or a wrapper of it was
-/// exported.
-void rootPaths(Modules& modules, const Architecture& architecture) {
+std::vector<Parameter> parametersOf(const File& file, const Modules& modules) {
+  if (std::ranges::any_of(modules, &Module::isRebuilt)) return {};
+  const Uses uses(file);
+  std::vector<Parameter> parameters;
+  for (const TensorInfo& info : file.initializerInfo()) {
+    const std::string name = parameterNamed(info.name);
+    const auto module = std::ranges::find(modules, info.name, &weightOf);
+    if (!isFloat(info.dtype) || (module != modules.end() && !module->obstacle.empty())) continue;
+    const bool isShared = uses.count(info.name) > 1;
+    if (!name.empty()) parameters.push_back({name, info.name, false, isShared});
+    // A weight that has kept its name has kept its order too.
+    if (module != modules.end() && module->pieces[0].isPlain && module->path + ".weight" != name) {
+      parameters.push_back(
+          {module->path + ".weight", info.name, module->pieces[0].isTransposed, isShared});
+    }
+  }
+  for (Parameter& parameter : parameters)
+    parameter.isShared |= std::ranges::count(parameters, parameter.name, &Parameter::name) > 1;
+  return parameters;
+}
+
+/// What lies before all paths where a wrapper of a language model was exported.
+std::string wrapperOf(const Modules& modules) {
   const auto head = std::ranges::find_if(
       modules, [](const Module& module) { return namesModule("lm_head", module.path); });
   const std::string wrapper = head != modules.end() ? parentPath(head->path) : "";
-  const bool isWrapped = std::ranges::all_of(
-      modules, [&](const Module& m) { return m.path.empty() || m.path.starts_with(wrapper); });
+  const auto isInside = [&](const Module& m) {
+    return m.path.empty() || m.path.starts_with(wrapper);
+  };
+  return std::ranges::all_of(modules, isInside) ? wrapper : "";
+}
+
+/// Makes a path start at the model of transformers, of which a part or a wrapper was exported.
+void rootPath(std::string& path, const std::string& wrapper, const Architecture& architecture) {
   static const RE2 kSentenceModel(R"(^(.*\.)?auto_model\.)");
-  for (Module& module : modules) {
-    std::string& path = module.path;
-    if (isWrapped) path.erase(0, wrapper.size());
-    RE2::Replace(&path, kSentenceModel, "");
-    if (!architecture.isEncoderDecoder) continue;
-    // Optimum exports an encoder by itself. T5's has blocks, and those like BART's have layers.
-    if (path.starts_with("block.")) path.insert(0, "encoder.");
-    if (path.starts_with("layers.")) path.insert(0, "model.encoder.");
-  }
+  if (path.starts_with(wrapper)) path.erase(0, wrapper.size());
+  RE2::Replace(&path, kSentenceModel, "");
+  if (!architecture.isEncoderDecoder) return;
+  // Optimum exports an encoder by itself. T5's has blocks, and those like BART's have layers.
+  if (path.starts_with("block.")) path.insert(0, "encoder.");
+  if (path.starts_with("layers.")) path.insert(0, "model.encoder.");
 }
 
 }  // namespace
@@ -212,9 +237,19 @@ int64_t Module::outputs() const {
   return sum;
 }
 
-std::vector<Module> modulesOf(const File& file, const Architecture& architecture) {
+Tensor Parameter::turned(const Tensor& value) const {
+  if (!isTransposed) return value;
+  const int64_t rows = value.shape()[0], columns = value.shape()[1];
+  Tensor result(value.dtype(), {columns, rows});
+  for (int64_t i = 0; i < value.size(); ++i) {
+    storeElement(result.dtype(), result.mutable_data(), i % columns * rows + i / columns,
+                 elementOf<double>(value, i));
+  }
+  return result;
+}
+
+Layout layoutOf(const File& file, const Architecture& architecture) {
   Modules modules = withBuilderUndone(partedModules(file), architecture.type);
-  rootPaths(modules, architecture);
   for (Module& module : modules) {
     if (module.path.empty()) {
       module.obstacle = "the file does not tell which module it was";
@@ -222,7 +257,11 @@ std::vector<Module> modulesOf(const File& file, const Architecture& architecture
       module.obstacle = "the file has several weights under that name";
     }
   }
-  return modules;
+  std::vector<Parameter> parameters = parametersOf(file, modules);
+  const std::string wrapper = wrapperOf(modules);
+  for (Module& module : modules) rootPath(module.path, wrapper, architecture);
+  for (Parameter& parameter : parameters) rootPath(parameter.name, wrapper, architecture);
+  return {std::move(modules), std::move(parameters)};
 }
 
 }  // namespace regrad::onnx

@@ -28,7 +28,25 @@ struct Module {
   int64_t outputs() const;
 };
 
-/// Those of `possibleAdapters`, but for the weights that are declared to be constants.
-std::vector<Module> modulesOf(const File& file, const Architecture& architecture);
+/// An initializer that holds a parameter of a module.
+struct Parameter {
+  std::string name;  ///< "classifier.weight"
+  std::string initializer;
+  bool isTransposed = false;
+  bool isShared = false;  ///< whether it is read twice, or another has its name
+
+  std::string module() const { return name.substr(0, name.rfind('.')); }
+  /// From the file's order to PyTorch's, or back.
+  Tensor turned(const Tensor& value) const;
+};
+
+struct Layout {
+  /// Those of `possibleAdapters`, but for the weights that are declared to be constants.
+  std::vector<Module> modules;
+  /// The floating ones whose names the file tells. There are none in a model that was rebuilt.
+  std::vector<Parameter> parameters;
+};
+
+Layout layoutOf(const File& file, const Architecture& architecture);
 
 }  // namespace regrad::onnx

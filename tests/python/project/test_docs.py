@@ -16,6 +16,7 @@ import pytest
 from PIL import Image
 
 import regrad
+from support import exported_block
 from support.installed import Installed, run
 from support.paths import ROOT
 
@@ -107,6 +108,9 @@ def folder(tmp_path, parse_model):
         used = {w: shape for w, shape in WEIGHTS.items() if re.search(rf"\b{w}\b", graph)}
         weights = {w: np.float32(random.normal(size=shape) / 4) for w, shape in used.items()}
         onnx.save(parse_model("g " + graph, **weights), tmp_path / f"{name}.onnx")
+
+    exported_block.saved("genai", tmp_path / "llama")
+    np.savez(tmp_path / "rows.npz", **exported_block.FEED, target=np.eye(2, 3, dtype=np.int64))
 
     x = random.normal(size=(64, 6)).astype(np.float32)
     target = x[:, :3].argmax(axis=1)
