@@ -195,7 +195,8 @@ void parseAndExecute(const std::vector<std::string>& arguments, const Hooks& hoo
   }
   if (app.get_subcommands().empty())
     throw WrongCall(
-        "expected info, train, predict, evaluate, generate, run, grad, quantize, merge, check, profile, "
+        "expected info, train, predict, evaluate, generate, run, grad, quantize, merge, check, "
+        "profile, "
         "graph or patterns");
 }
 

@@ -36,7 +36,8 @@ struct Hooks {
   std::function<LocalSource(const std::string&)> download{};  ///< from hf://
   decltype(TextOptions::open_tokenizer) open_tokenizer{};
   /// Is also given the way to print text that a terminal must not obey.
-  std::function<void(const GenerateCall&, const std::function<void(const std::string&)>&)> generate{};
+  std::function<void(const GenerateCall&, const std::function<void(const std::string&)>&)>
+      generate{};
 };
 
 /// Runs the `regrad` command, and returns its exit status.

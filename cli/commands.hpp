@@ -22,7 +22,8 @@ class WrongCall : public std::runtime_error {
 class NeedsPython : public std::runtime_error {
  public:
   NeedsPython(const std::string& reason, const std::string& extra)
-      : std::runtime_error(reason + ", which needs Regrad's Python package beside this program: pip install 'regrad[" + extra + "]'") {}
+      : std::runtime_error(reason + ", which needs Regrad's Python package: pip install 'regrad[" +
+                           extra + "]'") {}
 };
 
 /// Downloads a model of the Hugging Face Hub.

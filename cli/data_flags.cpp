@@ -79,8 +79,12 @@ void addReadingFlags(CLI::App& command, DatasetOptions& options) {
       "--header,!--no-header", [&table](int64_t count) { table.header = count > 0; },
       "Whether a table's first line names its columns");
   command.option_defaults()->group("Text");
-  command.add_option("--max-length", options.text.max_length, "The most tokens of a row; by default the model's, to 2048")->check(atLeast(1));
-  command.add_flag("--raw", options.text.raw, "No chat template; the text may spell special tokens");
+  command
+      .add_option("--max-length", options.text.max_length,
+                  "The most tokens of a row; by default the model's, to 2048")
+      ->check(atLeast(1));
+  command.add_flag("--raw", options.text.raw,
+                   "No chat template; the text may spell special tokens");
   addImageFlags(command, options.images);
 }
 
@@ -94,7 +98,9 @@ void addPredict(Program& app, PredictCall& call) {
   addList(command, "--keep", "COLUMN", call.reading.keep, "Of the data, to write too");
   command.add_option("--top", call.top, "The likeliest classes to give")->check(atLeast(1));
   addPrediction(command, call);
-  command.add_option("--max-tokens", call.max_tokens, "Of each completion")->check(atLeast(1))->capture_default_str();
+  command.add_option("--max-tokens", call.max_tokens, "Of each completion")
+      ->check(atLeast(1))
+      ->capture_default_str();
   command.add_option("--batch-size", call.batch_size)->check(atLeast(1))->capture_default_str();
   addSessionFlags(command, call);
   command.option_defaults()->group("Data, by default as in training");

@@ -17,7 +17,8 @@ namespace fs = std::filesystem;
 
 LocalSource localSource(const std::string& source, const Hooks& hooks) {
   if (!source.starts_with("hf://")) return {source, detail::note_on_source(source)};
-  if (!hooks.download) throw NeedsPython(fmt::format("'{}' is on the Hugging Face Hub", source), "text");
+  if (!hooks.download)
+    throw NeedsPython(fmt::format("'{}' is on the Hugging Face Hub", source), "text");
   return hooks.download(source);
 }
 

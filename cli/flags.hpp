@@ -87,7 +87,9 @@ template <class Call>
 CLI::App& addCommand(Program& app, const std::string& name, const std::string& help, Call& call) {
   CLI::App& command = *app.add_subcommand(name, help);
   if constexpr (requires { call.model; }) {
-    command.add_option("MODEL", call.model, "An ONNX file, a folder, or hf://owner/name")->required()->type_name("");
+    command.add_option("MODEL", call.model, "An ONNX file, a folder, or hf://owner/name")
+        ->required()
+        ->type_name("");
   }
   command.add_flag("--json", call.json, "Print the result as JSON");
   command.callback([&call, &app] { executeLocally(call, app.hooks); });

@@ -21,18 +21,22 @@ Job withEdits(const TrainCall& call, Model model) {
 }
 
 void prepareForText(const TrainCall& call, const DatasetInfo& info, Job& job) {
-  if (const auto text = detail::model_for_text(job.model, info.preprocessing, info.classes, call.seed)) {
+  if (const auto text =
+          detail::model_for_text(job.model, info.preprocessing, info.classes, call.seed)) {
     job.model = text->model;
     job.head = text->head;
     tell(call, text->note);
   }
-  const TextDefaults defaults = detail::text_defaults(job.model, info, job.rows, call.lora.has_value(), call.batch_size);
+  const TextDefaults defaults =
+      detail::text_defaults(job.model, info, job.rows, call.lora.has_value(), call.batch_size);
   job.is_text = true;
   job.epochs = call.epochs.value_or(defaults.epochs);
   job.batch_size = defaults.batch_size;
   if (job.optimizer.name.starts_with("adam") && !job.optimizer.lr) job.optimizer.lr = defaults.lr;
-  tell(call, fmt::format("{} epochs in batches of {}{}", job.epochs, job.batch_size,
-                         job.optimizer.lr ? fmt::format(", at a learning rate of {:g}", *job.optimizer.lr) : ""));
+  tell(call,
+       fmt::format(
+           "{} epochs in batches of {}{}", job.epochs, job.batch_size,
+           job.optimizer.lr ? fmt::format(", at a learning rate of {:g}", *job.optimizer.lr) : ""));
 }
 
 }  // namespace
@@ -68,9 +72,10 @@ Job prepareJob(const TrainCall& call, const Model& model, const Data& data,
   job.epochs = call.epochs.value_or(job.epochs);
   job.batch_size = call.batch_size.value_or(job.batch_size);
   job.optimizer = call.optimizer;
-  if (const DatasetInfo info = job.data->info(); info.preprocessing.text) prepareForText(call, info, job);
-  job.loss = adjusted(choose_loss(job.model, *job.data, taskOptions(call, job.model)), call.reading.ignore_index,
-                      call.label_smoothing);
+  if (const DatasetInfo info = job.data->info(); info.preprocessing.text)
+    prepareForText(call, info, job);
+  job.loss = adjusted(choose_loss(job.model, *job.data, taskOptions(call, job.model)),
+                      call.reading.ignore_index, call.label_smoothing);
   tell(call, "the loss is " + describe(job.loss));
   return job;
 }

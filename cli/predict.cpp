@@ -68,7 +68,8 @@ void execute(const PredictCall& call) {
   const Data data = dataOf(call, "DATA", call.files);
   const Model model = modelOf(call, data);
   detail::ProgressBar bar = progressBar();
-  PredictOptions options{.batch_size = call.batch_size, .top = call.top, .max_tokens = call.max_tokens};
+  PredictOptions options{
+      .batch_size = call.batch_size, .top = call.top, .max_tokens = call.max_tokens};
   if (call.output || !outputIsTerminal())
     options.callback = [&](const Progress& now) { bar.show(now); };
   const RunOptions run = runOptions(call, model);

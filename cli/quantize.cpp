@@ -10,13 +10,15 @@
 namespace regrad::cli {
 
 void execute(const QuantizeCall& call) {
-  const Model model = load(call.model);
-  const Model quantized = model.quantized(call.bits, call.block, call.accuracy_level);
-  quantized.save(call.output);
-  if (call.json) return printJson(quantized);
-  const std::string op = "com.microsoft.MatMulNBits";
-  fmt::print("saved {} with {} products in {} bits\n", harmless(call.output),
-             quantized.op_counts()[op] - model.op_counts()[op], call.bits);
+  int64_t products = 0;
+  detail::save_edited(load(call.model), call.output, [&](const Model& model) {
+    const std::string op = "com.microsoft.MatMulNBits";
+    Model quantized = model.quantized(call.bits, call.block, call.accuracy_level);
+    products += quantized.op_counts()[op] - model.op_counts()[op];
+    return quantized;
+  });
+  if (call.json) return printJson(load(call.output));
+  fmt::print("saved {} with {} products in {} bits\n", harmless(call.output), products, call.bits);
 }
 
 void execute(const MergeCall& call) {

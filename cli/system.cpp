@@ -37,12 +37,15 @@ sys.exit(main(sys.argv[2:])))";
   // NOLINTNEXTLINE(performance-no-int-to-ptr): the kernel gives the address as a number
   const std::filesystem::path called = reinterpret_cast<const char*>(getauxval(AT_EXECFN));
   std::error_code ignored;
-  for (const std::filesystem::path& program : {called, canonical(called, ignored)}) {
+  // `pip install --user` puts the program where there is no Python, so the last is that of the
+  // PATH.
+  for (const std::filesystem::path& program :
+       {called, canonical(called, ignored), std::filesystem::path()}) {
     std::vector<std::string> words = {program.parent_path() / "python3", "-c", kProgram, refusal};
     words.insert(words.end(), arguments.begin(), arguments.end());
     std::vector<char*> pointers(words.size() + 1);
     for (size_t i = 0; i < words.size(); ++i) pointers[i] = words[i].data();
-    if (program.has_parent_path()) execv(pointers[0], pointers.data());
+    if (program.has_parent_path() || program.empty()) execvp(pointers[0], pointers.data());
   }
 }
 

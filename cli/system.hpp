@@ -15,8 +15,9 @@ std::optional<int> terminalColumns();
 
 bool outputIsTerminal();
 
-/// Replaces the process by the command of the Python package, in the Python beside this program.
-/// That prints `refusal` if it lacks the package. Returns where there is no such Python.
+/// Replaces the process by the command of the Python package, in the Python beside this program, or
+/// else that of the PATH. That prints `refusal` if it lacks the package. Returns where there is no
+/// such Python.
 void handOverToPython(const std::vector<std::string>& arguments, const std::string& refusal);
 
 /// Why `folder` does not take new files, if it does not.

@@ -56,7 +56,9 @@ TrainingOptions trainingOptions(const TrainCall& call, const Job& job) {
 /// Where the run's checkpoint goes, if it is asked for or the run is cut short.
 std::string checkpointOf(const TrainCall& call) {
   if (call.checkpoint) return *call.checkpoint;
-  const fs::path beside = fs::path(call.output).has_filename() ? fs::path(call.output) : fs::path(call.output).parent_path();
+  const fs::path beside = fs::path(call.output).has_filename()
+                              ? fs::path(call.output)
+                              : fs::path(call.output).parent_path();
   return call.resume && !call.resume->empty() ? *call.resume : beside.string() + ".checkpoint";
 }
 
@@ -90,8 +92,7 @@ bool checkFiles(const TrainCall& call, const Model& model) {
     if (path) uses.writes(flag, *path);
   }
   if (leads(call)) checkSavable(call.output, model);
-  for (const auto& path :
-       {call.checkpoint, call.log, call.plot}) {
+  for (const auto& path : {call.checkpoint, call.log, call.plot}) {
     if (path && leads(call)) checkWritable(*path);
   }
   if (call.adapter && leads(call)) checkFileOrFolder(*call.adapter);
@@ -116,7 +117,8 @@ void prepareResume(TrainingSession& trainer, const TrainCall& call) {
   trainer.save_checkpoint(own);
 }
 
-FitOptions fitOptions(const TrainCall& call, const Job& job, const std::optional<Data>& validation) {
+FitOptions fitOptions(const TrainCall& call, const Job& job,
+                      const std::optional<Data>& validation) {
   FitOptions options{.epochs = job.epochs, .batch_size = job.batch_size};
   options.validation = validation;
   options.metrics = call.metrics;

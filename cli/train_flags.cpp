@@ -66,7 +66,9 @@ void addMethodFlags(CLI::App& command, TrainCall& call) {
   command.add_option("--optimizer", optimizer.name)
       ->transform(CLI::IsMember(optimizerNames(), CLI::ignore_case))
       ->capture_default_str();
-  command.add_option("--lr", optimizer.lr, "The learning rate; by default PyTorch's, or what suits a text model")
+  command
+      .add_option("--lr", optimizer.lr,
+                  "The learning rate; by default PyTorch's, or what suits a text model")
       ->check(atLeast(0));
   command.add_option("--momentum", optimizer.momentum, "Of sgd, rmsprop or muon")
       ->check(atLeast(0));
@@ -78,8 +80,10 @@ void addMethodFlags(CLI::App& command, TrainCall& call) {
       ->capture_default_str();
   command.add_option("--warmup", optimizer.warmup, "Updates over which the rate rises from 0")
       ->check(atLeast(0));
-  command.add_option("--epochs", call.epochs, "By default 1; for little text, more")->check(atLeast(1));
-  command.add_option("--batch-size", call.batch_size, "By default 32; for text, what suits it")->check(atLeast(1));
+  command.add_option("--epochs", call.epochs, "By default 1; for little text, more")
+      ->check(atLeast(1));
+  command.add_option("--batch-size", call.batch_size, "By default 32; for text, what suits it")
+      ->check(atLeast(1));
   command.add_option("--accumulate", call.accumulate, "Batches to an update")->check(atLeast(1));
   command.add_option("--clip-norm", call.clip_norm, "The greatest norm of all gradients")
       ->check(atLeast(0));
@@ -115,7 +119,9 @@ void addRankFlags(CLI::App& command, TrainCall& call) {
 
 void addRecordFlags(CLI::App& command, TrainCall& call) {
   command.option_defaults()->group("What is written");
-  command.add_option("-o,--output", call.output, "The trained model: a file, or a folder/ with its tokenizer")
+  command
+      .add_option("-o,--output", call.output,
+                  "The trained model: a file, or a folder/ with its tokenizer")
       ->required()
       ->type_name("PATH");
   CLI::Option* checkpoint = addFile(command, "--checkpoint", call.checkpoint, "Written each epoch");

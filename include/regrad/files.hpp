@@ -22,8 +22,8 @@ class FileUses {
   /// A file, or the images in a folder.
   void reads(const std::string& role, const std::filesystem::path& path);
   void writes(const std::string& role, const std::filesystem::path& path);
-  /// The files, or the folder, of a model like this. They may replace a model that is read, together
-  /// with its external data. Returns whether they do; so it follows `reads`.
+  /// The files, or the folder, of a model like this. They may replace a model that is read,
+  /// together with its external data. Returns whether they do; so it follows `reads`.
   bool saves(const std::string& role, const std::filesystem::path& path, const Model& model);
 
   /// Throws if a file to be written is one that is read, or is written twice, under any spelling

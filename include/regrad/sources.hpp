@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -20,11 +21,15 @@ struct SourceChoice {
 };
 /// Of a folder that has its settings, and would have these `files` too. `wanted` is one of those,
 /// or is empty. `name` is what the user calls the folder.
-SourceChoice choose_in_source(const std::filesystem::path& folder, const std::vector<std::string>& files,
-                              const std::string& wanted, const std::string& name);
+SourceChoice choose_in_source(const std::filesystem::path& folder,
+                              const std::vector<std::string>& files, const std::string& wanted,
+                              const std::string& name);
 /// That note, for a folder as it is. It is empty for a file.
 std::string note_on_source(const std::filesystem::path& path);
 
+/// Saves what `edit` makes of the model; in a folder, of each of its files.
+void save_edited(const Model& model, const std::filesystem::path& path,
+                 const std::function<Model(const Model&)>& edit);
 /// Whether `save` would write a folder there.
 bool saves_folder(const Model& model, const std::filesystem::path& path);
 

@@ -28,11 +28,13 @@ struct TextJob {
   std::vector<std::string> head{};  ///< the new weights
   std::string note{};               ///< for the user
 };
-/// Nothing if the model has all that, or the data is no text. Only with a `seed` does it make a head.
+/// Nothing if the model has all that, or the data is no text. Only with a `seed` does it make a
+/// head.
 std::optional<TextJob> model_for_text(const Model& model, const Preprocessing& data,
-                                      const std::vector<std::string>& classes, std::optional<std::uint64_t> seed);
-TextDefaults text_defaults(const Model& model, const DatasetInfo& data, std::int64_t rows, bool has_lora,
-                           std::optional<std::int64_t> batch_size);
+                                      const std::vector<std::string>& classes,
+                                      std::optional<std::uint64_t> seed);
+TextDefaults text_defaults(const Model& model, const DatasetInfo& data, std::int64_t rows,
+                           bool has_lora, std::optional<std::int64_t> batch_size);
 /// "target", unless the model has a tensor of that name.
 std::string free_target_name(const Model& model);
 }  // namespace detail

@@ -83,7 +83,8 @@ struct TrainingOptions {
 
 struct SaveOptions {
   std::string part{};  ///< one model that `Builder::call` has made a part; by default the whole
-  bool requantize = false;  ///< merges adapters into the codes of MatMulNBits too, which rounds them
+  bool requantize =
+      false;  ///< merges adapters into the codes of MatMulNBits too, which rounds them
 };
 
 /// This process's number among those that mpirun or srun has started, and their count. Under a

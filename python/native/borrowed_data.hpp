@@ -13,7 +13,8 @@ class BorrowedData {
  public:
   /// From a feed, a path, a list of paths, a DataFrame, a Dataset or a share; or from a function
   /// that starts a pass over feeds, with their count and whether they are stored.
-  explicit BorrowedData(nb::handle source) : data_(borrow(source).source(), {.text = {.open_tokenizer = openTokenizer}}) {}
+  explicit BorrowedData(nb::handle source)
+      : data_(borrow(source).source(), {.text = {.open_tokenizer = openTokenizer}}) {}
   const Data& data() const { return data_; }
 
  private:

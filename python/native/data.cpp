@@ -47,9 +47,12 @@ void bindOptions(nb::module_& module) {
       .def_rw("keep", &DatasetOptions::keep)
       .def_rw("table", &DatasetOptions::table)
       .def_rw("images", &DatasetOptions::images)
-      .def("read_text", [](DatasetOptions& options, std::optional<int64_t> max_length, bool raw) {
-        options.text = {max_length, raw, openTokenizer};
-      }, nb::arg("max_length").none(), nb::arg("raw"));
+      .def(
+          "read_text",
+          [](DatasetOptions& options, std::optional<int64_t> max_length, bool raw) {
+            options.text = {max_length, raw, openTokenizer};
+          },
+          nb::arg("max_length").none(), nb::arg("raw"));
   module.def("dataset_options", [](const Model& model) { return dataset_options(model); });
 }
 
@@ -81,12 +84,13 @@ void bindDataset(nb::module_& module) {
 void bindFrame(nb::module_& module) {
   nb::class_<DataFrame>(module, "DataFrame")
       .def(nb::init<>())
-      .def("set_file", [](DataFrame& frame, const std::string& path, decltype(DataFrame::read) read) {
-        frame.file = path;
-        frame.read = [read = std::move(read)](std::optional<int64_t> part) {
-          return callingPython([&] { return read(part); });
-        };
-      })
+      .def("set_file",
+           [](DataFrame& frame, const std::string& path, decltype(DataFrame::read) read) {
+             frame.file = path;
+             frame.read = [read = std::move(read)](std::optional<int64_t> part) {
+               return callingPython([&] { return read(part); });
+             };
+           })
       .def("add", [](DataFrame& frame, const nb::dict& columns) {
         if (frame.read) frame.columns = std::exchange(frame.read, nullptr)(std::nullopt).columns;
         const BorrowedFeed lent(columns);

@@ -32,7 +32,8 @@ void bindGenerating(nb::module_& module) {
            })
       .def("context", &Generator::context)
       .def("has_encoder", &Generator::has_encoder)
-      .def("folder", [](const Generator& generator) { return generator.folder().value_or("").string(); })
+      .def("folder",
+           [](const Generator& generator) { return generator.folder().value_or("").string(); })
       .def("stats", &Generator::stats, WithoutGil())
       .def("report", &Generator::report, WithoutGil())
       .def("take_warnings", &Generator::take_warnings, WithoutGil());

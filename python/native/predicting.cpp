@@ -31,8 +31,8 @@ void bindPredicting(nb::module_& module) {
           "metrics"_a, "target"_a, "sample_weight"_a, "batch_size"_a.none(), "plot"_a.none(),
           "callback"_a);
   nb::class_<PredictOptions>(module, "PredictOptions")
-      .def(nb::init<int64_t, Names, Size, Watcher, int64_t>(), "batch_size"_a, "keep"_a, "top"_a.none(),
-           "callback"_a, "max_tokens"_a);
+      .def(nb::init<int64_t, Names, Size, Watcher, int64_t>(), "batch_size"_a, "keep"_a,
+           "top"_a.none(), "callback"_a, "max_tokens"_a);
 
   module.def("predict", [](const Model& model, nb::handle data, const PredictOptions& options,
                            const RunOptions& run) {

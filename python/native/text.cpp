@@ -24,9 +24,11 @@ class PythonTokenizer : public Tokenizer {
 
   Settings settings() const override {
     using Number = std::optional<int64_t>;
-    return std::make_from_tuple<Settings>(call<std::tuple<Number, Number, Number, bool>>("settings"));
+    return std::make_from_tuple<Settings>(
+        call<std::tuple<Number, Number, Number, bool>>("settings"));
   }
-  Encoded encode(const std::vector<std::string>& texts, std::optional<int64_t> max_length) override {
+  Encoded encode(const std::vector<std::string>& texts,
+                 std::optional<int64_t> max_length) override {
     return std::make_from_tuple<Encoded>(call<Marked>("encode", texts, max_length));
   }
   Tokens encode_bare(const std::string& text) override { return call<Tokens>("encode_bare", text); }
@@ -36,7 +38,9 @@ class PythonTokenizer : public Tokenizer {
       all.push_back({std::move(ids), std::move(marks)});
     return all;
   }
-  Tokens encode_prompt(const std::string& chat) override { return call<Tokens>("encode_prompt", chat); }
+  Tokens encode_prompt(const std::string& chat) override {
+    return call<Tokens>("encode_prompt", chat);
+  }
   std::string decode(const Tokens& ids) override { return call<std::string>("decode", ids); }
 
  private:
@@ -62,12 +66,14 @@ std::shared_ptr<Tokenizer> openTokenizer(const std::filesystem::path& folder, bo
 void bindSources(nb::module_& module) {
   module.def("takes_tokens", &detail::takes_tokens);
   module.def("settings_files", &detail::settings_files);
-  module.def("note_on_source", [](const std::string& path) { return detail::note_on_source(path); });
-  module.def("choose_in_source", [](const std::string& folder, const std::vector<std::string>& files,
-                                    const std::string& wanted, const std::string& name) {
-    const detail::SourceChoice choice = detail::choose_in_source(folder, files, wanted, name);
-    return std::pair(choice.files, choice.note);
-  });
+  module.def("note_on_source",
+             [](const std::string& path) { return detail::note_on_source(path); });
+  module.def(
+      "choose_in_source", [](const std::string& folder, const std::vector<std::string>& files,
+                             const std::string& wanted, const std::string& name) {
+        const detail::SourceChoice choice = detail::choose_in_source(folder, files, wanted, name);
+        return std::pair(choice.files, choice.note);
+      });
 }
 
 }  // namespace regrad::python

@@ -76,9 +76,9 @@ void bindFit(nb::module_& module) {
                 FitOptions{epochs,     batch_size,       {},     shuffle, {},        patience,
                            checkpoint, checkpoint_every, resume, log,     log_every, plot};
           },
-          "epochs"_a.none(), "batch_size"_a.none(), "shuffle"_a, "patience"_a.none(), "checkpoint"_a.none(),
-          "checkpoint_every"_a.none(), "resume"_a, "log"_a.none(), "log_every"_a.none(),
-          "plot"_a.none())
+          "epochs"_a.none(), "batch_size"_a.none(), "shuffle"_a, "patience"_a.none(),
+          "checkpoint"_a.none(), "checkpoint_every"_a.none(), "resume"_a, "log"_a.none(),
+          "log_every"_a.none(), "plot"_a.none())
       .def_rw("metrics", &FitOptions::metrics)
       .def_rw("monitor", &FitOptions::monitor)
       .def_rw("target", &FitOptions::target)
@@ -155,14 +155,16 @@ void bindTraining(nb::module_& module) {
       .def("set_lr", &Session::set_lr, WithoutGil())
       .def("loss_scale", &Session::loss_scale, WithoutGil())
       .def("overflows", &Session::overflows, WithoutGil())
-      .def("model", [](const Session& trainer, const std::string& part, bool requantize) {
+      .def(
+          "model",
+          [](const Session& trainer, const std::string& part, bool requantize) {
             return trainer.model({part, requantize});
-          }, WithoutGil())
+          },
+          WithoutGil())
       .def(
           "save",
-          [](const Session& trainer, const std::string& path, const std::string& part, bool requantize) {
-            trainer.save(path, {part, requantize});
-          },
+          [](const Session& trainer, const std::string& path, const std::string& part,
+             bool requantize) { trainer.save(path, {part, requantize}); },
           WithoutGil())
       .def("save_checkpoint", &takePath<&Session::save_checkpoint>)
       .def("load_checkpoint", &takePath<&Session::load_checkpoint>)

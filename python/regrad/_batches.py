@@ -13,7 +13,15 @@ from ._data import Dataset
 from ._errors import Error
 from ._frames import Frame, as_frame, text_frame
 
-Data = Feed | FilePath | Frame | Dataset | Sequence[FilePath] | Iterable[Mapping[str, Any] | Sequence[Any]] | Mapping[str, Sequence[Any]]
+Data = (
+    Feed
+    | FilePath
+    | Frame
+    | Dataset
+    | Sequence[FilePath]
+    | Iterable[Mapping[str, Any] | Sequence[Any]]
+    | Mapping[str, Sequence[Any]]
+)
 """Data to train or evaluate on: a feed of all rows, paths, a data frame, a dataset, or batches.
 
 Text may also be a list of records, a dict of columns, or a list of strings.
@@ -24,7 +32,13 @@ RowWeights = str | Array | Sequence[float]
 
 
 def lend(
-    data: Data, argument: str, names: list[str], takes_text: bool, passes: int = 1, *, may_hold_more: bool = False
+    data: Data,
+    argument: str,
+    names: list[str],
+    takes_text: bool,
+    passes: int = 1,
+    *,
+    may_hold_more: bool = False,
 ) -> object:
     """`data` in a form that the extension takes. A batch that is a tuple holds `names` in order."""
     if takes_text and (text := text_frame(data, names)):
@@ -66,7 +80,9 @@ def lend(
 def lend_batch(feed: Feed, names: list[str], argument: str = "the feed") -> dict[str, object]:
     """Beside "labels", a batch may have keys of no use, and their values need not be arrays."""
     if isinstance(feed, dict | Mapping) and "labels" in feed:
-        feed = {k: v for k, v in feed.items() if k in names or k == "labels" or hasattr(v, "__dlpack__")}
+        feed = {
+            k: v for k, v in feed.items() if k in names or k == "labels" or hasattr(v, "__dlpack__")
+        }
     return _arrays.lend(feed, argument)
 
 

@@ -65,7 +65,10 @@ def run(
             try:
                 with contextlib.suppress(KeyboardInterrupt):
                     reply(opening + turns, text, said)
-                turns += [{"role": "user", "content": text}, {"role": "assistant", "content": "".join(said)}]
+                turns += [
+                    {"role": "user", "content": text},
+                    {"role": "assistant", "content": "".join(said)},
+                ]
             except Error as error:
                 print(f"error: {error}", end="", file=sys.stderr, flush=True)
             end(said)
@@ -86,13 +89,18 @@ def _next_line() -> str | None:
         return None
 
 
-def _make_room(generator: Generator, opening: Messages, turns: Messages, text: str, reply: int) -> None:
+def _make_room(
+    generator: Generator, opening: Messages, turns: Messages, text: str, reply: int
+) -> None:
     """Forgets the oldest turns until the context has room for a reply."""
     if generator.context is None:
         return
     room, before = generator.context - min(reply, generator.context // 2), len(turns)
     encode = generator._tokenizer(False).encode_prompt
-    while turns and len(encode({"messages": [*opening, *turns, {"role": "user", "content": text}]})) > room:
+    while (
+        turns
+        and len(encode({"messages": [*opening, *turns, {"role": "user", "content": text}]})) > room
+    ):
         del turns[:2]
     if len(turns) < before:
         print("(the context is full, so the oldest turns are forgotten)", file=sys.stderr)

@@ -57,7 +57,11 @@ class ChatTemplate:
             earlier = self._marked(chat, messages[:first], False).count(self._mark) if first else 0
             spans, turns = list(zip(ends[1::2], ends[2::2], strict=False))[earlier // 2 :], []
         for turn in turns:
-            text = whole if turn + 1 == len(messages) else self._render(chat, messages[: turn + 1], False)
+            text = (
+                whole
+                if turn + 1 == len(messages)
+                else self._render(chat, messages[: turn + 1], False)
+            )
             span = self._start(chat, turn, text), len(text)
             if whole.startswith(text):
                 spans.append(span)
@@ -78,7 +82,11 @@ class ChatTemplate:
         return self._marked(chat, messages, is_prompt).replace(self._mark, "")
 
     def _marked(self, chat: Chat, messages: list[Any], is_prompt: bool) -> str:
-        variables = {"tools": chat.get("tools"), "documents": None, "add_generation_prompt": is_prompt}
+        variables = {
+            "tools": chat.get("tools"),
+            "documents": None,
+            "add_generation_prompt": is_prompt,
+        }
         try:
             return str(self._template.render(messages=messages, **variables))
         except Exception as error:

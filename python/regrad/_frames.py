@@ -62,9 +62,16 @@ def _cell(value: object) -> str | bytes:
 def text_frame(data: object, inputs: list[str]) -> _native.DataFrame | None:
     """None unless `data` is text: a dict of columns, a list of records, or a list of strings."""
     if isinstance(data, Mapping):
-        if any(isinstance(v, str | os.PathLike) for v in data.values()) and not {"text", "prompt"} & set(data):
+        if any(isinstance(v, str | os.PathLike) for v in data.values()) and not {
+            "text",
+            "prompt",
+        } & set(data):
             return None  # the files of arrays, by name
-        if not data or not set(data).isdisjoint(inputs) or not any(_holds_text(v) for v in data.values()):
+        if (
+            not data
+            or not set(data).isdisjoint(inputs)
+            or not any(_holds_text(v) for v in data.values())
+        ):
             return None
         for name, column in data.items():
             if isinstance(column, str) or not isinstance(column, Iterable):
@@ -82,7 +89,11 @@ def text_frame(data: object, inputs: list[str]) -> _native.DataFrame | None:
 
 
 def _holds_text(column: Any) -> bool:
-    first = next(iter(column), None) if isinstance(column, Iterable) and getattr(column, "ndim", 1) else None
+    first = (
+        next(iter(column), None)
+        if isinstance(column, Iterable) and getattr(column, "ndim", 1)
+        else None
+    )
     return isinstance(first[0] if isinstance(first, list) and first else first, str | Mapping)
 
 

@@ -86,7 +86,9 @@ class Generator:
             profile=bool(profile),
         )
         model = (
-            _sources.local("source", source) if isinstance(source, str | os.PathLike) else native_of(source)
+            _sources.local("source", source)
+            if isinstance(source, str | os.PathLike)
+            else native_of(source)
         )
         self._tokenizers: dict[bool, Tokenizer] = {}
         self._native = _native.Generator(model, options)
@@ -152,7 +154,11 @@ class Generator:
         tokens = self._tokens_of(self._native.stream(ids, options))
         if tokenizer is None:
             return tokens
-        continues = isinstance(prompt, str) and not self._native.has_encoder() and (raw or not tokenizer.has_chat_template)
+        continues = (
+            isinstance(prompt, str)
+            and not self._native.has_encoder()
+            and (raw or not tokenizer.has_chat_template)
+        )
         last = [tokenizer.eos] if ends is None else ends
         step = tokenizer.decoder(ids if continues else [])
         return _until(words, (step(t) or "" for t in takewhile(lambda t: t not in last, tokens)))
@@ -194,7 +200,9 @@ class Generator:
     def _tokenizer(self, raw: bool) -> Tokenizer:
         if raw not in self._tokenizers:
             if not (folder := self._native.folder()):
-                raise Error("the prompt is text, and the model came from no folder with a tokenizer; give token ids")
+                raise Error(
+                    "the prompt is text, and the model came from no folder with a tokenizer; give token ids"
+                )
             self._tokenizers[raw] = Tokenizer(folder, raw)
         return self._tokenizers[raw]
 
@@ -219,7 +227,9 @@ class Generator:
 
 
 def _is_text(prompt: object) -> bool:
-    is_chat = isinstance(prompt, list | tuple) and prompt and all(isinstance(m, Mapping) for m in prompt)
+    is_chat = (
+        isinstance(prompt, list | tuple) and prompt and all(isinstance(m, Mapping) for m in prompt)
+    )
     return isinstance(prompt, str) or bool(is_chat)
 
 
@@ -259,7 +269,9 @@ def _token_ids(argument: str, value: object) -> list[int]:
         _arguments.refuse(argument, "a list of token ids", value)
     items = [value] if isinstance(value, str) else list(value)
     if any(isinstance(item, str | Mapping) for item in items):
-        _arguments.refuse(argument, "token ids, or for a prompt one string or a list of messages", value)
+        _arguments.refuse(
+            argument, "token ids, or for a prompt one string or a list of messages", value
+        )
     if items and isinstance(items[0], list | tuple):
         if len(items) > 1:
             raise Error(f"{argument} is a batch of {len(items)}, but a Generator takes one list")

@@ -14,7 +14,18 @@ from ._pickling import Remade
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
-__all__ = ["CTC", "L1", "MSE", "NLL", "BCEWithLogits", "Contrastive", "CrossEntropy", "Huber", "KLDiv", "Loss"]
+__all__ = [
+    "CTC",
+    "L1",
+    "MSE",
+    "NLL",
+    "BCEWithLogits",
+    "Contrastive",
+    "CrossEntropy",
+    "Huber",
+    "KLDiv",
+    "Loss",
+]
 
 Term = tuple[float, Call]  # a factor, and the loss that it scales
 

@@ -60,7 +60,11 @@ def predict(
     keep = _arguments.names("keep", keep)
     with progress_bar(progress) as show:
         options = _native.PredictOptions(
-            integer("batch_size", batch_size), keep, optional(integer, "top", top), show, integer("max_tokens", max_tokens, 1)
+            integer("batch_size", batch_size),
+            keep,
+            optional(integer, "top", top),
+            show,
+            integer("max_tokens", max_tokens, 1),
         )
         run = _run_options(threads, device, None, prediction)
         arrays = _native.predict(native, rows, options, run)

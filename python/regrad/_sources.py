@@ -44,11 +44,15 @@ class _Repository:
         files = self._files()
         is_file = path.suffix == ".onnx"
         if is_file and str(path) not in files:
-            raise Error(f"it has no such file; its models are {[f for f in files if f.endswith('.onnx')]}")
+            raise Error(
+                f"it has no such file; its models are {[f for f in files if f.endswith('.onnx')]}"
+            )
         folder = path.parent if is_file else path
         if folder.name == "onnx" and not self._settings(files, folder):
             folder = folder.parent
-        within = [f.relative_to(folder) for f in map(PurePosixPath, files) if f.is_relative_to(folder)]
+        within = [
+            f.relative_to(folder) for f in map(PurePosixPath, files) if f.is_relative_to(folder)
+        ]
         # The settings may name the model. Any that are there give the folder's place.
         settings = [self._fetch(folder, name) for name in self._settings(files, folder)]
         wanted = str(path.relative_to(folder)) if is_file else ""
@@ -67,7 +71,11 @@ class _Repository:
         except Exception as failure:
             self._is_offline = True
             try:
-                root = Path(self._hub.snapshot_download(self._id, revision=self._revision, local_files_only=True, allow_patterns=[]))
+                root = Path(
+                    self._hub.snapshot_download(
+                        self._id, revision=self._revision, local_files_only=True, allow_patterns=[]
+                    )
+                )
             except OSError:
                 raise failure from None
         return [file.relative_to(root).as_posix() for file in root.rglob("*") if file.is_file()]
@@ -78,5 +86,7 @@ class _Repository:
 
     def _fetch(self, folder: PurePosixPath, name: str) -> Path:
         """Returns where `folder` is in the cache."""
-        path = self._hub.hf_hub_download(self._id, str(folder / name), revision=self._revision, local_files_only=self._is_offline)
+        path = self._hub.hf_hub_download(
+            self._id, str(folder / name), revision=self._revision, local_files_only=self._is_offline
+        )
         return Path(path).parents[name.count("/")]

@@ -31,7 +31,9 @@ class Tokenizer:
         if not spec:
             raise Error(f"text needs a tokenizer.json, and '{folder}' has none")
         self._config = _read_json(self._folder / "special_tokens_map.json")
-        self._config |= {k: v for k, v in _read_json(self._folder / "tokenizer_config.json").items() if v}
+        self._config |= {
+            k: v for k, v in _read_json(self._folder / "tokenizer_config.json").items() if v
+        }
         self._named = {
             key: token["content"] if isinstance(token, dict) else token
             for key, token in self._config.items()
@@ -39,7 +41,9 @@ class Tokenizer:
         }
         try:
             self._secrets = _respell_special_tokens(spec, self._named.values())
-            self._own = self._library.Tokenizer.from_str(json.dumps(spec | {"padding": None, "truncation": None}))
+            self._own = self._library.Tokenizer.from_str(
+                json.dumps(spec | {"padding": None, "truncation": None})
+            )
             self._is_compiled = hasattr(self._own, "compile")  # from version 1 of the library on
             self._own = self._own.compile() if self._is_compiled else self._own
         except Exception as error:  # the library raises Exception itself
@@ -54,7 +58,9 @@ class Tokenizer:
     def _template_source(self) -> str | None:
         if (file := self._folder / "chat_template.jinja").is_file():
             return file.read_text("utf-8-sig")
-        source = (_read_json(self._folder / "chat_template.json") | self._config).get("chat_template")
+        source = (_read_json(self._folder / "chat_template.json") | self._config).get(
+            "chat_template"
+        )
         if isinstance(source, list):
             return {one["name"]: one["template"] for one in source}.get("default")
         return source
@@ -79,7 +85,9 @@ class Tokenizer:
         return self.eos, self._id_of("pad_token"), length, self.has_chat_template
 
     def encode(self, texts: list[str], max_length: int | None = None) -> Marked:
-        encoding = self._encode([self._reveal(t) for t in texts] if self._is_raw else texts, True, max_length)
+        encoding = self._encode(
+            [self._reveal(t) for t in texts] if self._is_raw else texts, True, max_length
+        )
         # Formatted text may begin with the token that the tokenizer puts first.
         twice = self._is_raw and encoding.ids[:2] == [self._id_of("bos_token")] * 2
         return encoding.ids[twice:], [kind == 1 for kind in encoding.type_ids[twice:]]
@@ -109,7 +117,9 @@ class Tokenizer:
             ids = self._encode_rendered(text)
             marks = [False] * len(ids)
             for span in spans:
-                start, end = (len(commonprefix([ids, self._encode_rendered(text[:at])])) for at in span)
+                start, end = (
+                    len(commonprefix([ids, self._encode_rendered(text[:at])])) for at in span
+                )
                 marks[start:end] = [True] * (end - start)
             examples.append((ids, marks))
         return examples
@@ -123,13 +133,19 @@ class Tokenizer:
         given: Chat = self._as_text(json.loads(chat) if isinstance(chat, str) else chat)
         for number, message in enumerate(given["messages"], 1):
             if message.get("role") not in _ROLES:
-                raise Error(f"message {number} has the role {message.get('role')!r}, which is none of {_ROLES}")
+                raise Error(
+                    f"message {number} has the role {message.get('role')!r}, which is none of {_ROLES}"
+                )
             content = message.get("content")
             if isinstance(content, list):
-                if not all(isinstance(part, dict) and isinstance(part.get("text"), str) for part in content):
+                if not all(
+                    isinstance(part, dict) and isinstance(part.get("text"), str) for part in content
+                ):
                     raise Error(f"message {number} has a part that is not text")
                 message["content"] = "".join(part["text"] for part in content)
-            elif not isinstance(content, str) and not (content is None and message.get("tool_calls")):
+            elif not isinstance(content, str) and not (
+                content is None and message.get("tool_calls")
+            ):
                 raise Error(f"message {number} needs text as its 'content', and has {content!r}")
         return self._template, given
 
@@ -193,5 +209,7 @@ def _respell_special_tokens(spec: dict[str, Any], named: Iterable[str]) -> dict[
         model["unk_token"] = secret[model["unk_token"]]
     if "merges" in model:
         pairs = (merge.split(" ") if isinstance(merge, str) else merge for merge in model["merges"])
-        model["merges"] = [[a, b] for a, b in pairs if not (a in secret or b in secret or a + b in secret)]
+        model["merges"] = [
+            [a, b] for a, b in pairs if not (a in secret or b in secret or a + b in secret)
+        ]
     return secret

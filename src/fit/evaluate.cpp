@@ -46,7 +46,8 @@ Metrics evaluate(const Model& model, const Data& data, const EvaluateOptions& op
   std::optional<LossChoice> choice =
       isOpen ? surveyTargets(job.task, job.file, job.read) : std::nullopt;
 
-  const std::unique_ptr<Batches> batches = job.batches(options.batch_size.value_or(rowsToEvaluate(model, job.read.info)));
+  const std::unique_ptr<Batches> batches =
+      job.batches(options.batch_size.value_or(rowsToEvaluate(model, job.read.info)));
   batches->begin(passToEvaluate(job.read.info));
   const Feed* batch = batches->next();
   require(batch != nullptr, "the data to evaluate gives no batches");

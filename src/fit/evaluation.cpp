@@ -54,7 +54,8 @@ Pass passToEvaluate(const DatasetInfo& info) {
 
 int64_t rowsToEvaluate(const Model& model, const DatasetInfo& info) {
   constexpr int64_t kDefaultRows = 64;
-  return info.preprocessing.text ? detail::text_defaults(model, info, 1, true, {}).batch_size : kDefaultRows;
+  return info.preprocessing.text ? detail::text_defaults(model, info, 1, true, {}).batch_size
+                                 : kDefaultRows;
 }
 
 void addToTally(std::vector<double>& total, const Tensor& tally) {

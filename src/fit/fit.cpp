@@ -108,9 +108,9 @@ class Fit {
     if (read.info.preprocessing.text) {
       const Lock lock = locked();
       const TrainingState& state = trainer_.state();
-      defaults = detail::text_defaults(state.model.given(), read.info, listed > 0 ? listed : batchesOf(read, 1)->rows(),
-                                       state.options.lora.has_value(),
-                                       options_.batch_size);
+      defaults = detail::text_defaults(state.model.given(), read.info,
+                                       listed > 0 ? listed : batchesOf(read, 1)->rows(),
+                                       state.options.lora.has_value(), options_.batch_size);
       trainer_.suggestLr(defaults.lr);
     }
     epochs_ = options_.epochs.value_or(defaults.epochs);

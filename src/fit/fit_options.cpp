@@ -7,7 +7,8 @@
 namespace regrad {
 
 void checkOptions(const FitOptions& options, bool writes) {
-  require(options.epochs.value_or(1) >= 0, "epochs must be at least 0, not {}", options.epochs.value_or(1));
+  require(options.epochs.value_or(1) >= 0, "epochs must be at least 0, not {}",
+          options.epochs.value_or(1));
   for (const auto& [name, count] : {std::pair("patience", options.patience),
                                     std::pair("checkpoint_every", options.checkpoint_every),
                                     std::pair("log_every", options.log_every)}) {

@@ -15,13 +15,15 @@ Model forInference(const Model& model) {
       onnx::mappedFilesOf(file.message()).guard([&] { return onnx::forInference(file, {}); }));
 }
 
-Task taskWithClasses(const Model& model, const RunOptions& run, const std::vector<std::string>& classes) {
+Task taskWithClasses(const Model& model, const RunOptions& run,
+                     const std::vector<std::string>& classes) {
   Task task = taskOf(model, run.task);
   if (!classes.empty()) task.classes = classes;
   return task;
 }
 
-ReadData readFrom(const Model& model, const Data& data, DatasetOptions reading, const RunOptions& run, Use use) {
+ReadData readFrom(const Model& model, const Data& data, DatasetOptions reading,
+                  const RunOptions& run, Use use) {
   reading.images.threads = run.threads;
   const Task task = taskWithClasses(model, run, reading.classes);
   return readThrough(task, model, data, std::move(reading), use);
@@ -33,7 +35,9 @@ Model modelFor(const Model& model, const DatasetInfo& info, Runtime& runtime, Us
   const auto job = detail::model_for_text(model, info.preprocessing, info.classes, std::nullopt);
   if (job) runtime.warn(job->note);
   const Model& whole = job ? job->model : model;
-  if (use != Use::prediction || data::generates(info.preprocessing.text->task) || whole.outputs().size() == 1) return whole;
+  if (use != Use::prediction || data::generates(info.preprocessing.text->task) ||
+      whole.outputs().size() == 1)
+    return whole;
   return whole.with_outputs({textOutputOf(ModelAccess::file(whole))});
 }
 
@@ -48,7 +52,8 @@ ModelRun::ModelRun(const Model& source, const Data& data, const DatasetOptions& 
       model(modelFor(given, read.info, runtime, use)),
       file(ModelAccess::file(model)),
       fixedRows(fixedBatch(file)),
-      task(taskWithClasses(model, run, read.info.preprocessing.text ? read.info.classes : reading.classes)) {
+      task(taskWithClasses(model, run,
+                           read.info.preprocessing.text ? read.info.classes : reading.classes)) {
   for (const std::string& warning : source.warnings()) runtime.warn(warning);
   for (const std::string& note : read.info.notes) runtime.warn(note);
   tell();

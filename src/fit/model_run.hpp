@@ -9,8 +9,8 @@ namespace regrad {
 /// A model in inference mode, with data that is read through its task: what `predict` and
 /// `evaluate` start from.
 struct ModelRun {
-  ModelRun(const Model& source, const Data& data, const DatasetOptions& reading, const RunOptions& run,
-           Use use);
+  ModelRun(const Model& source, const Data& data, const DatasetOptions& reading,
+           const RunOptions& run, Use use);
 
   /// Those of the size that the model fixes, if it fixes one.
   std::unique_ptr<Batches> batches(int64_t size) const;

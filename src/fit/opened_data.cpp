@@ -62,8 +62,9 @@ void prepareForText(Trainer& trainer, const DatasetInfo& info) {
   comm::together(trainer.state().world, "the opening of data",
                  [&] { next = trainer.stateForText(info.preprocessing, info.classes); });
   const onnx::File& file = (next ? *next : trainer.state()).model.file();
-  if (Task task = trainer.task(); task.lossIs == Task::LossIs::settled &&
-                                  (next || !suitsText(task.loss, info.preprocessing.text->task, file))) {
+  if (Task task = trainer.task();
+      task.lossIs == Task::LossIs::settled &&
+      (next || !suitsText(task.loss, info.preprocessing.text->task, file))) {
     task.lossIs = Task::LossIs::open;
     task.loss = {};
     trainer.setTask(std::move(task));
@@ -98,7 +99,8 @@ std::shared_ptr<const ReadData> readFor(TrainingJob& job, const Data& data, Data
     task = trainer.task();
     lock.unlock();
     options.images.threads = state.options.threads;
-    read = std::make_shared<ReadData>(readThrough(task, state.model.source(), data, std::move(options), use));
+    read = std::make_shared<ReadData>(
+        readThrough(task, state.model.source(), data, std::move(options), use));
     lock.lock();
     if (use == Use::training) {
       task = trainer.task();
@@ -264,7 +266,8 @@ Metrics evaluateOn(TrainingJob& job, const Data& data, const EvaluateOptions& op
     job.requireSpare("the plot", *options.plot);
     requireSvgWritable(*options.plot);
   });
-  const int64_t forEachRank = fixedBatch(state.model.file()).value_or(rowsToEvaluate(state.model.given(), read->info));
+  const int64_t forEachRank =
+      fixedBatch(state.model.file()).value_or(rowsToEvaluate(state.model.given(), read->info));
   const OpenedData batches(trainer, read,
                            options.batch_size.value_or(forEachRank * state.world.size()),
                            Use::evaluation);

@@ -12,14 +12,17 @@ namespace {
 
 using Take = std::function<void(const Predictions&)>;
 
-void giveWithKept(ModelRun& job, Predictions predictions, std::span<const int64_t> rows, const Take& take) {
+void giveWithKept(ModelRun& job, Predictions predictions, std::span<const int64_t> rows,
+                  const Take& take) {
   const Tensors kept = job.read.kept(rows);
-  for (const std::string& name : job.read.info.kept) predictions.kept.emplace_back(name, kept.at(name));
+  for (const std::string& name : job.read.info.kept)
+    predictions.kept.emplace_back(name, kept.at(name));
   job.tell();
   take(predictions);
 }
 
-void completeEach(ModelRun& job, const Dataset& prompts, const PredictOptions& options, const Take& take) {
+void completeEach(ModelRun& job, const Dataset& prompts, const PredictOptions& options,
+                  const Take& take) {
   require(!options.top, "top needs classes, and the model generates text");
   Generator generator(job.model, {.threads = job.options.threads, .device = job.options.device});
   Tokenizer& tokenizer = *job.read.info.tokenizer;
@@ -31,18 +34,23 @@ void completeEach(ModelRun& job, const Dataset& prompts, const PredictOptions& o
     const Tensor ids = convert(prompts.read({&row, 1}, std::nullopt).at(input), DType::int64);
     const Tokens prompt(ids.values<int64_t>().begin(), ids.values<int64_t>().end());
     Tokens reply;
-    for (const int64_t token : generator.stream(prompt, {.max_tokens = options.max_tokens, .temperature = 0})) {
+    for (const int64_t token :
+         generator.stream(prompt, {.max_tokens = options.max_tokens, .temperature = 0})) {
       pollInterrupt();
       if (token == eos) break;
       reply.push_back(token);
     }
     unfinished += std::ssize(reply) == options.max_tokens ? 1 : 0;
     for (const std::string& warning : generator.take_warnings()) job.runtime.warn(warning);
-    giveWithKept(job, {.outputs = {{"completion", Tensor::strings(std::vector{tokenizer.decode(reply)}, {1})}}}, {&row, 1}, take);
+    giveWithKept(
+        job,
+        {.outputs = {{"completion", Tensor::strings(std::vector{tokenizer.decode(reply)}, {1})}}},
+        {&row, 1}, take);
     progress.add(1);
   }
   if (unfinished > 0)
-    job.runtime.warn(fmt::format("{} of the {} completions are cut at max_tokens, {}", unfinished, prompts.rows(), options.max_tokens));
+    job.runtime.warn(fmt::format("{} of the {} completions are cut at max_tokens, {}", unfinished,
+                                 prompts.rows(), options.max_tokens));
   job.tell();
 }
 
@@ -69,7 +77,8 @@ Predictions reordered(std::vector<Predictions> parts, const Ints& order) {
   for (size_t i = 0; i < all.outputs.size(); ++i)
     all.outputs[i].second = join([i](Predictions& part) { return part.outputs[i].second; });
   for (const auto member : {&Predictions::label, &Predictions::probability}) {
-    if (all.*member) all.*member = join([&](Predictions& part) { return (part.*member).value_or(Tensor()); });
+    if (all.*member)
+      all.*member = join([&](Predictions& part) { return (part.*member).value_or(Tensor()); });
   }
   return all;
 }
@@ -78,7 +87,8 @@ Predictions reordered(std::vector<Predictions> parts, const Ints& order) {
 
 // A batch holds rows of one padded length, so a row's result does not depend on the others.
 void predictText(ModelRun& job, const PredictOptions& options,
-                 const std::function<Predictions(const Feed&, int64_t)>& predict, const Take& take) {
+                 const std::function<Predictions(const Feed&, int64_t)>& predict,
+                 const Take& take) {
   constexpr int64_t kBatchesToSort = 64;
   const Dataset& texts = *std::get<std::shared_ptr<const Dataset>>(job.read.data.source());
   const TextTask task = job.read.info.preprocessing.text.value_or(Preprocessing::Text()).task;
@@ -93,7 +103,9 @@ void predictText(ModelRun& job, const PredictOptions& options,
     std::vector<Predictions> parts;
     for (std::span<const int64_t> rest = sorted; !rest.empty(); pollInterrupt()) {
       int64_t count = 1;
-      while (count < std::min(size, std::ssize(rest)) && texts.length(rest[count]) == texts.length(rest[0])) ++count;
+      while (count < std::min(size, std::ssize(rest)) &&
+             texts.length(rest[count]) == texts.length(rest[0]))
+        ++count;
       const Tensors batch = texts.read(rest.first(count), std::nullopt);
       parts.push_back(predict({batch.begin(), batch.end()}, count));
       rest = rest.subspan(count);

@@ -75,10 +75,12 @@ RunRecord readRecord(StoredFile& reader) {
 
 /// A file that was made on text is read into the model that this text needed.
 template <class Read>
-Checkpoint readWithItsModel(const Trainer& trainer, const std::filesystem::path& path, const Read& read) {
+Checkpoint readWithItsModel(const Trainer& trainer, const std::filesystem::path& path,
+                            const Read& read) {
   std::shared_ptr<TrainingState> state;
   comm::together(trainer.state().world, "the loading of a file", [&] {
-    if (const std::optional<Task> task = taskStoredIn(path)) state = trainer.stateForText(task->preprocessing, task->classes);
+    if (const std::optional<Task> task = taskStoredIn(path))
+      state = trainer.stateForText(task->preprocessing, task->classes);
   });
   Checkpoint contents = read(state ? *state : trainer.state(), path);
   if (!contents.state) contents.state = state;

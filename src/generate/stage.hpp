@@ -4,8 +4,8 @@
 #include <span>
 
 #include "generate/kv_cache.hpp"
-#include "model/decoders/ports.hpp"
 #include "generate/probe.hpp"
+#include "model/decoders/ports.hpp"
 #include "regrad/generator.hpp"
 #include "runtime/traced_function.hpp"
 

@@ -8,7 +8,8 @@ FeedRules feedRulesOf(const onnx::File& file) {
   FeedRules rules;
   const onnx::Names defaults = inputsWithDefaults(file);
   for (const TensorInfo& input : file.inputs())
-    (std::ranges::count(defaults, input.name) > 0 ? rules.optional : rules.required).push_back(input);
+    (std::ranges::count(defaults, input.name) > 0 ? rules.optional : rules.required)
+        .push_back(input);
   const std::vector<std::string> overridable = file.overridableInputs();
   for (const TensorInfo& info : file.initializerInfo()) {
     if (std::ranges::count(overridable, info.name) > 0) rules.optional.push_back(info);

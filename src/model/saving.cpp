@@ -46,18 +46,33 @@ Model inStandardOps(const Model& model, std::optional<int64_t> opset) {
   }
 }
 
-std::vector<std::string> saveModel(const Model& model, const std::filesystem::path& path, detail::FileUses uses,
-               std::optional<int64_t> opset) {
-  if (detail::saves_folder(model, path)) {
-    uses.saves("the model", path, model);
-    uses.check();
-    return saveFolder(model, path, opset);
-  }
-  const Model standard = inStandardOps(model, opset);
-  uses.saves("the model", path, standard);
+namespace {
+
+std::vector<std::string> saveEdited(const Model& model, const std::filesystem::path& path,
+                                    detail::FileUses uses, FunctionRef<Model(const Model&)> edit) {
+  const bool isFolder = detail::saves_folder(model, path);
+  const Model whole = isFolder ? model : edit(model);
+  uses.saves("the model", path, whole);
   uses.check();
-  ModelAccess::file(standard).save(path);
+  if (isFolder) return saveFolder(model, path, edit);
+  ModelAccess::file(whole).save(path);
   return {};
+}
+
+}  // namespace
+
+std::vector<std::string> saveModel(const Model& model, const std::filesystem::path& path,
+                                   detail::FileUses uses, std::optional<int64_t> opset) {
+  return saveEdited(model, path, std::move(uses),
+                    [&](const Model& one) { return inStandardOps(one, opset); });
+}
+
+void detail::save_edited(const Model& model, const std::filesystem::path& path,
+                         const std::function<Model(const Model&)>& edit) {
+  FileUses uses;
+  uses.reads(model);
+  saveEdited(model, path, std::move(uses),
+             [&](const Model& one) { return inStandardOps(edit(one), {}); });
 }
 
 void Model::save(const std::filesystem::path& path, std::optional<int64_t> opset) const {

@@ -96,7 +96,8 @@ LossChoice::LossChoice(const Task& task, const onnx::File& file, const Feed& bat
           "loss=CrossEntropy(\"y\")",
           spare.empty() ? "none" : quotedList(spare));
   target_ = spare[0];
-  if (const std::optional<Loss> loss = text ? lossForText(text->task, file, target_) : std::nullopt) {
+  if (const std::optional<Loss> loss =
+          text ? lossForText(text->task, file, target_) : std::nullopt) {
     stored_ = *loss;
     return;
   }
@@ -108,7 +109,8 @@ LossChoice::LossChoice(const Task& task, const onnx::File& file, const Feed& bat
   evidence_ = evidenceOf(file, {tensor_})[0];
   rank_ = target.shape().size();
   areIndices_ = takesIndices(y, target);
-  areLabels_ = isInteger(target.dtype()) && (!info.classes.empty() || info.preprocessing.images || text);
+  areLabels_ =
+      isInteger(target.dtype()) && (!info.classes.empty() || info.preprocessing.images || text);
   add(batch);
 }
 

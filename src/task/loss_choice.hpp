@@ -35,7 +35,7 @@ class LossChoice {
   std::string target_, tensor_;
   Evidence evidence_ = Evidence::none;
   std::optional<int64_t> ignored_;
-  size_t rank_ = 0;  ///< of the target
+  size_t rank_ = 0;        ///< of the target
   bool isOfText_ = false;  ///< whose fields say what the loss is
   bool areIndices_ = false;
   bool areLabels_ = false;  ///< known to be classes, whatever their values

@@ -6,11 +6,11 @@
 #include "data/conform.hpp"
 #include "data/labels.hpp"
 #include "data/text.hpp"
+#include "model/decoders/default_inputs.hpp"
 #include "model/decoders/ports.hpp"
 #include "model/lowered_model.hpp"
 #include "model/model_access.hpp"
 #include "model/sources/loading.hpp"
-#include "model/decoders/default_inputs.hpp"
 #include "onnx/format/source_files.hpp"
 #include "onnx/lower/infer.hpp"
 #include "regrad/data.hpp"
@@ -45,7 +45,8 @@ std::vector<TensorInfo> targetsOf(const Task& task, const onnx::File& file) {
     tensors = {*predicted};
   }
   // A checkpoint's loss may read a head that the model has yet to get.
-  if (tensors.size() == 1 && !hasTensor(file, tensors[0])) return {{.name = names[0], .has_rank = false}};
+  if (tensors.size() == 1 && !hasTensor(file, tensors[0]))
+    return {{.name = names[0], .has_rank = false}};
   std::vector<TensorInfo> targets = onnx::inferTensors(file, tensors);
   for (size_t i = 0; i < targets.size(); ++i) targets[i].name = names[i];
   return targets;
@@ -58,7 +59,8 @@ DatasetOptions fitted(DatasetOptions options, const Task& task, const Model& mod
   std::erase_if(options.inputs, [](const TensorInfo& input) { return input.optional; });
   const onnx::Names defaults = inputsWithDefaults(file);
   for (TensorInfo& input : options.inputs)
-    input.optional = std::ranges::count(defaults, input.name) > 0 || (input.name == kDecoderTokens && use != Use::prediction);
+    input.optional = std::ranges::count(defaults, input.name) > 0 ||
+                     (input.name == kDecoderTokens && use != Use::prediction);
   options.outputs.clear();
   for (const TensorInfo& output : file.outputs()) options.outputs.push_back(output.name);
   onnx::mappedFilesOf(file.message()).guard([&] {
@@ -126,17 +128,22 @@ std::function<Feed(const Feed&)> selection(const Task& task, const onnx::File& f
 }
 
 /// Has batches with "labels" read as transformers does, before any other selection.
-void takeLabelledBatches(ReadData& read, const Task& task, const Model& model, const DatasetOptions& options) {
+void takeLabelledBatches(ReadData& read, const Task& task, const Model& model,
+                         const DatasetOptions& options) {
   const std::string labels = LabelledBatches::kLabels;
   const bool isChosen = options.target == onnx::Names{labels};
-  if (options.targets.size() != 1 || read.info.preprocessing.text || (!options.target.empty() && !isChosen)) return;
+  if (options.targets.size() != 1 || read.info.preprocessing.text ||
+      (!options.target.empty() && !isChosen))
+    return;
   const std::string& target = options.targets[0].name;
   // A file's reader has renamed them already.
   const bool isRenamed = read.info.preprocessing.target_array == labels;
   const bool isNamed = isChosen || (task.lossIs == Task::LossIs::given && target == labels);
-  read.labelled = std::make_shared<LabelledBatches>(model, task, onnx::Names{options.sample_weight});
+  read.labelled =
+      std::make_shared<LabelledBatches>(model, task, onnx::Names{options.sample_weight});
   read.select = [=, reader = read.labelled, select = std::move(read.select)](const Feed& batch) {
-    const Feed fed = reader->read(batch, isRenamed ? target : labels, isChosen && !isRenamed ? labels : target, isNamed);
+    const Feed fed = reader->read(batch, isRenamed ? target : labels,
+                                  isChosen && !isRenamed ? labels : target, isNamed);
     return select ? select(fed) : fed;
   };
 }
@@ -252,6 +259,8 @@ void requireOwnClasses(const DatasetInfo& info, const DatasetOptions& options, c
 /// Words are numbered in their order, which is the model's only if none is missing.
 void requireAllClasses(const DatasetInfo& info, const DatasetOptions& options) {
   if (info.classes.empty() || !options.classes.empty() || options.targets.empty()) return;
+  if (info.preprocessing.text && options.text_model->gives != data::TextModel::Gives::classScores)
+    return;
   const int64_t count = data::classCount(options.targets[0]).value_or(0);
   require(std::ssize(info.classes) >= count,
           "the model does not name its {} classes, and the data has only {}, so their indices are "
@@ -282,8 +291,8 @@ std::shared_ptr<const Dataset> opened(const Data::Source& source, const DatasetO
 
 }  // namespace
 
-ReadData readThrough(const Task& task, const Model& model, const Data& data,
-                     DatasetOptions options, Use use) {
+ReadData readThrough(const Task& task, const Model& model, const Data& data, DatasetOptions options,
+                     Use use) {
   const onnx::File& file = ModelAccess::file(model);
   require(!std::holds_alternative<double>(data.source()),
           "a number stands for a share of the rows, and only as the validation data of fit");
@@ -358,12 +367,15 @@ DatasetOptions dataset_options(const Model& model, const TaskOptions& task, Data
 bool detail::is_text(const Model& model, const Data& data) {
   DatasetOptions options = data.options();
   options.text_model = describeTextModel(model, taskOf(model));
-  if (const auto* files = std::get_if<std::vector<DataFile>>(&data.source())) return data::holdsText(*files, options);
+  if (const auto* files = std::get_if<std::vector<DataFile>>(&data.source()))
+    return data::holdsText(*files, options);
   const auto* frame = std::get_if<DataFrame>(&data.source());
   return frame != nullptr && data::holdsText(*frame, options);
 }
 
-bool detail::takes_tokens(const Model& model) { return Roles::named(ModelAccess::file(model)).has_value(); }
+bool detail::takes_tokens(const Model& model) {
+  return Roles::named(ModelAccess::file(model)).has_value();
+}
 
 std::string detail::free_target_name(const Model& model) {
   return freeTargetName(ModelAccess::file(model));

@@ -17,16 +17,16 @@ struct ReadData {
   Data data;  ///< arrays, a dataset, or ready batches
   /// Gives the arrays of a batch the names under which they are fed. Null where they have them.
   std::function<Feed(const Feed&)> select{};
-  std::set<std::string> withoutRows{};  ///< the arrays that go whole with each batch
-  Tensors converted{};                  ///< which `data` points into
+  std::set<std::string> withoutRows{};          ///< the arrays that go whole with each batch
+  Tensors converted{};                          ///< which `data` points into
   std::shared_ptr<LabelledBatches> labelled{};  ///< the same
   data::KeptRows kept{};
   DatasetInfo info{};  ///< with no notes that the user has had
 };
 
 /// `options` are the user's. Throws where the data contradicts the task.
-ReadData readThrough(const Task& task, const Model& model, const Data& data,
-                     DatasetOptions options, Use use);
+ReadData readThrough(const Task& task, const Model& model, const Data& data, DatasetOptions options,
+                     Use use);
 
 /// The inputs that a loss adds to the model's.
 onnx::Names addedTargets(const Loss& loss, const onnx::File& file);

@@ -12,9 +12,12 @@
 
 namespace regrad {
 
-NLOHMANN_JSON_SERIALIZE_ENUM(TextTask, {{TextTask::chat, "chat"}, {TextTask::completion, "completion"},
-  {TextTask::next_token, "next_token"}, {TextTask::classification, "classification"},
-  {TextTask::regression, "regression"}, {TextTask::embedding, "embedding"}})
+NLOHMANN_JSON_SERIALIZE_ENUM(TextTask, {{TextTask::chat, "chat"},
+                                        {TextTask::completion, "completion"},
+                                        {TextTask::next_token, "next_token"},
+                                        {TextTask::classification, "classification"},
+                                        {TextTask::regression, "regression"},
+                                        {TextTask::embedding, "embedding"}})
 
 namespace {
 

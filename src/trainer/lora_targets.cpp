@@ -1,12 +1,11 @@
 #include "trainer/lora_targets.hpp"
 
 #include <cmath>
-#include <fstream>
-#include <nlohmann/json.hpp>
 
+#include "model/sources/layout.hpp"
+#include "model/sources/settings.hpp"
 #include "onnx/edit/module_paths.hpp"
 #include "onnx/edit/selection.hpp"
-#include "onnx/format/source_files.hpp"
 
 namespace regrad {
 namespace {
@@ -56,7 +55,7 @@ Adapter sizedFor(const std::string& path, const LoRA& lora, Adapter adapter) {
 
 /// A module also answers to the name that its factors have.
 bool isTarget(const std::string& target, const Module& module) {
-  if (target == "all-linear") return !module.isHead && module.pieces[0].taps.empty();
+  if (target == kAllLinear) return !module.isHead && module.pieces[0].taps.empty();
   return onnx::namesModule(target, module.path) ||
          std::ranges::count(module.pieces, target, &Adapter::name) > 0;
 }
@@ -98,27 +97,17 @@ std::set<std::string> targetedNames(const onnx::File& file, const std::vector<Ad
 
 bool isLeftOpen(const LoRA& lora) {
   return lora == LoRA{.targets = lora.targets, .dropout = lora.dropout} &&
-         (lora.targets.empty() || lora.targets == std::vector<std::string>{"all-linear"});
+         (lora.targets.empty() || lora.targets == std::vector<std::string>{kAllLinear});
 }
 
 onnx::Architecture architectureOf(const onnx::File& file) {
-  using Json = nlohmann::json;
-  onnx::Architecture architecture;
-  for (const auto& source : onnx::sourceFilesOf(file.message())) {
-    std::filesystem::path folder = source->model.lexically_normal().parent_path();
-    if (folder.filename() == "onnx") folder = folder.parent_path();
-    for (const auto& [name, key] :
-         {std::pair{"genai_config.json", "/model/type"}, {"config.json", "/model_type"}}) {
-      // Settings that are absent or cannot be read tell nothing.
-      const Json settings = Json::parse(std::ifstream(folder / name), nullptr, false);
-      const Json::json_pointer type(key);
-      if (!settings.is_object() || !settings.contains(type) || !settings[type].is_string())
-        continue;
-      architecture.type = settings[type];
-      architecture.isEncoderDecoder |= settings.value("is_encoder_decoder", Json()) == true;
-    }
+  const std::optional<Provenance> provenance = provenanceOf(file);
+  try {
+    const Settings settings = provenance ? settingsIn(provenance->layout.folder) : Settings();
+    return {settings.modelType, settings.hasEncoder};
+  } catch (const Error&) {
+    return {};  // settings that cannot be read tell nothing
   }
-  return architecture;
 }
 
 std::vector<Adapter> chooseAdapters(const onnx::File& file, const LoRA& lora,

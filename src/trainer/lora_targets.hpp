@@ -5,6 +5,9 @@
 
 namespace regrad {
 
+/// The target for all modules but the head.
+constexpr const char* kAllLinear = "all-linear";
+
 /// Whether it has no rank, alpha or targets of the user's, so that an adapter may bring its own.
 bool isLeftOpen(const LoRA& lora);
 

@@ -91,7 +91,8 @@ void OptimizerStep::formGroups(const onnx::File& file, const TrainingOptions& op
   for (const WeightGroup& given : options.groups) {
     require(given.lr_scale >= 0 && std::isfinite(given.lr_scale),
             "lr_scale must be a finite number, at least 0, not {}", given.lr_scale);
-    Group group{given.optimizer.value_or(options.optimizer.value_or(Optimizer())), given.lr, given.lr_scale};
+    Group group{given.optimizer.value_or(options.optimizer.value_or(Optimizer())), given.lr,
+                given.lr_scale};
     if (given.optimizer && !given.lr) group.lr = rateOf(*given.optimizer);
     if (given.weight_decay) setDecay(group.optimizer, *given.weight_decay);
     const std::set<std::string> members = matcher.match(given.weights, "groups");

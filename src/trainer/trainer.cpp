@@ -3,14 +3,20 @@
 #include "comm/votes.hpp"
 #include "model/lowered_model.hpp"
 #include "model/model_access.hpp"
+#include "model/sources/layout.hpp"
 #include "onnx/edit/weights.hpp"
 #include "regrad/data.hpp"
+#include "trainer/lora_targets.hpp"
 #include "trainer/training_graphs.hpp"
 
 namespace regrad {
 namespace {
 
-TrainingOptions withLoss(TrainingOptions options, const Task& task) {
+TrainingOptions completedFor(const Model& model, TrainingOptions options, const Task& task) {
+  if (options.lora && options.lora->targets.empty() && detail::takes_tokens(model)) {
+    const std::optional<Provenance> provenance = provenanceOf(model);
+    if (provenance && provenance->isFolder) options.lora->targets = {kAllLinear};
+  }
   if (task.lossIs == Task::LossIs::given) options.loss = task.loss;
   return options;
 }
@@ -19,7 +25,7 @@ TrainingOptions withLoss(TrainingOptions options, const Task& task) {
 
 Trainer::Trainer(const Model& source, const TrainingOptions& options, comm::World& world)
     : task_(taskOf(source, {options.loss})),
-      states_{std::make_shared<TrainingState>(source, withLoss(options, task_), world)},
+      states_{std::make_shared<TrainingState>(source, completedFor(source, options, task_), world)},
       state_(states_[0].get()) {
   const onnx::File& file = own().model.file();
   if (!options.loss.terms().empty()) setLoss(task_.loss);

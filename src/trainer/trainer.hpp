@@ -80,7 +80,8 @@ class Trainer {
 
   /// A state of the model with what this text needs of it, whose other weights are the present
   /// ones. Null if the model has all that. It speaks to no other rank, and changes nothing.
-  std::shared_ptr<TrainingState> stateForText(const Preprocessing& data, const std::vector<std::string>& classes) const;
+  std::shared_ptr<TrainingState> stateForText(const Preprocessing& data,
+                                              const std::vector<std::string>& classes) const;
   /// Goes on with this state, if it is not null.
   void adopt(const std::shared_ptr<TrainingState>& next);
   /// A batch as `step` and `gradients` take it. It is valid until the next call.

@@ -44,11 +44,24 @@ def pairs():
 
 def pirate_chats():
     """Each answer begins with "Arr" and ends with "matey!"."""
-    facts = [(f"What is the capital of {a}?", f"the capital o' {a} be {b}") for a, b in THINGS.items()]
-    facts += [(f"What is {a} plus {b}?", f"that be {a + b}") for a, b in itertools.product([2, 3, 5], [1, 4, 7])]
-    facts += [(f"Do you like {x}?", f"I be mighty fond o' {x}") for x in ["tea", "rain", "music", "cats", "maps"]]
+    facts = [
+        (f"What is the capital of {a}?", f"the capital o' {a} be {b}") for a, b in THINGS.items()
+    ]
+    facts += [
+        (f"What is {a} plus {b}?", f"that be {a + b}")
+        for a, b in itertools.product([2, 3, 5], [1, 4, 7])
+    ]
+    facts += [
+        (f"Do you like {x}?", f"I be mighty fond o' {x}")
+        for x in ["tea", "rain", "music", "cats", "maps"]
+    ]
     return [
-        {"messages": [{"role": "user", "content": q}, {"role": "assistant", "content": f"Arr, {a}, matey!"}]}
+        {
+            "messages": [
+                {"role": "user", "content": q},
+                {"role": "assistant", "content": f"Arr, {a}, matey!"},
+            ]
+        }
         for q, a in facts
     ]
 
@@ -56,7 +69,11 @@ def pirate_chats():
 def reversals():
     """A task that T5 was not trained for: "3 apples" becomes "apples: 3"."""
     goods = ["apples", "chairs", "books", "lamps", "dogs", "boats", "cups", "keys", "trees", "hats"]
-    rows = [{"prompt": f"We have {n} {x}.", "completion": f"{x}: {n}"} for x in goods for n in range(2, 14)]
+    rows = [
+        {"prompt": f"We have {n} {x}.", "completion": f"{x}: {n}"}
+        for x in goods
+        for n in range(2, 14)
+    ]
     return split(rows, 20)
 
 

@@ -65,8 +65,7 @@ Tensor TextLabels::finish(const DatasetOptions& options, Preprocessing::Text& te
   const bool areWhole = each([](double x) { return x == std::trunc(x) && std::abs(x) < 1e15; });
   const bool hasOneScore = isScored && model.width == 1 && known.empty();
   if (text.task == TextTask::regression ||
-      (values && (!areWhole || (hasOneScore && !areBelow(2))) &&
-       (known.empty() || mayChange))) {
+      (values && (!areWhole || (hasOneScore && !areBelow(2))) && (known.empty() || mayChange))) {
     require(values.has_value(), "the model predicts numbers, and not all labels are numbers");
     if (text.task != TextTask::regression)
       info.notes.emplace_back("the labels are values, not classes");

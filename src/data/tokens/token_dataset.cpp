@@ -19,7 +19,8 @@ class TokenDataset : public Dataset {
   int64_t length(int64_t row) const override {
     if (packs()) return 0;
     int64_t longest = 0;
-    for (int64_t part = 0; part < partsOf(row); ++part) longest = std::max(longest, std::ssize(sequenceOf(row, part)));
+    for (int64_t part = 0; part < partsOf(row); ++part)
+      longest = std::max(longest, std::ssize(sequenceOf(row, part)));
     return widthFor(longest, model_.tokens);
   }
 

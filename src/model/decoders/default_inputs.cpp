@@ -133,6 +133,10 @@ void addDefaultInputs(const onnx::File& file, Given& given) {
   const auto missing = std::ranges::find_if_not(ports.pasts, isGiven);
   if (missing != ports.pasts.end() && std::ranges::any_of(ports.pasts, isGiven))
     fail("the feed lacks the input '{}'; give all of the caches, or none", missing->name);
+  require(ports.pasts.empty() || missing != ports.pasts.end() ||
+              std::ranges::any_of(ports.pasts, &Past::grows),
+          "the feed lacks {}, and its caches do not tell how many tokens came before",
+          quotedList(wanted));
   DefaultInputs defaults(ports, given);
   Given added;
   for (size_t i = 0; missing != ports.pasts.end() && i < ports.pasts.size(); ++i)

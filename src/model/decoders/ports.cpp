@@ -105,6 +105,18 @@ void settleAxes(Past& past, const TensorInfo& info) {
   if (!open.empty()) past.empty[past.axis.emplace(open[0])] = 0;
 }
 
+/// A windowed cache is a buffer that starts as zeros and keeps its size, like a recurrent state.
+void sizeWindowedCaches(std::vector<Past>& pasts, const onnx::File& file) {
+  for (const onnx::NodeProto& node : file.graph().nodes) {
+    if (node.integer("sliding_window_cache", 0) == 0) continue;
+    for (Past& past : pasts) {
+      if (!past.axis || std::ranges::count(node.inputs, past.name) == 0) continue;
+      past.empty[*past.axis] = node.integer("local_window_size", 0);
+      past.axis.reset();
+    }
+  }
+}
+
 void findShapes(Ports& ports, const onnx::File& file, const std::vector<TensorInfo>& infos) {
   const std::vector<Axis>& ids = ports.find(Role::tokens)->shape;
   const bool hasBatch = ids.size() == 2 && !std::holds_alternative<int64_t>(ids[0]);
@@ -133,7 +145,8 @@ void findShapes(Ports& ports, const onnx::File& file, const std::vector<TensorIn
 }  // namespace
 
 bool mentions(const std::string& name, std::initializer_list<std::string_view> words) {
-  return std::ranges::any_of(words, [&](auto word) { return name.find(word) != std::string::npos; });
+  return std::ranges::any_of(words,
+                             [&](auto word) { return name.find(word) != std::string::npos; });
 }
 
 Roles::Roles(const onnx::File& file) {
@@ -183,7 +196,9 @@ std::optional<Roles> Roles::named(const onnx::File& file) {
   if (std::ranges::none_of(file.inputs(), isInteger, &TensorInfo::dtype)) return std::nullopt;
   try {
     Roles roles(file);
-    const auto isCache = [](const TensorInfo& info) { return mentions(info.name, {"past", "cache"}); };
+    const auto isCache = [](const TensorInfo& info) {
+      return mentions(info.name, {"past", "cache"});
+    };
     const TensorInfo* tokens = roles.find(Role::tokens);
     const bool areRows = tokens != nullptr && (!tokens->has_rank || tokens->shape.size() == 2);
     if (areRows && std::ranges::all_of(roles.pastInputs, isCache)) return roles;
@@ -204,6 +219,7 @@ Ports::Ports(const onnx::File& file, const onnx::File* opener) : Roles(file) {
   }
   findPresents(pasts, outputs, result);
   findShapes(*this, file, pastInputs);
+  sizeWindowedCaches(pasts, file);
 }
 
 const TensorInfo* Roles::find(Role role) const {

@@ -7,7 +7,6 @@
 #include "ir/rewriter.hpp"
 #include "model/cutting.hpp"
 #include "model/model_access.hpp"
-#include "model/saving.hpp"
 #include "model/sources/loading.hpp"
 #include "model/sources/settings.hpp"
 #include "onnx/edit/twins.hpp"
@@ -136,7 +135,7 @@ FolderNames namesIn(const fs::path& folder, const Model& model) {
 }
 
 std::vector<std::string> saveFolder(const Model& model, const fs::path& folder,
-                                    std::optional<int64_t> opset) {
+                                    FunctionRef<Model(const Model&)> edit) {
   const fs::path source = layoutToSave(model).folder;
   const FolderNames names = namesIn(folder, model);
   const ModelFiles files = filesOf(model);
@@ -154,8 +153,7 @@ std::vector<std::string> saveFolder(const Model& model, const fs::path& folder,
     const std::string config = configWithClasses(folder / "config.json", classes);
     writeText(folder / "config.json", std::as_bytes(std::span(config)));
   }
-  for (const auto& [name, one] : files.models)
-    ModelAccess::file(inStandardOps(one, opset)).save(placeOf(name));
+  for (const auto& [name, one] : files.models) ModelAccess::file(edit(one)).save(placeOf(name));
   // An old one would be taken for this model's.
   for (const std::string& name : files.leftOut) fs::remove(folder / name);
   if (files.leftOut.empty()) return {};

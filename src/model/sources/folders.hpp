@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/function_ref.hpp"
 #include "model/sources/layout.hpp"
 
 // A model as the files that it came as.
@@ -21,8 +22,8 @@ struct FolderNames {
 /// Throws if the folder holds another model, with which this one would be mixed up.
 FolderNames namesIn(const std::filesystem::path& folder, const Model& model);
 
-/// Returns what the user should be told.
+/// Saves what `edit` makes of each file. Returns what the user should be told.
 std::vector<std::string> saveFolder(const Model& model, const std::filesystem::path& folder,
-                                    std::optional<std::int64_t> opset);
+                                    FunctionRef<Model(const Model&)> edit);
 
 }  // namespace regrad

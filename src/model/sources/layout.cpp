@@ -115,7 +115,11 @@ FolderLayout layoutOf(const fs::path& path) {
 }
 
 std::optional<Provenance> provenanceOf(const Model& model) {
-  const auto all = onnx::sourceFilesOf(ModelAccess::file(model).message());
+  return provenanceOf(ModelAccess::file(model));
+}
+
+std::optional<Provenance> provenanceOf(const onnx::File& file) {
+  const auto all = onnx::sourceFilesOf(file.message());
   if (all.empty()) return std::nullopt;
   const auto& files = std::ranges::min(
       all, {}, [](const auto& one) { return exportOf(one->model) == Export::encoder; });

@@ -34,6 +34,7 @@ struct Provenance {
 };
 /// Of the file that the model was loaded from, through any edits; of the decoder, if it has an
 /// encoder too; and otherwise of its first part.
+std::optional<Provenance> provenanceOf(const onnx::File& file);
 std::optional<Provenance> provenanceOf(const Model& model);
 
 bool isFile(const std::filesystem::path& path);

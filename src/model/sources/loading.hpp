@@ -4,7 +4,8 @@
 
 namespace regrad {
 
-/// The names of the parts of an encoder with its decoder, and of the input of that decoder's tokens.
+/// The names of the parts of an encoder with its decoder, and of the input of that decoder's
+/// tokens.
 constexpr const char *kEncoderPart = "encoder", *kDecoderPart = "decoder";
 constexpr const char* kDecoderTokens = "decoder_input_ids";
 

@@ -82,7 +82,7 @@ std::vector<std::string> classesIn(const Config& config) {
 // Later files overrule earlier ones.
 Settings settingsIn(const fs::path& folder) {
   Settings settings{.temperature = 1};
-  bool samples = false, hasEncoder = false;
+  bool samples = false;
   const auto readFrom = [&](const Config& config, const std::string& model,
                             const std::string& search) {
     config.read(model + "/eos_token_id", settings.stop);
@@ -102,10 +102,12 @@ Settings settingsIn(const fs::path& folder) {
   // That is how GenAI's builder says "greedy", and would leave a user's temperature without effect.
   if (!samples && settings.topK == 1) settings.topK = 0;
 
+  genai.read("/model/type", settings.modelType);
+  model.read("/model_type", settings.modelType);
   model.read("/pad_token_id", settings.pad);
   // T5 states a number of positions, but its own are relative.
-  model.read("/is_encoder_decoder", hasEncoder);
-  if (!hasEncoder) model.read("/n_positions", settings.context);
+  model.read("/is_encoder_decoder", settings.hasEncoder);
+  if (!settings.hasEncoder) model.read("/n_positions", settings.context);
   model.read("/max_position_embeddings", settings.context);
   genai.read("/model/context_length", settings.context);
   if (settings.context <= 0) settings.context.reset();

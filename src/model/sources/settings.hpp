@@ -9,6 +9,8 @@ namespace regrad {
 
 /// What the files beside a model say of it.
 struct Settings {
+  std::string modelType{};  ///< as transformers has it: "llama"
+  bool hasEncoder = false;
   double temperature = 0;
   double topP = 1;
   int64_t topK = 0;
@@ -31,6 +33,7 @@ Settings settingsIn(const std::filesystem::path& folder);
 /// The decoder's file as genai_config.json names it, or "".
 std::string decoderNamedIn(const std::filesystem::path& folder);
 /// The text of a config.json, with these as the model's classes.
-std::string configWithClasses(const std::filesystem::path& config, const std::vector<std::string>& classes);
+std::string configWithClasses(const std::filesystem::path& config,
+                              const std::vector<std::string>& classes);
 
 }  // namespace regrad

@@ -51,7 +51,8 @@ bool hasLayersOf(const File& after, const File& before) {
   };
   return std::ranges::all_of(before.graph().nodes, isKept) &&
          std::ranges::all_of(after.graph().nodes, [&](const NodeProto& node) {
-           return node.outputs.empty() || onlyRearranges(node) || node.is("Constant") || before.producer(node.outputs[0]) != nullptr;
+           return node.outputs.empty() || onlyRearranges(node) || node.is("Constant") ||
+                  before.producer(node.outputs[0]) != nullptr;
          });
 }
 
@@ -65,11 +66,16 @@ class Successors {
   /// Empty for a constant that `before` lacks. Nothing where it cannot be told.
   std::optional<std::string> of(const StoredUse& use) const {
     const auto [first, last] = uses_.equal_range(use.digest);
-    if (first == last) return isWeightOperand(*use.node, use.input) ? std::nullopt : std::optional("");
+    if (first == last)
+      return isWeightOperand(*use.node, use.input) ? std::nullopt : std::optional("");
     using Likeness = bool (*)(const StoredUse&, const StoredUse&);
     constexpr std::array<Likeness, 4> kClosestFirst = {
-        [](const StoredUse& a, const StoredUse& b) { return a.node->label() == b.node->label() && a.input == b.input; },
-        [](const StoredUse& a, const StoredUse& b) { return scopeOf(*a.node) == scopeOf(*b.node) && a.node->op == b.node->op; },
+        [](const StoredUse& a, const StoredUse& b) {
+          return a.node->label() == b.node->label() && a.input == b.input;
+        },
+        [](const StoredUse& a, const StoredUse& b) {
+          return scopeOf(*a.node) == scopeOf(*b.node) && a.node->op == b.node->op;
+        },
         [](const StoredUse& a, const StoredUse& b) { return a.initializer == b.initializer; },
         [](const StoredUse&, const StoredUse&) { return true; }};
     for (const Likeness isLike : kClosestFirst) {
@@ -107,11 +113,13 @@ std::shared_ptr<const File> withWeightsLike(const File& twin, const File& before
     if (successor->empty()) continue;
     std::string& holder = holders[{use.initializer, *successor}];
     if (holder.empty()) {
-      holder = values.contains(use.initializer) ? editor.freshName(use.initializer) : use.initializer;
+      holder =
+          values.contains(use.initializer) ? editor.freshName(use.initializer) : use.initializer;
       values[holder] = valueOf(*successor);
       if (values[holder].shape() != twin.findInitializer(use.initializer)->shape()) return nullptr;
     }
-    if (holder != use.initializer) rewired[{use.node->outputs[0], use.node->inputs[use.input]}] = holder;
+    if (holder != use.initializer)
+      rewired[{use.node->outputs[0], use.node->inputs[use.input]}] = holder;
   }
   editor.setTensors(values);
   return std::make_shared<const File>(editAll(editor.model(), Kind::node, [&](Message& node) {

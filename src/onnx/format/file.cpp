@@ -51,7 +51,8 @@ std::shared_ptr<const File> File::read(const fs::path& path, bool isOfFolder) {
   constexpr int kMostAttempts = 8;
   std::error_code ignored;
   for (int attempt = 0; attempt < kMostAttempts; ++attempt) {
-    const auto files = std::make_shared<SourceFiles>(SourceFiles{fs::absolute(path, ignored), {}, isOfFolder});
+    const auto files =
+        std::make_shared<SourceFiles>(SourceFiles{fs::absolute(path, ignored), {}, isOfFolder});
     const fs::file_time_type written = fs::last_write_time(path, ignored);
     const auto isOnePair = [&] {
       return files->externalData.empty() || fs::is_other(path, ignored) ||

@@ -19,7 +19,8 @@ namespace regrad::onnx {
 class File {
  public:
   /// Errors name the file and the cause.
-  static std::shared_ptr<const File> read(const std::filesystem::path& path, bool isOfFolder = false);
+  static std::shared_ptr<const File> read(const std::filesystem::path& path,
+                                          bool isOfFolder = false);
   /// Copies the bytes.
   static std::shared_ptr<const File> parse(std::span<const std::byte> bytes);
 

@@ -24,13 +24,16 @@ class Trial {
  public:
   enum Line { plain, otherEnd, otherStart, secondAlone };
 
-  Trial(TracedFunction& function, const TextModel& text, std::optional<int64_t> batch, bool addsMask) {
-    static constexpr std::array<data::MarkedToken, kTrialLength> a{2, 3}, b{4, 2}, otherA{4, 4}, otherB{4, 3};
+  Trial(TracedFunction& function, const TextModel& text, std::optional<int64_t> batch,
+        bool addsMask) {
+    static constexpr std::array<data::MarkedToken, kTrialLength> a{2, 3}, b{4, 2}, otherA{4, 4},
+        otherB{4, 3};
     std::vector<data::Line> lines = {{a, b}, {a, otherB}, {otherA, b}, {b}};
     if (batch) lines.resize(*batch, {a, b});
     // One batch, since a quantised model's scales may depend on all of it.
-    const Tensors feed = data::inputsOf(lines, data::fixedLengthOf(text.tokens).value_or(2 * kTrialLength), 2,
-                                        text, addsMask, false);
+    const Tensors feed =
+        data::inputsOf(lines, data::fixedLengthOf(text.tokens).value_or(2 * kTrialLength), 2, text,
+                       addsMask, false);
     results_ = function.run({feed.begin(), feed.end()}).results.at(text.output);
   }
 
@@ -62,7 +65,8 @@ TextModel::Attention attentionOf(const Model& model, const TextModel& text) {
   FeedRules rules = feedRulesOf(file);
   rules.anyBatch = true;
   const auto trace = [&](const TraceContext& context) {
-    const Value y = LoweredModel(file, context, {.mode = onnx::Mode::inference}).tensor(text.output);
+    const Value y =
+        LoweredModel(file, context, {.mode = onnx::Mode::inference}).tensor(text.output);
     require(y.rank() == 3, "'{}' has no row for each token", text.output);
     Outputs outputs;
     outputs.add(text.output, ops::cast(y, DType::float32));
@@ -74,16 +78,18 @@ TextModel::Attention attentionOf(const Model& model, const TextModel& text) {
   const auto tried = [&](bool addsMask) {
     const Trial trial(function, text, batch, addsMask);
     const bool isCausal = trial.distance(Trial::otherEnd, 0, 0, 2 * kTrialLength - 1) < kSame;
-    const bool areApart = isCausal && mayPack && !batch &&
-                          trial.distance(Trial::otherStart, kTrialLength, kTrialLength, kTrialLength) < kSame &&
-                          trial.distance(Trial::secondAlone, 0, kTrialLength, kTrialLength) < kRounding;
+    const bool areApart =
+        isCausal && mayPack && !batch &&
+        trial.distance(Trial::otherStart, kTrialLength, kTrialLength, kTrialLength) < kSame &&
+        trial.distance(Trial::secondAlone, 0, kTrialLength, kTrialLength) < kRounding;
     return TextModel::Attention{isCausal, areApart, addsMask};
   };
   if (text.mask && text.hasSquareMask() && isFloat(text.mask->dtype)) {
     // Under the wrong kind of mask a causal model still looks ahead, or sees the other sequence.
     const Trial added(function, text, batch, true);
     if (added.distance(Trial::otherEnd, 0, 0, 1) < kSame &&
-        (batch || added.distance(Trial::otherStart, kTrialLength, kTrialLength, kTrialLength) < kSame))
+        (batch ||
+         added.distance(Trial::otherStart, kTrialLength, kTrialLength, kTrialLength) < kSame))
       return tried(true);
   }
   return tried(false);

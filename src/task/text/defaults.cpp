@@ -19,16 +19,20 @@ double rateFor(const onnx::File& file) {
   double count = 1;
   for (const onnx::TensorProto& weight : file.graph().initializers) {
     count += static_cast<double>(product(weight.shape()));
-    if (weight.shape().size() != 2 || product(weight.shape()) == 0 || !isFloat(weight.dtype().value_or(DType::int8))) continue;
+    if (weight.shape().size() != 2 || product(weight.shape()) == 0 ||
+        !isFloat(weight.dtype().value_or(DType::int8)))
+      continue;
     const Tensor values = file.initializer(weight.name());
     double squares = 0;
     for (int64_t i = 0; i < kSample; ++i)
-      squares += std::pow(elementOf<double>(values, (i * values.size() / kSample + i) % values.size()), 2);
+      squares +=
+          std::pow(elementOf<double>(values, (i * values.size() / kSample + i) % values.size()), 2);
     if (squares > 0) sizes.push_back(std::sqrt(squares / kSample));
   }
   std::ranges::sort(sizes);
   const double size = sizes.empty() ? kUsualSize : sizes[sizes.size() / 2];
-  const double rate = std::min(kShare * size * std::max(std::sqrt(kManyWeights / count), 1.0), kMost);
+  const double rate =
+      std::min(kShare * size * std::max(std::sqrt(kManyWeights / count), 1.0), kMost);
   const double unit = std::pow(10, std::floor(std::log10(rate)));
   return std::round(rate / unit) * unit;
 }
@@ -42,10 +46,15 @@ TextDefaults detail::text_defaults(const Model& model, const DatasetInfo& data, 
   const onnx::File& file = ModelAccess::file(model);
   const TextTask task = data.preprocessing.text.value_or(Preprocessing::Text()).task;
   const int64_t most = data::generates(task) ? 8 : task == TextTask::embedding ? 32 : 16;
-  const int64_t fitting = (data::generates(task) ? 1 : 2) * kBatchTokens / std::max<int64_t>(data.longest, 1);
-  const int64_t size = batch_size.value_or(fixedBatch(file).value_or(std::clamp<int64_t>(fitting, 1, most)));
-  return {has_lora ? kAdapterRate : onnx::mappedFilesOf(file.message()).guard([&] { return rateFor(file); }),
-          size, std::min(ceilDiv(kSteps, ceilDiv(std::max<int64_t>(rows, 1), std::max<int64_t>(size, 1))), kMostEpochs)};
+  const int64_t fitting =
+      (data::generates(task) ? 1 : 2) * kBatchTokens / std::max<int64_t>(data.longest, 1);
+  const int64_t size =
+      batch_size.value_or(fixedBatch(file).value_or(std::clamp<int64_t>(fitting, 1, most)));
+  return {has_lora ? kAdapterRate
+                   : onnx::mappedFilesOf(file.message()).guard([&] { return rateFor(file); }),
+          size,
+          std::min(ceilDiv(kSteps, ceilDiv(std::max<int64_t>(rows, 1), std::max<int64_t>(size, 1))),
+                   kMostEpochs)};
 }
 
 }  // namespace regrad

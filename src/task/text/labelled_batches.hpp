@@ -6,7 +6,8 @@
 namespace regrad {
 
 /// Reads batches as transformers' models do. The target is "labels", and other keys may come with
-/// it. A decoder's labels are its tokens, not yet shifted; after an encoder they stand for its input too.
+/// it. A decoder's labels are its tokens, not yet shifted; after an encoder they stand for its
+/// input too.
 class LabelledBatches {
  public:
   static constexpr const char* kLabels = "labels";
@@ -27,7 +28,8 @@ class LabelledBatches {
   Model model_;
   Task task_;
   onnx::Names kept_;
-  std::optional<std::shared_ptr<const data::TextModel>> text_;  ///< these two are found on first use
+  std::optional<std::shared_ptr<const data::TextModel>>
+      text_;  ///< these two are found on first use
   std::optional<Settings> settings_;
   Tensor labels_, tokens_;
 };
