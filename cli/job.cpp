@@ -32,11 +32,15 @@ void prepareForText(const TrainCall& call, const DatasetInfo& info, Job& job) {
   job.is_text = true;
   job.epochs = call.epochs.value_or(defaults.epochs);
   job.batch_size = defaults.batch_size;
-  if (job.optimizer.name.starts_with("adam") && !job.optimizer.lr) job.optimizer.lr = defaults.lr;
-  tell(call,
-       fmt::format(
-           "{} epochs in batches of {}{}", job.epochs, job.batch_size,
-           job.optimizer.lr ? fmt::format(", at a learning rate of {:g}", *job.optimizer.lr) : ""));
+  OptimizerCall& optimizer = job.optimizer;
+  std::string rate;
+  if (optimizer.name.starts_with("adam") && !optimizer.lr) {
+    optimizer.lr = defaults.lr;
+    if (optimizer.schedule.empty()) optimizer.schedule = "linear";
+    rate = fmt::format(", at --lr {:g} and --schedule {}", defaults.lr, optimizer.schedule);
+  }
+  tell(call, fmt::format("training with --epochs {} and --batch-size {}{}", job.epochs,
+                         job.batch_size, rate));
 }
 
 }  // namespace

@@ -12,7 +12,7 @@ struct OptimizerCall {
   std::optional<double> lr;
   std::optional<double> momentum;
   std::optional<double> weight_decay;
-  std::string schedule = "constant";
+  std::string schedule{};  ///< by default constant
   std::int64_t warmup = 0;
 };
 

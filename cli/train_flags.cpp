@@ -74,10 +74,11 @@ void addMethodFlags(CLI::App& command, TrainCall& call) {
       ->check(atLeast(0));
   command.add_option("--weight-decay", optimizer.weight_decay, "By default PyTorch's")
       ->check(atLeast(0));
-  command.add_option("--schedule", optimizer.schedule)
+  command
+      .add_option("--schedule", optimizer.schedule,
+                  "By default constant; linear for text without --lr")
       ->transform(
-          CLI::IsMember({"constant", "cosine", "linear", "step", "one-cycle"}, CLI::ignore_case))
-      ->capture_default_str();
+          CLI::IsMember({"constant", "cosine", "linear", "step", "one-cycle"}, CLI::ignore_case));
   command.add_option("--warmup", optimizer.warmup, "Updates over which the rate rises from 0")
       ->check(atLeast(0));
   command.add_option("--epochs", call.epochs, "By default 1; for little text, more")

@@ -63,7 +63,7 @@ struct TextOptions {
 
 /// How a task on text trains where the user does not say.
 struct TextDefaults {
-  double lr = 0;
+  double lr = 0;  ///< at the start, from where it falls in a line to 0
   std::int64_t batch_size = 0;
   std::int64_t epochs = 0;
 };

@@ -77,7 +77,9 @@ def lend(
     return start, _length(data), isinstance(data, list | tuple)
 
 
-def lend_batch(feed: Feed, names: list[str], argument: str = "the feed") -> dict[str, object]:
+def lend_batch(
+    feed: Mapping[str, Any], names: list[str], argument: str = "the feed"
+) -> dict[str, object]:
     """Beside "labels", a batch may have keys of no use, and their values need not be arrays."""
     if isinstance(feed, dict | Mapping) and "labels" in feed:
         feed = {

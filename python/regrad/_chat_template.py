@@ -5,9 +5,8 @@ from __future__ import annotations
 import json
 import re
 import secrets
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
-from os.path import commonprefix
 from typing import Any, NoReturn
 
 from ._errors import Error, text_library
@@ -71,12 +70,12 @@ class ChatTemplate:
             yield whole, spans
 
     def _start(self, chat: Chat, turn: int, text: str) -> int:
-        """Where the last turn of `text` begins: after its prompt, or else where its content does."""
+        """Where the last turn of `text` begins: after its prompt, or else with its content."""
         earlier = chat["messages"][:turn]
         if earlier and text.startswith(prompt := self._render(chat, earlier, True)):
             return len(prompt)
         other = {"role": "assistant", "content": f"\N{SECTION SIGN}{secrets.token_hex(4)}"}
-        return len(commonprefix([text, self._render(chat, [*earlier, other], False)]))
+        return common_length(text, self._render(chat, [*earlier, other], False))
 
     def _render(self, chat: Chat, messages: list[Any], is_prompt: bool) -> str:
         return self._marked(chat, messages, is_prompt).replace(self._mark, "")
@@ -91,6 +90,13 @@ class ChatTemplate:
             return str(self._template.render(messages=messages, **variables))
         except Exception as error:
             raise Error(f"the chat template refuses the messages: {error}") from error
+
+
+def common_length(a: Sequence[object], b: Sequence[object]) -> int:
+    """Of the start that the two share."""
+    return next(
+        (i for i, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b))
+    )
 
 
 def _to_json(value: object, ensure_ascii: bool = False, **options: Any) -> str:

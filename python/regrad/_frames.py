@@ -91,7 +91,7 @@ def text_frame(data: object, inputs: list[str]) -> _native.DataFrame | None:
 def _holds_text(column: Any) -> bool:
     first = (
         next(iter(column), None)
-        if isinstance(column, Iterable) and getattr(column, "ndim", 1)
+        if isinstance(column, Iterable) and getattr(column, "ndim", None) != 0
         else None
     )
     return isinstance(first[0] if isinstance(first, list) and first else first, str | Mapping)

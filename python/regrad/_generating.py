@@ -201,7 +201,8 @@ class Generator:
         if raw not in self._tokenizers:
             if not (folder := self._native.folder()):
                 raise Error(
-                    "the prompt is text, and the model came from no folder with a tokenizer; give token ids"
+                    "the prompt is text, and the model came from no folder with a tokenizer; "
+                    "give token ids"
                 )
             self._tokenizers[raw] = Tokenizer(folder, raw)
         return self._tokenizers[raw]

@@ -209,7 +209,8 @@ ModelLike = Model | FilePath | bytes | bytearray | memoryview | ModelProto
 def load(source: ModelLike) -> Model:
     """Loads a file, a folder, hf://owner/name, the bytes of an ONNX file, or an `onnx.ModelProto`.
 
-    An encoder and its decoder in one folder become one model. Every function that takes a model accepts these forms too.
+    An encoder and its decoder in one folder become one model.
+    Every function that takes a model accepts these forms too.
     """
     if isinstance(source, Model):
         return source

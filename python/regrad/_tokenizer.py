@@ -6,11 +6,10 @@ import json
 import re
 import secrets
 from collections.abc import Callable, Iterable, Mapping
-from os.path import commonprefix
 from pathlib import Path
 from typing import Any
 
-from ._chat_template import Chat, ChatTemplate
+from ._chat_template import Chat, ChatTemplate, common_length
 from ._errors import Error, text_library
 
 Marked = tuple[list[int], list[bool]]
@@ -117,9 +116,7 @@ class Tokenizer:
             ids = self._encode_rendered(text)
             marks = [False] * len(ids)
             for span in spans:
-                start, end = (
-                    len(commonprefix([ids, self._encode_rendered(text[:at])])) for at in span
-                )
+                start, end = (common_length(ids, self._encode_rendered(text[:at])) for at in span)
                 marks[start:end] = [True] * (end - start)
             examples.append((ids, marks))
         return examples
@@ -134,7 +131,7 @@ class Tokenizer:
         for number, message in enumerate(given["messages"], 1):
             if message.get("role") not in _ROLES:
                 raise Error(
-                    f"message {number} has the role {message.get('role')!r}, which is none of {_ROLES}"
+                    f"message {number} has the role {message.get('role')!r}, not one of {_ROLES}"
                 )
             content = message.get("content")
             if isinstance(content, list):
@@ -150,7 +147,7 @@ class Tokenizer:
         return self._template, given
 
     def _as_text(self, value: Any) -> Any:
-        """A plain copy, in which the special tokens are disguised. Parquet fills in None for keys."""
+        """A plain copy, with special tokens disguised, and without the Nones that Parquet adds."""
         if isinstance(value, str):
             return value if self._is_raw else self._disguise(value)
         if isinstance(value, Mapping):

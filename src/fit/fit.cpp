@@ -39,6 +39,7 @@ class Fit {
       if (options.log && world_.rank() == 0) log_.emplace(*options.log);
     });
     takeUpRun(std::move(checkpoint));
+    if (textRate_) suggestDecay(*textRate_);
   }
 
   std::vector<Metrics> run() {
@@ -111,10 +112,25 @@ class Fit {
       defaults = detail::text_defaults(state.model.given(), read.info,
                                        listed > 0 ? listed : batchesOf(read, 1)->rows(),
                                        state.options.lora.has_value(), options_.batch_size);
-      trainer_.suggestLr(defaults.lr);
+      textRate_ = defaults.lr;
     }
     epochs_ = options_.epochs.value_or(defaults.epochs);
     size_ = options_.batch_size.value_or(defaults.batch_size);
+  }
+
+  /// From `rate` to 0 over this run. Later steps have `rate` again.
+  void suggestDecay(double rate) {
+    const Lock lock = locked();
+    const TrainingState& state = trainer_.state();
+    const int64_t perEpoch =
+        std::max<int64_t>(ceilDiv(batches_->count(), state.options.accumulate), 1);
+    const int64_t done =
+        std::ssize(record_.history) * perEpoch + record_.batch / state.options.accumulate;
+    const int64_t start = state.optimizer.updates() - done,
+                  all = std::min(epochs_, INT64_MAX / perEpoch) * perEpoch;
+    trainer_.suggestLr([=, falling = Linear(rate, std::max<int64_t>(all, 1))](int64_t update) {
+      return update >= start && update - start < all ? falling(update - start) : rate;
+    });
   }
 
   void checkFiles() const {
@@ -307,6 +323,7 @@ class Fit {
   RunRecord& record_;
   const FitOptions& options_;
   int64_t epochs_ = 0, size_ = 0;  ///< of the options, or their defaults
+  std::optional<double> textRate_;
   const MetricRequest metrics_;
   const Trainer::Function function_;
   TaskGuard guard_;  ///< until the first step

@@ -61,8 +61,8 @@ class OptimizerStep {
   double lr() const { return checked(lr_); }
   void setLr(LearningRate rate);
   /// Unless `setLr` has been called.
-  void suggestLr(double rate) {
-    if (!isLrSet_) lr_ = rate;
+  void suggestLr(LearningRate rate) {
+    if (!isLrSet_) lr_ = std::move(rate);
   }
   void takeLrOf(const OptimizerStep& other) {
     lr_ = other.lr_;

@@ -74,8 +74,8 @@ class Trainer {
   void restoreAdapter(const Checkpoint& adapter);
   void setLr(LearningRate rate) { own().optimizer.setLr(std::move(rate)); }
   /// For a session that was given no optimizer and no rate.
-  void suggestLr(double rate) {
-    if (!own().options.optimizer) own().optimizer.suggestLr(rate);
+  void suggestLr(LearningRate rate) {
+    if (!own().options.optimizer) own().optimizer.suggestLr(std::move(rate));
   }
 
   /// A state of the model with what this text needs of it, whose other weights are the present

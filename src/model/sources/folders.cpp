@@ -112,7 +112,16 @@ FolderNames namesIn(const fs::path& folder, const Model& model) {
   FolderNames names{{layout.twins.begin(), layout.twins.end()}, {}};
   names.models.push_back(layout.model);
   if (layout.encoder) names.models.push_back(*layout.encoder);
-  if (layout.folder.empty() || isSameFile(layout.folder, folder)) return names;
+  const std::optional<Provenance> provenance = provenanceOf(model);
+  if (!provenance) return names;
+  if (isSameFile(layout.folder, folder)) {
+    require(
+        provenance->isFolder,
+        "cannot write '{}': the model's own file is in that folder; to tune it in place, name the "
+        "file in both places, or the folder in both",
+        folder.string());
+    return names;
+  }
 
   names.settings = settingsFilesIn(layout.folder);
   const auto requireOwn = [&](bool isOwn, const std::string& file) {

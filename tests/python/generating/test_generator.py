@@ -144,9 +144,9 @@ def test_a_folder_of_optimum(tmp_path, generator, source):
 @pytest.mark.parametrize(
     ("prompt", "options", "message"),
     [
-        ("Hello", {}, "prompt is text, but a Generator takes token ids"),
+        ("Hello", {}, "came from no folder with a tokenizer"),
         ([{"role": "user", "content": "Hello"}], {}, "prompt is text"),
-        ([1], {"stop": ["."]}, "stop is text"),
+        ([1], {"stop": ["."]}, "stop holds text"),
         ([], {}, "the prompt is empty"),
         ([[1], [2]], {}, "a batch of 2"),
         ([1.5], {}, "must be an integer"),
@@ -171,7 +171,7 @@ def test_bad_sources(tmp_path):
             regrad.Generator(source, **options).generate([0])
 
     refuses(tmp_path, "has no .onnx file")
-    refuses(folder_with(folder_with(tmp_path, "a.onnx"), "b.onnx"), "'a.onnx', 'b.onnx'; give")
+    refuses(folder_with(folder_with(tmp_path, "a.onnx"), "b.onnx"), "'a.onnx', 'b.onnx'; name one")
     refuses(folder_with(tmp_path, config={"eos_token_id": "end"}), "config.json.*'eos_token_id'")
     (tmp_path / "config.json").write_text("{")
     refuses(tmp_path, "config.json' does not hold a JSON object")

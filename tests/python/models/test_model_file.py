@@ -108,9 +108,11 @@ def test_a_mapped_file_can_be_saved_over(tmp_path):
 
 
 def test_a_save_that_cannot_be_done_names_the_path(tmp_path):
-    for path in (tmp_path / "absent/model.onnx", tmp_path):
-        with pytest.raises(regrad.Error, match=f"cannot write '{path}'"):
-            regrad.load(linear()).save(path)
+    path = tmp_path / "absent/model.onnx"
+    with pytest.raises(regrad.Error, match=f"cannot write '{path}'"):
+        regrad.load(linear()).save(path)
+    with pytest.raises(regrad.Error, match="cannot make the folder '/dev/null/model"):
+        regrad.load(linear()).save("/dev/null/model/")
     assert not os.listdir(tmp_path)
 
 
@@ -256,7 +258,7 @@ def test_a_damaged_file_is_named_with_its_cause(tmp_path, cause):
 def test_a_missing_file_and_a_folder(tmp_path):
     with pytest.raises(regrad.Error, match=r"absent\.onnx.*No such file"):
         regrad.load(tmp_path / "absent.onnx")
-    with pytest.raises(regrad.Error, match="Is a directory"):
+    with pytest.raises(regrad.Error, match=r"has no \.onnx file"):
         regrad.load(tmp_path)
 
 

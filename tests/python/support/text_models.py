@@ -169,7 +169,8 @@ def encoder_and_decoder(folder, files=("decoder_model", "decoder_with_past_model
     }
     write_json(folder / "config.json", config)
     # The decoder takes the mean of all states, so these make up for the padding.
-    graph = f"""g (int64[B, S] input_ids, int64[B, S] attention_mask) => (float[B, S, {WIDTH}] states) {{
+    graph = f"""g (int64[B, S] input_ids, int64[B, S] attention_mask)
+        => (float[B, S, {WIDTH}] states) {{
         x = Gather(shared, input_ids) mixed = MatMul(x, mix) shown = Cast<to = 1>(attention_mask)
         column = Unsqueeze(shown, two) share = ReduceMean<axes = [1]>(column)
         factor = Div(column, share) states = Mul(mixed, factor) }}"""

@@ -105,7 +105,8 @@ def test_a_twin_that_cannot_take_the_adapters_is_left_out(tmp_path, command):
 def test_weights_that_were_equal_go_each_to_its_own_place_in_a_twin(tmp_path, parse_model):
     def export(file, first, second, **weights):
         model = parse_model(
-            f"g (float[N, 4] x) => (float[N, 4] y) {{ h = MatMul(x, {first}) t = Tanh(h) y = MatMul(t, {second}) }}",
+            f"g (float[N, 4] x) => (float[N, 4] y) "
+            f"{{ h = MatMul(x, {first}) t = Tanh(h) y = MatMul(t, {second}) }}",
             **weights,
         )
         onnx.save(model, tmp_path / f"{file}.onnx")

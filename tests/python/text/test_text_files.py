@@ -59,7 +59,8 @@ FILES = {
         "Reviews, by day\n\n" + table().replace("text,label", "Text,LABEL") + ",,\n"
     ).encode(),
     "joined.csv": (table(rows=ROWS[:1]) + table(rows=ROWS[1:])).encode(),
-    "typed.csv": b'id, text, label\n1, "red, ""one""\ntwo; blue", \xc3\xa9\n2, # green | cat, b\n3, None, b',
+    "typed.csv": b'id, text, label\n1, "red, ""one""\ntwo; blue", \xc3\xa9\n'
+    b"2, # green | cat, b\n3, None, b",
 }
 
 
@@ -146,7 +147,8 @@ def test_a_bad_table_is_refused(folder, text, message):
 
 
 def test_a_table_of_token_ids_is_still_numbers(tmp_path, parse_model):
-    graph = "g (int64[N, 3] ids) => (float[N, 2] y) { x = Gather(w, ids) y = ReduceMean<axes = [1], keepdims = 0>(x) }"
+    graph = """g (int64[N, 3] ids) => (float[N, 2] y) {
+        x = Gather(w, ids) y = ReduceMean<axes = [1], keepdims = 0>(x) }"""
     tiny.encoder(tmp_path, parse_model(graph, w=tiny.normal(9, 2)))
     (tmp_path / "ids.csv").write_text("a,b,c,label\n1,2,3,no\n4,5,6,yes\n")
     assert contents(tmp_path / "ids.csv", tmp_path)[1]["ids"] == [[1, 2, 3], [4, 5, 6]]

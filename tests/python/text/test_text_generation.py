@@ -128,7 +128,8 @@ def test_a_terminal_does_not_obey_a_reply(tmp_path, command_path):
     ],
 )
 def test_without_the_extra_the_error_says_what_to_install(tmp_path, missing, call):
-    program = f"import sys; sys.modules['{missing}'] = None; import regrad; assert regrad.Generator('.').generate([5], 1); {call}"
+    program = f"import sys; sys.modules['{missing}'] = None; import regrad; "
+    program += f"assert regrad.Generator('.').generate([5], 1); {call}"
     result = subprocess.run(
         [sys.executable, "-c", program], cwd=tiny.decoder(tmp_path), capture_output=True, text=True
     )

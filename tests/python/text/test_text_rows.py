@@ -34,7 +34,8 @@ def test_the_loss_of_a_chat_is_on_the_assistants_turns(tmp_path):
     data = open_rows(tiny.decoder(tmp_path), [chat("red", "one two", "blue", "three")])
     batch = data.read()
     tokens = ids(
-        "<turn> user red </s> <turn> assistant one two </s> <turn> user blue </s> <turn> assistant three </s>"
+        "<turn> user red </s> <turn> assistant one two </s> "
+        "<turn> user blue </s> <turn> assistant three </s>"
     )
     learned = [6, 7, 8, 15, 16]
     assert batch["input_ids"].tolist() == [tokens[:-1]]

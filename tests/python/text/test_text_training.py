@@ -272,9 +272,9 @@ def seq2seq_loss(folder, file):
         (
             ["decoder_model", "decoder_with_past_model"],
             "source/decoder_model.onnx",
-            ["--lora", "--lr", "0.01"],
+            ["--lora", "--lr", "0.01", "--schedule", "linear"],
         ),
-        (["decoder_model_merged"], "source", ["--lora", "--lr", "0.01"]),
+        (["decoder_model_merged"], "source", ["--lora", "--lr", "0.01", "--schedule", "linear"]),
     ],
 )
 def test_an_encoder_and_its_decoder_are_saved_as_the_files_that_they_came_as(
@@ -332,14 +332,22 @@ def test_one_session_goes_from_task_to_task_with_its_weights(tmp_path):
     assert trainer.run(tiny.encoder_feed("good"))["logits"].shape == (1, 3)
 
 
+def test_the_default_rate_falls_over_each_run(tmp_path):
+    trainer = regrad.TrainingSession(tiny.decoder(tmp_path), lora=regrad.LoRA(), accumulate=2)
+    for run in range(2):
+        trainer.fit(CHATS, 2, 1, log=tmp_path / f"{run}.log", log_every=1, progress=False)
+        lines = map(json.loads, (tmp_path / f"{run}.log").read_text().splitlines())
+        assert [1e3 * line["lr"] for line in lines if "lr" in line] == pytest.approx(
+            [1, 1, 0.75, 0.5, 0.5, 0.25]
+        )
+    assert trainer.lr == pytest.approx(1e-3)
+
+
 def test_a_given_rate_and_the_weights_of_rows_count(tmp_path):
     folder = tiny.decoder(tmp_path)
-    for trainer in [
-        regrad.TrainingSession(folder, optimizer=regrad.AdamW(lr=0.125)),
-        regrad.TrainingSession(folder),
-    ]:
-        if trainer.lr != 0.125:
-            trainer.lr = 0.125
+    by_hand = regrad.TrainingSession(folder)
+    by_hand.lr = 0.125
+    for trainer in [regrad.TrainingSession(folder, optimizer=regrad.AdamW(lr=0.125)), by_hand]:
         trainer.fit(CHATS, 1, progress=False)
         assert trainer.lr == 0.125
     weighed = [row | {"w": weight} for row, weight in zip(CHATS, [2, 1, 0], strict=True)]

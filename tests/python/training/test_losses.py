@@ -253,3 +253,20 @@ def test_a_final_sigmoid_is_passed_over():
         trainer = regrad.TrainingSession(model, loss=regrad.BCEWithLogits("y"))
     loss = trainer.step({"x": np.array(1, np.float32), "target": P})["loss"]
     assert_allclose(loss, binary(Y, P).mean(), rtol=1e-5)
+
+
+def test_a_contrastive_loss_ranks_each_anchors_match_among_the_candidates():
+    def formula(y):
+        unit = y / np.linalg.norm(y, axis=1, keepdims=True)
+        return cross_entropy(5 * unit[[0, 3]] @ unit[[1, 2, 4]].T, np.eye(3)[[2, 0]], 1, 2)[0]
+
+    y, loss = normal(5, 4), regrad.Contrastive("y", scale=5)
+    steps = 1e-6 * np.eye(20).reshape(20, 5, 4)
+    gradient = np.reshape([formula(y + step) - formula(y - step) for step in steps], (5, 4)) / 2e-6
+    check(loss, y, {"target": np.array([4, -100, -100, 1, -100])}, formula(y), gradient)
+    for target, message in [
+        ([1, 2, -100, -100, -100], "itself an anchor"),
+        ([5, *[-100] * 4], "out of range"),
+    ]:
+        with pytest.raises(regrad.Error, match=message):
+            session_for(loss, y).step({"x": np.array(1, np.float32), "target": np.array(target)})
