@@ -23,8 +23,12 @@ nav:
   - Guides:
       - training.md
       - finetuning.md
+      - language-models.md
+      - text-encoders.md
       - lora.md
       - data.md
+      - text.md
+      - sources.md
       - predicting.md
       - task.md
       - checkpoints.md

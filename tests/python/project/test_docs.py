@@ -5,6 +5,7 @@ manual uses. Shell blocks run if they call `regrad`. A line `<!-- not run: reaso
 block leaves it out, and so does indenting the block.
 """
 
+import csv
 import os
 import re
 import sys
@@ -16,7 +17,7 @@ import pytest
 from PIL import Image
 
 import regrad
-from support import exported_block
+from support import exported_block, text_models
 from support.installed import Installed, run
 from support.paths import ROOT
 
@@ -101,8 +102,37 @@ def pages_with(language):
     return [pytest.param(page, id=page.name) for page in PAGES if code(page, language)]
 
 
+def write_text_files(folder):
+    """The hub's models are in its cache, and the manual runs offline."""
+
+    def made(path):
+        (folder / path).mkdir(parents=True)
+        return folder / path
+
+    def cached(name):
+        (made(f"hub/models--{name}/refs") / "main").write_text("a" * 40)
+        return made(f"hub/models--{name}/snapshots/{'a' * 40}")
+
+    text_models.decoder(made("smol-int4"))
+    text_models.decoder(cached("HuggingFaceTB--SmolLM2-135M-Instruct"))
+    text_models.encoder(cached("Xenova--all-MiniLM-L6-v2"))
+    text_models.encoder_and_decoder(made("t5-small"))
+    reviews = text_models.reviews(20)
+    with open(folder / "reviews.csv", "w", newline="") as file:
+        csv.writer(file).writerows([["text", "label"], *(row.values() for row in reviews)])
+    for name, record in {
+        "chats": lambda text: text_models.chat(text, "good"),
+        "translations": lambda text: {"prompt": text, "completion": "good"},
+        "pairs": lambda text: {"anchor": text, "positive": f"say {text}"},
+    }.items():
+        text_models.write_lines(folder / f"{name}.jsonl", [record(r["text"]) for r in reviews])
+
+
 @pytest.fixture
-def folder(tmp_path, parse_model):
+def folder(tmp_path, parse_model, monkeypatch):
+    write_text_files(tmp_path)
+    monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "hub"))
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     random = np.random.default_rng(0)
     for name, graph in GRAPHS.items():
         used = {w: shape for w, shape in WEIGHTS.items() if re.search(rf"\b{w}\b", graph)}
@@ -139,7 +169,7 @@ def test_python(folder, page):
 
 @pytest.mark.parametrize("page", pages_with("sh"))
 def test_commands(folder, command_path, page):
-    path = f"{command_path.parent}:{os.environ['PATH']}"
+    path = f"{command_path.parent}:{Path(sys.executable).parent}:{os.environ['PATH']}"
     run(folder, "bash", "-euo", "pipefail", "-c", code(page, "sh"), PATH=path)
 
 
