@@ -189,7 +189,7 @@ def test_minilm_becomes_a_better_embedder(tmp_path, command):
 
 
 def decoded_in_onnxruntime(folder, prompt, tokens, files):
-    """The logits of each token, with the first from one file and the rest from another, by its cache."""
+    """The logits of each token: the first from one file, and the rest from another's cache."""
     states = onnxruntime.InferenceSession(folder / "encoder_model.onnx").run(None, prompt)[0]
     known = {
         "encoder_hidden_states": states,
