@@ -114,7 +114,6 @@ def write_text_files(folder):
         return made(f"hub/models--{name}/snapshots/{'a' * 40}")
 
     text_models.decoder(made("smol-int4"))
-    text_models.decoder(cached("HuggingFaceTB--SmolLM2-135M-Instruct"))
     text_models.encoder(cached("Xenova--all-MiniLM-L6-v2"))
     text_models.encoder_and_decoder(made("t5-small"))
     reviews = text_models.reviews(20)
