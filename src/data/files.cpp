@@ -36,7 +36,10 @@ bool isLfsPointer(ByteSpan bytes) { return asText(bytes).starts_with("version ht
   require(!isParquet(bytes),
           "it is Parquet, which Python and the command read as a dataset by itself, if it is not "
           "gzipped; elsewhere, save the table as CSV");
-  fail("{}; {}", isText(bytes) ? "it is text, such as CSV" : "its format is not known", kFormats);
+  fail("{}; {}",
+       isText(bytes) ? "it is text, such as CSV"
+                     : "its format is not known, and bytes such as NUL show that it is not text",
+       kFormats);
 }
 
 /// Folders, and what macOS adds to the archives that it makes.

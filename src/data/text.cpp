@@ -81,9 +81,9 @@ Bytes transcode(ByteSpan bytes, const char* from, const char* to) {
 
 bool isText(ByteSpan bytes) {
   const std::string_view start = asText(bytes).substr(0, 512);
-  constexpr unsigned char kDosEnd = 0x1A;
+  constexpr unsigned char kDosEnd = 0x1A, kEscape = 0x1B;
   return wideEncoding(start) != nullptr || std::ranges::none_of(start, [](unsigned char c) {
-           return c < ' ' && c != '\t' && c != '\n' && c != '\r' && c != kDosEnd;
+           return c < ' ' && (c < '\t' || c > '\r') && c != kDosEnd && c != kEscape;
          });
 }
 

@@ -53,6 +53,7 @@ Source sourceOf(const Model& model) {
   const std::optional<Provenance> origin = provenanceOf(model);
   const ModelFiles all = filesOf(model);
   std::vector<fs::path> files;
+  files.reserve(all.models.size());
   for (const auto& [name, one] : all.models) files.push_back(name);
   return sourceAmong(files, std::nullopt,
                      origin ? std::optional(origin->layout.folder) : std::nullopt,

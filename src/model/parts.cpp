@@ -1,12 +1,12 @@
 #include "onnx/format/parts.hpp"
 
 #include <algorithm>
-#include <cstring>
 
 #include "base/dtype.hpp"
 #include "base/error.hpp"
 #include "model/model_access.hpp"
 #include "onnx/edit/edit.hpp"
+#include "onnx/edit/transposed.hpp"
 #include "onnx/edit/uses.hpp"
 #include "onnx/format/fields.hpp"
 #include "onnx/format/graph_editor.hpp"
@@ -20,19 +20,6 @@ using onnx::GraphField;
 using onnx::Message;
 using onnx::NodeProto;
 using onnx::TensorField;
-
-Tensor transposedMatrix(const Tensor& matrix) {
-  const int64_t rows = matrix.shape()[0], columns = matrix.shape()[1];
-  const size_t width = bytesOf(matrix.dtype());
-  Tensor result(matrix.dtype(), {columns, rows});
-  const auto* from = static_cast<const std::byte*>(matrix.data());
-  auto* to = static_cast<std::byte*>(result.mutable_data());
-  for (int64_t i = 0; i < rows; ++i) {
-    for (int64_t j = 0; j < columns; ++j)
-      std::memcpy(to + (j * rows + i) * width, from + (i * columns + j) * width, width);
-  }
-  return result;
-}
 
 /// Fills the outline of a part from the model that holds it.
 class PartReader {
@@ -82,7 +69,7 @@ class PartReader {
     if (order != nullptr && std::ranges::is_sorted(order->integers)) return source;
     const Tensor values = onnx::TensorProto(*source).decode();
     if (view->is("Transpose") && values.shape().size() == 2)
-      return onnx::tensorMessage(name, transposedMatrix(values));
+      return onnx::tensorMessage(name, onnx::transposedMatrix(values));
     const std::optional<Ints> shape = onnx::reshapedBy(whole_, *view, values.shape());
     return shape ? std::optional(onnx::tensorMessage(name, values.reshaped(*shape))) : std::nullopt;
   }

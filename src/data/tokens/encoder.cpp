@@ -76,8 +76,8 @@ std::vector<TokenRow> RecordEncoder::rowsOf(const Record& record, const std::str
     row[1].resize(std::min(std::ssize(row[1]), limit_));
     return {row};
   }
-  std::vector<std::string> texts;
-  for (size_t i = 0; i < text_.fields.size(); ++i) texts.push_back(filled(record, i));
+  std::vector<std::string> texts(text_.fields.size());
+  for (size_t i = 0; i < texts.size(); ++i) texts[i] = filled(record, i);
   return {{whole(texts, cutTexts_)}};
 }
 

@@ -40,9 +40,10 @@ Record parsedJson(std::string_view text) try {
   fail("it is not valid JSON: {:.200}", cause.substr(std::min(cause.find(": ") + 2, cause.size())));
 }
 
-bool isJson(std::string_view text) {
+bool isJson(const std::filesystem::path& path, std::string_view text) {
   const size_t first = text.find_first_not_of(kBlank);
-  return first != std::string_view::npos && (text[first] == '{' || text[first] == '[');
+  return first != std::string_view::npos &&
+         (text[first] == '{' || text[first] == '[' || path.extension() == ".jsonl");
 }
 
 void forEachJsonRecord(std::string_view text, RecordVisitor visit) {
@@ -162,7 +163,8 @@ void forEachRecord(const std::filesystem::path& path, const DatasetOptions& opti
       require(!isBinaryFormat(file.span), "text is read from JSON Lines, CSV, TSV and Parquet");
       const Bytes bytes = asUtf8(file, options.table.encoding);
       const std::string_view text = asText(bytes.span);
-      isJson(text) ? forEachJsonRecord(text, visit) : forEachTableRecord(text, options, visit);
+      isJson(path, text) ? forEachJsonRecord(text, visit)
+                         : forEachTableRecord(text, options, visit);
     });
   });
 }
@@ -199,7 +201,7 @@ bool holdsText(std::span<const DataFile> files, const DatasetOptions& options) {
     return concerning("cannot read ", files[0].path, [&] {
       const Bytes bytes = asUtf8(file, options.table.encoding);
       const std::string_view text = asText(bytes.span);
-      if (isJson(text)) return true;
+      if (isJson(files[0].path, text)) return true;
       const std::optional<Records> header = findHeader(text, {.table = {options.table.separator}});
       if (header || !hasTokenizer) return header.has_value();
       Records records(text, options.table.separator);

@@ -100,6 +100,7 @@ class TokenDataset : public Dataset {
     const std::vector<Line> answers = linesOf(rows, 1);
     const auto start = static_cast<MarkedToken>(model_.startToken.value());
     std::vector<Line> lines;
+    lines.reserve(answers.size());
     for (const Line& answer : answers)
       lines.push_back({{&start, 1}, answer[0].first(answer[0].size() - 1)});
     const int64_t width = widthOf(lines, input);

@@ -6,11 +6,11 @@
 #include <numeric>
 #include <utility>
 
-#include "base/element.hpp"
 #include "base/error.hpp"
 #include "onnx/edit/heads.hpp"
 #include "onnx/edit/module_paths.hpp"
 #include "onnx/edit/products.hpp"
+#include "onnx/edit/transposed.hpp"
 #include "onnx/edit/uses.hpp"
 #include "onnx/edit/weights.hpp"
 
@@ -238,14 +238,7 @@ int64_t Module::outputs() const {
 }
 
 Tensor Parameter::turned(const Tensor& value) const {
-  if (!isTransposed) return value;
-  const int64_t rows = value.shape()[0], columns = value.shape()[1];
-  Tensor result(value.dtype(), {columns, rows});
-  for (int64_t i = 0; i < value.size(); ++i) {
-    storeElement(result.dtype(), result.mutable_data(), i % columns * rows + i / columns,
-                 elementOf<double>(value, i));
-  }
-  return result;
+  return isTransposed ? transposedMatrix(value) : value;
 }
 
 Layout layoutOf(const File& file, const Architecture& architecture) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/error.hpp"
 #include "model/decoders/ports.hpp"
 #include "model/model_access.hpp"
 #include "model/sources/loading.hpp"

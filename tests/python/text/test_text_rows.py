@@ -225,6 +225,18 @@ def test_a_bad_line_is_named(tmp_path, line, message):
         regrad.open_dataset(tmp_path / "rows.jsonl", tiny.decoder(tmp_path))
 
 
+def test_a_bad_first_line_does_not_make_json_lines_a_table(tmp_path):
+    (tmp_path / "rows.jsonl").write_text("# exported\n" + json.dumps(chat("red", "one")))
+    with pytest.raises(regrad.Error, match="line 1: it is not valid JSON"):
+        regrad.open_dataset(tmp_path / "rows.jsonl", tiny.decoder(tmp_path))
+
+
+def test_a_table_may_hold_a_terminals_control_codes(tmp_path):
+    (tmp_path / "log.csv").write_text("text\n\x1b[31m red\f blue\n")
+    rows = regrad.open_dataset(tmp_path / "log.csv", tiny.decoder(tmp_path)).read()
+    assert rows["input_ids"][0, :3].tolist() == tiny.ids("<unk> red blue")
+
+
 def test_data_that_does_not_suit_the_model_is_refused(tmp_path):
     folder = tiny.encoder(tmp_path / "encoder")
     with pytest.raises(
