@@ -107,7 +107,7 @@ Values resolveGradients(const Values& results, RuleCounts& counts,
     if (!isRequest(node)) return std::nullopt;
     return resolver.resolve(node);
   };
-  return results.empty() ? results : Rewriter(results[0].graph(), rule)(results);
+  return results.empty() ? results : Rewriter(results[0].graph(), intoLoops(rule))(results);
 }
 
 }  // namespace regrad::autodiff

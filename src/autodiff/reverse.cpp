@@ -80,14 +80,15 @@ class Sweep {
       if (std::optional<Values> tamed = untaken_.gradients(node, g[0])) return *tamed;
       return gradient.rule(node, g);
     }
-    if (node.is(ops::kScan)) {
+    if (node.is(ops::kScan) && !ops::bodyOf(node).options.stops) {
       std::vector<bool> wanted;
       for (const Value input : node.inputs()) wanted.push_back(varying_.contains(input));
       return scanGradient(node, g, wanted, counts_);
     }
-    require(node.op().expand != nullptr, "{} cannot be differentiated", node.op().name);
+    const auto define = node.is(ops::kScan) ? ops::replayed : node.op().expand;
+    require(define != nullptr, "{} cannot be differentiated", node.op().name);
     const Values& inputs = node.inputs();
-    Values gradients = Sweep(inputs, true, counts_).run(node.op().expand(node), g);
+    Values gradients = Sweep(inputs, true, counts_).run(define(node), g);
     for (auto input = inputs.begin(); input != inputs.end(); ++input) {
       // A value that is two of the inputs has its whole gradient in each place.
       if (std::find(inputs.begin(), input, *input) != input) gradients[input - inputs.begin()] = {};

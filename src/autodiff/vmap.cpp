@@ -3,6 +3,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "autodiff/loops.hpp"
 #include "autodiff/reverse.hpp"
 #include "autodiff/samples.hpp"
 #include "ops/batch.hpp"
@@ -33,35 +34,6 @@ Values oneByOne(const Node& node, const Batch& batch) {
 }
 
 using Pairs = std::vector<std::pair<Value, Value>>;
-
-/// One loop serves all members. Its state holds each one's, and the members of what it walks and
-/// collects come after the trips.
-Values batchScan(const Node& node, const Batch& batch) {
-  const ScanBody& body = bodyOf(node);
-  const Lifted lifted(node, batch, false);
-  const Values parameters = body.parameters.all();
-  const size_t states = body.parameters.state.size();
-  const size_t perTrip = states + body.parameters.walked.size();
-  require(!body.stops, "a loop that ends on a condition cannot be batched");
-  const auto varies = [&](size_t i) { return i < states || batch.members[i]; };
-  Values inputs = node.inputs();
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    if (!varies(i)) continue;
-    inputs[i] = i >= states && i < perTrip ? moveAxis(lifted.whole(i), 0, 1) : lifted.whole(i);
-  }
-  const auto trip = [&](const ScanOperands& own) {
-    Values arguments = own.all();
-    Pairs batched;
-    for (size_t i = 0; i < arguments.size(); ++i) {
-      if (varies(i))
-        batched.emplace_back(parameters[i], std::exchange(arguments[i], parameters[i]));
-    }
-    return vmap(body(body.split(arguments)), batched, batch.size);
-  };
-  Values results = scan(node.graph(), node.dims()[0], body.split(inputs), trip)[0].node().outputs();
-  for (Value& stack : std::span(results).subspan(states)) stack = moveAxis(stack, 1, 0);
-  return results;
-}
 
 /// The gradient of a batch is the batch of the gradients.
 Values batchCustomGradient(const Node& node, const Batch& batch) {
@@ -111,6 +83,8 @@ class Mapper {
     return membersOf(value) ? reshape(membersOf(value), shape) : broadcast(value, shape);
   }
 
+  bool hasLoops() const { return hasLoops_; }
+
  private:
   Value membersOf(Value value) const {
     const auto found = members_.find(value);
@@ -125,7 +99,8 @@ class Mapper {
     }
     Batch batch{size_, {}};
     for (const Value input : node.inputs()) batch.members.push_back(membersOf(input));
-    const bool drawsAnew = node.is(kRandom) && draws_ == Draws::separate;
+    const bool drawsAnew = draws_ == Draws::separate &&
+                           involves(node, [](const Node& inner) { return inner.is(kRandom); });
     if (!drawsAnew && std::ranges::none_of(batch.members, &Value::operator bool)) return {};
     require(!isContainer(node.output()), "a sequence or a map cannot be batched");
 
@@ -135,7 +110,10 @@ class Mapper {
               broadcast(all.variance, joined({size_}, node.shape()))};
     }
     if (node.op().batch != nullptr) return node.op().batch(node, batch);
-    if (node.is(kScan)) return batchScan(node, batch);
+    if (node.is(kScan)) {
+      hasLoops_ = true;
+      return batchScan(node, batch, draws_);
+    }
     if (node.is(kCustomGradient)) return batchCustomGradient(node, batch);
     if (Values fused = batchAsSamples(node, batch); !fused.empty()) return fused;
     if (node.op().expand == nullptr) return oneByOne(node, batch);
@@ -149,6 +127,7 @@ class Mapper {
   std::unordered_set<const Node*> visited_;
   Dim size_;
   Draws draws_;
+  bool hasLoops_ = false;
 };
 
 }  // namespace
@@ -161,7 +140,15 @@ Values vmap(const Values& values, const std::vector<std::pair<Value, Value>>& ba
   Mapper mapper(batched, size, draws);
   mapper.visit(results);
   for (Value& result : results) result = mapper.stacked(result);
-  return results;
+  if (!mapper.hasLoops()) return results;
+  // A count that all members share is still read from the loop for one, which owes it to no member.
+  Values standIns, zeros;
+  for (const auto& [one, all] : batched) {
+    if (!one.is(kInput) || InputKey::of(one.node()).kind < InputKey::Kind::parameter) continue;
+    standIns.push_back(one);
+    zeros.push_back(zerosLike(one));
+  }
+  return substituted(results, standIns, zeros);
 }
 
 }  // namespace regrad::autodiff

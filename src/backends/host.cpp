@@ -53,8 +53,26 @@ std::unique_ptr<plan::Executable> HostBackend::load(const plan::Plan& plan) {
   const ForcedPaths::Scope forced(dynamic_cast<const ForcedPaths*>(this));
   beginLoad(plan);
   Schedule schedule(
-      plan, [&](const plan::Step& step) { return compile(step, plan); }, plan::firstAlike(plan));
+      plan, [&](const plan::Step& step) { return compileStepOrLoop(step, plan); },
+      plan::firstAlike(plan));
   return std::make_unique<HostExecutable>(*this, std::move(schedule), plan.firstUpdateStep);
+}
+
+Compiled HostBackend::compileStepOrLoop(const plan::Step& step, const plan::Plan& plan) {
+  const plan::PlannedBody* body =
+      step.nodes.empty() ? nullptr : plan::plannedBodyOf(*step.nodes[0]);
+  if (body == nullptr) return compile(step, plan);
+  std::erase_if(trips_, [](const auto& entry) { return entry.second.expired(); });
+  std::shared_ptr<const TripKernels> trip = trips_[body].lock();
+  if (!trip) {
+    beginLoad(body->plan.value());
+    trip = std::make_shared<const TripKernels>(
+        *step.nodes[0],
+        [&](const plan::Step& part, const plan::Plan& own) { return compileStepOrLoop(part, own); },
+        [&](const plan::Step& part, const plan::Plan& own) { return prepack(part, own); });
+    trips_[body] = trip;
+  }
+  return {loopKernel(step, trip)};
 }
 
 std::byte* HostBackend::arena(size_t bytes) {

@@ -5,13 +5,14 @@
 
 #include "base/element.hpp"
 #include "base/memory.hpp"
+#include "ir/body.hpp"
 
 namespace regrad {
 namespace {
 
 // Enough for shapes, axes and pads. Larger results wait for the ConstantFolding pattern.
 constexpr int64_t kSmallElements = 64;
-// Some gigabytes. Only a long loop with a large body comes near it.
+// Some gigabytes. Only a long loop that is unrolled comes near it.
 constexpr int64_t kMostNodes = 1 << 24;
 
 /// Small tensors are told apart by their contents, and large ones by their address.
@@ -26,6 +27,11 @@ bool same(const Tensor& a, const Tensor& b) {
                                      : a.data() == b.data());
 }
 bool same(double a, double b) { return std::bit_cast<uint64_t>(a) == std::bit_cast<uint64_t>(b); }
+bool same(const std::shared_ptr<const Payload>& a, const std::shared_ptr<const Payload>& b) {
+  const auto* one = dynamic_cast<const Body*>(a.get());
+  const auto* other = dynamic_cast<const Body*>(b.get());
+  return a == b || (one != nullptr && other != nullptr && one->isLike(*other));
+}
 template <class T>
 bool same(const T& a, const T& b) {
   return a == b;
@@ -49,6 +55,11 @@ class ContentHasher : public Hasher {
   void operator()(const Shape& dims) {
     for (const Dim dim : dims) dim.isStatic() ? (*this)(dim.get()) : (*this)(dim.value());
   }
+  void operator()(const std::shared_ptr<const Payload>& payload) {
+    const auto* body = dynamic_cast<const Body*>(payload.get());
+    if (body == nullptr) return (*this)(payload.get());
+    for (const Value result : body->results) (*this)(result);
+  }
   void operator()(const Tensor& tensor) {
     tensor.size() <= kSmallElements ? (*this)(contentsIfSmall(tensor)) : (*this)(tensor.data());
   }
@@ -71,7 +82,9 @@ void checkLimits(const Type& type) {
 
 Node::Source sourceOf(const Node& node) {
   using enum Node::Source;
-  Node::Source source = node.is(kInput) ? data : node.is(kSymbol) ? sizes : constants;
+  // A loop is never folded, so whatever it reads, it takes a run.
+  if (node.is(kInput) || bodyIn(node) != nullptr) return data;
+  Node::Source source = node.is(kSymbol) ? sizes : constants;
   for (const Value input : node.inputs()) source = std::max(source, input.node().source());
   for (const Dim dim : node.dims()) {
     if (!dim.isStatic()) source = std::max(source, dim.value().node().source());

@@ -3,6 +3,7 @@
 #include <unordered_map>
 
 #include "base/element.hpp"
+#include "ir/body.hpp"
 #include "ir/graph.hpp"
 
 namespace regrad {
@@ -37,6 +38,13 @@ std::string show(const Tensor& tensor) {
 
 bool isLiteral(const Node& node) { return node.is(kConstant) && node.shape().empty(); }
 
+std::string indented(const std::string& lines) {
+  std::string text;
+  for (const char c : lines)
+    text += (text.empty() || text.back() == '\n' ? "    " : "") + std::string{c};
+  return text;
+}
+
 }  // namespace
 
 std::string toText(const Values& results, const std::vector<std::string>& names) {
@@ -65,6 +73,7 @@ std::string toText(const Values& results, const std::vector<std::string>& names)
     }
     text += " : " + join(node->types(), [](const Type& type) { return toString(type); });
     text += node->origin() ? "  # " + *node->origin() + "\n" : "\n";
+    if (const Body* body = bodyIn(*node)) text += indented(toText(body->results, {}));
   }
   const auto showResult = [&](int64_t i) {
     return (i < std::ssize(names) ? names[i] + "=" : "") + nameOf(results[i]);

@@ -7,7 +7,7 @@
 #include "onnx/format/graph_editor.hpp"
 #include "onnx/lower/infer.hpp"
 #include "onnx/lower/lower.hpp"
-#include "onnx/lower/staging.hpp"
+#include "onnx/lower/without_feed.hpp"
 
 namespace regrad {
 namespace {

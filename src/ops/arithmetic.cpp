@@ -8,6 +8,7 @@
 #include "ops/recurrence.hpp"
 #include "ops/rounded_products.hpp"
 #include "ops/routed.hpp"
+#include "ops/scan.hpp"
 
 namespace regrad::ops {
 
@@ -33,6 +34,11 @@ double multiplyAddsOf(const Node& node) {
     return scores * (last(q) + last(v)) * (attends ? 1 : 2);
   }
   if (node.is(kInChunks)) return count(node.input(0)) * rowFunctionOf(node).multiplyAdds;
+  if (node.is(kScan)) {
+    double trip = 0;
+    for (const Node* inner : nodesBehind(bodyOf(node).results)) trip += multiplyAddsOf(*inner);
+    return trip * (bodyOf(node).options.stops ? 1 : static_cast<double>(tripsOf(node).get()));
+  }
   if (node.is(kRoutedOuter)) return count(node.input(0)) * last(node.input(2));
   if (node.is(kRecurrence)) return count(node.input(0)) * last(node.output());
   if (node.is(kRecurrenceGrad)) return count(node.output()) * last(node.input(0));

@@ -86,7 +86,7 @@ Kernel scatterKernel(const Node& node) {
   return withWideType(dtype, [&]<class T>(T) -> Kernel {
     return {[=, picks = Picks(node), combine = row.on<T>()](const Call& call) {
       void* out = call.outputs[0];
-      if (bytes > 0) std::memcpy(out, call.inputs[0], bytes);
+      if (bytes > 0 && out != call.inputs[0]) std::memcpy(out, call.inputs[0], bytes);
       picks.forEach(call.inputs[1], [&](int64_t pick, int64_t at) {
         const T update = loadElement<T>(dtype, call.inputs[2], pick);
         storeElement(dtype, out, at, combine(update, loadElement<T>(dtype, out, at), 0));
@@ -110,6 +110,11 @@ Values scatterGradient(const Node& node, const Values& gradients) {
   const Combine combine = combineOf(node);
   if (combine == Combine::add) return {g, {}, picked(g)};
   if (combine == Combine::replace) {
+    // A loop that fills one row in each trip must not pay for all rows each time.
+    if (updates.dim(axis) == 1) {
+      const Value row = picked(g);
+      return {combined(g, zerosLike(row), combine), {}, row};
+    }
     // Of the updates to one element, only the last has any effect.
     const Value turn =
         broadcast(iota(x.graph(), updates.dim(axis), axis, x.rank()), updates.shape());

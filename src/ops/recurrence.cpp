@@ -1,6 +1,7 @@
 #include "ops/recurrence.hpp"
 
 #include "ops/ops.hpp"
+#include "ops/scan.hpp"
 
 namespace regrad::ops {
 namespace {
@@ -18,23 +19,14 @@ Values partsOf(Value all, int64_t count) {
   return parts;
 }
 
-/// Calls step(t) for each time in turn, and stacks each of its results along time.
-template <class Step>
-Values unrolled(int64_t steps, bool reversed, Step step) {
-  // The graph grows with the length.
-  constexpr int64_t kMostSteps = 1 << 16;
-  require(steps > 0 && steps <= kMostSteps, "it must run for 1 to {} steps, not {}", kMostSteps,
-          steps);
-  std::vector<Values> parts;
-  for (int64_t turn = 0; turn < steps; ++turn) {
-    const int64_t t = reversed ? steps - 1 - turn : turn;
-    const Values results = step(t);
-    parts.resize(results.size(), Values(steps));
-    for (size_t i = 0; i < results.size(); ++i) parts[i][t] = unsqueeze(results[i], {0});
-  }
-  Values stacked;
-  for (const Values& part : parts) stacked.push_back(concat(part, 0));
-  return stacked;
+/// A scan over time, from its end if `reversed`.
+Values overTime(bool reversed, const Values& state, Values sequences,
+                FunctionRef<Values(const ScanOperands&)> step) {
+  const auto inOrder = [&](Value x) { return reversed ? reverse(x, 0) : x; };
+  for (Value& x : sequences) x = inOrder(x);
+  Values results = scan(state[0].graph(), sequences[0].dim(0), {state, sequences}, step);
+  for (Value& y : std::span(results).subspan(state.size())) y = inOrder(y);
+  return results;
 }
 
 /// The state that each step starts from.
@@ -48,25 +40,26 @@ Values expand(const Node& node) {
   const Value weights = transposeMatrix(node.input(kWeights));
   const Value bias = node.input(kBias);
   const Value projected = node.input(kProjected) + sliceAxis(bias, 0, 0, weights.dim(1));
-  Value h = node.input(kFirstH);
-  Value c = isLstm(node) ? node.input(kFirstC) : Value();
-  const auto lstm = [&](int64_t t) -> Values {
-    const Values z = partsOf(at(projected, t) + matmul(h, weights), 4);
+  const auto lstm = [&](const ScanOperands& now) -> Values {
+    const Values z = partsOf(now.walked[0] + matmul(now.state[0], weights), 4);
     const Value in = sigmoid(z[0]), out = sigmoid(z[1]), forget = sigmoid(z[2]), fresh = tanh(z[3]);
-    c = forget * c + in * fresh;
-    h = out * tanh(c);
-    return {h, c, concat({in, out, forget, fresh}, -1)};
+    const Value c = forget * now.state[1] + in * fresh;
+    const Value h = out * tanh(c);
+    return {h, c, h, c, concat({in, out, forget, fresh}, -1)};
   };
-  const auto gru = [&](int64_t t) -> Values {
-    const Values x = partsOf(at(projected, t), 3), z = partsOf(matmul(h, weights), 3);
+  const auto gru = [&](const ScanOperands& now) -> Values {
+    const Values x = partsOf(now.walked[0], 3), z = partsOf(matmul(now.state[0], weights), 3);
     const Value update = sigmoid(x[0] + z[0]), reset = sigmoid(x[1] + z[1]);
     const Value inner = z[2] + partsOf(bias, 4)[3];
     const Value fresh = tanh(x[2] + reset * inner);
-    h = fresh + update * (h - fresh);
-    return {h, inner, concat({update, reset, fresh}, -1)};
+    const Value h = fresh + update * (now.state[0] - fresh);
+    return {h, h, inner, concat({update, reset, fresh}, -1)};
   };
-  return unrolled(projected.dim(0).get(), node.integer("reversed") != 0,
-                  [&](int64_t t) { return isLstm(node) ? lstm(t) : gru(t); });
+  const Values state(node.inputs().begin() + kFirstH, node.inputs().end());
+  const Values results =
+      overTime(node.integer("reversed") != 0, state, {projected},
+               [&](const ScanOperands& now) { return isLstm(node) ? lstm(now) : gru(now); });
+  return {results.begin() + std::ssize(state), results.end()};
 }
 
 // The gates and the memory are results of the forward op, not constants, and their own gradients
@@ -76,15 +69,13 @@ Values expandGrad(const Node& node) {
   const Value weights = node.input(kGradWeights);
   const Value memories = before(node.input(kMemory), node.input(kFirstMemory), reversed);
   const int64_t count = isLstm(node) ? 4 : 3;
-  Value direct = zerosLike(node.input(kFirstMemory));  // the gradient along the memory
-  Value carried = direct;                              // and that through the weights
   const auto slope = [](Value gate) { return gate * (1 - gate); };
-  Values results = unrolled(memories.dim(0).get(), !reversed, [&](int64_t t) -> Values {
-    const Values gate = partsOf(at(node.input(kGates), t), count);
-    const Values dgate = partsOf(at(node.input(kDgates), t), count);
-    const Value inner = at(node.input(kInner), t), dinner = at(node.input(kDinner), t);
-    const Value memory = at(memories, t);
-    Value dh = at(node.input(kDh), t) + carried;
+  const auto step = [&](const ScanOperands& now) -> Values {
+    // The state is the gradient along the memory, and that through the weights.
+    const Value direct = now.state[0];
+    const Values gate = partsOf(now.walked[0], count), dgate = partsOf(now.walked[1], count);
+    const Value inner = now.walked[2], dinner = now.walked[3], memory = now.walked[4];
+    Value dh = now.walked[5] + now.state[1];
     if (isLstm(node)) {
       const Value dc = direct + dinner + dh * gate[1] * (1 - square(tanh(inner)));
       const Value dz = concat({(dgate[0] + dc * gate[3]) * slope(gate[0]),
@@ -92,21 +83,22 @@ Values expandGrad(const Node& node) {
                                (dgate[2] + dc * memory) * slope(gate[2]),
                                (dgate[3] + dc * gate[0]) * (1 - square(gate[3]))},
                               -1);
-      direct = dc * gate[2];
-      carried = matmul(dz, weights);
-      return {dz};
+      return {dc * gate[2], matmul(dz, weights), dz};
     }
     dh = dh + direct;
     const Value dfresh = (dgate[2] + dh * (1 - gate[0])) * (1 - square(gate[2]));
     const Value dupdate = (dgate[0] + dh * (memory - gate[2])) * slope(gate[0]);
     const Value dreset = (dgate[1] + dfresh * inner) * slope(gate[1]);
     const Value dproduct = concat({dupdate, dreset, dinner + dfresh * gate[1]}, -1);
-    direct = dh * gate[0];
-    carried = matmul(dproduct, weights);
-    return {concat({dupdate, dreset, dfresh}, -1), dproduct};
-  });
-  results.insert(results.begin() + 1, direct);
-  return results;
+    return {dh * gate[0], matmul(dproduct, weights), concat({dupdate, dreset, dfresh}, -1),
+            dproduct};
+  };
+  const Value zeros = zerosLike(node.input(kFirstMemory));
+  const Values all = overTime(!reversed, {zeros, zeros},
+                              {node.input(kGates), node.input(kDgates), node.input(kInner),
+                               node.input(kDinner), memories, node.input(kDh)},
+                              step);
+  return isLstm(node) ? Values{all[2], all[0]} : Values{all[2], all[0], all[3]};
 }
 
 Values gradient(const Node& node, const Values& g) {

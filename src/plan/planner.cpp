@@ -2,6 +2,7 @@
 
 #include "base/forced_paths.hpp"
 #include "plan/fusion.hpp"
+#include "plan/loops.hpp"
 #include "plan/memory.hpp"
 #include "plan/recompute.hpp"
 #include "plan/remake.hpp"
@@ -237,6 +238,7 @@ class Planner {
 
 Plan makePlan(const Computation& computation, const Backend& backend, Choices choices) {
   const ForcedPaths::Scope forced(dynamic_cast<const ForcedPaths*>(&backend));
+  if (computation.budget > 0) return Planner(withLoopsInPieces(computation), backend).run(choices);
   return Planner(computation, backend).run(choices);
 }
 

@@ -6,6 +6,7 @@
 #include <map>
 #include <unordered_set>
 
+#include "ir/body.hpp"
 #include "ops/arithmetic.hpp"
 #include "ops/collectives.hpp"
 #include "ops/ops.hpp"
@@ -40,6 +41,15 @@ size_t leastDropped(const std::vector<Group>& groups, size_t budget) {
   return budget / 2048;
 }
 
+/// The state that one piece of a loop hands to the next. It is all that the next needs to run
+/// again.
+bool isCheckpoint(Value value, const Uses& uses) {
+  const Body* body = bodyIn(value.node());
+  return body != nullptr && std::ranges::any_of(uses.usersOf(value), [&](const Node* user) {
+           return bodyIn(*user) == body;
+         });
+}
+
 class Simulation {
  public:
   Simulation(const std::vector<Group>& groups, const Uses& uses, const Backend& backend,
@@ -62,8 +72,8 @@ class Simulation {
       for (const Value output : groups[i].outputs) {
         const size_t bytes = bytesOf(output);
         // The other ranks would not take part in a second run of a collective.
-        const bool pinned =
-            uses.isKept(output) || bytes < least || ops::isCollective(output.node());
+        const bool pinned = uses.isKept(output) || bytes < least ||
+                            ops::isCollective(output.node()) || isCheckpoint(output, uses);
         numbers[output] = items_.size();
         steps_[i].writes.push_back(items_.size());
         steps_[i].cost += static_cast<double>(bytes);

@@ -9,6 +9,7 @@
 #include "patterns/narrowing.hpp"
 #include "patterns/quantized.hpp"
 #include "patterns/tables.hpp"
+#include "plan/loops.hpp"
 
 namespace regrad {
 namespace {
@@ -28,6 +29,40 @@ PatternSet enabledAmong(const Patterns& chosen,
 Value twinIn(Graph& graph, Value leaf) {
   return leaf.is(kConstant) ? graph.constant(*leaf.constant())
                             : graph.input(InputKey::of(leaf.node()), leaf.type());
+}
+
+/// The body of `scan`, whose shapes are static, in the graph of `copy`. That outlives the plan that
+/// first asks for it, so it is not made by a Rewriter, and borrows nothing.
+void copyBody(const Node& scan, plan::PlannedBody& copy) {
+  const ops::ScanBody& body = ops::bodyOf(scan);
+  ValueMap<Value> twins;
+  for (size_t i = 0; i < body.sizes.size(); ++i)
+    twins[body.sizes[i]] = copy.graph.scalar(scan.dims()[1 + i]);
+  Values parameters = body.parameters.all();
+  for (int64_t i = 0; i < std::ssize(parameters); ++i) {
+    Type type = scan.input(i).type();
+    if (std::ssize(type.shape) > parameters[i].rank()) type.shape.erase(type.shape.begin());
+    const Value twin = copy.graph.input({InputKey::Kind::handed, "", {i}}, type);
+    twins[std::exchange(parameters[i], twin)] = twin;
+  }
+  const auto isCopied = [&](const Node& node) {
+    return static_cast<bool>(twins.of(node.output()));
+  };
+  for (const Node* node : nodesBehind(body.results, isCopied)) {
+    Values inputs = node->inputs();
+    for (Value& input : inputs) input = twins.of(input);
+    Shape dims = node->dims();
+    for (Dim& dim : dims) {
+      if (!dim.isStatic()) dim = Dim(twins.of(dim.value()));
+    }
+    const Values results = copy.graph.within(node->origin(), [&] {
+      return copy.graph.add(node->op(), inputs, node->attributes(), dims);
+    });
+    for (int i = 0; i < std::ssize(results); ++i) twins[node->output(i)] = results[i];
+  }
+  copy.parameters = body.split(parameters);
+  copy.options = body.options;
+  for (const Value result : body.results) copy.results.push_back(twins.of(result));
 }
 
 }  // namespace
@@ -73,9 +108,8 @@ plan::Computation Compiler::prepare(const plan::Computation& lowered, RuleCounts
   Values values = lowered.values();
   if (values.empty()) return lowered;
   Graph& graph = values[0].graph();
-  values = Rewriter(graph, onCodes_.rule(counts))(values);
-  values = Rewriter(graph, recognise_.rule(counts))(values);
-  values = Rewriter(graph, simplify_.rule(counts))(values);
+  for (const PatternSet* patterns : {&onCodes_, &recognise_, &simplify_})
+    values = Rewriter(graph, ops::intoLoops(patterns->rule(counts)))(values);
   if (narrow_) values = rewrites::narrowToRowsRead(values, counts);
   return lowered.with(autodiff::resolveGradients(values, counts, warnings));
 }
@@ -87,13 +121,47 @@ plan::Computation Compiler::specialize(const plan::Computation& prepared,
   const ForcedPaths::Scope forced(dynamic_cast<const ForcedPaths*>(&backend_));
   std::optional<Graph> unfused;
   if (fusesLosses_ && rewrites::hasManyClasses(nodes)) unfused.emplace();
-  Rewriter rewriter(unfused ? *unfused : target, optimise_.rule(counts));
+  Rewriter rewriter(unfused ? *unfused : target, optimiser(counts));
   rewriter.makeDimsStatic();
   for (const auto& [from, to] : known)
     rewriter.substitute(from, unfused ? twinIn(*unfused, to) : to);
   const Values values = rewriter(prepared.values(), nodes);
   return prepared.with(
-      unfused ? rewrites::withFusedLosses(values, target, optimise_.rule(counts), counts) : values);
+      unfused ? rewrites::withFusedLosses(values, target, optimiser(counts), counts) : values);
+}
+
+Rewriter::Rule Compiler::optimiser(RuleCounts& counts) const {
+  return [this, &counts, patterns = optimise_.rule(counts)](const Node& node) {
+    return node.is(ops::kScan) ? specializeLoop(node, counts) : patterns(node);
+  };
+}
+
+Replacement Compiler::specializeLoop(const Node& node, RuleCounts& counts) const {
+  if (plan::plannedBodyOf(node) != nullptr) return std::nullopt;
+  const ops::ScanBody& body = ops::bodyOf(node);
+  if (!body.options.stops && (ops::tripsOf(node).get() <= 1 || !backend_.hasKernel(node)))
+    return ops::unrolled(node);
+
+  std::erase_if(body.compiled, [](const auto& entry) { return entry.second.expired(); });
+  Ints sizes = sizesOf(node.dims());
+  sizes.erase(sizes.begin());
+  auto known = std::static_pointer_cast<const plan::PlannedBody>(body.compiled[sizes].lock());
+  if (!known) {
+    const auto planned = std::make_shared<plan::PlannedBody>();
+    copyBody(node, *planned);
+    Rewriter rewriter(planned->graph, optimiser(planned->counts));
+    rewriter.makeDimsStatic();
+    const Values& results = planned->results = rewriter(planned->results);
+    const Values& state = planned->parameters.state;
+    plan::Computation trip{{results.begin() + std::ssize(state), results.end()}};
+    for (size_t i = 0; i < state.size(); ++i) {
+      if (results[i] != state[i]) trip.updates.push_back({state[i], results[i]});
+    }
+    planned->plan.emplace(plan(trip, planned->counts));
+    body.compiled[sizes] = known = planned;
+  }
+  for (const auto& [name, count] : known->counts) counts[name] += count;
+  return node.graph().add(ops::kScan, node.inputs(), {{"body", known}}, {ops::tripsOf(node)});
 }
 
 plan::Plan Compiler::plan(const plan::Computation& specialized, RuleCounts& counts) const {

@@ -33,6 +33,10 @@ class Compiler {
   plan::Plan plan(const plan::Computation& specialized, RuleCounts& counts) const;
 
  private:
+  /// The rule that specialises nodes of static shapes.
+  Rewriter::Rule optimiser(RuleCounts& counts) const;
+  Replacement specializeLoop(const Node& node, RuleCounts& counts) const;
+
   const plan::Backend& backend_;
   plan::Choices choices_;
   bool narrow_;

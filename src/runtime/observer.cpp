@@ -4,6 +4,7 @@
 
 #include "ir/rewriter.hpp"
 #include "ops/ops.hpp"
+#include "ops/scan.hpp"
 
 namespace regrad {
 
@@ -23,7 +24,7 @@ Tensor Observer::operator()(Value value, const Values& context) {
   const auto isRequest = [](const Node* node) {
     const Primitive& op = node->op();
     return !node->inputs().empty() && op.reference == nullptr && op.expand == nullptr &&
-           !node->is(ops::kHostCall) && !node->is(ops::kHostResult);
+           !node->is(ops::kHostCall) && !node->is(ops::kHostResult) && !node->is(ops::kScan);
   };
   const bool resumes = std::ranges::none_of(nodesBehind(wanted, isKnown), isRequest);
 
@@ -31,6 +32,8 @@ Tensor Observer::operator()(Value value, const Values& context) {
   Rewriter copy(graph);
   Arguments arguments = arguments_;
   std::ignore = nodesBehind(wanted, [&](const Node& node) {
+    require(!node.is(kInput) || InputKey::of(node).kind != InputKey::Kind::parameter,
+            "it needs a size that differs between the trips of its loop");
     if (node.is(kSymbol)) {
       copy.substitute(node.output(), graph.scalar(arguments_.symbols.at(node.text("name"))));
     }

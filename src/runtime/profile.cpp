@@ -6,6 +6,7 @@
 
 #include "autodiff/reverse.hpp"
 #include "ops/arithmetic.hpp"
+#include "plan/loops.hpp"
 #include "plan/slabs.hpp"
 
 namespace regrad {
@@ -53,12 +54,34 @@ void shareOut(const plan::Step& step, std::vector<KernelReport>& kernels) {
   }
 }
 
+/// The arithmetic of a loop that stops is that of one trip.
+std::vector<KernelReport> describeTrips(const Node& scan, const plan::Plan& trip) {
+  const bool stops = ops::bodyOf(scan).options.stops;
+  const int64_t trips = stops ? 1 : ops::tripsOf(scan).get();
+  std::vector<KernelReport> kernels;
+  for (const plan::Step& step : trip.steps) {
+    KernelReport& kernel = kernels.emplace_back(describe(step, false));
+    kernel.kernel += stops ? " in a loop" : fmt::format(" in {} trips", trips);
+    kernel.multiply_adds *= static_cast<double>(trips);
+    kernel.bytes *= trips;
+  }
+  return kernels;
+}
+
 }  // namespace
 
 Profile::Profile(const plan::Plan& plan, plan::Executable& executable)
     : seconds_(plan.steps.size(), INFINITY) {
   for (const plan::Step& step : plan.steps) {
     Entry& entry = entries_.emplace_back(Entry{{}, step.slabs});
+    const plan::PlannedBody* loop =
+        step.nodes.empty() ? nullptr : plan::plannedBodyOf(*step.nodes[0]);
+    if (loop != nullptr && !loop->plan.value().steps.empty()) {
+      entry.kernels = describeTrips(*step.nodes[0], loop->plan.value());
+      loop->seconds.assign(entry.kernels.size(), INFINITY);
+      entry.parts = &loop->seconds;
+      continue;
+    }
     if (!step.slabs) {
       entry.kernels = {describe(step, entries_.size() > plan.firstUpdateStep)};
       continue;
@@ -69,6 +92,7 @@ Profile::Profile(const plan::Plan& plan, plan::Executable& executable)
     }
     shareOut(step, entry.kernels);
     step.slabs->seconds.assign(entry.kernels.size(), INFINITY);
+    entry.parts = &step.slabs->seconds;
   }
   executable.profile(seconds_);
 }
@@ -76,10 +100,11 @@ Profile::Profile(const plan::Plan& plan, plan::Executable& executable)
 void Profile::addTo(std::vector<KernelReport>& kernels) const {
   for (size_t i = 0; i < entries_.size(); ++i) {
     if (!std::isfinite(seconds_[i])) continue;
-    // The kernels within slabs share the step's time as they do a slab's, or else evenly.
+    // The kernels within slabs or a loop share the step's time as they do one turn's, or else
+    // evenly.
     std::vector<double> shares(entries_[i].kernels.size(), 1);
-    const auto& slabs = entries_[i].slabs;
-    if (slabs && std::isfinite(slabs->seconds[0])) shares = slabs->seconds;
+    const std::vector<double>* parts = entries_[i].parts;
+    if (parts != nullptr && std::isfinite(parts->back())) shares = *parts;
     const double whole = std::accumulate(shares.begin(), shares.end(), 0.0);
     for (size_t k = 0; k < shares.size(); ++k) {
       kernels.emplace_back(entries_[i].kernels[k]).seconds = seconds_[i] * shares[k] / whole;

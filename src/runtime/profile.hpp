@@ -20,6 +20,7 @@ class Profile {
   struct Entry {
     std::vector<KernelReport> kernels;
     std::shared_ptr<const plan::Slabs> slabs;
+    const std::vector<double>* parts = nullptr;  ///< the times of its kernels, in one slab or trip
   };
 
   std::vector<Entry> entries_;  ///< one for each step

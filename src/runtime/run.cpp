@@ -14,6 +14,13 @@ void Run::commit() const {
   plan.executable->update();
 }
 
+Tensor rowOfStack(const Tensor& stack, int64_t i) {
+  const Ints shape(stack.shape().begin() + 1, stack.shape().end());
+  const auto* row =
+      static_cast<const std::byte*>(stack.data()) + i * bytesOf(stack.dtype(), product(shape));
+  return {{stack.dtype(), row, shape}, std::make_shared<const Tensor>(stack)};
+}
+
 Report reportOn(const Plans& plans, plan::Backend& backend) {
   require(!plans.empty(), "there is no plan to report on until the session has run");
   Report report;

@@ -63,6 +63,9 @@ struct Run {
   std::vector<Tensor> handed{};  ///< what it took from the plans before it
 };
 
+/// Position `i` of the first axis. It shares the memory.
+Tensor rowOfStack(const Tensor& stack, int64_t i);
+
 /// The graphs, patterns, memory and times of these plans.
 Report reportOn(const Plans& plans, plan::Backend& backend);
 

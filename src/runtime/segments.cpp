@@ -6,6 +6,7 @@
 #include "base/memory.hpp"
 #include "ir/verify.hpp"
 #include "ops/host.hpp"
+#include "ops/scan_pruning.hpp"
 #include "plan/views.hpp"
 #include "runtime/memory_limit.hpp"
 
@@ -14,10 +15,6 @@ namespace {
 
 // Plans share the weights and the arena, so each holds little more than its graph.
 constexpr size_t kMostPlans = 64;
-
-bool isFromData(Dim dim) {
-  return !dim.isStatic() && dim.value().node().source() == Node::Source::data;
-}
 
 bool isFromHost(Value value) { return value.is(ops::kHostCall) || value.is(ops::kHostResult); }
 
@@ -106,7 +103,8 @@ Segments::Segments(Runtime& runtime, const plan::Computation& computation,
       keys_(std::move(keys)),
       counts_(std::move(counts)),
       given_(std::move(given)) {
-  cut(computation);
+  const Values pruned = ops::withLoopsPruned(computation.values(), given_);
+  cut(computation.with(loops_.replace(runtime, pruned, given_)));
 }
 
 // A node runs in the first segment that needs it, and later ones are handed its result. Views, and

@@ -6,10 +6,15 @@
 #include <unordered_map>
 #include <vector>
 
+#include "runtime/host_loops.hpp"
 #include "runtime/run.hpp"
 #include "runtime/runtime.hpp"
 
 namespace regrad {
+
+inline bool isFromData(Dim dim) {
+  return !dim.isStatic() && dim.value().node().source() == Node::Source::data;
+}
 
 /// What one run is given, beside the runtime's state.
 struct Arguments {
@@ -62,6 +67,7 @@ class Segments {
   std::vector<ResultKey> keys_;
   RuleCounts counts_;
   Values given_;
+  HostLoops loops_;
   std::vector<Segment> segments_;
   int64_t clock_ = 0;
 };

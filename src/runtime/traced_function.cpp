@@ -53,12 +53,9 @@ void appendKey(std::string& key, const TensorView& tensor) {
 
 Tensor mapsOfRows(const Tensor& keys, const Tensor& rows) {
   std::vector<Tensor> maps;
-  const auto owner = std::make_shared<const Tensor>(rows);
-  for (int64_t i = 0; i < rows.shape()[0]; ++i) {
-    const auto* row =
-        static_cast<const std::byte*>(rows.data()) + bytesOf(rows.dtype(), i * keys.size());
-    maps.push_back(Tensor::map(keys, Tensor({rows.dtype(), row, keys.shape()}, owner)));
-  }
+  maps.reserve(rows.shape()[0]);
+  for (int64_t i = 0; i < rows.shape()[0]; ++i)
+    maps.push_back(Tensor::map(keys, rowOfStack(rows, i)));
   return Tensor::sequence(std::move(maps));
 }
 
@@ -69,6 +66,11 @@ Tensor assemble(Value value, std::span<const Tensor>& leaves) {
   for (const Value part : value.node().inputs()) parts.push_back(assemble(part, leaves));
   if (value.is(ops::kMap)) return Tensor::map(parts[0], parts[1]);
   if (value.is(ops::kMapRows)) return mapsOfRows(parts[0], parts[1]);
+  if (value.node().has("stacked")) {
+    const Tensor stack = parts.back();
+    parts.pop_back();
+    for (int64_t i = 0; i < stack.shape()[0]; ++i) parts.push_back(rowOfStack(stack, i));
+  }
   return value.is(ops::kNone) ? Tensor::none() : Tensor::sequence(std::move(parts));
 }
 

@@ -6,7 +6,7 @@
 #include "onnx/format/source_files.hpp"
 #include "onnx/lower/infer.hpp"
 #include "onnx/lower/lower.hpp"
-#include "onnx/lower/staging.hpp"
+#include "onnx/lower/without_feed.hpp"
 #include "ops/ops.hpp"
 #include "train/loss_options.hpp"
 #include "train/probabilities.hpp"

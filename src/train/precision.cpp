@@ -1,6 +1,7 @@
 #include "train/precision.hpp"
 
 #include "ops/ops.hpp"
+#include "ops/scan.hpp"
 
 namespace regrad::train {
 namespace {
@@ -12,6 +13,19 @@ bool isContraction(const Node& node) {
   return node.is(kMatmul) ? node.input(0).dim(-1) != 1 : node.is(kConv) || node.is(kConvInputGrad);
 }
 
+Replacement narrowed(const Node& node, DType precision, bool marks) {
+  if (!isContraction(node) || node.dtype() != DType::float32 || node.has(kMayRound))
+    return std::nullopt;
+  Values operands = node.inputs();
+  Attributes attributes = node.attributes();
+  if (marks) {
+    attributes.emplace_back(kMayRound, int64_t{1});
+  } else {
+    for (Value& operand : operands) operand = cast(operand, precision);
+  }
+  return cast(make(node.op(), operands, attributes, node.dims()), DType::float32);
+}
+
 }  // namespace
 
 DType precisionNamed(std::string_view name) {
@@ -21,28 +35,10 @@ DType precisionNamed(std::string_view name) {
   fail("precision must be 'float32', 'bfloat16' or 'float16', not '{}'", name);
 }
 
-Value MixedPrecision::operator()(Value value) {
-  if (precision_ == DType::float32) return value;
-  for (const Node* node : nodesBehind({value}, [&](const Node& n) { return seen_.contains(&n); })) {
-    seen_.insert(node);
-    if (!isContraction(*node) || node->dtype() != DType::float32 || node->has(kMayRound)) continue;
-    Values operands = rewriter_(node->inputs());
-    Shape dims = node->dims();
-    for (Dim& dim : dims) {
-      if (!dim.isStatic()) dim = Dim(rewriter_(dim.value()));
-    }
-    node->graph().within(node->origin(), [&] {
-      Attributes attributes = node->attributes();
-      if (marks_) {
-        attributes.emplace_back(kMayRound, int64_t{1});
-      } else {
-        for (Value& operand : operands) operand = cast(operand, precision_);
-      }
-      const Value narrow = make(node->op(), operands, attributes, dims);
-      rewriter_.substitute(node->output(), cast(narrow, DType::float32));
-    });
-  }
-  return rewriter_(value);
-}
+MixedPrecision::MixedPrecision(Graph& graph, DType precision, bool roundsOperands)
+    : precision_(precision),
+      rewriter_(graph, intoLoops([=](const Node& node) {
+                  return narrowed(node, precision, roundsOperands && precision == DType::bfloat16);
+                })) {}
 
 }  // namespace regrad::train

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <string_view>
-#include <unordered_set>
 
 #include "ir/rewriter.hpp"
 
@@ -15,18 +14,13 @@ DType precisionNamed(std::string_view name);
 /// `roundsOperands` to bfloat16 by itself, they are only marked, and all tensors stay float32.
 class MixedPrecision {
  public:
-  MixedPrecision(Graph& graph, DType precision, bool roundsOperands)
-      : precision_(precision),
-        marks_(roundsOperands && precision == DType::bfloat16),
-        rewriter_(graph) {}
+  MixedPrecision(Graph& graph, DType precision, bool roundsOperands);
 
-  Value operator()(Value value);
+  Value operator()(Value value) { return precision_ == DType::float32 ? value : rewriter_(value); }
 
  private:
   DType precision_;
-  bool marks_;
   Rewriter rewriter_;
-  std::unordered_set<const Node*> seen_;
 };
 
 }  // namespace regrad::train

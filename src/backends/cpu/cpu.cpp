@@ -15,6 +15,7 @@
 #include "kernels/peak.hpp"
 #include "ops/chunked.hpp"
 #include "ops/folds.hpp"
+#include "ops/indexing.hpp"
 #include "ops/windows.hpp"
 
 namespace regrad::backends {
@@ -70,7 +71,8 @@ class Cpu : public HostBackend, public ForcedPaths {
   }
 
   bool hasKernel(const Node& composite) const override {
-    return composite.is(ops::kInChunks) || tunedFor(composite) != nullptr;
+    return HostBackend::hasKernel(composite) || composite.is(ops::kInChunks) ||
+           tunedFor(composite) != nullptr;
   }
   bool fuses(const Node& node) const override { return isFusible(node); }
 
@@ -79,6 +81,7 @@ class Cpu : public HostBackend, public ForcedPaths {
   }
 
   bool reads(const Node& node, size_t input, const ops::Layout& layout) const override {
+    if (node.is(ops::kScan)) return plan::isWalkedInPlace(node, input, layout);
     const Tuned* tuned = tunedFor(node);
     if (tuned == nullptr || tuned->reads == nullptr || !tuned->reads(node, input, layout))
       return false;
@@ -99,7 +102,8 @@ class Cpu : public HostBackend, public ForcedPaths {
     if (step.slabs) return std::ranges::count(step.slabs->overwrites, std::pair(output, input)) > 0;
     if (step.kind == Step::Kind::fused) return !step.outputs[output].value.is(ops::kSum);
     const Tuned* tuned = tunedFor(*step.nodes[0]);
-    return tuned != nullptr && tuned->overwrites != nullptr && tuned->overwrites(output, input);
+    if (tuned == nullptr) return step.nodes[0]->is(ops::kScatter) && input == 0;
+    return tuned->overwrites != nullptr && tuned->overwrites(output, input);
   }
 
   std::set<std::string> takeWarnings() override { return takeForcedWarnings(); }
@@ -124,6 +128,11 @@ class Cpu : public HostBackend, public ForcedPaths {
       });
     }
     return {slabKernel(step.slabs, std::move(forms), std::move(packings), pool().size())};
+  }
+
+  std::optional<kernels::Prepacked> prepack(const Step& step, const plan::Plan& plan) override {
+    auto prepacked = prepackedFor(plan::Buffer::Kind::input, step, plan, pool().size());
+    return prepacked && tunedFor(*step.nodes[0])->packedOperand == 1 ? prepacked : std::nullopt;
   }
 
  private:

@@ -1,4 +1,5 @@
 #include "onnx/export/writer.hpp"
+#include "onnx/lower/stacked_sequences.hpp"
 #include "ops/ops.hpp"
 
 // How each primitive is said in ONNX. A composite that is not listed is written as its definition.
@@ -29,7 +30,27 @@ Value exportIota(const Node& node, Writer& writer) {
                          node.types()[0]);
 }
 
+/// A bijection of numbers of 32 bits, in which each bit of the result depends on all.
+Value scrambled(Value x) {
+  const auto low = [](Value y) { return y & y.graph().scalar(0xFFFFFFFF); };
+  const auto folded = [](Value y, int64_t divisor) {
+    return apply(Scalar::bitXor, {y, y / divisor});
+  };
+  x = low(folded(low(x), 1 << 16) * 0x21F0AAAD);
+  return folded(low(folded(x, 1 << 15) * 0x735A2D97), 1 << 15);
+}
+
+/// The way back through a loop repeats its trips, and a runtime's generator would give other
+/// numbers then. So those in a loop are a hash of their place and of a key, which is drawn ahead.
 Value exportRandom(const Node& node, Writer& writer) {
+  if (node.has("in_loop")) {
+    writer.need(18, "a derivative through a loop that draws random numbers");
+    const auto word = [&](int64_t i) { return reshape(sliceAxis(node.input(0), 0, i, 1), {}); };
+    const Value first = scrambled(word(0));
+    const Value second = scrambled(scrambled(first + word(1)) + node.integer("stream"));
+    const Value places = reshape(iota(node.graph(), countOf(node.shape())), node.shape());
+    return cast(scrambled(scrambled(places + first) + second) / 256, DType::float32) * 0x1p-24;
+  }
   return writer.writeOne("RandomUniformLike", {zerosLike(node.output())}, node.types()[0]);
 }
 
@@ -214,6 +235,7 @@ Value exportSoftmax(const Node& node, Writer& writer) {
 Value exportCheck(const Node& node, Writer&) { return node.input(0); }
 
 Value exportSequence(const Node& node, Writer& writer) {
+  if (isStacked(node.output())) return withMembersApart(node.output());
   if (!node.inputs().empty())
     return writer.writeOne("SequenceConstruct", node.inputs(), node.types()[0]);
   return writer.writeOne("SequenceEmpty", {}, node.types()[0],
@@ -221,12 +243,12 @@ Value exportSequence(const Node& node, Writer& writer) {
 }
 
 Values exportScan(const Node& node, Writer& writer) {
-  writer.need(14, "a Loop that may take no trips");
+  if (!tripsOf(node).isStatic()) writer.need(14, "a Loop that may take no trips");
   Graph& graph = node.graph();
   const ScanBody& body = bodyOf(node);
   Values inputs = body.split(node.inputs()).state;
   const size_t states = inputs.size();
-  const Value starts = body.stops ? inputs[0] : graph.scalar(1, DType::boolean);
+  const Value starts = body.options.stops ? inputs[0] : graph.scalar(1, DType::boolean);
   inputs.insert(inputs.begin(), {graph.scalar(node.dims()[0]), starts});
   Values results =
       writer.write("Loop", inputs, node.types(), {attributeOf("body", writer.writeBody(node))});

@@ -10,8 +10,9 @@
 #include "onnx/lower/infer.hpp"
 #include "onnx/lower/lowerings/stable_forms.hpp"
 #include "onnx/lower/requests.hpp"
-#include "onnx/lower/staging.hpp"
+#include "onnx/lower/without_feed.hpp"
 #include "ops/ops.hpp"
+#include "ops/scan_pruning.hpp"
 
 namespace regrad::onnx {
 namespace {
@@ -117,7 +118,7 @@ class Exporter {
     }
     Values values;
     for (const auto& [name, value] : lowered_) values.push_back(value);
-    values = differentiate(values);
+    values = ops::withLoopsPruned(differentiate(values));
     for (size_t i = 0; const auto& [name, value] : lowered_) tensors_[name] = values[i++];
   }
 
@@ -125,7 +126,7 @@ class Exporter {
     std::set<std::string> taken;
     collectNames(file_.graph(), taken);
     Writer writer(graph_, opset, std::move(taken));
-    writer.adopt("", randomKey_);
+    writer.adopt("", unknownKey_);
     for (const auto& [name, value] : tensors_) {
       if (file_.producer(name) == nullptr) writer.adopt(name, value);
     }
@@ -206,7 +207,9 @@ class Exporter {
       if (!name.empty()) results.push_back(lowered_.at(name));
     }
     const auto nodes = nodesBehind(results, [&](const Node& n) { return n.id() <= newest; });
-    return std::ranges::any_of(nodes, [&](const Node* n) { return n->is(op); });
+    return std::ranges::any_of(nodes, [&](const Node* n) {
+      return regrad::involves(*n, [&](const Node& inner) { return inner.is(op); });
+    });
   }
 
   // A node means the same in another opset if it lowers to the same values there.
@@ -252,7 +255,8 @@ class Exporter {
   bool hasRequests_ = hasRequests(file_);
   Graph graph_;
   /// Unknown, so that no draw is folded into a constant. The runtime's generator takes its place.
-  Value randomKey_ = graph_.standIn({DType::int64, {2}});
+  Value unknownKey_ = graph_.standIn({DType::int64, {2}});
+  Value randomKey_ = ops::cast(ops::randomUniform(unknownKey_, 0, {2}) * 0x1p24, DType::int64);
   std::map<std::string, Value> lowered_;
   std::map<std::string, Value> tensors_;  ///< the same, differentiated
 };

@@ -122,9 +122,8 @@ GraphProto Writer::writeBody(const Node& scan) {
   for (Value& x : arguments.walked) {
     x = writeOne("Gather", {x, index}, {x.dtype(), ops::subShape(x.shape(), 1, x.rank())});
   }
-  Values results = body(arguments);
-  results.insert(results.begin(), body.stops ? results[0] : goesOn);
-  if (!body.stops) results.insert(results.end(), arguments.state.begin(), arguments.state.end());
+  Values results = ops::tripOf(scan, arguments);
+  results.insert(results.begin(), body.options.stops ? results[0] : goesOn);
   for (const Value result : results) {
     const Value own = writeOne("Identity", {result}, result.type());
     graph.outputs.push_back(declare(nameOf(own), own.type()));

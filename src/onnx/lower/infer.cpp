@@ -4,7 +4,7 @@
 
 #include "onnx/lower/lower.hpp"
 #include "onnx/lower/requests.hpp"
-#include "onnx/lower/staging.hpp"
+#include "onnx/lower/without_feed.hpp"
 #include "ops/containers.hpp"
 
 namespace regrad::onnx {

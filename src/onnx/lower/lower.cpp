@@ -5,6 +5,7 @@
 #include "base/interrupt.hpp"
 #include "onnx/format/file.hpp"
 #include "onnx/lower/registry.hpp"
+#include "onnx/lower/stacked_sequences.hpp"
 #include "ops/ops.hpp"
 
 namespace regrad::onnx {
@@ -19,6 +20,8 @@ struct Scope {
   const GraphProto& proto;
   Scope* outer;
   int64_t instance = 0;  ///< tells apart the trips through one body
+  bool isLoweredOnce = outer != nullptr && outer->isLoweredOnce;
+  Value tripKey = outer != nullptr ? outer->tripKey : Value();  ///< of the random numbers
   std::unordered_map<std::string_view, const TensorProto*> initializers;
   std::map<std::string, Value> tensors;
 };
@@ -57,29 +60,27 @@ class Lowerer final : public Context {
   Dim samples() const override { return options_.samples; }
 
   Value random(const NodeProto& node, const Shape& shape, int draw) override {
-    const Value key =
-        options_.randomKey ? options_.randomKey : ops::full(graph_, {2}, 0, DType::int64);
-    const auto stream =
-        streams_.try_emplace({&node, scope_->instance, draw}, std::ssize(streams_)).first;
-    return ops::randomUniform(key, stream->second, shape);
+    const int64_t stream =
+        streams_.try_emplace({&node, scope_->instance, draw}, std::ssize(streams_)).first->second;
+    if (!scope_->tripKey) return ops::randomUniform(randomKey(), stream, shape);
+    return make(ops::kRandom, {randomKey()}, {{"stream", stream}, {"in_loop", int64_t{1}}}, shape);
   }
 
   Values lowerBody(const GraphProto& body, const Values& arguments) override {
-    require(body.inputs.size() == arguments.size(), "its subgraph has {} inputs, but is given {}",
-            body.inputs.size(), arguments.size());
-    // Each loop has a bound of its own, but loops within loops multiply.
-    constexpr int64_t kMostBodies = 1 << 20;
-    require(instances_ < kMostBodies, "the model's subgraphs run more than {} times in all",
-            kMostBodies);
-    pollInterrupt();
     Scope inner(body, scope_);
-    const Entered entered(*this, inner);
-    inner.instance = ++instances_;
-    for (size_t i = 0; i < arguments.size(); ++i) define(inner, body.inputs[i].name, arguments[i]);
-    for (const NodeProto& node : body.nodes) lowerNode(node);
-    Values outputs;
-    for (const ValueInfo& output : body.outputs) outputs.push_back(find(output.name));
-    return outputs;
+    return lowerScope(inner, arguments);
+  }
+
+  Values lowerOnce(const GraphProto& body, const Values& arguments, Value trip) override {
+    Scope inner(body, scope_);
+    inner.isLoweredOnce = true;
+    if (trip) {
+      // Each trip has a seed of its own. The first factor keeps those of nested loops apart.
+      constexpr int64_t kOfSeed = 0x5851F42D4C957F2D, kOfTrip = 0x2545F4914F6CDD1D;
+      inner.tripKey = randomKey() * ops::tensorOf(graph_, {kOfSeed, 1}) +
+                      (trip + 1) * ops::tensorOf(graph_, {kOfTrip, 0});
+    }
+    return lowerScope(inner, arguments);
   }
 
   Values captured(const NodeProto& node) override {
@@ -119,6 +120,7 @@ class Lowerer final : public Context {
   void updateStatistic(const std::string& name, FunctionRef<Value(Value)> step) override {
     const std::string source(file_.original(name));
     if (mode() != Mode::training || !file_.findInitializer(source)) return;
+    if (scope_->isLoweredOnce) throw NeedsFeed();  // it moves in each trip
     Value& latest = statistics_.try_emplace(source, find(name)).first->second;
     latest = step(latest);
   }
@@ -137,6 +139,29 @@ class Lowerer final : public Context {
     Scope*& current_;
     Scope* before_;
   };
+
+  Value randomKey() {
+    if (scope_->tripKey) return scope_->tripKey;
+    return options_.randomKey ? options_.randomKey : ops::full(graph_, {2}, 0, DType::int64);
+  }
+
+  Values lowerScope(Scope& inner, const Values& arguments) {
+    const GraphProto& body = inner.proto;
+    require(body.inputs.size() == arguments.size(), "its subgraph has {} inputs, but is given {}",
+            body.inputs.size(), arguments.size());
+    // Each loop has a bound of its own, but loops within loops multiply.
+    constexpr int64_t kMostBodies = 1 << 20;
+    require(instances_ < kMostBodies, "the model's subgraphs run more than {} times in all",
+            kMostBodies);
+    pollInterrupt();
+    const Entered entered(*this, inner);
+    inner.instance = ++instances_;
+    for (size_t i = 0; i < arguments.size(); ++i) define(inner, body.inputs[i].name, arguments[i]);
+    for (const NodeProto& node : body.nodes) lowerNode(node);
+    Values outputs;
+    for (const ValueInfo& output : body.outputs) outputs.push_back(find(output.name));
+    return outputs;
+  }
 
   void define(Scope& scope, const std::string& name, Value value) {
     scope.tensors[name] = tagged_.contains(name) ? ops::tag(value, name) : value;
@@ -179,6 +204,8 @@ class Lowerer final : public Context {
       Values inputs;
       for (const std::string& name : node.inputs) {
         inputs.push_back(name.empty() ? Value() : find(name));
+        if (!node.is("ConcatFromSequence") && !node.is("Identity"))
+          inputs.back() = withMembersApart(inputs.back());
       }
       const Values results =
           registration.lower(OnnxNode(node, registration.signature, std::move(inputs), *this));

@@ -23,6 +23,9 @@ class Context {
   virtual Value random(const NodeProto& node, const Shape& shape, int draw) = 0;
   /// The outputs of a subgraph, which sees the tensors around it. Each call draws anew.
   virtual Values lowerBody(const GraphProto& body, const Values& arguments) = 0;
+  /// The same for a body that is lowered once and then run any number of times. Its draws differ by
+  /// `trip`, unless that is absent.
+  virtual Values lowerOnce(const GraphProto& body, const Values& arguments, Value trip) = 0;
   /// What the subgraphs of `node` read of the tensors around them.
   virtual Values captured(const NodeProto& node) = 0;
   /// The tensor `name`, as `caller` would see it if the tensors `arguments` had these values.

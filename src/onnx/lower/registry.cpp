@@ -4,7 +4,7 @@
 
 #include "onnx/format/file.hpp"
 #include "onnx/lower/extensions.hpp"
-#include "onnx/lower/staging.hpp"
+#include "onnx/lower/without_feed.hpp"
 
 namespace regrad::onnx {
 namespace {
@@ -69,23 +69,19 @@ std::string explain(const std::string& op, const NodeProto& node) {
 }  // namespace
 
 Values Registration::lower(const OnnxNode& node) const {
-  auto* withoutFeed = node.graph().observer.target<WithoutFeed>();
+  auto* lack = node.graph().observer.target<WithoutFeed>();
+  if (lack != nullptr) *lack = {};
   Values results;
   try {
-    results = lowerPlainly(node);
-    if (withoutFeed != nullptr && recursOverDynamicLength(node)) throw NeedsFeed();
+    results = std::visit([&](auto function) { return Values{function(node)}; }, op.lower);
   } catch (const NeedsFeed&) {
-    if (withoutFeed == nullptr) throw;
-    withoutFeed->culprit = node.proto().describe();
-    results = stage(node, *this);
-    withoutFeed->culprit = WithoutFeed().culprit;
+    if (lack == nullptr) throw;
+    if (lack->culprit == WithoutFeed::kNoCulprit) lack->culprit = node.proto().describe();
+    lack->fork = node.proto().is("If") ? node.proto().outputs : Names();
+    throw;
   }
   const Extension extension = extensionOf(node.proto().qualifiedOp());
   return extension.withGradient ? extension.withGradient(node, results) : results;
-}
-
-Values Registration::lowerPlainly(const OnnxNode& node) const {
-  return std::visit([&](auto function) { return Values{function(node)}; }, op.lower);
 }
 
 const Registration* findOp(const NodeProto& node) {

@@ -30,9 +30,8 @@ struct Registration {
   Signature signature;
   std::string pattern;  ///< "LowerConv"
 
-  /// With any gradient that the program has registered, and staged where there is no feed.
+  /// With any gradient that the program has registered.
   Values lower(const OnnxNode& node) const;
-  Values lowerPlainly(const OnnxNode& node) const;
 };
 
 /// Null where the node's op is not supported in the node's opset.

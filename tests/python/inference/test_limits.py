@@ -6,10 +6,8 @@ from onnx import TensorProto, helper
 import regrad
 from support.graphs import floats, normal, parse
 
-SCAN = "Scan<num_scan_inputs=1, body=b (float[2] a) => (float[2] c) { c = Neg(a) }>"
-LOOP = (
-    "Loop<body=b (int64 i, bool c, float[2] s) => (bool d, float[2] t) { d = Not(c) t = Neg(s) }>"
-)
+GROWING = """Loop<body=b (int64 i, bool c, float[] s) => (bool d, float[] t) {
+    d = Not(c) t = Concat<axis=0>(s, x) }>"""
 
 
 @pytest.mark.parametrize(
@@ -24,8 +22,7 @@ LOOP = (
             [2**30],
             "parts",
         ),
-        (f"t = Expand(x, n) y = {SCAN}(t)", [2**30, 2], "more than 262144 trips"),
-        (f'y = {LOOP}(n, "", x)', 2**30, "more than 262144 trips"),
+        (f'y = {GROWING}(n, "", x)', 2**30, "shapes change .* more than 262144 trips"),
     ],
 )
 def test_what_passes_a_limit_is_refused(nodes, size, message):

@@ -155,39 +155,3 @@ def test_each_trip_draws_its_own_numbers():
         yes=True,
     )
     assert np.unique(regrad.InferenceSession(model).run({"n": np.int64(3)})["y"]).size == 24
-
-
-def counting_loop(inputs, condition):
-    """Its body cannot be lowered beyond 5,000 trips, since it then reads outside a table."""
-    return parse(
-        f"""g (int64 n, float x) => (float y, float[] all) {{
-          y, all = Loop({inputs}, x) <body = b (int64 i, bool go, float s)
-                                      => (bool more, float t, float seen) {{
-            t = Add(s, one) seen = Gather(table, i) more = {condition} }}> }}""",
-        yes=True,
-        one=np.float32(1),
-        zero=np.float32(0),
-        table=normal(5000),
-    )
-
-
-@pytest.mark.parametrize(
-    ("inputs", "condition"),
-    [
-        ('n, ""', "Identity(go)"),
-        ("n, yes", "Identity(go)"),
-        ('"", yes', "Less(i, n)"),
-        ('"", yes', "Greater(t, zero)"),
-    ],
-)
-def test_a_loop_beyond_the_limit_is_refused_long_before_it(inputs, condition):
-    session = regrad.InferenceSession(counting_loop(inputs, condition))
-    with pytest.raises(regrad.Error, match="more than 262144 trips"):
-        session.run({"n": np.array(2**18 + 1), "x": np.float32(1)})
-
-
-@pytest.mark.parametrize(("condition", "trips"), [("Less(i, n)", 8), ("Less(t, zero)", 4200)])
-def test_a_loop_that_ends_in_time_is_not_refused(condition, trips):
-    session = regrad.InferenceSession(counting_loop('"", yes', condition))
-    results = session.run({"n": np.array(7), "x": np.float32(-4200)})
-    assert (results["y"], len(results["all"])) == (trips - 4200, trips)

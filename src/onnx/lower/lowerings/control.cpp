@@ -1,121 +1,64 @@
-#include "ir/rewriter.hpp"
-#include "onnx/lower/limits.hpp"
-#include "onnx/lower/lowerings/foresight.hpp"
+#include "onnx/lower/lowerings/repetition.hpp"
+#include "onnx/lower/lowerings/trip.hpp"
+#include "onnx/lower/without_feed.hpp"
 
-// Control flow is traced: the branch that is taken and each trip of a loop become ordinary nodes,
-// and so are fused and differentiated like any others. Conditions and trip counts that depend on
-// the feed are observed (see Graph::observer).
+// The branch that the feed takes is traced (see Graph::observer): it becomes ordinary nodes, which
+// are fused and differentiated like any others. Loops stay loops.
 
 namespace regrad::onnx {
 namespace {
 
-void requireFewTrips(int64_t count) {
-  require(count <= kMostUnrolled, "it runs for more than {} trips", kMostUnrolled);
-}
-
 Value identity(const OnnxNode& node) { return node.input(0); }
 
-Values branch(const OnnxNode& node) {
-  const bool taken = requireConstant(node.scalarInput(0)).item<bool>();
-  const GraphProto& body = node.subgraph(taken ? "then_branch" : "else_branch");
+const GraphProto& branchOf(const OnnxNode& node, bool condition) {
+  const GraphProto& body = node.subgraph(condition ? "then_branch" : "else_branch");
   require(std::ssize(body.outputs) == node.outputCount(),
           "it has {} outputs, but its branch has {}", node.outputCount(), body.outputs.size());
-  return node.context().lowerBody(body, {});
+  return body;
 }
 
-/// The trips through a body whose outputs are the next state, and then what is collected.
-class Trips {
- public:
-  Trips(const OnnxNode& node, Values initial)
-      : state(std::move(initial)), node_(node), body_(node.subgraph("body")) {
-    require(body_.outputs.size() >= state.size(), "its body has {} outputs, but must carry {}",
-            body_.outputs.size(), state.size());
-    collected_.resize(body_.outputs.size() - state.size());
-  }
-
-  void take(const Values& arguments) {
-    requireFewTrips(++count_);
-    const Values outputs = node_.context().lowerBody(body_, arguments);
-    std::copy_n(outputs.begin(), state.size(), state.begin());
-    for (size_t i = 0; i < collected_.size(); ++i) {
-      const Value output = outputs[state.size() + i];
-      require(!isContainer(output), "it can collect only tensors");
-      collected_[i].push_back(unsqueeze(output, {0}));
+/// Each branch is a loop of one trip or none, so the other computes nothing, not even a NaN.
+Values bothBranches(const OnnxNode& node) {
+  const Dim taken(cast(node.scalarInput(0), DType::int64));
+  const auto branch = [&](bool condition) {
+    const Trip trip(node, {}, true, [&](const ScanOperands&) {
+      return node.context().lowerOnce(branchOf(node, condition), {}, {});
+    });
+    return trip.repeated(condition ? taken : 1 - taken, {.hoists = false});
+  };
+  Values results = branch(true);
+  const Values others = branch(false);
+  for (size_t i = 0; i < results.size(); ++i) {
+    const Value a = results[i];
+    const Value b = others[i];
+    if (a.rank() != b.rank()) throw Unsteady();
+    Shape shape;
+    for (int64_t axis = 1; axis < a.rank(); ++axis) {
+      const bool isOne = a.dim(axis) == b.dim(axis) ||
+                         (!hasNoFeed(node.graph()) && areEqual(a.dim(axis), b.dim(axis)));
+      shape.push_back(isOne ? a.dim(axis) : ifEqual(taken, 1, a.dim(axis), b.dim(axis)));
     }
+    results[i] = reshape(concat({flatten(a, 0), flatten(b, 0)}, 1), shape);
   }
-
-  /// Each collected output, with the trips along its first axis. With no trips, the types come from
-  /// a trip on `sample` that is then thrown away, or else from the body's declarations.
-  Values stacked(const Values& sample) const {
-    Values results;
-    if (count_ > 0) {
-      for (const Values& parts : collected_) results.push_back(concat(parts, 0));
-      return results;
-    }
-    for (const Type& type : collected_.empty() ? Types() : collectedTypes(sample)) {
-      results.push_back(full(node_.graph(), joined({0}, type.shape), 0, type.dtype));
-    }
-    return results;
-  }
-
-  Values state;
-
- private:
-  Types collectedTypes(const Values& sample) const {
-    Types types;
-    try {
-      const Values outputs = node_.context().lowerBody(body_, sample);
-      for (const Value output : std::span(outputs).last(collected_.size()))
-        types.push_back(output.type());
-    } catch (const Error&) {
-      for (const ValueInfo& output : std::span(body_.outputs).last(collected_.size())) {
-        Type& type = types.emplace_back(Type{output.dtype, {}});
-        for (const Axis& axis : output.shape) {
-          type.shape.push_back(std::holds_alternative<int64_t>(axis) ? std::get<int64_t>(axis) : 0);
-        }
-      }
-    }
-    return types;
-  }
-
-  const OnnxNode& node_;
-  const GraphProto& body_;
-  std::vector<Values> collected_;
-  int64_t count_ = 0;
-};
-
-Values plus(Values a, const Values& b) {
-  a.insert(a.end(), b.begin(), b.end());
-  return a;
+  return results;
 }
 
-/// The condition is carried as the first state. A node with only a trip count ignores what the body
-/// says of it. One with neither could never end, and obeys its body, as in ONNX Runtime.
+Values branch(const OnnxNode& node) {
+  const std::optional<bool> taken = decided(node.scalarInput(0));
+  return taken ? node.context().lowerBody(branchOf(node, *taken), {}) : bothBranches(node);
+}
+
+/// A node with only a trip count ignores what the body says of the condition. One with neither
+/// could never end, and obeys its body, as in ONNX Runtime.
 Values loop(const OnnxNode& node) {
   require(node.inputs().size() >= 2, "it has {} inputs, but needs 2", node.inputs().size());
-  Graph& graph = node.graph();
-  const GraphProto& body = node.subgraph("body");
-  const int64_t most = node.input(0) ? intsOf(node.scalarInput(0))[0] : INT64_MAX;
-  const bool onlyCounts = node.input(0) && !node.input(1);
-  if (onlyCounts) requireFewTrips(most);
-  Values initial(node.inputs().begin() + 1, node.inputs().end());
-  if (!initial[0]) initial[0] = graph.scalar(1, DType::boolean);
-  Trips trips(node, initial);
-  const Values captured = node.context().captured(node.proto());
-  const auto goesOn = [&] {
-    return requireConstant(reshape(trips.state[0], {}), plus(trips.state, captured)).item<bool>();
-  };
-  for (int64_t trip = 0; trip < most && (onlyCounts || goesOn()); ++trip) {
-    // Once shapes have settled, and again when the trace is too long to be of use to other feeds.
-    constexpr int64_t kSoon = 2, kLate = 4096;
-    if (most > kMostUnrolled && (trip == kSoon || trip == kLate) &&
-        outlasts(node, trips.state, trip, kMostUnrolled, trip == kLate)) {
-      requireFewTrips(most);
-    }
-    trips.take(tripArguments(body, graph.scalar(trip), trips.state));
-  }
-  const Values stacked = trips.stacked(tripArguments(body, graph.scalar(0), initial));
-  return plus({trips.state.begin() + 1, trips.state.end()}, stacked);
+  Values state(node.inputs().begin() + 1, node.inputs().end());
+  state[0] = state[0] ? node.scalarInput(1) : node.graph().scalar(1, DType::boolean);
+  const Dim most = node.input(0) ? elementsOf(node.scalarInput(0))[0] : Repetition::kUnbounded;
+  const Values results = repeat(
+      node,
+      {.most = most, .state = state, .isLoop = true, .obeys = node.input(1) || !node.input(0)});
+  return {results.begin() + 1, results.end()};
 }
 
 /// An attribute with a number for each of `count` tensors, 0 by default.
@@ -134,24 +77,14 @@ std::pair<Values, Values> splitOperands(const OnnxNode& node, const Values& oper
 }
 
 /// The last state, then what is collected. Both that and `walked` have time as their first axis.
-Values walk(const OnnxNode& node, const Values& state, const Values& walked, const Ints& backward) {
-  const int64_t steps = walked[0].dim(0).get();
-  requireFewTrips(steps);
-  Values sample;
-  for (const Value x : walked) {
-    require(x.dim(0).get() == steps, "it scans axes of different lengths");
-    sample.push_back(full(node.graph(), subShape(x.shape(), 1, x.rank()), 0, x.dtype()));
+Values walk(const OnnxNode& node, const Values& state, Values walked, const Ints& backward) {
+  const Dim steps = walked[0].dim(0);
+  for (size_t i = 0; Value & x : walked) {
+    require(mayEqual(x.dim(0), steps), "it scans axes of different lengths");
+    x = expectShape(x, joined({steps}, subShape(x.shape(), 1, x.rank())), "a scanned input");
+    if (backward[i++] != 0) x = reverse(x, 0);
   }
-  Trips trips(node, state);
-  for (int64_t t = 0; t < steps; ++t) {
-    Values arguments = trips.state;
-    for (size_t i = 0; i < walked.size(); ++i) {
-      arguments.push_back(
-          squeeze(sliceAxis(walked[i], 0, backward[i] != 0 ? steps - 1 - t : t, 1), {0}));
-    }
-    trips.take(arguments);
-  }
-  return plus(trips.state, trips.stacked(plus(state, sample)));
+  return repeat(node, {steps, state, walked});
 }
 
 Values scan(const OnnxNode& node) {

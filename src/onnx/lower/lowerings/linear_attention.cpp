@@ -1,4 +1,5 @@
 #include "onnx/lower/lowerings/attention.hpp"
+#include "ops/scan.hpp"
 
 // The layers of sequence models that carry a state of fixed size from one call to the next.
 
@@ -52,23 +53,20 @@ Values linearAttention(const OnnxNode& node) {
   const Tokens in(node);
   const Value past = node.input(3);
   const Shape shape = {in.v.dim(0), in.v.dim(1), in.k.dim(3), in.v.dim(3)};
-  Value state = past ? cast(expectShape(past, shape, "past_state"), in.v.dtype())
-                     : full(node.graph(), shape, 0, in.v.dtype());
-  // The empty parts give a sequence of no tokens its shapes.
-  Values results = {
-      full(node.graph(), {in.q.dim(0), in.q.dim(1), 0, in.v.dim(3)}, 0, in.v.dtype())};
-  Values states = {sliceAxis(unsqueeze(state, {1}), 1, 0, 0)};
-  for (int64_t t = 0, length = in.q.dim(2).get(); t < length; ++t) {
-    const auto now = [t](Value x) { return sliceAxis(x, 2, t, 1); };
-    if (in.decay) state = state * transposeMatrix(now(in.decay));
-    const Value v = in.beta ? now(in.beta) * (now(in.v) - matmul(now(in.k), state)) : now(in.v);
-    state = state + transposeMatrix(now(in.k)) * v;
-    results.push_back(scoresOf(now(in.q), transposeMatrix(state), node.real("scale")));
-    if (node.wants(2)) states.push_back(unsqueeze(state, {1}));
+  ScanOperands operands{{past ? cast(expectShape(past, shape, "past_state"), in.v.dtype())
+                              : full(node.graph(), shape, 0, in.v.dtype())}};
+  for (const Value x : {in.q, in.k, in.v, in.decay, in.beta}) {
+    if (x) operands.walked.push_back(unsqueeze(moveAxis(x, 2, 0), {3}));
   }
+  const Values all = scan(node.graph(), in.q.dim(2), operands, [&](const ScanOperands& now) {
+    const Value q = now.walked[0], k = now.walked[1], v = now.walked[2];
+    Value state = in.decay ? now.state[0] * transposeMatrix(now.walked[3]) : now.state[0];
+    state = state + transposeMatrix(k) * (in.beta ? now.walked.back() * (v - matmul(k, state)) : v);
+    return Values{state, scoresOf(q, transposeMatrix(state), node.real("scale")), state};
+  });
   const DType stateType = (past ? past : node.input(0)).dtype();
-  return {cast(joinHeads(concat(results, 2)), node.input(0).dtype()), cast(state, stateType),
-          cast(concat(states, 1), stateType)};
+  return {cast(joinHeads(joinedRows(all[1], 2)), node.input(0).dtype()), cast(all[0], stateType),
+          cast(moveAxis(all[2], 0, 1), stateType)};
 }
 
 Values causalConvWithState(const OnnxNode& node) {

@@ -2,16 +2,18 @@
 #include <functional>
 
 #include "onnx/lower/lowerings/activations.hpp"
-#include "onnx/lower/lowerings/directions.hpp"
 #include "onnx/lower/lowerings/padding.hpp"
 #include "onnx/lower/lowerings/quantized/codes.hpp"
 #include "ops/recurrence.hpp"
+#include "ops/scan.hpp"
 
 namespace regrad::onnx {
 namespace {
 
-/// A cell that ops::recurrence does not cover is unrolled, so the graph grows with the length.
-constexpr int64_t kMostSteps = 1 << 16;
+/// Between the node's layout of an input or a state, and the one with the batch second.
+Value swapLayout(const OnnxNode& node, Value v) {
+  return node.flag("layout") ? transpose(v, {1, 0, 2}) : v;
+}
 
 using Activation = std::function<Value(Value)>;
 
@@ -147,8 +149,20 @@ class Recurrence {
 
   /// Y, then the last value of each state.
   Values run() const {
-    return joinDirections(node_, directions_,
-                          [&](int64_t d) { return isUsual() ? runFused(d) : runUnrolled(d); });
+    std::vector<Values> parts(1 + cell_.states);
+    for (int64_t d = 0; d < directions_; ++d) {
+      const Values results = !isUsual()          ? runAsLoop(d)
+                             : inputs_[kLengths] ? runRagged(d)
+                                                 : runFused(d);
+      // Exporters go on to put the directions beside the units, and the two transposes then cancel.
+      parts[0].push_back(unsqueeze(results[0], {2}));
+      for (size_t i = 1; i < parts.size(); ++i) parts[i].push_back(results[i]);
+    }
+    Values outputs = {
+        transpose(concat(parts[0], 2), node_.flag("layout") ? Ints{1, 0, 2, 3} : Ints{0, 2, 1, 3})};
+    for (size_t i = 1; i < parts.size(); ++i)
+      outputs.push_back(swapLayout(node_, concat(parts[i], 0)));
+    return outputs;
   }
 
  private:
@@ -237,13 +251,13 @@ class Recurrence {
     return state;
   }
 
-  /// [batch, 1], or absent.
-  Value lengths(int64_t steps) const {
-    const Value given = checkedPadding(inputs_[kLengths]);
-    if (!given) return given;
-    const Value valid = (given >= 0) & (given <= steps);
-    return unsqueeze(check(given, valid, "the sequence length {} is out of range"), {1});
+  /// int64[1, batch, 1]
+  Value lengths() const {
+    const Value given = cast(checkedPadding(inputs_[kLengths]), DType::int64);
+    const Value valid = (given >= 0) & (given <= node_.graph().scalar(x_.dim(0)));
+    return unsqueeze(check(given, valid, "the sequence length {} is out of range"), {0, 2});
   }
+  Value times() const { return iota(node_.graph(), x_.dim(0), 0, 3); }
 
   bool isBackward(int64_t d) const { return direction_ == Direction::reverse || d == 1; }
 
@@ -253,11 +267,10 @@ class Recurrence {
       if (given[i] != cell_.activations[i % cell_.activations.size()]) return false;
     }
     return (cell_.gates == 4 || node_.flag("linear_before_reset")) && !node_.has("clip") &&
-           !node_.flag("input_forget") && !inputs_[kLengths] && !inputs_[kPeepholes] &&
-           !isQuantized();
+           !node_.flag("input_forget") && !inputs_[kPeepholes] && !isQuantized();
   }
 
-  Values runFused(int64_t d) const {
+  Sequences fused(int64_t d, Value x, bool reversed) const {
     const Layer layer = layerOf(d);
     Value bias =
         layer.inputBias ? layer.inputBias : full(node_.graph(), {hidden_ * 4}, 0, x_.dtype());
@@ -267,36 +280,55 @@ class Recurrence {
           0);
     }
     const Values state = initialState(d);
-    const auto [h, c] = recurrence(layer.inputWeights.after(x_), ofDirection(inputs_[kR], d), bias,
-                                   state[0], state.size() > 1 ? state[1] : Value(), isBackward(d));
+    return recurrence(layer.inputWeights.after(x), ofDirection(inputs_[kR], d), bias, state[0],
+                      state.size() > 1 ? state[1] : Value(), reversed);
+  }
+
+  // Each of these gives Y as [time, batch, hidden], and the last states as [1, batch, hidden].
+
+  Values runFused(int64_t d) const {
+    const auto [h, c] = fused(d, x_, isBackward(d));
     const auto last = [&](Value all) {
       return sliceAxis(all, 0, isBackward(d) ? 0 : x_.dim(0) - 1, 1);
     };
-    return c ? Values{unsqueeze(h, {1}), last(h), last(c)} : Values{unsqueeze(h, {1}), last(h)};
+    return c ? Values{h, last(h), last(c)} : Values{h, last(h)};
+  }
+
+  /// Every sample runs on through zeros past its end, where nothing reads it. For the reverse
+  /// direction, each is turned within its own length.
+  Values runRagged(int64_t d) const {
+    const Value ends = lengths(), isWithin = times() < ends;
+    const auto inOrder = [&](Value x) {
+      if (isBackward(d)) x = gather(x, select(isWithin, ends - 1 - times(), times()), 0);
+      return select(isWithin, x, 0);
+    };
+    const auto [h, c] = fused(d, inOrder(x_), false);
+    Values results = {inOrder(h)};
+    for (const Value first : initialState(d)) {
+      const Value last = gather(results.size() == 1 ? h : c, maximum(ends - 1, 0), 0);
+      results.push_back(select(ends > 0, last, first));
+    }
+    return results;
   }
 
   /// Past the end of its sequence a sample keeps its state and outputs zeros, which serves the
   /// reverse direction as well.
-  Values runUnrolled(int64_t d) const {
-    const int64_t steps = x_.dim(0).get();
-    require(steps > 0 && steps <= kMostSteps, "it must run for 1 to {} steps, not {}", kMostSteps,
-            steps);
+  Values runAsLoop(int64_t d) const {
     const Layer layer = layerOf(d);
-    const Value ends = lengths(steps);
-    const Value projected = plus(layer.inputWeights.after(x_), layer.inputBias);
-
-    Values state = initialState(d);
-    Values outputs(steps);
-    for (int64_t turn = 0; turn < steps; ++turn) {
-      const int64_t t = isBackward(d) ? steps - 1 - turn : turn;
-      const Values next = cell_.step(layer, squeeze(sliceAxis(projected, 0, t, 1), {0}), state);
-      for (size_t i = 0; i < state.size(); ++i) {
-        state[i] = ends ? select(ends > t, next[i], state[i]) : next[i];
-      }
-      outputs[t] = unsqueeze(ends ? select(ends > t, next[0], 0) : next[0], {0, 1});
-    }
-    Values results = {concat(outputs, 0)};
-    for (const Value last : state) results.push_back(unsqueeze(last, {0}));
+    const auto inOrder = [&](Value x) { return isBackward(d) ? reverse(x, 0) : x; };
+    ScanOperands operands{initialState(d),
+                          {inOrder(plus(layer.inputWeights.after(x_), layer.inputBias))}};
+    if (inputs_[kLengths]) operands.walked.push_back(inOrder(times() < lengths()));
+    const Values all = scan(node_.graph(), x_.dim(0), operands, [&](const ScanOperands& now) {
+      Values next = cell_.step(layer, now.walked[0], now.state);
+      next.push_back(Value(next[0]));
+      for (size_t i = 0; inputs_[kLengths] && i < next.size(); ++i)
+        next[i] = select(now.walked[1], next[i], i < now.state.size() ? Operand(now.state[i]) : 0);
+      return next;
+    });
+    Values results = {inOrder(all.back())};
+    for (const Value last : std::span(all).first(cell_.states))
+      results.push_back(unsqueeze(last, {0}));
     return results;
   }
 

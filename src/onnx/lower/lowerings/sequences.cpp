@@ -1,5 +1,7 @@
 #include "onnx/lower/limits.hpp"
 #include "onnx/lower/lowerings/joining.hpp"
+#include "onnx/lower/stacked_sequences.hpp"
+#include "ops/scan.hpp"
 
 // Sequences and optionals exist only while lowering (see ops/containers.hpp).
 
@@ -47,8 +49,13 @@ Value erase(const OnnxNode& node) {
 Value concatenate(const OnnxNode& node) {
   Values parts = membersOf(node);
   const int64_t axis = node.integer("axis");
+  const Value stack = isStacked(node.input(0)) ? parts.back() : Value();
+  if (stack) parts.pop_back();
   if (node.flag("new_axis")) {
     for (Value& part : parts) part = unsqueeze(part, {axis});
+    if (stack) parts.push_back(moveAxis(stack, 0, axis));
+  } else if (stack) {
+    parts.push_back(joinedRows(stack, axis));
   }
   return joinParts(parts, axis);
 }
