@@ -11,7 +11,7 @@ std::unique_ptr<plan::Backend> open(const std::string& device, std::optional<int
 
 /// Each primitive's plain loops, one after another: the oracle.
 std::unique_ptr<plan::Backend> reference();
-/// Tuned float32 kernels, which serve the 16-bit floats too, and the plain loops for most else.
+/// Tuned kernels for all floats, and the plain loops for most else.
 std::unique_ptr<plan::Backend> cpu(int threads);
 /// Generated kernels, cuBLASLt and cuDNN. `device` starts with "cuda"; `threads` compile.
 std::unique_ptr<plan::Backend> nvidiaGpu(std::string_view device, int threads);

@@ -24,12 +24,25 @@ namespace {
 using namespace scores;
 using namespace gemm;
 
+struct Head {
+  const Call& call;
+  int worker;
+  int64_t sample, head;
+  Lookahead* ahead;
+
+  template <class T>
+  T* operator[](const Region<T>& region) const {
+    return region.in(call, worker);
+  }
+};
+
+template <class T>
 class AttentionPlan {
  public:
   AttentionPlan(AttentionShape shape, bool backward, int threads)
       : s_(std::move(shape)),
         backward_(backward),
-        stride_(staggered(s_.keys)),
+        stride_(staggered<T>(s_.keys)),
         blocks_(Split::atMost(kBlockQueries, s_.queries, tile_.rows)),
         shares_(Split::into(backward ? 1 : ceilDiv(int64_t{2} * threads, s_.batch * s_.heads),
                             blocks_.count())),
@@ -70,32 +83,26 @@ class AttentionPlan {
   /// These do not repay packing the keys. They are one block, and so one share.
   static constexpr int64_t kFewQueries = 3;
 
-  struct Head {
-    const Call& call;
-    int worker;
-    int64_t sample, head;
-    Lookahead* ahead;
-
-    float* operator[](const Region& region) const { return region.in(call, worker); }
-  };
-
   int64_t padded(int64_t width) const { return roundUp(width, tile_.lanes); }
 
-  Matrix input(const Head& at, size_t i, int64_t length, int64_t width) const {
+  Matrix<T> input(const Head& at, size_t i, int64_t length, int64_t width) const {
     const Ints& strides = s_.strides[i];
     const int64_t head = i == 1 || i == 2 ? at.head / s_.group : at.head;
-    return {
-        at.call.in(i) + at.sample * strides[0] + head * strides[2], length, width, {strides[1], 1}};
+    return {at.call.in<T>(i) + at.sample * strides[0] + head * strides[2],
+            length,
+            width,
+            {strides[1], 1}};
   }
 
-  Rows<float> output(const Head& at, size_t i, int64_t length, int64_t width) const {
-    return {at.call.out(i) + (at.sample * length * s_.heads + at.head) * width, s_.heads * width};
+  Rows<T> output(const Head& at, size_t i, int64_t length, int64_t width) const {
+    return {at.call.out<T>(i) + (at.sample * length * s_.heads + at.head) * width,
+            s_.heads * width};
   }
 
   void fetch(const Head& at) const {
     const auto result = [&](size_t i, int64_t length, int64_t width) {
-      const Rows<float> rows = output(at, i, length, width);
-      at.ahead->add({rows.data, length, width, {rows.stride, 1}});
+      const Rows<T> rows = output(at, i, length, width);
+      at.ahead->add(Matrix<T>{rows.data, length, width, {rows.stride, 1}});
     };
     at.ahead->add(input(at, 1, s_.keys, s_.width));
     at.ahead->add(input(at, 2, s_.keys, s_.valueWidth));
@@ -107,26 +114,26 @@ class AttentionPlan {
     result(0, s_.queries, s_.width);
   }
 
-  static void multiply(const Head& at, Block block) {
+  static void multiply(const Head& at, Block<T> block) {
     block.ahead = at.ahead;
     gemm::multiply(block);
   }
 
   /// As the right operand of a product, transposed or as it is.
-  Panels across(const Matrix& matrix, float* to) const {
+  Panels<T> across(const Matrix<T>& matrix, T* to) const {
     packPanels(matrix.transposed(), to, matrix.columns * tile_.columns);
     return {to, tile_.columns, matrix.columns * tile_.columns};
   }
-  Panels asItIs(const Matrix& matrix, float* to) const {
+  Panels<T> asItIs(const Matrix<T>& matrix, T* to) const {
     const int64_t width = padded(matrix.columns);
-    if (width > matrix.columns) std::fill_n(to, matrix.rows * width, 0.0f);
+    if (width > matrix.columns) std::fill_n(to, matrix.rows * width, T{0});
     copyMatrix(matrix, to, width);
     return {to, width, tile_.columns};
   }
 
-  const float* maskRow(const Head& at, int64_t row) const {
+  const T* maskRow(const Head& at, int64_t row) const {
     const Ints& strides = s_.strides[3];
-    return at.call.in(3) + at.sample * strides[0] + at.head * strides[1] + row * strides[2];
+    return at.call.in<T>(3) + at.sample * strides[0] + at.head * strides[1] + row * strides[2];
   }
 
   /// Calls visit(keys, row) for each run of the first `keys` that takes its mask from one row.
@@ -149,9 +156,9 @@ class AttentionPlan {
   }
 
   /// The mask of a query's first `keys`, which holds until the next call.
-  const float* maskOf(const Head& at, int64_t query, int64_t keys) const {
+  const T* maskOf(const Head& at, int64_t query, int64_t keys) const {
     if (s_.cuts == 0) return maskRow(at, query);
-    forEachRun(at, query, keys, [&](Range run, const float* row) {
+    forEachRun(at, query, keys, [&](Range run, const T* row) {
       std::copy_n(row + run.begin, run.size, at[mask_] + run.begin);
     });
     return at[mask_];
@@ -159,14 +166,14 @@ class AttentionPlan {
 
   bool isBlind(const Head& at, int64_t query) const {
     const int64_t keys = s_.strides[3][3] == 0 ? 1 : s_.keys;
-    const float* mask = maskOf(at, query, keys);
+    const T* mask = maskOf(at, query, keys);
     return std::count(mask, mask + keys, -kInfinity) == keys;
   }
 
   /// The keys that a query needs: up to the last that is open, or all if none is.
   int64_t keysNeeded(const Head& at, int64_t query) const {
     int64_t reach = s_.keys;
-    forEachRun(at, query, s_.keys, [&](Range run, const float* row) {
+    forEachRun(at, query, s_.keys, [&](Range run, const T* row) {
       if (const int64_t open = reachOf(row + run.begin, run.size)) reach = run.begin + open;
     });
     return reach;
@@ -174,14 +181,16 @@ class AttentionPlan {
 
   /// The key, the ratio and the factor of dropout follow the others, and any cuts follow those.
   size_t keyInput() const { return backward_ ? 5 : 4; }
-  float ratioOf(const Head& at) const { return *at.call.in(keyInput() + 1); }
-  float factorOf(const Head& at) const { return *at.call.in(keyInput() + 2); }
+  T ratioOf(const Head& at) const { return *at.call.in<T>(keyInput() + 1); }
+  T factorOf(const Head& at) const { return *at.call.in<T>(keyInput() + 2); }
 
   /// A Dropout that the feed switches off has a ratio of 0 and a factor of 1.
   bool drops(const Head& at) const { return s_.draws && (ratioOf(at) != 0 || factorOf(at) != 1); }
 
   /// Draws for the first `keys` of a row, in whole vectors. The result holds until the next draw.
-  Dropout dropoutOf(const Head& at, int64_t query, int64_t keys) const {
+  Dropout dropoutOf(const Head& at, int64_t query, int64_t keys) const
+    requires(!kIsDouble<T>)
+  {
     const Ints& strides = s_.draws->strides;
     const int64_t position = at.sample * strides[0] + at.head * strides[1] + query * strides[2];
     const int64_t early = position % kDrawnTogether;
@@ -191,24 +200,34 @@ class AttentionPlan {
   }
 
   void dropWeights(const Head& at, Range queries, int64_t keys) const {
-    if (!drops(at)) return;
-    for (int64_t i = 0; i < queries.size; ++i) {
-      dropFrom(at[scores_] + i * stride_, padded(keys), dropoutOf(at, queries.begin + i, keys));
+    if constexpr (!kIsDouble<T>) {
+      for (int64_t i = 0; i < queries.size && drops(at); ++i)
+        dropFrom(at[scores_] + i * stride_, padded(keys), dropoutOf(at, queries.begin + i, keys));
     }
+  }
+
+  /// From the gradient of a row's weights, that of its products.
+  void softenBack(const Head& at, int64_t query, int64_t keys, T* e, T* gradient, T inverse) const {
+    const auto scale = static_cast<T>(s_.scale);
+    if constexpr (!kIsDouble<T>) {
+      if (drops(at))
+        return softmaxBack(e, gradient, padded(keys), inverse, scale, dropoutOf(at, query, keys));
+    }
+    softmaxBack(e, gradient, padded(keys), inverse, scale, NoDropout());
   }
 
   /// Turns the products of a block into weights that lack their divisors, and gives the inverses of
   /// those. Each pass takes all rows, since a short row alone would wait for its own sums.
-  void soften(const Head& at, Range queries, int64_t keys, float* inverses) const {
-    float* const rows = at[scores_];
-    const int64_t stride = stride_, width = roundUp(keys, kLanes);
-    const float scale = s_.scale;
+  void soften(const Head& at, Range queries, int64_t keys, T* inverses) const {
+    T* const rows = at[scores_];
+    const int64_t stride = stride_, width = roundUp(keys, kLanesOf<T>);
+    const T scale = static_cast<T>(s_.scale);
     const bool uniform = s_.strides[3][3] == 0;
-    std::array<float, kBlockQueries> greatest;
+    std::array<T, kBlockQueries> greatest;
     for (int64_t i = 0; i < queries.size; ++i) {
-      const float* mask = maskOf(at, queries.begin + i, keys);
-      float* row = rows + i * stride;
-      greatest[i] = uniform ? score(row, keys, scale, [all = *mask](auto) { return splat(all); })
+      const T* mask = maskOf(at, queries.begin + i, keys);
+      T* row = rows + i * stride;
+      greatest[i] = uniform ? score(row, keys, scale, [all = *mask](auto) { return splat<T>(all); })
                             : score(row, keys, scale, [=](auto part) { return part.load(mask); });
     }
     for (int64_t i = 0; i < queries.size; ++i) {
@@ -217,14 +236,14 @@ class AttentionPlan {
     for (int64_t i = 0; i < queries.size; ++i) {
       const bool isVoid = std::isnan(inverses[i]) &&
                           (s_.voidsNan || (s_.voidsMasked && isBlind(at, queries.begin + i)));
-      if (isVoid) std::fill_n(rows + i * stride, width, 0.0f);
+      if (isVoid) std::fill_n(rows + i * stride, width, T{0});
       inverses[i] = isVoid ? 0 : 1 / inverses[i];
     }
   }
 
   /// Fills the scores of a block as `soften` does, and returns how many keys it covers.
-  int64_t weigh(const Head& at, const Matrix& q, Range queries, const Panels& keys,
-                float* inverses) const {
+  int64_t weigh(const Head& at, const Matrix<T>& q, Range queries, const Panels<T>& keys,
+                T* inverses) const {
     const bool uniform = s_.strides[3][3] == 0;
     int64_t reach = uniform ? s_.keys : 0;
     for (int64_t i = queries.end(); i-- > queries.begin && reach < s_.keys;) {
@@ -242,11 +261,11 @@ class AttentionPlan {
   }
 
   void forth(const Head& at, Range share) const {
-    const Matrix q = input(at, 0, s_.queries, s_.width);
-    const Panels keys = across(input(at, 1, s_.keys, s_.width), at[keysAcross_]);
-    const Panels values = asItIs(input(at, 2, s_.keys, s_.valueWidth), at[rows_]);
-    const Rows<float> y = output(at, 0, s_.queries, s_.valueWidth);
-    std::array<float, kBlockQueries> inverses;
+    const Matrix<T> q = input(at, 0, s_.queries, s_.width);
+    const Panels<T> keys = across(input(at, 1, s_.keys, s_.width), at[keysAcross_]);
+    const Panels<T> values = asItIs(input(at, 2, s_.keys, s_.valueWidth), at[rows_]);
+    const Rows<T> y = output(at, 0, s_.queries, s_.valueWidth);
+    std::array<T, kBlockQueries> inverses;
     for (int64_t block = share.begin; block < share.end(); ++block) {
       const Range queries = blocks_[block];
       const int64_t reach = weigh(at, q, queries, keys, inverses.data());
@@ -265,45 +284,43 @@ class AttentionPlan {
   }
 
   void forthUnpacked(const Head& at) const {
-    const Matrix q = input(at, 0, s_.queries, s_.width), k = input(at, 1, s_.keys, s_.width);
-    const Matrix v = input(at, 2, s_.keys, s_.valueWidth);
-    const Rows<float> y = output(at, 0, s_.queries, s_.valueWidth);
-    std::array<float, kFewQueries> inverses;
+    const Matrix<T> q = input(at, 0, s_.queries, s_.width), k = input(at, 1, s_.keys, s_.width);
+    const Matrix<T> v = input(at, 2, s_.keys, s_.valueWidth);
+    const Rows<T> y = output(at, 0, s_.queries, s_.valueWidth);
+    std::array<T, kFewQueries> inverses;
     for (int64_t i = 0; i < s_.queries; ++i) {
-      float* scores = at[scores_] + i * stride_;
-      const Panels query{q.data + i * q.strides.row, 1, 0};
-      multiplyNarrow({s_.keys, 1, 1, {k.data, k.strides.row}, along_.data(), query, {scores, 1}},
-                     s_.width);
+      T* scores = at[scores_] + i * stride_;
+      const Panels<T> query{q.data + i * q.strides.row, 1, 0};
+      multiplyNarrow<T>({s_.keys, 1, 1, {k.data, k.strides.row}, along_.data(), query, {scores, 1}},
+                        s_.width);
     }
     soften(at, {0, s_.queries}, s_.keys, inverses.data());
     dropWeights(at, {0, s_.queries}, s_.keys);
-    const Panels values = s_.valueWidth == padded(s_.valueWidth)
-                              ? Panels{v.data, v.strides.row, tile_.columns}
-                              : asItIs(v, at[rows_]);
+    const Panels<T> values = s_.valueWidth == padded(s_.valueWidth)
+                                 ? Panels<T>{v.data, v.strides.row, tile_.columns}
+                                 : asItIs(v, at[rows_]);
     multiply(
         at, {s_.queries, s_.valueWidth, s_.keys, {at[scores_], stride_}, along_.data(), values, y});
     for (int64_t i = 0; i < s_.queries; ++i) scaleRow(y[i], y[i], s_.valueWidth, inverses[i]);
   }
 
   void back(const Head& at) const {
-    const Matrix q = input(at, 0, s_.queries, s_.width), k = input(at, 1, s_.keys, s_.width);
-    const Matrix dy = input(at, 4, s_.queries, s_.valueWidth);
-    const Panels keysAcross = across(k, at[keysAcross_]), keys = asItIs(k, at[rows_]);
-    const Panels values = across(input(at, 2, s_.keys, s_.valueWidth), at[valuesAcross_]);
-    const Rows<float> dq = output(at, 0, s_.queries, s_.width),
-                      dk = output(at, 1, s_.keys, s_.width);
-    const Rows<float> dv = output(at, 2, s_.keys, s_.valueWidth);
+    const Matrix<T> q = input(at, 0, s_.queries, s_.width), k = input(at, 1, s_.keys, s_.width);
+    const Matrix<T> dy = input(at, 4, s_.queries, s_.valueWidth);
+    const Panels<T> keysAcross = across(k, at[keysAcross_]), keys = asItIs(k, at[rows_]);
+    const Panels<T> values = across(input(at, 2, s_.keys, s_.valueWidth), at[valuesAcross_]);
+    const Rows<T> dq = output(at, 0, s_.queries, s_.width), dk = output(at, 1, s_.keys, s_.width);
+    const Rows<T> dv = output(at, 2, s_.keys, s_.valueWidth);
     for (int64_t key = 0; key < s_.keys; ++key) {
-      std::fill_n(dk[key], s_.width, 0.0f);
-      std::fill_n(dv[key], s_.valueWidth, 0.0f);
+      std::fill_n(dk[key], s_.width, T{0});
+      std::fill_n(dv[key], s_.valueWidth, T{0});
     }
-    float *weights = at[scores_], *ds = at[gradients_];
-    const bool dropping = drops(at);
-    std::array<float, kBlockQueries> inverses;
+    T *weights = at[scores_], *ds = at[gradients_];
+    std::array<T, kBlockQueries> inverses;
     for (int64_t block = 0; block < blocks_.count(); ++block) {
       const Range queries = blocks_[block];
       const int64_t reach = weigh(at, q, queries, keysAcross, inverses.data());
-      const Panels ownDy = asItIs(dy.part(queries, {0, dy.columns}), at[block_]);
+      const Panels<T> ownDy = asItIs(dy.part(queries, {0, dy.columns}), at[block_]);
       multiply(at, {queries.size,
                     padded(reach),
                     s_.valueWidth,
@@ -312,13 +329,8 @@ class AttentionPlan {
                     values,
                     {ds, stride_}});
       for (int64_t i = 0; i < queries.size; ++i) {
-        float *e = weights + i * stride_, *gradient = ds + i * stride_;
-        if (dropping) {
-          softmaxBack(e, gradient, padded(reach), inverses[i], s_.scale,
-                      dropoutOf(at, queries.begin + i, reach));
-        } else {
-          softmaxBack(e, gradient, padded(reach), inverses[i], s_.scale, NoDropout());
-        }
+        softenBack(at, queries.begin + i, reach, weights + i * stride_, ds + i * stride_,
+                   inverses[i]);
       }
       if (s_.wanted[2]) {
         multiply(at,
@@ -334,13 +346,13 @@ class AttentionPlan {
                       {dq[queries.begin], dq.stride}});
       }
       if (s_.wanted[1]) {
-        const Panels ownQ = asItIs(q.part(queries, {0, q.columns}), at[block_]);
+        const Panels<T> ownQ = asItIs(q.part(queries, {0, q.columns}), at[block_]);
         multiply(at, {reach, s_.width, queries.size, {ds, 1}, down_.data(), ownQ, dk, true});
       }
     }
   }
 
-  TileShape tile_ = tileShape();
+  TileShape tile_ = tileShape<T>();
   AttentionShape s_;
   bool backward_;
   int64_t stride_;  ///< between the rows of a block's scores
@@ -348,13 +360,16 @@ class AttentionPlan {
   Split shares_;    ///< of a head's blocks, among tasks
   Ints along_, down_;
   int64_t tilesEach_ = 0;  ///< at least, in a task
-  ScratchLayout scratch_;
-  Region keysAcross_, valuesAcross_, rows_, scores_, gradients_, block_, numbers_, mask_;
+  ScratchLayout<T> scratch_;
+  Region<T> keysAcross_, valuesAcross_, rows_, scores_, gradients_, block_, numbers_, mask_;
 };
 
+template <class T>
 Kernel attentionKernel(const AttentionShape& shape, bool backward, int threads) {
-  return kernelOf(AttentionPlan(shape, backward, threads));
+  return kernelOf(AttentionPlan<T>(shape, backward, threads));
 }
+
+REGRAD_INSTANTIATE(attentionKernel);
 
 }  // namespace
 }  // namespace regrad::kernels::HWY_NAMESPACE
@@ -363,14 +378,14 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace regrad::kernels {
 
-HWY_EXPORT(attentionKernel);
+REGRAD_EXPORT(attentionKernel);
 
 Kernel attention(const AttentionShape& shape, int threads) {
-  return HWY_DYNAMIC_DISPATCH(attentionKernel)(shape, false, threads);
+  return REGRAD_FOR(shape.dtype, attentionKernel)(shape, false, threads);
 }
 
 Kernel attentionGrad(const AttentionShape& shape, int threads) {
-  return HWY_DYNAMIC_DISPATCH(attentionKernel)(shape, true, threads);
+  return REGRAD_FOR(shape.dtype, attentionKernel)(shape, true, threads);
 }
 
 }  // namespace regrad::kernels

@@ -3,10 +3,11 @@
 #include <array>
 #include <optional>
 
+#include "base/dtype.hpp"
 #include "base/ints.hpp"
 #include "base/kernel.hpp"
 
-// Attention in float32; ops/attention.hpp lists the operands. No tensor is empty, and the results
+// Attention; ops/attention.hpp lists the operands. No tensor is empty, and the results
 // are dense.
 
 namespace regrad::kernels {
@@ -22,7 +23,7 @@ struct AttentionShape {
   int64_t width, valueWidth;
   /// Of q, k, v, the mask and dy. The last is 1, or for a mask that is one number for all keys, 0.
   std::vector<Ints> strides;
-  float scale;
+  double scale;
   bool voidsMasked;   ///< whether a row whose mask is all -infinity has weights of 0
   bool voidsNan;      ///< and any other row that would be NaN
   int64_t group = 1;  ///< the heads that share keys and values
@@ -32,6 +33,7 @@ struct AttentionShape {
   Ints cutStrides{};
   /// Of dq, dk and dv. The products for the others are spared.
   std::array<bool, 3> wanted = {true, true, true};
+  DType dtype = DType::float32;  ///< or float64, without `draws`
 };
 
 Kernel attention(const AttentionShape& shape, int threads);

@@ -19,22 +19,24 @@ using namespace vec;
 constexpr float kHidden = -1e30f;
 
 /// One more than the last key that `mask` leaves open; 0 if none is.
-inline int64_t reachOf(const float* mask, int64_t keys) {
+template <class T>
+int64_t reachOf(const T* mask, int64_t keys) {
   int64_t end = keys;
-  while (end >= kLanes && hn::AllTrue(kFloats, Whole{end - kLanes}.load(mask) < splat(kHidden)))
-    end -= kLanes;
+  while (end >= kLanesOf<T> &&
+         hn::AllTrue(kTag<T>, Whole<T>{end - kLanesOf<T>}.load(mask) < splat<T>(kHidden)))
+    end -= kLanesOf<T>;
   while (end > 0 && mask[end - 1] < kHidden) --end;
   return end;
 }
 
 /// Turns products into scores, and returns the greatest. The last vector is filled with -infinity.
-template <class MaskOf>
-HWY_INLINE float score(float* row, int64_t count, float scale, MaskOf maskOf) {
-  Floats greatest = splat(-kInfinity);
-  forEachVector(0, count, [&](auto part) {
-    const Whole whole{part.at};
-    const Floats x =
-        part.padded(hn::MulAdd(whole.load(row), splat(scale), maskOf(part)), -kInfinity);
+template <class T, class Masking>
+HWY_INLINE T score(T* row, int64_t count, T scale, Masking maskOf) {
+  Vec<T> greatest = splat<T>(-kInfinity);
+  forEachVector<T>(0, count, [&](auto part) {
+    const Whole<T> whole{part.at};
+    const Vec<T> x =
+        part.padded(hn::MulAdd(whole.load(row), splat<T>(scale), maskOf(part)), -kInfinity);
     whole.store(x, row);
     greatest = hn::Max(greatest, x);
   });
@@ -42,16 +44,19 @@ HWY_INLINE float score(float* row, int64_t count, float scale, MaskOf maskOf) {
 }
 
 /// Turns whole vectors of scores into weights that lack their divisor, and returns that.
-HWY_INLINE float exponentiate(float* row, int64_t count, float greatest) {
-  return sumOver(count, [=](auto part) {
-    const Floats e = quickExp(part.load(row) - splat(greatest));
+template <class T>
+HWY_INLINE T exponentiate(T* row, int64_t count, T greatest) {
+  return sumOver<T>(count, [=](auto part) {
+    const Vec<T> e = quickExp(part.load(row) - splat<T>(greatest));
     part.store(e, row);
     return e;
   });
 }
 
-HWY_INLINE void scaleRow(const float* from, float* to, int64_t count, float factor) {
-  forEachVector(0, count, [=](auto part) { part.store(part.load(from) * splat(factor), to); });
+template <class T>
+HWY_INLINE void scaleRow(const T* from, T* to, int64_t count, T factor) {
+  forEachVector<T>(0, count,
+                   [=](auto part) { part.store(part.load(from) * splat<T>(factor), to); });
 }
 
 /// The dropout of one row, for its weights and for their gradient alike.
@@ -66,8 +71,8 @@ struct Dropout {
 };
 
 struct NoDropout {
-  template <class Part>
-  HWY_INLINE Floats operator()(Part /*part*/, Floats x) const {
+  template <class Part, class V>
+  HWY_INLINE V operator()(Part /*part*/, V x) const {
     return x;
   }
 };
@@ -78,17 +83,17 @@ HWY_INLINE void dropFrom(float* row, int64_t count, Dropout drop) {
 
 /// From the gradient of the weights after dropout, that of the products. The weights before dropout
 /// are `inverse` times `e`, which is overwritten by those after it.
-template <class Drop>
-HWY_INLINE void softmaxBack(float* e, float* gradient, int64_t count, float inverse, float scale,
-                            Drop drop) {
+template <class T, class Drop>
+HWY_INLINE void softmaxBack(T* e, T* gradient, int64_t count, T inverse, T scale, Drop drop) {
   const auto passed = [=](auto part) { return drop(part, part.load(gradient)); };
-  const float dot = sumOver(count, [=](auto part) { return part.load(e) * passed(part); });
+  const T dot = sumOver<T>(count, [=](auto part) { return part.load(e) * passed(part); });
   // Weights this small would make subnormal products, which are slow and change nothing.
-  const Floats least = splat(0x1p-64f);
-  forEachVector(0, count, [=](auto part) {
-    const Floats weight = hn::IfThenZeroElse(part.load(e) < least, part.load(e)) * splat(inverse);
+  const Vec<T> least = splat<T>(kIsDouble<T> ? 0x1p-512 : 0x1p-64);
+  forEachVector<T>(0, count, [=](auto part) {
+    const Vec<T> weight =
+        hn::IfThenZeroElse(part.load(e) < least, part.load(e)) * splat<T>(inverse);
     part.store(drop(part, weight), e);
-    part.store(weight * (passed(part) - splat(dot * inverse)) * splat(scale), gradient);
+    part.store(weight * (passed(part) - splat<T>(dot * inverse)) * splat<T>(scale), gradient);
   });
 }
 

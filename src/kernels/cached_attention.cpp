@@ -25,7 +25,7 @@ namespace {
 
 using namespace scores;
 using gemm::Range;
-using gemm::Region;
+using Region = gemm::Region<float>;
 
 /// `Stored` is float, or the bits of a float16.
 template <class Stored>
@@ -37,7 +37,7 @@ class CachedPlan {
         blocks_(gemm::Split::atMost(kBlockRows, s_.queries * group_, streamed::kMostRows)),
         splitsKeys_(s_.queries == 1 || s_.queries * group_ <= streamed::kMostRows),
         freshKeysEach_(roundUp(s_.freshKeys, kBlock) * s_.width + kLanes),
-        partStride_(roundUp(s_.valueWidth + 2, gemm::kLineFloats)) {
+        partStride_(roundUp(s_.valueWidth + 2, gemm::kLine<float>)) {
     const int64_t rows = blocks_.largest();
     freshKeys_ = scratch_.reserve(s_.sharedHeads * freshKeysEach_);
     queries_ = scratch_.reserve(rows * s_.width, threads);
@@ -86,7 +86,7 @@ class CachedPlan {
   static constexpr int64_t kSpan = 2 * kBlock;
   static constexpr int64_t kBlockRows = 48;
   /// The products of a run of keys are stored in whole vectors, from any position.
-  static constexpr int64_t kScoreStride = kSpan + gemm::kLineFloats;
+  static constexpr int64_t kScoreStride = kSpan + gemm::kLine<float>;
 
   /// Some rows of one shared head. Row r is query r / group, and member r % group of the group.
   struct Task {
@@ -260,7 +260,7 @@ class CachedPlan {
   bool splitsKeys_;     ///< where the rows are too few to share among threads
   int64_t freshKeysEach_;
   int64_t partStride_;
-  gemm::ScratchLayout scratch_;
+  gemm::ScratchLayout<float> scratch_;
   Region freshKeys_, queries_, scores_, merged_, parts_;
 };
 

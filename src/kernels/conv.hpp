@@ -4,7 +4,7 @@
 #include "base/window.hpp"
 #include "kernels/matmul.hpp"
 
-// Convolution and its two gradients, on dense float32 tensors with any number of spatial axes.
+// Convolution and its two gradients, on dense tensors with any number of spatial axes.
 
 namespace regrad::kernels {
 
@@ -15,6 +15,8 @@ struct ConvOptions {
   Epilogue epilogue{};  ///< not for the filter's gradient
   /// Allows rounding both operands to bfloat16 in the same way. It needs `hasBfloat16Products`.
   bool bfloat16 = false;
+  /// Or float64, which is chosen for its digits, and so has neither of those.
+  DType dtype = DType::float32;
 };
 
 /// (x, filter) -> y

@@ -1,7 +1,5 @@
 #include "kernels/epilogue.hpp"
 
-#include <cmath>
-
 #include "kernels/simd.hpp"
 #include "kernels/tasks.hpp"
 
@@ -17,43 +15,45 @@ namespace {
 
 using namespace vec;
 
+template <class T>
 struct Area {
-  float* y;
-  const float* bias;
-  const float* residual;
+  T* y;
+  const T* bias;
+  const T* residual;
   int64_t rows, columns, width;
 };
 
-template <Scalar kFunction>
-HWY_INLINE void finishWith(Area area, Floats low, Floats high) {
+template <Scalar kFunction, class T>
+HWY_INLINE void finishWith(Area<T> area, Vec<T> low, Vec<T> high) {
   using tile::HWY_NAMESPACE::apply;
-  using Function = tile::HWY_NAMESPACE::Is<kFunction>;
   for (int64_t row = 0; row < area.rows; ++row, area.y += area.width) {
-    const float* residual = area.residual != nullptr ? area.residual + row * area.width : nullptr;
-    forEachVector(0, area.columns, [=](auto part) {
-      Floats y = part.load(area.y);
+    const T* residual = area.residual != nullptr ? area.residual + row * area.width : nullptr;
+    forEachVector<T>(0, area.columns, [=](auto part) {
+      Vec<T> y = part.load(area.y);
       if (area.bias != nullptr) y += part.load(area.bias);
       if (residual != nullptr) y += part.load(residual);
       if constexpr (kFunction == Scalar::clamp) {
-        y = apply(Function(), y, low, high);
+        y = apply<kFunction>(y, low, high);
       } else if constexpr (kFunction != Scalar::add) {
-        y = apply(Function(), y);
+        y = apply<kFunction>(y);
       }
       part.store(y, area.y);
     });
   }
 }
 
-void finishArea(const Epilogue& epilogue, const Call& call, float* corner, int64_t rows,
+template <class T>
+void finishArea(const Epilogue& epilogue, const Call& call, T* corner, int64_t rows,
                 int64_t columns, int64_t width) {
-  const int64_t offset = corner - call.out(0);
-  const Area area{corner,
-                  epilogue.bias < 0 ? nullptr : call.in(epilogue.bias) + offset % width,
-                  epilogue.residual < 0 ? nullptr : call.in(epilogue.residual) + offset,
-                  rows,
-                  columns,
-                  width};
-  const Floats low = splat(epilogue.low), high = splat(epilogue.high);
+  const int64_t offset = corner - call.out<T>(0);
+  const Area<T> area{corner,
+                     epilogue.bias < 0 ? nullptr : call.in<T>(epilogue.bias) + offset % width,
+                     epilogue.residual < 0 ? nullptr : call.in<T>(epilogue.residual) + offset,
+                     rows,
+                     columns,
+                     width};
+  const Vec<T> low = splat<T>(static_cast<T>(epilogue.low)),
+               high = splat<T>(static_cast<T>(epilogue.high));
   switch (epilogue.function.value_or(Scalar::add)) {
     case Scalar::relu: return finishWith<Scalar::relu>(area, low, high);
     case Scalar::clamp: return finishWith<Scalar::clamp>(area, low, high);
@@ -63,6 +63,8 @@ void finishArea(const Epilogue& epilogue, const Call& call, float* corner, int64
   }
 }
 
+REGRAD_INSTANTIATE(finishArea);
+
 }  // namespace
 }  // namespace regrad::kernels::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -70,32 +72,31 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace regrad::kernels {
 
-HWY_EXPORT(finishArea);
+REGRAD_EXPORT(finishArea);
 
-std::optional<Ending> Epilogue::ending(const Call& call, int64_t column) const {
-  if (!isEnding()) return std::nullopt;
-  const float* first = bias < 0 ? nullptr : call.in(bias) + column;
-  if (!function) return Ending{first, -INFINITY, INFINITY};
-  if (function == Scalar::relu) return Ending{first, 0, INFINITY};
-  return Ending{first, low, high};
-}
-
-void finish(const Epilogue& epilogue, const Call& call, float* corner, int64_t rows,
-            int64_t columns, int64_t width) {
+template <class T>
+void finish(const Epilogue& epilogue, const Call& call, T* corner, int64_t rows, int64_t columns,
+            int64_t width) {
   if (!epilogue.isEmpty())
-    HWY_DYNAMIC_DISPATCH(finishArea)(epilogue, call, corner, rows, columns, width);
+    REGRAD_DISPATCH(T, finishArea)(epilogue, call, corner, rows, columns, width);
 }
 
+template <class T>
 Kernel thenFinish(Kernel kernel, const Epilogue& epilogue, int64_t rows, int64_t width) {
   if (epilogue.isEmpty()) return kernel;
   return {[=, run = std::move(kernel.run)](const Call& call) {
             run(call);
             forRanges(call.pool, rows, width, [&](int64_t begin, int64_t end) {
-              finish(epilogue, call, call.out(0) + begin * width, end - begin, width, width);
+              finish(epilogue, call, call.out<T>(0) + begin * width, end - begin, width, width);
             });
           },
           kernel.scratchBytes};
 }
+
+template void finish(const Epilogue&, const Call&, float*, int64_t, int64_t, int64_t);
+template void finish(const Epilogue&, const Call&, double*, int64_t, int64_t, int64_t);
+template Kernel thenFinish<float>(Kernel, const Epilogue&, int64_t, int64_t);
+template Kernel thenFinish<double>(Kernel, const Epilogue&, int64_t, int64_t);
 
 }  // namespace regrad::kernels
 #endif

@@ -20,18 +20,21 @@ namespace {
 using namespace vec;
 
 /// The greatest of sign x, times sign; NaN if there is one.
-HWY_FLATTEN float extremeOf(const float* x, int64_t count, float sign) {
-  Floats nans = zeros();
+template <class T>
+HWY_FLATTEN T extremeOf(const T* x, int64_t count, T sign) {
+  Vec<T> nans = zeros<T>();
   const auto term = [&](auto part) {
-    const Floats v = part.load(x);
-    nans = hn::Or(nans, hn::VecFromMask(kFloats, hn::IsNaN(v)));
-    return v * splat(sign);
+    const Vec<T> v = part.load(x);
+    nans = hn::Or(nans, hn::VecFromMask(kTag<T>, hn::IsNaN(v)));
+    return v * splat<T>(sign);
   };
-  const Floats greatest =
-      reduce(0, count, -kInfinity, term, [](auto a, auto b) { return hn::Max(a, b); });
-  if (!hn::AllFalse(kFloats, hn::IsNaN(nans))) return NAN;
+  const Vec<T> greatest =
+      reduce<T>(0, count, -kInfinity, term, [](auto a, auto b) { return hn::Max(a, b); });
+  if (!hn::AllFalse(kTag<T>, hn::IsNaN(nans))) return NAN;
   return sign * maxOfLanes(greatest);
 }
+
+REGRAD_INSTANTIATE(extremeOf);
 
 }  // namespace
 }  // namespace regrad::kernels::HWY_NAMESPACE
@@ -40,7 +43,7 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace regrad::kernels {
 
-HWY_EXPORT(extremeOf);
+REGRAD_EXPORT(extremeOf);
 
 namespace {
 
@@ -155,12 +158,12 @@ Kernel forType(DType dtype, Make make) {
     case DType::int64: return make(int64_t{});
     case DType::float16: return make(Half<0x7C00>{});
     case DType::bfloat16: return make(Half<0x7F80>{});
-    default: return make(float{});
+    default: return withReal(dtype, make);
   }
 }
 
 bool isLongFloatLine(const Lines& lines) {
-  return lines.dtype == DType::float32 && lines.inner == 1 && lines.count >= kLongLine;
+  return lines.dtype == computedAs(lines.dtype) && lines.inner == 1 && lines.count >= kLongLine;
 }
 
 }  // namespace
@@ -168,8 +171,10 @@ bool isLongFloatLine(const Lines& lines) {
 Kernel fold(const Lines& lines, Scalar function) {
   const bool least = function == Scalar::min;
   if (isLongFloatLine(lines)) {
-    return byStrips<float>(lines, [=](const Call& call, const float* x, int64_t at, int64_t) {
-      call.out(0)[at] = HWY_DYNAMIC_DISPATCH(extremeOf)(x, lines.count, least ? -1 : 1);
+    return withReal(lines.dtype, [&]<class T>(T) {
+      return byStrips<T>(lines, [=](const Call& call, const T* x, int64_t at, int64_t) {
+        call.out<T>(0)[at] = REGRAD_DISPATCH(T, extremeOf)(x, lines.count, least ? -1 : 1);
+      });
     });
   }
   if (function != Scalar::add)
@@ -180,10 +185,12 @@ Kernel fold(const Lines& lines, Scalar function) {
 
 Kernel argExtreme(const Lines& lines, bool least, bool last) {
   if (isLongFloatLine(lines) && !last) {
-    return byStrips<float>(lines, [=](const Call& call, const float* x, int64_t at, int64_t) {
-      const float best = HWY_DYNAMIC_DISPATCH(extremeOf)(x, lines.count, least ? -1 : 1);
-      const auto isBest = [best](float value) { return value == best || std::isnan(value); };
-      call.out<int64_t>(0)[at] = std::find_if(x, x + lines.count, isBest) - x;
+    return withReal(lines.dtype, [&]<class T>(T) {
+      return byStrips<T>(lines, [=](const Call& call, const T* x, int64_t at, int64_t) {
+        const T best = REGRAD_DISPATCH(T, extremeOf)(x, lines.count, least ? -1 : 1);
+        const auto isBest = [best](T value) { return value == best || std::isnan(value); };
+        call.out<int64_t>(0)[at] = std::find_if(x, x + lines.count, isBest) - x;
+      });
     });
   }
   return forType(lines.dtype, [&]<class T>(T) { return positions<T>(lines, least, last); });
@@ -191,6 +198,7 @@ Kernel argExtreme(const Lines& lines, bool least, bool last) {
 
 Kernel cumSum(const Lines& lines, bool exclusive, bool reversed) {
   if (lines.dtype == DType::float32) return runningSums<float, double>(lines, exclusive, reversed);
+  if (lines.dtype == DType::float64) return runningSums<double, double>(lines, exclusive, reversed);
   return lines.dtype == DType::int64 ? runningSums<uint64_t, uint64_t>(lines, exclusive, reversed)
                                      : runningSums<uint32_t, uint32_t>(lines, exclusive, reversed);
 }

@@ -12,7 +12,7 @@ struct Lines {
   int64_t outer;
   int64_t count;
   int64_t inner;
-  DType dtype;  ///< float32, int32 or int64; for extremes also a byte or a 16-bit float
+  DType dtype;  ///< float32, float64, int32 or int64; for extremes also a byte or a 16-bit float
 };
 
 /// `function` is min or max, which keep NaN, or for integers add.

@@ -16,9 +16,13 @@ HWY_BEFORE_NAMESPACE();
 namespace regrad::kernels::HWY_NAMESPACE {
 namespace {
 
-void addRow(const float* from, float* to, int64_t count) {
-  vec::forEachVector(0, count, [=](auto part) { part.store(part.load(to) + part.load(from), to); });
+template <class T>
+void addRow(const T* from, T* to, int64_t count) {
+  vec::forEachVector<T>(0, count,
+                        [=](auto part) { part.store(part.load(to) + part.load(from), to); });
 }
+
+REGRAD_INSTANTIATE(addRow);
 
 }  // namespace
 }  // namespace regrad::kernels::HWY_NAMESPACE
@@ -28,7 +32,7 @@ HWY_AFTER_NAMESPACE();
 namespace regrad::kernels {
 namespace {
 
-HWY_EXPORT(addRow);
+REGRAD_EXPORT(addRow);
 
 /// Whether each element has an index of its own. If not, an index names a whole row of `inner`.
 bool byElement(const Indexing& shape) { return shape.indexHasInner && shape.inner != 1; }
@@ -107,7 +111,7 @@ Kernel gatherBy(const Indexing& shape, int64_t elementBytes) {
 
 /// Each slab of the result is cut into shares, by rows or by columns, and one task adds all the
 /// updates of a share in their order. So the sums do not depend on the number of shares.
-template <class Int>
+template <class Int, class T>
 class Scatter {
  public:
   Scatter(const Indexing& shape, bool fromZeros)
@@ -122,7 +126,7 @@ class Scatter {
     const int64_t shares = std::clamp<int64_t>(slabElements / shareElements_, 1,
                                                ceilDiv(call.pool.size(), shape_.outer));
     const int64_t extent = byElement(shape_) ? shape_.inner : shape_.size;
-    const int64_t length = roundUp(ceilDiv(extent, shares), kLineFloats);
+    const int64_t length = roundUp(ceilDiv(extent, shares), kLineElements);
     std::atomic<bool> valid = true;
     forRanges(call.pool, shape_.outer * shares, slabElements / shares,
               [&](int64_t begin, int64_t end) {
@@ -140,25 +144,25 @@ class Scatter {
   }
 
  private:
-  static constexpr int64_t kLineFloats = 16;  // shares do not split a cache line
-  static constexpr int64_t kAheadFloats = 1024;
+  static constexpr int64_t kLineElements = 16;  // shares do not split a cache line
+  static constexpr int64_t kAheadElements = 1024;
 
   struct Slab {
-    const float* table;  // null for zeros
+    const T* table;  // null for zeros
     const Int* indices;
-    const float* updates;
-    float* out;
+    const T* updates;
+    T* out;
   };
 
   Slab slabAt(const Call& call, int64_t slab) const {
     const int64_t at = slab * shape_.size * shape_.inner;
-    return {fromZeros_ ? nullptr : call.in(0) + at, indicesOf<Int>(shape_, call, slab),
-            call.in(2) + slab * shape_.count * shape_.inner, call.out(0) + at};
+    return {fromZeros_ ? nullptr : call.in<T>(0) + at, indicesOf<Int>(shape_, call, slab),
+            call.in<T>(2) + slab * shape_.count * shape_.inner, call.out<T>(0) + at};
   }
 
   static void initialize(const Slab& slab, int64_t at, int64_t count) {
     if (slab.table == nullptr) {
-      std::fill_n(slab.out + at, count, 0.0f);
+      std::fill_n(slab.out + at, count, T{0});
     } else if (slab.table != slab.out) {
       std::copy_n(slab.table + at, count, slab.out + at);
     }
@@ -166,7 +170,7 @@ class Scatter {
 
   bool addToRows(const Slab& slab, int64_t first, int64_t last) const {
     const int64_t inner = shape_.inner;
-    const auto addRow = HWY_DYNAMIC_DISPATCH(addRow);
+    const auto addRow = REGRAD_DISPATCH(T, addRow);
     initialize(slab, first * inner, (last - first) * inner);
     for (int64_t i = 0; i < shape_.count; ++i) {
       const int64_t row = wrapped(slab.indices[i], shape_.size);
@@ -199,13 +203,14 @@ class Scatter {
     };
     for (int64_t i = 0; i < shape_.count; ++i) {
       const Int* indices = slab.indices + i * inner;
-      const float* updates = slab.updates + i * inner;
+      const T* updates = slab.updates + i * inner;
       for (int64_t column = first; column < last; ++column) {
         int64_t row = indices[column];
         if (!within(row, ready)) [[unlikely]] {
           row = wrapped(row, shape_.size);
           if (!within(row, shape_.size)) return false;
-          if (row >= ready) prepareUpTo(std::min(shape_.size, row + ceilDiv(kAheadFloats, inner)));
+          if (row >= ready)
+            prepareUpTo(std::min(shape_.size, row + ceilDiv(kAheadElements, inner)));
         }
         slab.out[row * inner + column] += updates[column];
       }
@@ -226,9 +231,11 @@ Kernel gather(const Indexing& indexing, int64_t elementBytes) {
                                             : gatherBy<int64_t>(indexing, elementBytes);
 }
 
-Kernel scatterAdd(const Indexing& indexing, bool fromZeros) {
-  if (indexing.indexType == DType::int32) return {Scatter<int32_t>(indexing, fromZeros)};
-  return {Scatter<int64_t>(indexing, fromZeros)};
+Kernel scatterAdd(const Indexing& indexing, bool fromZeros, DType dtype) {
+  return withReal(dtype, [&]<class T>(T) -> Kernel {
+    if (indexing.indexType == DType::int32) return {Scatter<int32_t, T>(indexing, fromZeros)};
+    return {Scatter<int64_t, T>(indexing, fromZeros)};
+  });
 }
 
 }  // namespace regrad::kernels

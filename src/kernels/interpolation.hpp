@@ -1,13 +1,15 @@
 #pragma once
 
+#include "base/dtype.hpp"
 #include "base/kernel.hpp"
 
 namespace regrad::kernels {
 
-/// x is [outer, size, inner] and y is [outer, results, inner], in float32. The int64 positions and
-/// the weights are [taps, results]. A position outside x counts as the nearest within.
+/// x is [outer, size, inner] and y is [outer, results, inner]. The int64 positions and the weights
+/// are [taps, results]. A position outside x counts as the nearest within.
 struct Interpolation {
   int64_t outer, size, results, inner, taps;
+  DType dtype = DType::float32;  ///< or float64
 };
 
 /// (x, positions, weights) -> y

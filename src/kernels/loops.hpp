@@ -5,7 +5,7 @@
 #include "base/scalar.hpp"
 #include "kernels/strided.hpp"
 
-// One element-wise function at a time, on the types that a float32 tile cannot hold exactly.
+// One element-wise function at a time, on the types that no tile holds.
 
 namespace regrad::kernels {
 

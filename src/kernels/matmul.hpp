@@ -9,7 +9,7 @@
 
 namespace regrad::kernels {
 
-/// c[batch..., m, n] = a[batch..., m, k] b[batch..., k, n], in float32.
+/// c[batch..., m, n] = a[batch..., m, k] b[batch..., k, n], in float32 or float64.
 /// Each list of strides is in elements, with one entry for each batch axis and then the two of the
 /// matrix. In each matrix one of those two is 1. A batch stride of `a` or `b` may be 0.
 struct MatmulShape {
@@ -20,10 +20,11 @@ struct MatmulShape {
   Ints aStrides;
   Ints bStrides;
   Ints cStrides;
-  Epilogue epilogue{};           ///< for a dense c
-  bool bfloat16 = false;         ///< rounds a and b to that type; it needs `hasBfloat16Products`
-  DType bType = DType::float32;  ///< or a 16-bit float, where there is no epilogue
-  bool accumulates = false;      ///< adds the product to c
+  Epilogue epilogue{};    ///< for a dense c
+  bool bfloat16 = false;  ///< rounds a and b to that type; it needs `hasBfloat16Products`
+  /// With float64, a and c have that type too. A 16-bit float takes no epilogue.
+  DType bType = DType::float32;
+  bool accumulates = false;  ///< adds the product to c
 };
 
 /// A kernel whose input 1 never changes, and so is packed once ahead of all runs.

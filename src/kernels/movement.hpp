@@ -39,7 +39,8 @@ struct Indexing {
 /// (table, indices) -> out[outer, count, inner]
 Kernel gather(const Indexing& indexing, int64_t elementBytes);
 /// (table, indices, updates[outer, count, inner]) -> table with the updates added in order, in
-/// float32. The output may be the same memory as the table. With `fromZeros` the table is not read.
-Kernel scatterAdd(const Indexing& indexing, bool fromZeros);
+/// float32 or float64. The output may be the same memory as the table. With `fromZeros` the table
+/// is not read.
+Kernel scatterAdd(const Indexing& indexing, bool fromZeros, DType dtype = DType::float32);
 
 }  // namespace regrad::kernels

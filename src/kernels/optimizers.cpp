@@ -27,51 +27,58 @@ std::array<T, Count> firstOf(const T* list) {
   return copy;
 }
 
-/// A slot of float32. A compact::Block has the same two methods.
+/// A slot of the weight's type. A compact::Block has the same two methods.
+template <class T>
 struct PlainSlot {
-  const float* from;
-  float* to;
+  const T* from;
+  T* to;
 
-  HWY_INLINE Floats load(auto part) const { return part.load(from); }
-  HWY_INLINE void store(Floats x, auto part) const { part.store(x, to); }
+  HWY_INLINE Vec<T> load(auto part) const { return part.load(from); }
+  HWY_INLINE void store(Vec<T> x, auto part) const { part.store(x, to); }
 };
 
-HWY_INLINE void adam(auto part, const std::array<float, 7>& c, const float* gradient,
-                     PlainSlot weight, const auto& first, const auto& second) {
-  const Floats g = part.load(gradient);
-  const Floats m = hn::MulAdd(splat(c[0]), first.load(part), splat(c[1]) * g);
-  const Floats v = hn::MulAdd(splat(c[2]), second.load(part), splat(c[3]) * g * g);
-  const Floats step = splat(c[5]) * m / (hn::Sqrt(v) + splat(c[6]));
-  weight.store(hn::MulSub(splat(c[4]), weight.load(part), step), part);
+template <class T>
+HWY_INLINE void adam(auto part, const std::array<T, 7>& c, const T* gradient, PlainSlot<T> weight,
+                     const auto& first, const auto& second) {
+  const Vec<T> g = part.load(gradient);
+  const Vec<T> m = hn::MulAdd(splat<T>(c[0]), first.load(part), splat<T>(c[1]) * g);
+  const Vec<T> v = hn::MulAdd(splat<T>(c[2]), second.load(part), splat<T>(c[3]) * g * g);
+  const Vec<T> step = splat<T>(c[5]) * m / (hn::Sqrt(v) + splat<T>(c[6]));
+  weight.store(hn::MulSub(splat<T>(c[4]), weight.load(part), step), part);
   first.store(m, part);
   second.store(v, part);
 }
 
-HWY_INLINE void momentum(auto part, const std::array<float, 5>& c, const float* gradient,
-                         PlainSlot weight, const auto& slot) {
-  const Floats w = weight.load(part);
-  const Floats d = hn::MulAdd(splat(c[0]), w, part.load(gradient));
-  const Floats m = hn::MulAdd(splat(c[1]), slot.load(part), splat(c[2]) * d);
-  weight.store(w - hn::MulAdd(splat(c[3]), m, splat(c[4]) * d), part);
+template <class T>
+HWY_INLINE void momentum(auto part, const std::array<T, 5>& c, const T* gradient,
+                         PlainSlot<T> weight, const auto& slot) {
+  const Vec<T> w = weight.load(part);
+  const Vec<T> d = hn::MulAdd(splat<T>(c[0]), w, part.load(gradient));
+  const Vec<T> m = hn::MulAdd(splat<T>(c[1]), slot.load(part), splat<T>(c[2]) * d);
+  weight.store(w - hn::MulAdd(splat<T>(c[3]), m, splat<T>(c[4]) * d), part);
   slot.store(m, part);
 }
 
-PlainSlot plainSlot(const Call& call, size_t i, int64_t at = 0) {
-  return {call.in(i) + at, call.out(i) + at};
+template <class T>
+PlainSlot<T> plainSlot(const Call& call, size_t i, int64_t at = 0) {
+  return {call.in<T>(i) + at, call.out<T>(i) + at};
 }
 
+template <class T>
 void adamRange(const Call& call, int64_t begin, int64_t end) {
-  const PlainSlot w = plainSlot(call, 0), m = plainSlot(call, 1), v = plainSlot(call, 2);
-  const float* g = call.in(3);
-  const auto c = firstOf<7>(call.in(4));
-  forEachVector(begin, end, [&](auto part) { adam(part, c, g, w, m, v); });
+  const PlainSlot<T> w = plainSlot<T>(call, 0), m = plainSlot<T>(call, 1),
+                     v = plainSlot<T>(call, 2);
+  const T* g = call.in<T>(3);
+  const auto c = firstOf<7>(call.in<T>(4));
+  forEachVector<T>(begin, end, [&](auto part) { adam(part, c, g, w, m, v); });
 }
 
+template <class T>
 void momentumRange(const Call& call, int64_t begin, int64_t end) {
-  const PlainSlot w = plainSlot(call, 0), m = plainSlot(call, 1);
-  const float* g = call.in(2);
-  const auto c = firstOf<5>(call.in(3));
-  forEachVector(begin, end, [&](auto part) { momentum(part, c, g, w, m); });
+  const PlainSlot<T> w = plainSlot<T>(call, 0), m = plainSlot<T>(call, 1);
+  const T* g = call.in<T>(2);
+  const auto c = firstOf<5>(call.in<T>(3));
+  forEachVector<T>(begin, end, [&](auto part) { momentum(part, c, g, w, m); });
 }
 
 template <auto UpdateRange>
@@ -82,8 +89,14 @@ Kernel update(int64_t count) {
   }};
 }
 
-Kernel adamUpdate(int64_t count) { return update<adamRange>(count); }
-Kernel momentumUpdate(int64_t count) { return update<momentumRange>(count); }
+template <class T>
+Kernel adamUpdate(int64_t count) {
+  return update<adamRange<T>>(count);
+}
+template <class T>
+Kernel momentumUpdate(int64_t count) {
+  return update<momentumRange<T>>(count);
+}
 
 // A task of `update` is whole blocks.
 static_assert(itemsPerTask(kCostOfWeight) % kCompactBlock == 0);
@@ -134,7 +147,7 @@ HWY_FLATTEN void compactAdamRange(const Call& call, int64_t begin, int64_t end) 
     const int64_t length = std::min(kCompactBlock, end - at);
     const auto m = updated(call, 1, salts[0], first, at, length);
     const auto v = updated(call, kSecond, salts[1], second, at, length);
-    const PlainSlot w = plainSlot(call, 0, at);
+    const auto w = plainSlot<float>(call, 0, at);
     const float* g = call.in(kGradient) + at;
     forEachVector(0, length, [&](auto part) { adam(part, c, g, w, m, v); });
     m.finish();
@@ -150,7 +163,7 @@ HWY_FLATTEN void compactMomentumRange(const Call& call, int64_t begin, int64_t e
   for (int64_t at = begin; at < end; at += kCompactBlock) {
     const int64_t length = std::min(kCompactBlock, end - at);
     const auto m = updated(call, 1, call.in<int64_t>(kGradient + 2)[0], room, at, length);
-    const PlainSlot w = plainSlot(call, 0, at);
+    const auto w = plainSlot<float>(call, 0, at);
     const float* g = call.in(kGradient) + at;
     forEachVector(0, length, [&](auto part) { momentum(part, c, g, w, m); });
     m.finish();
@@ -180,6 +193,9 @@ Kernel compactUpdate(int64_t count, const std::vector<Compact>& formats) {
                                 : update<compactAdamRange<signed8, unsigned8>>(count);
 }
 
+REGRAD_INSTANTIATE(adamUpdate);
+REGRAD_INSTANTIATE(momentumUpdate);
+
 }  // namespace
 }  // namespace regrad::kernels::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -187,14 +203,16 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace regrad::kernels {
 
-HWY_EXPORT(adamUpdate);
-HWY_EXPORT(momentumUpdate);
+REGRAD_EXPORT(adamUpdate);
+REGRAD_EXPORT(momentumUpdate);
 HWY_EXPORT(compress);
 HWY_EXPORT(decompress);
 HWY_EXPORT(compactUpdate);
 
-Kernel adamUpdate(int64_t count) { return HWY_DYNAMIC_DISPATCH(adamUpdate)(count); }
-Kernel momentumUpdate(int64_t count) { return HWY_DYNAMIC_DISPATCH(momentumUpdate)(count); }
+Kernel adamUpdate(int64_t count, DType dtype) { return REGRAD_FOR(dtype, adamUpdate)(count); }
+Kernel momentumUpdate(int64_t count, DType dtype) {
+  return REGRAD_FOR(dtype, momentumUpdate)(count);
+}
 
 Kernel compress(int64_t count, Compact format) {
   return HWY_DYNAMIC_DISPATCH(compress)(count, format);

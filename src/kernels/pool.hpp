@@ -1,9 +1,10 @@
 #pragma once
 
+#include "base/dtype.hpp"
 #include "base/kernel.hpp"
 #include "base/window.hpp"
 
-// Pooling of dense channels-last float32 tensors with any number of spatial axes.
+// Pooling of dense channels-last tensors with any number of spatial axes.
 
 namespace regrad::kernels {
 
@@ -11,6 +12,7 @@ struct PoolShape {
   int64_t batch = 1;
   int64_t channels = 1;
   Window window;
+  DType dtype = DType::float32;  ///< or float64
 };
 
 /// (x) -> y, or (y, int32 positions) `withPositions`. A position is the row-major index, among the

@@ -31,32 +31,34 @@ struct Place {
   int64_t sample;   ///< in a single state
   int64_t unit;
 
-  const float* before(const float* states, const float* first) const {
+  template <class T>
+  const T* before(const T* states, const T* first) const {
     return earlier < 0 ? first + sample : states + earlier;
   }
 };
 
 /// `product` has the gates `stride` apart.
-template <bool kLstm>
-void cell(const Call& call, const Place& at, const float* product, int64_t stride) {
+template <bool kLstm, class T>
+void cell(const Call& call, const Place& at, const T* product, int64_t stride) {
   const int64_t size = at.hidden;
-  const float* x = call.in(0) + at.gates;
-  const float* bias = call.in(2) + at.unit;
-  const float* memory = at.before(call.out(kLstm ? 1 : 0), call.in(kLstm ? 4 : 3));
-  float *h = call.out(0) + at.now, *inner = call.out(1) + at.now, *gates = call.out(2) + at.gates;
-  forEachVector(0, at.units, [=](auto part) {
+  const T* x = call.in<T>(0) + at.gates;
+  const T* bias = call.in<T>(2) + at.unit;
+  const T* memory = at.before(call.out<T>(kLstm ? 1 : 0), call.in<T>(kLstm ? 4 : 3));
+  T *h = call.out<T>(0) + at.now, *inner = call.out<T>(1) + at.now,
+    *gates = call.out<T>(2) + at.gates;
+  forEachVector<T>(0, at.units, [=](auto part) {
     const auto input = [&](int g) { return part.load(x + g * size) + part.load(bias + g * size); };
-    const Floats first = quickSigmoid(input(0) + part.load(product));
-    const Floats second = quickSigmoid(input(1) + part.load(product + stride));
+    const Vec<T> first = quickSigmoid(input(0) + part.load(product));
+    const Vec<T> second = quickSigmoid(input(1) + part.load(product + stride));
     if constexpr (kLstm) {
-      const Floats forget = quickSigmoid(input(2) + part.load(product + 2 * stride));
-      const Floats fresh = vec::tanh(input(3) + part.load(product + 3 * stride));
+      const Vec<T> forget = quickSigmoid(input(2) + part.load(product + 2 * stride));
+      const Vec<T> fresh = vec::tanh(input(3) + part.load(product + 3 * stride));
       part.store(hn::MulAdd(forget, part.load(memory), first * fresh), inner);
       part.store(forget, gates + 2 * size);
       part.store(fresh, gates + 3 * size);
     } else {
-      const Floats scaled = part.load(product + 2 * stride) + part.load(bias + 3 * size);
-      const Floats fresh = vec::tanh(hn::MulAdd(second, scaled, input(2)));
+      const Vec<T> scaled = part.load(product + 2 * stride) + part.load(bias + 3 * size);
+      const Vec<T> fresh = vec::tanh(hn::MulAdd(second, scaled, input(2)));
       part.store(scaled, inner);
       part.store(hn::MulAdd(first, part.load(memory) - fresh, fresh), h);
       part.store(fresh, gates + 2 * size);
@@ -66,32 +68,32 @@ void cell(const Call& call, const Place& at, const float* product, int64_t strid
   });
   // In one loop with the gates, this would make a chain too long for the next vector to overlap.
   if constexpr (kLstm) {
-    forEachVector(0, at.units, [=](auto part) {
+    forEachVector<T>(0, at.units, [=](auto part) {
       part.store(part.load(gates + size) * vec::tanh(part.load(inner)), h);
     });
   }
 }
 
 /// `carried` is the gradient that came through the weights from the step after.
-template <bool kLstm>
-void cellGrad(const Call& call, const Place& at, const float* carried, bool readsInnerGradient) {
+template <bool kLstm, class T>
+void cellGrad(const Call& call, const Place& at, const T* carried, bool readsInnerGradient) {
   const int64_t size = at.hidden;
-  const float *dy = call.in(0) + at.now, *gates = call.in(4) + at.gates,
-              *inner = call.in(5) + at.now;
-  const float* dinner = readsInnerGradient ? call.in(1) + at.now : nullptr;
-  const float* memory = at.before(call.in(6), call.in(7));
-  float *dz = call.out(0) + at.gates, *direct = call.out(1) + at.sample;
-  float* dproduct = call.out(kLstm ? 0 : 2) + at.gates;
-  forEachVector(0, at.units, [=](auto part) {
+  const T *dy = call.in<T>(0) + at.now, *gates = call.in<T>(4) + at.gates,
+          *inner = call.in<T>(5) + at.now;
+  const T* dinner = readsInnerGradient ? call.in<T>(1) + at.now : nullptr;
+  const T* memory = at.before(call.in<T>(6), call.in<T>(7));
+  T *dz = call.out<T>(0) + at.gates, *direct = call.out<T>(1) + at.sample;
+  T* dproduct = call.out<T>(kLstm ? 0 : 2) + at.gates;
+  forEachVector<T>(0, at.units, [=](auto part) {
     const auto sigmoidSlope = [](auto y) { return hn::NegMulAdd(y, y, y); };
-    const auto tanhSlope = [](auto y) { return hn::NegMulAdd(y, y, splat(1)); };
-    const Floats first = part.load(gates), second = part.load(gates + size);
-    const Floats fresh = part.load(gates + (kLstm ? 3 : 2) * size);
-    const Floats given = dinner != nullptr ? part.load(dinner) : zeros();
-    Floats dh = part.load(dy) + part.load(carried);
+    const auto tanhSlope = [](auto y) { return hn::NegMulAdd(y, y, splat<T>(1)); };
+    const Vec<T> first = part.load(gates), second = part.load(gates + size);
+    const Vec<T> fresh = part.load(gates + (kLstm ? 3 : 2) * size);
+    const Vec<T> given = dinner != nullptr ? part.load(dinner) : zeros<T>();
+    Vec<T> dh = part.load(dy) + part.load(carried);
     if constexpr (kLstm) {
-      const Floats forget = part.load(gates + 2 * size), shown = vec::tanh(part.load(inner));
-      const Floats dc = hn::MulAdd(dh * second, tanhSlope(shown), part.load(direct) + given);
+      const Vec<T> forget = part.load(gates + 2 * size), shown = vec::tanh(part.load(inner));
+      const Vec<T> dc = hn::MulAdd(dh * second, tanhSlope(shown), part.load(direct) + given);
       part.store(dc * fresh * sigmoidSlope(first), dz);
       part.store(dh * shown * sigmoidSlope(second), dz + size);
       part.store(dc * part.load(memory) * sigmoidSlope(forget), dz + 2 * size);
@@ -99,10 +101,10 @@ void cellGrad(const Call& call, const Place& at, const float* carried, bool read
       part.store(dc * forget, direct);
     } else {
       dh += part.load(direct);
-      const Floats dfresh = dh * (splat(1) - first) * tanhSlope(fresh);
-      const Floats dupdate = dh * (part.load(memory) - fresh) * sigmoidSlope(first);
-      const Floats dreset = dfresh * part.load(inner) * sigmoidSlope(second);
-      for (float* to : {dz, dproduct}) {
+      const Vec<T> dfresh = dh * (splat<T>(1) - first) * tanhSlope(fresh);
+      const Vec<T> dupdate = dh * (part.load(memory) - fresh) * sigmoidSlope(first);
+      const Vec<T> dreset = dfresh * part.load(inner) * sigmoidSlope(second);
+      for (T* to : {dz, dproduct}) {
         part.store(dupdate, to);
         part.store(dreset, to + size);
       }
@@ -113,6 +115,7 @@ void cellGrad(const Call& call, const Place& at, const float* carried, bool read
   });
 }
 
+template <class T>
 class RecurrencePlan {
  public:
   RecurrencePlan(const RecurrenceShape& shape, bool backward, bool readsInnerGradient, int threads)
@@ -123,11 +126,12 @@ class RecurrencePlan {
         depth_(backward ? gates_ * s_.hidden : s_.hidden),
         products_(backward ? 1 : gates_),
         width_(roundUp(s_.hidden, tile_.columns)),
-        terms_(evenSteps(kBlockDepth, 1)) {
+        terms_(evenSteps(kBlockDepth<T>, 1)) {
     const int64_t weights = gates_ * s_.hidden * s_.hidden;
     const int useful =
         usefulThreads(static_cast<double>(weights * std::max<int64_t>(s_.batch, 4)), threads);
-    const bool bySamples = s_.batch >= threads * (weights <= 3 * kBlockFloats ? 1 : 4 * tile_.rows);
+    const bool bySamples =
+        s_.batch >= threads * (weights <= 3 * kBlockElements<T> ? 1 : 4 * tile_.rows);
     samples_ = Split::into(bySamples ? threads : 1, s_.batch);
     units_ = Split::into(bySamples ? 1 : useful, s_.hidden, tile_.columns);
     packed_ = scratch_.reserve(products_ * depth_ * width_);
@@ -160,9 +164,9 @@ class RecurrencePlan {
     const int64_t panels = width_ / tile_.columns, size = s_.hidden;
     call.pool.run(products_ * panels, [&](int64_t task, int) {
       const int64_t first = task % panels * tile_.columns;
-      const Matrix weights =
-          backward_ ? Matrix{call.in(3), depth_, size, {size, 1}}
-                    : Matrix{call.in(1) + task / panels * size * size, size, size, {1, size}};
+      const Matrix<T> weights =
+          backward_ ? Matrix<T>{call.in<T>(3), depth_, size, {size, 1}}
+                    : Matrix<T>{call.in<T>(1) + task / panels * size * size, size, size, {1, size}};
       packPanels(weights.part({0, depth_}, {first, std::min(tile_.columns, size - first)}),
                  packed_.in(call) + task * depth_ * tile_.columns, 0);
     });
@@ -172,16 +176,16 @@ class RecurrencePlan {
     const int64_t forward = s_.reversed ? -1 : 1;
     const int64_t order = backward_ ? s_.steps - 1 - turn : turn;
     const int64_t t = s_.reversed ? s_.steps - 1 - order : order;
-    const float* source =
-        backward_
-            ? (turn == 0 ? nullptr : call.out(s_.lstm ? 0 : 2) + (t + forward) * s_.batch * depth_)
-        : turn == 0 ? call.in(3)
-                    : call.out(0) + (t - forward) * s_.batch * depth_;
-    float* sums = sums_.in(call, worker);
+    const T* source =
+        backward_   ? (turn == 0 ? nullptr
+                                 : call.out<T>(s_.lstm ? 0 : 2) + (t + forward) * s_.batch * depth_)
+        : turn == 0 ? call.in<T>(3)
+                    : call.out<T>(0) + (t - forward) * s_.batch * depth_;
+    T* sums = sums_.in(call, worker);
     for (int64_t first = samples.begin; first < samples.end(); first += kChunk) {
       const int64_t count = std::min(kChunk, samples.end() - first);
       if (source == nullptr) {
-        std::fill_n(sums, count * width_, 0.0f);
+        std::fill_n(sums, count * width_, T{0});
       } else {
         multiplyChunk(call, source + first * depth_, count, units, t * s_.batch + first, sums);
       }
@@ -194,35 +198,35 @@ class RecurrencePlan {
                        .earlier = order == 0 ? -1 : (row - forward * s_.batch) * size + units.begin,
                        .sample = (first + i) * size + units.begin,
                        .unit = units.begin};
-        const float* product = sums + i * products_ * width_;
+        const T* product = sums + i * products_ * width_;
         if (!backward_) {
-          (s_.lstm ? cell<true> : cell<false>)(call, at, product, width_);
+          (s_.lstm ? cell<true, T> : cell<false, T>)(call, at, product, width_);
           continue;
         }
-        if (turn == 0) std::fill_n(call.out(1) + at.sample, units.size, 0.0f);
-        (s_.lstm ? cellGrad<true> : cellGrad<false>)(call, at, product, readsInnerGradient_);
+        if (turn == 0) std::fill_n(call.out<T>(1) + at.sample, units.size, T{0});
+        (s_.lstm ? cellGrad<true, T> : cellGrad<false, T>)(call, at, product, readsInnerGradient_);
       }
     }
   }
 
   /// Meanwhile it fetches what the cells of those rows will touch.
-  void multiplyChunk(const Call& call, const float* source, int64_t count, Range units, int64_t row,
-                     float* sums) const {
-    const Split depths = Split::atMost(kBlockDepth, depth_);
+  void multiplyChunk(const Call& call, const T* source, int64_t count, Range units, int64_t row,
+                     T* sums) const {
+    const Split depths = Split::atMost(kBlockDepth<T>, depth_);
     Lookahead ahead(products_ * depths.count() * tile_.countIn(count, units.size));
-    const auto fetch = [&](const float* array, int64_t parts) {
-      ahead.add({array + row * parts * s_.hidden + units.begin,
-                 count * parts,
-                 units.size,
-                 {s_.hidden, 1}});
+    const auto fetch = [&](const T* array, int64_t parts) {
+      ahead.add(Matrix<T>{array + row * parts * s_.hidden + units.begin,
+                          count * parts,
+                          units.size,
+                          {s_.hidden, 1}});
     };
-    fetch(call.in(backward_ ? 4 : 0), gates_);
-    fetch(backward_ ? call.in(0) : call.out(0), 1);
-    fetch(backward_ ? call.in(5) : call.out(1), 1);
+    fetch(call.in<T>(backward_ ? 4 : 0), gates_);
+    fetch(backward_ ? call.in<T>(0) : call.out<T>(0), 1);
+    fetch(backward_ ? call.in<T>(5) : call.out<T>(1), 1);
     for (int64_t product = 0; product < products_; ++product) {
-      const float* panels = packed_.in(call) + (product * width_ + units.begin) * depth_;
+      const T* panels = packed_.in(call) + (product * width_ + units.begin) * depth_;
       for (int64_t i = 0; i < depths.count(); ++i) {
-        multiply(
+        multiply<T>(
             {.rows = count,
              .columns = roundUp(units.size, tile_.lanes),
              .depth = depths[i].size,
@@ -236,21 +240,24 @@ class RecurrencePlan {
     }
   }
 
-  TileShape tile_ = tileShape();
+  TileShape tile_ = tileShape<T>();
   RecurrenceShape s_;
   bool backward_, readsInnerGradient_;
   int64_t gates_;
   int64_t depth_, products_, width_;  ///< of the packed matrices
   Ints terms_;
   Split samples_, units_;
-  ScratchLayout scratch_;
-  Region packed_, sums_;
+  ScratchLayout<T> scratch_;
+  Region<T> packed_, sums_;
 };
 
+template <class T>
 Kernel recurrenceKernel(const RecurrenceShape& shape, bool backward, bool readsInnerGradient,
                         int threads) {
-  return kernelOf(RecurrencePlan(shape, backward, readsInnerGradient, threads));
+  return kernelOf(RecurrencePlan<T>(shape, backward, readsInnerGradient, threads));
 }
+
+REGRAD_INSTANTIATE(recurrenceKernel);
 
 }  // namespace
 }  // namespace regrad::kernels::HWY_NAMESPACE
@@ -259,14 +266,14 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace regrad::kernels {
 
-HWY_EXPORT(recurrenceKernel);
+REGRAD_EXPORT(recurrenceKernel);
 
 Kernel recurrence(const RecurrenceShape& shape, int threads) {
-  return HWY_DYNAMIC_DISPATCH(recurrenceKernel)(shape, false, false, threads);
+  return REGRAD_FOR(shape.dtype, recurrenceKernel)(shape, false, false, threads);
 }
 
 Kernel recurrenceGrad(const RecurrenceShape& shape, bool readsInnerGradient, int threads) {
-  return HWY_DYNAMIC_DISPATCH(recurrenceKernel)(shape, true, readsInnerGradient, threads);
+  return REGRAD_FOR(shape.dtype, recurrenceKernel)(shape, true, readsInnerGradient, threads);
 }
 
 }  // namespace regrad::kernels

@@ -1,8 +1,9 @@
 #pragma once
 
+#include "base/dtype.hpp"
 #include "base/kernel.hpp"
 
-// An LSTM or a GRU over a whole sequence, on dense float32 tensors. ops/recurrence.hpp lists the
+// An LSTM or a GRU over a whole sequence, on dense tensors. ops/recurrence.hpp lists the
 // operands. The result of the width of the gates may be the same memory as `projected` or `gates`.
 
 namespace regrad::kernels {
@@ -13,6 +14,7 @@ struct RecurrenceShape {
   int64_t hidden;
   bool lstm;
   bool reversed;
+  DType dtype;  ///< float32 or float64
 };
 
 Kernel recurrence(const RecurrenceShape& shape, int threads);

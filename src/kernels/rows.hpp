@@ -2,9 +2,10 @@
 
 #include <cstdint>
 
+#include "base/dtype.hpp"
 #include "base/kernel.hpp"
 
-// Functions of each row of a dense float32 matrix. An output of the matrix's shape may be the same
+// Functions of each row of a dense matrix. An output of the matrix's shape may be the same
 // memory as any input of that shape.
 
 namespace regrad::kernels {
@@ -12,6 +13,7 @@ namespace regrad::kernels {
 struct Rows {
   int64_t count;
   int64_t length;
+  DType dtype = DType::float32;  ///< or float64
 };
 
 /// (x) -> y. A row that holds NaN or +inf, or only -inf, gives NaN.
@@ -27,8 +29,8 @@ Kernel crossEntropy(Rows rows);
 Kernel crossEntropyGrad(Rows rows);
 
 /// (x) -> d / sqrt(mean(d d) + epsilon), where d is x - mean(x) if `centre`, and else x.
-Kernel normalize(Rows rows, float epsilon, bool centre);
+Kernel normalize(Rows rows, double epsilon, bool centre);
 /// (dy, x) -> dx of `normalize`
-Kernel normalizeGrad(Rows rows, float epsilon, bool centre);
+Kernel normalizeGrad(Rows rows, double epsilon, bool centre);
 
 }  // namespace regrad::kernels

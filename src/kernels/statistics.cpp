@@ -20,52 +20,56 @@ using namespace vec;
 
 /// For each column of a block of x: a pivot near its mean, and the sums of (x - pivot) and of its
 /// square. The first sum tells how far the pivot is off.
+template <class T>
 struct Summary {
-  float* pivots;
-  float* sums;
-  float* squares;
+  T* pivots;
+  T* sums;
+  T* squares;
 };
 
-void summarizeRun(const float* x, int64_t count, Summary summary) {
-  const float pivot =
-      sumOver(count, [=](auto part) { return part.load(x); }) / static_cast<float>(count);
-  const auto deviation = [=](auto part) { return part.load(x) - splat(pivot); };
+template <class T>
+void summarizeRun(const T* x, int64_t count, Summary<T> summary) {
+  const T pivot =
+      sumOver<T>(count, [=](auto part) { return part.load(x); }) / static_cast<T>(count);
+  const auto deviation = [=](auto part) { return part.load(x) - splat<T>(pivot); };
   *summary.pivots = pivot;
-  *summary.sums = sumOver(count, deviation);
-  *summary.squares = sumOver(count, [=](auto part) { return deviation(part) * deviation(part); });
+  *summary.sums = sumOver<T>(count, deviation);
+  *summary.squares =
+      sumOver<T>(count, [=](auto part) { return deviation(part) * deviation(part); });
 }
 
 /// Calls visit(part, first row, end row) for bands of a few rows, which are summed in registers.
-template <class Visit>
+template <class T, class Visit>
 HWY_INLINE void forEachBand(int64_t rows, int64_t columns, Visit visit) {
   constexpr int64_t kBandRows = 8;
   for (int64_t first = 0; first < rows; first += kBandRows) {
-    forEachVector(0, columns,
-                  [&](auto part) { visit(part, first, std::min(rows, first + kBandRows)); });
+    forEachVector<T>(0, columns,
+                     [&](auto part) { visit(part, first, std::min(rows, first + kBandRows)); });
   }
 }
 
-void summarizeColumns(const float* x, int64_t rows, int64_t columns, int64_t stride,
-                      Summary summary) {
-  for (float* list : {summary.pivots, summary.sums, summary.squares}) std::fill_n(list, columns, 0);
+template <class T>
+void summarizeColumns(const T* x, int64_t rows, int64_t columns, int64_t stride,
+                      Summary<T> summary) {
+  for (T* list : {summary.pivots, summary.sums, summary.squares}) std::fill_n(list, columns, 0);
   // The mean of every k-th row is within sqrt(k) deviations of the mean, which is near enough.
   constexpr int64_t kSampling = 8;
   const int64_t samples = ceilDiv(rows, kSampling);
-  const float share = 1 / static_cast<float>(samples);
-  forEachBand(samples, columns, [=](auto part, int64_t first, int64_t end) {
-    Floats sum = zeros();
+  const T share = 1 / static_cast<T>(samples);
+  forEachBand<T>(samples, columns, [=](auto part, int64_t first, int64_t end) {
+    Vec<T> sum = zeros<T>();
     for (int64_t i = first; i < end; ++i) sum += part.load(x + i * kSampling * stride);
-    part.store(hn::MulAdd(sum, splat(share), part.load(summary.pivots)), summary.pivots);
+    part.store(hn::MulAdd(sum, splat<T>(share), part.load(summary.pivots)), summary.pivots);
   });
-  forEachBand(rows, columns, [=](auto part, int64_t first, int64_t end) {
-    const Floats pivot = part.load(summary.pivots);
-    Floats sum = zeros();
-    Floats squares = zeros();
+  forEachBand<T>(rows, columns, [=](auto part, int64_t first, int64_t end) {
+    const Vec<T> pivot = part.load(summary.pivots);
+    Vec<T> sum = zeros<T>();
+    Vec<T> squares = zeros<T>();
     // The CPU cannot foresee the samples of the next block, so that is prefetched in address order.
-    const float* below = x + (rows + first) * stride + part.at * (end - first);
+    const T* below = x + (rows + first) * stride + part.at * (end - first);
     for (int64_t row = first; row < end; ++row) {
-      __builtin_prefetch(below + (row - first) * kLanes, 0, 2);
-      const Floats deviation = part.load(x + row * stride) - pivot;
+      __builtin_prefetch(below + (row - first) * kLanesOf<T>, 0, 2);
+      const Vec<T> deviation = part.load(x + row * stride) - pivot;
       sum += deviation;
       squares = hn::MulAdd(deviation, deviation, squares);
     }
@@ -75,6 +79,7 @@ void summarizeColumns(const float* x, int64_t rows, int64_t columns, int64_t str
 }
 
 /// Summarizes blocks small enough to be read a second time from cache, then merges the summaries.
+template <class T>
 class Moments {
  public:
   Moments(int64_t outer, int64_t count, int64_t inner)
@@ -85,11 +90,12 @@ class Moments {
                                : inner == 1
                                    ? kRun
                                    : std::clamp(itemsPerTask(inner), kFewestRows, kMostRows))),
-        columns_(evenPiece(inner, isForced(Path::blocks) ? kLanes : kMostColumns, kLanes)),
+        columns_(
+            evenPiece(inner, isForced(Path::blocks) ? kLanesOf<T> : kMostColumns, kLanesOf<T>)),
         rowBlocks_(ceilDiv(count, rows_)),
         columnBlocks_(ceilDiv(inner, columns_)) {}
 
-  size_t scratchBytes() const { return outer_ * rowBlocks_ * 3 * inner_ * sizeof(float); }
+  size_t scratchBytes() const { return outer_ * rowBlocks_ * 3 * inner_ * sizeof(T); }
 
   void operator()(const Call& call) const {
     forRanges(call.pool, outer_ * rowBlocks_ * columnBlocks_, rows_ * columns_,
@@ -107,9 +113,8 @@ class Moments {
   static constexpr int64_t kFewestRows = 128;   // makes the merge cheap beside the summaries
   static constexpr int64_t kMostRows = 1024;    // keeps the chains of roundings short
 
-  Summary summaryAt(const Call& call, int64_t slab, int64_t rowBlock, int64_t column) const {
-    float* first =
-        reinterpret_cast<float*>(call.scratch) + (slab * rowBlocks_ + rowBlock) * 3 * inner_;
+  Summary<T> summaryAt(const Call& call, int64_t slab, int64_t rowBlock, int64_t column) const {
+    T* first = reinterpret_cast<T*>(call.scratch) + (slab * rowBlocks_ + rowBlock) * 3 * inner_;
     return {first + column, first + inner_ + column, first + 2 * inner_ + column};
   }
 
@@ -119,8 +124,8 @@ class Moments {
     const int64_t column = block % columnBlocks_ * columns_;
     const int64_t rowBlock = block / columnBlocks_ % rowBlocks_;
     const int64_t slab = block / columnBlocks_ / rowBlocks_;
-    const float* x = call.in(0) + (slab * count_ + rowBlock * rows_) * inner_ + column;
-    const Summary summary = summaryAt(call, slab, rowBlock, column);
+    const T* x = call.in<T>(0) + (slab * count_ + rowBlock * rows_) * inner_ + column;
+    const Summary<T> summary = summaryAt(call, slab, rowBlock, column);
     if (inner_ == 1) {
       summarizeRun(x, rowsOf(rowBlock), summary);
     } else {
@@ -135,7 +140,7 @@ class Moments {
     double sum = 0;
     double squares = 0;
     for (int64_t rowBlock = 0; rowBlock < rowBlocks_; ++rowBlock) {
-      const Summary summary = summaryAt(call, slab, rowBlock, result % inner_);
+      const Summary<T> summary = summaryAt(call, slab, rowBlock, result % inner_);
       if (rowBlock == 0) pivot = *summary.pivots;
       const double shift = *summary.pivots - pivot;
       const double shifted = *summary.sums + static_cast<double>(rowsOf(rowBlock)) * shift;
@@ -144,8 +149,8 @@ class Moments {
     }
     const double excess = sum / static_cast<double>(count_);
     const double variance = squares / static_cast<double>(count_) - excess * excess;
-    call.out(0)[result] = static_cast<float>(pivot + excess);
-    call.out(1)[result] = static_cast<float>(std::max(variance, 0.0));
+    call.out<T>(0)[result] = static_cast<T>(pivot + excess);
+    call.out<T>(1)[result] = static_cast<T>(std::max(variance, 0.0));
   }
 
   int64_t outer_;
@@ -157,24 +162,29 @@ class Moments {
   int64_t columnBlocks_;
 };
 
+template <class T>
 Kernel moments(int64_t outer, int64_t count, int64_t inner) {
-  const Moments kernel(outer, count, inner);
+  const Moments<T> kernel(outer, count, inner);
   return {kernel, kernel.scratchBytes()};
 }
 
+template <class T>
 Kernel allFinite(int64_t count) {
   return {[count](const Call& call) {
     std::atomic<bool> finite = true;
     forRanges(call.pool, count, 1, [&](int64_t begin, int64_t end) {
-      const float* x = call.in(0) + begin;
+      const T* x = call.in<T>(0) + begin;
       // The product is NaN for NaN and the infinities, and 0 for all else.
-      if (sumOver(end - begin, [x](auto part) { return part.load(x) * zeros(); }) != 0) {
+      if (sumOver<T>(end - begin, [x](auto part) { return part.load(x) * zeros<T>(); }) != 0) {
         finite.store(false, std::memory_order_relaxed);
       }
     });
     *call.out<bool>(0) = finite;
   }};
 }
+
+REGRAD_INSTANTIATE(moments);
+REGRAD_INSTANTIATE(allFinite);
 
 }  // namespace
 }  // namespace regrad::kernels::HWY_NAMESPACE
@@ -183,13 +193,13 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace regrad::kernels {
 
-HWY_EXPORT(moments);
-HWY_EXPORT(allFinite);
+REGRAD_EXPORT(moments);
+REGRAD_EXPORT(allFinite);
 
-Kernel moments(int64_t outer, int64_t count, int64_t inner) {
-  return HWY_DYNAMIC_DISPATCH(moments)(outer, count, inner);
+Kernel moments(int64_t outer, int64_t count, int64_t inner, DType dtype) {
+  return REGRAD_FOR(dtype, moments)(outer, count, inner);
 }
-Kernel allFinite(int64_t count) { return HWY_DYNAMIC_DISPATCH(allFinite)(count); }
+Kernel allFinite(int64_t count, DType dtype) { return REGRAD_FOR(dtype, allFinite)(count); }
 
 }  // namespace regrad::kernels
 #endif

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "kernels/real.hpp"
 #include "kernels/tasks.hpp"
 #include "kernels/tile/plan.hpp"
 
@@ -9,9 +10,10 @@ namespace regrad::kernels {
 namespace tile {
 namespace {
 
-float* partialsOf(const Sum& sum, const Call& call) {
-  return sum.parts == 1 ? call.out(sum.output)
-                        : reinterpret_cast<float*>(call.scratch + sum.partialsAt);
+template <class T>
+T* partialsOf(const Sum& sum, const Call& call) {
+  return sum.parts == 1 ? call.out<T>(sum.output)
+                        : reinterpret_cast<T*>(call.scratch + sum.partialsAt);
 }
 
 void loadConverted(const Load& load, const std::byte* array, float* tile, int64_t count) {
@@ -26,19 +28,22 @@ void loadConverted(const Load& load, const std::byte* array, float* tile, int64_
 }
 
 /// Runs boxes in one worker's frame.
+template <class T>
 class Worker {
  public:
-  Worker(const Plan& plan, const Call& call, int worker)
+  Worker(const Plan& plan, const Transfers<T>& transfers, const Call& call, int worker)
       : plan_(plan),
+        transfers_(transfers),
         call_(call),
         last_(plan.tiling.grid.size() - 1),
-        memory_(reinterpret_cast<float*>(call.scratch + worker * plan.frameBytes)),
-        slots_(reinterpret_cast<float**>(memory_ + plan.slotOffsets.back())),
+        memory_(reinterpret_cast<T*>(call.scratch + worker * plan.frameBytes)),
+        slots_(reinterpret_cast<void**>(memory_ + plan.slotOffsets.back())),
         states_(reinterpret_cast<LoadState*>(slots_ + plan.steps.slotCount)) {
-    for (int slot = 0; slot < plan.steps.slotCount; ++slot) slots_[slot] = ownMemory(slot);
+    for (int i = 0; i < plan.steps.slotCount; ++i) slots_[i] = ownMemory(i);
     std::fill_n(states_, plan.loads.size(), LoadState{});
-    float* const* constant = slots_ + plan.loads.size();
-    for (const float value : plan.constants) std::fill_n(*constant++, kGroup, value);
+    size_t slot = plan.loads.size();
+    for (const double value : plan.constants)
+      std::fill_n(tileOf(slot++), kGroup, static_cast<T>(value));
   }
 
   void runBox(int64_t number) {
@@ -55,7 +60,8 @@ class Worker {
   }
 
  private:
-  float* ownMemory(int slot) const { return memory_ + plan_.slotOffsets[slot]; }
+  T* ownMemory(int slot) const { return memory_ + plan_.slotOffsets[slot]; }
+  T* tileOf(size_t slot) const { return static_cast<T*>(slots_[slot]); }
 
   bool nextSweep() {
     for (size_t i = last_; i-- > 0; tile_[i] = begin_[i]) {
@@ -78,7 +84,7 @@ class Worker {
       const int64_t at = denseOrigin + tile * tiling.tileElements;
       loadInputs(tile, count);
       for (const Store& store : plan_.stores) {
-        if (!isHeldBack(store)) slots_[store.slot] = call_.out(store.output) + at;
+        if (!isHeldBack(store)) slots_[store.slot] = call_.out<T>(store.output) + at;
       }
       for (const Sum& sum : plan_.sums) beginSum(sum, count);
       runSteps(count);
@@ -93,16 +99,16 @@ class Worker {
       LoadState& state = states_[i];
       const int64_t offset = state.origin + tile * load.strides[last_];
       if (load.way == Load::Way::inPlace) {
-        slots_[i] = const_cast<float*>(call_.in(i)) + offset;  // no step writes to it
+        slots_[i] = const_cast<T*>(call_.in<T>(i)) + offset;  // no step writes to it
       } else if (offset != state.heldOffset || count > state.heldCount) {
-        const int64_t floats = load.way == Load::Way::uniform ? load.runs.length : count;
+        const int64_t length = load.way == Load::Way::uniform ? load.runs.length : count;
         if (load.dtype == DType::boolean) {
-          plan_.transfers.loadBools(call_.in<uint8_t>(i) + offset, load.runs, slots_[i], floats);
-        } else if (load.dtype == DType::float32) {
-          plan_.transfers.loadFloats(call_.in(i) + offset, load.runs, slots_[i], floats);
-        } else {
-          loadConverted(load, call_.in<std::byte>(i) + offset * load.codec.bytes, slots_[i],
-                        floats);
+          transfers_.loadBools(call_.in<uint8_t>(i) + offset, load.runs, tileOf(i), length);
+        } else if (load.dtype == dtype_of<T>()) {
+          transfers_.loadReals(call_.in<T>(i) + offset, load.runs, tileOf(i), length);
+        } else if constexpr (!kIsDouble<T>) {
+          loadConverted(load, call_.in<std::byte>(i) + offset * load.codec.bytes, tileOf(i),
+                        length);
         }
         state.heldOffset = offset;
         state.heldCount = count;
@@ -129,23 +135,25 @@ class Worker {
     for (const int input : store.readLater) {
       if (call_.inputs[input] == call_.outputs[store.output]) return true;
     }
-    return store.dtype != DType::float32;
+    return store.dtype != dtype_of<T>();
   }
 
   void endStore(const Store& store, int64_t at, int64_t count) const {
-    const float* values = slots_[store.slot];
+    const T* values = tileOf(store.slot);
     if (store.dtype == DType::boolean) {
-      plan_.transfers.storeBools(values, call_.out<uint8_t>(store.output) + at, count);
-    } else if (store.dtype != DType::float32) {
+      transfers_.storeBools(values, call_.out<uint8_t>(store.output) + at, count);
+    } else if (store.dtype == dtype_of<T>()) {
+      if (values == ownMemory(store.slot))
+        std::copy_n(values, count, call_.out<T>(store.output) + at);
+    } else if constexpr (!kIsDouble<T>) {
       store.codec.store(values, call_.out<std::byte>(store.output) + at * store.codec.bytes, count);
-    } else if (values == ownMemory(store.slot)) {
-      std::copy_n(values, count, call_.out(store.output) + at);
     }
   }
 
   /// Where the current tile's partial sums begin.
-  float* placeOf(const Sum& sum) const {
-    return partialsOf(sum, call_) + offsetOf(box_, sum.partStrides) + offsetOf(tile_, sum.strides);
+  T* placeOf(const Sum& sum) const {
+    return partialsOf<T>(sum, call_) + offsetOf(box_, sum.partStrides) +
+           offsetOf(tile_, sum.strides);
   }
 
   bool isFirstAtPlace(const Sum& sum) const {
@@ -160,28 +168,29 @@ class Worker {
       // The last tile of an axis that is kept may have fewer places.
       const int64_t places =
           sum.strides[last_] == 0 ? sum.places : sum.places * count / plan_.tiling.tileElements;
-      std::fill_n(placeOf(sum), places, 0.0f);
+      std::fill_n(placeOf(sum), places, T{0});
     }
     if (sum.way == Sum::Way::inPlace) {
       slots_[sum.slot] = placeOf(sum);
     } else if (sum.way == Sum::Way::afterSweep && tile_[last_] == begin_[last_]) {
-      std::fill_n(slots_[sum.slot], plan_.tiling.tileElements, 0.0f);
+      std::fill_n(tileOf(sum.slot), plan_.tiling.tileElements, T{0});
     }
   }
 
   void endSum(const Sum& sum, int64_t count) const {
     if (sum.way == Sum::Way::eachTile) {
-      plan_.transfers.fold(slots_[sum.slot], sum.runs, placeOf(sum), count);
+      transfers_.fold(tileOf(sum.slot), sum.runs, placeOf(sum), count);
     } else if (sum.way == Sum::Way::afterSweep && tile_[last_] + 1 == end_[last_]) {
-      plan_.transfers.fold(slots_[sum.slot], sum.runs, placeOf(sum), plan_.tiling.tileElements);
+      transfers_.fold(tileOf(sum.slot), sum.runs, placeOf(sum), plan_.tiling.tileElements);
     }
   }
 
   const Plan& plan_;
+  const Transfers<T>& transfers_;
   const Call& call_;
   size_t last_;
-  float* memory_;
-  float** slots_;
+  T* memory_;
+  void** slots_;
   LoadState* states_;
   // Along each axis of the grid: the box, its range of tiles, and the current tile.
   Index box_;
@@ -190,18 +199,19 @@ class Worker {
   Index tile_;
 };
 
-void run(const Plan& plan, const Call& call) {
+template <class T>
+void run(const Plan& plan, const Transfers<T>& transfers, const Call& call) {
   const int64_t boxes = plan.tiling.boxCount;
   call.pool.run(plan.tasks, [&](int64_t task, int number) {
-    Worker worker(plan, call, number);
+    Worker<T> worker(plan, transfers, call, number);
     const int64_t end = (task + 1) * boxes / plan.tasks;
     for (int64_t box = task * boxes / plan.tasks; box < end; ++box) worker.runBox(box);
   });
   for (const Sum& sum : plan.sums) {
     if (sum.parts == 1) continue;
     forRanges(call.pool, sum.size, sum.parts, [&](int64_t begin, int64_t end) {
-      plan.transfers.sumParts(partialsOf(sum, call) + begin, sum.parts, sum.size,
-                              call.out(sum.output) + begin, end - begin);
+      transfers.sumParts(partialsOf<T>(sum, call) + begin, sum.parts, sum.size,
+                         call.out<T>(sum.output) + begin, end - begin);
     });
   }
 }
@@ -209,9 +219,11 @@ void run(const Plan& plan, const Call& call) {
 /// Over an empty shape, only sums have elements.
 Kernel emptySums(const TileProgram& program) {
   Ints sizes;
-  for (const auto& output : program.outputs) sizes.push_back(product(keptShape(program, output)));
+  for (const auto& output : program.outputs)
+    sizes.push_back(bytesOf(output.dtype, product(keptShape(program, output))));
   return {[sizes](const Call& call) {
-    for (size_t i = 0; i < sizes.size(); ++i) std::fill_n(call.out(i), sizes[i], 0.0f);
+    for (size_t i = 0; i < sizes.size(); ++i)
+      std::fill_n(call.out<std::byte>(i), sizes[i], std::byte{0});
   }};
 }
 
@@ -222,7 +234,12 @@ Kernel tileProgram(const TileProgram& program, int threads) {
   if (product(program.shape) == 0) return tile::emptySums(program);
   tile::Plan plan = tile::makePlan(program, threads);
   const size_t scratchBytes = plan.scratchBytes;
-  return {[plan = std::move(plan)](const Call& call) { tile::run(plan, call); }, scratchBytes};
+  return withReal(program.real, [&]<class T>(T) -> Kernel {
+    return {[plan = std::move(plan), transfers = tile::transfers<T>()](const Call& call) {
+              tile::run(plan, transfers, call);
+            },
+            scratchBytes};
+  });
 }
 
 }  // namespace regrad::kernels

@@ -11,8 +11,8 @@
 namespace regrad::kernels {
 
 /// Element-wise arithmetic over one shape, run tile by tile so that intermediates stay in L1.
-/// Values are float32, with 0 and 1 for bool. They are numbered: inputs, constants, instructions.
-/// Arrays may have any type that a Codec converts.
+/// Values have the type `real`, with 0 and 1 for bool. They are numbered: inputs, constants,
+/// instructions. Arrays have that type or bool, or beside float32 any that a Codec converts.
 struct TileProgram {
   struct Input {
     DType dtype;
@@ -25,16 +25,17 @@ struct TileProgram {
   };
   struct Output {
     int value;
-    DType dtype;  ///< float32 where anything is summed
+    DType dtype;  ///< `real` where anything is summed
     /// The axes that the value is summed over. The output is dense over the others.
     Ints summedAxes;
   };
 
   Ints shape;
   std::vector<Input> inputs;
-  std::vector<float> constants;
+  std::vector<double> constants;
   std::vector<Instruction> instructions;
   std::vector<Output> outputs;
+  DType real = DType::float32;  ///< or float64
 };
 
 /// (inputs...) -> (outputs...). An output that sums nothing may be the same memory as a dense input

@@ -19,7 +19,7 @@ struct Affine {
 };
 
 std::optional<Affine> affineOf(Value y) {
-  if (y.is(kConv) && y.operand(1).is(kConstant) && y.dtype() == DType::float32) return Affine{y};
+  if (y.is(kConv) && y.operand(1).is(kConstant) && !isHalf(y.dtype())) return Affine{y};
   const bool adds = isScalar(y, Scalar::add);
   if ((!adds && !isScalar(y, Scalar::sub)) || !y.operand(0).is(kConv) ||
       !isPerChannel(y.operand(1), y))
@@ -46,8 +46,10 @@ Replacement foldIntoConv(const Node& node) {
 
 Replacement allowWinograd(const Node& node) {
   const Sliding window = slidingOf(node);
-  if (node.has("winograd") || node.integer("groups") != 1 || window.taps != Shape{3, 3} ||
-      window.strides != Ints{1, 1} || window.dilations != Ints{1, 1}) {
+  // Float64 is chosen for its digits.
+  if (node.has("winograd") || node.dtype() == DType::float64 || node.integer("groups") != 1 ||
+      window.taps != Shape{3, 3} || window.strides != Ints{1, 1} ||
+      window.dilations != Ints{1, 1}) {
     return std::nullopt;
   }
   Attributes attributes = node.attributes();

@@ -75,7 +75,8 @@ auto fold(const Primitive& op, const auto& term, const AnyAxis& axis) {
 constexpr Scalar kAdd = Scalar::add, kMul = Scalar::mul;
 
 /// A sum or a product, in any order and grouping. Its constants count by their total, which must be
-/// exact if float32 can hold it, and otherwise as near as an exporter comes.
+/// exact if float32 can hold it, and otherwise as near as an exporter comes. In float64, where a
+/// constant of seven digits makes another function, that is a few roundings.
 template <Scalar kOp, class... Terms>
 struct Chain {
   bool match(Value whole, const auto& then) const { return splits(whole, 0) && seek(whole, then); }
@@ -90,7 +91,8 @@ struct Chain {
     } else {
       std::array left{parts...};
       const double error = std::fabs(constantOf(whole, left, 0) - number);
-      const double tolerance = static_cast<float>(number) == number ? 0 : 2e-7;
+      const double rounding = whole.dtype() == DType::float64 ? 5e-16 : 2e-7;
+      const double tolerance = static_cast<float>(number) == number ? 0 : rounding;
       return error <= tolerance * std::fabs(number) && left == decltype(left){} && then();
     }
   }

@@ -130,7 +130,7 @@ Replacement sinkBroadcast(const Node& node) {
 // Instead, each channel's statistics are taken in place and combined within its group.
 Replacement channelsLastGroupNorm(const Node& node) {
   const Value grouped = node.input(0);
-  if (node.integer("centre") == 0 || grouped.rank() != 3 || node.dtype() != DType::float32) {
+  if (node.integer("centre") == 0 || grouped.rank() != 3 || isHalf(node.dtype())) {
     return std::nullopt;
   }
   const Value image = grouped.is(kReshape) ? grouped.operand(0) : grouped;

@@ -46,7 +46,16 @@ void addNew(List& list, const List& more) {
 class Grouper {
  public:
   Grouper(const Uses& uses, const Backend& backend, bool fuse)
-      : uses_(uses), backend_(backend), fuse_(fuse) {}
+      : uses_(uses), backend_(backend), fuse_(fuse) {
+    if (!device_.fusesFloat64Apart) return;
+    // Logic goes with the comparison that it starts from.
+    for (const Node* node : uses_.nodes()) {
+      if (!node->op().scalar && !node->is(ops::kSum)) continue;
+      const Value last = node->inputs().back();
+      const bool isLogic = last.dtype() == DType::boolean && node->dtype() == DType::boolean;
+      if (touchesFloat64(*node) || (isLogic && isWide_.of(last))) isWide_[node->output()] = true;
+    }
+  }
 
   std::vector<Group> run() {
     std::vector<Group> apart = withEpilogues(expressions()), groups;
@@ -65,6 +74,11 @@ class Grouper {
 
  private:
   bool isFreeView(const Node& node) const { return device_.usesViews && isView(node); }
+
+  bool canShareStep(const Node& a, const Node& b) const {
+    return domainOf(a).shape() == domainOf(b).shape() &&
+           isWide_.of(a.output()) == isWide_.of(b.output());
+  }
 
   /// The value whose memory `value` is a view of.
   Value baseOf(Value value) const {
@@ -138,7 +152,7 @@ class Grouper {
       return false;
     const auto users = uses_.usersOf(node.output());
     const auto takesIt = [&](const Node* user) {
-      return backend_.fuses(*user) && domainOf(*user).shape() == node.shape();
+      return backend_.fuses(*user) && canShareStep(*user, node);
     };
     if (!std::ranges::all_of(users, takesIt)) return false;
     const size_t streams = streamsOf(expression.inputs, node.output());
@@ -205,7 +219,7 @@ class Grouper {
   bool canJoin(const Group& group, const Group& next) const {
     const Value domain = domainOf(*next.nodes.back());
     if (!group.fused || !next.fused || group.updating != next.updating ||
-        domainOf(*group.nodes.back()).shape() != domain.shape() ||
+        !canShareStep(*group.nodes.back(), *next.nodes.back()) ||
         group.nodes.size() + next.nodes.size() > kMostNodes ||
         streamsOf(group.inputs, domain) + streamsOf(group.outputs, domain) +
                 streamsOf(next.inputs, domain) >=
@@ -251,6 +265,7 @@ class Grouper {
   const Backend& backend_;
   const Capabilities device_ = backend_.capabilities();
   bool fuse_;
+  ValueMap<bool> isWide_;  ///< whether it belongs in a step of float64, where those are apart
 };
 
 }  // namespace
@@ -263,6 +278,10 @@ bool isCheap(const Nodes& nodes, int costOfAPass) {
   int cost = 0;
   for (const Node* node : nodes) cost += costOf(*node->op().scalar);
   return cost <= costOfAPass;
+}
+
+bool touchesFloat64(const Node& node) {
+  return node.dtype() == DType::float64 || node.inputs().back().dtype() == DType::float64;
 }
 
 std::vector<Group> groupNodes(const Uses& uses, const Backend& backend, bool fuse) {

@@ -35,6 +35,9 @@ bool outgrowsCache(Value tensor);
 /// Whether element-wise nodes cost less to compute again than a pass over memory does.
 bool isCheap(const Nodes& nodes, int costOfAPass = kCostOfAPass);
 
+/// Whether an element-wise node or a sum reads or gives float64.
+bool touchesFloat64(const Node& node);
+
 /// Cuts a computation into steps, in the order to run them: those for the results, then those for
 /// the updates. Views are in no group. Without `fuse`, each group is a single node.
 std::vector<Group> groupNodes(const Uses& uses, const Backend& backend, bool fuse);

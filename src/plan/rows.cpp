@@ -116,8 +116,9 @@ void narrowWindow(Shape& dims, const Node& node, const RowRule::Operand& operand
 
 std::optional<RowRule> rowRuleOf(const Node& node, int64_t depth, bool readsPositions) {
   std::optional<RowRule> rule = anyRuleOf(node, depth, readsPositions);
+  const bool addsUp = isFloat(node.dtype()) && !isHalf(node.dtype());
   if (!rule || rule->domain.rank() < depth || node.dtype() == DType::string ||
-      (rule->totals && (node.dtype() != DType::float32 || node.output().count() == 0))) {
+      (rule->totals && (!addsUp || node.output().count() == 0))) {
     return std::nullopt;
   }
   return rule;

@@ -127,7 +127,7 @@ class SlabPlanner {
       const Value output = group_.outputs[i];
       if (!ruleOf(output).totals || output.index() > 0) continue;
       const int64_t size = product(known_[0][i].sizes());
-      Slabs::Total total{i, size, product(output.sizes()) / size, {}};
+      Slabs::Total total{i, output.dtype(), size, product(output.sizes()) / size, {}};
       for (const Slabs::Slab& slab : slabs_.slabs) {
         if (!output.is(ops::kMoments)) break;
         total.weights.push_back(product(known_[slab.form][i].operand(0).sizes()));

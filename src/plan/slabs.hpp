@@ -23,10 +23,11 @@ struct Slabs {
     Ints inputs;  ///< bytes into each input of the step
     Ints outputs;
   };
-  /// An output to which each slab gives a part, in float32. It has `runs` equal pieces, and each is
-  /// made from as many consecutive slabs.
+  /// An output to which each slab gives a part. It has `runs` equal pieces, and each is made from
+  /// as many consecutive slabs.
   struct Total {
     size_t output;
+    DType dtype;   ///< float32 or float64
     int64_t size;  ///< of a piece
     int64_t runs;
     /// Empty for a sum. Otherwise the output is a mean and the next one a variance, and each slab's

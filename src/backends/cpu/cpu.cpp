@@ -66,6 +66,7 @@ class Cpu : public HostBackend, public ForcedPaths {
   plan::Capabilities capabilities() const override {
     return {.usesViews = true,
             .runsSlabs = true,
+            .fusesFloat64Apart = true,
             .roundsOperands = kernels::hasBfloat16Products(),
             .runsSideBySide = true};
   }

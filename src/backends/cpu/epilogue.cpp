@@ -8,7 +8,8 @@ namespace regrad::backends {
 std::optional<kernels::Epilogue> epilogueOf(const Node& node, std::span<const Node* const> chain) {
   using namespace ops;
   const bool contracts = node.is(kMatmul) || node.is(kConv) || node.is(kConvInputGrad);
-  if (!contracts || node.dtype() != DType::float32 || !isFilled(node)) return std::nullopt;
+  if (!contracts || node.dtype() != kernels::computedAs(node.dtype()) || !isFilled(node))
+    return std::nullopt;
   kernels::Epilogue epilogue;
   Value y = node.output();
   for (const Node* link : chain) {
@@ -37,8 +38,8 @@ std::optional<kernels::Epilogue> epilogueOf(const Node& node, std::span<const No
       if (link->input(0) != y || (!clamps && !activates)) return std::nullopt;
       epilogue.function = function;
       if (clamps) {
-        epilogue.low = link->input(1).constant()->item<float>();
-        epilogue.high = link->input(2).constant()->item<float>();
+        epilogue.low = link->input(1).constant()->item<double>();
+        epilogue.high = link->input(2).constant()->item<double>();
       }
     }
     y = link->output();

@@ -22,7 +22,7 @@ std::optional<kernels::Lines> linesOf(const Node& node) {
     return std::nullopt;
   const kernels::Lines lines{span(x, 0, axes.front()), span(x, axes.front(), axes.back() + 1),
                              span(x, axes.back() + 1, x.rank()),
-                             hasIndexType(node) ? x.dtype() : DType::float32};
+                             hasIndexType(node) ? x.dtype() : realOf(node)};
   const bool isWhole = axes.size() == 1 || lines.outer * lines.inner == count(node.output());
   return isWhole ? std::optional(lines) : std::nullopt;
 }
@@ -54,7 +54,7 @@ Kernel cumulating(const Step& step, int /*threads*/) {
 }
 
 bool isSortable(const Node& node) {
-  return hasLines(node) && node.input(0).dtype() != DType::int64 &&
+  return hasLines(node) && bitsOf(node.input(0).dtype()) <= 32 &&
          linesOf(node)->count <= UINT32_MAX;
 }
 

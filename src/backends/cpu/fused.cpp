@@ -3,8 +3,10 @@
 #include <unordered_map>
 
 #include "kernels/convert.hpp"
+#include "kernels/real.hpp"
 #include "kernels/tile_program.hpp"
 #include "ops/ops.hpp"
+#include "plan/fusion.hpp"
 
 namespace regrad::backends {
 Ints stretchedStrides(const plan::Placed& input, size_t rank) {
@@ -24,17 +26,19 @@ bool isTileType(DType t) {
 }
 
 /// Loading an int32 rounds it as the cast to float32 does, and one that is cast from a tile's value
-/// is exact.
+/// is exact. A tile of float64 meets no other type but bool.
 bool isFusibleCast(DType from, DType to) {
+  if (from == DType::float64) return to == DType::boolean;
+  if (from == DType::boolean && to == DType::float64) return true;
   if (from == DType::int32) return to == DType::float32;
   return (isTileType(from) || isNarrow(from)) && (isTileType(to) || to == DType::int32);
 }
 
-/// Whether the float32 result of `node` may be no value of its own type.
+/// Whether what a tile computes for `node` may be no value of its own type.
 bool needsRounding(const Node& node) {
   using enum Scalar;
   const Scalar function = *node.op().scalar;
-  if (node.dtype() == DType::float32) return false;
+  if (node.dtype() == kernels::computedAs(node.dtype())) return false;
   if (function == cast) return node.input(0).dtype() != DType::boolean;
   return isHalf(node.dtype()) && function != neg && function != abs && function != relu &&
          function != min && function != max && function != select && function != clamp;
@@ -46,6 +50,8 @@ class Translator {
   explicit Translator(const plan::Step& step) {
     const Node& last = *step.nodes.back();
     program.shape = (last.is(ops::kSum) ? last.input(0) : last.output()).sizes();
+    const auto isWide = [](const Node* node) { return plan::touchesFloat64(*node); };
+    if (std::ranges::any_of(step.nodes, isWide)) program.real = DType::float64;
     for (const plan::Placed& input : step.inputs) {
       numbers_[input.value] = next_++;
       program.inputs.push_back(
@@ -63,7 +69,7 @@ class Translator {
     for (const Value input : node.inputs()) {
       if (!plan::isLiteral(input) || numbers_.contains(input)) continue;
       numbers_[input] = next_++;
-      program.constants.push_back(input.constant()->item<float>());
+      program.constants.push_back(input.constant()->item<double>());
     }
   }
 
@@ -89,7 +95,7 @@ class Translator {
   /// A store rounds by itself.
   void addOutput(Value value) {
     if (value.is(ops::kSum)) {
-      program.outputs.push_back({numbers_.at(value), DType::float32, value.node().ints("axes")});
+      program.outputs.push_back({numbers_.at(value), program.real, value.node().ints("axes")});
     } else {
       program.outputs.push_back({unrounded_.at(value), value.dtype(), {}});
     }
@@ -103,17 +109,16 @@ class Translator {
 }  // namespace
 
 bool isFusible(const Node& node) {
-  const auto isReal = [](DType t) { return t == DType::float32 || isHalf(t); };
-  if (node.is(ops::kSum)) return isReal(node.dtype());
+  if (node.is(ops::kSum)) return isFloat(node.dtype());
   if (!node.op().scalar) return false;
   using enum Scalar;
   const Scalar function = *node.op().scalar;
   const DType operands = node.inputs().back().dtype();
   if (function == cast) return isFusibleCast(operands, node.dtype());
   // A bool is 0 or 1 in a tile, and arithmetic would not keep it so.
-  return isReal(operands) || (operands == DType::boolean &&
-                              (function == select || function == equal || function == bitNot ||
-                               function == bitAnd || function == bitOr || function == bitXor));
+  return isFloat(operands) || (operands == DType::boolean &&
+                               (function == select || function == equal || function == bitNot ||
+                                function == bitAnd || function == bitOr || function == bitXor));
 }
 
 Kernel fusedKernel(const plan::Step& step, int threads) {

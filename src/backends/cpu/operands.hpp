@@ -18,6 +18,9 @@ inline int64_t span(Value x, int64_t begin, int64_t end) {
 }
 inline int64_t count(Value x) { return x.count(); }
 
+/// The type that a node's kernel computes in.
+inline DType realOf(const Node& node) { return kernels::computedAs(node.input(0).dtype()); }
+
 /// For the kernels that only choose among elements, and so are exact on 8-bit integers too.
 inline bool isFilledFloatOrByte(const Node& node) {
   const DType dtype = node.input(0).dtype();

@@ -85,8 +85,8 @@ Tuned onBytes(const Primitive& op) {
 
 std::vector<Tuned> quantizedKernels() {
   return {
-      {.op = &ops::kPackedMatmul, .make = packedProduct},
-      {.op = &ops::kRoundBlocks, .make = roundingBlocks},
+      {.op = &ops::kPackedMatmul, .make = packedProduct, .takes = isFilledFloat32},
+      {.op = &ops::kRoundBlocks, .make = roundingBlocks, .takes = isFilledFloat32},
       {.op = &ops::kRoundedMatmul, .make = roundedProduct, .takes = isFilled, .isNative = always},
       onBytes(ops::kByteMatmul),
       onBytes(ops::kByteConv),

@@ -1,6 +1,6 @@
 // The tuned kernels of attention and recurrence.
 
-#include "backends/cpu/tuned.hpp"
+#include "backends/cpu/operands.hpp"
 #include "kernels/attention.hpp"
 #include "kernels/cached_attention.hpp"
 #include "kernels/recurrence.hpp"
@@ -26,10 +26,11 @@ Kernel attending(const Step& step, int threads) {
                                 q[3],
                                 v[3],
                                 {},
-                                static_cast<float>(node.real("scale")),
+                                node.real("scale"),
                                 Void{node.integer("safe")} != Void::none,
                                 Void{node.integer("safe")} == Void::anyNan,
                                 q[2] / v[2]};
+  shape.dtype = realOf(node);
   for (const plan::Placed& input : step.inputs) {
     if (input.value.rank() != 4) continue;
     Ints& strides = shape.strides.emplace_back(input.layout.strides);
@@ -50,7 +51,7 @@ Kernel attending(const Step& step, int threads) {
 }
 
 bool drawsForEachKey(const Node& node) {
-  return isFilledFloat(node) && node.dims()[3] == node.input(1).dim(1);
+  return isFilledFloat32(node) && node.dims()[3] == node.input(1).dim(1);
 }
 
 bool readsAttention(const Node& node, size_t input, const Layout& layout) {
@@ -87,7 +88,7 @@ Kernel attendingToCache(const Step& step, int threads) {
 
 kernels::RecurrenceShape recurrenceShape(const Node& node, Value states) {
   const Ints& sizes = states.sizes();
-  return {sizes[0], sizes[1], sizes[2], isLstm(node), node.integer("reversed") != 0};
+  return {sizes[0], sizes[1], sizes[2], isLstm(node), node.integer("reversed") != 0, realOf(node)};
 }
 
 Kernel recurring(const Step& step, int threads) {
@@ -118,6 +119,7 @@ std::vector<Tuned> sequenceKernels() {
        .reads = readsAttention},
       {.op = &kCachedAttention,
        .make = attendingToCache,
+       .takes = isFilledFloat32,
        .reads = [](const Node&, size_t i,
                    const Layout& at) { return (i < 3 || i == 6) && at.strides[2] == 1; }},
       {.op = &kRecurrence,

@@ -5,6 +5,7 @@
 
 #include "base/memory.hpp"
 #include "kernels/gemm/pack.hpp"
+#include "kernels/real.hpp"
 #include "kernels/tasks.hpp"
 
 namespace regrad::backends {
@@ -38,8 +39,8 @@ class SlabKernel {
     parts_.resize(first.outputs.size());
     for (const Slabs::Total& total : slabs_->totals) {
       for (size_t i = 0; i < (total.weights.empty() ? 1 : 2); ++i) {
-        parts_[total.output + i] = {bytes_, roundUp(total.size, kAlignment / sizeof(float))};
-        bytes_ += count_ * parts_[total.output].stride * sizeof(float);
+        parts_[total.output + i] = {bytes_, aligned(bytesOf(total.dtype, total.size))};
+        bytes_ += count_ * parts_[total.output].stride;
       }
     }
   }
@@ -68,18 +69,19 @@ class SlabKernel {
       }
     });
     if (error) std::rethrow_exception(error);
-    for (const Slabs::Total& total : slabs_->totals) combine(call, total);
+    for (const Slabs::Total& total : slabs_->totals)
+      kernels::withReal(total.dtype, [&]<class T>(T) { combine<T>(call, total); });
   }
 
  private:
   struct Parts {
     size_t start = 0;
-    int64_t stride = 0;  ///< in floats; 0 for an output that is no total
+    size_t stride = 0;  ///< in bytes; 0 for an output that is no total
   };
 
-  float* partOf(const Call& call, size_t output, int64_t slab) const {
-    return reinterpret_cast<float*>(call.scratch + parts_[output].start) +
-           slab * parts_[output].stride;
+  template <class T>
+  T* partOf(const Call& call, size_t output, int64_t slab) const {
+    return reinterpret_cast<T*>(call.scratch + parts_[output].start + slab * parts_[output].stride);
   }
 
   void runSlab(const Call& call, int64_t number, int worker) const {
@@ -97,7 +99,7 @@ class SlabKernel {
       inputs[sources.size() + i] = call.scratch + packedAt_[i];
     for (size_t i = 0; i < results.size(); ++i) {
       results[i] = call.out<std::byte>(i) + slab.outputs[i];
-      if (parts_[i].stride > 0) results[i] = partOf(call, i, number);
+      if (parts_[i].stride > 0) results[i] = partOf<std::byte>(call, i, number);
     }
     ThreadPool alone(1);
     const bool isTimed = worker == 0 && slab.form == slabs_->typical();
@@ -106,6 +108,7 @@ class SlabKernel {
              form.steps());
   }
 
+  template <class T>
   void combine(const Call& call, const Slabs::Total& total) const {
     constexpr int64_t kWidth = 64;
     const int64_t slabs = count_ / total.runs, across = ceilDiv(total.size, kWidth);
@@ -115,32 +118,33 @@ class SlabKernel {
         const int64_t run = block / across, at = block % across * kWidth;
         const int64_t width = std::min(kWidth, total.size - at);
         if (total.weights.empty()) {
-          kernels::gemm::sumParts(partOf(call, total.output, run * slabs) + at, slabs,
-                                  parts_[total.output].stride,
-                                  call.out(total.output) + run * total.size + at, width);
+          kernels::gemm::sumParts(partOf<T>(call, total.output, run * slabs) + at, slabs,
+                                  parts_[total.output].stride / sizeof(T),
+                                  call.out<T>(total.output) + run * total.size + at, width);
           continue;
         }
-        for (int64_t i = at; i < at + width; ++i) mergeMoments(call, total, run, i);
+        for (int64_t i = at; i < at + width; ++i) mergeMoments<T>(call, total, run, i);
       }
     });
   }
 
   /// The variance of the whole is the mean of the variances plus the variance of the means.
+  template <class T>
   void mergeMoments(const Call& call, const Slabs::Total& total, int64_t run, int64_t i) const {
     const int64_t slabs = count_ / total.runs;
-    const double pivot = partOf(call, total.output, run * slabs)[i];
+    const double pivot = partOf<T>(call, total.output, run * slabs)[i];
     double count = 0, sum = 0, squares = 0;
     for (int64_t slab = run * slabs; slab < (run + 1) * slabs; ++slab) {
       const auto weight = static_cast<double>(total.weights[slab]);
-      const double shift = partOf(call, total.output, slab)[i] - pivot;
+      const double shift = partOf<T>(call, total.output, slab)[i] - pivot;
       count += weight;
       sum += weight * shift;
-      squares += weight * (partOf(call, total.output + 1, slab)[i] + shift * shift);
+      squares += weight * (partOf<T>(call, total.output + 1, slab)[i] + shift * shift);
     }
     const double excess = sum / count;
-    call.out(total.output)[run * total.size + i] = static_cast<float>(pivot + excess);
-    call.out(total.output + 1)[run * total.size + i] =
-        static_cast<float>(std::max(squares / count - excess * excess, 0.0));
+    call.out<T>(total.output)[run * total.size + i] = static_cast<T>(pivot + excess);
+    call.out<T>(total.output + 1)[run * total.size + i] =
+        static_cast<T>(std::max(squares / count - excess * excess, 0.0));
   }
 
   std::shared_ptr<const Slabs> slabs_;

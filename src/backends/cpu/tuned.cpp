@@ -103,7 +103,7 @@ template <auto make>
 auto convolution(const Step& step, int threads) {
   const Node& node = nodeOf(step);
   return make(convShapeOf(node), {threads, node.has("winograd") && node.integer("winograd") != 0,
-                                  epilogueIn(step), usesBfloat16(node)});
+                                  epilogueIn(step), usesBfloat16(node), realOf(node)});
 }
 
 template <auto make>
@@ -113,7 +113,7 @@ std::optional<kernels::Prepacked> prepackConv(const Step& step, int threads) {
 
 kernels::PoolShape poolShape(const Step& step) {
   const Value x = step.inputs[0].value;
-  return {x.dim(0).get(), x.dim(-1).get(), windowOf(nodeOf(step))};
+  return {x.dim(0).get(), x.dim(-1).get(), windowOf(nodeOf(step)), realOf(nodeOf(step))};
 }
 
 /// Gathers are faster where a position has but a few elements.
@@ -128,30 +128,38 @@ Kernel interpolating(const Step& step, int /*threads*/) {
   const Value x = node.is(kInterpolate) ? node.input(0) : node.output();
   const int64_t axis = node.integer("axis");
   const Ints& taps = node.input(1).sizes();
-  return make({span(x, 0, axis), x.dim(axis).get(), taps[1], span(x, axis + 1, x.rank()), taps[0]});
+  return make({span(x, 0, axis), x.dim(axis).get(), taps[1], span(x, axis + 1, x.rank()), taps[0],
+               realOf(node)});
 }
 
 // Rows.
 
-kernels::Rows rowsOf(Value x) { return {span(x, 0, x.rank() - 1), x.dim(-1).get()}; }
+kernels::Rows rowsOf(Value x) {
+  return {span(x, 0, x.rank() - 1), x.dim(-1).get(), kernels::computedAs(x.dtype())};
+}
 
 template <Kernel (*make)(kernels::Rows), size_t matrix = 0>
 Kernel byRows(const Step& step, int /*threads*/) {
   return make(rowsOf(step.inputs[matrix].value));
 }
 
-template <Kernel (*make)(kernels::Rows, float, bool)>
+template <Kernel (*make)(kernels::Rows, double, bool)>
 Kernel normalizing(const Step& step, int /*threads*/) {
   const Node& node = nodeOf(step);
-  return make(rowsOf(node.input(0)), static_cast<float>(node.real("epsilon")),
-              node.integer("centre") != 0);
+  return make(rowsOf(node.input(0)), node.real("epsilon"), node.integer("centre") != 0);
 }
 
 Kernel momentsKernel(const Step& step, int /*threads*/) {
   const Value x = step.inputs[0].value;
   const int64_t begin = nodeOf(step).integer("begin");
   const int64_t end = nodeOf(step).integer("end");
-  return kernels::moments(span(x, 0, begin), span(x, begin, end), span(x, end, x.rank()));
+  return kernels::moments(span(x, 0, begin), span(x, begin, end), span(x, end, x.rank()),
+                          realOf(nodeOf(step)));
+}
+
+template <Kernel (*make)(int64_t, DType)>
+Kernel byElements(const Step& step, int /*threads*/) {
+  return make(count(step.inputs[0].value), realOf(nodeOf(step)));
 }
 
 // Random numbers and integers.
@@ -264,17 +272,9 @@ std::vector<Tuned> makeTable() {
 
       {.op = &kRandom, .make = drawing, .takes = isFilled, .isNative = always},
 
-      {.op = &kAllFinite,
-       .make = [](const Step& step,
-                  int) { return kernels::allFinite(count(step.inputs[0].value)); }},
-      {.op = &kAdamUpdate,
-       .make = [](const Step& step,
-                  int) { return kernels::adamUpdate(count(step.inputs[0].value)); },
-       .overwrites = ownInput},
-      {.op = &kMomentumUpdate,
-       .make = [](const Step& step,
-                  int) { return kernels::momentumUpdate(count(step.inputs[0].value)); },
-       .overwrites = ownInput},
+      {.op = &kAllFinite, .make = byElements<kernels::allFinite>},
+      {.op = &kAdamUpdate, .make = byElements<kernels::adamUpdate>, .overwrites = ownInput},
+      {.op = &kMomentumUpdate, .make = byElements<kernels::momentumUpdate>, .overwrites = ownInput},
 
       {.op = &kConcat, .make = placing, .takes = always, .isNative = always, .reads = anyLayout},
       {.op = &kPad, .make = placing, .takes = padsForward, .isNative = always, .reads = anyLayout},
@@ -293,7 +293,8 @@ std::vector<Tuned> makeTable() {
       {.op = &kScatter,
        .make =
            [](const Step& step, int) {
-             return kernels::scatterAdd(*indexingOf(nodeOf(step)), startsFromZeros(nodeOf(step)));
+             return kernels::scatterAdd(*indexingOf(nodeOf(step)), startsFromZeros(nodeOf(step)),
+                                        realOf(nodeOf(step)));
            },
        .takes =
            [](const Node& node) {
@@ -313,9 +314,10 @@ bool isFilled(const Node& node) {
   return std::ranges::none_of(node.inputs(), isEmpty) && !isEmpty(node.output());
 }
 
-bool isFilledFloat(const Node& node) {
-  const DType dtype = node.input(0).dtype();
-  return (dtype == DType::float32 || isHalf(dtype)) && isFilled(node);
+bool isFilledFloat(const Node& node) { return isFloat(node.input(0).dtype()) && isFilled(node); }
+
+bool isFilledFloat32(const Node& node) {
+  return isFilledFloat(node) && realOf(node) == DType::float32;
 }
 
 const Tuned* tunedFor(const Node& node) {

@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "kernels/matmul.hpp"
+#include "kernels/real.hpp"
 #include "plan/plan.hpp"
 
 namespace regrad::backends {
@@ -11,11 +12,10 @@ namespace regrad::backends {
 struct Tuned {
   const Primitive* op;
   Kernel (*make)(const plan::Step&, int threads);
-  /// By default a kernel takes the nodes whose first input is float32 or a 16-bit float, and where
-  /// nothing is empty.
+  /// By default a kernel takes the nodes whose first input is a float, and where nothing is empty.
   bool (*takes)(const Node&) = nullptr;
-  /// Whether it takes the node's own type. By default it takes float32, to which others are
-  /// widened.
+  /// Whether it takes the node's own type. By default it takes float64, and float32, to which
+  /// others are widened.
   bool (*isNative)(const Node&) = nullptr;
   bool (*reads)(const Node&, size_t input, const ops::Layout&) = nullptr;
   bool (*writes)(const Node&, const ops::Layout&) = nullptr;
@@ -29,7 +29,8 @@ struct Tuned {
 };
 
 inline bool isWidened(const Tuned& tuned, const Node& node) {
-  return node.input(0).dtype() != DType::float32 &&
+  const DType dtype = node.input(0).dtype();
+  return dtype != kernels::computedAs(dtype) &&
          (tuned.isNative == nullptr || !tuned.isNative(node));
 }
 
@@ -37,6 +38,8 @@ inline bool isWidened(const Tuned& tuned, const Node& node) {
 bool isFilled(const Node& node);
 /// The default of Tuned::takes.
 bool isFilledFloat(const Node& node);
+/// The same for a kernel that has no float64.
+bool isFilledFloat32(const Node& node);
 
 /// The rows for extremes, sorting and running sums.
 std::vector<Tuned> foldKernels();

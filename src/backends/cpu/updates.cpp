@@ -47,12 +47,15 @@ std::vector<Tuned> updateKernels() {
        .takes = putsSomeRows,
        .isNative = always,
        .overwrites = updatesOwnInput},
-      {.op = &ops::kCompress, .make = recoding<kernels::compress>},
+      {.op = &ops::kCompress, .make = recoding<kernels::compress>, .takes = isFilledFloat32},
       {.op = &ops::kDecompress,
        .make = recoding<kernels::decompress>,
        .takes = isFilled,
        .isNative = always},
-      {.op = &ops::kCompactUpdate, .make = updatingCompactly, .overwrites = updatesOwnInput},
+      {.op = &ops::kCompactUpdate,
+       .make = updatingCompactly,
+       .takes = isFilledFloat32,
+       .overwrites = updatesOwnInput},
   };
 }
 

@@ -88,15 +88,16 @@ class PanelPlan {
       : s_(shape),
         terms_(s_.transposed ? s_.depth() : s_.n),
         columns_(s_.transposed ? s_.n : s_.depth()),
-        sum_(Split::atMost(takenByForce(Path::blocks) ? kLineFloats : 2 * kBlockDepth, terms_,
-                           kLineFloats)),
-        panelStride_(staggered(sum_.largest() * tile_.columns)),
+        sum_(Split::atMost(takenByForce(Path::blocks) ? kLine<float> : 2 * kBlockDepth<float>,
+                           terms_, kLine<float>)),
+        panelStride_(staggered<float>(sum_.largest() * tile_.columns)),
         steps_(evenSteps(sum_.largest(), 1)) {
     const double work =
         static_cast<double>(std::max<int64_t>(s_.rows, 4) * columns_) * static_cast<double>(terms_);
     const int useful = usefulThreads(work, threads);
     workers_ = useful == 1 ? 1 : threads;
-    grid_ = chooseGrid(s_.rows, columns_, terms_, cachedFloats() / sum_.largest(), 1, useful);
+    grid_ = chooseGrid(tile_, s_.rows, columns_, terms_, cachedElements<float>() / sum_.largest(),
+                       1, useful);
     panels_ =
         scratch_.reserve(ceilDiv(grid_.columns.largest(), tile_.columns) * panelStride_, workers_);
     if (s_.transposed) rowsOfW_ = scratch_.reserve(panelStride_, workers_);
@@ -122,7 +123,7 @@ class PanelPlan {
     for (int64_t at = columns.begin; at < columns.end(); at += tile_.columns) {
       const Range own{at, std::min(tile_.columns, columns.end() - at)};
       routine(w, own, sum, rowsOfW, sum.size, 0);
-      packPanels({rowsOfW, sum.size, own.size, {1, sum.size}}, panels, panelStride_);
+      packPanels<float>({rowsOfW, sum.size, own.size, {1, sum.size}}, panels, panelStride_);
       panels += panelStride_;
     }
   }
@@ -131,34 +132,34 @@ class PanelPlan {
   void multiplyRows(const Call& call, Range rows, Range sum, Range columns,
                     const float* panels) const {
     constexpr int64_t kChunk = 48;
-    const Matrix x{call.in(0), s_.rows, terms_, {terms_, 1}};
+    const Matrix<float> x{call.in(0), s_.rows, terms_, {terms_, 1}};
     for (int64_t row = rows.begin; row < rows.end(); row += kChunk) {
       const int64_t count = std::min(kChunk, rows.end() - row);
       Lookahead ahead(tile_.countIn(count, columns.size));
       if (const int64_t left = rows.end() - row - count; left > 0)
         ahead.add(x.part({row + count, std::min(kChunk, left)}, sum));
-      multiply({.rows = count,
-                .columns = columns.size,
-                .depth = sum.size,
-                .a = {x.data + row * terms_ + sum.begin, terms_},
-                .steps = steps_.data(),
-                .b = {panels, tile_.columns, panelStride_},
-                .c = {call.out(0) + row * columns_ + columns.begin, columns_},
-                .accumulate = sum.begin > 0,
-                .ahead = &ahead});
+      multiply<float>({.rows = count,
+                       .columns = columns.size,
+                       .depth = sum.size,
+                       .a = {x.data + row * terms_ + sum.begin, terms_},
+                       .steps = steps_.data(),
+                       .b = {panels, tile_.columns, panelStride_},
+                       .c = {call.out(0) + row * columns_ + columns.begin, columns_},
+                       .accumulate = sum.begin > 0,
+                       .ahead = &ahead});
     }
   }
 
   PackedShape s_;
-  TileShape tile_ = tileShape();
+  TileShape tile_ = tileShape<float>();
   int64_t terms_, columns_;
   Split sum_;
   int64_t panelStride_;
   Ints steps_;
   int workers_ = 1;
   Grid grid_;
-  ScratchLayout scratch_;
-  Region panels_, rowsOfW_;
+  ScratchLayout<float> scratch_;
+  Region<float> panels_, rowsOfW_;
 };
 
 }  // namespace

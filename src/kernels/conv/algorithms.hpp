@@ -4,6 +4,7 @@
 #include "kernels/conv.hpp"
 #include "kernels/conv/bands.hpp"
 #include "kernels/matmul.hpp"
+#include "kernels/real.hpp"
 
 // The algorithms that conv.cpp chooses from. No tensor is empty.
 
@@ -25,7 +26,7 @@ inline double multiplyAdds(const ConvShape& shape) {
 Prepacked direct(const ConvShape& shape, Direction direction, const ConvOptions& options,
                  gemm::Terms terms = gemm::Terms::floats);
 /// (x, dy) -> dfilter
-Kernel directFilterGrad(const ConvShape& shape, int threads,
+Kernel directFilterGrad(const ConvShape& shape, const ConvOptions& options,
                         gemm::Terms terms = gemm::Terms::floats);
 
 /// Whether the next two take a shape. With no direction, the filter's gradient.
@@ -38,13 +39,13 @@ Kernel pairedFilterGrad(const ConvShape& shape, int threads);
 /// gradient of this shape, which takes the taps of the last axis for more channels.
 ConvShape withTapsAsChannels(ConvShape shape);
 /// Given the kernel of that, the whole: it adds up what the taps give to each pixel.
-Kernel thenOverlapAdd(Kernel first, const ConvShape& shape, const Epilogue& epilogue);
+Kernel thenOverlapAdd(Kernel first, const ConvShape& shape, const ConvOptions& options);
 
 /// Whether the next two take a shape: depthwise, over one or two axes, and along the last of them
 /// with 3 or 5 adjacent taps and a stride of 1 or 2, or with 7 and a stride of 1.
 bool slidesInRegisters(const ConvShape& shape);
-Kernel depthwise(const ConvShape& shape, Direction direction, const Epilogue& epilogue);
-Kernel depthwiseFilterGrad(const ConvShape& shape);
+Kernel depthwise(const ConvShape& shape, Direction direction, const ConvOptions& options);
+Kernel depthwiseFilterGrad(const ConvShape& shape, const ConvOptions& options);
 
 // For ungrouped 3x3 taps at a stride and dilation of 1.
 Kernel winograd(const ConvShape& shape, Direction direction, const ConvOptions& options);

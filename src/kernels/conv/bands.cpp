@@ -32,8 +32,8 @@ Bands::Bands(const ConvShape& shape, Direction direction, const Limits& limits) 
     copies_ |= axis.first < 0 || axis.first + extents.back() > axis.source;
   }
   int64_t pixelStride = sourceStrides_[axes_.size()];
-  if (limits.staggersPixels && pixelStride % (4 * kLineFloats) == 0) {
-    pixelStride = staggered(pixelStride);
+  if (limits.staggeredLine > 0 && pixelStride % (4 * limits.staggeredLine) == 0) {
+    pixelStride += limits.staggeredLine;
     copies_ = true;
   }
   copyStrides_ = copies_ ? channelsLastStrides(extents, pixelStride) : sourceStrides_;
@@ -80,7 +80,7 @@ void Bands::cut(int64_t batch, const Limits& limits) {
   for (size_t i = 1; i < axes_.size(); ++i) slicePixels *= axes_[i].positions();
 
   // However large a slice is, a band has enough of them that most of its source is its own.
-  const int64_t fit = (limits.sourceFloats / copyStrides_[1] - outer.span) / outer.stride + 1;
+  const int64_t fit = (limits.sourceElements / copyStrides_[1] - outer.span) / outer.stride + 1;
   const int64_t slices = std::min(limits.pixels / slicePixels, fit);
   const int64_t fewest = copies_ ? (outer.span - 1) / outer.stride : 1;
   slices_ = Split::atMost(std::max(slices, fewest), outer.positions());
@@ -124,10 +124,11 @@ Phase Bands::makePhase(const Index& remainders, const Ints& taps) const {
   return phase;
 }
 
-const float* Bands::source(int64_t band, const float* tensor, float* scratch) const {
+template <class T>
+const T* Bands::source(int64_t band, const T* tensor, T* scratch) const {
   const Range images = images_[band / slices_.count()];
   const Range slices = slices_[band % slices_.count()];
-  const float* from = tensor + images.begin * sourceStrides_[0];
+  const T* from = tensor + images.begin * sourceStrides_[0];
   if (copies_) {
     for (int64_t image = 0; image < images.size; ++image) {
       copy(0, slices, from + image * sourceStrides_[0], scratch + image * copyStrides_[0]);
@@ -138,7 +139,8 @@ const float* Bands::source(int64_t band, const float* tensor, float* scratch) co
   return from + slices.begin * axes_[0].stride * sourceStrides_[1];
 }
 
-void Bands::copy(size_t i, Range positions, const float* from, float* to) const {
+template <class T>
+void Bands::copy(size_t i, Range positions, const T* from, T* to) const {
   const Axis& axis = axes_[i];
   const int64_t fromStride = sourceStrides_[i + 1];
   const int64_t toStride = copyStrides_[i + 1];
@@ -147,20 +149,23 @@ void Bands::copy(size_t i, Range positions, const float* from, float* to) const 
   const int64_t begin = std::clamp<int64_t>(-first, 0, extent);
   const int64_t end = std::clamp(axis.source - first, begin, extent);
 
-  std::fill(to, to + begin * toStride, 0.0f);
+  std::fill(to, to + begin * toStride, T{0});
   if (i + 1 < axes_.size()) {
     for (int64_t at = begin; at < end; ++at) {
       copy(i + 1, {0, axes_[i + 1].positions()}, from + (first + at) * fromStride,
            to + at * toStride);
     }
   } else if (begin < end) {
-    const float* line = from + (first + begin) * fromStride;
-    const Matrix pixels{line, end - begin, fromStride, {fromStride, 1}};
-    const Matrix whole{line, 1, (end - begin) * fromStride, {0, 1}};
+    const T* line = from + (first + begin) * fromStride;
+    const Matrix<T> pixels{line, end - begin, fromStride, {fromStride, 1}};
+    const Matrix<T> whole{line, 1, (end - begin) * fromStride, {0, 1}};
     copyMatrix(fromStride == toStride ? whole : pixels, to + begin * toStride, toStride);
   }
-  std::fill(to + end * toStride, to + extent * toStride, 0.0f);
+  std::fill(to + end * toStride, to + extent * toStride, T{0});
 }
+
+template const float* Bands::source(int64_t, const float*, float*) const;
+template const double* Bands::source(int64_t, const double*, double*) const;
 
 Range Bands::sourceRange(int64_t band) const {
   const Range images = images_[band / slices_.count()];

@@ -25,9 +25,11 @@ enum class Direction { forward, backward };
 class Bands {
  public:
   struct Limits {
-    int64_t pixels;               ///< that a phase of a band should have at most
-    int64_t sourceFloats;         ///< that a band's source should have at most
-    bool staggersPixels = false;  ///< for a reader that strides across pixels, not along channels
+    int64_t pixels;          ///< that a phase of a band should have at most
+    int64_t sourceElements;  ///< that a band's source should have at most
+    /// The elements in a cache line, for a reader that strides across pixels and not along
+    /// channels.
+    int64_t staggeredLine = 0;
   };
 
   /// The source is x and the target y, or backward the source is dy and the target dx. The window
@@ -37,10 +39,11 @@ class Bands {
   int64_t count() const { return images_.count() * slices_.count(); }
   const std::vector<Phase>& phases() const { return phases_; }
   /// The scratch that `source` needs.
-  int64_t copyFloats() const { return copies_ ? images_.largest() * copyStrides_[0] : 0; }
+  int64_t copyElements() const { return copies_ ? images_.largest() * copyStrides_[0] : 0; }
 
   /// The source of a band, in place if it needs no padding, or else copied to `scratch`.
-  const float* source(int64_t band, const float* tensor, float* scratch) const;
+  template <class T>
+  const T* source(int64_t band, const T* tensor, T* scratch) const;
   /// The elements of the source tensor that a band reads.
   gemm::Range sourceRange(int64_t band) const;
   /// A band's elements of the target tensor.
@@ -70,7 +73,8 @@ class Bands {
   static Axis makeAxis(const Window& window, size_t axis, Direction direction);
   void cut(int64_t batch, const Limits& limits);
   Phase makePhase(const Index& remainders, const Ints& taps) const;
-  void copy(size_t axis, gemm::Range positions, const float* from, float* to) const;
+  template <class T>
+  void copy(size_t axis, gemm::Range positions, const T* from, T* to) const;
 
   std::vector<Axis> axes_;
   bool copies_ = false;

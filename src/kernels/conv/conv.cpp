@@ -29,20 +29,26 @@ ConvShape withoutIdleAxes(ConvShape shape) {
   return shape;
 }
 
-int64_t inputFloats(const ConvShape& s) { return s.batch * product(s.window.input) * s.inChannels; }
-int64_t outputFloats(const ConvShape& s) {
+int64_t inputCount(const ConvShape& s) { return s.batch * product(s.window.input) * s.inChannels; }
+int64_t outputCount(const ConvShape& s) {
   return s.batch * product(s.window.output) * s.outChannels;
 }
-int64_t filterFloats(const ConvShape& s) {
+int64_t filterCount(const ConvShape& s) {
   return product(s.window.taps) * (s.inChannels / s.groups) * s.outChannels;
 }
 
 bool hasNoTerms(const ConvShape& s) {
-  return inputFloats(s) == 0 || outputFloats(s) == 0 || filterFloats(s) == 0;
+  return inputCount(s) == 0 || outputCount(s) == 0 || filterCount(s) == 0;
 }
 
-Kernel zeros(int64_t count) {
-  return {[count](const Call& call) { std::fill_n(call.out(0), count, 0.0f); }};
+Kernel zeros(int64_t count, DType dtype) {
+  return {[bytes = bytesOf(dtype, count)](const Call& call) {
+    std::fill_n(call.out<std::byte>(0), bytes, std::byte{0});
+  }};
+}
+
+int64_t lanesOf(DType dtype) {
+  return withReal(dtype, []<class T>(T) { return gemm::tileShape<T>().lanes; });
 }
 
 int64_t pixels(const ConvShape& s) { return s.batch * product(s.window.output); }
@@ -50,16 +56,21 @@ int64_t pixels(const ConvShape& s) { return s.batch * product(s.window.output); 
 MatmulShape pointwiseProduct(const ConvShape& s, Direction direction, const ConvOptions& options) {
   const int64_t in = s.inChannels, out = s.outChannels;
   if (direction == Direction::forward)
-    return {
-        {}, pixels(s), out, in, {in, 1}, {out, 1}, {out, 1}, options.epilogue, options.bfloat16};
-  return {{}, pixels(s), in, out, {out, 1}, {1, out}, {in, 1}, options.epilogue, options.bfloat16};
+    return {{},           pixels(s),        out,
+            in,           {in, 1},          {out, 1},
+            {out, 1},     options.epilogue, options.bfloat16,
+            options.dtype};
+  return {{},           pixels(s),        in,
+          out,          {out, 1},         {1, out},
+          {in, 1},      options.epilogue, options.bfloat16,
+          options.dtype};
 }
 
 bool usesWinograd(const ConvShape& s, const ConvOptions& options) {
   const Window& w = s.window;
   const bool applies =
       w.taps == Ints{3, 3} && w.strides == Ints{1, 1} && w.dilations == Ints{1, 1} && s.groups == 1;
-  if (!options.winograd || !applies) return false;
+  if (!options.winograd || !applies || options.dtype != DType::float32) return false;
 
   // What a transform costs in multiply-adds, with its traffic: for one channel of one tile, and for
   // one pair of channels of the filter.
@@ -73,10 +84,10 @@ bool usesWinograd(const ConvShape& s, const ConvOptions& options) {
 
 /// Whether an input gradient is faster with `thenOverlapAdd`, which fills its vectors and
 /// multiplies no padding along the last axis.
-bool overlapsAndAdds(const ConvShape& s) {
+bool overlapsAndAdds(const ConvShape& s, int64_t lanes) {
   const Window& w = s.window;
-  const int64_t taps = w.taps.back(), lanes = gemm::tileShape().lanes;
-  if (s.groups != 1 || taps == 1 || inputFloats(withTapsAsChannels(s)) > 4 * outputFloats(s))
+  const int64_t taps = w.taps.back();
+  if (s.groups != 1 || taps == 1 || inputCount(withTapsAsChannels(s)) > 4 * outputCount(s))
     return false;
   // For a line, in multiply-adds of vectors. A tile of one vector takes as long as one of two.
   constexpr double kAddCost = 10, kLeastGain = 1.15;
@@ -96,10 +107,10 @@ bool overlapsAndAdds(const ConvShape& s) {
 }
 
 /// Whether a filter gradient is faster with the input channels along its vectors.
-bool hasFewOutputs(const ConvShape& s) {
+bool hasFewOutputs(const ConvShape& s, int64_t lanes) {
   const Window& w = s.window;
-  const auto cost = [](int64_t rows, int64_t columns, const Ints& image) {
-    return rows * std::max<int64_t>(ceilDiv(columns, gemm::tileShape().lanes), 2) * product(image);
+  const auto cost = [=](int64_t rows, int64_t columns, const Ints& image) {
+    return rows * std::max<int64_t>(ceilDiv(columns, lanes), 2) * product(image);
   };
   return s.groups == 1 && product(w.strides) == 1 &&
          (3 * cost(s.outChannels, s.inChannels, w.input) <
@@ -108,25 +119,26 @@ bool hasFewOutputs(const ConvShape& s) {
 }
 
 /// At a stride of 1, x and dy can change places. That turns the filter round, and transposes it.
-Kernel swappedFilterGrad(const ConvShape& shape, int threads) {
+template <class T>
+Kernel swappedFilterGrad(const ConvShape& shape, const ConvOptions& options) {
   ConvShape s = shape;
   Window& w = s.window;
   std::swap(s.inChannels, s.outChannels);
   std::swap(w.input, w.output);
   for (size_t i = 0; i < w.taps.size(); ++i)
     w.padBefore[i] = (w.taps[i] - 1) * w.dilations[i] - w.padBefore[i];
-  const Kernel swapped = directFilterGrad(s, threads);
+  const Kernel swapped = directFilterGrad(s, options);
   const int64_t taps = product(w.taps), in = shape.inChannels, out = shape.outChannels;
   return {[=](const Call& call) {
             const void* const inputs[] = {call.inputs[1], call.inputs[0]};
             void* const turned = call.scratch + swapped.scratchBytes;
             swapped.run({inputs, &turned, call.scratch, call.pool});
             for (int64_t tap = 0; tap < taps; ++tap) {
-              const float* from = static_cast<float*>(turned) + (taps - 1 - tap) * in * out;
-              gemm::copyMatrix({from, in, out, {1, in}}, call.out(0) + tap * in * out, out);
+              const T* from = static_cast<T*>(turned) + (taps - 1 - tap) * in * out;
+              gemm::copyMatrix<T>({from, in, out, {1, in}}, call.out<T>(0) + tap * in * out, out);
             }
           },
-          swapped.scratchBytes + filterFloats(s) * sizeof(float)};
+          swapped.scratchBytes + filterCount(s) * sizeof(T)};
 }
 
 Kernel convolve(const ConvShape& shape, Direction direction, const ConvOptions& options);
@@ -137,21 +149,24 @@ Prepacked prepacked(const ConvShape& shape, Direction direction, const ConvOptio
   if (isPointwise(s))
     return prepackedMatmul(pointwiseProduct(s, direction, options), options.threads);
   if (slidesInRegisters(s))
-    return gemm::withCopiedOperand(convolve(s, direction, options), filterFloats(s));
+    return gemm::withCopiedOperand(convolve(s, direction, options),
+                                   bytesOf(options.dtype, filterCount(s)));
   if (usesWinograd(s, options)) return prepackedWinograd(s, direction, options);
   if (options.bfloat16 && gainsByPairs(s, direction)) return pairedDirect(s, direction, options);
-  if (direction == Direction::forward || !overlapsAndAdds(s)) return direct(s, direction, options);
-  Prepacked first = prepacked(withTapsAsChannels(s), direction, {options.threads});
-  first.kernel = thenOverlapAdd(std::move(first.kernel), s, options.epilogue);
+  if (direction == Direction::forward || !overlapsAndAdds(s, lanesOf(options.dtype)))
+    return direct(s, direction, options);
+  Prepacked first = prepacked(withTapsAsChannels(s), direction,
+                              {.threads = options.threads, .dtype = options.dtype});
+  first.kernel = thenOverlapAdd(std::move(first.kernel), s, options);
   return first;
 }
 
 Kernel convolve(const ConvShape& shape, Direction direction, const ConvOptions& options) {
   const ConvShape s = withoutIdleAxes(shape);
   if (hasNoTerms(s))
-    return zeros(direction == Direction::forward ? outputFloats(s) : inputFloats(s));
+    return zeros(direction == Direction::forward ? outputCount(s) : inputCount(s), options.dtype);
   if (isPointwise(s)) return matmul(pointwiseProduct(s, direction, options), options.threads);
-  if (slidesInRegisters(s)) return depthwise(s, direction, options.epilogue);
+  if (slidesInRegisters(s)) return depthwise(s, direction, options);
   if (usesWinograd(s, options)) return winograd(s, direction, options);
   return gemm::packingEachRun(prepacked(s, direction, options), options.epilogue);
 }
@@ -177,17 +192,18 @@ Prepacked prepackedConvInputGrad(const ConvShape& shape, const ConvOptions& opti
 Kernel convFilterGrad(const ConvShape& shape, const ConvOptions& options) {
   const ConvShape s = withoutIdleAxes(shape);
   const int64_t in = s.inChannels, out = s.outChannels;
-  if (hasNoTerms(s)) return zeros(filterFloats(s));
+  if (hasNoTerms(s)) return zeros(filterCount(s), options.dtype);
   if (isPointwise(s)) {
-    return matmul({{}, in, out, pixels(s), {1, in}, {out, 1}, {out, 1}, {}, options.bfloat16},
-                  options.threads);
+    return matmul(
+        {{}, in, out, pixels(s), {1, in}, {out, 1}, {out, 1}, {}, options.bfloat16, options.dtype},
+        options.threads);
   }
-  if (slidesInRegisters(s)) return depthwiseFilterGrad(s);
+  if (slidesInRegisters(s)) return depthwiseFilterGrad(s, options);
   if (usesWinograd(s, options)) return winogradFilterGrad(s, options.threads);
   if (options.bfloat16 && gainsByPairs(s, std::nullopt))
     return pairedFilterGrad(s, options.threads);
-  if (hasFewOutputs(s)) return swappedFilterGrad(s, options.threads);
-  return directFilterGrad(s, options.threads);
+  if (!hasFewOutputs(s, lanesOf(options.dtype))) return directFilterGrad(s, options);
+  return withReal(options.dtype, [&]<class T>(T) { return swappedFilterGrad<T>(s, options); });
 }
 
 }  // namespace regrad::kernels

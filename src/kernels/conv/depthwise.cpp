@@ -20,7 +20,8 @@ using namespace convolution;
 using namespace gemm;
 
 constexpr int kStrip = 8;
-constexpr int64_t kBlockChannels = 128;  ///< the rows under a strip then fit L1
+template <class T>
+constexpr int64_t kBlockChannels = 512 / sizeof(T);  ///< the rows under a strip then fit L1
 constexpr int64_t kMostTapRows = 7;
 
 /// Which column of its source tap `t` of a strip's pixel `r` reads, if any. Backward, the strip
@@ -39,22 +40,23 @@ struct Pattern {
 };
 
 /// One strip in one row. The source is x, or backward dy.
+template <class T>
 struct Strip {
   int64_t channels;
   int64_t tapRows = 0;  ///< that fall within the source
-  std::array<const float*, kMostTapRows> sources;
+  std::array<const T*, kMostTapRows> sources;
   std::array<int64_t, kMostTapRows> taps;  ///< offsets in the filter
   int64_t pixels;                          ///< the offset of the first in their tensor
   uint32_t hasColumn, hasPixel;            ///< a bit for each that exists
 };
 
 /// Calls visit(column's vector, tap, pixel) for each multiply-add of one row of taps.
-template <class P, bool kEdge, class Part, class Visit>
-HWY_INLINE void slide(const Strip& strip, const float* source, Part part, Visit visit) {
+template <class P, bool kEdge, class T, class Part, class Visit>
+HWY_INLINE void slide(const Strip<T>& strip, const T* source, Part part, Visit visit) {
 #pragma GCC unroll 24
   for (int column = 0; column < P::kColumns; ++column, source += strip.channels) {
     if (kEdge && (strip.hasColumn >> column & 1) == 0) continue;
-    const Floats x = part.load(source);
+    const Vec<T> x = part.load(source);
 #pragma GCC unroll 8
     for (int r = 0; r < kStrip; ++r) {
       const int tap = P::tapOf(r, column);
@@ -63,26 +65,26 @@ HWY_INLINE void slide(const Strip& strip, const float* source, Part part, Visit 
   }
 }
 
-template <class P, bool kEdge, class Part>
-HWY_INLINE HWY_FLATTEN void convolve(const Strip& strip, const float* filter, float* target,
-                                     const Ending* ending, Part part) {
-  Floats sums[kStrip];
+template <class P, bool kEdge, class T, class Part>
+HWY_INLINE HWY_FLATTEN void convolve(const Strip<T>& strip, const T* filter, T* target,
+                                     const Ending<T>* ending, Part part) {
+  Vec<T> sums[kStrip];
 #pragma GCC unroll 8
-  for (Floats& sum : sums) sum = zeros();
+  for (Vec<T>& sum : sums) sum = zeros<T>();
   for (int64_t row = 0; row < strip.tapRows; ++row) {
-    Floats weights[P::kTaps];
+    Vec<T> weights[P::kTaps];
 #pragma GCC unroll 8
     for (int t = 0; t < P::kTaps; ++t)
       weights[t] = part.load(filter + strip.taps[row] + t * strip.channels);
-    slide<P, kEdge>(strip, strip.sources[row], part, [&](Floats x, int tap, int r) {
+    slide<P, kEdge>(strip, strip.sources[row], part, [&](Vec<T> x, int tap, int r) {
       sums[r] = hn::MulAdd(x, weights[tap], sums[r]);
     });
   }
   if (ending != nullptr) {
-    const Floats low = splat(ending->low), high = splat(ending->high);
-    const Floats bias = ending->bias != nullptr ? part.load(ending->bias) : splat(-0.0f);
+    const Vec<T> low = splat<T>(ending->low), high = splat<T>(ending->high);
+    const Vec<T> bias = ending->bias != nullptr ? part.load(ending->bias) : splat<T>(-0.0);
 #pragma GCC unroll 8
-    for (Floats& sum : sums) sum = bounded(sum + bias, low, high);
+    for (Vec<T>& sum : sums) sum = bounded(sum + bias, low, high);
   }
   target += strip.pixels;
 #pragma GCC unroll 8
@@ -91,22 +93,21 @@ HWY_INLINE HWY_FLATTEN void convolve(const Strip& strip, const float* filter, fl
   }
 }
 
-template <class P, bool kEdge, class Part>
-HWY_INLINE HWY_FLATTEN void correlate(const Strip& strip, const float* dy, float* filter,
-                                      Part part) {
-  Floats g[kStrip];
+template <class P, bool kEdge, class T, class Part>
+HWY_INLINE HWY_FLATTEN void correlate(const Strip<T>& strip, const T* dy, T* filter, Part part) {
+  Vec<T> g[kStrip];
   dy += strip.pixels;
 #pragma GCC unroll 8
   for (int r = 0; r < kStrip; ++r, dy += strip.channels) {
-    g[r] = !kEdge || (strip.hasPixel >> r & 1) != 0 ? part.load(dy) : zeros();
+    g[r] = !kEdge || (strip.hasPixel >> r & 1) != 0 ? part.load(dy) : zeros<T>();
   }
   for (int64_t row = 0; row < strip.tapRows; ++row) {
-    Floats sums[P::kTaps];
+    Vec<T> sums[P::kTaps];
 #pragma GCC unroll 8
-    for (Floats& sum : sums) sum = zeros();
+    for (Vec<T>& sum : sums) sum = zeros<T>();
     slide<P, kEdge>(strip, strip.sources[row], part,
-                    [&](Floats x, int tap, int r) { sums[tap] = hn::MulAdd(x, g[r], sums[tap]); });
-    float* to = filter + strip.taps[row];
+                    [&](Vec<T> x, int tap, int r) { sums[tap] = hn::MulAdd(x, g[r], sums[tap]); });
+    T* to = filter + strip.taps[row];
 #pragma GCC unroll 8
     for (int t = 0; t < P::kTaps; ++t, to += strip.channels)
       part.store(part.load(to) + sums[t], to);
@@ -125,19 +126,19 @@ class Geometry {
       w_.padBefore.insert(w_.padBefore.begin(), 0);
     }
     if (backward) std::swap(w_.input, w_.output);
-    constexpr int64_t kTaskFloats = 64 << 10, kTaskRows = 16;
+    constexpr int64_t kTaskResults = 64 << 10, kTaskRows = 16;
     lead_ = backward ? w_.padBefore[1] % w_.strides[1] : 0;
     rows_ = Split::atMost(kTaskRows, w_.output[0]);
-    strips_ = Split::atMost(kTaskFloats / (rows_.largest() * kStrip * channels_),
+    strips_ = Split::atMost(kTaskResults / (rows_.largest() * kStrip * channels_),
                             ceilDiv(w_.output[1] + lead_, kStrip));
   }
 
   int64_t tasks() const { return batch_ * rows_.count() * strips_.count(); }
-  int64_t filterFloats() const { return product(w_.taps) * channels_; }
+  int64_t filterElements() const { return product(w_.taps) * channels_; }
 
   /// Calls visit(strip, whether it is at an edge, part) for the task's vectors.
-  template <class P, class Visit>
-  HWY_INLINE void forEachStrip(int64_t task, const float* source, Visit visit) const {
+  template <class P, class T, class Visit>
+  HWY_INLINE void forEachStrip(int64_t task, const T* source, Visit visit) const {
     const Range strips = strips_[task % strips_.count()];
     const Range rows = rows_[task / strips_.count() % rows_.count()];
     const int64_t image = task / strips_.count() / rows_.count();
@@ -146,20 +147,20 @@ class Geometry {
       const int64_t first = s * kStrip - lead_;
       const int64_t column = backward_ ? (first + w_.padBefore[1] - (P::kTaps - 1)) / P::kStride
                                        : first * P::kStride - w_.padBefore[1];
-      Strip strip{.channels = channels_,
-                  .hasColumn = within(column, P::kColumns, w_.input[1]),
-                  .hasPixel = within(first, kStrip, w_.output[1])};
+      Strip<T> strip{.channels = channels_,
+                     .hasColumn = within(column, P::kColumns, w_.input[1]),
+                     .hasPixel = within(first, kStrip, w_.output[1])};
       const bool isInside =
           std::popcount(strip.hasColumn) + std::popcount(strip.hasPixel) == P::kColumns + kStrip;
-      for (int64_t block = 0; block < channels_; block += kBlockChannels) {
-        const int64_t end = std::min(channels_, block + kBlockChannels);
+      for (int64_t block = 0; block < channels_; block += kBlockChannels<T>) {
+        const int64_t end = std::min(channels_, block + kBlockChannels<T>);
         for (int64_t row = rows.begin; row < rows.end(); ++row) {
           listTapRows<P>(strip, row, source + column * channels_);
           strip.pixels = ((image * w_.output[0] + row) * w_.output[1] + first) * channels_;
           int64_t at = block;
-          for (; isInside && at + kLanes <= end; at += kLanes)
-            visit(strip, std::false_type(), Whole{at});
-          forEachVector(at, end, [&](auto part) { visit(strip, std::true_type(), part); });
+          for (; isInside && at + kLanesOf<T> <= end; at += kLanesOf<T>)
+            visit(strip, std::false_type(), Whole<T>{at});
+          forEachVector<T>(at, end, [&](auto part) { visit(strip, std::true_type(), part); });
         }
       }
     }
@@ -174,8 +175,8 @@ class Geometry {
     return below(size) & ~below(0);
   }
 
-  template <class P>
-  HWY_INLINE void listTapRows(Strip& strip, int64_t row, const float* source) const {
+  template <class P, class T>
+  HWY_INLINE void listTapRows(Strip<T>& strip, int64_t row, const T* source) const {
     const int64_t halves = w_.strides[0] - 1;
     strip.tapRows = 0;
     for (int64_t t = 0; t < w_.taps[0]; ++t) {
@@ -194,58 +195,64 @@ class Geometry {
   Split rows_, strips_;
 };
 
-template <class P>
+template <class P, class T>
 Kernel convolving(const ConvShape& shape, const Epilogue& epilogue) {
   return {[geometry = Geometry(shape, P::kBackward), epilogue](const Call& call) {
-    const std::optional<Ending> ending = epilogue.ending(call, 0);
+    const std::optional<Ending<T>> ending = epilogue.ending<T>(call, 0);
     call.pool.run(geometry.tasks(), [&](int64_t task, int) {
-      geometry.forEachStrip<P>(task, call.in(0), [&](const Strip& strip, auto isEdge, auto part) {
-        convolve<P, isEdge>(strip, call.in(1), call.out(0), ending ? &*ending : nullptr, part);
-      });
+      geometry.forEachStrip<P>(task, call.in<T>(0),
+                               [&](const Strip<T>& strip, auto isEdge, auto part) {
+                                 convolve<P, isEdge>(strip, call.in<T>(1), call.out<T>(0),
+                                                     ending ? &*ending : nullptr, part);
+                               });
     });
   }};
 }
 
-template <class P>
+template <class P, class T>
 Kernel correlating(const ConvShape& shape) {
   constexpr int64_t kMostParts = 64;
   const Geometry geometry(shape, false);
   const Split parts = Split::into(kMostParts, geometry.tasks());
-  const int64_t size = geometry.filterFloats();
-  ScratchLayout scratch;
-  const PartialSums sums(parts.count(), size / shape.inChannels, shape.inChannels, scratch);
+  const int64_t size = geometry.filterElements();
+  ScratchLayout<T> scratch;
+  const PartialSums<T> sums(parts.count(), size / shape.inChannels, shape.inChannels, scratch);
   const auto run = [=, channels = shape.inChannels](const Call& call) {
     call.pool.run(parts.count(), [&](int64_t number, int) {
-      float* filter = sums.part(number, {call.out(0), channels}, call).data;
-      std::fill_n(filter, size, 0.0f);
+      T* filter = sums.part(number, {call.out<T>(0), channels}, call).data;
+      std::fill_n(filter, size, T{0});
       for (int64_t task = parts[number].begin; task < parts[number].end(); ++task) {
-        geometry.forEachStrip<P>(task, call.in(0), [&](const Strip& strip, auto isEdge, auto part) {
-          correlate<P, isEdge>(strip, call.in(1), filter, part);
-        });
+        geometry.forEachStrip<P>(task, call.in<T>(0),
+                                 [&](const Strip<T>& strip, auto isEdge, auto part) {
+                                   correlate<P, isEdge>(strip, call.in<T>(1), filter, part);
+                                 });
       }
     });
-    sums.combine({call.out(0), channels}, call);
+    sums.combine({call.out<T>(0), channels}, call);
   };
   return {run, scratch.bytes()};
 }
 
-template <int kTaps, int kStride>
+template <int kTaps, int kStride, class T>
 Kernel kernelFor(const ConvShape& shape, std::optional<Direction> direction,
                  const Epilogue& epilogue) {
-  if (!direction) return correlating<Pattern<kTaps, kStride, false>>(shape);
+  if (!direction) return correlating<Pattern<kTaps, kStride, false>, T>(shape);
   if (direction == Direction::forward)
-    return convolving<Pattern<kTaps, kStride, false>>(shape, epilogue);
-  return convolving<Pattern<kTaps, kStride, true>>(shape, epilogue);
+    return convolving<Pattern<kTaps, kStride, false>, T>(shape, epilogue);
+  return convolving<Pattern<kTaps, kStride, true>, T>(shape, epilogue);
 }
 
 /// With no direction, the filter's gradient.
+template <class T>
 Kernel depthwiseKernel(const ConvShape& shape, std::optional<Direction> direction,
                        const Epilogue& epilogue) {
-  constexpr std::array kKernels = {kernelFor<3, 1>, kernelFor<3, 2>, kernelFor<5, 1>,
-                                   kernelFor<5, 2>, kernelFor<7, 1>};
+  constexpr std::array kKernels = {kernelFor<3, 1, T>, kernelFor<3, 2, T>, kernelFor<5, 1, T>,
+                                   kernelFor<5, 2, T>, kernelFor<7, 1, T>};
   const Window& w = shape.window;
   return kKernels.at(w.taps.back() - 3 + w.strides.back() - 1)(shape, direction, epilogue);
 }
+
+REGRAD_INSTANTIATE(depthwiseKernel);
 
 }  // namespace
 }  // namespace regrad::kernels::HWY_NAMESPACE
@@ -254,7 +261,7 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace regrad::kernels {
 
-HWY_EXPORT(depthwiseKernel);
+REGRAD_EXPORT(depthwiseKernel);
 
 bool convolution::slidesInRegisters(const ConvShape& shape) {
   const Window& w = shape.window;
@@ -265,15 +272,19 @@ bool convolution::slidesInRegisters(const ConvShape& shape) {
 }
 
 Kernel convolution::depthwise(const ConvShape& shape, Direction direction,
-                              const Epilogue& epilogue) {
-  Kernel kernel = HWY_DYNAMIC_DISPATCH(depthwiseKernel)(shape, direction, epilogue);
-  if (epilogue.isEnding()) return kernel;
+                              const ConvOptions& options) {
+  const Epilogue& epilogue = options.epilogue;
   const Ints& image = direction == Direction::forward ? shape.window.output : shape.window.input;
-  return thenFinish(std::move(kernel), epilogue, shape.batch * product(image), shape.inChannels);
+  return withReal(options.dtype, [&]<class T>(T) {
+    Kernel kernel = REGRAD_DISPATCH(T, depthwiseKernel)(shape, direction, epilogue);
+    if (epilogue.isEnding()) return kernel;
+    return thenFinish<T>(std::move(kernel), epilogue, shape.batch * product(image),
+                         shape.inChannels);
+  });
 }
 
-Kernel convolution::depthwiseFilterGrad(const ConvShape& shape) {
-  return HWY_DYNAMIC_DISPATCH(depthwiseKernel)(shape, std::nullopt, {});
+Kernel convolution::depthwiseFilterGrad(const ConvShape& shape, const ConvOptions& options) {
+  return REGRAD_FOR(options.dtype, depthwiseKernel)(shape, std::nullopt, {});
 }
 
 }  // namespace regrad::kernels

@@ -11,6 +11,7 @@ namespace {
 
 using namespace gemm;
 
+template <class T>
 class DirectPlan {
  public:
   DirectPlan(const ConvShape& shape, Direction direction, int threads, const Epilogue& epilogue,
@@ -28,36 +29,37 @@ class DirectPlan {
       std::swap(sourceChannels_, targetChannels_);
       filterStrides_ = filterStrides_.transposed();
     }
-    const bool narrow = targetChannels_ <= kNarrowColumns && sourceChannels_ % kLineFloats == 0;
+    const bool narrow = targetChannels_ <= kNarrowColumns && sourceChannels_ % kLine<T> == 0;
     form_ = isDepthwise(shape) ? Form::depthwise : narrow ? Form::narrow : Form::panels;
-    width_ = form_ == Form::panels ? tileShape().columns : targetChannels_;
+    width_ = form_ == Form::panels ? tileShape<T>().columns : targetChannels_;
     listTerms();
 
     // Few bands leave threads idle unless the channels are shared out too.
     const int useful = usefulThreads(multiplyAdds(shape), threads);
     shared_ = useful > 1;
-    const int64_t depth = std::clamp<int64_t>(rows_, 1, kBlockDepth);
-    const int64_t fewest = Split::atMost(kBlockFloats / depth, targetChannels_, width_).count();
+    const int64_t depth = std::clamp<int64_t>(rows_, 1, kBlockDepth<T>);
+    const int64_t fewest =
+        Split::atMost(kBlockElements<T> / depth, targetChannels_, width_).count();
     const int64_t wanted = shared_ ? ceilDiv(int64_t{4} * useful, bands_.count()) : 1;
     columns_ = Split::into(std::max(fewest, wanted), targetChannels_, width_);
-    copy_ = scratch_.reserve(bands_.copyFloats(), threads);
+    copy_ = scratch_.reserve(bands_.copyElements(), threads);
   }
 
   size_t scratchBytes() const { return scratch_.bytes(); }
-  int64_t packedFloats() const { return groups_ * packedGroupStride(); }
+  size_t packedBytes() const { return groups_ * packedGroupStride() * sizeof(T); }
   Ints format() const {
-    Ints format{static_cast<int64_t>(form_), width_, groups_, rows_, targetChannels_,
-                filterStrides_.row};
+    Ints format{sizeof(T),       static_cast<int64_t>(form_), width_, groups_, rows_,
+                targetChannels_, filterStrides_.row};
     format.insert(format.end(), taps_.begin(), taps_.end());
     return format;
   }
 
   /// For each group, a matrix whose rows are the terms of one phase after another.
   void pack(const Call& call) const {
-    constexpr int64_t kTaskFloats = 16 << 10;  // a few microseconds of copying
-    const Split pieces = Split::atMost(kTaskFloats / sourceChannels_, targetChannels_, width_);
+    constexpr int64_t kTaskCopies = 16 << 10;  // a few microseconds of copying
+    const Split pieces = Split::atMost(kTaskCopies / sourceChannels_, targetChannels_, width_);
     const int64_t taps = std::ssize(taps_);
-    runTasks(call.pool, groups_ * taps * pieces.count(), packedFloats() > kTaskFloats,
+    runTasks(call.pool, groups_ * taps * pieces.count(), packedBytes() > kTaskCopies * sizeof(T),
              [&](int64_t task, int) {
                const int64_t matrix = task / pieces.count();
                packTap(call, matrix / taps, matrix % taps, pieces[task % pieces.count()]);
@@ -84,7 +86,7 @@ class DirectPlan {
     const int64_t pixels = shape.batch * product(shape.window.output);
     const int64_t share = pixels / (int64_t{4} * usefulThreads(multiplyAdds(shape), threads));
     return {.pixels = std::clamp<int64_t>(share, 128, 1024),
-            .sourceFloats = isDepthwise(shape) ? kBlockFloats : 2 * kBlockFloats};
+            .sourceElements = isDepthwise(shape) ? kBlockElements<T> : 2 * kBlockElements<T>};
   }
 
   void listTerms() {
@@ -102,10 +104,10 @@ class DirectPlan {
   int64_t packedGroupStride() const { return roundUp(targetChannels_, width_) * rows_; }
 
   void packTap(const Call& call, int64_t group, int64_t slot, Range columns) const {
-    const Matrix whole{call.in(0) + taps_[slot] * tapStride_ + group * groupStride_,
-                       sourceChannels_, targetChannels_, filterStrides_};
-    const Matrix tap = whole.part({0, sourceChannels_}, columns);
-    float* to = call.out(0) + group * packedGroupStride() + columns.begin * rows_;
+    const Matrix<T> whole{call.in<T>(0) + taps_[slot] * tapStride_ + group * groupStride_,
+                          sourceChannels_, targetChannels_, filterStrides_};
+    const Matrix<T> tap = whole.part({0, sourceChannels_}, columns);
+    T* to = call.out<T>(0) + group * packedGroupStride() + columns.begin * rows_;
     const int64_t row = slot * sourceChannels_;
     switch (form_) {
       case Form::panels: return packPanels(tap, to + row * width_, rows_ * width_);
@@ -115,40 +117,40 @@ class DirectPlan {
   }
 
   void runBand(const Call& call, int64_t band, Range columns, int worker) const {
-    const float* source = bands_.source(band, call.in(0), copy_.in(call, worker));
-    const float* filter = call.in(1) + columns.begin * rows_;
+    const T* source = bands_.source(band, call.in<T>(0), copy_.in(call, worker));
+    const T* filter = call.in<T>(1) + columns.begin * rows_;
     const Range target = bands_.target(band);
 
-    Lookahead ahead(tileShape().countIn(target.size / targetChannels_, columns.size));
+    Lookahead ahead(tileShape<T>().countIn(target.size / targetChannels_, columns.size));
     if (band + 1 < bands_.count()) {
       const Range next = bands_.sourceRange(band + 1);
-      ahead.add(call.in(0) + next.begin, next.size);
+      ahead.add(call.in<T>(0) + next.begin, next.size);
     }
     const bool ends = form_ == Form::panels && epilogue_.isEnding();
     // A depthwise convolution has too few multiply-adds to hide any fetching behind.
-    Block block{.columns = columns.size,
-                .ahead = form_ == Form::depthwise ? nullptr : &ahead,
-                .terms = terms_};
+    Block<T> block{.columns = columns.size,
+                   .ahead = form_ == Form::depthwise ? nullptr : &ahead,
+                   .terms = terms_};
     for (size_t i = 0; i < sums_.size(); ++i) {
       const Phase& phase = bands_.phases()[i];
       block.rows = bands_.pixels(band, phase);
       for (int64_t group = 0; group < groups_; ++group) {
         const int64_t column = group * targetChannels_ + columns.begin;
         block.a = {source + group * sourceChannels_, 0, phase.sources.data()};
-        block.c = {call.out(0) + target.begin + column, 0, phase.targets.data()};
+        block.c = {call.out<T>(0) + target.begin + column, 0, phase.targets.data()};
         sum(block, sums_[i], filter + group * packedGroupStride(),
-            ends ? epilogue_.ending(call, column) : std::nullopt);
+            ends ? epilogue_.ending<T>(call, column) : std::nullopt);
       }
     }
     const int64_t channels = groups_ * targetChannels_;
     for (int64_t group = 0; !ends && group < groups_; ++group) {
-      float* corner = call.out(0) + target.begin + group * targetChannels_ + columns.begin;
+      T* corner = call.out<T>(0) + target.begin + group * targetChannels_ + columns.begin;
       finish(epilogue_, call, corner, target.size / channels, columns.size, channels);
     }
   }
 
-  void sum(Block block, const Sum& terms, const float* filter,
-           const std::optional<Ending>& ending) const {
+  void sum(Block<T> block, const Sum& terms, const T* filter,
+           const std::optional<Ending<T>>& ending) const {
     block.depth = std::ssize(terms.steps);
     block.steps = terms.steps.data();
     if (form_ == Form::narrow) {
@@ -159,7 +161,7 @@ class DirectPlan {
     if (form_ == Form::depthwise) return multiplyByColumn(block);
 
     // With no terms, one empty block writes zeros.
-    const Split split = Split::atMost(kBlockDepth, std::max<int64_t>(block.depth, 1));
+    const Split split = Split::atMost(kBlockDepth<T>, std::max<int64_t>(block.depth, 1));
     for (int64_t i = 0; i < split.count(); ++i) {
       block.depth = std::min(split[i].size, std::ssize(terms.steps));
       if (ending && i + 1 == split.count()) block.ending = &*ending;
@@ -186,16 +188,18 @@ class DirectPlan {
   std::vector<Sum> sums_;
   Split columns_;
   bool shared_;
-  ScratchLayout scratch_;
-  Region copy_;
+  ScratchLayout<T> scratch_;
+  Region<T> copy_;
 };
 
 }  // namespace
 
 Prepacked direct(const ConvShape& shape, Direction direction, const ConvOptions& options,
                  Terms terms) {
-  return prepackedOf("direct",
-                     DirectPlan(shape, direction, options.threads, options.epilogue, terms));
+  return withReal(options.dtype, [&]<class T>(T) {
+    return prepackedOf("direct",
+                       DirectPlan<T>(shape, direction, options.threads, options.epilogue, terms));
+  });
 }
 
 }  // namespace regrad::kernels::convolution

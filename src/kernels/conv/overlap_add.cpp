@@ -13,13 +13,13 @@ namespace regrad::kernels::HWY_NAMESPACE {
 namespace {
 
 /// Pixel i is the sum of the parts at offsets[j], for j from ends[i - 1] up to ends[i].
-void addUpLine(const float* parts, const Ints& offsets, const Ints& ends, int64_t channels,
-               float* line) {
+template <class T>
+void addUpLine(const T* parts, const Ints& offsets, const Ints& ends, int64_t channels, T* line) {
   const int64_t* first = offsets.data();
   for (const int64_t end : ends) {
     const int64_t* last = offsets.data() + end;
-    vec::forEachVector(0, channels, [&](auto part) {
-      vec::Floats sum = vec::zeros();
+    vec::forEachVector<T>(0, channels, [&](auto part) {
+      auto sum = vec::zeros<T>();
       for (const int64_t* offset = first; offset != last; ++offset)
         sum += part.load(parts + *offset);
       part.store(sum, line);
@@ -29,6 +29,8 @@ void addUpLine(const float* parts, const Ints& offsets, const Ints& ends, int64_
   }
 }
 
+REGRAD_INSTANTIATE(addUpLine);
+
 }  // namespace
 }  // namespace regrad::kernels::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -36,7 +38,7 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace regrad::kernels {
 
-HWY_EXPORT(addUpLine);
+REGRAD_EXPORT(addUpLine);
 
 ConvShape convolution::withTapsAsChannels(ConvShape shape) {
   Window& w = shape.window;
@@ -47,7 +49,8 @@ ConvShape convolution::withTapsAsChannels(ConvShape shape) {
   return shape;
 }
 
-Kernel convolution::thenOverlapAdd(Kernel first, const ConvShape& shape, const Epilogue& epilogue) {
+Kernel convolution::thenOverlapAdd(Kernel first, const ConvShape& shape,
+                                   const ConvOptions& options) {
   const Window& w = shape.window;
   const int64_t channels = shape.inChannels, width = w.input.back(), taps = w.taps.back();
   Ints offsets, ends;
@@ -62,20 +65,22 @@ Kernel convolution::thenOverlapAdd(Kernel first, const ConvShape& shape, const E
   }
   const int64_t lines = shape.batch * product(w.input) / width;
   const int64_t partsEach = w.output.back() * taps * channels;
-  const size_t partBytes = roundUp(lines * partsEach, gemm::kLineFloats) * sizeof(float);
-  return {[=, run = std::move(first.run)](const Call& call) {
-            void* const parts = call.scratch;
-            run({call.inputs, &parts, call.scratch + partBytes, call.pool});
-            forRanges(call.pool, lines, partsEach, [&](int64_t line, int64_t end) {
-              for (; line < end; ++line) {
-                float* dx = call.out(0) + line * width * channels;
-                HWY_DYNAMIC_DISPATCH(addUpLine)(static_cast<float*>(parts) + line * partsEach,
-                                                offsets, ends, channels, dx);
-                finish(epilogue, call, dx, width, channels, channels);
-              }
-            });
-          },
-          partBytes + first.scratchBytes};
+  return withReal(options.dtype, [&]<class T>(T) -> Kernel {
+    const size_t partBytes = roundUp(lines * partsEach, gemm::kLine<T>) * sizeof(T);
+    return {[=, run = std::move(first.run), epilogue = options.epilogue](const Call& call) {
+              void* const parts = call.scratch;
+              run({call.inputs, &parts, call.scratch + partBytes, call.pool});
+              forRanges(call.pool, lines, partsEach, [&](int64_t line, int64_t end) {
+                for (; line < end; ++line) {
+                  const T* from = static_cast<T*>(parts) + line * partsEach;
+                  T* dx = call.out<T>(0) + line * width * channels;
+                  REGRAD_DISPATCH(T, addUpLine)(from, offsets, ends, channels, dx);
+                  finish(epilogue, call, dx, width, channels, channels);
+                }
+              });
+            },
+            partBytes + first.scratchBytes};
+  });
 }
 
 }  // namespace regrad::kernels

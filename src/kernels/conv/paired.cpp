@@ -47,7 +47,7 @@ Kernel onPairs(Kernel kernel, int inputs, Pairing pairing) {
 
 /// With fewer channels, pairing takes as long as it saves.
 bool isWide(const ConvShape& s) {
-  return std::min(s.inChannels, s.outChannels) / s.groups >= kLineFloats;
+  return std::min(s.inChannels, s.outChannels) / s.groups >= kLine<float>;
 }
 
 }  // namespace
@@ -78,7 +78,7 @@ Kernel pairedFilterGrad(const ConvShape& shape, int threads) {
   s.batch /= 2;
   const Pairing x{0, s.batch, product(s.window.input) * s.inChannels};
   const Pairing dy{1, s.batch, product(s.window.output) * s.outChannels};
-  return onPairs(onPairs(directFilterGrad(s, threads, Terms::pairs), 2, dy), 2, x);
+  return onPairs(onPairs(directFilterGrad(s, {threads}, Terms::pairs), 2, dy), 2, x);
 }
 
 }  // namespace regrad::kernels::convolution

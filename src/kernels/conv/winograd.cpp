@@ -19,7 +19,7 @@ using namespace gemm;
 /// The channels of a block each way. One plane of it fills half of L1.
 constexpr int64_t kBlockChannels = 64;
 /// A last vector of channels is better left with the block before it.
-constexpr int64_t kMostWhole = kBlockChannels + kLineFloats;
+constexpr int64_t kMostWhole = kBlockChannels + kLine<float>;
 /// The tiles of a task. The 36 planes of its source block and of its sums fill L2.
 constexpr int64_t kTaskTiles = 24;
 /// The same for a task that transforms or streams the filter, and needs more to repay that.
@@ -54,15 +54,16 @@ class WinogradPlan {
         target_(adjoint_    ? patchesOfX(shape)
                 : backward_ ? TiledImages(shape.window.input, shape.inChannels)
                             : TiledImages(shape.window.output, shape.outChannels)),
-        depths_(Split::atMost(kBlockChannels, source_.channels(), kLineFloats)),
+        depths_(Split::atMost(kBlockChannels, source_.channels(), kLine<float>)),
         widths_(
             Split::atMost(target_.channels() <= kMostWhole ? 2 * kBlockChannels : kBlockChannels,
                           target_.channels(), tile_.columns)),
         steps_(evenSteps(depths_.largest(), 1)) {
     const int threads = options.threads;
     const int useful = usefulThreads(multiplyAdds(shape) / 4, threads);
-    streams_ = packed && (kPlanes * shape.inChannels * shape.outChannels > cachedFloats() ||
-                          takenByForce(Path::prefetching));
+    streams_ =
+        packed && (kPlanes * shape.inChannels * shape.outChannels > cachedElements<float>() ||
+                   takenByForce(Path::prefetching));
     tiles_ = Split::atMost(packed && !streams_ ? kTaskTiles : kUnpackedTaskTiles,
                            shape.batch * target_.tilesEach(),
                            adjoint_ ? target_.tilesEach() : tile_.rows);
@@ -70,9 +71,9 @@ class WinogradPlan {
     const bool balanced = tiles_.count() % useful == 0 || tiles_.count() >= int64_t{4} * useful;
     shares_ = Split::into(balanced ? 1 : useful, widths_.count());
 
-    sourcePlane_ = staggered(tiles_.largest() * padded(depths_.largest()));
-    filterPlane_ = staggered(depths_.largest() * roundUp(widths_.largest(), tile_.columns));
-    sumPlane_ = staggered(tiles_.largest() * padded(widths_.largest()));
+    sourcePlane_ = staggered<float>(tiles_.largest() * padded(depths_.largest()));
+    filterPlane_ = staggered<float>(depths_.largest() * roundUp(widths_.largest(), tile_.columns));
+    sumPlane_ = staggered<float>(tiles_.largest() * padded(widths_.largest()));
     taps_ = scratch_.reserve(kTaps * filterPlane_, threads);
     sources_ = scratch_.reserve(depths_.count() * kPlanes * sourcePlane_, threads);
     sums_ = scratch_.reserve(kPlanes * sumPlane_, threads);
@@ -80,7 +81,7 @@ class WinogradPlan {
   }
 
   size_t scratchBytes() const { return scratch_.bytes(); }
-  int64_t packedFloats() const { return packedOffset(widths_.count(), 0); }
+  size_t packedBytes() const { return packedOffset(widths_.count(), 0) * sizeof(float); }
   Ints format() const {
     return {backward_, adjoint_, tile_.columns, source_.channels(), target_.channels()};
   }
@@ -145,7 +146,7 @@ class WinogradPlan {
   }
 
   /// From source channels to target channels.
-  Matrix tapOf(const float* filter, int tap) const {
+  Matrix<float> tapOf(const float* filter, int tap) const {
     const int64_t sources = source_.channels(), targets = target_.channels();
     if (!backward_) return {filter + tap * sources * targets, sources, targets, {targets, 1}};
     return {filter + (adjoint_ ? tap : kTaps - 1 - tap) * sources * targets,
@@ -186,15 +187,16 @@ class WinogradPlan {
     }
     const float* filter =
         packed_ ? call.in(1) + packedOffset(across, down) : filters_.in(call, worker);
-    Block block{.rows = tiles,
-                .columns = roundUp(columns.size, tile_.lanes),
-                .depth = rows.size,
-                .a = {sources_.in(call, worker) + down * kPlanes * sourcePlane_, padded(rows.size)},
-                .steps = steps_.data(),
-                .b = {filter, tile_.columns, rows.size * tile_.columns},
-                .c = {sums_.in(call, worker), padded(columns.size)},
-                .accumulate = down > 0,
-                .ahead = &ahead};
+    Block<float> block{
+        .rows = tiles,
+        .columns = roundUp(columns.size, tile_.lanes),
+        .depth = rows.size,
+        .a = {sources_.in(call, worker) + down * kPlanes * sourcePlane_, padded(rows.size)},
+        .steps = steps_.data(),
+        .b = {filter, tile_.columns, rows.size * tile_.columns},
+        .c = {sums_.in(call, worker), padded(columns.size)},
+        .accumulate = down > 0,
+        .ahead = &ahead};
     for (int plane = 0; plane < kPlanes; ++plane) {
       if (streams_) {
         ahead = Lookahead(tile_.countIn(tiles, columns.size));
@@ -235,7 +237,7 @@ class WinogradPlan {
     finish(epilogue_, call, first, pixels, channels.size, stride);
   }
 
-  TileShape tile_ = tileShape();
+  TileShape tile_ = tileShape<float>();
   Epilogue epilogue_;
   bool backward_;
   bool adjoint_;
@@ -249,8 +251,8 @@ class WinogradPlan {
   Split tiles_;
   Split shares_;  ///< of the pieces of `widths_`, among tasks
   int64_t sourcePlane_, filterPlane_, sumPlane_;
-  ScratchLayout scratch_;
-  Region taps_, sources_, filters_, sums_;
+  ScratchLayout<float> scratch_;
+  Region<float> taps_, sources_, filters_, sums_;
 };
 
 }  // namespace

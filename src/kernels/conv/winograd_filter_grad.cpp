@@ -18,13 +18,13 @@ constexpr int64_t kBlockTiles = 32;
 
 /// Every task transforms its own x and dy, so tasks are as large as keeps all threads busy.
 Grid channelGrid(const ConvShape& shape, int64_t tasks) {
-  Grid grid{Split::atMost(kTaskChannels, shape.inChannels, kLineFloats),
-            Split::atMost(kTaskChannels, shape.outChannels, kLineFloats)};
+  Grid grid{Split::atMost(kTaskChannels, shape.inChannels, kLine<float>),
+            Split::atMost(kTaskChannels, shape.outChannels, kLine<float>)};
   while (grid.count() < tasks && std::max(grid.rows.largest(), grid.columns.largest()) > 32) {
     if (grid.rows.largest() >= grid.columns.largest()) {
-      grid.rows = Split::into(2 * grid.rows.count(), shape.inChannels, kLineFloats);
+      grid.rows = Split::into(2 * grid.rows.count(), shape.inChannels, kLine<float>);
     } else {
-      grid.columns = Split::into(2 * grid.columns.count(), shape.outChannels, kLineFloats);
+      grid.columns = Split::into(2 * grid.columns.count(), shape.outChannels, kLine<float>);
     }
   }
   return grid;
@@ -40,15 +40,16 @@ class FilterGradPlan {
     const int64_t tiles = tileCount(shape.batch, shape.window.output);
     const int64_t wanted = kEnoughTasks / channelGrid(shape, 1).count();
     parts_ = Split::into(partsUpTo(std::min(wanted, tiles / kLeastTiles)), tiles);
-    partials_ = PartialSums(parts_.count(), kTaps * shape.inChannels, shape.outChannels, scratch_);
+    partials_ =
+        PartialSums<float>(parts_.count(), kTaps * shape.inChannels, shape.outChannels, scratch_);
     grid_ = channelGrid(shape, ceilDiv(threads, parts_.count()));
 
     const int64_t rows = padded(grid_.rows.largest()), columns = padded(grid_.columns.largest());
     depth_ = std::min(kBlockTiles, parts_.largest());
     steps_ = evenSteps(depth_, rows);
-    xPlane_ = staggered(depth_ * rows);
-    dyPlane_ = staggered(depth_ * columns);
-    sumPlane_ = staggered(rows * columns);
+    xPlane_ = staggered<float>(depth_ * rows);
+    dyPlane_ = staggered<float>(depth_ * columns);
+    sumPlane_ = staggered<float>(rows * columns);
     xPlanes_ = scratch_.reserve(kPlanes * xPlane_, threads);
     dyPlanes_ = scratch_.reserve(kPlanes * dyPlane_, threads);
     sums_ = scratch_.reserve(kPlanes * sumPlane_, threads);
@@ -79,7 +80,7 @@ class FilterGradPlan {
       } else {
         for (int tap = 0; tap < kTaps; ++tap) {
           const float* corner = filter[tap * x_.channels() + rows.begin] + columns.begin;
-          ahead.add({corner, rows.size, columns.size, {filter.stride, 1}});
+          ahead.add<float>({corner, rows.size, columns.size, {filter.stride, 1}});
         }
       }
       addTiles(call, worker, block, rows, columns, i > 0, ahead);
@@ -101,15 +102,15 @@ class FilterGradPlan {
                 acrossPlanes(dy + t * width, dyPlane_), columns.size);
     }
     for (int plane = 0; plane < kPlanes; ++plane) {
-      multiply({.rows = rows.size,
-                .columns = roundUp(columns.size, tile_.lanes),
-                .depth = tiles.size,
-                .a = {x + plane * xPlane_, 1},
-                .steps = steps_.data(),
-                .b = {dy + plane * dyPlane_, width, tile_.columns},
-                .c = {sums_.in(call, worker) + plane * sumPlane_, width},
-                .accumulate = accumulate,
-                .ahead = &ahead});
+      multiply<float>({.rows = rows.size,
+                       .columns = roundUp(columns.size, tile_.lanes),
+                       .depth = tiles.size,
+                       .a = {x + plane * xPlane_, 1},
+                       .steps = steps_.data(),
+                       .b = {dy + plane * dyPlane_, width, tile_.columns},
+                       .c = {sums_.in(call, worker) + plane * sumPlane_, width},
+                       .accumulate = accumulate,
+                       .ahead = &ahead});
     }
   }
 
@@ -121,7 +122,7 @@ class FilterGradPlan {
     }
   }
 
-  TileShape tile_ = tileShape();
+  TileShape tile_ = tileShape<float>();
   TiledImages x_;
   TiledImages dy_;
   Grid grid_;      ///< of input channels by output channels
@@ -129,9 +130,9 @@ class FilterGradPlan {
   int64_t depth_;  ///< the most tiles in a block
   Ints steps_;
   int64_t xPlane_, dyPlane_, sumPlane_;
-  ScratchLayout scratch_;
-  Region xPlanes_, dyPlanes_, sums_;
-  PartialSums partials_;
+  ScratchLayout<float> scratch_;
+  Region<float> xPlanes_, dyPlanes_, sums_;
+  PartialSums<float> partials_;
 };
 
 }  // namespace

@@ -64,9 +64,10 @@ class TiledImages {
       const int64_t pixel = (line / tilesDown_ * height_ + down.begin) * width_ + along.begin;
       const float* corner = tensor + pixel * channels_ + channels.begin;
       if (channels.size == channels_) {
-        ahead.add({corner, down.size, along.size * channels_, {width_ * channels_, 1}});
+        ahead.add<float>({corner, down.size, along.size * channels_, {width_ * channels_, 1}});
       } else if (down.size > 0) {
-        ahead.add({corner, (down.size - 1) * width_ + along.size, channels.size, {channels_, 1}});
+        ahead.add<float>(
+            {corner, (down.size - 1) * width_ + along.size, channels.size, {channels_, 1}});
       }
     }
   }
@@ -91,7 +92,7 @@ class TiledImages {
 };
 
 /// The floats that the channels of a tile take in a plane.
-inline int64_t padded(int64_t channels) { return roundUp(channels, gemm::kLineFloats); }
+inline int64_t padded(int64_t channels) { return roundUp(channels, gemm::kLine<float>); }
 
 /// The patch with one element in each of 36 planes.
 template <class T>

@@ -11,10 +11,11 @@
 
 namespace regrad::kernels::gemm {
 
-int64_t cachedFloats() {
-  static const int64_t floats = std::clamp<int64_t>(
-      system::secondLevelCacheBytes() / 2 / int64_t{sizeof(float)}, kBlockFloats, 4 * kBlockFloats);
-  return floats;
+int64_t cachedBytes() {
+  constexpr int64_t kLeast = kBlockElements<std::byte>;
+  static const int64_t bytes =
+      std::clamp<int64_t>(system::secondLevelCacheBytes() / 2, kLeast, 4 * kLeast);
+  return bytes;
 }
 
 Split Split::into(int64_t pieces, int64_t total, int64_t grain) {
@@ -40,14 +41,13 @@ int64_t partsUpTo(int64_t limit) {
   return static_cast<int64_t>(std::bit_floor<uint64_t>(limit));
 }
 
-Grid chooseGrid(int64_t rows, int64_t columns, int64_t depth, int64_t mostColumns, int64_t copies,
-                int threads) {
+Grid chooseGrid(TileShape tile, int64_t rows, int64_t columns, int64_t depth, int64_t mostColumns,
+                int64_t copies, int threads) {
   // What it costs to bring one element of each operand into a task's cache, in multiply-adds.
   constexpr double kLeftCost = 4;
   constexpr double kRightCost = 8;
   // Other kernels share a tensor out by rows, so a result that is cut by columns changes cores.
   constexpr double kCrossingCost = 48;
-  const TileShape tile = tileShape();
   const int64_t fewest = Split::atMost(mostColumns, columns, tile.columns).count();
   const int64_t most = std::min(ceilDiv(columns, tile.columns), fewest + threads - 1);
 
@@ -98,19 +98,22 @@ Ints evenSteps(int64_t count, int64_t stride) {
   return steps;
 }
 
-PartialSums::PartialSums(int64_t parts, int64_t rows, int64_t columns, ScratchLayout& scratch)
-    : parts_(parts), rows_(rows), columns_(columns), partStride_(staggered(rows * columns)) {
+template <class T>
+PartialSums<T>::PartialSums(int64_t parts, int64_t rows, int64_t columns, ScratchLayout<T>& scratch)
+    : parts_(parts), rows_(rows), columns_(columns), partStride_(staggered<T>(rows * columns)) {
   if (parts > 1) memory_ = scratch.reserve(parts * partStride_);
 }
 
-Rows<float> PartialSums::part(int64_t part, Rows<float> result, const Call& call) const {
-  return parts_ == 1 ? result : Rows<float>{memory_.in(call) + part * partStride_, columns_};
+template <class T>
+Rows<T> PartialSums<T>::part(int64_t part, Rows<T> result, const Call& call) const {
+  return parts_ == 1 ? result : Rows<T>{memory_.in(call) + part * partStride_, columns_};
 }
 
-void PartialSums::combine(Rows<float> result, const Call& call) const {
+template <class T>
+void PartialSums<T>::combine(Rows<T> result, const Call& call) const {
   if (parts_ == 1) return;
-  constexpr int64_t kTaskFloats = 16 << 10;  // a few microseconds of reading
-  const Split split = Split::atMost(kTaskFloats / (parts_ * columns_), rows_);
+  constexpr int64_t kTaskReads = 16 << 10;  // a few microseconds of reading
+  const Split split = Split::atMost(kTaskReads / (parts_ * columns_), rows_);
   call.pool.run(split.count(), [&](int64_t task, int) {
     const Range rows = split[task];
     for (int64_t i = rows.begin; i < rows.end(); ++i) {
@@ -118,6 +121,9 @@ void PartialSums::combine(Rows<float> result, const Call& call) const {
     }
   });
 }
+
+template class PartialSums<float>;
+template class PartialSums<double>;
 
 Kernel packingEachRun(Prepacked prepacked, const Epilogue& epilogue) {
   const size_t packedBytes = roundUp(static_cast<int64_t>(prepacked.packedBytes), kAlignment);
@@ -134,10 +140,12 @@ Kernel packingEachRun(Prepacked prepacked, const Epilogue& epilogue) {
           packedBytes + scratchBytes};
 }
 
-Prepacked withCopiedOperand(Kernel kernel, int64_t floats) {
-  return {.pack = {[floats](const Call& call) { std::copy_n(call.in(0), floats, call.out(0)); }},
-          .packedBytes = floats * sizeof(float),
-          .format = "copy " + std::to_string(floats),
+Prepacked withCopiedOperand(Kernel kernel, size_t bytes) {
+  return {.pack = {[bytes](const Call& call) {
+            std::copy_n(call.in<std::byte>(0), bytes, call.out<std::byte>(0));
+          }},
+          .packedBytes = bytes,
+          .format = "copy " + std::to_string(bytes),
           .kernel = std::move(kernel)};
 }
 

@@ -14,18 +14,25 @@
 namespace regrad::kernels::gemm {
 
 /// The terms of a block. A strip of the left operand and its steps fill a quarter of L1.
-constexpr int64_t kBlockDepth = 256;
+template <class T>
+constexpr int64_t kBlockDepth = 1024 / sizeof(T);
 /// The same where each term of a strip lies in a cache line of its own.
 constexpr int64_t kStridedDepth = 64;
 /// A block of the right operand fills half of a 512 KB L2.
-constexpr int64_t kBlockFloats = 64 << 10;
+template <class T>
+constexpr int64_t kBlockElements = (256 << 10) / sizeof(T);
 
 /// The same for the L2 of this machine. It may cut a result, but never a sum.
-int64_t cachedFloats();
+int64_t cachedBytes();
+template <class T>
+int64_t cachedElements() {
+  return cachedBytes() / int64_t{sizeof(T)};
+}
 
 /// An odd number of cache lines: things that lie so far apart fall in different cache sets.
-constexpr int64_t staggered(int64_t floats) {
-  return (ceilDiv(floats, kLineFloats) | 1) * kLineFloats;
+template <class T>
+constexpr int64_t staggered(int64_t elements) {
+  return (ceilDiv(elements, kLine<T>) | 1) * kLine<T>;
 }
 
 /// A positive `total` cut into pieces that are multiples of `grain`, and differ by one at most.
@@ -68,8 +75,8 @@ struct Grid {
 };
 
 /// The grid that `threads` finish soonest, for each of `copies` results of one size.
-Grid chooseGrid(int64_t rows, int64_t columns, int64_t depth, int64_t mostColumns, int64_t copies,
-                int threads);
+Grid chooseGrid(TileShape tile, int64_t rows, int64_t columns, int64_t depth, int64_t mostColumns,
+                int64_t copies, int threads);
 
 /// The parts to cut a sum into, given a limit. A power of two suits the usual thread counts.
 int64_t partsUpTo(int64_t limit);
@@ -84,44 +91,47 @@ void runTasks(ThreadPool& pool, int64_t count, bool shared, ThreadPool::Task tas
 Ints evenSteps(int64_t count, int64_t stride);
 
 /// A part of Call::scratch, of which each worker may have its own.
+template <class T>
 struct Region {
   int64_t offset = 0;
   int64_t workerStride = 0;
 
-  float* in(const Call& call, int worker = 0) const {
-    return reinterpret_cast<float*>(call.scratch) + offset + worker * workerStride;
+  T* in(const Call& call, int worker = 0) const {
+    return reinterpret_cast<T*>(call.scratch) + offset + worker * workerStride;
   }
 };
 
+template <class T>
 class ScratchLayout {
  public:
-  Region reserve(int64_t floats, int workers = 1) {
-    const Region region{floats_, roundUp(floats, kLineFloats)};
-    floats_ += region.workerStride * workers;
+  Region<T> reserve(int64_t elements, int workers = 1) {
+    const Region<T> region{elements_, roundUp(elements, kLine<T>)};
+    elements_ += region.workerStride * workers;
     return region;
   }
-  size_t bytes() const { return floats_ * sizeof(float); }
+  size_t bytes() const { return elements_ * sizeof(T); }
 
  private:
-  int64_t floats_ = 0;
+  int64_t elements_ = 0;
 };
 
 /// Sums of parts of a contraction, which tasks write side by side and which are then added in
 /// order. A single part is written straight to the result.
+template <class T>
 class PartialSums {
  public:
   PartialSums() = default;
-  PartialSums(int64_t parts, int64_t rows, int64_t columns, ScratchLayout& scratch);
+  PartialSums(int64_t parts, int64_t rows, int64_t columns, ScratchLayout<T>& scratch);
 
-  Rows<float> part(int64_t part, Rows<float> result, const Call& call) const;
-  void combine(Rows<float> result, const Call& call) const;
+  Rows<T> part(int64_t part, Rows<T> result, const Call& call) const;
+  void combine(Rows<T> result, const Call& call) const;
 
  private:
   int64_t parts_ = 1;
   int64_t rows_ = 0;
   int64_t columns_ = 0;
   int64_t partStride_ = 0;
-  Region memory_;
+  Region<T> memory_;
 };
 
 /// The kernel of a plan that has `run` and `scratchBytes`.
@@ -131,12 +141,12 @@ Kernel kernelOf(Plan plan) {
   return {[plan = std::move(plan)](const Call& call) { plan.run(call); }, scratchBytes};
 }
 
-/// The kernels of a plan that also has `pack`, `packedFloats` and `format`.
+/// The kernels of a plan that also has `pack`, `packedBytes` and `format`.
 template <class Plan>
 Prepacked prepackedOf(const std::string& name, Plan plan) {
   const auto shared = std::make_shared<const Plan>(std::move(plan));
   return {.pack = {[shared](const Call& call) { shared->pack(call); }, shared->scratchBytes()},
-          .packedBytes = shared->packedFloats() * sizeof(float),
+          .packedBytes = shared->packedBytes(),
           .format = name + " " + toString(shared->format()),
           .kernel = {[shared](const Call& call) { shared->run(call); }, shared->scratchBytes()}};
 }
@@ -144,7 +154,7 @@ Prepacked prepackedOf(const std::string& name, Plan plan) {
 /// A kernel that packs input 1 into its scratch on every run.
 Kernel packingEachRun(Prepacked prepacked, const Epilogue& epilogue);
 
-/// For a kernel that has no use for packing: the packed operand is a copy of its first `floats`.
-Prepacked withCopiedOperand(Kernel kernel, int64_t floats);
+/// For a kernel that has no use for packing: the packed operand is a copy of its first `bytes`.
+Prepacked withCopiedOperand(Kernel kernel, size_t bytes);
 
 }  // namespace regrad::kernels::gemm

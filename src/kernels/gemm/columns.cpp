@@ -10,7 +10,7 @@ namespace {
 
 template <class Element>
 Kernel gatherFromPanels(const Indexing& at, size_t packedBytes) {
-  const int64_t width = gemm::tileShape().columns;
+  const int64_t width = gemm::tileShape<float>().columns;
   const auto stride = static_cast<int64_t>(packedBytes / sizeof(Element)) / ceilDiv(at.size, width);
   return {[=](const Call& call) {
     const auto indexAt = [&](int64_t i) {

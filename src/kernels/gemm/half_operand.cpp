@@ -14,7 +14,7 @@ HalfOperand::HalfOperand(DType dtype, const Product& product, int64_t panelStrid
       strides_(product.b),
       terms_(product.k),
       panelStride_(panelStride),
-      width_(tileShape().columns),
+      width_(tileShape<float>().columns),
       paired_(product.paired) {}
 
 void HalfOperand::pack(const void* b, Range terms, Range columns, float* to,
@@ -38,10 +38,10 @@ void HalfOperand::pack(const void* b, Range terms, Range columns, float* to,
         codec_.load(corner + run * (byRows ? strides_.row : strides_.column),
                     byRows ? 1 : strides_.row, wide.data() + run * length, length);
       }
-      const Matrix piece{wide.data(), height, breadth,
-                         byRows ? Strides{length, 1} : Strides{1, length}};
+      const Matrix<float> piece{wide.data(), height, breadth,
+                                byRows ? Strides{length, 1} : Strides{1, length}};
       float* panels = to + j / width_ * panelStride + (paired_ ? i / 2 : i) * width_;
-      (paired_ ? packPairedPanels : packPanels)(piece, panels, panelStride);
+      (paired_ ? packPairedPanels : packPanels<float>)(piece, panels, panelStride);
     }
   }
 }
@@ -53,10 +53,10 @@ void HalfOperand::widenPanels(const uint16_t* b, Range terms, Range columns, flo
   }
 }
 
-Matrix HalfOperand::memoryOf(const void* b, Range terms, Range columns) const {
+Matrix<float> HalfOperand::memoryOf(const void* b, Range terms, Range columns) const {
   const auto runs = [&](int64_t first, int64_t count, int64_t length, int64_t stride) {
     const void* start = static_cast<const uint16_t*>(b) + first;
-    return Matrix{static_cast<const float*>(start), count, length / 2, {stride / 2, 1}};
+    return Matrix<float>{static_cast<const float*>(start), count, length / 2, {stride / 2, 1}};
   };
   if (panelStride_ > 0) {
     return runs(columns.begin / width_ * panelStride_ + terms.begin * width_,

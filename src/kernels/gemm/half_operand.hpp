@@ -15,7 +15,7 @@ class HalfOperand {
   /// Writes a block as `packPanels` does, or `packPairedPanels` for a paired product.
   void pack(const void* b, Range terms, Range columns, float* to, int64_t panelStride) const;
   /// The memory of a block, to be fetched ahead. It is no matrix of floats to be read.
-  Matrix memoryOf(const void* b, Range terms, Range columns) const;
+  Matrix<float> memoryOf(const void* b, Range terms, Range columns) const;
 
   /// Copies some columns, from the start of a panel on, into their panels of 16-bit elements.
   void arrange(const void* b, Range columns, void* panels, int64_t panelStride) const;

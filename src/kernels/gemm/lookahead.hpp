@@ -2,18 +2,19 @@
 
 #include <algorithm>
 #include <array>
+#include <cstddef>
 
 #include "base/ints.hpp"
 #include "kernels/gemm/matrix.hpp"
 
 namespace regrad::kernels::gemm {
 
-constexpr int64_t kLineFloats = 16;
+/// The elements in a cache line.
+template <class T>
+constexpr int64_t kLine = 64 / sizeof(T);
 
 // Unless it is inlined first, g++ takes a call of this for one without effect, and drops it.
-[[gnu::always_inline]] inline void fetchIntoL2(const float* line) {
-  __builtin_prefetch(line, 0, 2);
-}
+[[gnu::always_inline]] inline void fetchIntoL2(const void* line) { __builtin_prefetch(line, 0, 2); }
 
 /// Memory that a task will soon copy, transform or write. The micro-kernel asks for a few of its
 /// cache lines with each tile, so that they arrive while the multiply-adds keep the core busy.
@@ -25,29 +26,33 @@ class Lookahead {
   /// Paces the requests to last for so many tiles.
   explicit Lookahead(int64_t tiles) : tiles_(std::max<int64_t>(tiles, 1)) {}
 
-  void add(const float* data, int64_t floats) { add({data, 1, floats, {floats, 1}}); }
+  template <class T>
+  void add(const T* data, int64_t count) {
+    add(Matrix<T>{data, 1, count, {count, 1}});
+  }
 
-  void add(const Matrix& matrix) {
+  template <class T>
+  void add(Matrix<T> matrix) {
     if (count_ == kMostAreas || matrix.rows <= 0 || matrix.columns <= 0) return;
-    Area area{matrix.data, matrix.rows, matrix.columns, matrix.strides.row};
-    if (matrix.strides.column != 1) {
-      area = {matrix.data, matrix.columns, matrix.rows, matrix.strides.column};
-    }
+    if (matrix.strides.column != 1) matrix = matrix.transposed();
+    constexpr int64_t kBytes = sizeof(T);
+    Area area{reinterpret_cast<const std::byte*>(matrix.data), matrix.rows, matrix.columns * kBytes,
+              matrix.strides.row * kBytes};
     if (area.stride == area.length) area = {area.data, 1, area.runs * area.length, 0};
     areas_[count_++] = area;
-    lines_ += area.runs * ceilDiv(area.length, kLineFloats);
+    lines_ += area.runs * ceilDiv(area.length, kLineBytes);
     linesEach_ = std::min(ceilDiv(lines_, tiles_), kMostLines);
   }
 
   /// Lists the next few lines from `lines` on, and returns the end of the list.
-  const float** take(const float** lines) {
+  const void** take(const void** lines) {
     for (int64_t left = linesEach_; left > 0 && current_ < count_;) {
       const Area& area = areas_[current_];
-      const float* next = area.data + run_ * area.stride + at_;
-      const int64_t count = std::min(left, ceilDiv(area.length - at_, kLineFloats));
-      for (const float** end = lines + count; lines != end; next += kLineFloats) *lines++ = next;
+      const std::byte* next = area.data + run_ * area.stride + at_;
+      const int64_t count = std::min(left, ceilDiv(area.length - at_, kLineBytes));
+      for (const void** end = lines + count; lines != end; next += kLineBytes) *lines++ = next;
       left -= count;
-      at_ += count * kLineFloats;
+      at_ += count * kLineBytes;
       if (at_ < area.length) break;
       at_ = 0;
       if (++run_ == area.runs) {
@@ -60,16 +65,17 @@ class Lookahead {
 
   /// Asks for them at once.
   void fetch() {
-    const float* lines[kMostLines];
-    for (const float **line = lines, **end = take(lines); line != end; ++line) fetchIntoL2(*line);
+    const void* lines[kMostLines];
+    for (const void **line = lines, **end = take(lines); line != end; ++line) fetchIntoL2(*line);
   }
 
  private:
+  static constexpr int64_t kLineBytes = kLine<std::byte>;
   static constexpr int kMostAreas = 12;  ///< any more are not fetched
 
   struct Area {
-    const float* data;
-    int64_t runs, length, stride;
+    const std::byte* data;
+    int64_t runs, length, stride;  ///< in bytes
   };
 
   int64_t tiles_;

@@ -8,6 +8,7 @@
 #include "kernels/gemm/pack.hpp"
 #include "kernels/gemm/pairs.hpp"
 #include "kernels/gemm/product.hpp"
+#include "kernels/real.hpp"
 
 // Each task owns a block of c. For each block of the sum it packs its part of b into L2, and runs
 // the rows of a past it. Tasks share nothing that is written, so only a split sum needs a barrier.
@@ -17,40 +18,50 @@ namespace {
 
 using namespace gemm;
 
+constexpr int64_t kPackedTogether = 256;  ///< columns, by one task
+
 /// The most terms in a block of the sum.
+template <class T>
 int64_t blockDepth(const Product& p) {
-  constexpr int64_t kNarrowDepth = 2048;  // the columns of a narrow b fill L1
+  constexpr int64_t kNarrowDepth = 8 * kBlockDepth<T>;  // the columns of a narrow b fill L1
   constexpr int64_t kSkinny = 64;
   if (isNarrow(p)) return kNarrowDepth;
   // Each block is a trip of c through the caches.
-  if (p.a.column == 1 || p.paired) return 2 * kBlockDepth;
+  if (p.a.column == 1 || p.paired) return 2 * kBlockDepth<T>;
   // A skinny product has too little work to hide the misses on a column-major a, so it keeps a
   // block of both operands in L1.
-  return std::min(p.m, p.n) <= kSkinny ? kStridedDepth : kBlockDepth;
+  return std::min(p.m, p.n) <= kSkinny ? kStridedDepth : kBlockDepth<T>;
 }
 
 /// A long sum with a small result is cut into parts, to make enough tasks for many cores.
+template <class T>
 int64_t partsOfSum(const Product& p) {
   constexpr int64_t kEnoughTasks = 32, kTaskSide = 64, kLeastDepth = 512;
   if (!p.batch.empty() || p.accumulates) return 1;
   const int64_t tasks = ceilDiv(p.m, kTaskSide) * ceilDiv(p.n, kTaskSide);
   // A weight's gradient sums over samples. Cut there, a thread reads the ones that it wrote.
-  const bool halves = p.a.column != 1 && p.m * p.n <= 4 * kBlockFloats;
+  const bool halves = p.a.column != 1 && p.m * p.n <= 4 * kBlockElements<T>;
   return partsUpTo(
       std::min(p.k / kLeastDepth, std::max<int64_t>(kEnoughTasks / tasks, halves ? 2 : 1)));
 }
 
 /// The distance between the panels of a prepacked b, each of which spans the whole sum. The gap
 /// keeps the panels of one block from falling in the same sets of L2.
+template <class T>
 int64_t prepackedPanelStride(const Product& p) {
   const int64_t rows = p.elementsOf(p.k);
-  return (rows % 512 == 0 ? rows + rows / 32 + 1 : rows) * tileShape().columns;
+  return (rows % 512 == 0 ? rows + rows / 32 + 1 : rows) * tileShape<T>().columns;
 }
 
-void pack(const Product& p, const Matrix& b, float* to, int64_t panelStride) {
-  (p.paired ? packPairedPanels : packPanels)(b, to, panelStride);
+template <class T>
+void pack(const Product& p, const Matrix<T>& b, T* to, int64_t panelStride) {
+  if constexpr (!kIsDouble<T>) {
+    if (p.paired) return packPairedPanels(b, to, panelStride);
+  }
+  packPanels(b, to, panelStride);
 }
 
+template <class T>
 class MatmulPlan {
  public:
   MatmulPlan(Product product, int threads, bool prepacked, const Epilogue& epilogue = {},
@@ -62,13 +73,13 @@ class MatmulPlan {
     const int useful = usefulThreads(work, threads);
     workers_ = useful == 1 ? 1 : threads;
 
-    parts_ = Split::into(partsOfSum(p_), p_.k, kLineFloats);
-    depth_ = Split::atMost(blockDepth(p_), parts_.largest(), kLineFloats).largest();
-    grid_ = chooseGrid(p_.m, p_.n, p_.k, cachedFloats() / p_.elementsOf(depth_),
+    parts_ = Split::into(partsOfSum<T>(p_), p_.k, kLine<T>);
+    depth_ = Split::atMost(blockDepth<T>(p_), parts_.largest(), kLine<T>).largest();
+    grid_ = chooseGrid(tile_, p_.m, p_.n, p_.k, cachedElements<T>() / p_.elementsOf(depth_),
                        p_.count() * parts_.count(), useful);
-    sums_ = PartialSums(parts_.count(), p_.m, p_.n, scratch_);
+    sums_ = PartialSums<T>(parts_.count(), p_.m, p_.n, scratch_);
     planLeft();
-    if (bType != DType::float32) {
+    if (isHalf(bType)) {
       planHalfRight(bType, prepacked);
     } else {
       prepacked ? planPrepackedRight() : planRight();
@@ -80,7 +91,7 @@ class MatmulPlan {
   void run(const Call& call) const {
     runTasks(call.pool, taskCount(), workers_ > 1,
              [&](int64_t task, int worker) { runTask(call, task, worker); });
-    sums_.combine({call.out(0), p_.c.row}, call);
+    sums_.combine({call.out<T>(0), p_.c.row}, call);
   }
 
  private:
@@ -89,8 +100,8 @@ class MatmulPlan {
 
   /// The parts of a, b and c that make one block of c, or one block of its sum.
   struct Operands {
-    Matrix a, b;
-    Rows<float> c;
+    Matrix<T> a, b;
+    Rows<T> c;
     int64_t term = 0, column = 0;  ///< where b starts
 
     Operands terms(int64_t first, int64_t most) const {
@@ -102,20 +113,20 @@ class MatmulPlan {
   void planLeft() {
     // A chunk is whole tiles and whole cache lines, and takes a small share of L2. The runs of a
     // column-major one must be long enough to come from memory at full speed.
-    const int64_t least = (p_.a.column == 1 ? 3 : 6) * kLineFloats;
-    chunkRows_ = roundUp(ceilDiv(kBlockFloats / 10, depth_), least);
+    const int64_t least = (p_.a.column == 1 ? 3 : 6) * kLine<T>;
+    chunkRows_ = roundUp(ceilDiv(kBlockElements<T> / 10, depth_), least);
     const int64_t elements = p_.elementsOf(depth_);
     // Read in place, a column-major a costs a cache line a term for each panel, and more if those
     // lines crowd a few sets of L2.
-    const bool columnMajor = p_.m > 1 && p_.a.row == 1 && p_.a.column > kLineFloats;
+    const bool columnMajor = p_.m > 1 && p_.a.row == 1 && p_.a.column > kLine<T>;
     const int64_t panels = ceilDiv(grid_.columns.largest(), tile_.columns);
-    const bool conflicts = (p_.a.column & -p_.a.column) * depth_ > cachedFloats();
+    const bool conflicts = (p_.a.column & -p_.a.column) * depth_ > cachedElements<T>();
     copiesLeft_ =
         p_.paired || (columnMajor && (panels > (conflicts ? 1 : 4) || takenByForce(Path::packing)));
     left_ = p_.a;
     if (copiesLeft_) {
       const bool byColumns = p_.paired && p_.a.column != 1;
-      left_ = byColumns ? Strides{1, staggered(chunkRows_)} : Strides{staggered(elements), 1};
+      left_ = byColumns ? Strides{1, staggered<T>(chunkRows_)} : Strides{staggered<T>(elements), 1};
       leftBlock_ = scratch_.reserve(left_(chunkRows_, elements), workers_);
     }
     steps_ = evenSteps(isNarrow(p_) ? 1 : elements, left_.column);
@@ -125,7 +136,8 @@ class MatmulPlan {
     const int64_t columns = grid_.columns.largest();
     const bool wholeVectors = !p_.paired && p_.b.column == 1 && p_.n % tile_.lanes == 0;
     const bool seldomReread = grid_.rows.largest() <= 2 * tile_.rows;
-    const bool compact = p_.b.row <= tile_.columns || p_.b.row * depth_ <= 4096;  // half of L1
+    const bool compact =
+        p_.b.row <= tile_.columns || p_.b.row * depth_ <= kBlockElements<T> / 16;  // half of L1
     if (isNarrow(p_)) {
       right_ = Right::narrow;
       rightBlock_ = scratch_.reserve(depth_ * columns, workers_);
@@ -141,11 +153,11 @@ class MatmulPlan {
   void planPrepackedRight() {
     right_ = Right::prepacked;
     // These strides are right for the first column of each panel, which is where blocks start.
-    p_.b = {p_.elementsOf(tile_.columns), prepackedPanelStride(p_) / tile_.columns};
+    p_.b = {p_.elementsOf(tile_.columns), prepackedPanelStride<T>(p_) / tile_.columns};
   }
 
   void planHalfRight(DType bType, bool prepacked) {
-    half_.emplace(bType, p_, prepacked ? prepackedPanelStride(p_) : 0);
+    half_.emplace(bType, p_, prepacked ? prepackedPanelStride<T>(p_) : 0);
     p_.b = {0, 0};  // every block of b keeps the address of the whole
     rightBlock_ = scratch_.reserve(
         p_.elementsOf(depth_) * roundUp(grid_.columns.largest(), tile_.columns), workers_);
@@ -159,9 +171,9 @@ class MatmulPlan {
     const int64_t part = task / grid_.count() % parts_.count();
     const Range sum = parts_[part];
     const BatchAxis offsets = p_.offsetsOf(task / grid_.count() / parts_.count());
-    const Matrix a{call.in(p_.swapped ? 1 : 0) + offsets.a, p_.m, p_.k, p_.a};
-    const Matrix b{call.in(p_.swapped ? 0 : 1) + offsets.b, p_.k, p_.n, p_.b};
-    const Rows<float> c = sums_.part(part, {call.out(0) + offsets.c, p_.c.row}, call);
+    const Matrix<T> a{call.in<T>(p_.swapped ? 1 : 0) + offsets.a, p_.m, p_.k, p_.a};
+    const Matrix<T> b{call.in<T>(p_.swapped ? 0 : 1) + offsets.b, p_.k, p_.n, p_.b};
+    const Rows<T> c = sums_.part(part, {call.out<T>(0) + offsets.c, p_.c.row}, call);
     return {a.part(rows, sum),
             b.part(sum, columns),
             {c[rows.begin] + columns.begin, c.stride},
@@ -174,16 +186,15 @@ class MatmulPlan {
     const int64_t terms = whole.a.columns;
     for (int64_t first = 0; first < terms; first += depth_) {
       const Operands now = whole.terms(first, depth_);
-      const Block block{.rows = now.a.rows,
-                        .columns = now.b.columns,
-                        .depth = right_ == Right::narrow ? 1 : p_.elementsOf(now.a.columns),
-                        .a = {now.a.data, left_.row},
-                        .steps = steps_.data(),
-                        .b = half_ ? widenedPanels(now, rightBlock_.in(call, worker))
-                                   : panelsOf(now.b, rightBlock_.in(call, worker)),
-                        .c = now.c,
-                        .accumulate = first > 0 || p_.accumulates,
-                        .terms = p_.paired ? Terms::pairs : Terms::floats};
+      const Block<T> block{.rows = now.a.rows,
+                           .columns = now.b.columns,
+                           .depth = right_ == Right::narrow ? 1 : p_.elementsOf(now.a.columns),
+                           .a = {now.a.data, left_.row},
+                           .steps = steps_.data(),
+                           .b = panelsOf(now, rightBlock_.in(call, worker)),
+                           .c = now.c,
+                           .accumulate = first > 0 || p_.accumulates,
+                           .terms = p_.paired ? Terms::pairs : Terms::floats};
       if (right_ == Right::narrow) {
         multiplyNarrow(block, now.a.columns);
         continue;
@@ -195,15 +206,18 @@ class MatmulPlan {
       } else if (task + 1 < taskCount()) {
         next = operandsOf(call, task + 1).terms(0, depth_);
       }
-      if (half_ && next.b.data != nullptr)
-        next.b =
-            half_->memoryOf(next.b.data, {next.term, next.b.rows}, {next.column, next.b.columns});
+      if constexpr (!kIsDouble<T>) {
+        const Matrix<T> b = next.b;
+        if (half_ && b.data != nullptr)
+          next.b = half_->memoryOf(b.data, {next.term, b.rows}, {next.column, b.columns});
+      }
       multiplyByChunks(call, block, now.a, next, leftBlock_.in(call, worker),
                        first + depth_ >= terms);
     }
   }
 
-  Panels panelsOf(const Matrix& b, float* scratch) const {
+  Panels<T> panelsOf(const Operands& now, T* scratch) const {
+    const Matrix<T>& b = now.b;
     const int64_t width = tile_.columns;
     if (right_ == Right::prepacked) return {b.data, width, p_.b.column * width};
     if (right_ == Right::inPlace) return {b.data, b.strides.row, width};
@@ -213,19 +227,24 @@ class MatmulPlan {
       return {scratch, 1, b.rows};
     }
     const int64_t panelStride = p_.elementsOf(b.rows) * width;
-    pack(p_, b, scratch, panelStride);
+    if (!half_) {
+      pack(p_, b, scratch, panelStride);
+    } else if constexpr (!kIsDouble<T>) {
+      half_->pack(b.data, {now.term, b.rows}, {now.column, b.columns}, scratch, panelStride);
+    }
     return {scratch, width, panelStride};
   }
 
-  Panels widenedPanels(const Operands& now, float* scratch) const {
-    const int64_t panelStride = p_.elementsOf(now.b.rows) * tile_.columns;
-    half_->pack(now.b.data, {now.term, now.b.rows}, {now.column, now.b.columns}, scratch,
-                panelStride);
-    return {scratch, tile_.columns, panelStride};
+  void copyLeft(const Matrix<T>& chunk, T* to) const {
+    const int64_t stride = std::max(left_.row, left_.column);
+    if constexpr (!kIsDouble<T>) {
+      if (p_.paired) return pairColumns(chunk, to, stride);
+    }
+    copyMatrix(chunk, to, stride);
   }
 
   /// Piece `i` of the memory of a block of b, of so many `pieces`.
-  Matrix pieceOf(Matrix b, int64_t i, int64_t pieces) const {
+  Matrix<T> pieceOf(Matrix<T> b, int64_t i, int64_t pieces) const {
     if (right_ == Right::prepacked) {
       const int64_t width = tile_.columns;
       b = {b.data, ceilDiv(b.columns, width), b.rows * p_.b.row, {p_.b.column * width, 1}};
@@ -236,19 +255,19 @@ class MatmulPlan {
   }
 
   /// Each chunk of rows fetches the next one, and the last few fetch the start of the `next` block.
-  void multiplyByChunks(const Call& call, Block block, const Matrix& a, const Operands& next,
-                        float* scratch, bool completes) const {
-    const auto chunkOf = [&](const Matrix& matrix, int64_t row) {
+  void multiplyByChunks(const Call& call, Block<T> block, const Matrix<T>& a, const Operands& next,
+                        T* scratch, bool completes) const {
+    const auto chunkOf = [&](const Matrix<T>& matrix, int64_t row) {
       return matrix.part({row, std::min(chunkRows_, matrix.rows - row)}, {0, matrix.columns});
     };
-    const Rows<float> c = block.c;
-    const std::optional<Ending> ending =
-        completes ? epilogue_.ending(call, (c.data - call.out(0)) % p_.n) : std::nullopt;
+    const Rows<T> c = block.c;
+    const std::optional<Ending<T>> ending =
+        completes ? epilogue_.ending<T>(call, (c.data - call.out<T>(0)) % p_.n) : std::nullopt;
     if (ending) block.ending = &*ending;
     // Any earlier, and the next block of b would be out of L2 again before it is packed.
     const int64_t fetching = std::min<int64_t>(ceilDiv(a.rows, chunkRows_), 4);
     for (int64_t row = 0; row < a.rows; row += chunkRows_) {
-      const Matrix chunk = chunkOf(a, row);
+      const Matrix<T> chunk = chunkOf(a, row);
       Lookahead ahead(tile_.countIn(chunk.rows, block.columns));
       if (row + chunkRows_ < a.rows) {
         ahead.add(chunkOf(a, row + chunkRows_));
@@ -258,8 +277,8 @@ class MatmulPlan {
       const int64_t piece = fetching - ceilDiv(a.rows - row, chunkRows_);
       if (piece >= 0 && next.b.data != nullptr) ahead.add(pieceOf(next.b, piece, fetching));
       if (completes && epilogue_.residual >= 0) {
-        const float* residual = call.in(epilogue_.residual) + (c[row] - call.out(0));
-        ahead.add({residual, chunk.rows, block.columns, {p_.n, 1}});
+        const T* residual = call.in<T>(epilogue_.residual) + (c[row] - call.out<T>(0));
+        ahead.add(Matrix<T>{residual, chunk.rows, block.columns, {p_.n, 1}});
       }
       block.rows = chunk.rows;
       block.a.data = chunk.data;
@@ -267,7 +286,7 @@ class MatmulPlan {
       block.ahead = &ahead;
       if (copiesLeft_) {
         block.a.data = scratch;
-        (p_.paired ? pairColumns : copyMatrix)(chunk, scratch, std::max(left_.row, left_.column));
+        copyLeft(chunk, scratch);
       }
       multiply(block);
       if (completes && !ending) finish(epilogue_, call, c[row], chunk.rows, block.columns, p_.n);
@@ -276,7 +295,7 @@ class MatmulPlan {
 
   Product p_;
   Epilogue epilogue_;
-  TileShape tile_ = tileShape();
+  TileShape tile_ = tileShape<T>();
   int workers_;
   Split parts_;
   int64_t depth_;  ///< of a block
@@ -287,30 +306,33 @@ class MatmulPlan {
   Strides left_{};  ///< of a, as the micro-kernel reads it
   int64_t chunkRows_ = 0;
   Ints steps_;
-  ScratchLayout scratch_;
-  Region leftBlock_;
-  Region rightBlock_;
-  PartialSums sums_;
+  ScratchLayout<T> scratch_;
+  Region<T> leftBlock_;
+  Region<T> rightBlock_;
+  PartialSums<T> sums_;
 };
 
 /// Computes the transpose of c into scratch, and then turns it round.
+template <class T>
 Kernel throughTranspose(const Product& p, int threads) {
   Product turned = transposed(p);
   turned.c = {p.m, 1};
-  const MatmulPlan plan(turned, threads, false);
+  const MatmulPlan<T> plan(turned, threads, false);
   return {[p, plan](const Call& call) {
             void* const transpose = call.scratch + plan.scratchBytes();
             plan.run({call.inputs, &transpose, call.scratch, call.pool});
-            copyMatrix({static_cast<float*>(transpose), p.m, p.n, {1, p.m}}, call.out(0), p.c.row);
+            copyMatrix<T>({static_cast<T*>(transpose), p.m, p.n, {1, p.m}}, call.out<T>(0),
+                          p.c.row);
           },
-          plan.scratchBytes() + p.m * p.n * sizeof(float)};
+          plan.scratchBytes() + p.m * p.n * sizeof(T)};
 }
 
+template <class T>
 Kernel zeroProduct(const Product& p) {
   return {[p](const Call& call) {
     for (int64_t matrix = 0; !p.accumulates && p.n > 0 && matrix < p.count(); ++matrix) {
-      float* c = call.out(0) + p.offsetsOf(matrix).c;
-      for (int64_t i = 0; i < p.m; ++i) std::fill_n(c + i * p.c.row, p.n, 0.0f);
+      T* c = call.out<T>(0) + p.offsetsOf(matrix).c;
+      for (int64_t i = 0; i < p.m; ++i) std::fill_n(c + i * p.c.row, p.n, T{0});
     }
   }};
 }
@@ -318,17 +340,18 @@ Kernel zeroProduct(const Product& p) {
 bool readsPanels(const Product& p) { return !p.swapped && !isNarrow(p) && !prefersTranspose(p); }
 
 /// A plan finishes its blocks itself where it writes the rows of c, whole and in one part.
+template <class T>
 Kernel planned(const MatmulShape& shape, const Product& p, int threads, bool prepacked) {
   const auto kernelWith = [&](const Epilogue& epilogue) -> Kernel {
     const auto plan =
-        std::make_shared<const MatmulPlan>(p, threads, prepacked, epilogue, shape.bType);
+        std::make_shared<const MatmulPlan<T>>(p, threads, prepacked, epilogue, shape.bType);
     return {[plan](const Call& call) { plan->run(call); }, plan->scratchBytes()};
   };
-  if (readsPanels(p) && partsOfSum(p) == 1) {
+  if (readsPanels(p) && partsOfSum<T>(p) == 1) {
     return kernelWith(shape.epilogue);
   }
-  Kernel kernel = prefersTranspose(p) ? throughTranspose(p, threads) : kernelWith({});
-  return thenFinish(std::move(kernel), shape.epilogue, product(shape.batch) * shape.m, shape.n);
+  Kernel kernel = prefersTranspose(p) ? throughTranspose<T>(p, threads) : kernelWith({});
+  return thenFinish<T>(std::move(kernel), shape.epilogue, product(shape.batch) * shape.m, shape.n);
 }
 
 bool hasNoTerms(const Product& p) { return p.count() == 0 || p.m == 0 || p.n == 0 || p.k == 0; }
@@ -352,14 +375,14 @@ Converted wholeRight(const MatmulShape& shape, size_t index) {
 /// it, and keeps its type. Pairs have 16 bits a term as they are.
 Prepacked prepackedHalves(const MatmulShape& shape, const Product& p, int threads) {
   if (hasNoTerms(p) || !readsPanels(p) || p.paired ||
-      (p.k * p.n < 4 * kBlockFloats && !takenByForce(Path::packing))) {
+      (p.k * p.n < 4 * kBlockElements<float> && !takenByForce(Path::packing))) {
     Prepacked wide = prepackedMatmul(inFloat32(shape), threads);
     wide.pack = throughFloat32(wide.pack, {1, 1, {wholeRight(shape, 0)}});
     return wide;
   }
-  const int64_t width = tileShape().columns, stride = prepackedPanelStride(p);
+  const int64_t width = tileShape<float>().columns, stride = prepackedPanelStride<float>(p);
   const auto arrange = [=, half = HalfOperand(shape.bType, p)](const Call& call) {
-    const Split split = Split::atMost(kBlockFloats / kBlockDepth, p.n, width);
+    const Split split = Split::atMost(kPackedTogether, p.n, width);
     call.pool.run(split.count(), [&](int64_t task, int) {
       half.arrange(call.inputs[0], split[task], call.outputs[0], stride);
     });
@@ -367,41 +390,47 @@ Prepacked prepackedHalves(const MatmulShape& shape, const Product& p, int thread
   return {.pack = {arrange},
           .packedBytes = ceilDiv(p.n, width) * stride * sizeof(uint16_t),
           .format = "halves " + toString({width, p.k, p.n, p.b.row, p.b.column}),
-          .kernel = planned(shape, p, threads, true)};
+          .kernel = planned<float>(shape, p, threads, true)};
+}
+
+template <class T>
+Prepacked prepackedPanels(const MatmulShape& shape, const Product& p, int threads) {
+  const int64_t width = tileShape<T>().columns;
+  const int64_t stride = prepackedPanelStride<T>(p);
+  const auto packAll = [=](const Call& call) {
+    const Split split = Split::atMost(kPackedTogether, p.n, width);
+    call.pool.run(split.count(), [&](int64_t task, int) {
+      const Range columns = split[task];
+      pack<T>(p, {call.in<T>(0) + p.b(0, columns.begin), p.k, columns.size, p.b},
+              call.out<T>(0) + columns.begin / width * stride, stride);
+    });
+  };
+  return {
+      .pack = {packAll},
+      .packedBytes = ceilDiv(p.n, width) * stride * sizeof(T),
+      .format = "panels " + toString({sizeof(T), width, p.k, p.n, p.b.row, p.b.column, p.paired}),
+      .kernel = planned<T>(shape, p, threads, true)};
 }
 
 }  // namespace
 
 Kernel matmul(const MatmulShape& shape, int threads) {
   const Product p = canonical(shape);
-  if (hasNoTerms(p)) return zeroProduct(p);
-  if (shape.bType != DType::float32 && !(p.batch.empty() && readsPanels(p)))
+  if (isHalf(shape.bType) && !hasNoTerms(p) && !(p.batch.empty() && readsPanels(p)))
     return throughFloat32(matmul(inFloat32(shape), threads), {2, 1, {wholeRight(shape, 1)}});
-  return planned(shape, p, threads, false);
+  return withReal(shape.bType, [&]<class T>(T) {
+    return hasNoTerms(p) ? zeroProduct<T>(p) : planned<T>(shape, p, threads, false);
+  });
 }
 
 Prepacked prepackedMatmul(const MatmulShape& shape, int threads) {
   const Product p = canonical(shape);
-  if (shape.bType != DType::float32) return prepackedHalves(shape, p, threads);
-  if (hasNoTerms(p)) return withCopiedOperand(zeroProduct(p), 0);
-  if (!readsPanels(p)) {
-    const int64_t last = (shape.k - 1) * shape.bStrides[0] + (shape.n - 1) * shape.bStrides[1];
-    return withCopiedOperand(matmul(shape, threads), last + 1);
+  if (isHalf(shape.bType)) return prepackedHalves(shape, p, threads);
+  if (hasNoTerms(p) || !readsPanels(p)) {
+    const int64_t count = hasNoTerms(p) ? 0 : wholeRight(shape, 1).count;
+    return withCopiedOperand(matmul(shape, threads), bytesOf(shape.bType, count));
   }
-  const int64_t width = tileShape().columns;
-  const int64_t stride = prepackedPanelStride(p);
-  const auto packAll = [=](const Call& call) {
-    const Split split = Split::atMost(kBlockFloats / kBlockDepth, p.n, width);
-    call.pool.run(split.count(), [&](int64_t task, int) {
-      const Range columns = split[task];
-      pack(p, {call.in(0) + p.b(0, columns.begin), p.k, columns.size, p.b},
-           call.out(0) + columns.begin / width * stride, stride);
-    });
-  };
-  return {.pack = {packAll},
-          .packedBytes = ceilDiv(p.n, width) * stride * sizeof(float),
-          .format = "panels " + toString({width, p.k, p.n, p.b.row, p.b.column, p.paired}),
-          .kernel = planned(shape, p, threads, true)};
+  return withReal(shape.bType, [&]<class T>(T) { return prepackedPanels<T>(shape, p, threads); });
 }
 
 }  // namespace regrad::kernels

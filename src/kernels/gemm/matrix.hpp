@@ -20,8 +20,9 @@ struct Strides {
   Strides transposed() const { return {column, row}; }
 };
 
+template <class T>
 struct Matrix {
-  const float* data;
+  const T* data;
   int64_t rows;
   int64_t columns;
   Strides strides;

@@ -18,6 +18,7 @@ struct TileShape {
 
   int64_t countIn(int64_t m, int64_t n) const { return ceilDiv(m, rows) * ceilDiv(n, columns); }
 };
+template <class T>
 TileShape tileShape();
 
 /// Rows of adjacent elements, which start at even intervals or where a table says.
@@ -32,43 +33,48 @@ struct Rows {
 
 /// A matrix cut into panels of TileShape::columns. Row p of panel q starts at
 /// data + p * rowStride + q * panelStride. Its last vector is read whole.
+template <class T>
 struct Panels {
-  const float* data;
+  const T* data;
   int64_t rowStride;
   int64_t panelStride;
 };
 
-/// What an element of both operands holds: a float, or two bfloat16 (see pairs.hpp).
+/// What an element of both operands holds: a number, or in a float32 two bfloat16 (see pairs.hpp).
 enum class Terms { floats, pairs };
 
 /// c[i][j] = sum over p < depth of a[i][steps[p]] b(p, j), summed from p = 0 upwards. The bits of
 /// an element therefore do not depend on how rows and columns are cut into blocks.
+template <class T>
 struct Block {
   int64_t rows;
   int64_t columns;
   int64_t depth;
-  Rows<const float> a;
+  Rows<const T> a;
   const int64_t* steps;
-  Panels b;
-  Rows<float> c;
+  Panels<T> b;
+  Rows<T> c;
   bool accumulate = false;  ///< adds the sum to c
   Lookahead* ahead = nullptr;
   // For `multiply` alone.
-  const Ending* ending = nullptr;
+  const Ending<T>* ending = nullptr;
   Terms terms = Terms::floats;
 };
 
-void multiply(const Block& block);
+template <class T>
+void multiply(const Block<T>& block);
 
 /// Each column has a left operand of its own, a[i][steps[p] + j], as in a depthwise convolution.
 /// `b` is one panel of any width, and is not read past its last column.
-void multiplyByColumn(const Block& block);
+template <class T>
+void multiplyByColumn(const Block<T>& block);
 
-/// The most columns for which `multiplyNarrow` beats `multiply`.
+/// The most columns that `multiplyNarrow` takes. In float32 it beats `multiply` up to there.
 constexpr int64_t kNarrowColumns = 4;
 
 /// For too few columns to fill a vector, so that vectors lie along the sum instead. Each step
 /// starts `run` adjacent terms of a[i]. Each column of `b` is a panel of adjacent terms.
-void multiplyNarrow(const Block& block, int64_t run);
+template <class T>
+void multiplyNarrow(const Block<T>& block, int64_t run);
 
 }  // namespace regrad::kernels::gemm

@@ -62,7 +62,7 @@ void pairAcross(const float* /*first*/, const float* /*second*/, float* /*to*/, 
 
 #endif
 
-void pairColumns(const Matrix& from, float* to, int64_t stride) {
+void pairColumns(const Matrix<float>& from, float* to, int64_t stride) {
   if (from.strides.column == 1) {
     for (int64_t i = 0; i < from.rows; ++i) {
       pairNeighbours(from.data + i * from.strides.row, to + i * stride, from.columns);
@@ -75,8 +75,8 @@ void pairColumns(const Matrix& from, float* to, int64_t stride) {
   }
 }
 
-void packPairedPanels(const Matrix& from, float* to, int64_t panelStride) {
-  const int64_t width = tileShape().columns;
+void packPairedPanels(const Matrix<float>& from, float* to, int64_t panelStride) {
+  const int64_t width = tileShape<float>().columns;
   if (from.columns % width != 0) {
     std::fill_n(to + from.columns / width * panelStride, ceilDiv(from.rows, 2) * width, 0.0f);
   }
@@ -88,7 +88,7 @@ void packPairedPanels(const Matrix& from, float* to, int64_t panelStride) {
   std::array<float, kColumns * kPairs> turned;
   for (int64_t i = 0; i < from.rows; i += down) {
     for (int64_t j = 0; j < from.columns; j += across) {
-      const Matrix part =
+      const Matrix<float> part =
           from.part({i, std::min(down, from.rows - i)}, {j, std::min(across, from.columns - j)});
       float* corner = to + j / width * panelStride + i / 2 * width + j % width;
       if (byRows) {
@@ -96,7 +96,8 @@ void packPairedPanels(const Matrix& from, float* to, int64_t panelStride) {
         continue;
       }
       pairColumns(part.transposed(), turned.data(), kPairs);
-      copyMatrix({turned.data(), ceilDiv(part.rows, 2), part.columns, {1, kPairs}}, corner, width);
+      copyMatrix<float>({turned.data(), ceilDiv(part.rows, 2), part.columns, {1, kPairs}}, corner,
+                        width);
     }
   }
 }

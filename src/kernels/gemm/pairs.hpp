@@ -15,8 +15,8 @@ void pairAcross(const float* first, const float* second, float* to, int64_t coun
 
 /// Pairs the columns of a left operand. The copy is by rows, `stride` apart, if `from` has a
 /// column stride of 1, and else by columns.
-void pairColumns(const Matrix& from, float* to, int64_t stride);
+void pairColumns(const Matrix<float>& from, float* to, int64_t stride);
 /// As `packPanels`, with the rows paired.
-void packPairedPanels(const Matrix& from, float* to, int64_t panelStride);
+void packPairedPanels(const Matrix<float>& from, float* to, int64_t panelStride);
 
 }  // namespace regrad::kernels::gemm

@@ -1,6 +1,6 @@
 #include "kernels/gemm/product.hpp"
 
-#include "kernels/gemm/microkernel.hpp"
+#include <utility>
 
 namespace regrad::kernels::gemm {
 namespace {
@@ -27,6 +27,7 @@ Product canonical(const MatmulShape& shape) {
   Product p{{}, shape.m, shape.n, shape.k};
   p.paired = shape.bfloat16;
   p.accumulates = shape.accumulates;
+  if (shape.bType == DType::float64) p.narrowColumns = 3;  // four fill a vector of AVX2
   p.a = last(shape.aStrides);
   p.b = last(shape.bStrides);
   p.c = last(shape.cStrides);
@@ -47,16 +48,19 @@ Product canonical(const MatmulShape& shape) {
 
 Product transposed(Product p) {
   for (BatchAxis& axis : p.batch) std::swap(axis.a, axis.b);
-  return {p.batch,          p.n,        p.m,      p.k,          p.b.transposed(), p.a.transposed(),
-          p.c.transposed(), !p.swapped, p.paired, p.accumulates};
+  std::swap(p.m, p.n);
+  p.a = std::exchange(p.b, p.a.transposed()).transposed();
+  p.c = p.c.transposed();
+  p.swapped = !p.swapped;
+  return p;
 }
 
 bool isNarrow(const Product& p) {
-  return !p.paired && p.n <= kNarrowColumns && p.a.column == 1 && p.k >= 16;
+  return !p.paired && p.n <= p.narrowColumns && p.a.column == 1 && p.k >= 16;
 }
 
 bool prefersTranspose(const Product& p) {
-  return !p.accumulates && p.batch.empty() && p.n <= kNarrowColumns && p.m >= kLineFloats &&
+  return !p.accumulates && p.batch.empty() && p.n <= p.narrowColumns && p.m >= kLine<float> &&
          p.a.column != 1;
 }
 

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "kernels/gemm/matrix.hpp"
+#include "kernels/gemm/microkernel.hpp"
 #include "kernels/matmul.hpp"
 
 // The form in which a matmul is computed: which way round, and with which axes merged.
@@ -22,8 +22,9 @@ struct Product {
   bool swapped = false;  ///< stands for the transpose, so that `a` is input 1 and `b` input 0
   bool paired = false;   ///< is computed in bfloat16 (see pairs.hpp)
   bool accumulates = false;
+  int64_t narrowColumns = kNarrowColumns;
 
-  /// The floats that hold so many terms, as the micro-kernel reads them.
+  /// The elements that hold so many terms, as the micro-kernel reads them.
   int64_t elementsOf(int64_t terms) const { return paired ? ceilDiv(terms, 2) : terms; }
 
   int64_t count() const {

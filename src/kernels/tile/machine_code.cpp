@@ -21,7 +21,7 @@ bool isRead(const Steps& steps, size_t first, int slot) {
 
 Loop loopOf(const Steps& steps, size_t begin, size_t end, const std::vector<int>& streamed) {
   using Kind = Loop::Instruction::Kind;
-  Loop loop{{}, streamed};
+  Loop loop{{}, streamed, steps.real};
   const auto add = [&](const Loop::Instruction& instruction) {
     loop.instructions.push_back(instruction);
     return static_cast<int>(loop.instructions.size()) - 1;
@@ -71,10 +71,10 @@ std::shared_ptr<const MachineCode> generate(const Steps& steps, const std::vecto
 }
 
 Ints keyOf(const Steps& steps, const std::vector<int>& streamed) {
-  Ints key = {vectorLanes(), steps.firstTemporary, std::ssize(streamed)};
+  Ints key = {vectorBytes(), steps.firstTemporary, std::ssize(streamed)};
   key.insert(key.end(), streamed.begin(), streamed.end());
   for (const Step& step : steps.list) {
-    // The routine stands for its functions, and so for the number of operands.
+    // The routine stands for its type and its functions, and so for the number of operands.
     key.insert(key.end(), {reinterpret_cast<intptr_t>(step.routine), step.result});
     for (int i = 0; i < step.operandCount; ++i) {
       key.push_back(2 * step.operands[i].slot + step.operands[i].stride);

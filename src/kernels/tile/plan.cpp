@@ -1,5 +1,6 @@
 #include "kernels/tile/plan.hpp"
 
+#include "base/error.hpp"
 #include "base/forced_paths.hpp"
 #include "base/memory.hpp"
 #include "kernels/strided.hpp"
@@ -10,8 +11,9 @@ namespace {
 
 constexpr int64_t kTasksPerThread = 8;  // evens out the threads, yet few broadcasts are repeated
 // Prefetching saves a third of the time of arrays in memory, and costs those in cache a fifth.
-constexpr int64_t kCachedFloats = int64_t{2} << 20;
-constexpr int64_t kFewestAssembled = 4096;  // elements, below which no code is generated
+constexpr int64_t kCachedBytes = int64_t{8} << 20;
+constexpr int64_t kFewestAssembled = 16
+                                     << 10;  // bytes of an array, below which no code is generated
 
 /// The strides of the inputs and then of the outputs, which have 0 where they sum.
 Strided arraysOf(const TileProgram& program) {
@@ -24,11 +26,18 @@ Strided arraysOf(const TileProgram& program) {
   return mergeAxes(arrays);
 }
 
-Load planLoad(const Tiling& tiling, DType dtype, const Ints& strides) {
+void requireHeld(DType dtype, DType real) {
+  require(
+      real == DType::float32 ? dtype != DType::float64 : dtype == real || dtype == DType::boolean,
+      "a tile of {} cannot hold {}", dtype_name(real), dtype_name(dtype));
+}
+
+Load planLoad(const Tiling& tiling, DType real, DType dtype, const Ints& strides) {
+  requireHeld(dtype, real);
   Load load{Load::Way::copied, dtype, codecOf(dtype), tiling.gridStrides(strides),
             tiling.runsOf(strides)};
   if (load.runs.starts.size() > 1) return load;
-  if (dtype == DType::float32 && (load.runs.stride == 1 || load.runs.length == 1)) {
+  if (dtype == real && (load.runs.stride == 1 || load.runs.length == 1)) {
     load.way = Load::Way::inPlace;
   } else if (load.runs.stride == 0) {
     load.way = Load::Way::uniform;
@@ -97,33 +106,33 @@ std::vector<int> streamedSlots(const Plan& plan) {
     if (load.way == Load::Way::inPlace && load.strides == plan.denseStrides) slots.push_back(i);
   }
   for (const Store& store : plan.stores) {
-    if (store.dtype == DType::float32) slots.push_back(store.slot);
+    if (store.dtype == plan.steps.real) slots.push_back(store.slot);
   }
   return slots;
 }
 
 void planScratch(Plan& plan, int workers) {
-  const int64_t tileFloats = roundUp(plan.tiling.tileElements, kTileSlack) + kTileSlack;
-  Ints floats;
+  const int64_t tileRoom = roundUp(plan.tiling.tileElements, kTileSlack) + kTileSlack;
+  Ints sizes;
   for (const Load& load : plan.loads) {
-    floats.push_back(load.way == Load::Way::inPlace   ? 0
-                     : load.way == Load::Way::uniform ? kGroup
-                                                      : tileFloats);
+    sizes.push_back(load.way == Load::Way::inPlace   ? 0
+                    : load.way == Load::Way::uniform ? kGroup
+                                                     : tileRoom);
   }
-  floats.resize(floats.size() + plan.constants.size(), kGroup);
-  floats.resize(plan.steps.slotCount, tileFloats);
+  sizes.resize(sizes.size() + plan.constants.size(), kGroup);
+  sizes.resize(plan.steps.slotCount, tileRoom);
   plan.slotOffsets = {0};
-  for (const int64_t size : floats) plan.slotOffsets.push_back(plan.slotOffsets.back() + size);
+  for (const int64_t size : sizes) plan.slotOffsets.push_back(plan.slotOffsets.back() + size);
 
   plan.frameBytes =
-      roundUp(plan.slotOffsets.back() * sizeof(float) + floats.size() * sizeof(float*) +
+      roundUp(bytesOf(plan.steps.real, plan.slotOffsets.back()) + sizes.size() * sizeof(void*) +
                   plan.loads.size() * sizeof(LoadState),
               kAlignment);
   plan.scratchBytes = workers * plan.frameBytes;
   for (Sum& sum : plan.sums) {
     sum.partialsAt = plan.scratchBytes;
     if (sum.parts == 1) continue;
-    plan.scratchBytes += roundUp(sum.parts * sum.size * int64_t{sizeof(float)}, kAlignment);
+    plan.scratchBytes += roundUp(bytesOf(plan.steps.real, sum.parts * sum.size), kAlignment);
   }
 }
 
@@ -150,7 +159,8 @@ Plan makePlan(const TileProgram& program, int threads) {
   Plan plan{.tiling = Tiling(arrays.shape, sumStrides), .constants = program.constants};
   plan.denseStrides = plan.tiling.gridStrides(denseStrides(arrays.shape));
   for (int i = 0; i < inputs; ++i) {
-    plan.loads.push_back(planLoad(plan.tiling, program.inputs[i].dtype, arrays.strides[i]));
+    plan.loads.push_back(
+        planLoad(plan.tiling, program.real, program.inputs[i].dtype, arrays.strides[i]));
   }
   for (int i = 0; i < std::ssize(sizes); ++i) {
     const int slot = firstOutputSlot + i;
@@ -158,17 +168,19 @@ Plan makePlan(const TileProgram& program, int threads) {
       plan.sums.push_back(planSum(plan.tiling, i, slot, arrays.strides[inputs + i], sizes[i]));
     } else {
       const DType dtype = program.outputs[i].dtype;
+      requireHeld(dtype, program.real);
       plan.stores.push_back({i, slot, dtype, codecOf(dtype), {}});
     }
   }
   planSteps(plan, program);
   for (Store& store : plan.stores) store.readLater = inputsReadAfter(plan, store.slot);
   const std::vector<int> streamed = streamedSlots(plan);
-  if (total >= kFewestAssembled || takenByForce(Path::assembly))
+  const int64_t bytes = bytesOf(program.real, total);
+  if (bytes >= kFewestAssembled || takenByForce(Path::assembly))
     plan.code = machineCodeOf(plan.steps, streamed);
   // A single step reads all its arrays at once anyway.
   if (plan.steps.list.size() > 1 &&
-      (total * std::ssize(streamed) >= kCachedFloats || takenByForce(Path::prefetching)))
+      (bytes * std::ssize(streamed) >= kCachedBytes || takenByForce(Path::prefetching)))
     plan.prefetchedSlots = streamed;
 
   const int64_t work = total * (std::ssize(plan.steps.list) + 1) / 2;

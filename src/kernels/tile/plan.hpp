@@ -61,18 +61,17 @@ struct Plan {
   Tiling tiling;
   Ints denseStrides;  ///< from tile to tile
   std::vector<Load> loads;
-  std::vector<float> constants;
+  std::vector<double> constants;
   std::vector<Store> stores;
   std::vector<Sum> sums;
   Steps steps;
   std::shared_ptr<const MachineCode> code;  ///< may be null
   std::vector<int> prefetchedSlots;  ///< those of dense arrays, if they are likely not in cache
-  Transfers transfers = tile::transfers();
   int64_t tasks;
 
   /// The scratch holds a frame for each worker, and then the partial sums. A frame holds the
   /// memory of each slot, then a pointer for each slot, then the state of each load.
-  Ints slotOffsets;  ///< in floats, with the total as the last
+  Ints slotOffsets;  ///< in elements, with the total as the last
   size_t frameBytes;
   size_t scratchBytes;
 };

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "base/dtype.hpp"
 #include "base/scalar.hpp"
 
 namespace regrad::kernels::tile {
@@ -27,8 +28,8 @@ struct Operand {
 /// Steps read their arrays one after the other, which leaves memory idle much of the time. So each
 /// step prefetches its share of the next tile, from all the arrays at once.
 struct Lookahead {
-  std::array<const float*, 4> arrays;
-  int64_t offset;
+  std::array<const void*, 4> arrays;
+  int64_t offset;   ///< in elements
   int64_t advance;  ///< for each group; 0 turns it off
 };
 
@@ -36,7 +37,7 @@ struct Step;
 
 /// Computes `count` elements. `slots` says where each array is. The result may overwrite an
 /// operand.
-using Routine = void (*)(const Step& step, float* const* slots, int64_t count, Lookahead& ahead);
+using Routine = void (*)(const Step& step, void* const* slots, int64_t count, Lookahead& ahead);
 
 struct Step {
   Routine routine;
@@ -45,10 +46,10 @@ struct Step {
   std::array<Operand, kMostOperands> operands;
 };
 
-/// The floats in a vector of the instruction set in use.
-int64_t vectorLanes();
+/// The size of a vector of the instruction set in use.
+int64_t vectorBytes();
 
 /// Null where no routine is compiled for the chain.
-Routine findRoutine(const Chain& chain);
+Routine findRoutine(const Chain& chain, DType real);
 
 }  // namespace regrad::kernels::tile

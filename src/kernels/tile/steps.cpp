@@ -21,11 +21,11 @@ struct Operation {
 };
 
 template <DType To>
-void roundTile(const Step& step, float* const* slots, int64_t count, Lookahead& /*ahead*/) {
+void roundTile(const Step& step, void* const* slots, int64_t count, Lookahead& /*ahead*/) {
   static const Codec codec = codecOf(To);
-  float* result = slots[step.result];
+  auto* result = static_cast<float*>(slots[step.result]);
   const Operand& operand = step.operands[0];
-  codec.round(slots[operand.slot], result, operand.stride == 0 ? 1 : count);
+  codec.round(static_cast<float*>(slots[operand.slot]), result, operand.stride == 0 ? 1 : count);
   if (operand.stride == 0) std::fill_n(result, count, result[0]);
 }
 
@@ -113,7 +113,7 @@ bool extend(Operation& operation, Operation next) {
 
 /// Follows each temporary to its only reader, for the longest chain that has a routine. The chain
 /// takes the place of its last link, where all its operands are ready.
-void formChains(Listing& listing, const std::vector<int>& reads) {
+void formChains(Listing& listing, const std::vector<int>& reads, DType real) {
   std::vector<Operation>& operations = listing.operations;
   std::vector<size_t> reader(listing.values);
   for (size_t i = 0; i < operations.size(); ++i) {
@@ -127,7 +127,7 @@ void formChains(Listing& listing, const std::vector<int>& reads) {
            chain.chain.size() < kLongestChain) {
       const size_t next = reader[chain.result];
       if (!extend(chain, operations[next])) break;
-      if (findRoutine(chain.chain) != nullptr) {
+      if (findRoutine(chain.chain, real) != nullptr) {
         for (const size_t link : links) operations[link].result = kNone;
         links.clear();
         operations[next] = chain;
@@ -145,7 +145,7 @@ Steps compileSteps(const TileProgram& program, const std::vector<bool>& uniform,
                    const std::vector<Write>& writes) {
   Listing listing = listOperations(program, writes);
   std::vector<int> reads = dropUnused(listing);
-  formChains(listing, reads);
+  formChains(listing, reads, program.real);
 
   std::vector<bool> isUniform = uniform;
   isUniform.resize(uniform.size() + program.constants.size(), true);
@@ -153,10 +153,11 @@ Steps compileSteps(const TileProgram& program, const std::vector<bool>& uniform,
   std::vector<int> slotOf(listing.values);
   for (int value = 0; value < listing.fixed; ++value) slotOf[value] = value;
 
-  Steps steps{{}, listing.fixed, listing.fixed};
+  Steps steps{{}, listing.fixed, listing.fixed, program.real};
   std::vector<int> spare;
   for (const Operation& operation : listing.operations) {
-    Step step{operation.rounding != nullptr ? operation.rounding : findRoutine(operation.chain)};
+    Step step{operation.rounding != nullptr ? operation.rounding
+                                            : findRoutine(operation.chain, program.real)};
     require(step.routine != nullptr, "a tile program cannot shift bits");
     for (const int operand : operation.operands) {
       step.operands[step.operandCount++] = {slotOf[operand], isUniform[operand] ? 0 : 1};

@@ -16,6 +16,7 @@ struct Steps {
   std::vector<Step> list;
   int slotCount = 0;
   int firstTemporary = 0;
+  DType real = DType::float32;
   std::vector<std::optional<Chain>> chains{};  ///< of each step; absent for one that rounds
 };
 

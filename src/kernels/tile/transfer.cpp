@@ -30,25 +30,28 @@ HWY_INLINE HWY_FLATTEN void forEachRun(const Runs& runs, int64_t count, Visit vi
 }
 
 // A run may store past its end, where the next run or the slack is.
-HWY_INLINE void loadRun(const float* from, float* to, int64_t length) {
-  forEachVector(0, length, [=](auto part) { Whole{part.at}.store(part.load(from), to); });
+template <class T>
+HWY_INLINE void loadRun(const T* from, T* to, int64_t length) {
+  forEachVector<T>(0, length, [=](auto part) { Whole<T>{part.at}.store(part.load(from), to); });
 }
 
-HWY_INLINE void loadRun(const uint8_t* from, float* to, int64_t length) {
+template <class T>
+HWY_INLINE void loadRun(const uint8_t* from, T* to, int64_t length) {
   int64_t i = 0;
-  for (; i + kLanes <= length; i += kLanes) {
-    Whole{i}.store(hn::ConvertTo(kFloats, hn::PromoteTo(kInts, hn::LoadU(kBytes, from + i))), to);
+  if constexpr (!kIsDouble<T>) {
+    for (; i + kLanes <= length; i += kLanes)
+      Whole{i}.store(hn::ConvertTo(kFloats, hn::PromoteTo(kInts, hn::LoadU(kBytes, from + i))), to);
   }
   for (; i < length; ++i) to[i] = from[i];
 }
 
-template <class T>
-void load(const T* array, const Runs& runs, float* tile, int64_t count) {
+template <class Stored, class T>
+void load(const Stored* array, const Runs& runs, T* tile, int64_t count) {
   const int64_t stride = runs.stride;
   if (stride == 0) {
     forEachRun(runs, count, [=](int64_t start, int64_t at, int64_t length) {
-      const Floats value = splat(array[start]);
-      for (int64_t i = 0; i < length; i += kLanes) Whole{at + i}.store(value, tile);
+      const auto value = splat<T>(array[start]);
+      for (int64_t i = 0; i < length; i += kLanesOf<T>) Whole<T>{at + i}.store(value, tile);
     });
   } else if (stride == 1) {
     forEachRun(runs, count, [=](int64_t start, int64_t at, int64_t length) {
@@ -61,17 +64,21 @@ void load(const T* array, const Runs& runs, float* tile, int64_t count) {
   }
 }
 
-void storeBools(const float* tile, uint8_t* array, int64_t count) {
+template <class T>
+void storeBools(const T* tile, uint8_t* array, int64_t count) {
   int64_t i = 0;
-  for (; i + kLanes <= count; i += kLanes) {
-    const auto isZero = hn::RebindMask(kInts, Whole{i}.load(tile) == zeros());
-    hn::StoreU(hn::DemoteTo(kBytes, hn::IfThenZeroElse(isZero, hn::Set(kInts, 1))), kBytes,
-               array + i);
+  if constexpr (!kIsDouble<T>) {
+    for (; i + kLanes <= count; i += kLanes) {
+      const auto isZero = hn::RebindMask(kInts, Whole{i}.load(tile) == zeros());
+      hn::StoreU(hn::DemoteTo(kBytes, hn::IfThenZeroElse(isZero, hn::Set(kInts, 1))), kBytes,
+                 array + i);
+    }
   }
   for (; i < count; ++i) array[i] = tile[i] != 0;
 }
 
-void fold(const float* tile, const Runs& runs, float* array, int64_t count) {
+template <class T>
+void fold(const T* tile, const Runs& runs, T* array, int64_t count) {
   if (runs.length < kShortRun && runs.stride == 0) {
     forEachRun(runs, count, [=](int64_t start, int64_t at, int64_t length) {
       array[start] += std::accumulate(tile + at + 1, tile + at + length, tile[at]);
@@ -82,11 +89,11 @@ void fold(const float* tile, const Runs& runs, float* array, int64_t count) {
     });
   } else if (runs.stride == 0) {
     forEachRun(runs, count, [=](int64_t start, int64_t at, int64_t length) {
-      array[start] += sumOver(length, [=](auto part) { return part.load(tile + at); });
+      array[start] += sumOver<T>(length, [=](auto part) { return part.load(tile + at); });
     });
   } else {
     forEachRun(runs, count, [=](int64_t start, int64_t at, int64_t length) {
-      forEachVector(0, length, [=](auto part) {
+      forEachVector<T>(0, length, [=](auto part) {
         part.store(part.load(array + start) + part.load(tile + at), array + start);
       });
     });
@@ -94,25 +101,31 @@ void fold(const float* tile, const Runs& runs, float* array, int64_t count) {
 }
 
 /// Pairwise, so that the error grows with the logarithm of `parts`.
-Floats sumOfParts(const float* partials, int64_t parts, int64_t stride, Partial lanes) {
+template <class T>
+Vec<T> sumOfParts(const T* partials, int64_t parts, int64_t stride, Partial<T> lanes) {
   if (parts > 16) {
     const int64_t half = parts / 2;
     return sumOfParts(partials, half, stride, lanes) +
            sumOfParts(partials + half * stride, parts - half, stride, lanes);
   }
-  Floats sum = zeros();
+  Vec<T> sum = zeros<T>();
   for (int64_t part = 0; part < parts; ++part) sum += lanes.load(partials + part * stride);
   return sum;
 }
 
-void sumParts(const float* partials, int64_t parts, int64_t stride, float* sums, int64_t count) {
-  forEachVector(0, count, [=](auto part) {
-    const Partial lanes{part.at, std::min(kLanes, count - part.at)};
+template <class T>
+void sumParts(const T* partials, int64_t parts, int64_t stride, T* sums, int64_t count) {
+  forEachVector<T>(0, count, [=](auto part) {
+    const Partial<T> lanes{part.at, std::min(kLanesOf<T>, count - part.at)};
     part.store(sumOfParts(partials, parts, stride, lanes), sums);
   });
 }
 
-Transfers transfers() { return {load<float>, load<uint8_t>, storeBools, fold, sumParts}; }
+template <class T>
+Transfers<T> transfers() {
+  return {load<T, T>, load<uint8_t, T>, storeBools<T>, fold<T>, sumParts<T>};
+}
+REGRAD_INSTANTIATE(transfers);
 
 }  // namespace
 }  // namespace regrad::kernels::tile::HWY_NAMESPACE
@@ -121,9 +134,15 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace regrad::kernels::tile {
 
-HWY_EXPORT(transfers);
+REGRAD_EXPORT(transfers);
 
-Transfers transfers() { return HWY_DYNAMIC_DISPATCH(transfers)(); }
+template <class T>
+Transfers<T> transfers() {
+  return REGRAD_DISPATCH(T, transfers)();
+}
+
+template Transfers<float> transfers();
+template Transfers<double> transfers();
 
 }  // namespace regrad::kernels::tile
 #endif

@@ -4,7 +4,7 @@
 
 #include "base/ints.hpp"
 
-// Moves between a tile, which is contiguous float32, and arrays with any strides.
+// Moves between a tile, which is contiguous, and arrays with any strides.
 
 namespace regrad::kernels::tile {
 
@@ -19,17 +19,18 @@ struct Runs {
 constexpr int64_t kTileSlack = 16;
 
 /// The routines of this CPU. Each takes the first `count` elements of a tile.
+template <class T>
 struct Transfers {
-  void (*loadFloats)(const float* array, const Runs& runs, float* tile, int64_t count);
-  void (*loadBools)(const uint8_t* array, const Runs& runs, float* tile, int64_t count);
-  void (*storeBools)(const float* tile, uint8_t* array, int64_t count);
+  void (*loadReals)(const T* array, const Runs& runs, T* tile, int64_t count);
+  void (*loadBools)(const uint8_t* array, const Runs& runs, T* tile, int64_t count);
+  void (*storeBools)(const T* tile, uint8_t* array, int64_t count);
   /// Adds each element to its place. The stride is 0 or 1.
-  void (*fold)(const float* tile, const Runs& runs, float* array, int64_t count);
+  void (*fold)(const T* tile, const Runs& runs, T* array, int64_t count);
   /// sums[i] = the sum over p of partials[p * stride + i]
-  void (*sumParts)(const float* partials, int64_t parts, int64_t stride, float* sums,
-                   int64_t count);
+  void (*sumParts)(const T* partials, int64_t parts, int64_t stride, T* sums, int64_t count);
 };
 
-Transfers transfers();
+template <class T>
+Transfers<T> transfers();
 
 }  // namespace regrad::kernels::tile

@@ -2,6 +2,7 @@
 #include "kernels/tile/x86.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <map>
 #include <utility>
 
@@ -24,6 +25,9 @@ namespace {
 
 using Kind = Loop::Instruction::Kind;
 using Xbyak::Xmm;
+
+// The instruction for the loop's type. Those that only move or combine bits serve both types.
+#define REGRAD_TYPED(stem, ...) (doubles_ ? stem##pd(__VA_ARGS__) : stem##ps(__VA_ARGS__))
 
 struct OutOfRegisters {};
 
@@ -48,17 +52,18 @@ class Pool {
 
 class Assembler : public Xbyak::CodeGenerator {
  public:
-  Assembler(const Loop& loop, int64_t lanes)
-      : CodeGenerator(kBytesEach * (loop.instructions.size() + 4), Xbyak::DontSetProtectRWE),
+  Assembler(const Loop& loop, int64_t vectorBytes)
+      : CodeGenerator(kBytesEach * bytesOf(loop.real) * (loop.instructions.size() + 4),
+                      Xbyak::DontSetProtectRWE),
         loop_(loop),
-        wide_(lanes == 16),
+        wide_(vectorBytes == 64),
+        doubles_(loop.real == DType::float64),
         vectors_(kFirstFree, wide_ ? 32 : 16),
         masks_(2, 8),
         values_(loop.instructions.size()) {
-    for (const auto& [label, bits] : {std::pair(&one_, 0x3f800000U), {&sign_, 0x80000000U}}) {
-      L(*label);
-      for (int i = 0; i < 16; ++i) dd(bits);
-    }
+    addConstant(one_, 1);
+    addConstant(sign_, -0.0f);
+    const int64_t groupBytes = bytesOf(loop.real, kGroup);
     entry_ = getCurr<Routine>();
     const std::array saved = {rbx, rbp, r12, r13, r14, r15};
     endbr64();
@@ -68,8 +73,8 @@ class Assembler : public Xbyak::CodeGenerator {
     L(again);
     sub(rdx, kGroup);
     jl(done, T_NEAR);
-    for (offset_ = 0; offset_ < kGroup * kFloat; offset_ += lanes * kFloat) body();
-    for (const auto& [slot, pointer] : pointers_) add(pointer, kGroup * kFloat);
+    for (offset_ = 0; offset_ < groupBytes; offset_ += vectorBytes) body();
+    for (const auto& [slot, pointer] : pointers_) add(pointer, groupBytes);
     jmp(again, T_NEAR);
     L(done);
     for (auto r = saved.rbegin(); r != saved.rend(); ++r) pop(*r);
@@ -81,8 +86,7 @@ class Assembler : public Xbyak::CodeGenerator {
   Routine entry() const { return entry_; }
 
  private:
-  static constexpr size_t kBytesEach = 400;  ///< of an instruction, unrolled, at most
-  static constexpr int64_t kFloat = sizeof(float);
+  static constexpr size_t kBytesEach = 100;  ///< times an element's bytes holds an instruction
   static constexpr int kZero = 0, kSpare = 1, kFirstFree = 2;
   // The predicates of vcmpps.
   static constexpr uint8_t kEqual = 0, kLess = 1, kLessEqual = 2, kUnordered = 3, kUnequal = 4;
@@ -94,9 +98,16 @@ class Assembler : public Xbyak::CodeGenerator {
     int readsLeft = 0;
   };
 
-  Xmm vector(int number) const { return wide_ ? Xmm(Xbyak::Zmm(number)) : Xmm(Xbyak::Ymm(number)); }
+  Xbyak::Ymm vector(int number) const { return wide_ ? Xbyak::Zmm(number) : Xbyak::Ymm(number); }
   Pool& maskPool() { return wide_ ? masks_ : vectors_; }
   Xbyak::Address at(int slot) const { return ptr[pointers_.at(slot) + offset_]; }
+
+  void addConstant(Xbyak::Label& label, float value) {
+    L(label);
+    for (int i = 0; i < 16; ++i) {
+      doubles_ ? dq(std::bit_cast<uint64_t>(double{value})) : dd(std::bit_cast<uint32_t>(value));
+    }
+  }
 
   /// The slots are in rsi, and the count is in rdx.
   void prepare() {
@@ -105,8 +116,9 @@ class Assembler : public Xbyak::CodeGenerator {
     for (size_t i = 0; i < values_.size(); ++i) {
       const Loop::Instruction& instruction = loop_.instructions[i];
       if (instruction.kind != Kind::uniform) continue;
-      mov(rax, ptr[rsi + instruction.slot * sizeof(float*)]);
-      vbroadcastss(vector(values_[i].vector = vectors_.take()), ptr[rax]);
+      mov(rax, ptr[rsi + instruction.slot * sizeof(void*)]);
+      const Xbyak::Ymm to = vector(values_[i].vector = vectors_.take());
+      doubles_ ? vbroadcastsd(to, ptr[rax]) : vbroadcastss(to, ptr[rax]);
     }
     for (const Loop::Instruction& instruction : loop_.instructions) {
       const bool walks = instruction.kind == Kind::load || instruction.kind == Kind::store;
@@ -114,7 +126,7 @@ class Assembler : public Xbyak::CodeGenerator {
       if (pointers_.size() == free.size()) throw OutOfRegisters();
       const Xbyak::Reg64 pointer = free.at(pointers_.size());
       pointers_[instruction.slot] = pointer;
-      mov(pointer, ptr[rsi + instruction.slot * sizeof(float*)]);
+      mov(pointer, ptr[rsi + instruction.slot * sizeof(void*)]);
     }
   }
 
@@ -162,7 +174,7 @@ class Assembler : public Xbyak::CodeGenerator {
     if (loop_.instructions[value].kind == Kind::load) {
       vmovups(to, at(loop_.instructions[value].slot));
     } else if (wide_) {
-      vmovups(to | Xbyak::Opmask(held.mask) | T_z, ptr[rip + one_]);
+      REGRAD_TYPED(vmovu, to | Xbyak::Opmask(held.mask) | T_z, ptr[rip + one_]);
     } else {
       vandps(to, vector(held.mask), ptr[rip + one_]);
     }
@@ -188,17 +200,19 @@ class Assembler : public Xbyak::CodeGenerator {
   }
 
   void compare(int mask, const Xmm& a, const Xbyak::Operand& b, uint8_t predicate) {
-    wide_ ? vcmpps(Xbyak::Opmask(mask), a, b, predicate) : vcmpps(vector(mask), a, b, predicate);
+    wide_ ? REGRAD_TYPED(vcmp, Xbyak::Opmask(mask), a, b, predicate)
+          : REGRAD_TYPED(vcmp, vector(mask), a, b, predicate);
   }
 
   void blend(const Xmm& to, int mask, const Xbyak::Operand& yes, const Xmm& no) {
-    wide_ ? vblendmps(to | Xbyak::Opmask(mask), no, yes) : vblendvps(to, no, yes, vector(mask));
+    wide_ ? REGRAD_TYPED(vblendm, to | Xbyak::Opmask(mask), no, yes)
+          : REGRAD_TYPED(vblendv, to, no, yes, vector(mask));
   }
 
   /// The instructions give their second operand if either is NaN.
   void extreme(bool greatest, const Xmm& to, const Xmm& a, const Xmm& b) {
     compare(kSpare, b, b, kUnordered);
-    greatest ? vmaxps(to, b, a) : vminps(to, b, a);
+    greatest ? REGRAD_TYPED(vmax, to, b, a) : REGRAD_TYPED(vmin, to, b, a);
     blend(to, kSpare, b, to);
   }
 
@@ -236,13 +250,19 @@ class Assembler : public Xbyak::CodeGenerator {
     switch (function) {
       case S::neg: return vxorps(to, a, ptr[rip + sign_]);
       case S::abs: vmovups(to, ptr[rip + sign_]); return vandnps(to, to, a);
-      case S::sqrt: return vsqrtps(to, a);
-      case S::round: return wide_ ? vrndscaleps(to, a, kToNearest) : vroundps(to, a, kToNearest);
-      case S::relu: return vmaxps(to, vector(kZero), a);
-      case S::add: return withOperand(operands[1], [&](const auto& b) { vaddps(to, a, b); });
-      case S::sub: return withOperand(operands[1], [&](const auto& b) { vsubps(to, a, b); });
-      case S::mul: return withOperand(operands[1], [&](const auto& b) { vmulps(to, a, b); });
-      case S::div: return withOperand(operands[1], [&](const auto& b) { vdivps(to, a, b); });
+      case S::sqrt: return REGRAD_TYPED(vsqrt, to, a);
+      case S::round:
+        return wide_ ? REGRAD_TYPED(vrndscale, to, a, kToNearest)
+                     : REGRAD_TYPED(vround, to, a, kToNearest);
+      case S::relu: return REGRAD_TYPED(vmax, to, vector(kZero), a);
+      case S::add:
+        return withOperand(operands[1], [&](const auto& b) { REGRAD_TYPED(vadd, to, a, b); });
+      case S::sub:
+        return withOperand(operands[1], [&](const auto& b) { REGRAD_TYPED(vsub, to, a, b); });
+      case S::mul:
+        return withOperand(operands[1], [&](const auto& b) { REGRAD_TYPED(vmul, to, a, b); });
+      case S::div:
+        return withOperand(operands[1], [&](const auto& b) { REGRAD_TYPED(vdiv, to, a, b); });
       case S::clamp:
         extreme(true, to, a, inVector(operands[1]));
         return extreme(false, to, to, inVector(operands[2]));
@@ -251,7 +271,7 @@ class Assembler : public Xbyak::CodeGenerator {
   }
 
   const Loop& loop_;  ///< only while it is constructed
-  bool wide_;
+  bool wide_, doubles_;
   Pool vectors_, masks_;
   std::vector<Held> values_;
   std::map<int, Xbyak::Reg64> pointers_;  ///< of the slots
@@ -263,9 +283,9 @@ class Assembler : public Xbyak::CodeGenerator {
 }  // namespace
 
 std::optional<Assembled> assemble(const Loop& loop) {
-  if (vectorLanes() < 8) return std::nullopt;
+  if (vectorBytes() < 32) return std::nullopt;
   try {
-    const auto code = std::make_shared<const Assembler>(loop, vectorLanes());
+    const auto code = std::make_shared<const Assembler>(loop, vectorBytes());
     return Assembled{code->entry(), code};
   } catch (const OutOfRegisters&) {
     return std::nullopt;

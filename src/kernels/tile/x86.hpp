@@ -19,6 +19,7 @@ struct Loop {
   };
   std::vector<Instruction> instructions;
   std::vector<int> streamed;  ///< the slots to prefetch
+  DType real;
 };
 
 namespace x86 {

@@ -58,18 +58,19 @@ void forEachTerm(const ConvShape& s, Visit visit) {
   }
 }
 
-Expected zeros(const Floats& like) {
+Expected zeros(const auto& like) {
   Expected expected(std::ssize(like));
   for (int64_t i = 0; i < expected.size(); ++i) expected.clear(i);
   return expected;
 }
 
+template <class T = float>
 void checkLayer(const Layer& layer, bool winograd, double tolerance, bool bfloat16 = false) {
   const ConvShape s = shapeOf(layer);
-  const Floats x = randomFloats(s.batch * product(s.window.input) * s.inChannels, 1, bfloat16);
-  const Floats w =
-      randomFloats(product(s.window.taps) * layer.in / s.groups * layer.out, 2, bfloat16);
-  const Floats dy = randomFloats(s.batch * product(s.window.output) * s.outChannels, 3, bfloat16);
+  const auto x = randomReals<T>(s.batch * product(s.window.input) * s.inChannels, 1, bfloat16);
+  const auto w =
+      randomReals<T>(product(s.window.taps) * layer.in / s.groups * layer.out, 2, bfloat16);
+  const auto dy = randomReals<T>(s.batch * product(s.window.output) * s.outChannels, 3, bfloat16);
   Expected y = zeros(dy), dx = zeros(x), dw = zeros(w);
   forEachTerm(s, [&](int64_t inX, int64_t inW, int64_t inY) {
     y.add(inY, x[inX], w[inW]);
@@ -79,7 +80,7 @@ void checkLayer(const Layer& layer, bool winograd, double tolerance, bool bfloat
 
   const auto bound = [&](auto make) {
     return [&, make](int threads) {
-      return make(s, {threads, winograd, {}, bfloat16 && hasBfloat16Products()});
+      return make(s, {threads, winograd, {}, bfloat16 && hasBfloat16Products(), dtype_of<T>()});
     };
   };
   {
@@ -156,9 +157,12 @@ std::string nameOf(const testing::TestParamInfo<Layer>& info) { return info.para
 
 class DirectConv : public testing::TestWithParam<Layer> {};
 TEST_P(DirectConv, MatchesPlainLoops) {
-  checkLayer(GetParam(), false, kDirectTolerance);
+  checkLayer(GetParam(), false, kDirectTolerance<float>);
   SCOPED_TRACE("bfloat16");
-  if (hasBfloat16Products()) checkLayer(GetParam(), false, kDirectTolerance, true);
+  if (hasBfloat16Products()) checkLayer(GetParam(), false, kDirectTolerance<float>, true);
+}
+TEST_P(DirectConv, MatchesPlainLoopsInFloat64) {
+  checkLayer<double>(GetParam(), true, kDirectTolerance<double>);
 }
 INSTANTIATE_TEST_SUITE_P(, DirectConv, testing::ValuesIn(directLayers()), nameOf);
 

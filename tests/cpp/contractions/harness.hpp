@@ -14,25 +14,27 @@
 #include "base/memory.hpp"
 #include "kernels/instruction_set.hpp"
 #include "kernels/matmul.hpp"
+#include "kernels/real.hpp"
 #include "kernels/simd.hpp"
 // simd.hpp comes first.
 #include <hwy/targets.h>
 
 namespace regrad::kernels {
 
-using Floats = std::vector<float>;
-
 /// What a result holds before a kernel runs, and afterwards wherever it must not write.
 constexpr float kUntouched = -12345.0f;
 
 /// With `bfloat16`, numbers that this type holds exactly, so that rounding to it adds no error.
-inline Floats randomFloats(int64_t count, unsigned seed, bool bfloat16) {
+template <class T>
+std::vector<T> randomReals(int64_t count, unsigned seed, bool bfloat16) {
   std::mt19937 engine(seed);
-  std::uniform_real_distribution<float> uniform(-1, 1);
-  Floats values(count);
-  const uint32_t kept = bfloat16 ? 0xffff0000 : 0xffffffff;
-  for (float& value : values)
-    value = std::bit_cast<float>(std::bit_cast<uint32_t>(uniform(engine)) & kept);
+  std::uniform_real_distribution<T> uniform(-1, 1);
+  std::vector<T> values(count);
+  for (T& value : values) {
+    value = uniform(engine);
+    if (bfloat16)
+      value = std::bit_cast<float>(std::bit_cast<uint32_t>(static_cast<float>(value)) & 0xffff0000);
+  }
   return values;
 }
 
@@ -49,7 +51,8 @@ class Expected {
   }
 
   /// The tolerance is relative to the largest root sum of squares, a typical size of a result.
-  testing::AssertionResult matches(const Floats& actual, double tolerance) const {
+  template <class T>
+  testing::AssertionResult matches(const std::vector<T>& actual, double tolerance) const {
     const double bound = sums_.empty() ? 0 : tolerance * std::sqrt(std::ranges::max(squares_));
     for (int64_t i = 0; i < size(); ++i) {
       if (!(std::abs(actual[i] - sums_[i]) <= bound)) {
@@ -83,16 +86,18 @@ struct Subject {
   std::function<Prepacked(int threads)> prepacked;
 };
 
-inline bool sameBits(const Floats& a, const Floats& b) {
-  return a.empty() || std::memcmp(a.data(), b.data(), a.size() * sizeof(float)) == 0;
+template <class T>
+bool sameBits(const std::vector<T>& a, const std::vector<T>& b) {
+  return a.empty() || std::memcmp(a.data(), b.data(), a.size() * sizeof(T)) == 0;
 }
 
-inline void checkOnThisTarget(const Subject& subject, const Floats& a, const Floats& b,
-                              const Expected& expected, double tolerance) {
-  Floats first;
+template <class T>
+void checkOnThisTarget(const Subject& subject, const std::vector<T>& a, const std::vector<T>& b,
+                       const Expected& expected, double tolerance) {
+  std::vector<T> first;
   for (const int threads : {1, 2, 3, 7}) {
     ThreadPool pool(threads);
-    Floats result(expected.size(), kUntouched);
+    std::vector<T> result(expected.size(), kUntouched);
     runKernel(subject.plain(threads), {a.data(), b.data()}, result.data(), pool);
     if (threads == 1) {
       first = result;
@@ -112,8 +117,9 @@ inline void checkOnThisTarget(const Subject& subject, const Floats& a, const Flo
 
 /// Checks the values, and that neither threads nor prepacking change a bit, on each instruction
 /// set.
-inline void check(const Subject& subject, const Floats& a, const Floats& b,
-                  const Expected& expected, double tolerance) {
+template <class T>
+void check(const Subject& subject, const std::vector<T>& a, const std::vector<T>& b,
+           const Expected& expected, double tolerance) {
   for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
     SCOPED_TRACE(hwy::TargetName(target));
     hwy::SetSupportedTargetsForTest(target);
@@ -122,7 +128,8 @@ inline void check(const Subject& subject, const Floats& a, const Floats& b,
   hwy::SetSupportedTargetsForTest(0);
 }
 
-/// A few dozen roundings of 6e-8 each.
-constexpr double kDirectTolerance = 4e-6;
+/// A few dozen roundings. In float64, half of them are those of what is expected.
+template <class T>
+constexpr double kDirectTolerance = kIsDouble<T> ? 3e-14 : 4e-6;
 
 }  // namespace regrad::kernels

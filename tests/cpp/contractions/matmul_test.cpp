@@ -13,12 +13,13 @@ int64_t extent(Ints shape, int64_t rows, int64_t columns, const Ints& strides) {
   return product(shape) == 0 ? 0 : last + 1;
 }
 
+template <class T>
 void checkProduct(const MatmulShape& s, bool bfloat16) {
-  SCOPED_TRACE(bfloat16 ? "bfloat16" : "float32");
+  SCOPED_TRACE(bfloat16 ? "bfloat16" : dtype_name(dtype_of<T>()));
   SCOPED_TRACE(toString(s.batch) + toString({s.m, s.n, s.k}) + " with strides " +
                toString(s.aStrides) + toString(s.bStrides) + toString(s.cStrides));
-  const Floats a = randomFloats(extent(s.batch, s.m, s.k, s.aStrides), 1, bfloat16);
-  const Floats b = randomFloats(extent(s.batch, s.k, s.n, s.bStrides), 2, bfloat16);
+  const auto a = randomReals<T>(extent(s.batch, s.m, s.k, s.aStrides), 1, bfloat16);
+  const auto b = randomReals<T>(extent(s.batch, s.k, s.n, s.bStrides), 2, bfloat16);
   Expected expected(extent(s.batch, s.m, s.n, s.cStrides));
   const size_t rank = s.batch.size();
   forEachIndex(s.batch, [&](const Index& matrix, int64_t) {
@@ -38,17 +39,19 @@ void checkProduct(const MatmulShape& s, bool bfloat16) {
   const auto onThisTarget = [&] {
     MatmulShape shape = s;
     shape.bfloat16 = bfloat16 && hasBfloat16Products();
+    shape.bType = dtype_of<T>();
     return shape;
   };
   Subject subject{[&](int threads) { return matmul(onThisTarget(), threads); }};
   if (rank == 0)
     subject.prepacked = [&](int threads) { return prepackedMatmul(onThisTarget(), threads); };
-  check(subject, a, b, expected, kDirectTolerance);
+  check(subject, a, b, expected, kDirectTolerance<T>);
 }
 
 void checkProduct(const MatmulShape& s) {
-  checkProduct(s, false);
-  if (hasBfloat16Products()) checkProduct(s, true);
+  checkProduct<float>(s, false);
+  checkProduct<double>(s, false);
+  if (hasBfloat16Products()) checkProduct<float>(s, true);
 }
 
 /// With each of a, b and c by rows and by columns, and `gap` unused elements after each.

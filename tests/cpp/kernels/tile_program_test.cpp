@@ -227,7 +227,7 @@ TEST(TileProgram, EachChainIsOneStepWithTheBitsOfItsLinks) {
   for (int length = 2; length <= 5; ++length) {
     forEachIndex(Ints(length, std::ssize(links)), [&](const Index& index, int64_t) {
       const tile::Chain chain = permuted(links, Ints(index.begin(), index.begin() + length));
-      if (tile::findRoutine(chain) == nullptr) return;
+      if (tile::findRoutine(chain, kFloat) == nullptr) return;
       const TileProgram program = programOf(chain);
       const std::vector<bool> uniform(program.inputs.size());
       EXPECT_EQ(tile::compileSteps(program, uniform, {tile::Write::assign}).list.size(), 1);
