@@ -29,8 +29,8 @@ int64_t blockDepth(const Product& p) {
   // Each block is a trip of c through the caches.
   if (p.a.column == 1 || p.paired) return 2 * kBlockDepth<T>;
   // A skinny product has too little work to hide the misses on a column-major a, so it keeps a
-  // block of both operands in L1.
-  return std::min(p.m, p.n) <= kSkinny ? kStridedDepth : kBlockDepth<T>;
+  // block of both operands in L1. In float64, it has twice the work.
+  return std::min(p.m, p.n) <= kSkinny && !kIsDouble<T> ? kStridedDepth : kBlockDepth<T>;
 }
 
 /// A long sum with a small result is cut into parts, to make enough tasks for many cores.
@@ -136,8 +136,9 @@ class MatmulPlan {
     const int64_t columns = grid_.columns.largest();
     const bool wholeVectors = !p_.paired && p_.b.column == 1 && p_.n % tile_.lanes == 0;
     const bool seldomReread = grid_.rows.largest() <= 2 * tile_.rows;
+    // A panel of float64 has whole cache lines, so packing one gains less.
     const bool compact =
-        p_.b.row <= tile_.columns || p_.b.row * depth_ <= kBlockElements<T> / 16;  // half of L1
+        p_.b.row <= (kIsDouble<T> ? 64 : tile_.columns) || p_.b.row * depth_ <= 4096;  // half of L1
     if (isNarrow(p_)) {
       right_ = Right::narrow;
       rightBlock_ = scratch_.reserve(depth_ * columns, workers_);

@@ -17,9 +17,10 @@ namespace regrad::kernels::tile::HWY_NAMESPACE {
 namespace vec = kernels::HWY_NAMESPACE::vec;
 using namespace vec;
 
-/// Whether a function takes so few instructions that its loop is worth unrolling.
+/// Whether a function's loop is worth unrolling: it takes few instructions, or is short and common.
 constexpr bool isCheap(Scalar f) {
   using enum Scalar;
+  if (f == exp || f == tanh) return true;
   return f <= round || f == relu || (f >= isNan && f <= mul) || f == min || f == max || f >= equal;
 }
 
