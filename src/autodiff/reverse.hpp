@@ -18,9 +18,12 @@ Values backward(const Values& of, const Values& seeds, const Values& wrt, RuleCo
 /// For each of `wrt`, whether a chain of differentiable ops leads from it to `of`.
 std::vector<bool> influences(Value of, const Values& wrt);
 
+/// Whether the way to a Jacobian may depend on the sizes of a feed, or must serve all.
+enum class Sizes { observed, guessed };
+
 /// `results`, with each request for a derivative behind them replaced by what it asks for.
 /// A gradient that is zero for lack of any dependence adds a line to `warnings`.
 Values resolveGradients(const Values& results, RuleCounts& counts,
-                        std::vector<std::string>& warnings);
+                        std::vector<std::string>& warnings, Sizes sizes = Sizes::observed);
 
 }  // namespace regrad::autodiff

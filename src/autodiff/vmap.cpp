@@ -136,7 +136,7 @@ Values vmap(const Values& values, const std::vector<std::pair<Value, Value>>& ba
             Draws draws) {
   RuleCounts counts;
   std::vector<std::string> warnings;
-  Values results = resolveGradients(values, counts, warnings);
+  Values results = resolveGradients(values, counts, warnings, Sizes::guessed);
   Mapper mapper(batched, size, draws);
   mapper.visit(results);
   for (Value& result : results) result = mapper.stacked(result);

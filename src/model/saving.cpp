@@ -24,7 +24,8 @@ Values differentiate(const Values& lowered) {
   });
   RuleCounts counts;
   std::vector<std::string> warnings;
-  const Values values = autodiff::resolveGradients(lowered, counts, warnings);
+  const Values values =
+      autodiff::resolveGradients(lowered, counts, warnings, autodiff::Sizes::guessed);
   return values.empty() ? values
                         : Rewriter(values[0].graph(), PatternSet(tidying).rule(counts))(values);
 }

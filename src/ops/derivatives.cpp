@@ -44,6 +44,13 @@ Types inferJacobian(const Node& node) {
   return {{node.input(0).dtype(), joined(rows, columns)}};
 }
 
+Types inferSampleJacobians(const Node& node) {
+  requireFloats(node);
+  Types types = typesOf(node, 1, std::ssize(node.inputs()));
+  for (Type& type : types) type.shape = joined(node.input(0).shape(), type.shape);
+  return types;
+}
+
 Values product(const Primitive& op, const Values& of, const Values& wrt, const Values& vectors) {
   Values inputs = wrt;
   inputs.insert(inputs.end(), of.begin(), of.end());
@@ -67,6 +74,7 @@ Values customGradient(const Node& node, const Values& g) {
 const Primitive kVjp = {.name = "vjp", .infer = inferVjp};
 const Primitive kJvp = {.name = "jvp", .infer = inferJvp};
 const Primitive kJacobian = {.name = "jacobian", .infer = inferJacobian};
+const Primitive kSampleJacobians = {.name = "sample_jacobians", .infer = inferSampleJacobians};
 
 const Primitive kCustomGradient = {
     .name = "custom_gradient",
@@ -76,7 +84,8 @@ const Primitive kCustomGradient = {
 };
 
 bool isRequest(const Node& node) {
-  return node.is(kGradient) || node.is(kVjp) || node.is(kJvp) || node.is(kJacobian);
+  return node.is(kGradient) || node.is(kVjp) || node.is(kJvp) || node.is(kJacobian) ||
+         node.is(kSampleJacobians);
 }
 
 Values vjpOf(const Values& of, const Values& wrt, const Values& vectors) {
@@ -89,6 +98,12 @@ Values jvpOf(const Values& of, const Values& wrt, const Values& vectors) {
 
 Value jacobianOf(Value of, Value wrt, std::optional<int64_t> axis) {
   return make(kJacobian, {wrt, of}, {{"axis", axis ? normalizeAxis(*axis, of.rank()) : -1}});
+}
+
+Values sampleJacobiansOf(Value of, const Values& wrt, bool areRows) {
+  Values inputs = wrt;
+  inputs.insert(inputs.begin(), of);
+  return of.graph().add(kSampleJacobians, inputs, {{"rows", int64_t{areRows}}});
 }
 
 Values withGradient(const Values& results, const Values& operands,

@@ -193,6 +193,58 @@ Value sibling(const Primitive& op, const Node& node, Value a, Value b) {
   return make(op, {a, b}, node.attributes(), node.dims());
 }
 
+/// [images, outputs x taps, channels]: what each tap of each window reads.
+Value patchesOf(Value x, const Sliding& window) {
+  Graph& graph = x.graph();
+  const int64_t rank = std::ssize(window.input);
+  const Dim pixels = countOf(window.input);
+  x = reshape(x, {x.dim(0), pixels, x.dim(-1)});
+  if (window.output == window.input && countOf(window.taps) == 1 &&
+      window.strides == Ints(rank, 1) && window.padBefore == Shape(rank, 0)) {
+    return x;
+  }
+  Value place = graph.scalar(0), isInside = graph.scalar(1, DType::boolean);
+  bool isPadded = false;
+  for (int64_t i = 0; i < rank; ++i) {
+    const Value at = iota(graph, window.output[i], i, 2 * rank) * window.strides[i] +
+                     iota(graph, window.taps[i], rank + i, 2 * rank) * window.dilations[i] -
+                     graph.scalar(window.padBefore[i]);
+    place = place * graph.scalar(window.input[i]) + at;
+    isInside = isInside & (at >= 0) & (at < graph.scalar(window.input[i]));
+    const Dim last =
+        (window.output[i] - 1) * window.strides[i] + (window.taps[i] - 1) * window.dilations[i];
+    isPadded |= window.padBefore[i] != 0 || ifLess(last, window.input[i], 0, 1) != 0;
+  }
+  if (isPadded) {
+    x = pad(x, {0, 0, 0}, {x.dim(0), pixels + 1, x.dim(2)}, {1, 1, 1});
+    place = select(isInside, place, graph.scalar(pixels));
+  }
+  return gather(x, reshape(place, {1, countOf(window.output) * countOf(window.taps), 1}), 1);
+}
+
+/// Where each member has its own x and dy, its filter's gradient is a product for each group.
+Value filterGradsOf(const Node& node, const Batch& batch) {
+  const Sliding window = slidingOf(node);
+  const int64_t groups = node.integer("groups");
+  const Value x = node.input(0);
+  const Dim pixels = x.dim(0) * countOf(window.output), taps = countOf(window.taps);
+  const Dim in = node.output().dim(-2), out = floorDiv(node.output().dim(-1), groups);
+  const Value images =
+      reshape(batch.members[0], image(batch.size * x.dim(0), window.input, x.dim(-1)));
+  const Value patches = reshape(patchesOf(images, window), {batch.size, pixels, taps, groups, in});
+  const Value dy = reshape(batch.members[1], {batch.size, pixels, groups, out});
+  if (groups > 1 && in == 1) return sum(patches * unsqueeze(dy, {2}), {1});
+  Attributes attributes;
+  if (node.has(kMayRound)) attributes.emplace_back(kMayRound, node.integer(kMayRound));
+  const auto byGroup = [&](Value all, Dim width) {
+    return reshape(groups > 1 ? moveAxis(all, -2, 1) : all, {batch.size * groups, pixels, width});
+  };
+  const Value products =
+      make(kMatmul, {transposeMatrix(byGroup(patches, taps * in)), byGroup(dy, out)}, attributes);
+  if (groups == 1) return products;
+  return moveAxis(reshape(products, {batch.size, groups, taps * in, out}), 1, 2);
+}
+
 /// Any two of x, the filter and y (0, 1 and 2) share an axis that the third lacks: the samples, the
 /// output channels, or the input channels of a group. The batch joins the axis that its operand
 /// shares with the result. A batch of both operands is more groups.
@@ -201,6 +253,7 @@ Values batchConvolution(const Node& node, const Batch& batch) {
   const int64_t groups = node.integer("groups");
   const int64_t last = node.input(0).rank() - 1;
   const bool both = batch.members[0] && batch.members[1];
+  if (both && node.is(kConvFilterGrad)) return {filterGradsOf(node, batch)};
   const int shared = batch.members[0] ? second : first;
   const auto placeIn = [&](int role) -> std::pair<int64_t, int64_t> {
     if (both) return {last, 1};

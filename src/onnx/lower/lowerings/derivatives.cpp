@@ -91,15 +91,27 @@ Values matrices(const OnnxNode& node) {
   const Value y = request.of[0];
   std::optional<int64_t> axis;
   if (node.has("batch_axis")) axis = normalizeAxis(node.integer("batch_axis"), y.rank());
-  Values results;
-  for (int64_t i = 0; const Value x : request.wrt) {
-    if (!axis || !contains(node.ints("shared"), i++)) {
-      results.push_back(jacobianOf(twice ? gradientOf(y, {x})[0] : y, x, axis));
-      continue;
-    }
+  const Ints shared = axis ? node.ints("shared") : Ints();
+  Values bySample;
+  if (!shared.empty()) {
     const Value samples = moveAxis(y, *axis, 0);
     const Value totals = squeeze(sum(flatten(samples, 1), {1}), {1});
-    results.push_back(jacobianOf(twice ? jacobianOf(totals, x) : samples, x));
+    Values weights;
+    for (const int64_t i : shared) {
+      require(i >= 0 && i < std::ssize(request.wrt), "shared holds {}, which is none of xs", i);
+      weights.push_back(request.wrt[i]);
+    }
+    bySample = sampleJacobiansOf(twice ? totals : samples, weights);
+  }
+  Values results;
+  for (const Value x : request.wrt) {
+    const auto place = std::ranges::find(shared, std::ssize(results));
+    if (place == shared.end()) {
+      results.push_back(jacobianOf(twice ? gradientOf(y, {x})[0] : y, x, axis));
+    } else {
+      const Value first = bySample[place - shared.begin()];
+      results.push_back(twice ? sampleJacobiansOf(first, {x})[0] : first);
+    }
   }
   return results;
 }
