@@ -4,6 +4,7 @@
 #include "ir/rewriter.hpp"
 #include "ops/derivatives.hpp"
 #include "ops/ops.hpp"
+#include "ops/scan.hpp"
 
 namespace regrad::autodiff {
 namespace {
@@ -55,7 +56,9 @@ Value OneSample::cut(const Part& root) {
   const auto tryToCut = [&](const Part& part) -> Value {
     const Node& node = part.whole.node();
     const bool isSource = node.inputs().empty() || std::ranges::count(wrt_, part.whole) > 0;
+    if (parameters_.contains(part.whole)) return cutParameter(part);
     if (isSource) return picked(part);
+    if (const Value one = node.is(kScan) ? cutLoop(part) : Value()) return one;
     if (const Parts operands = operandsOf(part); !operands.empty())
       return std::ranges::count_if(operands, isReady) == std::ssize(operands)
                  ? rebuilt(part, operands)

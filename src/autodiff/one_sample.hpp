@@ -55,6 +55,9 @@ class OneSample {
   Value membersOf(const Part& part) const;
   Value picked(const Part& part);
   Value rebuilt(const Part& part, const Parts& operands);
+  /// Of a loop's result, from a loop for one sample. Absent if the samples lie along its trips.
+  Value cutLoop(const Part& part);
+  Value cutParameter(const Part& part);
   void noteData(const Part& part);
   void requireIndependent() const;
 
@@ -66,6 +69,8 @@ class OneSample {
   Value result_;
   TrialSizes trial_;
   std::map<Key, Value> cuts_;
+  /// The stand-ins of the loops that are being cut, and the parts of each that are read.
+  std::unordered_map<Value, Parts> parameters_;
   std::vector<std::pair<Value, Value>> members_;
   std::unordered_map<Value, Key> data_;                ///< the values that differ by sample
   std::vector<std::pair<const Node*, Value>> shared_;  ///< what each sample surely reads all of

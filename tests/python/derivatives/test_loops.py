@@ -54,6 +54,36 @@ def test_a_saved_gradient_has_loops(tmp_path, name):
         assert_all_close(run_onnxruntime(tmp_path / "saved.onnx", counted(trips)), want, 1e-4)
 
 
+@pytest.mark.parametrize("name", ["two rows and an invariant", "a loop in a loop", "a list"])
+def test_a_jacobian_for_each_sample_goes_through_the_loop(name):
+    each = regrad.jacobian(loops.model(name), "y", ["w"], batch_axis=0)
+    whole = regrad.jacobian(loops.model(name, 4), "y", ["w"])
+    # It would warn if each sample took the whole batch through the loop.
+    got = regrad.InferenceSession(each).run(counted(4, batch=7))
+    assert_all_close(got, regrad.InferenceSession(whole).run(loops.feed(4, batch=7)), 1e-4)
+
+
+def test_samples_that_a_loop_mixes_are_refused():
+    model = parse(
+        """g (float[B, 3] x, int64 n) => (float[B, 3] y) {
+          y = Loop(n, yes, x) <body = b (int64 i, bool go, float[B, 3] h)
+            => (bool on, float[B, 3] v) {
+              on = Identity(go) m = ReduceMean<axes=[0]>(h) u = MatMul(m, w) v = Add(h, u) }> }""",
+        yes=True,
+        w=normal(3, 3),
+    )
+    with pytest.raises(regrad.Error, match="samples are not independent"):
+        session = regrad.InferenceSession(regrad.jacobian(model, "y", ["w"], batch_axis=0))
+        session.run({"x": normal(4, 3), "n": np.array(3)})
+
+
+def test_the_way_back_repeats_no_product():
+    model = regrad.grad(loops.model("rows by number"), "y", ["w"])
+    session = regrad.InferenceSession(model, profile=True)
+    session.run(counted(30))
+    assert sum(kernel.multiply_adds for kernel in session.report().kernels) == 3 * 30 * 2 * 3 * 3
+
+
 def test_a_condition_on_data_has_the_gradient_of_the_trips_taken():
     results = regrad.InferenceSession(DERIVATIVES["grad"](loops.model("a condition on data")))
     got = results.run(counted(9))
