@@ -35,6 +35,7 @@ nav:
       - running.md
       - generating.md
       - derivatives.md
+      - loops.md
       - pytorch.md
       - builder.md
       - composing.md

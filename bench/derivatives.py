@@ -1,4 +1,4 @@
-"""Times training steps on losses that contain derivatives, and the gradient of a Loop.
+"""Times training steps on losses that contain derivatives.
 
     .venv/bin/python bench/derivatives.py [--scale 1] [--threads N]
 
@@ -109,35 +109,6 @@ def time_losses(options: Any) -> None:
     compare("forces", forces, clusters, {"centres": atoms.CENTRES}, options)
 
 
-def time_loop(options: Any) -> None:
-    """h = tanh(h w + x[i]), whose number of trips is an input."""
-    import regrad
-
-    random = np.random.default_rng(0)
-    b = regrad.Builder()
-    x = b.input("x", "float32", ["trips", 16, 64])
-    w = b.weight("w", random.normal(scale=0.1, size=(64, 64)).astype(np.float32))
-    body = b.subgraph()
-    i = body.input("i", "int64", [])
-    body.output("go", body.input("go", "bool", []))
-    body.output("h", body.op.Tanh(body.input("h", "float32", [16, 64]) @ w + body.op.Gather(x, i)))
-    start = np.zeros((16, 64), np.float32)
-    b.output("y", b.op.Loop(b.input("n", "int64", []), None, start, body=body))
-    session = regrad.InferenceSession(regrad.grad(b.build(), "y", ["x", "w"]), options.threads)
-
-    def time_trips(trips: int) -> None:
-        feed = {"x": random.random((trips, 16, 64), np.float32), "n": np.array(trips)}
-        began = time.perf_counter()
-        session.run(feed)
-        first = time.perf_counter() - began
-        _, later = measure(lambda: float(session.run(feed)["w.grad"][0, 0]), options.scale)
-        first, later = first / trips * 1e6, later / trips * 1e6
-        print(f"loop of {trips:5} trips: {first:7.1f} us a trip at first, then {later:7.1f}")
-
-    for trips in (100, 400, 1600, 6400):
-        time_trips(max(1, round(trips * options.scale)))
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--scale", type=float, default=1, help="of the sizes and the timing")
@@ -148,7 +119,6 @@ def main() -> None:
         torch_main(options.torch[0], options.torch[1], options.threads, options.scale)
     else:
         time_losses(options)
-        time_loop(options)
 
 
 if __name__ == "__main__":

@@ -54,11 +54,11 @@ def test_a_saved_gradient_has_loops(tmp_path, name):
         assert_all_close(run_onnxruntime(tmp_path / "saved.onnx", counted(trips)), want, 1e-4)
 
 
+@pytest.mark.filterwarnings("error:.*the square of the batch")
 @pytest.mark.parametrize("name", ["two rows and an invariant", "a loop in a loop", "a list"])
 def test_a_jacobian_for_each_sample_goes_through_the_loop(name):
     each = regrad.jacobian(loops.model(name), "y", ["w"], batch_axis=0)
     whole = regrad.jacobian(loops.model(name, 4), "y", ["w"])
-    # It would warn if each sample took the whole batch through the loop.
     got = regrad.InferenceSession(each).run(counted(4, batch=7))
     assert_all_close(got, regrad.InferenceSession(whole).run(loops.feed(4, batch=7)), 1e-4)
 
