@@ -28,6 +28,7 @@ std::vector<PatternInfo> listPatterns() {
                                             flatProducts(),
                                             paddedProducts(),
                                             lateWidening(),
+                                            {tiledAttention({})},
                                             {sharedHeads({}), maskAsRule({}), expansion({})}}) {
     for (const Pattern& pattern : table) {
       list.push_back({std::string(pattern.name), pattern.use != Pattern::Use::onRequest,

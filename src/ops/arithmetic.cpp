@@ -9,6 +9,7 @@
 #include "ops/rounded_products.hpp"
 #include "ops/routed.hpp"
 #include "ops/scan.hpp"
+#include "ops/tiled_attention.hpp"
 
 namespace regrad::ops {
 
@@ -27,8 +28,10 @@ double multiplyAddsOf(const Node& node) {
   }
   if (node.is(kByteConv) && last(node.output()) > 0)
     return count(node.output()) * count(node.input(1)) / last(node.output());
-  const bool attends = node.is(kAttention) || node.is(kDropoutAttention);
-  if (attends || node.is(kAttentionGrad) || node.is(kDropoutAttentionGrad)) {
+  const bool attends =
+      node.is(kAttention) || node.is(kDropoutAttention) || node.is(kTiledAttention);
+  if (attends || node.is(kAttentionGrad) || node.is(kDropoutAttentionGrad) ||
+      node.is(kTiledAttentionGrad)) {
     const Value q = node.input(0), v = node.input(2);
     const double scores = count(q) / last(q) * static_cast<double>(v.dim(1).get());
     return scores * (last(q) + last(v)) * (attends ? 1 : 2);

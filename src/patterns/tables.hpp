@@ -42,6 +42,7 @@ std::vector<Pattern> lateWidening();
 /// For the last rewrite alone. These make only nodes for which `hasKernel` holds.
 Pattern sharedHeads(std::function<bool(const Node&)> hasKernel);
 Pattern maskAsRule(std::function<bool(const Node&)> hasKernel);
+Pattern tiledAttention(std::function<bool(const Node&)> hasKernel);
 /// Replaces each composite for which `wanted` holds by its definition.
 Pattern expansion(std::function<bool(const Node&)> wanted);
 

@@ -1,3 +1,4 @@
+#include "ops/attention.hpp"
 #include "patterns/match.hpp"
 #include "patterns/tables.hpp"
 
@@ -43,6 +44,51 @@ Replacement unflattenProduct(const Node& node) {
   const Value a = y.narrow.operand(0);
   const Values operands = {reshape(a, withColumns(node.shape(), a.dim(-1))), y.narrow.operand(1)};
   return Widened::of(make(kMatmul, operands, y.narrow.node().attributes()), y.bias);
+}
+
+/// The 16-bit `x` without a number that multiplies it before it is narrowed, which goes to `scale`.
+Value withoutFactor(Value x, double& scale) {
+  if (x.is(kReshape) || x.is(kTranspose))
+    return make(x.node().op(), {withoutFactor(x.operand(0), scale)}, x.node().attributes(),
+                x.node().dims());
+  const Value rest = eitherWay(Scalar::mul, argumentOf(Scalar::cast, x), [&](Value a, Value b) {
+    const std::optional<double> number = uniformValue(b);
+    if (!number || a.shape() != x.shape()) return Value();
+    scale *= *number;
+    return a;
+  });
+  return rest ? cast(rest, x.dtype()) : x;
+}
+
+// Exporters scale the queries and the keys. In float16, that may be what keeps their product
+// finite.
+Replacement scaleInAttention(const Node& node) {
+  if (node.dtype() != DType::bfloat16) return std::nullopt;
+  Values inputs = node.inputs();
+  Attributes attributes = node.attributes();
+  Attribute& scale = std::ranges::find(attributes, "scale", &Attributes::value_type::first)->second;
+  for (const size_t i : {0, 1}) inputs[i] = withoutFactor(inputs[i], std::get<double>(scale));
+  if (inputs == node.inputs()) return std::nullopt;
+  return make(node.op(), inputs, attributes, node.dims());
+}
+
+// Where the sum stays wide, the pass that reads it adds the bias at no cost, and with all its
+// digits.
+Replacement biasInProduct(const Node& node) {
+  const Widened y(node.input(0));
+  if (!y.bias || y.narrow.dtype() != node.dtype()) return std::nullopt;
+  const auto plus = [&](Value product, Value bias) { return product + cast(bias, node.dtype()); };
+  if (y.narrow.is(kMatmul)) return plus(y.narrow, y.bias);
+  // As sliceBeforeWidening leaves them.
+  if (!y.narrow.is(kSlice) || !y.bias.is(kSlice)) return std::nullopt;
+  const Node &part = y.narrow.node(), &row = y.bias.node();
+  const Value product = part.input(0), bias = row.input(0);
+  if (!product.is(kMatmul) || bias.count() != bias.dim(-1).get() ||
+      bias.dim(-1) != product.dim(-1) || part.dims(0, 2).back() != row.dims(0, 2).back() ||
+      part.ints("steps").back() != row.ints("steps").back()) {
+    return std::nullopt;
+  }
+  return make(kSlice, {plus(product, bias)}, part.attributes(), part.dims());
 }
 
 // The queries, keys and values of one product.
@@ -99,7 +145,12 @@ std::vector<Pattern> flatProducts() {
        Pattern::Use::byDefault,
        {&kReshape},
        unflattenProduct,
-       "Gives a GPU's 16-bit product the shape of its readers, so that what follows it can fuse"}};
+       "Gives a GPU's 16-bit product the shape of its readers, so that what follows it can fuse"},
+      {"ScaleInAttention",
+       Pattern::Use::byDefault,
+       {&kAttention, &kDropoutAttention},
+       scaleInAttention,
+       "Lets a GPU's bfloat16 attention apply the factors of its queries and keys"}};
 }
 
 std::vector<Pattern> lateWidening() {
@@ -107,6 +158,8 @@ std::vector<Pattern> lateWidening() {
   return {
       {"DropWidening", byDefault, rootsOf({Scalar::cast}), dropWidening,
        "Removes a GPU's cast from 16 bits to 32 that is cast back at once"},
+      {"BiasInProduct", byDefault, rootsOf({Scalar::cast}), biasInProduct,
+       "Lets a GPU's 16-bit product add its bias, where the sum is narrowed at once"},
       {"SliceBeforeWidening",
        byDefault,
        {&kSlice},

@@ -99,6 +99,7 @@ Compiler::Compiler(const Patterns& chosen, const plan::Backend& backend)
                                     {roundedActivations()},
                                     onMatrixUnits(paddedProducts()),
                                     onMatrixUnits(lateWidening()),
+                                    onMatrixUnits({tiledAttention(hasKernel)}),
                                     {sharedHeads(hasKernel), maskAsRule(hasKernel), late}});
 }
 

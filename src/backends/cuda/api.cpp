@@ -6,8 +6,8 @@ namespace regrad::backends::cuda {
 namespace {
 
 constexpr std::string_view kInstall =
-    "install regrad[cuda] (with a driver older than 580, NVIDIA's packages for CUDA 12), or name "
-    "its folder in REGRAD_CUDA_PATH";
+    "install regrad[cuda13] (with a driver older than 580 or a PyTorch for CUDA 12, "
+    "regrad[cuda12]), or name its folder in REGRAD_CUDA_PATH";
 
 std::string orDoWithout() {
   return fmt::format("{}, or do without it on the device 'cuda+generated'", kInstall);
@@ -27,6 +27,16 @@ std::vector<std::string> versionsOf(std::string_view stem) {
 }
 
 }  // namespace
+
+int versionBy(const Entry<int, int*>& property) {
+  int version = 0;
+  for (const int kind : {nv::MAJOR_VERSION, nv::MINOR_VERSION, nv::PATCH_LEVEL}) {
+    int part = 0;
+    property(kind, &part);
+    version = 100 * version + part;
+  }
+  return version;
+}
 
 Driver::Driver()
     : Library("the NVIDIA driver", {"libcuda.so.1"},

@@ -23,6 +23,10 @@ constexpr int CU_EVENT_DISABLE_TIMING = 2;
 constexpr int CU_STREAM_NON_BLOCKING = 1;
 constexpr int CU_STREAM_CAPTURE_MODE_THREAD_LOCAL = 1;
 
+constexpr int MAJOR_VERSION = 0;
+constexpr int MINOR_VERSION = 1;
+constexpr int PATCH_LEVEL = 2;
+
 constexpr int CUDA_R_32F = 0;
 constexpr int CUDA_R_64F = 1;
 constexpr int CUDA_R_16F = 2;
@@ -50,7 +54,9 @@ constexpr int CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE = 2;
 constexpr int CUDNN_DATA_FLOAT = 0;
 constexpr int CUDNN_DATA_DOUBLE = 1;
 constexpr int CUDNN_DATA_HALF = 2;
+constexpr int CUDNN_DATA_INT32 = 4;
 constexpr int CUDNN_DATA_BFLOAT16 = 9;
+constexpr int CUDNN_DATA_BOOLEAN = 11;
 constexpr int CUDNN_TENSOR_NHWC = 1;
 constexpr int CUDNN_CROSS_CORRELATION = 1;
 constexpr int CUDNN_DEFAULT_MATH = 0;
@@ -60,6 +66,7 @@ constexpr int CUDNN_DETERMINISTIC = 1;
 
 constexpr int CUDNN_ATTR_POINTWISE_MODE = 0;
 constexpr int CUDNN_ATTR_POINTWISE_MATH_PREC = 1;
+constexpr int CUDNN_ATTR_POINTWISE_AXIS = 9;
 constexpr int CUDNN_ATTR_ENGINEHEUR_MODE = 200;
 constexpr int CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH = 201;
 constexpr int CUDNN_ATTR_ENGINEHEUR_RESULTS = 202;
@@ -70,6 +77,7 @@ constexpr int CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR = 750;
 constexpr int CUDNN_ATTR_OPERATION_POINTWISE_XDESC = 751;
 constexpr int CUDNN_ATTR_OPERATION_POINTWISE_BDESC = 752;
 constexpr int CUDNN_ATTR_OPERATION_POINTWISE_YDESC = 753;
+constexpr int CUDNN_ATTR_OPERATION_POINTWISE_TDESC = 758;
 constexpr int CUDNN_ATTR_OPERATIONGRAPH_HANDLE = 800;
 constexpr int CUDNN_ATTR_OPERATIONGRAPH_OPS = 801;
 constexpr int CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT = 900;
@@ -114,6 +122,10 @@ constexpr int CUDNN_POINTWISE_DIV = 6;
 constexpr int CUDNN_POINTWISE_SUB = 9;
 constexpr int CUDNN_POINTWISE_EXP = 13;
 constexpr int CUDNN_POINTWISE_LOG = 15;
+constexpr int CUDNN_POINTWISE_IDENTITY = 21;
+constexpr int CUDNN_POINTWISE_CMP_GE = 303;
+constexpr int CUDNN_POINTWISE_GEN_INDEX = 501;
+constexpr int CUDNN_POINTWISE_BINARY_SELECT = 601;
 constexpr int CUDNN_REDUCE_TENSOR_ADD = 0;
 constexpr int CUDNN_REDUCE_TENSOR_MAX = 3;
 constexpr int CUDNN_TYPE_HANDLE = 0;
@@ -158,6 +170,9 @@ struct cudnnConvolutionFwdAlgoPerf_t {
 };
 
 }  // namespace nv
+
+/// 91002 for 9.10.2, from the `property` of cuBLASLt or cuDNN.
+int versionBy(const Entry<int, int*>& property);
 
 struct Driver : Library {
   static const Driver& get();
@@ -234,6 +249,7 @@ struct Nvrtc : Library {
 struct CublasLt : Library {
   static const CublasLt& get();
 
+  Entry<int, int*> property{*this, "cublasLtGetProperty"};
   Entry<Handle*> create{*this, "cublasLtCreate"};
   Entry<Handle> destroy{*this, "cublasLtDestroy"};
   Entry<Handle*, int, int> createProduct{*this, "cublasLtMatmulDescCreate"};
@@ -267,6 +283,7 @@ struct Cudnn : Library {
   using Convolve = Entry<Handle, const void*, Handle, const void*, Handle, const void*, Handle, int,
                          void*, size_t, const void*, Handle, void*>;
 
+  Entry<int, int*> property{*this, "cudnnGetProperty"};
   Entry<Handle*> create{*this, "cudnnCreate"};
   Entry<Handle> destroy{*this, "cudnnDestroy"};
   Entry<Handle, Handle> setStream{*this, "cudnnSetStream"};

@@ -3,15 +3,22 @@
 namespace regrad::backends::cuda {
 namespace {
 
-constexpr size_t kStreams = 8;  // the driver's default number of queues to a GPU
+// Before its version 13.3, which came with CUDA 13.2, cuBLASLt may give wrong results while another
+// kernel uses tensor memory.
+size_t streamsFor(const Context& context) {
+  constexpr size_t kQueues = 8;  // the driver's default number of them to a GPU
+  const bool isAtRisk = context.gpu.hasTensorMemory() && context.usesCublas() &&
+                        versionBy(CublasLt::get().property) < 130300;
+  return isAtRisk ? 1 : kQueues;
+}
 
 }  // namespace
 
-Branches::Branches(Gpu& gpu, Queue& queue, std::span<const std::vector<Access>> steps)
-    : assignments_(assignStreams(steps, kStreams)), streams_{queue.stream()} {
+Branches::Branches(const Context& context, Queue& queue, std::span<const std::vector<Access>> steps)
+    : assignments_(assignStreams(steps, streamsFor(context))), streams_{queue.stream()} {
   const Driver& driver = Driver::get();
   const auto event = [&] {
-    return gpu.make(driver.destroyEvent, driver.createEvent, nv::CU_EVENT_DISABLE_TIMING);
+    return context.gpu.make(driver.destroyEvent, driver.createEvent, nv::CU_EVENT_DISABLE_TIMING);
   };
   junction_ = event();
   for (const Assignment& own : assignments_) {

@@ -2,6 +2,7 @@
 
 #include "backends/cuda/queue.hpp"
 #include "backends/cuda/stream_assignment.hpp"
+#include "backends/cuda/work.hpp"
 
 namespace regrad::backends::cuda {
 
@@ -10,7 +11,7 @@ namespace regrad::backends::cuda {
 class Branches {
  public:
   /// Before the capture. `steps` has the memory that each step uses.
-  Branches(Gpu& gpu, Queue& queue, std::span<const std::vector<Access>> steps);
+  Branches(const Context& context, Queue& queue, std::span<const std::vector<Access>> steps);
 
   /// During it. Calls enqueue(step, stream) for each step in turn.
   void run(FunctionRef<void(size_t, Handle)> enqueue) const;

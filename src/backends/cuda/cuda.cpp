@@ -1,4 +1,5 @@
 #include <charconv>
+#include <cstdlib>
 
 #include "backends/backends.hpp"
 #include "backends/cuda/attention.hpp"
@@ -7,8 +8,8 @@
 #include "backends/cuda/matmul.hpp"
 #include "backends/cuda/nccl.hpp"
 #include "backends/cuda/primitives.hpp"
-#include "ops/attention.hpp"
 #include "ops/ops.hpp"
+#include "ops/tiled_attention.hpp"
 
 namespace regrad::backends {
 namespace cuda {
@@ -56,10 +57,11 @@ class Cuda : public plan::Backend, public plan::DeviceMemory {
     resources_.context.threads = threads;
     resources_.context.tf32 = options.tf32;
     resources_.context.usesLibraries = !options.generated;
+    resources_.context.separates = std::getenv("REGRAD_CUDA_SEPARATE") != nullptr;
   }
 
   bool hasKernel(const Node& composite) const override {
-    if (!composite.is(ops::kAttention) && !composite.is(ops::kAttentionGrad))
+    if (!composite.is(ops::kTiledAttention) && !composite.is(ops::kTiledAttentionGrad))
       return ruleFor(composite) != nullptr;
     const Gpu::Scope scope(gpu_);
     return hasFusedAttention(resources_.context, composite);
@@ -109,7 +111,9 @@ class Cuda : public plan::Backend, public plan::DeviceMemory {
   plan::DeviceMemory* memory() override { return this; }
   int gpu() const override { return gpu_.number(); }
   bool keepsResults() const override { return keepsResults_; }
-  std::shared_ptr<std::byte> allocate(size_t bytes) override { return gpu_.allocate(bytes); }
+  std::shared_ptr<std::byte> allocate(size_t bytes) override {
+    return resources_.pool->take(bytes);
+  }
 
   void upload(void* to, const void* from, size_t bytes) override {
     const Gpu::Scope scope(gpu_);

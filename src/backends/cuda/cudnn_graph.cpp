@@ -23,7 +23,8 @@ Owned CudnnGraph::describe(int kind, const std::vector<Attribute>& attributes, b
   return status == 0 ? part : nullptr;
 }
 
-CudnnGraph::Tensor CudnnGraph::add(Tensor tensor, bool isInner, bool isNumber) {
+CudnnGraph::Tensor CudnnGraph::add(Tensor tensor, Ints* ids) {
+  const bool isInner = ids == nullptr, isNumber = ids == &numberIds_;
   const int type = cudnnTypeOf(tensor.dtype);
   const int64_t rank = std::ssize(tensor.sizes), id = ++tensors_;
   tensor.descriptor =
@@ -35,21 +36,27 @@ CudnnGraph::Tensor CudnnGraph::add(Tensor tensor, bool isInner, bool isNumber) {
                 {CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, CUDNN_TYPE_INT64, 1, &kPromisedAlignment},
                 {CUDNN_ATTR_TENSOR_IS_VIRTUAL, CUDNN_TYPE_BOOLEAN, 1, &isInner},
                 {CUDNN_ATTR_TENSOR_IS_BY_VALUE, CUDNN_TYPE_BOOLEAN, 1, &isNumber}});
-  if (!isInner) (isNumber ? numberIds_ : storedIds_).push_back(id);
+  if (!isInner) ids->push_back(id);
   return tensor;
 }
 
 CudnnGraph::Tensor CudnnGraph::stored(DType dtype, const Ints& sizes, const Ints& strides) {
-  return add({dtype, sizes, strides}, false, false);
+  return add({dtype, sizes, strides}, &storedIds_);
 }
 
 CudnnGraph::Tensor CudnnGraph::inner(const Ints& sizes, DType dtype) {
-  return add({dtype, sizes, denseStrides(sizes)}, true, false);
+  return add({dtype, sizes, denseStrides(sizes)}, nullptr);
+}
+
+CudnnGraph::Tensor CudnnGraph::spare(const Ints& sizes) {
+  spareOffsets_.push_back(spareBytes_);
+  spareBytes_ += roundUp(bytesOf(DType::float32, product(sizes)), kBlockAlignment);
+  return add({DType::float32, sizes, denseStrides(sizes)}, &spareIds_);
 }
 
 CudnnGraph::Tensor CudnnGraph::number(float value) {
   numbers_.push_back(value);
-  return add({DType::float32, {1, 1, 1, 1}, {1, 1, 1, 1}}, false, true);
+  return add({DType::float32, {1, 1, 1, 1}, {1, 1, 1, 1}}, &numberIds_);
 }
 
 void CudnnGraph::addOperation(int kind, const std::vector<std::pair<int, Owned>>& parts) {
@@ -63,19 +70,33 @@ void CudnnGraph::addOperation(int kind, const std::vector<std::pair<int, Owned>>
   operations_.push_back(kept_.emplace_back(describe(kind, attributes)).get());
 }
 
-CudnnGraph::Tensor CudnnGraph::apply(int mode, const std::vector<Tensor>& operands, Result result) {
-  if (!result) result = inner(operands[0].sizes);
+CudnnGraph::Tensor CudnnGraph::pointwise(std::vector<Attribute> how,
+                                         const std::vector<Tensor>& operands, Tensor result) {
+  constexpr std::array kOperands = {CUDNN_ATTR_OPERATION_POINTWISE_XDESC,
+                                    CUDNN_ATTR_OPERATION_POINTWISE_BDESC,
+                                    CUDNN_ATTR_OPERATION_POINTWISE_TDESC};
+  const int arithmetic = result.dtype == DType::boolean ? CUDNN_DATA_BOOLEAN : CUDNN_DATA_FLOAT;
+  how.push_back({CUDNN_ATTR_POINTWISE_MATH_PREC, CUDNN_TYPE_DATA_TYPE, 1, &arithmetic});
   std::vector<std::pair<int, Owned>> parts = {
       {CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR,
-       describe(CUDNN_BACKEND_POINTWISE_DESCRIPTOR,
-                {{CUDNN_ATTR_POINTWISE_MODE, CUDNN_TYPE_POINTWISE_MODE, 1, &mode},
-                 {CUDNN_ATTR_POINTWISE_MATH_PREC, CUDNN_TYPE_DATA_TYPE, 1, &CUDNN_DATA_FLOAT}})},
-      {CUDNN_ATTR_OPERATION_POINTWISE_XDESC, operands[0].descriptor},
-      {CUDNN_ATTR_OPERATION_POINTWISE_YDESC, result->descriptor}};
-  if (operands.size() > 1)
-    parts.emplace_back(CUDNN_ATTR_OPERATION_POINTWISE_BDESC, operands[1].descriptor);
+       describe(CUDNN_BACKEND_POINTWISE_DESCRIPTOR, how)},
+      {CUDNN_ATTR_OPERATION_POINTWISE_YDESC, result.descriptor}};
+  for (size_t i = 0; i < operands.size(); ++i)
+    parts.emplace_back(kOperands[i], operands[i].descriptor);
   addOperation(CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR, parts);
-  return *result;
+  return result;
+}
+
+CudnnGraph::Tensor CudnnGraph::apply(int mode, const std::vector<Tensor>& operands, Result result) {
+  return pointwise({{CUDNN_ATTR_POINTWISE_MODE, CUDNN_TYPE_POINTWISE_MODE, 1, &mode}}, operands,
+                   result ? std::move(*result) : inner(operands[0].sizes));
+}
+
+CudnnGraph::Tensor CudnnGraph::index(const Tensor& x, int64_t axis) {
+  return pointwise(
+      {{CUDNN_ATTR_POINTWISE_MODE, CUDNN_TYPE_POINTWISE_MODE, 1, &CUDNN_POINTWISE_GEN_INDEX},
+       {CUDNN_ATTR_POINTWISE_AXIS, CUDNN_TYPE_INT64, 1, &axis}},
+      {x}, inner(x.sizes, DType::int32));
 }
 
 CudnnGraph::Tensor CudnnGraph::multiply(const Tensor& a, const Tensor& b, Result result) {
@@ -107,7 +128,7 @@ CudnnGraph::Tensor CudnnGraph::reduce(int mode, const Tensor& x) {
 // cuDNN takes a reshape with swapped strides for a transpose.
 CudnnGraph::Tensor CudnnGraph::transpose(const Tensor& x, DType dtype) {
   const Ints order = {0, 1, 3, 2};
-  Tensor result = add({dtype, permuted(x.sizes, order), permuted(x.strides, order)}, true, false);
+  Tensor result = add({dtype, permuted(x.sizes, order), permuted(x.strides, order)}, nullptr);
   addOperation(CUDNN_BACKEND_OPERATION_RESHAPE_DESCRIPTOR,
                {{CUDNN_ATTR_OPERATION_RESHAPE_XDESC, x.descriptor},
                 {CUDNN_ATTR_OPERATION_RESHAPE_YDESC, result.descriptor}});
@@ -151,14 +172,16 @@ bool CudnnGraph::build() {
   return false;
 }
 
-void CudnnGraph::run(const Frame& frame, const std::vector<Address>& addresses,
-                     Address workspace) const {
+int CudnnGraph::run(const Frame& frame, const std::vector<Address>& addresses,
+                    Address workspace) const {
   Ints ids = storedIds_;
-  ids.insert(ids.end(), numberIds_.begin(), numberIds_.end());
+  for (const Ints& more : {spareIds_, numberIds_}) ids.insert(ids.end(), more.begin(), more.end());
   std::vector<const void*> pointers(addresses.size());
   std::ranges::transform(addresses, pointers.begin(), std::cref(frame));
+  const auto* spares = static_cast<const std::byte*>(frame(workspace));
+  for (const int64_t offset : spareOffsets_) pointers.push_back(spares + offset);
   for (const float& number : numbers_) pointers.push_back(&number);
-  const void* scratch = frame(workspace);
+  const void* scratch = spares + spareBytes_;
   const Owned pack =
       describe(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR,
                {{CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, CUDNN_TYPE_INT64, std::ssize(ids), ids.data()},
@@ -167,7 +190,7 @@ void CudnnGraph::run(const Frame& frame, const std::vector<Address>& addresses,
                 {CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR, 1,
                  static_cast<const void*>(&scratch)}});
   dnn_.setStream(handle_, frame.stream);
-  dnn_.execute(handle_, plan_.get(), pack.get());
+  return dnn_.execute.status(handle_, plan_.get(), pack.get());
 }
 
 }  // namespace regrad::backends::cuda

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "backends/cuda/pool.hpp"
 #include "backends/cuda/queue.hpp"
 #include "backends/cuda/work.hpp"
 #include "plan/backend.hpp"
@@ -9,8 +10,10 @@ namespace regrad::backends::cuda {
 /// What the plans of one session share. The GPU must be current.
 class Resources {
  public:
-  explicit Resources(Gpu& gpu) : queue(gpu), context(gpu) {}
+  explicit Resources(Gpu& gpu) : queue(gpu), context(gpu), pool(std::make_shared<Pool>(gpu)) {}
 
+  /// For the plans themselves, and so not from the pool.
+  std::shared_ptr<std::byte> allocate(size_t bytes);
   /// The arena, grown to at least `bytes`. Growing loses its contents.
   std::byte* arena(size_t bytes);
   /// A constant's copy on the GPU. Plans for different shapes share it while one of them lives.
@@ -18,6 +21,7 @@ class Resources {
 
   Queue queue;
   Context context;
+  std::shared_ptr<Pool> pool;
 
  private:
   std::shared_ptr<std::byte> arena_;

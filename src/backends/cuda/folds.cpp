@@ -93,8 +93,7 @@ class Fold {
     body += "}\n" + folds + "if (!isBusy || team.lane != 0) return;\n";
     body += fmt::format("const i64 length = {};\n", writer_.add(length));
     body += fmt::format("#pragma unroll\nfor (int j = 0; j < {}; ++j) {{\n{}}}\n", width_, end);
-    work.launch(name_, "scalars", writer_.block(body), writer_.takeArguments(),
-                items * parts * lanes_);
+    work.add(Job{name_, writer_.block(body), writer_.takeArguments(), items * parts * lanes_});
   }
 
   int64_t results = 0, elements = 0, parts = 1;
@@ -104,7 +103,7 @@ class Fold {
   std::string findShare(int64_t items) {
     const int64_t count = PassWriter::countOf(folded_);
     std::string text =
-        fmt::format("const Team team({}, {});\n", writer_.index(lanes_), interleaved_);
+        fmt::format("const Team team({}, {}, block);\n", writer_.index(lanes_), interleaved_);
     text += fmt::format("const bool isBusy = team.item < {};\n", writer_.index(items * parts));
     text += fmt::format("const I item = I(team.item) % {0}, part = I(team.item) / {0};\n",
                         writer_.index(items));

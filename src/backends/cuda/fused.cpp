@@ -15,7 +15,9 @@ namespace {
 /// that fusing changes no bit.
 class FusedWriter {
  public:
-  FusedWriter(Work& work, const plan::Step& step) : work_(work) {
+  FusedWriter(Work& work, const plan::Step& step, std::vector<Argument> earlier = {})
+      : work_(work) {
+    pass.arguments = std::move(earlier);
     const Node& last = *step.nodes.back();
     pass.name = fmt::format("fused_{}", last.op().name);
     pass.shape = (last.is(ops::kSum) ? last.input(0) : last.output()).sizes();
@@ -75,6 +77,13 @@ class FusedWriter {
 bool isFusible(const Node& node) {
   if (node.is(ops::kSum)) return isComputable(node.dtype());
   return node.op().scalar && node.dtype() != DType::string;
+}
+
+Pass passOf(Work& work, const plan::Step& step, std::vector<Argument> earlier) {
+  FusedWriter writer(work, step, std::move(earlier));
+  for (const plan::Placed& output : step.outputs)
+    writer.pass.stores.push_back({output, writer.nameOf(output.value)});
+  return std::move(writer.pass);
 }
 
 // Sums along different axes need a pass each. The last pass stores the other results, and so alone

@@ -76,7 +76,10 @@ Gpu& Gpu::numbered(int number) {
 }
 
 Gpu::Gpu(int number)
-    : number_(number), device_(deviceNumbered(number)), compiler_(capabilityOf(device_)) {
+    : number_(number),
+      device_(deviceNumbered(number)),
+      capability_(capabilityOf(device_)),
+      compiler_(capability_) {
   Driver::get().retainContext(&context_, device_);
 }
 
@@ -117,11 +120,16 @@ Owned Gpu::makeWaiting(const Entry<Handle>& destroy, const Entry<Handle*>& creat
   return own(handle, destroy, true);
 }
 
-std::shared_ptr<std::byte> Gpu::allocate(size_t bytes) {
+std::shared_ptr<std::byte> Gpu::allocate(size_t bytes, FunctionRef<void()> makeRoom) {
   const Driver& driver = Driver::get();
   const Scope scope(*this);
   void* memory = nullptr;
-  const int status = driver.allocate.status(&memory, std::max<size_t>(bytes, 1));
+  const auto attempt = [&] { return driver.allocate.status(&memory, std::max<size_t>(bytes, 1)); };
+  int status = attempt();
+  if (status == nv::CUDA_ERROR_OUT_OF_MEMORY) {
+    makeRoom();
+    status = attempt();
+  }
   if (status == nv::CUDA_ERROR_OUT_OF_MEMORY) {
     size_t available = 0, total = 0;
     driver.memoryInfo(&available, &total);
@@ -138,6 +146,12 @@ std::shared_ptr<std::byte> Gpu::allocatePinned(size_t bytes) {
   void* memory = nullptr;
   Driver::get().allocatePinned(&memory, bytes, 0);
   return asBytes(own(memory, Driver::get().freePinned, true));
+}
+
+void Gpu::wait() {
+  const Scope scope(*this);
+  const std::scoped_lock lock(captureMutex_);
+  Driver::get().waitForContext();
 }
 
 Function& Gpu::function(std::string_view name, FunctionRef<std::string(std::string_view)> source) {

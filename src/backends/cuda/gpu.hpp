@@ -39,12 +39,19 @@ class Gpu {
   };
 
   int number() const { return number_; }
+  /// 90 for sm_90.
+  int capability() const { return capability_; }
+  /// Those of capability 10 and 11 have, and the libraries treat them apart.
+  bool hasTensorMemory() const { return capability_ >= 100 && capability_ < 120; }
   /// The same in all processes of a host, however they number their GPUs.
   std::string busId() const;
 
-  /// Freeing either waits for the GPU, which may still be using the memory.
-  std::shared_ptr<std::byte> allocate(size_t bytes);
+  /// Freeing either waits for the GPU, which may still be using the memory. Where there is too
+  /// little, `makeRoom` is called once.
+  std::shared_ptr<std::byte> allocate(size_t bytes, FunctionRef<void()> makeRoom);
   std::shared_ptr<std::byte> allocatePinned(size_t bytes);
+  /// For the work of all streams, other libraries' too.
+  void wait();
 
   /// Calls create(&handle, arguments...), and gives the handle an owner that any thread may drop.
   template <class Create, class... Arguments>
@@ -72,6 +79,7 @@ class Gpu {
 
   int number_;
   int device_;
+  int capability_;
   Compiler compiler_;
   Handle context_ = nullptr;
   std::mutex functionsMutex_;

@@ -65,8 +65,10 @@ void* openFirst(const std::vector<std::string>& files) {
     if (void* handle = openFrom(chosenFolders(), file)) return handle;
   }
   for (const std::string& file : files) {
-    void* handle = system::loadedLibrary(file.c_str());
-    if (handle == nullptr) handle = openFrom(packageFolders(), file);
+    if (void* handle = system::loadedLibrary(file.c_str())) return handle;
+  }
+  for (const std::string& file : files) {
+    void* handle = openFrom(packageFolders(), file);
     if (handle == nullptr) handle = system::openLibrary(file.c_str());
     if (handle == nullptr) handle = openFrom({"/usr/local/cuda/lib64"}, file);
     if (handle != nullptr) return handle;

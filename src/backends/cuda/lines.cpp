@@ -47,11 +47,17 @@ Argument picksOf(const Node& node) {
   return {fmt::format("Picks<{}>", sizes.size()), words};
 }
 
+// The gradient of a lookup has the same indices, and so an update need not be waited for.
 std::array<Argument, 2> assertIndex(Work& work, const Node& node) {
-  return work.addAssert({node.origin(), [size = Lines(node).length](uint64_t index) {
-                           return fmt::format("index {} is out of range for an axis of size {}",
-                                              static_cast<int64_t>(index), size);
-                         }});
+  const int64_t size = Lines(node).length;
+  DeviceAssert check{node.origin(), [size](uint64_t index) {
+                       return fmt::format("index {} is out of range for an axis of size {}",
+                                          static_cast<int64_t>(index), size);
+                     }};
+  Value indices = node.input(1);
+  while (indices.is(kReshape) || indices.is(kBroadcast)) indices = indices.operand(0);
+  if (node.output().count() > 0) check.indices = {indices, size};
+  return work.addAssert(std::move(check));
 }
 
 /// kPack where an index picks whole packs of `moved`, and else 1.

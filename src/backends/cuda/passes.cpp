@@ -31,8 +31,9 @@ class Launch {
   bool isFull() const { return arguments_.size() > 256; }
 
   void addTo(Work& work) {
-    work.launch(name_, "scalars", fmt::format("const i64 own = threadNumber();\n{}{{}}\n", text_),
-                std::move(arguments_), threads_);
+    if (threads_ == 0) return;
+    work.add(Job{name_, fmt::format("const i64 own = threadNumber(block);\n{}{{}}\n", text_),
+                 std::move(arguments_), threads_});
     *this = {};
   }
 
@@ -64,7 +65,8 @@ void addCopy(Work& work, const Array& to, const Array& from) { addCopies(work, {
 
 void addFill(Work& work, Array to, int64_t bits) {
   to.dtype = bitsLike(to.dtype);
-  const Argument element(std::string(typeName(to.dtype)), {bits, 0});
+  Argument element(std::string(typeName(to.dtype)), {bits});
+  if (to.dtype == DType::string) element.words.push_back(0);
   addPass(work,
           {.name = "fill", .shape = to.sizes, .arguments = {element}, .stores = {{to, "a0"}}});
 }

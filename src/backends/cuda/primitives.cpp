@@ -6,24 +6,23 @@
 #include "backends/cuda/lines.hpp"
 #include "backends/cuda/matmul.hpp"
 #include "backends/cuda/recurrence.hpp"
+#include "backends/cuda/rows.hpp"
 #include "backends/cuda/windows.hpp"
 #include "base/element.hpp"
-#include "ops/attention.hpp"
 #include "ops/collectives.hpp"
 #include "ops/ops.hpp"
 #include "ops/recurrence.hpp"
+#include "ops/tiled_attention.hpp"
 
 namespace regrad::backends::cuda {
 namespace {
 
 using namespace ops;
 using plan::Step;
-using Arguments = std::vector<Argument>;
 
 const Node& nodeOf(const Step& step) { return *step.nodes[0]; }
 
 bool anyLayout(const Node& /*node*/, size_t /*input*/, const Layout& /*layout*/) { return true; }
-bool isMask(const Node& /*node*/, size_t input, const Layout& /*layout*/) { return input == 3; }
 bool anyInput(size_t /*output*/, size_t /*input*/) { return true; }
 bool firstInput(size_t /*output*/, size_t input) { return input == 0; }
 bool computes(const Node& node) { return isComputable(node.input(0).dtype()); }
@@ -163,36 +162,10 @@ bool isNoList(const Node& node, size_t input, const Layout& /*layout*/) {
 }
 bool sameInput(size_t output, size_t input) { return output == input; }
 
-// Rows. Each kernel has the name of its op.
+// Rows.
 
 bool hasRows(const Node& node) {
   return std::ranges::all_of(node.inputs(), [](Value x) { return product(x.sizes()) > 0; });
-}
-
-template <size_t matrix = 0>
-void addRows(Work& work, const Step& step) {
-  const Node& node = nodeOf(step);
-  const Array x = step.inputs[matrix];
-  const int64_t length = x.sizes.back(), rows = x.count() / length;
-  // A warp folds with no barrier.
-  const int64_t lanes =
-      lanesFor(rows, length > kWarp * kWarp ? length : std::min(length, 8 * kWarp), false);
-  const auto fits = [&](int64_t width) {
-    const auto isAskew = [&](const Array& at) {
-      return at.sizes == x.sizes && !at.hasPacks(width);
-    };
-    return std::ranges::none_of(step.inputs, isAskew) &&
-           std::ranges::none_of(step.outputs, isAskew);
-  };
-  const int64_t widest = bytesOf(x.dtype) == 2 ? 2 * kPack : kPack;
-  Arguments more = {{"Rows", {rows, length, lanes}}};
-  if (node.has("epsilon")) {
-    more.insert(more.end(), {Argument::real(node.real("epsilon")), node.integer("centre")});
-  } else if (node.is(kCrossEntropy) || node.is(kCrossEntropyGrad)) {
-    more.emplace_back(node.has("classes") ? node.integer("classes") : length);
-  }
-  work.call(fmt::format("{}<{}>", node.op().name, fits(widest) ? widest : 1), "rows",
-            operandsOf(step, more), rows * lanes);
 }
 
 /// Whether the node is the plain op that the kernel computes, with no operand or result added.
@@ -239,15 +212,15 @@ std::vector<Rule> makeTable() {
       {&kSumPool, addPool, computes},
       {&kSumPoolGrad, addPool, computes},
 
-      {&kAttention, addAttention, nullptr, isMask},
-      {&kAttentionGrad, addAttention, nullptr, isMask},
+      {&kTiledAttention, addAttention, nullptr, readsHeads},
+      {&kTiledAttentionGrad, addAttention, nullptr, readsHeads},
       {&kRecurrence, addRecurrence, hasRecurrenceKernel},
       {&kRecurrenceGrad, addRecurrence, hasRecurrenceKernel, ignoresInput},
       {&kSoftmax, addRows, isPlain<1>, nullptr, anyInput},
       {&kSoftmaxGrad, addRows, isPlain<2>, nullptr, anyInput},
       {&kLogSoftmax, addRows, isPlain<1>, nullptr, anyInput},
       {&kCrossEntropy, addRows, isPlain<2>},
-      {&kCrossEntropyGrad, addRows<1>, isPlain<3>, nullptr,
+      {&kCrossEntropyGrad, addRows, isPlain<3>, nullptr,
        [](size_t, size_t input) { return input == 1; }},
       {&kNormalize, addRows, isPlain<1>, nullptr, anyInput},
       {&kNormalizeGrad, addRows, isPlain<2>, nullptr, anyInput},

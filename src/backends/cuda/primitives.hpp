@@ -16,7 +16,7 @@ struct Rule {
 };
 
 /// Null for a composite that must be expanded, and for a primitive that runs on the host.
-/// Attention has a rule, but is expanded unless `hasFusedAttention` too.
+/// Tiled attention has a rule, but is made only if `hasFusedAttention` too.
 const Rule* ruleFor(const Node& node);
 
 }  // namespace regrad::backends::cuda

@@ -46,7 +46,7 @@ void addRecurrence(Work& work, const plan::Step& step) {
   const bool isForward = node.is(ops::kRecurrence), isLstm = ops::isLstm(node);
   std::vector<Argument> arguments = operandsOf(step, {});
   for (size_t i = 0; i < step.inputs.size(); ++i) {
-    if (ignoresInput(node, i, {})) arguments[i].address.reset();
+    if (ignoresInput(node, i, {})) arguments[i].addresses.clear();
   }
   // The two kinds take the same arguments, so the one that lacks an operand gets another twice.
   if (isForward && !isLstm)

@@ -41,20 +41,6 @@ class History {
   Stretches stretches_ = {{{0, 0}, {}}};  ///< each reaches to the next
 };
 
-/// For each step those that it depends on, the latest first.
-std::vector<Steps> dependenciesOf(std::span<const std::vector<Access>> steps) {
-  History history;
-  std::vector<Steps> all(steps.size());
-  for (int64_t step = 0; step < std::ssize(steps); ++step) {
-    Steps& earlier = all[step];
-    for (const Access& access : steps[step]) history.note(step, access, earlier);
-    std::erase_if(earlier, [&](int64_t other) { return other == kNone || other == step; });
-    std::ranges::sort(earlier, std::greater());
-    earlier.erase(std::ranges::unique(earlier).begin(), earlier.end());
-  }
-  return all;
-}
-
 /// For each step, the one among its dependants that the longest chain hangs on.
 Steps heirsOf(const std::vector<Steps>& dependencies) {
   Steps heirs(dependencies.size(), kNone), chains(dependencies.size(), 0);
@@ -69,6 +55,29 @@ Steps heirsOf(const std::vector<Steps>& dependencies) {
 }
 
 }  // namespace
+
+Access accessTo(const plan::Buffer& buffer, bool writes) {
+  using enum plan::Buffer::Kind;
+  switch (buffer.kind) {
+    case arena: return {0, buffer.place, buffer.place + buffer.bytes, writes};
+    case input: return {2 * buffer.place + 1, 0, buffer.bytes, writes};
+    case result: return {2 * buffer.place + 2, 0, buffer.bytes, writes};
+    default: return {};
+  }
+}
+
+std::vector<Steps> dependenciesOf(std::span<const std::vector<Access>> steps) {
+  History history;
+  std::vector<Steps> all(steps.size());
+  for (int64_t step = 0; step < std::ssize(steps); ++step) {
+    Steps& earlier = all[step];
+    for (const Access& access : steps[step]) history.note(step, access, earlier);
+    std::erase_if(earlier, [&](int64_t other) { return other == kNone || other == step; });
+    std::ranges::sort(earlier, std::greater());
+    earlier.erase(std::ranges::unique(earlier).begin(), earlier.end());
+  }
+  return all;
+}
 
 // Waiting for another stream costs more than following in one's own, so the longest chain stays in
 // one. A step that starts a branch takes the stream that has been left alone the longest.

@@ -5,6 +5,8 @@
 #include <span>
 #include <vector>
 
+#include "plan/plan.hpp"
+
 // Deals steps among streams, so that those that do not depend on each other can run side by side.
 
 namespace regrad::backends::cuda {
@@ -15,6 +17,13 @@ struct Access {
   size_t begin = 0, end = 0;
   bool writes = false;
 };
+
+/// The arena is space 0, and each input and result is one of its own. A constant has no bytes.
+Access accessTo(const plan::Buffer& buffer, bool writes);
+
+/// For each step, the latest first, earlier ones that it must follow: one of the two writes what
+/// the other uses. It need follow no other but through these.
+std::vector<std::vector<int64_t>> dependenciesOf(std::span<const std::vector<Access>> steps);
 
 struct Assignment {
   size_t stream = 0;

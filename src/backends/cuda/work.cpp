@@ -8,9 +8,10 @@
 namespace regrad::backends::cuda {
 namespace {
 
-Argument pointer(std::string type, Address address) {
+Argument pointer(std::string type, Address address, bool writes) {
   Argument argument(std::move(type) + "*", {0});
-  argument.address = address;
+  argument.addresses = {{0, address}};
+  argument.writes = writes;
   return argument;
 }
 
@@ -99,11 +100,11 @@ DType bitsLike(DType dtype) {
 Argument Argument::real(double number) { return {"double", {std::bit_cast<int64_t>(number)}}; }
 
 Argument Argument::reading(const Array& array) {
-  return pointer(fmt::format("const {}", typeName(array.dtype)), array.at);
+  return pointer(fmt::format("const {}", typeName(array.dtype)), array.at, false);
 }
 
 Argument Argument::writing(const Array& array) {
-  return pointer(std::string(typeName(array.dtype)), array.at);
+  return pointer(std::string(typeName(array.dtype)), array.at, true);
 }
 
 std::vector<Argument> operandsOf(const plan::Step& step, const std::vector<Argument>& more) {
@@ -114,9 +115,12 @@ std::vector<Argument> operandsOf(const plan::Step& step, const std::vector<Argum
   return all;
 }
 
+std::string statementCalling(std::string_view function, const std::vector<Argument>& arguments) {
+  return fmt::format("  {}({});\n", function, listOf(arguments, false));
+}
+
 void* Frame::operator()(Address address) const {
-  if (address.buffer == Address::kFault) return fault;
-  return (address.buffer == Address::kScratch ? scratch : buffers[address.buffer]) + address.offset;
+  return address.buffer == Address::kFault ? fault : buffers[address.buffer] + address.offset;
 }
 
 Handle Context::cublas() {
@@ -149,10 +153,11 @@ void Work::launch(std::string_view name, std::string_view header, const std::str
   functions_.push_back(function);
   // The driver copies the arguments at each launch, so one block of them serves all.
   std::vector<void*> places(arguments.size());
-  tasks_.emplace_back([=, arguments = std::move(arguments)](const Frame& frame) mutable {
+  add([=, arguments = std::move(arguments)](const Frame& frame) mutable {
     for (size_t i = 0; i < arguments.size(); ++i) {
       Argument& argument = arguments[i];
-      if (argument.address) argument.words[0] = std::bit_cast<int64_t>(frame(*argument.address));
+      for (const auto& [word, address] : argument.addresses)
+        argument.words[word] = std::bit_cast<int64_t>(frame(address));
       places[i] = argument.words.data();
     }
     Driver::get().launch(function->handle, blocks, 1, 1, kBlock, 1, 1, 0, frame.stream,
@@ -162,47 +167,59 @@ void Work::launch(std::string_view name, std::string_view header, const std::str
 
 void Work::call(std::string_view function, std::string_view header, std::vector<Argument> arguments,
                 int64_t threads) {
-  const std::string body = fmt::format("  {}({});\n", function, listOf(arguments, false));
+  const std::string body = statementCalling(function, arguments);
   launch(function.substr(0, function.find('<')), header, body, std::move(arguments), threads);
+}
+
+void Work::add(std::function<void(const Frame&)> task) {
+  launchJobs();
+  tasks_.push_back(std::move(task));
+}
+
+void Work::launchJobs() {
+  for (Job& job : std::exchange(jobs_, {})) {
+    launch(job.name, "scalars", "const i64 block = blockIdx.x;\n" + job.body,
+           std::move(job.arguments), job.threads);
+  }
 }
 
 void Work::copyBytes(Address to, Address from, size_t bytes) {
   if (bytes == 0) return;
-  tasks_.emplace_back([=](const Frame& frame) {
+  add([=](const Frame& frame) {
     if (frame(to) != frame(from)) Driver::get().copy(frame(to), frame(from), bytes, frame.stream);
   });
 }
 
 void Work::tryLibrary(const char* library, std::function<int(const Frame&)> call,
                       FunctionRef<void(Work&)> fallback) {
-  Work other(*context_, *asserts_);
-  other.scratchBytes_ = scratchBytes_;
+  Work other(*context_, *tables_);
   fallback(other);
-  scratchBytes_ = other.scratchBytes_;
-  tasks_.emplace_back(
-      [library, call = std::move(call), other, failed = false](const Frame& frame) mutable {
-        if (!failed) {
-          const int status = call(frame);
-          if (status == 0) return;
-          require(!frame.capturing, "a library refuses to be captured");
-          other.context_->gpu.load(other.functions_, other.context_->threads);
-          other.context_->warnOfFallback(
-              fmt::format("a call to {} failed with status {}", library, status));
-          failed = true;
-        }
-        other.run(frame);
-      });
+  other.launchJobs();
+  add([library, call = std::move(call), other, failed = false](const Frame& frame) mutable {
+    if (!failed) {
+      const int status = call(frame);
+      if (status == 0) return;
+      require(!frame.capturing, "a library refuses to be captured");
+      other.context_->gpu.load(other.functions_, other.context_->threads);
+      other.context_->warnOfFallback(
+          fmt::format("a call to {} failed with status {}", library, status));
+      failed = true;
+    }
+    other.run(frame);
+  });
 }
 
 Array Work::scratch(DType dtype, const Ints& sizes) {
-  const Address at{Address::kScratch, static_cast<int64_t>(scratchBytes_)};
-  scratchBytes_ += roundUp(bytesOf(dtype, product(sizes)), kBlockAlignment);
-  return {dtype, at, sizes};
+  tables_->buffers.push_back({.bytes = static_cast<size_t>(bytesOf(dtype, product(sizes)))});
+  return {dtype, {tables_->buffers.size() - 1}, sizes};
 }
 
 std::array<Argument, 2> Work::addAssert(DeviceAssert check) {
-  asserts_->push_back(std::move(check));
-  return {pointer("Fault", {Address::kFault}), std::ssize(*asserts_)};
+  std::vector<DeviceAssert>& asserts = tables_->asserts;
+  auto found = check.indices ? std::ranges::find(asserts, check.indices, &DeviceAssert::indices)
+                             : asserts.end();
+  if (found == asserts.end()) found = asserts.insert(found, std::move(check));
+  return {pointer("Fault", {Address::kFault}, true), found - asserts.begin() + 1};
 }
 
 void Work::run(const Frame& frame) const {
@@ -212,6 +229,8 @@ void Work::run(const Frame& frame) const {
 int cudnnTypeOf(DType dtype) {
   if (dtype == DType::float16) return nv::CUDNN_DATA_HALF;
   if (dtype == DType::bfloat16) return nv::CUDNN_DATA_BFLOAT16;
+  if (dtype == DType::int32) return nv::CUDNN_DATA_INT32;
+  if (dtype == DType::boolean) return nv::CUDNN_DATA_BOOLEAN;
   return dtype == DType::float64 ? nv::CUDNN_DATA_DOUBLE : nv::CUDNN_DATA_FLOAT;
 }
 

@@ -17,9 +17,9 @@ constexpr int64_t kTile = 16;
 /// The elements that one instruction loads or stores, where the layout allows.
 constexpr int64_t kPack = 4;
 
-/// A place in one of the plan's buffers, or in one of the two below. Each run says where they are.
+/// A place in one of the buffers of a plan, or else its fault. Each run says where they are.
 struct Address {
-  static constexpr size_t kScratch = SIZE_MAX, kFault = SIZE_MAX - 1;
+  static constexpr size_t kFault = SIZE_MAX;
   size_t buffer = 0;
   int64_t offset = 0;  ///< in bytes
 };
@@ -65,11 +65,15 @@ struct Argument {
 
   std::string type;
   Ints words;
-  std::optional<Address> address;  ///< in place of the words
+  std::vector<std::pair<size_t, Address>> addresses;  ///< in place of the words of those numbers
+  bool writes = false;
 };
 
 /// The step's inputs and outputs, and then `more`.
 std::vector<Argument> operandsOf(const plan::Step& step, const std::vector<Argument>& more);
+
+/// The text that passes a kernel's first arguments, as many as these, to `function`.
+std::string statementCalling(std::string_view function, const std::vector<Argument>& arguments);
 
 /// Where everything is in one run.
 struct Frame {
@@ -77,7 +81,6 @@ struct Frame {
 
   Handle stream = nullptr;
   std::vector<std::byte*> buffers;
-  std::byte* scratch = nullptr;
   std::byte* fault = nullptr;
   bool capturing = false;
 };
@@ -86,6 +89,22 @@ struct Frame {
 struct DeviceAssert {
   Origin origin;
   std::function<std::string(uint64_t value)> explain;
+  /// If it checks a whole tensor of indices: that, and their limit. One check of each is enough.
+  std::optional<std::pair<Value, int64_t>> indices{};
+};
+
+/// What the steps of one plan add to.
+struct Tables {
+  std::vector<plan::Buffer> buffers;  ///< the plan's own, and then scratch memory
+  std::vector<DeviceAssert> asserts;
+};
+
+/// A launch that may share a kernel with others of the same text, and so numbers its blocks by the
+/// variable `block`.
+struct Job {
+  std::string name, body;
+  std::vector<Argument> arguments;
+  int64_t threads;
 };
 
 class CudnnGraph;
@@ -96,6 +115,7 @@ class Context {
   explicit Context(Gpu& owner) : gpu(owner) {}
 
   Handle cublas();
+  bool usesCublas() const { return cublas_ != nullptr; }
   Handle cudnn();  ///< each call sets its stream
   /// `refusal` is a clause, such as "cuDNN has no algorithm for a convolution".
   void warnOfFallback(std::string_view refusal);
@@ -104,6 +124,7 @@ class Context {
   int threads = 1;  ///< for compiling
   bool tf32 = false;
   bool usesLibraries = true;
+  bool separates = false;  ///< whether each buffer is an allocation, as a sanitizer needs
   std::set<std::string> warnings;
 
  private:
@@ -118,9 +139,7 @@ class Context {
 /// What one step of a plan puts on the stream. All of it may be captured in a graph.
 class Work {
  public:
-  /// `asserts` belongs to the whole plan.
-  Work(Context& context, std::vector<DeviceAssert>& asserts)
-      : context_(&context), asserts_(&asserts) {}
+  Work(Context& context, Tables& tables) : context_(&context), tables_(&tables) {}
 
   Context& context() const { return *context_; }
 
@@ -132,10 +151,12 @@ class Work {
   /// The same where the body only passes the arguments to `function`.
   void call(std::string_view function, std::string_view header, std::vector<Argument> arguments,
             int64_t threads);
+  /// A job may use device/scalars.cuh.
+  void add(Job job) { jobs_.push_back(std::move(job)); }
   /// Does nothing where the two are one place.
   void copyBytes(Address to, Address from, size_t bytes);
 
-  void add(std::function<void(const Frame&)> task) { tasks_.push_back(std::move(task)); }
+  void add(std::function<void(const Frame&)> task);
   /// A call to `library`, which returns a status. If it ever fails, what `fallback` adds is used
   /// from then on, and only then compiled.
   void tryLibrary(const char* library, std::function<int(const Frame&)> call,
@@ -146,16 +167,21 @@ class Work {
   /// The two arguments with which a kernel reports this failure.
   std::array<Argument, 2> addAssert(DeviceAssert check);
 
+  /// Whether it is nothing but jobs, which may then be launched apart from each other.
+  bool isJobs() const { return tasks_.empty(); }
+  const std::vector<Job>& jobs() const { return jobs_; }
+  /// Gives each job so far a launch of its own. This comes before the two below.
+  void launchJobs();
+
   void run(const Frame& frame) const;
-  size_t scratchBytes() const { return scratchBytes_; }
   const std::vector<Function*>& functions() const { return functions_; }
 
  private:
   Context* context_;
-  std::vector<DeviceAssert>* asserts_;
+  Tables* tables_;
   std::vector<std::function<void(const Frame&)>> tasks_;
   std::vector<Function*> functions_;
-  size_t scratchBytes_ = 0;
+  std::vector<Job> jobs_;  ///< which follow the tasks
 };
 
 int cudnnTypeOf(DType dtype);

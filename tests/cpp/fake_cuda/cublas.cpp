@@ -103,6 +103,8 @@ struct Problem {
 
 EXPORTED const char* cublasLtGetStatusString(int status) { return describe(status); }
 
+EXPORTED int cublasLtGetProperty(int kind, int* part) { return versionPart("cublas", kind, part); }
+
 EXPORTED int cublasLtCreate(Handle* handle) {
   return inContext([&] {
     requireNoCapture("cublasLtCreate");

@@ -1,5 +1,6 @@
 // cuDNN's graph interface, as an interpreter. It runs any graph, where the real one runs only the
 // forms that it knows. So it keeps a record of the descriptors, which a test puts to the real one.
+// The setting "refuse" is 1 to make no plan, and 2 to fail when one is run.
 
 #include <fmt/format.h>
 
@@ -16,8 +17,6 @@ using namespace regrad;
 using namespace regrad::backends::cuda::nv;
 
 namespace {
-
-constexpr int64_t kWorkspace = 5000;
 
 struct Part : Object {
   int64_t operator[](int name) const { return attributes.at(name).at(0); }
@@ -65,8 +64,10 @@ class Interpreter {
   static DType typeOf(const Part& x) { return cudnnType(x[CUDNN_ATTR_TENSOR_DATA_TYPE]); }
 
   char* memoryOf(const Part& x) const {
-    return reach(addresses_.at(x[CUDNN_ATTR_TENSOR_UNIQUE_ID]),
-                 bytesOf(typeOf(x), product(sizes(x))), x[CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT]);
+    int64_t extent = 1;
+    for (size_t i = 0; i < sizes(x).size(); ++i) extent += (sizes(x)[i] - 1) * strides(x)[i];
+    return reach(addresses_.at(x[CUDNN_ATTR_TENSOR_UNIQUE_ID]), bytesOf(typeOf(x), extent),
+                 x[CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT]);
   }
 
   const float* read(const Part& x) {
@@ -84,7 +85,7 @@ class Interpreter {
   void write(const Part& y, const std::function<float(const Index&, int64_t)>& element) {
     std::vector<float>& values = values_[y[CUDNN_ATTR_TENSOR_UNIQUE_ID]];
     char* memory = y[CUDNN_ATTR_TENSOR_IS_VIRTUAL] != 0 ? nullptr : memoryOf(y);
-    const DType dtype = typeOf(y);
+    const DType dtype = memory != nullptr ? typeOf(y) : DType::float32;
     forEachIndex(sizes(y), [&](const Index& at, int64_t position) {
       values.push_back(element(at, position));
       if (memory != nullptr) storeElement(dtype, memory, offsetOf(at, strides(y)), values.back());
@@ -112,8 +113,11 @@ class Interpreter {
                             : x;
     const float *first = read(x), *second = read(other);
     const Ints steps = broadcastStrides(sizes(other));
-    const int64_t mode =
-        op.part(CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR)[CUDNN_ATTR_POINTWISE_MODE];
+    const Part& how = op.part(CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR);
+    const int64_t mode = how[CUDNN_ATTR_POINTWISE_MODE];
+    const float* chosen = mode == CUDNN_POINTWISE_BINARY_SELECT
+                              ? read(op.part(CUDNN_ATTR_OPERATION_POINTWISE_TDESC))
+                              : nullptr;
     write(op.part(CUDNN_ATTR_OPERATION_POINTWISE_YDESC), [&](const Index& at, int64_t position) {
       const float a = first[position], b = second[offsetOf(at, steps)];
       switch (mode) {
@@ -123,6 +127,11 @@ class Interpreter {
         case CUDNN_POINTWISE_DIV: return a / b;
         case CUDNN_POINTWISE_EXP: return std::exp(a);
         case CUDNN_POINTWISE_LOG: return std::log(a);
+        case CUDNN_POINTWISE_IDENTITY: return a;
+        case CUDNN_POINTWISE_CMP_GE: return a >= b ? 1.0F : 0.0F;
+        case CUDNN_POINTWISE_GEN_INDEX:
+          return static_cast<float>(at[how[CUDNN_ATTR_POINTWISE_AXIS]]);
+        case CUDNN_POINTWISE_BINARY_SELECT: return chosen[position] != 0 ? a : b;
         default: fail("the double lacks function {}", mode);
       }
     });
@@ -143,12 +152,42 @@ class Interpreter {
   std::map<int64_t, std::vector<float>> values_;
 };
 
+const auto& operationsOf(const Part& plan) {
+  return plan.part(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG)
+      .part(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH)
+      .parts.at(CUDNN_ATTR_OPERATIONGRAPH_OPS);
+}
+
+/// A gradient that ends in a product, and so does not add up dq in memory, stores a 16-bit square.
+int64_t workspaceOf(const Part& plan) {
+  constexpr int64_t kLeast = 5000;
+  const auto& operations = operationsOf(plan);
+  const Part& last = *operations.back();
+  if (operations[0]->kind == last.kind || last.kind != CUDNN_BACKEND_OPERATION_MATMUL_DESCRIPTOR)
+    return kLeast;
+  return kLeast + 2 * product(last.part(CUDNN_ATTR_OPERATION_MATMUL_ADESC)
+                                  .attributes.at(CUDNN_ATTR_TENSOR_DIMENSIONS));
+}
+
+/// What cudnn-frontend demands of attention's 16-bit operands.
+void checkHeads(const Part& tensor) {
+  if (tensor[CUDNN_ATTR_TENSOR_IS_VIRTUAL] != 0 ||
+      !isHalf(cudnnType(tensor[CUDNN_ATTR_TENSOR_DATA_TYPE])))
+    return;
+  const Ints& strides = tensor.attributes.at(CUDNN_ATTR_TENSOR_STRIDES);
+  const auto isAskew = [](int64_t stride) { return stride <= 0 || stride % 8 != 0; };
+  require(std::min(strides[2], strides[3]) == 1 && std::ranges::count_if(strides, isAskew) == 1,
+          "the rows of a tensor are not dense and aligned: {}", toString(strides));
+}
+
 std::shared_ptr<const Part> finished(Handle handle) {
   require(objectAt<Part>(handle).isFinished, "a descriptor is used before it is finished");
   return std::static_pointer_cast<const Part>(objects().at(handle));
 }
 
 }  // namespace
+
+EXPORTED int cudnnGetProperty(int kind, int* part) { return versionPart("cudnn", kind, part); }
 
 EXPORTED const char* fake_descriptors() { return record().c_str(); }
 
@@ -190,10 +229,11 @@ EXPORTED int cudnnBackendFinalize(Handle handle) {
     auto& part = objectAt<Part>(handle);
     if (part.kind == CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR) {
       requireNoCapture("making a plan");
-      if (figure("refuse") != 0) return kCudnnRefusal;
+      if (figure("refuse") == 1) return kCudnnRefusal;
     } else if (part.kind != CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR) {
       record() += part.record + "\n";
     }
+    if (part.kind == CUDNN_BACKEND_TENSOR_DESCRIPTOR) checkHeads(part);
     part.isFinished = true;
     return 0;
   });
@@ -205,7 +245,7 @@ EXPORTED int cudnnBackendGetAttribute(Handle handle, int name, int /*type*/, int
     const std::shared_ptr<const Part> part = finished(handle);
     *count = 1;
     if (name == CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE) {
-      *static_cast<int64_t*>(values) = kWorkspace;
+      *static_cast<int64_t*>(values) = workspaceOf(*part);
       return;
     }
     auto& offer = objectAt<Part>(*static_cast<Handle*>(values));
@@ -216,11 +256,10 @@ EXPORTED int cudnnBackendGetAttribute(Handle handle, int name, int /*type*/, int
 }
 
 EXPORTED int cudnnBackendExecute(Handle handle, Handle plan, Handle variant) {
+  if (guarded([] { return figure("refuse"); }) == 2) return kCudnnRefusal;
   return inContext([&] {
-    const auto operations = finished(plan)
-                                ->part(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG)
-                                .part(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH)
-                                .parts.at(CUDNN_ATTR_OPERATIONGRAPH_OPS);
+    const auto operations = operationsOf(*finished(plan));
+    const int64_t bytes = workspaceOf(*finished(plan));
     const Part& pack = *finished(variant);
     const Ints& ids = pack.attributes.at(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS);
     const Ints& pointers = pack.attributes.at(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS);
@@ -239,7 +278,7 @@ EXPORTED int cudnnBackendExecute(Handle handle, Handle plan, Handle variant) {
     ++figure("attentions");
     const auto* workspace = std::bit_cast<void*>(pack[CUDNN_ATTR_VARIANT_PACK_WORKSPACE]);
     objectAt<Stream>(objectAt<Cudnn>(handle).stream).compute([=] {
-      std::memset(reach(workspace, kWorkspace, 256), 0xff, kWorkspace);
+      std::memset(reach(workspace, bytes, 256), 0xff, bytes);
       Interpreter interpreter(addresses, numbers);
       for (const auto& operation : operations) interpreter.run(*operation);
     });

@@ -91,6 +91,7 @@ EXPORTED int cuCtxPopCurrent_v2(Handle* /*context*/) {
 
 EXPORTED int cuCtxSynchronize() {
   return inContext([] {
+    ++figure("context waits");
     for (const auto& [handle, object] : objects()) {
       if (auto* stream = dynamic_cast<Stream*>(object.get())) stream->finish();
     }
@@ -303,8 +304,9 @@ EXPORTED int cuLaunchKernel(Handle function, unsigned blocks, unsigned gridY, un
             "a launch has {} blocks of {} threads", blocks, threads);
     require(gridY * gridZ * blockY * blockZ == 1 && shared == 0, "the double runs lines of blocks");
     ++figure("launches");
-    if (figure("dry") != 0) return;
-    objectAt<Stream>(stream).add(
-        launchOf(*static_cast<Module*>(function), blocks, threads, arguments));
+    Module& module = *static_cast<Module*>(function);
+    ++figure("launches of " + module.name.substr(0, module.name.rfind('_')));
+    objectAt<Stream>(stream).compute(
+        figure("dry") == 0 ? launchOf(module, blocks, threads, arguments) : Task());
   });
 }

@@ -222,9 +222,11 @@ Task launchOf(Module& module, unsigned blocks, unsigned threads, void** argument
     std::vector<std::vector<void*>> values = copies;
     std::vector<void*> places;
     for (std::vector<void*>& value : values) {
-      if (module.sizes[places.size()] < 0 && value[0] != nullptr) {
-        scheduler.blocks.push_back(blockOf(value[0]));
-        value[0] = reach(value[0], 0);
+      const bool isPointer = module.sizes[places.size()] < 0;
+      for (void*& word : value) {
+        if (isPointer ? word == nullptr : !isDeviceAddress(word)) continue;
+        scheduler.blocks.push_back(blockOf(word));
+        word = reach(word, 0);
       }
       places.push_back(static_cast<void*>(value.data()));
     }

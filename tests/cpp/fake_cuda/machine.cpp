@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cstring>
 #include <mutex>
@@ -12,14 +13,17 @@ namespace fake {
 namespace {
 
 constexpr int kViolation = 999;
+/// With the setting "broken", as after a kernel has faulted on a GPU.
+constexpr int kIllegalAddress = 700;
 /// Makes a device address one that the processor refuses.
 constexpr uintptr_t kTag = uintptr_t{0x5a} << 48;
 constexpr size_t kRange = size_t{1} << 38, kGap = size_t{1} << 16;
 
 struct Machine {
   std::recursive_mutex mutex;
-  std::map<std::string, int64_t> figures = {
-      {"memory", int64_t{1} << 30}, {"gpus", 2}, {"capability", 90}, {"version", 13000}};
+  std::map<std::string, int64_t> figures = {{"memory", int64_t{1} << 30}, {"gpus", 2},
+                                            {"capability", 90},           {"version", 13000},
+                                            {"cublas", 130100},           {"cudnn", 91900}};
   std::map<Handle, std::shared_ptr<Object>> objects;
   std::string violation;
   char* range = static_cast<char*>(mmap(nullptr, kRange, PROT_READ | PROT_WRITE,
@@ -54,9 +58,15 @@ int guarded(const std::function<int()>& call) {
 int inContext(const Task& call) {
   return guarded([&] {
     require(contextDepth() > 0, "no context is current");
+    if (figure("broken") != 0) return kIllegalAddress;
     call();
     return 0;
   });
+}
+
+int versionPart(const char* name, int kind, int* part) {
+  return guarded(
+      [&] { return *part = figure(name) / std::array{10000, 100, 1}.at(kind) % 100, 0; });
 }
 
 const char* describe(int status) {
@@ -159,6 +169,8 @@ char* reach(const void* address, size_t bytes, size_t alignment) {
   require((place - block.start) % alignment == 0, "an address is no multiple of {}", alignment);
   return place;
 }
+
+bool isDeviceAddress(const void* word) { return isNearDevice(toggled(word)); }
 
 bool isNearDevice(const void* pointer) {
   static const auto start = reinterpret_cast<uintptr_t>(machine().range);

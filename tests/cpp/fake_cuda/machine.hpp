@@ -26,6 +26,8 @@ using Task = std::function<void()>;
 int guarded(const std::function<int()>& call);
 /// The same for a call that needs a current context, and succeeds if it breaks no rule.
 int inContext(const Task& call);
+/// Sets a part of the version that the setting `name` holds, as in 91002 for 9.10.2.
+int versionPart(const char* name, int kind, int* part);
 /// The text of the last broken rule.
 const char* describe(int status);
 
@@ -84,7 +86,7 @@ struct Stream : Object {
   void add(Task task);
   /// The setting "dry" leaves arithmetic out, for tests that only want the kernels written.
   void compute(Task task) {
-    if (figure("dry") == 0) add(std::move(task));
+    add(figure("dry") == 0 ? std::move(task) : [] {});
   }
   void finish();
 
@@ -111,6 +113,8 @@ void freeOnDevice(void* address);
 Block blockOf(const void* address);
 /// Where the host reaches a stretch of device memory, which must lie in one live allocation.
 char* reach(const void* address, size_t bytes, size_t alignment = 1);
+/// Whether a word of a kernel's arguments is a device address.
+bool isDeviceAddress(const void* word);
 /// Whether a host pointer is in the range that device memory comes from.
 bool isNearDevice(const void* pointer);
 

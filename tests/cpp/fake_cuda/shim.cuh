@@ -42,9 +42,24 @@ extern "C" unsigned short toHalf(float x);
   }
 #define UNARY(name) MATH(name, double)
 
-UNARY(fabs) UNARY(floor) UNARY(ceil) UNARY(rint) UNARY(sqrt) UNARY(exp) UNARY(expm1) UNARY(log)
-UNARY(log1p) UNARY(sin) UNARY(cos) UNARY(tan) UNARY(asin) UNARY(acos) UNARY(atan) UNARY(sinh)
-UNARY(cosh) UNARY(tanh) UNARY(asinh) UNARY(acosh) UNARY(atanh) UNARY(erf) UNARY(erfc)
-MATH(atan2, double, double) MATH(pow, double, double) MATH(fmod, double, double)
+UNARY(fabs) UNARY(floor) UNARY(ceil) UNARY(rint) UNARY(sqrt) MATH(fmod, double, double)
 MATH(fmin, double, double) MATH(ldexp, double, int) MATH(fma, double, double, double)
+
+// CUDA lets the others be off in their last places, but for special operands and results. Here they
+// always are, and toward zero, which shows a cast or a floor that counts on an exact result.
+inline bool isSpecial(double x) { return !__builtin_isnormal(float(x)); }
+inline double erring(double y, bool isExact) { return isExact || isSpecial(y) ? y : __builtin_nextafter(y, 0); }
+inline float erring(float y, bool isExact) { return isExact || isSpecial(y) ? y : __builtin_nextafterf(y, 0); }
+
+#define ERRING(name)                                                                          \
+  inline double erring_##name(double x) { return erring(__builtin_##name(x), isSpecial(x)); } \
+  inline float erring_##name(float x) { return erring(__builtin_##name##f(x), isSpecial(x)); } \
+  template <class T>                                                                          \
+  T name(T x) { return erring_##name(x); }
+
+ERRING(exp) ERRING(expm1) ERRING(log) ERRING(log1p) ERRING(sin) ERRING(cos) ERRING(tan) ERRING(asin)
+ERRING(acos) ERRING(atan) ERRING(sinh) ERRING(cosh) ERRING(tanh) ERRING(asinh) ERRING(acosh)
+ERRING(atanh) ERRING(erf) ERRING(erfc)
+template <class T> T pow(T a, T b) { return erring(T(__builtin_pow(a, b)), a == 1 || isSpecial(b)); }
+template <class T> T atan2(T a, T b) { return erring(T(__builtin_atan2(a, b)), isSpecial(a) || isSpecial(b)); }
 extern "C" int ilogb(double);

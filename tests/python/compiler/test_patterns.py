@@ -101,6 +101,8 @@ def test_every_optional_pattern_has_a_case():
     elsewhere |= {"WidenDeviation"}  # test_number_types.py
     elsewhere |= {"FuseLossWithProjection"}  # test_fused_loss.py
     elsewhere |= {"UpdateCacheInPlace"}  # test_decoders.py
+    elsewhere |= {"TileAttention", "ScaleInAttention"}  # test_cuda_attention.py
+    elsewhere |= {"BiasInProduct"}  # test_cuda_launches.py
     elsewhere |= {"PadProduct", "NarrowLogits", "UnflattenProduct", "SliceBeforeWidening",
                   "NarrowBeforeConcat", "DropWidening"}  # test_cuda_kernels.py  # fmt: skip
     assert {p.name for p in regrad.patterns() if not p.mandatory} == CASES.keys() | elsewhere

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 import re
 
 import numpy as np
@@ -13,14 +14,14 @@ from support.cuda_cases import (
     IS_WHOLE,
     LARGE,
     TABLE,
-    attention,
+    assert_same_gradients,
     batch_norm,
     language_model,
     split_projection,
     with_gradients,
 )
 from support.fake_gpu import IS_REAL, written_kernels
-from support.graphs import assert_close, parse
+from support.graphs import assert_close, floats, parse
 from support.number_types import HALVES, assert_same
 from support.nvrtc import BACK_END
 from support.random_graphs.checks import Checks, run
@@ -75,20 +76,28 @@ def test_other_floating_types(row, dtype, tolerance):
     assert_agrees(type(row)(**vars(row) | {"opset": 23}), "cuda", dtype, tolerance)
 
 
-@pytest.mark.parametrize(
-    ("mask", "dtype", "keys"),
-    [((), HALVES[0], 256), ((128, 128), HALVES[1], 128), ((2, 1, 128, 128), HALVES[0], 128),
-     ((2, 1, 1, 128), HALVES[0], 128)],
-)  # fmt: skip
-def test_fused_attention(mask, dtype, keys):
-    model, feed = attention(mask, dtype, keys)
-    session = session_on("cuda", model)
-    expected = session_on("cpu", model).run(feed)
-    for _ in range(2):
-        for name, result in session.run(feed).items():
-            tolerance = 4e-3 if dtype == np.float16 else 3e-2
-            assert_close(result.astype(np.float32), expected[name].astype(np.float32), tolerance)
-    assert "attention_grad" in session.report().graph
+def test_each_tensor_may_be_an_allocation_of_its_own(double, monkeypatch):
+    """There the double, like a sanitizer, sees an access that passes the end of a tensor."""
+    [shared] = double.counts(lambda: assert_agrees(LARGE[-8]), "allocations")
+    monkeypatch.setenv("REGRAD_CUDA_SEPARATE", "1")
+    assert double.counts(lambda: assert_agrees(LARGE[-8]), "allocations")[0] > shared + 10
+    for row in LARGE if IS_WHOLE else LARGE[::5]:
+        assert_agrees(row)
+
+
+def test_powers_and_error_functions_of_integers_are_exact():
+    """The GPU's functions may be off in their last places, and the double's always are."""
+    cases = [(3, 1, 3), (3, 2, 9), (-7, 3, -343), (10, 15, 10**15), (2, 62, 2**62), (49, 0.5, 7),
+             (81, 0.75, 27), (-1, -3, -1), (-1, 1e300, 1), (2, -1, 0), (0, 2, 0), (5, 0, 1),
+             (2, 0.5, 1), (10, 2.5, 316)]  # fmt: skip
+    base, exponent, power = map(np.array, zip(*cases, strict=True))
+    text = """g (int64[N] a, double[N] b, float[4] x, float[4] n) => (int64[N] y, int64[N] e,
+        float[4] z) { y = Pow(a, b) e = Erf(a) z = Pow(x, n) }"""
+    feed = {"a": base, "b": exponent, "x": floats(2, 10, 2, -0.0), "n": floats(10, 3, -3, 3)}
+    results = session_on("cuda", parse(text, 12)).run(feed)
+    assert results["y"].tolist() == power.tolist()
+    assert results["e"].tolist() == [int(math.erf(a)) for a in base]
+    assert results["z"].tobytes() == floats(1024, 1000, 0.125, -0.0).tobytes()
 
 
 def test_every_scalar_function_compiles_in_a_fused_kernel(double):
@@ -126,14 +135,6 @@ def test_a_variance_keeps_its_digits_beside_a_large_mean():
     variance = session_on("cuda", row.model()).run(feed)["y2"]
     expected = 0.9 * feed["x4"] + 0.1 * feed["x0"].astype(np.float64).var(axis=0)
     np.testing.assert_allclose(variance, expected, 1e-6)
-
-
-def assert_same_gradients(ours, oracle, feed):
-    expected = oracle.gradients(feed)
-    for _ in range(2):
-        for name, gradient in ours.gradients(feed).items():
-            scale = np.abs(expected[name]).max()
-            assert_close(gradient / scale, expected[name] / scale, 1e-2)
 
 
 def test_what_lies_between_16_bit_products_stays_narrow():

@@ -4,6 +4,7 @@ See support/fake_gpu.py.
 """
 
 import gc
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -11,12 +12,13 @@ import pytest
 
 import regrad
 from support import embeddings
-from support.cuda_cases import attention, batch, recurrent, trainer_on, with_gradients
+from support.cuda_cases import batch, recurrent, trainer_on, with_gradients
 from support.cuda_process import TANH, printed
 from support.dlpack import inside
 from support.fake_gpu import IS_REAL, LIBRARIES, environment
 from support.graphs import assert_all_close, normal, parse
 from support.op_case import case, fed, real
+from support.paths import ROOT
 
 pytestmark = pytest.mark.usefixtures("gpu")
 
@@ -143,6 +145,17 @@ def test_a_steady_step_is_graphs_and_moves_little_but_its_feed(double, accumulat
     assert down < 200
 
 
+@pytest.mark.parametrize("optimizer", [regrad.Adam(0.1), regrad.SGD(0.1), regrad.Adagrad(0.1)])
+def test_a_step_with_an_embedding_waits_once_and_still_checks_its_indices(double, optimizer):
+    trainer, feed = embeddings.trainer_of(optimizer, device="cuda"), embeddings.lookups(6, 0)
+    trainer.step(feed)
+    assert double.counts(lambda: [trainer.step(feed) for _ in range(3)], "waits") == [3]
+    before = trainer.weights()
+    with pytest.raises(regrad.Error, match="index 60 is out of range"):
+        trainer.step(feed | {"a": np.full_like(feed["a"], embeddings.ROWS)})
+    assert_all_close(trainer.weights(), before, 0)
+
+
 def test_a_graph_branches_and_gives_the_bits_of_one_stream(gpu):
     def train(**options):
         trainer = trainer_on("cuda", **options)
@@ -240,10 +253,29 @@ def test_what_a_library_refuses_is_done_another_way(double, recwarn, setting, va
         assert sum(part in str(warning.message) for warning in recwarn) == 1
 
 
-def test_attention_that_cudnn_refuses_is_expanded(double):
-    double["dry"], double["refuse"] = 1, 1
-    session = regrad.InferenceSession(attention((), np.float16)[0], device="cuda")
-    assert "softmax_grad" in session.report().graph
+@pytest.mark.parametrize(
+    ("capability", "version", "branches"),
+    [(100, 120803, False), (110, 130201, False), (100, 130300, True), (120, 130100, True)],
+)
+def test_one_stream_where_cublas_errs_beside_other_kernels(
+    double, tmp_path, capability, version, branches
+):
+    code = f"""
+from support.cuda_cases import batch, trainer_on
+double["dry"], double["capability"], double["cublas"] = 1, {capability}, {version}
+trainer = trainer_on("cuda")
+trainer.step(batch()), trainer.step(batch())
+print(0 < double["graph depth"] < double["graph nodes"])"""
+    assert printed(code, environment(tmp_path)) == f"{branches}\n"
+
+
+def test_no_extra_overwrites_the_libraries_of_a_pytorch_unasked(double):
+    """The packages of cuDNN and NCCL for the two versions of CUDA have the same paths."""
+    extras = dict(
+        re.findall(r"^(cuda\d*) = (\[.*?\])$", (ROOT / "pyproject.toml").read_text(), re.M | re.S)
+    )
+    found = {name: re.findall(r"(?:cudnn|nccl)-cu(\d+)", listed) for name, listed in extras.items()}
+    assert found == {"cuda": [], "cuda12": ["12", "12"], "cuda13": ["13", "13"]}
 
 
 # Running.
@@ -318,6 +350,59 @@ def test_tensors_go_out_and_in_with_no_copy(double):
     for _ in range(8):
         x = np.tanh(x)
     np.testing.assert_allclose(giver.run({"x": chain[-1]})["y"], x, 1e-5)
+
+
+@pytest.mark.parametrize("count", [4, 5, 9])
+def test_feeds_in_rotation_run_as_graphs(gpu, count):
+    maker, session = session_of(device="cuda+dlpack"), session_of()
+    feeds = [(x, maker.run({"x": x})["y"]) for x in (normal(100, seed=i) for i in range(count))]
+
+    def rotate():
+        for x, there in feeds:
+            np.testing.assert_allclose(session.run({"x": there})["y"], np.tanh(np.tanh(x)), 1e-5)
+
+    for _ in range(3):
+        rotate()
+    if gpu:
+        copied = 0 if count <= 4 else 400 * count
+        assert gpu.counts(rotate, "graph launches", "launches", "copied") == [count, 0, copied]
+
+
+def test_results_at_ever_new_addresses_are_copied_out_of_a_graph(gpu):
+    session, feeds = session_of(device="cuda+dlpack"), [normal(100, seed=i) for i in range(12)]
+    results = [session.run({"x": x})["y"] for x in feeds]
+    if gpu:
+        assert gpu.counts(lambda: session.run({"x": feeds[0]}), "graph launches") == [1]
+    reader = session_of()
+    for x, y in zip(feeds, results, strict=True):
+        np.testing.assert_allclose(reader.run({"x": y})["y"], np.tanh(np.tanh(x)), 1e-5)
+
+
+def test_results_on_the_gpu_reuse_their_memory(double):
+    session, x, held = session_of(device="cuda+dlpack"), normal(100), {}
+    kept = session.run({"x": -x})["y"]
+
+    def calls():
+        for _ in range(12):
+            held.update(session.run({"x": x}))
+
+    calls()
+    names = ["allocations", "context waits", "graph launches", "copied"]
+    assert double.counts(calls, *names) == [0, 4, 12, 0]
+    for y, expected in [(kept, -x), (held["y"], x)]:
+        np.testing.assert_allclose(
+            session_of().run({"x": y})["y"], np.tanh(np.tanh(expected)), 1e-5
+        )
+
+
+def test_idle_results_make_room(double):
+    session, x = session_of(device="cuda+dlpack"), normal(100_000)
+    session.run({"x": x})
+    double["memory"] = double["allocated"] + 1000
+    capsule = session.run({"x": x[999:]})["y"].__dlpack__()
+    assert np.frombuffer(double.read(inside(capsule).data, 4), np.float32) == pytest.approx(
+        np.tanh(x[999])
+    )
 
 
 def test_a_view_on_the_gpu_may_start_anywhere_but_must_be_dense():

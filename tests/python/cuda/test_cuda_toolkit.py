@@ -16,6 +16,7 @@ from support.cuda_cases import (
     attention,
     batch,
     trainer_on,
+    transformer,
     with_gradients,
 )
 from support.cuda_process import printed
@@ -101,13 +102,25 @@ def test_cudnn_knows_the_graphs_of_attention(double):
     if not (TOOLKIT / "lib64/libcudnn.so.9").exists():
         pytest.skip("needs cuDNN")
     before = len(double.library.fake_descriptors())
-    for mask, dtype in [((), HALVES[0]), ((128, 256), HALVES[1]), ((2, 2, 1, 256), HALVES[1])]:
-        regrad.InferenceSession(attention(mask, dtype, 256)[0], device="cuda").report()
+    double["dry"], double["memory"] = 1, 2**34
+    forms = [
+        attention("none", HALVES[0], keys=256),
+        attention("any", HALVES[1], keys=256, mask_shape=()),
+        attention("any", HALVES[1], keys=200, mask_shape=(2, 2)),
+        attention("positions", HALVES[1]),
+        attention("padded causal", HALVES[1], dropout=0.1),
+        attention("none", HALVES[0], dropout=0.1),
+        attention("none", HALVES[1], 8192, 8192),  # whose gradient stores no square
+    ]
+    for model, _ in forms:
+        regrad.InferenceSession(model, device="cuda").report()
+    trainer, feed = transformer("cuda", 1, 128)  # with dense operands, and with slices
+    trainer.step(feed)
     record = double.library.fake_descriptors()[before:]
     script = TESTS / "support/cudnn_offers.py"
     offers = subprocess.check_output([sys.executable, script, TOOLKIT], input=record).split()
-    assert len(offers) == 3 * 2 * 2  # forward and backward, for sm_80 and sm_90
-    assert min(map(int, offers)) > 0
+    assert len(offers) == (len(forms) + 2) * 2 * 2  # forward and backward, for sm_80 and sm_90
+    assert max(map(int, offers)) < 4 << 20  # the longest has 512 MiB of weights
 
 
 @pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
@@ -121,6 +134,9 @@ def test_the_kernels_compile(double, architecture):
             session.report()
     double["dry"] = 1
     trainer_on("cuda", precision="bfloat16").step(batch())
+    double["refuse"] = 2  # for the kernels that stand in
+    model, feed = attention("padded causal", HALVES[1], dropout=0.1)
+    regrad.InferenceSession(model, device="cuda").run(feed)
     kernels = written_kernels()
     assert len(kernels) > 100
     if not IS_WHOLE:  # one of each name

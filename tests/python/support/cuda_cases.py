@@ -6,7 +6,7 @@ import numpy as np
 from onnx import helper
 
 import regrad
-from support.graphs import normal, parse
+from support.graphs import assert_close, normal, parse
 from support.number_types import HALVES, NARROW, every_value
 from support.op_case import case, fed, real
 from support.op_tables import CASES
@@ -121,26 +121,90 @@ def casts():
 CASTS = list(casts())
 
 
-def attention(mask, dtype, keys=128):
-    """With its gradients, and a feed. The mask's shape is given, or () for none."""
-    shapes = {"q": (2, 2, 128, 16), "k": (2, 2, keys, 16), "v": (2, 2, keys, 8)}
+# The nodes that make the masked scores `m` from the scores `s`, and whether they hide later keys.
+HIDE = "m = Where(seen, s, never)"
+ADD = "added = Where(seen, zero, never) m = Add(s, added)"
+ORDER = "i = Range(o, Q, one) j = Range(o, K, one) c = Unsqueeze(i, last) early = LessOrEqual(j, c)"
+MASKS = {
+    "none": ("m = Identity(s)", False),
+    "any": ("m = Add(s, mask)", False),
+    "padding": (f"seen = Identity(real) {ADD}", False),
+    "positions": (f"{ORDER} seen = Identity(early) {HIDE}", True),
+    "triangle": (f"seen = Trilu<upper=0>(ones) {ADD}", True),
+    "finite": (f"seen = Trilu<upper=0>(ones) {ADD.replace('never', 'low')}", True),
+    "padded causal": (f"{ORDER} seen = And(early, real) {ADD}", True),
+    "one key ahead": (f"seen = Trilu<upper=0>(ones, one) {HIDE}", False),
+    "causal or real": (f"{ORDER} seen = Or(early, real) {ADD}", False),
+    "faint": (f"seen = Trilu<upper=0>(ones) {ADD.replace('never', 'faint')}", False),
+}
+
+
+def attention(mask, dtype, queries=128, keys=128, width=16, dropout=None, mask_shape=(2, 1)):
+    """With its gradients, and a feed. `dropout` is a ratio, or "fed"."""
+    shapes = {"q": (2, 2, queries, width), "k": (2, 2, keys, width), "v": (2, 2, keys, 8)}
     feed = {name: normal(*shape, seed=i) for i, (name, shape) in enumerate(shapes.items())}
-    weights = "p = Softmax(small)"
-    if mask:
-        feed["mask"] = np.where(RANDOM.random(mask) < 0.3, -np.inf, normal(*mask))
-        feed["mask"][..., 1:2, :] = -np.inf  # a query that sees no key
-        weights = "m = Add(small, mask) w = Softmax(m) bad = IsNaN(w) p = Where(bad, zero, w)"
-    inputs = ", ".join(f"{np.dtype(dtype).name}{list(x.shape)} {n}" for n, x in feed.items())
-    model = parse(
-        f"""g ({inputs}) => ({np.dtype(dtype).name}[] y) {{
-            t = Transpose<perm=[0, 1, 3, 2]>(k) s = MatMul(q, t) small = Mul(s, scale)
-            {weights} y = MatMul(p, v)
-        }}""",
-        scale=np.array(0.25, dtype),
-        zero=np.array(0, dtype),
+    nodes = f"""t = Transpose<perm=[0, 1, 3, 2]>(k) a = MatMul(q, t) s = Mul(a, scale)
+        {MASKS[mask][0]} w = Softmax(m) bad = IsNaN(w) p = Where(bad, zero, w)
+        d = {"Dropout(p, ratio, yes)" if dropout else "Identity(p)"} y = MatMul(d, v)"""
+    if mask == "any":
+        noise = normal(*mask_shape, queries, keys)
+        feed["mask"] = np.where(noise < -0.5, -np.inf, noise)
+        feed["mask"][..., 1, :] = -np.inf  # a query that sees no key
+    feed = {name: x.astype(dtype) for name, x in feed.items()}
+    if "real" in nodes:  # padded on the left, so that causal queries there see no key
+        feed["real"] = np.arange(keys) >= np.reshape([0, 9], (2, 1, 1, 1))
+    constants = {"scale": 0.25, "zero": 0, "never": -np.inf, "low": -3e4, "faint": -2}
+    constants = {name: np.array(number, dtype) for name, number in constants.items()}
+    constants |= {"o": 0, "one": 1, "Q": queries, "K": keys, "last": [1], "yes": True}
+    constants["ones"] = np.ones((queries, keys), bool)
+    (feed if dropout == "fed" else constants)["ratio"] = np.array(
+        0.3 if dropout == "fed" else dropout or 0, np.float32
     )
-    feed["y.grad"] = normal(2, 2, 128, 8)
-    return regrad.vjp(model, ["y"], list(shapes)), {n: x.astype(dtype) for n, x in feed.items()}
+    types = {name: "float" if x.dtype == np.float32 else x.dtype.name for name, x in feed.items()}
+    inputs = ", ".join(f"{types[n]}{list(x.shape) or ''} {n}" for n, x in feed.items())
+    model = parse(f"g ({inputs}) => ({types['q']}[] y) {{ {nodes} }}", **constants)
+    feed["y.grad"] = normal(2, 2, queries, 8).astype(dtype)
+    return regrad.vjp(model, ["y"], list(shapes)), feed
+
+
+def transformer(device, layers=2, length=64, **options):
+    """In bfloat16, GPT-2 as PyTorch's exporter writes it, and a feed."""
+    nodes, weights = "x0 = Gather(table, x)", {"table": normal(40, 16)}
+    for i in range(layers):
+        nodes += """
+            n@ = LayerNormalization(x@, gain@, shift@) p@ = MatMul(n@, in@) all@ = Add(p@, bias@)
+            q@, k@, v@ = Split<axis=2>(all@, thirds)
+            qh@ = Reshape(q@, heads) kh@ = Reshape(k@, heads) vh@ = Reshape(v@, heads)
+            qt@ = Transpose<perm=[0, 2, 1, 3]>(qh@) kt@ = Transpose<perm=[0, 2, 3, 1]>(kh@)
+            vt@ = Transpose<perm=[0, 2, 1, 3]>(vh@) qs@ = Mul(qt@, root) ks@ = Mul(kt@, root)
+            s@ = MatMul(qs@, ks@) m@ = Add(s@, mask) w@ = Softmax(m@) a@ = MatMul(w@, vt@)
+            t@ = Transpose<perm=[0, 2, 1, 3]>(a@) j@ = Reshape(t@, joined) o@ = MatMul(j@, out@)
+            """.replace("@", str(i))
+        nodes += f"x{i + 1} = Add(x{i}, o{i})"
+        shapes = {"gain": (16,), "shift": (16,), "in": (16, 48), "bias": (48,), "out": (16, 16)}
+        for seed, (name, shape) in enumerate(shapes.items(), 5 * i):
+            weights[f"{name}{i}"] = normal(*shape, seed=seed, scale=0.3) + (name == "gain")
+    model = parse(
+        f"g (int64[2, {length}] x) => (float[2, {length}, 16] y) {{ {nodes} y = Tanh(x{layers}) }}",
+        thirds=[16] * 3,
+        heads=[2, length, 2, 8],
+        joined=[2, length, 16],
+        root=np.float32(8**-0.25),
+        mask=np.triu(np.full((length, length), np.finfo(np.float32).min), 1),
+        **weights,
+    )
+    options |= {"device": device, "precision": "bfloat16", "train": list(weights), "threads": 1}
+    trainer = regrad.TrainingSession(model, regrad.CrossEntropy("y"), regrad.Adam(0.01), **options)
+    tokens = np.arange(2 * length).reshape(2, length)
+    return trainer, {"x": tokens * 7 % 40, "target": tokens % 16}
+
+
+def assert_same_gradients(ours, oracle, feed, tolerance=1e-2):
+    expected = oracle.gradients(feed)
+    for _ in range(2):
+        for name, gradient in ours.gradients(feed).items():
+            scale = np.abs(expected[name]).max()
+            assert_close(gradient / scale, expected[name] / scale, tolerance)
 
 
 def language_model(device):

@@ -1,7 +1,7 @@
 """Puts the double's record of descriptors, on standard input, to the real cuDNN of a toolkit.
 
-Prints how many kernels it offers for each graph, on sm_80 and on sm_90. Its heuristics need no
-GPU when they are given the description of one.
+Prints the workspace of the first kernel that it offers for each graph, on sm_80 and on sm_90, and
+fails if there is none. Its heuristics need no GPU when they are given the description of one.
 """
 
 import ctypes
@@ -11,6 +11,7 @@ import sys
 HANDLE, BOOLEAN, INT64, DESCRIPTOR, CHAR = 0, 2, 3, 15, 24
 ENGINECFG, ENGINEHEUR, DEVICEPROP = 3, 4, 38
 ENGINEHEUR_RESULTS, ENGINEHEUR_DEVICEPROP, DEVICEPROP_JSON = 202, 204, 2702
+ENGINECFG_WORKSPACE_SIZE = 303
 TYPES = {BOOLEAN: ctypes.c_bool, INT64: ctypes.c_int64, DESCRIPTOR: ctypes.c_void_p,
          CHAR: ctypes.c_char}  # fmt: skip
 GPU = {
@@ -54,7 +55,10 @@ def offers(attributes, version, shared):
     count, first = ctypes.c_int64(), create(ENGINECFG)
     results = (ctypes.c_int64(1), ctypes.byref(count), ctypes.byref(first))
     check(cudnn.cudnnBackendGetAttribute(advice, ENGINEHEUR_RESULTS, DESCRIPTOR, *results))
-    return count.value
+    assert count.value > 0, f"cuDNN has no kernel on sm_{version // 10}"
+    results = (ctypes.c_int64(1), ctypes.byref(count), ctypes.byref(size := ctypes.c_int64()))
+    check(cudnn.cudnnBackendGetAttribute(first, ENGINECFG_WORKSPACE_SIZE, INT64, *results))
+    return size.value
 
 
 known = {}

@@ -16,7 +16,7 @@ from support.paths import BUILD
 IS_REAL = os.environ.get("REGRAD_TEST_GPU") == "1"
 FOLDER = BUILD / "tests/cpp/fake_cuda"
 LIBRARIES = ["libcuda.so.1", "libnvrtc.so.13", "libcublasLt.so.13", "libcudnn.so.9", "libnccl.so.2"]
-SETTINGS = {"memory": 2**30, "refuse": 0, "spoil captures": 0, "dry": 0}
+SETTINGS = {"memory": 2**30, "refuse": 0, "spoil captures": 0, "dry": 0, "cudnn": 91900}
 
 
 def environment(folder, libraries=LIBRARIES):

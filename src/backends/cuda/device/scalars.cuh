@@ -48,7 +48,8 @@ template <class T> T op_tanh(T x) { return tanh(x); }
 template <class T> T op_asinh(T x) { return asinh(x); }
 template <class T> T op_acosh(T x) { return acosh(x); }
 template <class T> T op_atanh(T x) { return atanh(x); }
-template <class T> T op_erf(T x) { return erf(x); }
+/// The error function of an integer is 0 until it rounds to 1, which CUDA does not promise.
+template <class T> T op_erf(T x) { return fabs(x) >= 6 ? op_sign(x) : erf(x); }
 
 template <class T> T normalCdf(T x) { return erfc(x * T(-0.70710678118654752440)) * T(0.5); }
 template <class T> T normalPdf(T x) { return T(0.39894228040143267794) * exp(x * x * T(-0.5)); }
@@ -94,17 +95,31 @@ T op_mod(T a, T b) {
   return rest != T(0) && isNegative(rest) != isNegative(b) ? op_add(rest, b) : rest;
 }
 
+inline u64 wrappingPower(u64 base, u64 exponent) {
+  u64 result = 1;
+  for (; exponent != 0; exponent >>= 1, base *= base) {
+    if (exponent & 1) result *= base;
+  }
+  return result;
+}
+
+/// CUDA's `pow` may be off in its last places, where a cast to integers would then lose a whole 1.
+/// So a power of an integer that is a 64-bit integer, or the inverse of one, is worked out exactly.
 template <class T>
 T op_pow(T base, T exponent) {
   if constexpr (isReal<T>) {
-    return pow(base, exponent);
-  } else {
-    if (isNegative(exponent) && base != T(1) && base != T(-1)) return 0;
-    u64 result = 1;
-    for (u64 left = exponent, factor = base; left != 0; left >>= 1, factor *= factor) {
-      if (left & 1) result *= factor;
+    const T near = pow(base, exponent), size = exponent < 0 ? 1 / fabs(near) : fabs(near);
+    if (!(size < T(1.8e19) && fabs(base) < T(1.8e19) && base == floor(base) && base != 0)) return near;
+    T root = fabs(base), times = root == 1 ? 0 : fabs(exponent);
+    for (; times != floor(times); times *= 2) {
+      const T next = floor(sqrt(root));
+      if (fma(next, next, -root) != 0) return near;
+      root = next;
     }
-    return result;
+    const T whole = T(wrappingPower(u64(root), u64(times))) * op_sign(near);
+    return exponent < 0 ? 1 / whole : whole;
+  } else {
+    return isNegative(exponent) && base != T(1) && base != T(-1) ? 0 : wrappingPower(base, exponent);
   }
 }
 

@@ -8,10 +8,8 @@ inline void iota(i64* y, i64 count) {
   if (threadNumber() < count) y[threadNumber()] = threadNumber();
 }
 
-/// Philox4x32-10, with the counter and key of ops/sources.cpp. A thread makes four numbers.
-inline void random_uniform(const i64* key, float* y, i64 count, i64 stream) {
-  const i64 first = 4 * threadNumber();
-  if (first >= count) return;
+/// The four numbers from `first` on. Philox4x32-10, with the counter and key of ops/sources.cpp.
+inline Pack<float, 4> randomPack(const i64* key, i64 first, i64 stream) {
   u32 c[4] = {u32(first), u32(first >> 32), u32(key[1]), u32(stream)};
   u32 k0 = u32(key[0]), k1 = u32(key[0] >> 32);
   for (int turn = 0; turn < 10; ++turn, k0 += 0x9E3779B9, k1 += 0xBB67AE85) {
@@ -21,7 +19,16 @@ inline void random_uniform(const i64* key, float* y, i64 count, i64 stream) {
     c[2] = u32(p0 >> 32) ^ c[3] ^ k1;
     c[3] = u32(p0);
   }
-  for (int j = 0; j < 4 && first + j < count; ++j) y[first + j] = float(c[j] >> 8) * 0x1p-24f;
+  Pack<float, 4> numbers;
+  for (int j = 0; j < 4; ++j) numbers.at[j] = float(c[j] >> 8) * 0x1p-24f;
+  return numbers;
+}
+
+inline void random_uniform(const i64* key, float* y, i64 count, i64 stream) {
+  const i64 first = 4 * threadNumber();
+  if (first >= count) return;
+  const Pack<float, 4> numbers = randomPack(key, first, stream);
+  for (int j = 0; j < 4 && first + j < count; ++j) y[first + j] = numbers.at[j];
 }
 
 /// The fault carries the bytes of the element.

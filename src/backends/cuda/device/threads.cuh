@@ -6,12 +6,34 @@
 
 constexpr int kBlock = 256, kWarp = 32;
 
-inline i64 threadNumber() { return i64(blockIdx.x) * kBlock + threadIdx.x; }
+inline i64 threadNumber(i64 block = blockIdx.x) { return block * kBlock + threadIdx.x; }
 
 /// Sizes or strides.
 template <int n>
 struct List {
   i64 at[n];
+};
+
+/// The job that this block belongs to, among several that share a launch. The list has the words of
+/// each in turn: the end of its blocks, and then its arguments.
+template <int n>
+struct Job {
+  Job(const List<n>& jobs, int stride) : words(jobs.at), block(blockIdx.x) {
+    for (; blockIdx.x >= words[0]; words += stride) block = blockIdx.x - words[0];
+  }
+
+  /// The argument that is the low bytes of that word.
+  template <class T>
+  T at(int word) const {
+    const union {
+      i64 whole;
+      T value;
+    } both = {words[word]};
+    return both.value;
+  }
+
+  const i64* words;
+  i64 block;
 };
 
 /// Consecutive elements that one instruction loads or stores.
@@ -72,10 +94,11 @@ T* sharedSlots() {
 /// The threads of a block, in teams of `size` that each work on one item. Memory is read best by
 /// neighbouring threads, so where neighbours belong to different items the teams are `interleaved`.
 struct Team {
-  Team(int lanes, bool interleaved) : size(lanes), stride(interleaved ? kBlock / lanes : 1) {
+  Team(int lanes, bool interleaved, i64 block = blockIdx.x)
+      : size(lanes), stride(interleaved ? kBlock / lanes : 1) {
     const int teams = kBlock / size, thread = threadIdx.x;
     lane = interleaved ? thread / teams : thread % size;
-    item = i64(blockIdx.x) * teams + (interleaved ? thread % teams : thread / size);
+    item = block * teams + (interleaved ? thread % teams : thread / size);
   }
 
   /// The team's values combined in a fixed order, for each of its lanes. The whole block must call
