@@ -3,7 +3,8 @@
     python bench/gpu.py [WORKLOAD ...] [--device cuda]
 
 It needs one Python that has both regrad and a PyTorch for the device. The peers are eager PyTorch
-with a fused optimizer, and torch.compile(mode="reduce-overhead"). Both keep images channels-last.
+with a fused optimizer, and torch.compile(mode="reduce-overhead"). Both keep images channels-last,
+and give attention no mask, so that it can use its fastest kernel.
 No system uses TF32 unless the device ends in +tf32. Every step takes its batch from the host and
 returns its loss there. A system is timed only if its first losses agree with eager PyTorch's.
 """
@@ -25,27 +26,15 @@ import numpy as np
 import torch
 
 import regrad
-import workloads
+from gpu_workloads import BFLOAT16, DROPOUT, WORKLOADS, build, drop_masks, trainer_of
 
 Step = Callable[[], float]
-BFLOAT16 = {"gpt2"}
-
-
-def gpt2() -> workloads.Workload:
-    """GPT-2 124M, on 8 sequences of 1,024 tokens."""
-    from transformers import GPT2Config, GPT2LMHeadModel
-
-    config = GPT2Config(resid_pdrop=0.0, embd_pdrop=0.0, attn_pdrop=0.0, use_cache=False)
-    x, target = torch.randint(config.vocab_size, (2, 8, 1024))
-    model = workloads.Logits(GPT2LMHeadModel(config))
-    return workloads.Workload(model, x, target, "cross_entropy", "adamw", 1e-4, dynamo=True)
-
-
-workloads.WORKLOADS["gpt2"] = gpt2
+BEGAN = time.monotonic()
 
 
 def torch_step(name: str, device: str, compiled: bool) -> Step:
-    w = workloads.build(name)
+    w = build(name)
+    drop_masks(w)
     x, target = w.x, w.target
     w.model.train().to(device)
     if x.dim() == 4:
@@ -73,18 +62,7 @@ def torch_step(name: str, device: str, compiled: bool) -> Step:
 
 
 def regrad_step(name: str, device: str, folder: Path, profile: bool) -> Step:
-    w, path = workloads.build(name), folder / f"{name}.onnx"
-    w.export(path, training=True)
-    trainer = regrad.TrainingSession(
-        path,
-        loss=regrad.MSE("y") if w.loss == "mse" else regrad.CrossEntropy("y"),
-        optimizer=regrad.SGD(w.lr, momentum=0.9) if w.optimizer == "sgd" else regrad.AdamW(w.lr),
-        train=workloads.exported_weights(w, path),
-        precision="bfloat16" if name in BFLOAT16 else "float32",
-        device=device,
-        profile=profile,
-    )
-    feed = {"x": w.x.numpy(), "target": w.target.numpy()}
+    trainer, feed = trainer_of(name, folder, device=device, profile=profile)
     if profile:
         for _ in range(3):
             trainer.step(feed)
@@ -111,19 +89,32 @@ def alone(folder: Path) -> Iterator[None]:
 
 
 def prepared(name: str, args: argparse.Namespace, folder: Path) -> dict[str, Step]:
-    """Each system's step, once it has compiled and its losses agree."""
+    """Each system's step, once it has compiled and its losses agree. Regrad's is the last."""
     device = args.device.split("+")[0]
-    steps = {"torch": torch_step(name, device, compiled=False)}
-    with alone(folder):  # cuDNN times its algorithms now
-        expected = [steps["torch"]() for _ in range(4)]
-    others = {"regrad": regrad_step(name, args.device, folder, profile=False)}
+    makers: dict[str, Callable[[], Step]] = {
+        "torch": lambda: torch_step(name, device, compiled=False),
+        "regrad": lambda: regrad_step(name, args.device, folder, profile=False),
+    }
     if not args.eager:
-        others = {"torch.compile": torch_step(name, device, compiled=True)} | others
-    for system, step in others.items():
-        got = [step() for _ in expected]
-        if not np.allclose(got, expected, rtol=2e-2 if name in BFLOAT16 else 5e-3):
-            raise RuntimeError(f"{system} has the losses {got}, and PyTorch {expected}")
-    return steps | others
+        makers["torch.compile"] = lambda: torch_step(name, device, compiled=True)
+    # With dropout, each system draws other numbers.
+    tolerance = 0.1 if name in DROPOUT else 2e-2 if name in BFLOAT16 else 5e-3
+    steps, losses = {}, {}
+    for system, make in makers.items():
+        step = steps[system] = make()
+        # cuDNN times its algorithms in PyTorch's first steps.
+        with alone(folder) if system == "torch" else contextlib.nullcontext():
+            losses[system] = [step() for _ in range(4)]
+        if not np.allclose(losses[system], losses["torch"], rtol=tolerance):
+            raise RuntimeError(f"the losses of {name} differ: {losses}")
+        with alone(folder):
+            seconds = burst(step, args.seconds)
+        print(
+            f"{name:14}{system:14}{seconds * 1e3:9.3f} ms while others compile",
+            flush=True,
+        )
+    steps["regrad"] = steps.pop("regrad")
+    return steps
 
 
 def set_up(args: argparse.Namespace) -> None:
@@ -142,8 +133,8 @@ def work(name: str, args: argparse.Namespace, folder: Path, parent: Connection) 
     rounds = [[burst(step, args.seconds) for step in steps.values()] for _ in range(args.rounds)]
     *peers, ours = medians = np.median(rounds, axis=0)
     for system, seconds in zip(steps, medians, strict=True):
-        print(f"{name:13}{system:14}{seconds * 1e3:9.3f} ms")
-    print(f"{name:13}{min(peers) / ours:.2f}x the fastest peer", flush=True)
+        print(f"{name:14}{system:14}{seconds * 1e3:9.3f} ms")
+    print(f"{name:14}{min(peers) / ours:.2f}x the fastest peer", flush=True)
     parent.send(float(min(peers) / ours))
 
 
@@ -152,19 +143,23 @@ def ratios_of(names: list[str], args: argparse.Namespace, folder: Path) -> list[
     context = multiprocessing.get_context("spawn")
     workers = {}
     for name in names:
-        workers[name], theirs = context.Pipe()
-        context.Process(target=work, args=(name, args, folder, theirs)).start()
+        ours, theirs = context.Pipe()
+        process = context.Process(target=work, args=(name, args, folder, theirs))
+        process.start()
         theirs.close()
-    for worker in workers.values():
-        with contextlib.suppress(EOFError):
-            worker.recv()
+        workers[name] = process, ours
+    for name, (process, worker) in workers.items():
+        if not worker.poll(args.within and max(BEGAN + args.within - time.monotonic(), 0)):
+            print(f"{name:14}did not compile in time", flush=True)
+            process.kill()
     ratios = []
-    for name, worker in workers.items():
+    for name, (_, worker) in workers.items():
         try:
+            worker.recv()
             worker.send(None)
             ratios.append(worker.recv())
         except (EOFError, OSError):
-            print(f"{name:13}failed", flush=True)
+            print(f"{name:14}failed", flush=True)
     return ratios
 
 
@@ -172,11 +167,14 @@ def main() -> int:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("workloads", nargs="*", default=list(workloads.WORKLOADS))
+    parser.add_argument("workloads", nargs="*", default=list(WORKLOADS))
     parser.add_argument("--device", default="cuda")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=0.3, help="of each system in each round")
     parser.add_argument("--jobs", type=int, default=1, help="workloads that compile side by side")
+    parser.add_argument(
+        "--within", type=float, help="the seconds after which compiling is given up"
+    )
     parser.add_argument("--eager", action="store_true", help="leave out torch.compile")
     parser.add_argument("--profile", action="store_true", help="list Regrad's slowest kernels")
     args = parser.parse_args()
