@@ -196,7 +196,7 @@ const std::shared_ptr<CompiledPlan>& Segments::planOf(Segment& segment, const Ar
   Ints key;
   for (const Value size : segment.sizes) {
     key.push_back(size.is(kSymbol) ? arguments.symbols.at(size.node().text("name"))
-                                   : known.at(size).item<int64_t>());
+                                   : lookUp(known, size).item<int64_t>());
   }
   for (const Value value : segment.handed) {
     const Ints& shape = lookUp(known, value).shape();

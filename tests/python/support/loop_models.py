@@ -31,7 +31,7 @@ BODIES = {
         f"""{CELL} sum = ReduceSum<keepdims=0>(z) up = Greater(sum, nought)
         next = If(up) <then_branch = t () => (float[B, 3] a) {{ a = Tanh(z) }},
                        else_branch = e () => (float[B, 3] c) {{ s = Sin(z) c = MatMul(s, w) }}>
-        seen = Identity(next)"""
+        seen = Identity(next) on = Less(i, four)"""
     ),
     "a loop in a loop": loop(
         f"""{CELL} z2 = Loop(n, yes, z) <body = c (int64 k, bool g, float[B, 3] u)
@@ -88,6 +88,7 @@ CONSTANTS = {
     "yes": True,
     "zero": np.int64(0),
     "one": np.int64(1),
+    "four": np.int64(4),
     "ones": [1, 1],
     "front": [0],
     "nought": np.float32(0),

@@ -39,6 +39,14 @@ def in_onnx_runtime(model, feed):
         return None
 
 
+def words_in(nodes):
+    """The ops and the names of their attributes, at any depth."""
+    for node in nodes:
+        yield node.op_type
+        for attribute in node.attribute:
+            yield from (attribute.name, *words_in(attribute.g.node))
+
+
 class Checks:
     norm = np.inf  # in which an error is set against the effect of rounding
 
@@ -333,7 +341,7 @@ class Checks:
     def batch(self):
         """An export that is fixed at a batch of 1 gives each of 3 samples its own results."""
         g = self.graph
-        words = {word for n in g.nodes for word in (n.op_type, *(a.name for a in n.attribute))}
+        words = set(words_in(g.nodes))
         if g.seed % 2 == 0 or words & UNBATCHED:
             return
         model, feed = g.model_of_one_sample()

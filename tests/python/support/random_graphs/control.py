@@ -16,12 +16,21 @@ class Body:
         self.nodes.append(helper.make_node(op, inputs, [name], **attributes))
         return name
 
+    def condition(self, x):
+        if self.g.chance(0.6):
+            return self.g.given(self.g.chance(0.5))
+        total = self.add("ReduceSum", x, keepdims=0)
+        return self.add("Less", total, self.g.constant(0.123))
+
     def chain(self, x, depth=0):
         """A few ops that keep the shape."""
         g = self.g
         for _ in range(g.pick([1, 2])):
             if depth == 0 and g.chance(0.2):
-                x = self.add("If", g.given(g.chance(0.5)), **branches(g, x, self.shape, 1))
+                x = self.add("If", self.condition(x), **branches(g, x, self.shape, 1))
+            elif depth == 0 and g.chance(0.1):
+                inner = trip_of(g, self.shape, collects=False, depth=1)
+                x = self.add("Loop", g.given(g.pick([0, 2])), g.given(True), x, body=inner)
             elif self.shape and self.shape[-1] < 20 and g.chance(0.3):
                 x = self.add("MatMul", x, g.weight([self.shape[-1]] * 2, 0.3))
             else:
@@ -55,25 +64,30 @@ def branch(g, x):
     return g.add("If", condition, **branches(g, x, g.shape(x)))
 
 
-@step(2)
-def loop(g, x):
-    body = Body(g, g.shape(x))
+def trip_of(g, shape, collects, depth=0):
+    body = Body(g, shape)
     trip = helper.make_tensor_value_info(f"{body.prefix}trip", TensorProto.INT64, [])
     going = helper.make_tensor_value_info(f"{body.prefix}going", TensorProto.BOOL, [])
     state = f"{body.prefix}state"
-    after = body.chain(state)
-    goes_on = body.add("Less", trip.name, g.given(np.int64(g.pick([0, 1, 9]))))
-    trips = g.pick([0, 1, 2, 4])
+    after = body.chain(state, depth)
+    goes_on = body.add("Less", trip.name, g.given(np.int64(g.pick([0, 1, 3]))))
+    collected = [body.chain(after, depth)] if collects else []
+    return body.graph([trip, going, state], [goes_on, after, *collected])
+
+
+@step(2)
+def loop(g, x):
+    trips = g.pick([0, 1, 2, 4, 17])  # the last is too many to unroll
     # After no trips, only a declaration could tell ONNX Runtime the shape of what is collected.
-    collected = [body.chain(after)] if trips and g.chance(0.5) else []
-    graph = body.graph([trip, going, state], [goes_on, after, *collected])
-    return g.add("Loop", g.given(trips), True, x, outputs=1 + len(collected), body=graph)
+    collects = trips > 0 and g.chance(0.5)
+    body = trip_of(g, g.shape(x), collects)
+    return g.add("Loop", g.given(trips), True, x, outputs=1 + collects, body=body)
 
 
 @step(2, range(1, 6), filled=True)
 def scan(g, x):
     axis = some_axis(g, x)
-    if g.shape(x)[axis] > 8:
+    if g.shape(x)[axis] > 20:
         return branch(g, x)
     shape = tuple(np.delete(g.shape(x), axis).tolist())
     body = Body(g, shape)
