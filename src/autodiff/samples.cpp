@@ -67,11 +67,10 @@ Ints ofBox(const Node& node, int64_t axis) {
 }  // namespace
 
 void failMixing(const Node& node) {
-  const Error cause(fmt::format(
-      "the samples are not independent: it computes each from the others, so none has a derivative "
-      "of its own{}",
-      node.is(kMoments) ? "; a BatchNormalization must be frozen" : ""));
-  throw NodeError(node.origin(), cause);
+  throw NodeError(node.origin(),
+                  Error("the samples are not independent: it computes each from the others, as "
+                        "batch statistics do unless they are frozen, so none has a derivative of "
+                        "its own"));
 }
 
 Ints axesRead(Value result, int64_t axis) {

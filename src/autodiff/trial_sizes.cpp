@@ -1,6 +1,6 @@
 #include "autodiff/trial_sizes.hpp"
 
-#include "ops/elementwise.hpp"
+#include "ops/ops.hpp"
 
 namespace regrad::autodiff {
 
@@ -14,14 +14,20 @@ double TrialSizes::operator()(const Shape& shape) {
   return count;
 }
 
-Value TrialSizes::constantFor(Value scalar) {
+Value TrialSizes::constantFor(Value x) {
   constexpr double kPrime = 1009;
-  if (scalar.is(kConstant)) return scalar;
-  if (!scalar.node().op().scalar) return scalar.graph().scalar(kPrime, scalar.dtype());
-  if (const auto known = constants_.find(scalar); known != constants_.end()) return known->second;
-  Values operands = scalar.node().inputs();
-  for (Value& operand : operands) operand = constantFor(operand);
-  return constants_[scalar] = ops::applyLike(scalar.node(), operands);
+  const Node& node = x.node();
+  if (x.is(kConstant)) return x;
+  if (x.is(ops::kCheck)) return constantFor(x.operand(0));
+  if (const auto known = constants_.find(x); known != constants_.end()) return known->second;
+  Value value;
+  if (node.form().foldsAtOnce && node.source() == Node::Source::sizes) {
+    Values operands = node.inputs();
+    for (Value& operand : operands) operand = constantFor(operand);
+    value = x.graph().addLike(node, operands, node.dims())[x.index()];
+  }
+  if (!value || !value.is(kConstant)) value = ops::full(x.graph(), x.shape(), kPrime, x.dtype());
+  return constants_[x] = value;
 }
 
 }  // namespace regrad::autodiff

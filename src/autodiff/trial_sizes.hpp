@@ -15,7 +15,7 @@ class TrialSizes {
   double operator()(const Shape& shape);
 
  private:
-  Value constantFor(Value scalar);
+  Value constantFor(Value x);
 
   std::unordered_map<Value, Value> constants_;
 };

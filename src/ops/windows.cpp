@@ -236,6 +236,15 @@ Value filterGradsOf(const Node& node, const Batch& batch) {
   if (groups > 1 && in == 1) return sum(patches * unsqueeze(dy, {2}), {1});
   Attributes attributes;
   if (node.has(kMayRound)) attributes.emplace_back(kMayRound, node.integer(kMayRound));
+  // The gradients are wanted in ONNX's order of axes. Where the patches are the smaller, they are
+  // turned in place of the results.
+  if (groups == 1 && ifLess(pixels, out, 1, 0) == 1) {
+    const Value right = reshape(moveAxis(patches, 2, -1), {batch.size, pixels, in * taps});
+    const Value left = transposeMatrix(reshape(dy, {batch.size, pixels, out}));
+    const Value filed = reshape(make(kMatmul, {left, right}, attributes),
+                                joined({batch.size, out, in}, window.taps));
+    return moveAxis(moveAxis(filed, 2, -1), 1, -1);
+  }
   const auto byGroup = [&](Value all, Dim width) {
     return reshape(groups > 1 ? moveAxis(all, -2, 1) : all, {batch.size * groups, pixels, width});
   };

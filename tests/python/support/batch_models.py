@@ -36,12 +36,14 @@ def recurrent(op, gates):
 MODELS = {
     "layers that share a weight": (
         """g (float[N, 3] x) => (float[N, 3] y) {
-            h = Gemm <transB = 1> (x, w, b) \n t = Tanh(h) \n v = Mul(w, w) \n y = MatMul(t, v) }""",
+            h = Gemm <transB = 1> (x, w, b) \n t = Tanh(h) \n v = Mul(w, w)
+            y = MatMul(t, v) }""",
         {"w": normal(3, 3), "b": normal(3)},
         {"x": normal(ROWS, 3)},
     ),
     "padded": convolution("Conv", (2, 5, 4), (3, 2, 3, 3), pads=[1, 0, 1, 2]),
     "strided": convolution("Conv", (1, 8, 7), (3, 1, 3, 2), strides=[2, 3], dilations=[2, 1]),
+    "few pixels": convolution("Conv", (2, 4, 3), (5, 2, 3, 2), group=1),
     "pointwise": convolution("Conv", (3, 4, 4), (2, 3, 1, 1), group=1),
     "grouped": convolution("Conv", (4, 6), (6, 2, 3), group=2, pads=[1, 1], strides=[2]),
     "depthwise": convolution("Conv", (3, 4, 4), (6, 1, 3, 3), group=3, pads=[1, 1, 1, 1]),
