@@ -74,7 +74,8 @@ Job prepareJob(const TrainCall& call, const Model& model, const Data& data,
     job.rows -= held;
   }
   job.epochs = call.epochs.value_or(job.epochs);
-  job.batch_size = call.batch_size.value_or(job.batch_size);
+  job.batch_size =
+      call.batch_size.value_or(call.optimizer.name == "lbfgs" ? job.rows : job.batch_size);
   job.optimizer = call.optimizer;
   if (const DatasetInfo info = job.data->info(); info.preprocessing.text)
     prepareForText(call, info, job);

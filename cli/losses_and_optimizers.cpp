@@ -106,6 +106,11 @@ Optimizer optimizerOf(const OptimizerCall& call, int64_t updates) {
     } else if (call.momentum) {
       throw WrongCall("--momentum needs --optimizer sgd, rmsprop or muon");
     }
+    if constexpr (requires { settings.line_search_fn; }) {
+      if (call.line_search != "none") settings.line_search_fn = "strong_wolfe";
+    } else if (call.line_search) {
+      throw WrongCall("--line-search needs --optimizer lbfgs");
+    }
   };
   std::visit(configure, optimizer);
   return optimizer;

@@ -14,6 +14,7 @@ struct OptimizerCall {
   std::optional<double> weight_decay;
   std::string schedule{};  ///< by default constant
   std::int64_t warmup = 0;
+  std::optional<std::string> line_search{};  ///< by default strong_wolfe
 };
 
 /// Changes to the model before it trains.

@@ -72,6 +72,8 @@ void addMethodFlags(CLI::App& command, TrainCall& call) {
       ->check(atLeast(0));
   command.add_option("--momentum", optimizer.momentum, "Of sgd, rmsprop or muon")
       ->check(atLeast(0));
+  command.add_option("--line-search", optimizer.line_search, "Of lbfgs; by default strong_wolfe")
+      ->transform(CLI::IsMember({"strong_wolfe", "none"}, CLI::ignore_case));
   command.add_option("--weight-decay", optimizer.weight_decay, "By default PyTorch's")
       ->check(atLeast(0));
   command
@@ -83,7 +85,9 @@ void addMethodFlags(CLI::App& command, TrainCall& call) {
       ->check(atLeast(0));
   command.add_option("--epochs", call.epochs, "By default 1; for little text, more")
       ->check(atLeast(1));
-  command.add_option("--batch-size", call.batch_size, "By default 32; for text, what suits it")
+  command
+      .add_option("--batch-size", call.batch_size,
+                  "By default 32; for lbfgs, all rows; for text, what suits it")
       ->check(atLeast(1));
   command.add_option("--accumulate", call.accumulate, "Batches to an update")->check(atLeast(1));
   command.add_option("--clip-norm", call.clip_norm, "The greatest norm of all gradients")

@@ -51,7 +51,7 @@ class InferenceSession {
   /// is computed, and only the inputs that they need must be fed.
   std::vector<Tensor> run(const std::vector<std::string>& names, const Feed& feed);
   /// Copies the named outputs or anchors into `buffers`, which must have their types and shapes.
-  /// A call that throws writes to none.
+  /// A call that throws writes to none. After the first with given shapes, it allocates nothing.
   void run_into(const Feed& feed, const std::map<std::string, MutableView>& buffers);
   /// Replaces floating initializers, such as those of `TrainingSession::state`. The first call that
   /// names one has the model planned again, and later ones only copy. A call that throws changes

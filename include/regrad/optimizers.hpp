@@ -97,8 +97,20 @@ struct LAMB {
   double weight_decay = 1e-2;
 };
 
-using Optimizer =
-    std::variant<AdamW, SGD, Adam, Adamax, Adagrad, Adadelta, RMSprop, Muon, LAMB, SparseAdam>;
+/// A quasi-Newton method, for small problems whose data is one batch. A step makes up to `max_iter`
+/// iterations on its batch.
+struct LBFGS {
+  LearningRate lr = 1.0;
+  std::int64_t max_iter = 20;
+  std::optional<std::int64_t> max_eval{};  ///< of the loss, in a step; by default 1.25 max_iter
+  double tolerance_grad = 1e-7;
+  double tolerance_change = 1e-9;
+  std::int64_t history_size = 100;
+  std::optional<std::string> line_search_fn{};  ///< or "strong_wolfe"
+};
+
+using Optimizer = std::variant<AdamW, SGD, Adam, Adamax, Adagrad, Adadelta, RMSprop, Muon, LAMB,
+                               SparseAdam, LBFGS>;
 
 /// Settings for some of the weights, in place of those of the session's optimizer.
 struct WeightGroup {

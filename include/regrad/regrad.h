@@ -106,7 +106,8 @@ regrad_error* regrad_inference_run_named(regrad_inference* session, const char* 
                                          size_t name_count, const regrad_named_tensor* feed,
                                          size_t feed_count, regrad_tensors** results);
 /** Copies the named outputs or anchors into `buffers`, which must be dense and have their types and
- * shapes. A call that fails writes to none. */
+ * shapes. A call that fails writes to none. After a thread's first call with given shapes, it
+ * allocates nothing. */
 regrad_error* regrad_inference_run_into(regrad_inference* session, const regrad_named_tensor* feed,
                                         size_t feed_count, const regrad_named_tensor* buffers,
                                         size_t buffer_count);
@@ -185,12 +186,24 @@ regrad_error* regrad_training_create(const regrad_model* model, const regrad_opt
 void regrad_training_free(regrad_training* session);
 
 /** Trains on one batch. A step that fails changes nothing. `loss` is from before the update, and
- * `results` holds it and the anchors. Either may be NULL. */
+ * `results` holds it and the anchors. Either may be NULL. Without `results`, it allocates nothing
+ * after a thread's first call with given shapes. */
 regrad_error* regrad_training_step(regrad_training* session, const regrad_named_tensor* feed,
                                    size_t feed_count, double* loss, regrad_tensors** results);
 /** The loss's gradient for each trained weight. Changes nothing. */
 regrad_error* regrad_training_gradients(regrad_training* session, const regrad_named_tensor* feed,
                                         size_t feed_count, regrad_tensors** gradients);
+/** The same with the loss, from one pass. `loss` may be NULL. */
+regrad_error* regrad_training_value_and_gradients(regrad_training* session,
+                                                  const regrad_named_tensor* feed,
+                                                  size_t feed_count, double* loss,
+                                                  regrad_tensors** gradients);
+/** The same into `buffers`, which are named as some or all of the weights. It is otherwise as
+ * `regrad_inference_run_into`. */
+regrad_error* regrad_training_gradients_into(regrad_training* session,
+                                             const regrad_named_tensor* feed, size_t feed_count,
+                                             double* loss, const regrad_named_tensor* buffers,
+                                             size_t buffer_count);
 regrad_error* regrad_training_apply_gradients(regrad_training* session,
                                               const regrad_named_tensor* gradients, size_t count);
 /** The model's outputs in inference mode, with the current weights. */

@@ -7,11 +7,13 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <utility>
 #include <variant>
 #include <vector>
 
 #include "regrad/fit.hpp"
 #include "regrad/forward_pass.hpp"
+#include "regrad/inference.hpp"
 #include "regrad/losses.hpp"
 #include "regrad/model.hpp"
 #include "regrad/optimizers.hpp"
@@ -81,6 +83,12 @@ struct TrainingOptions {
   std::string optimizer_precision = "float32";
 };
 
+struct GradientOptions {
+  /// Gives [rows, the weight's shape...]: for each row of the batch, the gradient of the loss that
+  /// it would have alone. Rows that affect each other are an error.
+  bool per_sample = false;
+};
+
 struct SaveOptions {
   std::string part{};  ///< one model that `Builder::call` has made a part; by default the whole
   bool requantize =
@@ -103,12 +111,18 @@ class TrainingSession {
   /// Trains on one batch. Returns "loss", from before the update, and the anchors.
   /// A step that throws changes nothing.
   Tensors step(const Feed& feed);
+  /// The same, for the loss alone. After the first call with given shapes, it allocates nothing.
+  double step_loss(const Feed& feed);
   /// A `step` on each batch in turn. Returns what is kept of each result: one tensor for "last"
   /// and "sum".
   std::map<std::string, std::vector<Tensor>> steps(const Data& data,
                                                    const StepsOptions& options = {});
   /// The loss's gradient for each trained weight, not clipped. Changes nothing.
-  Tensors gradients(const Feed& feed);
+  Tensors gradients(const Feed& feed, const GradientOptions& options = {});
+  /// The loss and those gradients, from one pass.
+  std::pair<double, Tensors> value_and_gradients(const Feed& feed);
+  /// Returns the loss, and copies the gradients of the named weights as `run_into` does outputs.
+  double gradients_into(const Feed& feed, const std::map<std::string, MutableView>& buffers);
   /// The forward pass alone, in training mode, for a loss that the caller computes. It moves the
   /// running statistics. Any number of passes may be waiting for their `backward`.
   ForwardPass forward(const Feed& feed, const ForwardOptions& options = {});

@@ -44,6 +44,17 @@ nb::dict steps(TrainingSession& trainer, nb::handle data, const Keep& keep,
   return results;
 }
 
+nb::dict gradients(TrainingSession& trainer, const nb::dict& arrays, bool per_sample) {
+  const BorrowedFeed borrowed(arrays);
+  return toArrays(withoutGil([&] { return trainer.gradients(borrowed.feed(), {per_sample}); }));
+}
+
+nb::tuple valueAndGradients(TrainingSession& trainer, const nb::dict& arrays) {
+  const BorrowedFeed borrowed(arrays);
+  const auto [loss, all] = withoutGil([&] { return trainer.value_and_gradients(borrowed.feed()); });
+  return nb::make_tuple(loss, toArrays(all));
+}
+
 template <auto method>
 void takePath(TrainingSession& trainer, const std::string& path) {
   withoutGil([&] { (trainer.*method)(path); });
@@ -129,7 +140,8 @@ void bindTraining(nb::module_& module) {
   sessionClass<Session, TrainingOptions>(module, "TrainingSession")
       .def("step", &feedTo<Session, &Session::step>)
       .def("steps", &steps)
-      .def("gradients", &feedTo<Session, &Session::gradients>)
+      .def("gradients", &gradients)
+      .def("value_and_gradients", &valueAndGradients)
       .def("apply_gradients", &takeFeed<Session, &Session::apply_gradients>)
       .def("fit", &fit, "data"_a, "validation"_a.none(), "options"_a, "callback"_a)
       .def("evaluate", &evaluateSession)

@@ -82,6 +82,11 @@ void bindOptimizers(nb::module_& module) {
   bindOptimizer<Muon, double, double, bool, std::array<double, 3>, double, int64_t, Text>(module,
                                                                                           "Muon");
   bindOptimizer<LAMB, Pair, double, double>(module, "LAMB");
+  nb::class_<LBFGS>(module, "LBFGS")
+      .def(nb::init<LearningRate, int64_t, std::optional<int64_t>, double, double, int64_t,
+                    std::optional<Text>>(),
+           nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg(),
+           nb::arg().none());
 
   nb::class_<WeightGroup>(module, "WeightGroup")
       .def(nb::init<Names, std::optional<LearningRate>, double, std::optional<double>,

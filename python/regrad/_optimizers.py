@@ -6,7 +6,7 @@ Each `lr` is a number, a schedule such as `Cosine`, or any function of the count
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import Field, dataclass, field, fields
 
 from . import _arguments, _native
 from ._arguments import Names
@@ -14,6 +14,7 @@ from ._schedules import LearningRate, Rate
 
 __all__ = [
     "LAMB",
+    "LBFGS",
     "SGD",
     "Adadelta",
     "Adagrad",
@@ -65,9 +66,15 @@ def unwrap(optimizer: object, rates: Rates) -> _native.Optimizer:
     if Optimizer not in kinds[1:] or not isinstance(optimizer, Optimizer):
         _arguments.refuse("optimizer", "one such as regrad.AdamW(lr=1e-3)", optimizer)
     kind = kinds[kinds.index(Optimizer) - 1]
-    settings = [_like(f.default, f.name, getattr(optimizer, f.name)) for f in fields(kind)[1:]]
+    settings = [_setting(f, getattr(optimizer, f.name)) for f in fields(kind)[1:]]
     native: _native.Optimizer = getattr(_native, kind.__name__)(rates.lend(optimizer.lr), *settings)
     return native
+
+
+def _setting(setting: Field[object], value: object) -> object:
+    if setting.default is None:
+        return _arguments.optional(setting.metadata["check"], setting.name, value)
+    return _like(setting.default, setting.name, value)
 
 
 def _like(default: object, name: str, value: object) -> object:
@@ -193,6 +200,23 @@ class LAMB(Optimizer):
     betas: tuple[float, float] = (0.9, 0.999)
     eps: float = 1e-6
     weight_decay: float = 1e-2
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LBFGS(Optimizer):
+    """A quasi-Newton method for small problems whose data is one batch, as `torch.optim.LBFGS`.
+
+    Each `step` makes up to `max_iter` iterations on its batch. `line_search_fn="strong_wolfe"`
+    keeps it from diverging.
+    """
+
+    lr: LearningRate = 1.0
+    max_iter: int = 20
+    max_eval: int | None = field(default=None, metadata={"check": _arguments.integer})
+    tolerance_grad: float = 1e-7
+    tolerance_change: float = 1e-9
+    history_size: int = 100
+    line_search_fn: str | None = field(default=None, metadata={"check": _arguments.text})
 
 
 @dataclass(frozen=True)

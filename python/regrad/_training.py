@@ -232,11 +232,23 @@ class TrainingSession(Session):
             for name in self._step_results
         }
 
-    def gradients(self, feed: Feed) -> Arrays:
-        """Returns the unclipped gradient of each trained weight, and changes nothing."""
-        results = self._native.gradients(_batches.lend_batch(feed, self._batch_order))
+    def gradients(self, feed: Feed, *, per_sample: bool = False) -> Arrays:
+        """Returns the unclipped gradient of each trained weight, and changes nothing.
+
+        With `per_sample`, each has a first axis for the rows of the batch, and holds the gradient
+        of the loss that each row would have alone. Rows that affect each other are an error.
+        """
+        batch = _batches.lend_batch(feed, self._batch_order)
+        results = self._native.gradients(batch, bool(per_sample))
         self._warn()
         return _arrays.in_order(results, self._weight_order)
+
+    def value_and_gradients(self, feed: Feed) -> tuple[float, Arrays]:
+        """Returns the loss and `gradients(feed)`, from one pass."""
+        batch = _batches.lend_batch(feed, self._batch_order)
+        loss, results = self._native.value_and_gradients(batch)
+        self._warn()
+        return loss, _arrays.in_order(results, self._weight_order)
 
     def forward(
         self,
@@ -321,7 +333,7 @@ class TrainingSession(Session):
                 DataLoader: any iterable of feeds, or of tuples of the inputs and then the targets.
             epochs: The number of passes over `data`. By default 1, and for little text more.
             batch_size: The rows in a step, on all ranks together. A short last batch is used too.
-                By default 32, and for text what suits the task.
+                By default 32; for `LBFGS`, all rows; and for text, what suits the task.
             validation: Data to evaluate after each epoch, in the same forms as `data`. A number
                 such as 0.2 holds out that share of the rows, at random.
             shuffle: Whether each epoch takes the rows in a new order.

@@ -3,6 +3,7 @@
 #include <cstring>
 #include <mutex>
 
+#include "api/buffers.hpp"
 #include "base/session_mutex.hpp"
 #include "base/thread_pool.hpp"
 #include "model/lowered_model.hpp"
@@ -28,6 +29,8 @@ onnx::Names resultsOf(const onnx::File& file, const InferenceOptions& options) {
   return names;
 }
 
+NameSet setOf(const onnx::Names& names) { return {names.begin(), names.end()}; }
+
 /// The inputs that are not `needed` may still be fed.
 FeedRules askingOnlyFor(const NameSet& needed, FeedRules rules) {
   for (std::vector<TensorInfo>* inputs : {&rules.required, &rules.optional}) {
@@ -48,6 +51,7 @@ class Runner {
         file_(file),
         mapped_(mapped),
         variables_(weights),
+        all_(setOf(resultsOf(file, options))),
         whole_(runtime, feedRulesOf(file), bodyFor(resultsOf(file, options), {}), mapped) {
     runtime.profiling = options.profile;
     for (const auto& [name, weight] : weights) runtime.state[keyOfWeight(name)] = weight;
@@ -60,7 +64,7 @@ class Runner {
   /// The function that gives these results, or all if none is named.
   TracedFunction& functionFor(const NameSet& results) {
     constexpr size_t kMostSubsets = 16;
-    if (results.empty()) return whole_;
+    if (results.empty() || results == all_) return whole_;
     if (const auto known = subsets_.find(results); known != subsets_.end()) return known->second;
     if (subsets_.size() >= kMostSubsets) subsets_.clear();
     const onnx::Names names(results.begin(), results.end());
@@ -69,6 +73,17 @@ class Runner {
         .try_emplace(results, runtime, askingOnlyFor(needed, feedRulesOf(file_)),
                      bodyFor(names, needed), mapped_)
         .first->second;
+  }
+
+  /// The same without allocating; null if there is none yet.
+  TracedFunction* knownFor(const Buffers& buffers) {
+    const auto areNamed = [&](const NameSet& names) {
+      return std::ranges::equal(names, buffers, {}, {}, &Buffers::value_type::first);
+    };
+    for (auto& [names, function] : subsets_) {
+      if (areNamed(names)) return &function;
+    }
+    return areNamed(all_) ? &whole_ : nullptr;
   }
 
   Runtime runtime;
@@ -93,6 +108,7 @@ class Runner {
   const MappedFiles& mapped_;
   const Tensors variables_;  ///< what its plans read at each run, where the rest is folded in
   Tensors decoded_;          ///< a packed form is shared by the address of its weight
+  const NameSet all_;
   TracedFunction whole_;
   std::map<NameSet, TracedFunction> subsets_;
 };
@@ -114,14 +130,6 @@ size_t laneCount(const InferenceOptions& options, const plan::Backend& backend) 
   if (!backend.capabilities().runsSideBySide || options.profile || options.threads.value_or(0) < 1)
     return 1;
   return std::max(availableCores() / *options.threads, 1);
-}
-
-void requireFit(const std::string& name, const Tensor& result, const MutableView& buffer) {
-  require(result.kind() == Tensor::Kind::tensor && result.dtype() != DType::string,
-          "'{}' is not a tensor of numbers, and so cannot be written to a buffer", name);
-  if (result.dtype() == buffer.dtype() && result.shape() == buffer.shape()) return;
-  fail("'{}' is {}{}, but its buffer is {}{}", name, dtype_name(result.dtype()),
-       toString(result.shape()), dtype_name(buffer.dtype()), toString(buffer.shape()));
 }
 
 /// In the types of the initializers that they replace.
@@ -211,18 +219,37 @@ struct InferenceSession::State {
   }
 
   /// The first free lane is taken, so that one thread alone only ever uses one.
-  Tensors run(const Feed& feed, const NameSet& results = {}) {
+  template <class Work>
+  auto inFreeLane(Work work) {
     size_t index = 0;
     while (index < lanes.size() && !lanes[index].tryToTake()) ++index;
     const bool isTaken = index < lanes.size();
     if (!isTaken) index = waits++ % lanes.size();
     return inLane(index, isTaken, [&](Runner& runner) {
       runner.runtime.randomKey()[1] = runs++;
+      lastLane = index;
+      return work(runner);
+    });
+  }
+
+  Tensors run(const Feed& feed, const NameSet& results = {}) {
+    return inFreeLane([&](Runner& runner) {
       Run run = runner.functionFor(results).run(feed);
       runner.lastPlans = std::move(run.plans);
-      lastLane = index;
       return std::move(run.results);
     });
+  }
+
+  /// No names mean all outputs. Throws unless each is an output or an anchor.
+  onnx::Names resultsNamed(const onnx::Names& names) const {
+    const onnx::Names offered = resultsOf(file, options);
+    for (const std::string& name : names) {
+      if (std::ranges::count(offered, name) > 0) continue;
+      fail("'{}' is neither an output nor an anchor; those are {}{}", name, quotedList(offered),
+           didYouMean(name, offered));
+    }
+    if (!names.empty()) return names;
+    return {offered.begin(), offered.end() - std::ssize(options.anchors)};
   }
 
   /// A feed of the declared shapes, if those are all fixed.
@@ -264,17 +291,8 @@ InferenceSession::~InferenceSession() = default;
 Tensors InferenceSession::run(const Feed& feed) { return state_->run(feed); }
 
 std::vector<Tensor> InferenceSession::run(const std::vector<std::string>& names, const Feed& feed) {
-  const onnx::Names offered = resultsOf(state_->file, state_->options);
-  onnx::Names wanted = names;
-  if (names.empty())
-    wanted.assign(offered.begin(), offered.end() - std::ssize(state_->options.anchors));
-  for (const std::string& name : wanted) {
-    if (std::ranges::count(offered, name) > 0) continue;
-    fail("'{}' is neither an output nor an anchor; those are {}{}", name, quotedList(offered),
-         didYouMean(name, offered));
-  }
-  const NameSet some(wanted.begin(), wanted.end()), all(offered.begin(), offered.end());
-  const Tensors results = state_->run(feed, some == all ? NameSet() : some);
+  const onnx::Names wanted = state_->resultsNamed(names);
+  const Tensors results = state_->run(feed, setOf(wanted));
   std::vector<Tensor> list;
   list.reserve(wanted.size());
   for (const std::string& name : wanted) list.push_back(results.at(name));
@@ -283,16 +301,18 @@ std::vector<Tensor> InferenceSession::run(const std::vector<std::string>& names,
 
 void InferenceSession::run_into(const Feed& feed,
                                 const std::map<std::string, MutableView>& buffers) {
-  std::vector<std::string> names;
-  names.reserve(buffers.size());
-  for (const auto& [name, buffer] : buffers) names.push_back(name);
-  const std::vector<Tensor> results = run(names, feed);
-
-  for (size_t i = 0; i < names.size(); ++i) requireFit(names[i], results[i], buffers.at(names[i]));
-  for (size_t i = 0; i < names.size(); ++i) {
-    if (results[i].size() == 0) continue;
-    std::memcpy(buffers.at(names[i]).mutable_data(), results[i].data(), results[i].nbytes());
-  }
+  state_->inFreeLane([&](Runner& runner) {
+    TracedFunction* function = runner.knownFor(buffers);
+    if (function == nullptr) {
+      onnx::Names names;
+      for (const auto& [name, buffer] : buffers) names.push_back(name);
+      function = &runner.functionFor(setOf(state_->resultsNamed(names)));
+    }
+    Run run = function->run(feed);
+    runner.lastPlans = run.plans;
+    copyInto(buffers, run.results);
+    function->recycle(std::move(run));
+  });
 }
 
 void InferenceSession::set_weights(const Feed& weights) { state_->setWeights(weights); }

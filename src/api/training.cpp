@@ -1,5 +1,6 @@
 #include "regrad/training.hpp"
 
+#include "api/buffers.hpp"
 #include "backends/backends.hpp"
 #include "comm/cores.hpp"
 #include "comm/votes.hpp"
@@ -53,9 +54,42 @@ Tensors TrainingSession::step(const Feed& feed) {
   return state_->trainer.step(Trainer::Function::step, state_->trainer.readBatch(feed)).results;
 }
 
-Tensors TrainingSession::gradients(const Feed& feed) {
-  const auto lock = state_->trainer.lock();
-  return state_->trainer.gradients(state_->trainer.readBatch(feed));
+double TrainingSession::step_loss(const Feed& feed) {
+  Trainer& trainer = state_->trainer;
+  const auto lock = trainer.lock();
+  GradientRun run = trainer.step(Trainer::Function::step, trainer.readBatch(feed));
+  const double loss = run.loss();
+  trainer.recycle(Trainer::Function::step, std::move(run));
+  return loss;
+}
+
+Tensors TrainingSession::gradients(const Feed& feed, const GradientOptions& options) {
+  using enum Trainer::Function;
+  Trainer& trainer = state_->trainer;
+  const auto lock = trainer.lock();
+  return trainer
+      .gradients(options.per_sample ? sampleGradients : gradients, trainer.readBatch(feed))
+      .results;
+}
+
+std::pair<double, Tensors> TrainingSession::value_and_gradients(const Feed& feed) {
+  Trainer& trainer = state_->trainer;
+  const auto lock = trainer.lock();
+  GradientRun run = trainer.gradients(Trainer::Function::gradients, trainer.readBatch(feed));
+  return {run.loss(), std::move(run.results)};
+}
+
+double TrainingSession::gradients_into(const Feed& feed, const Buffers& buffers) {
+  Trainer& trainer = state_->trainer;
+  const auto lock = trainer.lock();
+  GradientRun run = trainer.gradients(Trainer::Function::gradients, trainer.readBatch(feed));
+  for (const auto& [name, buffer] : buffers) {
+    if (!run.results.contains(name)) state_->model().weightLike(name, buffer);  // throws
+  }
+  copyInto(buffers, run.results);
+  const double loss = run.loss();
+  trainer.recycle(Trainer::Function::gradients, std::move(run));
+  return loss;
 }
 
 struct ForwardPass::State {
@@ -131,21 +165,11 @@ void TrainingSession::load_state(const Feed& state) {
   state_->trainer.setVariables(state);
 }
 
-namespace {
-
-int64_t totalSize(const std::vector<Variable>& weights) {
-  int64_t size = 0;
-  for (const Variable& weight : weights) size += product(weight.shape);
-  return size;
-}
-
-}  // namespace
-
 Tensor TrainingSession::flatten(const Feed& tensors) const {
   const std::vector<Variable>& weights = state_->model().weights();
   for (const auto& [name, tensor] : tensors) state_->model().weightLike(name, tensor);
   const bool isDouble = std::ranges::count(weights, DType::float64, &Variable::dtype) > 0;
-  Tensor flat(isDouble ? DType::float64 : DType::float32, {totalSize(weights)});
+  Tensor flat(isDouble ? DType::float64 : DType::float32, {totalSizeOf(weights)});
   auto* next = static_cast<std::byte*>(flat.mutable_data());
   for (const Variable& weight : weights) {
     require(tensors.contains(weight.name), "flatten needs a tensor for '{}'", weight.name);
@@ -157,7 +181,7 @@ Tensor TrainingSession::flatten(const Feed& tensors) const {
 
 Tensors TrainingSession::unflatten(const TensorView& flat) const {
   const std::vector<Variable>& weights = state_->model().weights();
-  const Ints shape = {totalSize(weights)};
+  const Ints shape = {totalSizeOf(weights)};
   if (!isFloat(flat.dtype()) || flat.shape() != shape) {
     fail("the trained weights make a floating vector of shape {}, but {}{} is given",
          toString(shape), dtype_name(flat.dtype()), toString(flat.shape()));

@@ -55,6 +55,7 @@ class ThreadPool::Crew {
     } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch)
       // The threads that did start take over the shares of those that did not.
     }
+    for (size_t seen = started_; seen < threads_.size(); seen = started_) started_.wait(seen);
   }
 
   ~Crew() {
@@ -98,6 +99,12 @@ class ThreadPool::Crew {
   }
 
   void serve(int worker) {
+    // Under dlopen a thread's variables are allocated on first use, which must not be in a later
+    // run.
+    [[maybe_unused]] thread_local volatile int own = 0;
+    own = worker;
+    ++started_;
+    started_.notify_one();
     for (uint32_t seen = 0; !stopping_;) {
       if (!spinUntil([&] { return job_ != seen; })) job_.wait(seen);
       seen = job_;
@@ -111,6 +118,7 @@ class ThreadPool::Crew {
   alignas(kAlignment) std::atomic<uint32_t> job_ = 0;
   const Task* task_ = nullptr;
   std::atomic<bool> stopping_ = false;
+  std::atomic<size_t> started_ = 0;
   int forkDepth_ = system::forkDepth();
   std::vector<Share> shares_;
   std::vector<std::thread> threads_;

@@ -104,7 +104,7 @@ regrad_error* regrad_inference_run_into(regrad_inference* session, const regrad_
                                         size_t buffer_count) {
   return guarded([&] {
     use(session).run_into(BorrowedFeed(feed, feed_count, "feed").feed(),
-                          buffersOf(buffers, buffer_count));
+                          BorrowedBuffers(buffers, buffer_count).buffers());
   });
 }
 
@@ -158,8 +158,11 @@ regrad_error* regrad_training_step(regrad_training* session, const regrad_named_
                                    size_t feed_count, double* loss, regrad_tensors** results) {
   return guarded([&] {
     if (results) *results = nullptr;
-    Tensors tensors = use(session).step(BorrowedFeed(feed, feed_count, "feed").feed());
-    if (loss) *loss = tensors.at("loss").item<double>();
+    const BorrowedFeed batch(feed, feed_count, "feed");
+    Tensors tensors = results ? use(session).step(batch.feed()) : Tensors();
+    const double value =
+        results ? tensors.at("loss").item<double>() : use(session).step_loss(batch.feed());
+    if (loss) *loss = value;
     if (results) *results = newTensors(std::move(tensors));
   });
 }
@@ -168,6 +171,30 @@ regrad_error* regrad_training_gradients(regrad_training* session, const regrad_n
                                         size_t feed_count, regrad_tensors** gradients) {
   return produce(gradients, "gradients", [&] {
     return newTensors(use(session).gradients(BorrowedFeed(feed, feed_count, "feed").feed()));
+  });
+}
+
+regrad_error* regrad_training_value_and_gradients(regrad_training* session,
+                                                  const regrad_named_tensor* feed,
+                                                  size_t feed_count, double* loss,
+                                                  regrad_tensors** gradients) {
+  return produce(gradients, "gradients", [&] {
+    auto [value, tensors] =
+        use(session).value_and_gradients(BorrowedFeed(feed, feed_count, "feed").feed());
+    if (loss) *loss = value;
+    return newTensors(std::move(tensors));
+  });
+}
+
+regrad_error* regrad_training_gradients_into(regrad_training* session,
+                                             const regrad_named_tensor* feed, size_t feed_count,
+                                             double* loss, const regrad_named_tensor* buffers,
+                                             size_t buffer_count) {
+  return guarded([&] {
+    const double value =
+        use(session).gradients_into(BorrowedFeed(feed, feed_count, "feed").feed(),
+                                    BorrowedBuffers(buffers, buffer_count).buffers());
+    if (loss) *loss = value;
   });
 }
 

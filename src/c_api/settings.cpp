@@ -48,6 +48,12 @@ Optimizer optimizerOf(Options& options) {
     REGRAD_READ("optimizer", ns_coefficients);
     REGRAD_READ("optimizer", ns_steps);
     REGRAD_READ("optimizer", adjust_lr_fn);
+    REGRAD_READ("optimizer", max_iter);
+    REGRAD_READ("optimizer", max_eval);
+    REGRAD_READ("optimizer", tolerance_grad);
+    REGRAD_READ("optimizer", tolerance_change);
+    REGRAD_READ("optimizer", history_size);
+    REGRAD_READ("optimizer", line_search_fn);
   };
   std::visit(readMembers, optimizer);
   return optimizer;

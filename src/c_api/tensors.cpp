@@ -5,6 +5,7 @@
 
 #include "base/dtype.hpp"
 #include "base/ints.hpp"
+#include "base/recycled_view.hpp"
 #include "c_api/boundary.hpp"
 #include "plan/views.hpp"
 
@@ -56,9 +57,39 @@ DType typeOf(const char* name, DLDataType type) {
        type.code, type.bits, type.lanes);
 }
 
-/// The tensor as if it were dense.
-TensorView viewOf(const regrad_named_tensor& item) {
-  require(item.name != nullptr, "a tensor's name is NULL");
+/// The entries of a Map that the thread's calls are done with.
+template <class Map>
+class SpareEntries {
+ public:
+  static SpareEntries& ofThread() {
+    thread_local SpareEntries spare;
+    return spare;
+  }
+
+  TensorView& addTo(Map& map, const char* name) {
+    require(name != nullptr, "a tensor's name is NULL");
+    name_ = name;
+    require(!map.contains(name_), "'{}' is given twice", name);
+    if (auto entry = entries_.extract(name_)) return map.insert(std::move(entry)).position->second;
+    return map.try_emplace(name_, DType::float32, nullptr, Ints{0}).first->second;
+  }
+
+  void takeFrom(Map& map) {
+    constexpr size_t kMost = 4096;
+    if (entries_.size() > kMost) entries_.clear();
+    entries_.merge(map);
+  }
+
+ private:
+  Map entries_;
+  std::string name_;
+};
+
+using SpareInputs = SpareEntries<Feed>;
+using SpareBuffers = SpareEntries<std::map<std::string, MutableView>>;
+
+/// Makes `view` the tensor, as if that were dense.
+void pointAt(const regrad_named_tensor& item, TensorView& view) {
   require(item.tensor != nullptr, "the tensor '{}' is NULL", item.name);
   const DLTensor& tensor = *item.tensor;
   require(tensor.ndim >= 0 && tensor.ndim <= kMaxRank, "'{}' has {} axes; expected 0 to {}",
@@ -72,10 +103,10 @@ TensorView viewOf(const regrad_named_tensor& item) {
   const DType dtype = typeOf(item.name, tensor.dtype);
   const char* data = static_cast<const char*>(tensor.data);
   if (data != nullptr) data += tensor.byte_offset;
-  Ints shape(tensor.shape, tensor.shape + tensor.ndim);
   try {
-    if (device != kDLCUDA) return {dtype, data, std::move(shape)};
-    return TensorView::on_gpu(tensor.device.device_id, dtype, data, std::move(shape));
+    view = recycledView(view, dtype, data, {tensor.shape, static_cast<size_t>(tensor.ndim)});
+    if (device == kDLCUDA)
+      view = TensorView::on_gpu(tensor.device.device_id, dtype, data, view.shape());
   } catch (const Error& error) {
     fail("'{}': {}", item.name, error.what());
   }
@@ -83,6 +114,10 @@ TensorView viewOf(const regrad_named_tensor& item) {
 
 Ints stridesOf(const DLTensor& tensor, const Ints& shape) {
   return tensor.strides ? Ints(tensor.strides, tensor.strides + tensor.ndim) : denseStrides(shape);
+}
+
+bool isDense(const DLTensor& tensor, const Ints& shape) {
+  return tensor.strides == nullptr || plan::isDense(shape, {tensor.strides, shape.size()});
 }
 
 bool isAligned(const TensorView& view) {
@@ -120,28 +155,27 @@ DLTensor* describeLast(regrad_tensors& list, DType dtype, TensorView::Kind kind)
 
 BorrowedFeed::BorrowedFeed(const regrad_named_tensor* items, size_t count, const char* argument) {
   for (const regrad_named_tensor& item : listOf(items, count, argument)) {
-    TensorView view = viewOf(item);
-    const Ints strides = stridesOf(*item.tensor, view.shape());
-    if (!plan::isDense(view.shape(), strides) || !isAligned(view)) {
-      require(view.gpu() < 0, "'{}' is on a GPU, and so must be dense and aligned", item.name);
-      copies_.push_back(gathered(view, strides));
-      view = static_cast<const TensorView&>(copies_.back());
-    }
-    require(feed_.emplace(item.name, std::move(view)).second, "'{}' is given twice", item.name);
+    TensorView& view = SpareInputs::ofThread().addTo(feed_, item.name);
+    pointAt(item, view);
+    if (isDense(*item.tensor, view.shape()) && isAligned(view)) continue;
+    require(view.gpu() < 0, "'{}' is on a GPU, and so must be dense and aligned", item.name);
+    copies_.push_back(gathered(view, stridesOf(*item.tensor, view.shape())));
+    view = static_cast<const TensorView&>(copies_.back());
   }
 }
 
-std::map<std::string, MutableView> buffersOf(const regrad_named_tensor* items, size_t count) {
-  std::map<std::string, MutableView> buffers;
+BorrowedFeed::~BorrowedFeed() { SpareInputs::ofThread().takeFrom(feed_); }
+
+BorrowedBuffers::BorrowedBuffers(const regrad_named_tensor* items, size_t count) {
   for (const regrad_named_tensor& item : listOf(items, count, "buffers")) {
-    const TensorView view = viewOf(item);
-    require(view.gpu() < 0 && plan::isDense(view.shape(), stridesOf(*item.tensor, view.shape())),
+    TensorView& view = SpareBuffers::ofThread().addTo(buffers_, item.name);
+    pointAt(item, view);
+    require(view.gpu() < 0 && isDense(*item.tensor, view.shape()),
             "the buffer for '{}' must be dense, row-major and in the CPU's memory", item.name);
-    const MutableView buffer(view.dtype(), const_cast<void*>(view.data()), view.shape());
-    require(buffers.emplace(item.name, buffer).second, "'{}' is given twice", item.name);
   }
-  return buffers;
 }
+
+BorrowedBuffers::~BorrowedBuffers() { SpareBuffers::ofThread().takeFrom(buffers_); }
 
 regrad_tensors* newTensors(Tensors tensors) {
   auto list = std::make_unique<regrad_tensors>();

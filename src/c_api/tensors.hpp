@@ -12,9 +12,15 @@
 namespace regrad::c_api {
 
 /// A feed that points into the caller's tensors, or into copies of those that are not dense.
+///
+/// It and BorrowedBuffers leave their entries to the thread's next call. So they allocate nothing
+/// for dense tensors whose names and ranks the thread has passed before.
 class BorrowedFeed {
  public:
   BorrowedFeed(const regrad_named_tensor* items, size_t count, const char* argument);
+  BorrowedFeed(const BorrowedFeed&) = delete;
+  BorrowedFeed& operator=(const BorrowedFeed&) = delete;
+  ~BorrowedFeed();
 
   const Feed& feed() const { return feed_; }
 
@@ -23,7 +29,18 @@ class BorrowedFeed {
   std::vector<Tensor> copies_;
 };
 
-std::map<std::string, MutableView> buffersOf(const regrad_named_tensor* items, size_t count);
+class BorrowedBuffers {
+ public:
+  BorrowedBuffers(const regrad_named_tensor* items, size_t count);
+  BorrowedBuffers(const BorrowedBuffers&) = delete;
+  BorrowedBuffers& operator=(const BorrowedBuffers&) = delete;
+  ~BorrowedBuffers();
+
+  const std::map<std::string, MutableView>& buffers() const { return buffers_; }
+
+ private:
+  std::map<std::string, MutableView> buffers_;
+};
 
 regrad_tensors* newTensors(Tensors tensors);
 /// Types and shapes, with no data.

@@ -6,6 +6,7 @@
 #include "fit/fit_options.hpp"
 #include "fit/log.hpp"
 #include "fit/svg.hpp"
+#include "trainer/lbfgs_sink.hpp"
 
 namespace regrad {
 namespace {
@@ -113,6 +114,8 @@ class Fit {
                                        listed > 0 ? listed : batchesOf(read, 1)->rows(),
                                        state.options.lora.has_value(), options_.batch_size);
       textRate_ = defaults.lr;
+    } else if (lbfgsOf(trainer_.state().options) != nullptr) {
+      defaults.batch_size = std::max<int64_t>(batchesOf(read, 1)->rows(), 1);
     }
     epochs_ = options_.epochs.value_or(defaults.epochs);
     size_ = options_.batch_size.value_or(defaults.batch_size);

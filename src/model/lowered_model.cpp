@@ -1,11 +1,13 @@
 #include "model/lowered_model.hpp"
 
 #include "model/decoders/default_inputs.hpp"
+#include "onnx/lower/requests.hpp"
 
 namespace regrad {
 
 FeedRules feedRulesOf(const onnx::File& file) {
-  FeedRules rules;
+  // The solvers that ask for derivatives, such as SciPy's, work in float64.
+  FeedRules rules{.takesFloat64 = onnx::hasRequests(file)};
   const onnx::Names defaults = inputsWithDefaults(file);
   for (const TensorInfo& input : file.inputs())
     (std::ranges::count(defaults, input.name) > 0 ? rules.optional : rules.required)

@@ -37,7 +37,8 @@ Value addInput(Graph& graph, const InputKey& key, const FeedSignature::Input& in
     const auto* size = std::get_if<int64_t>(&axis);
     type.shape.push_back(size != nullptr ? Dim(*size) : graph.symbol(std::get<std::string>(axis)));
   }
-  return graph.input(key, type);
+  const Value fed = graph.input(key, type);
+  return input.isNarrowed ? ops::cast(fed, DType::float32) : fed;
 }
 
 FeedSignature::Input exactly(const TensorView& given) {
@@ -47,14 +48,14 @@ FeedSignature::Input exactly(const TensorView& given) {
   return input;
 }
 
-void checkFits(const TensorInfo& info, const TensorView& given, bool anyBatch) {
+void checkFits(const TensorInfo& info, const TensorView& given, bool anyBatch, bool isNarrowed) {
   if (given.kind() == Kind::none && info.optional) return;
   require(given.kind() == info.kind, "input '{}' is {}, but {} is expected", info.name,
           nameOf(given.kind()), nameOf(info.kind));
   // A map's numbers are cast to the declared type, and members may have any shape.
   if (given.kind() == Kind::map || (given.kind() == Kind::sequence && given.items().empty()))
     return;
-  if (given.dtype() != info.dtype) {
+  if (given.dtype() != info.dtype && !isNarrowed) {
     fail("input '{}' has type {}, but {} is expected; convert it first", info.name,
          dtype_name(given.dtype()), dtype_name(info.dtype));
   }
@@ -138,9 +139,12 @@ FeedSignature FeedRules::signatureOf(const Feed& feed) const {
       if (info.optional) signature.inputs[info.name] = exactly(Tensor::none());
       if (!feed.contains(info.name)) continue;
       const TensorView& given = feed.at(info.name);
-      checkFits(info, given, anyBatch);
+      const bool isNarrowed = takesFloat64 && given.kind() == Kind::tensor &&
+                              given.dtype() == DType::float64 && info.dtype == DType::float32;
+      checkFits(info, given, anyBatch, isNarrowed);
       if (given.kind() == Kind::tensor) {
         add(info.name, info.shape);
+        signature.inputs[info.name].isNarrowed = isNarrowed;
       } else {
         (signature.inputs[info.name] = exactly(given)).dtype = info.dtype;
       }

@@ -17,6 +17,7 @@ struct FeedSignature {
     std::vector<Axis> shape;
     TensorView::Kind kind = TensorView::Kind::tensor;
     std::vector<Input> items{};  ///< of a sequence or a map, with fixed sizes
+    bool isNarrowed = false;     ///< fed as float64, and read as float32
 
     bool operator==(const Input&) const = default;
   };
@@ -35,7 +36,8 @@ struct FeedRules {
   std::vector<std::string> targets{};  ///< required, of any type: the loss checks them
   std::vector<std::string> optionalTargets{};
   std::vector<std::string> ignored{};
-  bool anyBatch = false;  ///< lets the first axis differ from a fixed size
+  bool anyBatch = false;      ///< lets the first axis differ from a fixed size
+  bool takesFloat64 = false;  ///< for an input of float32
 
   /// The most general signature that fits `feed`. Throws where the feed breaks a rule.
   FeedSignature signatureOf(const Feed& feed) const;

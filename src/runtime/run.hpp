@@ -3,6 +3,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <unordered_map>
 #include <vector>
 
 #include "ir/pattern.hpp"
@@ -31,6 +32,7 @@ struct CompiledPlan {
   std::optional<Profile> profile;
   std::unique_ptr<plan::Executable> executable;
   std::vector<const void*> inputs;
+  std::vector<void*> results;
   std::vector<std::pair<size_t, InputKey>> varying;  ///< which of `inputs` each run gives anew
   /// On a device with its own memory: the state that it reads, and the part that it updates.
   std::vector<StateStore::Mirror*> mirrors, updated;
@@ -59,8 +61,15 @@ struct Run {
   Plans plans{};
   Tape tape{};  ///< of a function that has a BackwardRule
   // The updates may read these two.
-  std::vector<Tensor> leaves{};  ///< the results as the last plan gave them
-  std::vector<Tensor> handed{};  ///< what it took from the plans before it
+  std::vector<Tensor> leaves{};                ///< the results as the last plan gave them
+  std::unordered_map<Value, Tensor> handed{};  ///< the results of the plans before it
+
+  /// The memory of each result of each plan in turn, which a later run may take over.
+  struct Block {
+    std::shared_ptr<std::byte> memory;
+    size_t bytes = 0;
+  };
+  std::vector<Block> blocks{};
 };
 
 /// Position `i` of the first axis. It shares the memory.

@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "base/memory.hpp"
+#include "base/recycled_view.hpp"
 #include "ir/verify.hpp"
 #include "ops/host.hpp"
 #include "ops/scan_pruning.hpp"
@@ -82,6 +83,12 @@ Tensor tensorIn(plan::DeviceMemory& memory, Value like) {
   const Ints& shape = like.sizes();
   const std::shared_ptr<std::byte> block = memory.allocate(bytesOf(like.dtype(), product(shape)));
   return {TensorView::on_gpu(memory.gpu(), like.dtype(), block.get(), shape), block};
+}
+
+void placeIn(Run::Block& block, Value like, Tensor& result) {
+  const size_t bytes = bytesOf(like.dtype(), like.count());
+  if (!block.memory || block.bytes < bytes) block = {allocate(bytes), bytes};
+  result = {recycledView(result, like.dtype(), block.memory.get(), like.sizes()), block.memory};
 }
 
 void addNew(Values& list, Value value) {
@@ -166,34 +173,34 @@ void Segments::cut(const plan::Computation& computation) {
 }
 
 Run Segments::run(const Arguments& arguments, bool finish) {
-  Known known;
-  for (size_t i = 0; i < given_.size(); ++i) known[knownAs(given_[i])] = {arguments.given[i], {}};
   Run run;
-  for (Segment& segment : std::span(segments_).first(segments_.size() - 1)) {
-    CompiledPlan& plan = *run.plans.emplace_back(planOf(segment, arguments, known));
-    std::vector<Tensor> results = execute(segment, plan, arguments, known);
-    for (size_t i = 0; i < results.size(); ++i) {
-      known[segment.computation.results[i]] = std::move(results[i]);
-    }
+  runInto(run, arguments, finish);
+  return run;
+}
+
+void Segments::runInto(Run& run, const Arguments& arguments, bool finish) {
+  Known& known = run.handed;
+  for (size_t i = 0; i < given_.size(); ++i) known[knownAs(given_[i])] = {arguments.given[i], {}};
+  run.plans.clear();
+  for (size_t blocks = 0; Segment & segment : segments_) {
+    run.plans.push_back(planOf(segment, arguments, known));
+    if (&segment == &segments_.back() && !finish) return;
+    execute(segment, arguments, run, blocks);
+    blocks += segment.computation.results.size();
     for (const Node* call : segment.calls) {
       std::vector<Tensor> operands;
       for (const Value operand : call->inputs()) operands.push_back(known.at(operand));
-      results =
+      const std::vector<Tensor> results =
           call->graph().within(call->origin(), [&] { return ops::runHostCall(*call, operands); });
       for (int i = 0; i < std::ssize(results); ++i) known[call->output(i)] = results[i];
     }
   }
-  Segment& last = segments_.back();
-  CompiledPlan& plan = *run.plans.emplace_back(planOf(last, arguments, known));
-  if (!finish) return run;
-  run.leaves = execute(last, plan, arguments, known);
-  for (const Value value : last.handed) run.handed.push_back(lookUp(known, value));
-  return run;
 }
 
 const std::shared_ptr<CompiledPlan>& Segments::planOf(Segment& segment, const Arguments& arguments,
                                                       const Known& known) {
-  Ints key;
+  Ints& key = key_;
+  key.clear();
   for (const Value size : segment.sizes) {
     key.push_back(size.is(kSymbol) ? arguments.symbols.at(size.node().text("name"))
                                    : lookUp(known, size).item<int64_t>());
@@ -255,14 +262,15 @@ std::shared_ptr<CompiledPlan> Segments::compile(const Segment& segment, const In
   return compiled;
 }
 
-std::vector<Tensor> Segments::execute(const Segment& segment, CompiledPlan& plan,
-                                      const Arguments& arguments, const Known& known) const {
+void Segments::execute(const Segment& segment, const Arguments& arguments, Run& run,
+                       size_t firstBlock) const {
+  CompiledPlan& plan = *run.plans.back();
   plan::DeviceMemory* memory = runtime_.backend->memory();
   plan::Residence& residence = plan.residence;
   residence.isShared = false;
   for (const auto& [slot, key] : plan.varying) {
     const TensorView& input = key.kind == InputKey::Kind::handed
-                                  ? lookUp(known, segment.handed[key.index[0]])
+                                  ? lookUp(run.handed, segment.handed[key.index[0]])
                                   : arguments.at(key);
     const bool isOnGpu = input.gpu() >= 0;
     if (isOnGpu && (memory == nullptr || memory->gpu() != input.gpu())) {
@@ -273,22 +281,30 @@ std::vector<Tensor> Segments::execute(const Segment& segment, CompiledPlan& plan
     residence.inputs[slot] = isOnGpu;
     residence.isShared |= isOnGpu;
   }
-  std::vector<Tensor> results;
-  std::vector<void*> places;
-  for (const Value result : plan.computation.results) {
-    const bool stays = memory != nullptr && residence.results[results.size()];
-    results.push_back(stays ? tensorIn(*memory, result) : Tensor(result.dtype(), result.sizes()));
-    places.push_back(const_cast<void*>(results.back().address()));
-    residence.isShared |= stays;
+  const Values& results = plan.computation.results;
+  const bool isLast = &segment == &segments_.back();
+  const auto resultAt = [&](size_t i) -> Tensor& {
+    return isLast ? run.leaves[i] : run.handed[segment.computation.results[i]];
+  };
+  if (isLast) run.leaves.resize(results.size());
+  run.blocks.resize(std::max(run.blocks.size(), firstBlock + results.size()));
+  plan.results.resize(results.size());
+  for (size_t i = 0; i < results.size(); ++i) {
+    if (memory != nullptr && residence.results[i]) {
+      resultAt(i) = tensorIn(*memory, results[i]);
+      residence.isShared = true;
+    } else {
+      placeIn(run.blocks[firstBlock + i], results[i], resultAt(i));
+    }
+    plan.results[i] = const_cast<void*>(resultAt(i).address());
   }
   for (StateStore::Mirror* mirror : plan.mirrors) runtime_.state.send(*mirror);
   if (memory != nullptr) plan.executable->expect(residence);
-  plan.executable->compute(plan.inputs, places);
-  for (Tensor& result : results) {
+  plan.executable->compute(plan.inputs, plan.results);
+  for (size_t i = 0; i < results.size(); ++i) {
     // Moved strings still point into the inputs.
-    if (result.dtype() == DType::string) result = Tensor::copy_of(result);
+    if (results[i].dtype() == DType::string) resultAt(i) = Tensor::copy_of(resultAt(i));
   }
-  return results;
 }
 
 }  // namespace regrad

@@ -39,6 +39,8 @@ class Segments {
 
   /// The results are its `leaves`. Without `finish` it plans, and runs no more than that takes.
   Run run(const Arguments& arguments, bool finish = true);
+  /// The same in the memory of `run`, which is new, or an earlier run whose results are done with.
+  void runInto(Run& run, const Arguments& arguments, bool finish = true);
 
  private:
   struct Cached {
@@ -60,8 +62,8 @@ class Segments {
                                               const Known& known);
   std::shared_ptr<CompiledPlan> compile(const Segment& segment, const Ints& sizes,
                                         const Known& known);
-  std::vector<Tensor> execute(const Segment& segment, CompiledPlan& plan,
-                              const Arguments& arguments, const Known& known) const;
+  void execute(const Segment& segment, const Arguments& arguments, Run& run,
+               size_t firstBlock) const;
 
   Runtime& runtime_;
   std::vector<ResultKey> keys_;
@@ -70,6 +72,7 @@ class Segments {
   HostLoops loops_;
   std::vector<Segment> segments_;
   int64_t clock_ = 0;
+  Ints key_;
 };
 
 }  // namespace regrad

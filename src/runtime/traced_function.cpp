@@ -81,19 +81,22 @@ struct TracedFunction::Trace {
   struct Checked {
     std::optional<Segments> segments;
     std::vector<size_t> indices;
+    Run spare;  ///< where it runs
   };
   /// The first guard that a feed fails, and the answer that it gave.
   struct Refusal {
     const Trace* trace;
     size_t guard;
-    Tensor answer;
+    const Tensor* answer;
   };
 
-  std::optional<Refusal> check(const Checked& checked, std::span<const Tensor> results) const {
-    results = results.last(checked.indices.size());
+  std::optional<Refusal> tryOut(Checked& checked, const Arguments& arguments, bool finish) const {
+    if (!checked.segments) return std::nullopt;
+    checked.segments->runInto(checked.spare, arguments, finish);
+    const std::span results = std::span(checked.spare.leaves).last(checked.indices.size());
     for (size_t i = 0; i < results.size(); ++i) {
       const size_t guard = checked.indices[i];
-      if (!same(results[i], guards[guard].answer)) return Refusal{this, guard, results[i]};
+      if (!same(results[i], guards[guard].answer)) return Refusal{this, guard, &results[i]};
     }
     return std::nullopt;
   }
@@ -101,7 +104,7 @@ struct TracedFunction::Trace {
   /// Traces that got the same answers so far went on to ask the same question.
   bool isRuledOutBy(const Refusal& refusal) const {
     const size_t at = refusal.guard;
-    return guards.size() > at && !same(guards[at].answer, refusal.answer) &&
+    return guards.size() > at && !same(guards[at].answer, *refusal.answer) &&
            std::ranges::equal(std::span(guards).first(at),
                               std::span(refusal.trace->guards).first(at), same, &Guard::answer,
                               &Guard::answer);
@@ -110,8 +113,12 @@ struct TracedFunction::Trace {
   Run named(Run run, const Arguments& arguments) const {
     std::span<const Tensor> leaves = run.leaves;
     for (size_t i = 0; const ResultKey& key : outputs.keys) {
-      (key.isInternal ? run.internal : run.results)
-          .emplace(key.name, assemble(outputs.computation.results[i++], leaves));
+      Tensors& named = key.isInternal ? run.internal : run.results;
+      if (const Value result = outputs.computation.results[i++]; ops::isContainer(result)) {
+        named.insert_or_assign(key.name, assemble(result, leaves));
+      } else {
+        named.insert_or_assign(key.name, std::exchange(leaves, leaves.subspan(1)).front());
+      }
     }
     if (!pullback) return run;
     leaves = leaves.first(pullback->kept().size());
@@ -170,10 +177,17 @@ Run TracedFunction::run(const Feed& feed, bool finish) {
     const Arguments arguments{feed, shapes.symbols};
     std::optional<Run> run = replay(shapes, arguments, finish);
     // A new trace is not checked: rounding could send a comparison the other way for ever.
-    if (!run) run = build(shapes.signature, &arguments).main.segments->run(arguments, finish);
+    if (!run) {
+      Trace& trace = build(shapes.signature, &arguments);
+      // This plans the cheap guards, so that the next run has nothing left to plan.
+      std::ignore = trace.tryOut(trace.early, arguments, true);
+      run = trace.main.segments->run(arguments, finish);
+    }
     return finish ? traces_.front().named(std::move(*run), arguments) : std::move(*run);
   });
 }
+
+void TracedFunction::recycle(Run run) { traces_.front().main.spare = std::move(run); }
 
 std::string TracedFunction::whereNotFinite(const Feed& feed) {
   const Arguments arguments{feed, shapesOf(feed).symbols};
@@ -207,7 +221,7 @@ const TracedFunction::Shapes& TracedFunction::shapesOf(const Feed& feed) {
 // it may also have failed in any way, and only building anew tells whether that failure is real.
 std::optional<Run> TracedFunction::replay(const Shapes& shapes, const Arguments& arguments,
                                           bool finish) {
-  std::vector<Trace::Refusal> refusals;
+  SmallVector<Trace::Refusal, kMostTraces> refusals;
   int wasted = 0;
   for (auto trace = traces_.begin(); trace != traces_.end() && wasted < kMostWastedRuns; ++trace) {
     const auto rulesOut = [&](const Trace::Refusal& refusal) {
@@ -216,16 +230,13 @@ std::optional<Run> TracedFunction::replay(const Shapes& shapes, const Arguments&
     if (trace->signature != shapes.signature && *trace->signature != *shapes.signature) continue;
     if (std::ranges::any_of(refusals, rulesOut)) continue;
     std::optional<Trace::Refusal> refusal;
-    Run run;
     bool isSure = false;
     try {
-      if (trace->early.segments)
-        refusal = trace->check(trace->early, trace->early.segments->run(arguments).leaves);
+      refusal = trace->tryOut(trace->early, arguments, true);
       isSure = trace->main.indices.empty();
       if (!refusal) {
         ++wasted;
-        run = trace->main.segments->run(arguments, finish || !isSure);
-        refusal = trace->check(trace->main, run.leaves);
+        refusal = trace->tryOut(trace->main, arguments, finish || !isSure);
       }
     } catch (const Error&) {
       if (isSure) throw;
@@ -236,7 +247,7 @@ std::optional<Run> TracedFunction::replay(const Shapes& shapes, const Arguments&
       continue;
     }
     traces_.splice(traces_.begin(), traces_, trace);
-    return run;
+    return std::exchange(trace->main.spare, {});
   }
   return std::nullopt;
 }

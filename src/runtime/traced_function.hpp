@@ -60,6 +60,9 @@ class TracedFunction {
   void prepare();
   /// Throws on a feed that does not fit. Without `finish` it only plans ahead.
   Run run(const Feed& feed, bool finish = true);
+  /// Takes back the last run, whose results are done with. Once it has met its shapes, a later run
+  /// then allocates nothing.
+  void recycle(Run run);
   /// After a run whose loss or gradients were not finite: ": " and the cause, or else "".
   std::string whereNotFinite(const Feed& feed);
 

@@ -23,7 +23,8 @@ const std::vector<Named<Optimizer>>& named_optimizers() {
       {"Adam", "adam", Adam{}},          {"Adamax", "adamax", Adamax{}},
       {"Adagrad", "adagrad", Adagrad{}}, {"Adadelta", "adadelta", Adadelta{}},
       {"RMSprop", "rmsprop", RMSprop{}}, {"Muon", "muon", Muon{}},
-      {"LAMB", "lamb", LAMB{}},          {"SparseAdam", "sparse_adam", SparseAdam{}}};
+      {"LAMB", "lamb", LAMB{}},          {"SparseAdam", "sparse_adam", SparseAdam{}},
+      {"LBFGS", "lbfgs", LBFGS{}}};
   return table;
 }
 

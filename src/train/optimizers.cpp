@@ -19,6 +19,11 @@ void requireShare(std::string_view name, double value) {
   require(value >= 0 && value <= 1, "{} must be from 0 to 1, not {}", name, value);
 }
 
+void requireCount(std::string_view name, int64_t value) {
+  require(value >= 1 && value <= INT32_MAX, "{} must be from 1 to {}, not {}", name, INT32_MAX,
+          value);
+}
+
 /// A setting has one meaning, whichever optimizer it belongs to.
 template <class Settings>
 void checkSettings(const Settings& s) {
@@ -46,6 +51,15 @@ void checkSettings(const Settings& s) {
             "adjust_lr_fn must be 'original' or 'match_rms_adamw', not '{}'", s.adjust_lr_fn);
     for (const double c : s.ns_coefficients)
       require(std::isfinite(c), "ns_coefficients hold {}", c);
+  } else if constexpr (std::same_as<Settings, LBFGS>) {
+    requireCount("max_iter", s.max_iter);
+    requireCount("max_eval", s.max_eval.value_or(1));
+    requireCount("history_size", s.history_size);
+    requireNonNegative("tolerance_grad", s.tolerance_grad);
+    requireNonNegative("tolerance_change", s.tolerance_change);
+    const std::string search = s.line_search_fn.value_or("strong_wolfe");
+    require(search == "strong_wolfe", "line_search_fn must be 'strong_wolfe' or left out, not '{}'",
+            search);
   }
 }
 
@@ -63,6 +77,7 @@ Names slots(const Adamax& /*adamax*/) { return {"exp_avg", "exp_inf"}; }
 Names slots(const Adagrad& /*adagrad*/) { return {"sum"}; }
 Names slots(const Adadelta& /*adadelta*/) { return {"square_avg", "acc_delta"}; }
 Names slots(const Muon& /*muon*/) { return {"momentum"}; }
+Names slots(const LBFGS& /*lbfgs*/) { return {}; }
 Names slots(const RMSprop& rms) {
   Names names = {"square_avg"};
   if (rms.centered) names.emplace_back("grad_avg");
@@ -218,6 +233,11 @@ Values step(const Muon& muon, const Clock& clock, const Values& state, Value g) 
   const Value m = moved(state[1], g, muon.momentum);
   const Value change = orthogonalized(muon, muon.nesterov ? moved(m, g, muon.momentum) : m);
   return {scaled(1 - clock.lr * muon.weight_decay, state[0]) - scaled(clock.lr * gain, change), m};
+}
+
+Values step(const LBFGS& /*lbfgs*/, const Clock& /*clock*/, const Values& /*state*/, Value /*g*/) {
+  fail(
+      "LBFGS evaluates the loss many times in a step, so it cannot take given gradients; use step");
 }
 
 }  // namespace

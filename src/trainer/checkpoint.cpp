@@ -6,6 +6,7 @@
 #include "comm/votes.hpp"
 #include "regrad/data.hpp"
 #include "trainer/accumulator.hpp"
+#include "trainer/lbfgs_sink.hpp"
 
 namespace regrad {
 namespace {
@@ -97,6 +98,7 @@ Checkpoint readContents(const TrainingState& state, StoredFile& reader) {
     c.kept.merge(takeKept(state, reader, key, variable));
     if (reader.has(kBest + key)) c.best[key] = reader.take(kBest + key, variable);
   });
+  if (lbfgsOf(state.options) != nullptr) c.lbfgs = takeLbfgs(reader, state.model.weights());
   reader.finish("state:");
   for (const std::string& key : plainKeys(c.pending > 0)) {
     const Tensor& like = state.runtime.state.at(key);
@@ -140,6 +142,7 @@ void saveCheckpoint(const TrainingState& state, const Task& task, const std::fil
     if (best.contains(key)) tensors[kBest + key] = variable.inFileOrder(best.at(key));
   });
   tensors.merge(run);
+  tensors.merge(storedLbfgs(state.lbfgs));
   writeStoredFile(state, task, path, kCheckpoint, tensors);
 }
 

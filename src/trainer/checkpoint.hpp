@@ -19,6 +19,7 @@ struct Checkpoint {
   /// The state that all this is for, where the file trained other weights than the session does.
   std::shared_ptr<TrainingState> state{};
   std::optional<Task> task{};
+  train::LbfgsMemory lbfgs{};
 };
 
 /// Rank 0 writes. It needs the others only where the state is sharded, or steps are pending.

@@ -20,6 +20,10 @@ struct GradientRun : Run {
   /// overflow float16, is finite.
   static constexpr const char* kFinite = "finite";
 
+  /// The results that hold "loss". Beside gradients it is internal, as a weight may have that name.
+  Tensors& besideLoss() { return purpose == Purpose::read ? internal : results; }
+  double loss() { return besideLoss().at("loss").item<double>(); }
+
   Purpose purpose = Purpose::step;
   int64_t rows = 0;  ///< 0 where nothing ran
   /// The first flag of kFinite that is false: on any rank, and on this one.
@@ -27,7 +31,8 @@ struct GradientRun : Run {
 };
 
 /// Where a session's gradients go. This sink updates the weights in the plan that computes them;
-/// `Accumulator` adds up several batches first, and `Replicas` sums over the ranks.
+/// `Accumulator` adds up several batches first, `Replicas` sums over the ranks, and `LbfgsSink`
+/// runs the plan many times.
 class GradientSink {
  public:
   GradientSink(const std::vector<Variable>& weights, OptimizerStep& optimizer)

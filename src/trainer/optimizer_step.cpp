@@ -93,6 +93,9 @@ void OptimizerStep::formGroups(const onnx::File& file, const TrainingOptions& op
             "lr_scale must be a finite number, at least 0, not {}", given.lr_scale);
     Group group{given.optimizer.value_or(options.optimizer.value_or(Optimizer())), given.lr,
                 given.lr_scale};
+    require(!std::holds_alternative<LBFGS>(group.optimizer) &&
+                !std::holds_alternative<LBFGS>(groups_[0].optimizer),
+            "LBFGS cannot go with groups: it moves all weights along one direction");
     if (given.optimizer && !given.lr) group.lr = rateOf(*given.optimizer);
     if (given.weight_decay) setDecay(group.optimizer, *given.weight_decay);
     const std::set<std::string> members = matcher.match(given.weights, "groups");

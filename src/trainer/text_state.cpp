@@ -43,17 +43,19 @@ std::shared_ptr<TrainingState> Trainer::stateForText(
   return next;
 }
 
-Feed Trainer::readBatch(const Feed& batch) {
+const Feed& Trainer::readBatch(const Feed& batch) {
   if (!batch.contains(LabelledBatches::kLabels)) return batch;
+  const bool isTarget = loss_ && std::ranges::count(loss_->targets(), LabelledBatches::kLabels) > 0;
+  if (isTarget && labelled_ && labelled_->isPlain(batch)) return batch;
   const Model& model = own().model.source();
   const onnx::Names targets = task_.loss.terms().empty()
                                   ? onnx::Names{detail::free_target_name(model)}
                                   : addedTargets(task_.loss, ModelAccess::file(model));
-  if (targets.size() != 1) return batch;
   if (!labelled_) labelled_.emplace(model, task_);
-  return labelled_->read(
-      batch, LabelledBatches::kLabels, targets[0],
-      task_.lossIs == Task::LossIs::given && targets[0] == LabelledBatches::kLabels);
+  if (targets.size() != 1) return batch;
+  return batch_ = labelled_->read(
+             batch, LabelledBatches::kLabels, targets[0],
+             task_.lossIs == Task::LossIs::given && targets[0] == LabelledBatches::kLabels);
 }
 
 }  // namespace regrad

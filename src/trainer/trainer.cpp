@@ -62,6 +62,8 @@ void Trainer::addFunctions() {
   add(Function::fit, true, step(Beside::tally));
   add(Function::fitWithMetrics, true, step(Beside::comparison));
   add(Function::gradients, false, [this](auto& c) { return traceGradients(own(), c, *loss_); });
+  add(Function::sampleGradients, false,
+      [this](auto& c) { return traceSampleGradients(own(), c, *loss_); });
   add(Function::evaluate, true, evaluation(Beside::tally));
   add(Function::evaluateWithMetrics, true, evaluation(Beside::comparison));
   inference_.reset();  // it now lets the targets pass
@@ -89,7 +91,7 @@ void Trainer::settleLoss(const LossChoice& choice, bool hasSeenAll) {
   setLoss(choice.loss());
   task_.loss = choice.loss();
   task_.lossIs = Task::LossIs::settled;
-  if (!hasSeenAll) choice_ = choice;
+  if (!hasSeenAll && choice.isOpen()) choice_ = choice;
   if (const std::optional<std::string> remark = choice.remark()) warn(*remark);
 }
 
@@ -119,7 +121,8 @@ void Trainer::plan(Function function, const Feed& feed) {
 /// Runs again with a smaller loss scale for as long as that may cure a gradient, so that no batch
 /// is lost to an overflow.
 GradientRun Trainer::runFinite(Function function, const Feed& feed) {
-  const Purpose purpose = function == Function::gradients ? Purpose::read : Purpose::step;
+  const bool reads = function == Function::gradients || function == Function::sampleGradients;
+  const Purpose purpose = reads ? Purpose::read : Purpose::step;
   TracedFunction* traced = nullptr;
   try {
     if (purpose == Purpose::step && own().pending + 1 >= own().options.accumulate)
@@ -176,7 +179,7 @@ GradientRun Trainer::step(Function function, const Feed& feed) {
   const float scale = own().lossScale.get();
   GradientRun run = runFinite(function, feed);
   own().sink->commit(run);
-  lastPlans_ = std::move(run.plans);
+  lastPlans_ = run.plans;
   own().lossScale.noteStep(scale);
   if (++own().pending >= own().options.accumulate) endUpdate();
   return run;
@@ -194,12 +197,20 @@ void Trainer::endUpdate() {
   ++own().runtime.randomKey()[1];
 }
 
-Tensors Trainer::gradients(const Feed& feed) {
+GradientRun Trainer::gradients(Function function, const Feed& feed) {
+  require(function == Function::gradients || own().world.size() == 1,
+          "gradients for each sample are not gathered over ranks; use a session of one rank");
   const float scale = own().lossScale.get();
-  GradientRun run = runFinite(Function::gradients, feed);
+  GradientRun run = runFinite(function, feed);
   own().lossScale.set(scale);
-  lastPlans_ = std::move(run.plans);
-  return own().sink->gradients(run);
+  lastPlans_ = run.plans;
+  run.results = own().sink->gradients(run);
+  return run;
+}
+
+// One rank of several may have run nothing.
+void Trainer::recycle(Function function, Run run) {
+  if (own().world.size() == 1) functions_.at(function).recycle(std::move(run));
 }
 
 void Trainer::applyGradients(Feed gradients) {
@@ -347,6 +358,7 @@ void Trainer::restore(const Checkpoint& checkpoint) {
   own().runtime.randomKey()[1] = checkpoint.updates;
   own().pending = checkpoint.pending;
   own().seed = checkpoint.seed;
+  own().lbfgs = checkpoint.lbfgs;
 }
 
 }  // namespace regrad

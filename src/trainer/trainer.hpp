@@ -19,6 +19,7 @@ class Trainer {
     step,
     fit,  ///< a step on any number of rows, which tallies in place of anchoring
     gradients,
+    sampleGradients,
     evaluate,
     fitWithMetrics,  ///< these two also give what metrics are computed from
     evaluateWithMetrics,
@@ -54,7 +55,10 @@ class Trainer {
   GradientRun step(Function function, const Feed& feed);
   /// Makes the update that the steps accumulated so far call for, if there are any.
   void flush();
-  Tensors gradients(const Feed& feed);
+  /// Its results are the gradients.
+  GradientRun gradients(Function function, const Feed& feed);
+  /// Takes back the run that was made last, as TracedFunction::recycle does.
+  void recycle(Function function, Run run);
   void applyGradients(Feed gradients);
   /// These two are in split_pass.cpp, and speak to no other rank.
   OpenPass forward(const Feed& feed, const ForwardOptions& options);
@@ -85,7 +89,7 @@ class Trainer {
   /// Goes on with this state, if it is not null.
   void adopt(const std::shared_ptr<TrainingState>& next);
   /// A batch as `step` and `gradients` take it. It is valid until the next call.
-  Feed readBatch(const Feed& batch);
+  const Feed& readBatch(const Feed& batch);
 
   /// Of the computation that ran last.
   Report report() const { return reportOn(lastPlans_, *state().runtime.backend); }
@@ -115,6 +119,7 @@ class Trainer {
   std::map<Function, TracedFunction> functions_;
   std::optional<TracedFunction> inference_, application_;
   std::optional<LabelledBatches> labelled_;
+  Feed batch_;  ///< the last that it has read
   SplitPasses split_;
   Plans lastPlans_;
 };

@@ -3,10 +3,12 @@
 #include "autodiff/reverse.hpp"
 #include "model/lowered_model.hpp"
 #include "ops/containers.hpp"
+#include "ops/derivatives.hpp"
 #include "ops/ops.hpp"
 #include "runtime/pullback.hpp"
 #include "train/joint_moments.hpp"
 #include "train/precision.hpp"
+#include "train/row_losses.hpp"
 
 namespace regrad {
 namespace {
@@ -128,12 +130,22 @@ Value rescaled(Value x, Value factor) {
 }
 
 Values gradientsOf(const TrainingState& state, const TraceContext& context, Value objective,
-                   const Values& wrt) {
+                   const Values& wrt, Values (*derive)(Value, const Values&) = ops::gradientOf) {
   const Value scale = state.lossScale.in(context);
-  if (!scale) return ops::gradientOf(objective, wrt);
-  Values gradients = ops::gradientOf(objective * ops::cast(scale, objective.dtype()), wrt);
+  if (!scale) return derive(objective, wrt);
+  Values gradients = derive(objective * ops::cast(scale, objective.dtype()), wrt);
   for (Value& g : gradients) g = rescaled(g, 1 / scale);
   return gradients;
+}
+
+/// As `rowsOf` finds them, but in the order of the model's inputs.
+Dim rowsIn(const onnx::File& file, const TraceContext& context) {
+  for (const TensorInfo& input : file.inputs()) {
+    const auto fed = context.feed.find(input.name);
+    if (fed == context.feed.end() || ops::isContainer(fed->second)) continue;
+    if (fed->second.rank() > 0 && fed->second.dim(0) != 1) return fed->second.dim(0);
+  }
+  return 1;
 }
 
 /// The backward pass of `traceForward`. With a loss scale, kFinite is one flag for all gradients.
@@ -301,7 +313,31 @@ Outputs traceGradients(const TrainingState& state, const TraceContext& context,
   const Value loss = Forward(state, context, Mode::training).loss(builder).loss;
   Values gradients = gradientsOf(state, context, loss, keptValues(context, state.model.weights()));
   Outputs outputs;
+  outputs.addInternal("loss", loss);
   gradients = state.sink->add(context, Purpose::read, gradients, outputs);
+  if (state.lossScale.in(context))
+    outputs.addInternal(GradientRun::kFinite, finiteFlags(loss, {gradients}));
+  return outputs;
+}
+
+Outputs traceSampleGradients(const TrainingState& state, const TraceContext& context,
+                             train::LossBuilder& builder) {
+  const Value loss = Forward(state, context, Mode::training).loss(builder).loss;
+  const std::vector<Variable>& weights = state.model.weights();
+  Values gradients = context.graph.within(makeOrigin("the loss of each row"), [&] {
+    const Value each =
+        train::lossOfEachRow(loss, rowsIn(state.model.file(), context), context.feed);
+    return gradientsOf(
+        state, context, each, keptValues(context, weights),
+        [](Value of, const Values& wrt) { return ops::sampleJacobiansOf(of, wrt, true); });
+  });
+  Outputs outputs;
+  for (size_t i = 0; i < weights.size(); ++i) {
+    Ints order = {0};
+    for (const int64_t axis : inverse(weights[i].order)) order.push_back(axis + 1);
+    gradients[i] = ops::transpose(ops::cast(gradients[i], weights[i].dtype), order);
+    outputs.add(weights[i].name, gradients[i]);
+  }
   if (state.lossScale.in(context))
     outputs.addInternal(GradientRun::kFinite, finiteFlags(loss, {gradients}));
   return outputs;

@@ -18,6 +18,8 @@ Outputs traceStep(TrainingState& state, const TraceContext& context, train::Loss
                   Beside beside);
 Outputs traceGradients(const TrainingState& state, const TraceContext& context,
                        train::LossBuilder& builder);
+Outputs traceSampleGradients(const TrainingState& state, const TraceContext& context,
+                             train::LossBuilder& builder);
 /// The chosen tensors, with a backward pass. The feed may hold weights and running statistics in
 /// place of the session's, and the next values of such statistics are its internal results.
 Outputs traceForward(const PassChoice& choice, const TraceContext& context);

@@ -7,6 +7,7 @@
 #include "train/precision.hpp"
 #include "trainer/accumulator.hpp"
 #include "trainer/distributed/replicas.hpp"
+#include "trainer/lbfgs_sink.hpp"
 
 namespace regrad {
 namespace {
@@ -18,8 +19,10 @@ bool hasFloat16(const TrainingOptions& options, const std::vector<Variable>& wei
 
 std::unique_ptr<GradientSink> sinkFor(const TrainingOptions& options, comm::World& world,
                                       Runtime& runtime, const TrainedModel& model,
-                                      OptimizerStep& optimizer) {
+                                      OptimizerStep& optimizer, train::LbfgsMemory& lbfgs) {
   require(options.accumulate >= 1, "accumulate must be at least 1, not {}", options.accumulate);
+  if (lbfgsOf(options) != nullptr)
+    return std::make_unique<LbfgsSink>(runtime, model, optimizer, options, lbfgs);
   std::unique_ptr<GradientSink> sink;
   if (world.size() > 1) {
     sink = std::make_unique<Replicas>(world, runtime, model, optimizer, options.shard_optimizer);
@@ -41,7 +44,7 @@ TrainingState::TrainingState(const Model& source, const TrainingOptions& setting
       runtime(options.device, options.threads, options.patterns),
       model(source, options, runtime, stored),
       optimizer(runtime, model.file(), model.weights(), options),
-      sink(sinkFor(options, world, runtime, model, optimizer)),
+      sink(sinkFor(options, world, runtime, model, optimizer, lbfgs)),
       lossScale(runtime, hasFloat16(options, model.weights())),
       seed(options.seed),
       mapped(onnx::mappedFilesOf(model.file().message())),

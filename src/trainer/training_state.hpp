@@ -1,6 +1,7 @@
 #pragma once
 
 #include "comm/world.hpp"
+#include "train/lbfgs.hpp"
 #include "trainer/fingerprint.hpp"
 #include "trainer/gradient_sink.hpp"
 #include "trainer/loss_scale.hpp"
@@ -28,6 +29,7 @@ struct TrainingState {
   Runtime runtime;
   const TrainedModel model;
   OptimizerStep optimizer;
+  train::LbfgsMemory lbfgs;
   std::unique_ptr<GradientSink> sink;
   LossScale lossScale;
   uint64_t seed;

@@ -62,6 +62,12 @@ std::vector<std::string> namesOf(const std::vector<Variable>& variables) {
   return names;
 }
 
+int64_t totalSizeOf(const std::vector<Variable>& variables) {
+  int64_t size = 0;
+  for (const Variable& variable : variables) size += product(variable.shape);
+  return size;
+}
+
 FeedRules gradientRules(const std::vector<Variable>& weights, bool asFiled) {
   FeedRules rules;
   for (const Variable& weight : weights) {

@@ -36,6 +36,7 @@ struct Variable {
 };
 
 std::vector<std::string> namesOf(const std::vector<Variable>& variables);
+int64_t totalSizeOf(const std::vector<Variable>& variables);
 /// Lets a feed hold a gradient for any of `weights`, under its name and with its axes as kept.
 FeedRules gradientRules(const std::vector<Variable>& weights, bool asFiled = false);
 

@@ -56,6 +56,14 @@ Feed LabelledBatches::read(Feed batch, const std::string& key, const std::string
   return batch;
 }
 
+bool LabelledBatches::isPlain(const Feed& batch) const {
+  return std::ranges::all_of(batch, [&](const auto& entry) {
+    const auto& [name, array] = entry;
+    return std::ranges::count(kept_, name) > 0 ||
+           (name == kLabels && (!isMatrixOfIds(array) || (text_ && !*text_)));
+  });
+}
+
 // A mistyped mask would otherwise give way to the default one.
 void LabelledBatches::dropSpareArrays(Feed& batch, const std::string& key) const {
   onnx::Names missing;

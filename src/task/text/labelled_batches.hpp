@@ -18,6 +18,8 @@ class LabelledBatches {
   /// Any other batch stays as it is. The result is valid until the next call. `key` has the labels,
   /// which are then fed as `target`. `isNamed` says that the user has chosen them by name.
   Feed read(Feed batch, const std::string& key, const std::string& target, bool isNamed);
+  /// Whether a batch whose target is kLabels is known to stay as it is. It allocates nothing.
+  bool isPlain(const Feed& batch) const;
 
  private:
   void dropSpareArrays(Feed& batch, const std::string& key) const;

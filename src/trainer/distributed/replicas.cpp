@@ -186,10 +186,10 @@ GradientRun Replicas::run(Purpose purpose, TracedFunction* function, const Feed&
       "same BatchNormalization nodes");
 }
 
-std::vector<double> Replicas::ballotOf(const GradientRun& own) const {
+std::vector<double> Replicas::ballotOf(GradientRun& own) const {
   std::vector<double> numbers(kReached);
   numbers[kRows] = static_cast<double>(own.rows);
-  if (own.results.contains("loss")) numbers[kLoss] = own.results.at("loss").item<double>();
+  if (own.besideLoss().contains("loss")) numbers[kLoss] = own.loss();
   numbers[kFault] = own.fault ? static_cast<double>(*own.fault) : HUGE_VAL;
   numbers[kSpoiled] = round_->isSpoiled ? 1 : 0;
   numbers[kTrail] = round_->trail;
@@ -210,7 +210,7 @@ void Replicas::merge(const comm::Ballots& ballots, GradientRun& run) {
   for (const comm::Ballot& ballot : ballots) fault = std::min(fault, ballot.numbers[kFault]);
   if (fault != HUGE_VAL) run.fault = std::llround(fault);
 
-  Tensors& results = run.results;
+  Tensors& results = run.besideLoss();
   Tensor loss(results.contains("loss") ? results.at("loss").dtype() : weights_[0].keptType(), {});
   storeElement(loss.dtype(), loss.mutable_data(), 0, sums[kLoss]);
   results["loss"] = loss;

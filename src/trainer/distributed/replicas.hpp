@@ -49,7 +49,7 @@ class Replicas : public GradientSink {
   std::shared_ptr<const ops::Peers> makePeers();
   /// Without a purpose, it is the round of the update, which sums no gradients.
   comm::Ballots runRound(std::optional<Purpose> purpose, FunctionRef<comm::Ballot()> work);
-  std::vector<double> ballotOf(const GradientRun& own) const;
+  std::vector<double> ballotOf(GradientRun& own) const;
   void merge(const comm::Ballots& ballots, GradientRun& run);
   /// Replaces each by its mean over the ranks, which count by their rows.
   void averageStatistics();

@@ -9,7 +9,7 @@ import pytest
 
 import regrad
 from support.derivatives import LAYER, W, in_both_runtimes
-from support.graphs import assert_all_close, floats, normal, parse, run_onnxruntime
+from support.graphs import assert_all_close, assert_close, floats, normal, parse, run_onnxruntime
 from support.sessions import run
 
 
@@ -196,3 +196,11 @@ def test_the_check_command_finds_a_gradient_that_is_not_the_slope(command, tmp_p
     detached = "g (float[4] x) => (float[4] y) { d = ai.graphcore.Detach(x) \n y = Mul(d, x) }"
     onnx.save(parse(detached), tmp_path / "wrong.onnx")
     assert "FAILED" in command("check", "wrong.onnx", status=1).stdout
+
+
+def test_a_derivative_of_a_float32_model_takes_float64():
+    model, x, u = parse(LAYER, w=W), normal(2, 3), normal(2, 2)
+    derived, feed = regrad.vjp(model, "y", "x"), {"x": x.astype(float), "y.grad": u.astype(float)}
+    assert_close(run(derived, feed)["x.grad"], (u * np.cos(x @ W)) @ W.T, 1e-6)
+    with pytest.raises(regrad.Error, match="has type float64"):
+        run(model, x=feed["x"])

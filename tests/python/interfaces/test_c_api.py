@@ -1,4 +1,4 @@
-"""regrad.h through ctypes. Tensors go in as NumPy's own DLPack exports."""
+"""The functions of regrad.h, against those of Python."""
 
 import ctypes
 import re
@@ -11,17 +11,12 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import regrad
+from support.c_library import HEADER, Failure, Library, array_of
 from support.decoders import Network
 from support.dlpack import DLTensor, inside
 from support.graphs import parse
-from support.paths import BUILD, ROOT
 
 CROSS_ENTROPY = [("loss", "CrossEntropy"), ("loss.tensor", "y")]
-HEADER = (ROOT / "include/regrad/regrad.h").read_text()
-
-
-class NamedTensor(Structure):
-    _fields_ = (("name", c_char_p), ("tensor", POINTER(DLTensor)))
 
 
 class Progress(Structure):
@@ -29,74 +24,6 @@ class Progress(Structure):
         *((n, c_int64) for n in ["epoch", "epochs", "batch", "batches"]),
         ("loss", c_double),
     )
-
-
-class Failure(Exception):
-    pass
-
-
-class Library:
-    """`c.name(...)` calls regrad_name, and raises its error. A dict of arrays, and a list of
-    options or names, each stand for a pointer and a count."""
-
-    def __init__(self):
-        self.raw = ctypes.CDLL(str(BUILD / "lib/libregrad.so"))
-        for name in re.findall(r"regrad_error\* (regrad_\w+)\(", HEADER):
-            getattr(self.raw, name).restype = c_void_p
-        self.raw.regrad_error_message.restype = self.raw.regrad_version.restype = c_char_p
-        self.raw.regrad_tensors_count.restype = c_size_t
-        self.raw.regrad_tensors_items.restype = POINTER(NamedTensor)
-        self.raw.regrad_tensors_find.restype = POINTER(DLTensor)
-
-    def __getattr__(self, name):
-        def call(*arguments):
-            flat = [part for argument in arguments for part in in_c(argument)]
-            if error := c_void_p(getattr(self.raw, "regrad_" + name)(*flat)):
-                message = self.raw.regrad_error_message(error).decode()
-                self.raw.regrad_error_free(error)
-                raise Failure(message)
-
-        return call
-
-    def new(self, name, *arguments):
-        result = c_void_p()
-        getattr(self, name)(*arguments, byref(result))
-        return result
-
-    def items(self, tensors):
-        items = self.raw.regrad_tensors_items(tensors)[: self.raw.regrad_tensors_count(tensors)]
-        return {item.name.decode(): item.tensor[0] if item.tensor else None for item in items}
-
-    def arrays(self, name, *arguments):
-        tensors = self.new(name, *arguments)
-        arrays = {name: t and array_of(t) for name, t in self.items(tensors).items()}
-        self.raw.regrad_tensors_free(tensors)
-        return arrays
-
-    def model(self, proto):
-        data = proto.SerializeToString()
-        return self.new("load_bytes", data, c_size_t(len(data)))
-
-
-def in_c(value):
-    if isinstance(value, dict):
-        items = (NamedTensor * len(value))()
-        items.kept = [v if isinstance(v, DLTensor) else v.__dlpack__() for v in value.values()]
-        for item, name, kept in zip(items, value, items.kept, strict=True):
-            item.name = name.encode()
-            item.tensor = ctypes.pointer(kept if isinstance(kept, DLTensor) else inside(kept))
-        return items, c_size_t(len(value))
-    if isinstance(value, list):
-        texts = [str(text).encode() for v in value for text in (v if type(v) is tuple else [v])]
-        return (c_char_p * len(texts))(*texts), c_size_t(len(value))
-    return [value.encode() if isinstance(value, str) else value]
-
-
-def array_of(tensor):
-    dtype = np.dtype({0: "i", 1: "u", 2: "f", 6: "b"}[tensor.code] + str(tensor.bits // 8))
-    shape, strides = tensor.shape[: tensor.ndim], tensor.strides[: tensor.ndim]
-    data = ctypes.string_at(tensor.data, int(np.prod(shape)) * dtype.itemsize)
-    return np.ndarray(shape, dtype, data, strides=[s * dtype.itemsize for s in strides])
 
 
 def assert_same(found, expected):
@@ -290,6 +217,24 @@ def assert_trains_as_python(c, model, feed, options, python):
     c.raw.regrad_training_free(trainer)
 
 
+def test_the_loss_comes_beside_the_gradients(c, model, classifier, labelled_rows):
+    python = regrad.TrainingSession(classifier, regrad.CrossEntropy("y"))
+    value, gradients = python.value_and_gradients(labelled_rows)
+    trainer, loss = c.new("training_create", model, CROSS_ENTROPY), c_double()
+    found = c.arrays("training_value_and_gradients", trainer, labelled_rows, byref(loss))
+    assert_same(found, gradients)
+    assert loss.value == value
+
+    buffers, loss = {"b": np.zeros(3, np.float32)}, c_double()
+    c.training_gradients_into(trainer, labelled_rows, byref(loss), buffers)
+    assert_same(buffers, {"b": gradients["b"]})
+    assert loss.value == value
+    for name, message in [("bb", "not a trained weight"), ("w", "but its buffer is")]:
+        with pytest.raises(Failure, match=message):
+            c.training_gradients_into(trainer, labelled_rows, None, {name: buffers["b"]})
+    c.raw.regrad_training_free(trainer)
+
+
 @pytest.mark.parametrize(
     ("name", "keywords"),
     [
@@ -304,11 +249,13 @@ def assert_trains_as_python(c, model, feed, options, python):
         ("Muon", {"ns_coefficients": (3, -4, 2), "ns_steps": 2, "adjust_lr_fn": "match_rms_adamw"}),
         ("LAMB", {}),
         ("SparseAdam", {"betas": (0.5, 0.6), "eps": 0.1}),
+        ("LBFGS", {"max_iter": 3, "history_size": 2, "line_search_fn": "strong_wolfe"}),
     ],
 )
 @pytest.mark.filterwarnings("ignore::regrad.Warning")
 def test_optimizers(c, model, classifier, labelled_rows, name, keywords):
-    keywords = keywords | {"lr": 0.05} | ({} if name == "SparseAdam" else {"weight_decay": 0.2})
+    decay = {} if name in ("SparseAdam", "LBFGS") else {"weight_decay": 0.2}
+    keywords = keywords | {"lr": 0.05} | decay
     optimizer = getattr(regrad, name)(**keywords)
     python = regrad.TrainingSession(classifier, regrad.CrossEntropy("y"), optimizer)
     options = [*CROSS_ENTROPY, ("optimizer", name), *as_options("optimizer.", keywords)]

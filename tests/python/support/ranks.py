@@ -290,8 +290,9 @@ def loss_scale_shrinks_on_all():
 @scenario(*EITHER)
 def gradients_apart(**options):
     many, one = both(**options)
-    gradients = many.gradients(own(rows(11)))
+    loss, gradients = many.value_and_gradients(own(rows(11)))
     assert_all_close(gradients, one.gradients(rows(11)))
+    np.testing.assert_allclose(loss, one.value_and_gradients(rows(11))[0], rtol=1e-5)
     many.apply_gradients({"w1": gradients["w1"] * (1 + regrad.rank())})
     one.apply_gradients({"w1": gradients["w1"] * (1 + regrad.world_size()) / 2})
     many.set_weights({"b2": normal(3, seed=regrad.rank())})
