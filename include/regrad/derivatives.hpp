@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <initializer_list>
 #include <optional>
 #include <string>
@@ -44,7 +45,7 @@ Model hvp(const Model& model, const std::string& of, const WrtList& wrt);
 
 struct MatrixOptions {
   /// The axis along which samples lie that do not affect each other. Each gets its own matrix, and
-  /// the axis appears once, in front.
+  /// the axis appears once, in front. Samples that do affect each other are an error.
   std::optional<std::int64_t> batch_axis{};
 };
 
@@ -54,6 +55,10 @@ Model jacobian(const Model& model, const std::string& of, const WrtList& wrt,
 /// Adds the output "x.hessian" of the sum of `of`, whose shape is that of x twice.
 Model hessian(const Model& model, const std::string& of, const WrtList& wrt,
               const MatrixOptions& options = {});
+
+/// Writes the model to `path`, such as "f.onnx", and its first and second derivatives to
+/// "jac_f.onnx" and "jac_jac_f.onnx" beside it, where CasADi finds them. Dynamic axes become 1.
+void save_for_casadi(const Model& model, const std::filesystem::path& path);
 
 /// A line for each derivative of the model that is zero because no node leads from x to y.
 std::vector<std::string> derivative_warnings(const Model& model);

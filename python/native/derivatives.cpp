@@ -79,6 +79,9 @@ void bindDerivatives(nb::module_& module) {
       .def(nb::init<std::optional<int64_t>>(), nb::arg("batch_axis").none());
   module.def("jacobian", &jacobian);
   module.def("hessian", &hessian);
+  module.def("save_for_casadi", [](const Model& model, const std::string& path) {
+    withoutGil([&] { save_for_casadi(model, path); });
+  });
   module.def("derivative_warnings", &derivative_warnings);
   nb::class_<WrtList>(module, "WrtList").def(nb::init<std::vector<Wrt>>());
 }

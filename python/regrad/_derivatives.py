@@ -11,12 +11,23 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from . import _arguments, _arrays, _native
-from ._arguments import Names
+from ._arguments import FilePath, Names
 from ._arrays import Feed
 from ._errors import warn
 from ._model import Model, ModelLike, load
 
-__all__ = ["Comparison", "Wrt", "check_model", "grad", "hessian", "hvp", "jacobian", "jvp", "vjp"]
+__all__ = [
+    "Comparison",
+    "Wrt",
+    "check_model",
+    "grad",
+    "hessian",
+    "hvp",
+    "jacobian",
+    "jvp",
+    "save_for_casadi",
+    "vjp",
+]
 
 Wrt = Names | Mapping[str, str]
 """The tensors of a derivative: their names, or a dict from each to the name of what is added."""
@@ -68,7 +79,8 @@ def jacobian(model: ModelLike, of: str, wrt: Wrt, batch_axis: int | None = None)
     """Returns a model with a new output "x.jacobian" for each x of `wrt`.
 
     Its shape is that of `of`, followed by that of x. With `batch_axis`, each sample gets its own
-    Jacobian, and the batch axis appears once, in front. The samples must not affect each other.
+    Jacobian, and the batch axis appears once, in front. For a weight, those are per-sample
+    gradients. Samples that affect each other are an error.
     """
     tensors = _arguments.text("of", of), _tensors("wrt", wrt)
     return _derive(_native.jacobian, model, *tensors, _options(batch_axis))
@@ -82,6 +94,15 @@ def hessian(model: ModelLike, of: str, wrt: Wrt, batch_axis: int | None = None) 
     """
     tensors = _arguments.text("of", of), _tensors("wrt", wrt)
     return _derive(_native.hessian, model, *tensors, _options(batch_axis))
+
+
+def save_for_casadi(model: ModelLike, path: FilePath) -> None:
+    """Writes the model and its first and second derivatives, under the names that CasADi reads.
+
+    For "f.onnx", the derivatives go to "jac_f.onnx" and "jac_jac_f.onnx" beside it. Dynamic axes
+    become 1, as CasADi takes them.
+    """
+    _native.save_for_casadi(load(model)._native, _arguments.path("path", path))
 
 
 class Comparison(NamedTuple):
