@@ -90,6 +90,7 @@ class Trainer {
   void adopt(const std::shared_ptr<TrainingState>& next);
   /// A batch as `step` and `gradients` take it. It is valid until the next call.
   const Feed& readBatch(const Feed& batch);
+  const Feed& readBatch(Feed&& batch) = delete;
 
   /// Of the computation that ran last.
   Report report() const { return reportOn(lastPlans_, *state().runtime.backend); }
