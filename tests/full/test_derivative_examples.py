@@ -16,7 +16,7 @@ def example(name, *arguments, folder):
     return subprocess.check_output(call, cwd=folder, text=True)
 
 
-@pytest.mark.parametrize("name", ["heat_equation.py", "forces.py"])
+@pytest.mark.parametrize("name", ["heat_equation.py", "forces.py", "neural_ode.py", "scipy_fit.py"])
 def test_an_example_reaches_its_accuracy(name, tmp_path):
     assert "relative error" in example(name, folder=tmp_path)
 
