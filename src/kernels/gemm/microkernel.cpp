@@ -22,8 +22,7 @@ HWY_BEFORE_NAMESPACE();
 namespace regrad::kernels::gemm::HWY_NAMESPACE {
 namespace {
 
-namespace vec = kernels::HWY_NAMESPACE::vec;
-using namespace vec;
+using namespace kernels::HWY_NAMESPACE::vec;
 
 // The sums, one row of b and one element of a fill the 32 or 16 registers.
 #if HWY_TARGET == HWY_AVX3

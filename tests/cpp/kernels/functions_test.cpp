@@ -31,7 +31,7 @@ Exact normalPdf(Exact x) {
 }
 Exact normalCdf(Exact x) {
   const Exact z = -x / std::numbers::sqrt2_v<Exact>, cdf = std::erfc(z) / 2;
-  if (!(z > 1 && z < 30)) return cdf;
+  if (z <= 1 || z >= 30) return cdf;
   return cdf * (1 + std::fma(z, z, -x * (x / 2)) - std::fma(x, x / 2, -x * (x / 2)));
 }
 Exact minimum(Exact a, Exact b) { return std::isnan(b) ? b : std::min(a, b); }

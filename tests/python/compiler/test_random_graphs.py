@@ -76,10 +76,11 @@ def test_a_wrong_float16_kernel_is_found(monkeypatch):
 
 
 def test_every_path_is_taken_in_each_type_that_has_it():
-    # The tuned kernels and fused steps take neither float64 nor the wider integers.
+    # The tuned kernels and fused steps do not take the wider integers.
     wanted = {*itertools.product([*PATHS, *PATTERNS], ["float32", "float16", "bfloat16"])}
+    wanted |= {(path, "float64") for path in [*PATHS, *PATTERNS] if path != "winograd"}
     planned = ["tables", "slabs", "bands", "recomputation", "placement"]
-    wanted |= {*itertools.product(planned, ["float64", "integers"]), ("attention", "float64")}
+    wanted |= {(path, "integers") for path in planned}
     taken.clear()
     layered = (seed for seed in range(1, 1500, 3) if not Graph(seed).is_large)
     for seed in itertools.takewhile(lambda _: wanted - taken.keys(), layered):
