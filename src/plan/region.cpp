@@ -1,7 +1,7 @@
 #include "plan/region.hpp"
 
+#include <algorithm>
 #include <queue>
-#include <unordered_set>
 
 #include "plan/views.hpp"
 
@@ -18,32 +18,37 @@ void widen(Rows& rows, Rows more) {
 }  // namespace
 
 std::optional<Region> Region::of(const Nodes& nodes, const Values& outputs, int64_t depth) {
-  const std::unordered_set<const Node*> inside(nodes.begin(), nodes.end());
+  // The search for slabs tries many regions for each plan, and searching so few costs less than
+  // hashing.
+  const auto has = [](const auto& list, auto item) {
+    return std::ranges::find(list, item) != list.end();
+  };
   Region region;
+  region.members_.reserve(2 * nodes.size());
   region.outputs_ = outputs;
 
   // Youngest first, so that a node comes after all its readers.
   const auto isOlder = [](const Node* a, const Node* b) { return a->id() < b->id(); };
   std::priority_queue<const Node*, std::vector<const Node*>, decltype(isOlder)> waiting;
-  std::unordered_set<Value> wanted(outputs.begin(), outputs.end());
-  std::unordered_set<const Node*> read;
+  Values wanted = outputs;
+  Nodes read;
   for (const Value output : outputs) waiting.push(&output.node());
   for (; !waiting.empty(); waiting.pop()) {
     const Node* node = waiting.top();
     if (!region.members_.empty() && region.members_.back().node == node) continue;
-    const bool readsSecond = node->types().size() > 1 && wanted.contains(node->output(1));
+    const bool readsSecond = node->types().size() > 1 && has(wanted, node->output(1));
     std::optional<RowRule> rule = rowRuleOf(*node, depth, readsSecond);
-    if (!rule || (rule->totals && read.contains(node))) return std::nullopt;
+    if (!rule || (rule->totals && has(read, node))) return std::nullopt;
     for (const RowRule::Operand& operand : rule->operands) {
       const Value x = operand.value;
-      const bool isMade = inside.contains(&baseOf(x).node());
+      const bool isMade = has(nodes, &baseOf(x).node());
       if (isMade && !isCut(operand)) return std::nullopt;
       // A broadcast is made again, since the copy of one would be large.
       const bool follows = isCut(operand) && isView(x.node()) && !x.is(ops::kReshape) &&
                            rowRuleOf(x.node(), depth, false);
       if (isMade || follows) {
-        wanted.insert(x);
-        read.insert(&x.node());
+        wanted.push_back(x);
+        read.push_back(&x.node());
         waiting.push(&x.node());
       } else if (const Source source{x, isCut(operand)};
                  std::ranges::count(region.sources_, source) == 0) {
@@ -63,14 +68,19 @@ std::optional<Region> Region::of(const Nodes& nodes, const Values& outputs, int6
     const Dim samples = member.rule.domain.dim(0);
     const bool isShared = samples == 1 && isView(*member.node);
     if (samples != region.samples() && !isShared) return std::nullopt;
-    region.places_.emplace(member.node, region.places_.size());
   }
   return region;
 }
 
+std::optional<size_t> Region::placeOf(Value value) const {
+  const auto idOf = [](const Member& member) { return member.node->id(); };
+  const auto found = std::ranges::lower_bound(members_, value.node().id(), {}, idOf);
+  if (found == members_.end() || found->node != &value.node()) return std::nullopt;
+  return found - members_.begin();
+}
+
 std::optional<size_t> Region::memberOf(const RowRule::Operand& operand) const {
-  const auto found = places_.find(&operand.value.node());
-  return isCut(operand) && found != places_.end() ? std::optional(found->second) : std::nullopt;
+  return isCut(operand) ? placeOf(operand.value) : std::nullopt;
 }
 
 size_t Region::sourceOf(const RowRule::Operand& operand) const {

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <unordered_map>
 #include <vector>
 
 #include "plan/fusion.hpp"
@@ -38,7 +37,7 @@ class Region {
   /// The place of an operand among the members, or else among the sources.
   std::optional<size_t> memberOf(const RowRule::Operand& operand) const;
   size_t sourceOf(const RowRule::Operand& operand) const;
-  size_t memberOf(Value output) const { return places_.at(&output.node()); }
+  size_t memberOf(Value output) const { return placeOf(output).value(); }
 
   /// A band's share of the rows of a tensor. The shares do not overlap.
   static Rows shareOf(const Cut& cut, int64_t band, Value tensor);
@@ -47,10 +46,11 @@ class Region {
   std::optional<Band> band(const Cut& cut, int64_t band) const;
 
  private:
+  std::optional<size_t> placeOf(Value value) const;
+
   std::vector<Member> members_;
   std::vector<Source> sources_;
   Values outputs_;
-  std::unordered_map<const Node*, size_t> places_;
 };
 
 }  // namespace regrad::plan

@@ -26,7 +26,7 @@ bool leadsAlike(Value a, Value b, int64_t depth) {
 RowRule rowByRow(const Node& node, int64_t depth, Value domain) {
   RowRule rule{{}, domain};
   for (const Value x : node.inputs()) {
-    const bool isCut = x.rank() >= depth && countOf(subShape(x.shape(), 0, depth)) != 1;
+    const bool isCut = x.rank() >= depth && (x.dim(0) != 1 || x.dim(depth - 1) != 1);
     rule.operands.push_back({x, isCut ? same : whole});
   }
   return rule;

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <optional>
-#include <vector>
 
 #include "ir/graph.hpp"
 
@@ -31,7 +30,7 @@ struct RowRule {
     Reads reads;
   };
 
-  std::vector<Operand> operands;
+  SmallVector<Operand, 3> operands;
   /// The tensor whose rows are the node's: its result, unless it totals them.
   Value domain;
   /// Whether each slab gives a part of a sum or of moments.

@@ -1,7 +1,5 @@
 #include "backends/cpu/fused.hpp"
 
-#include <unordered_map>
-
 #include "kernels/convert.hpp"
 #include "kernels/real.hpp"
 #include "kernels/tile_program.hpp"
@@ -53,22 +51,36 @@ class Translator {
     const auto isWide = [](const Node* node) { return plan::touchesFloat64(*node); };
     if (std::ranges::any_of(step.nodes, isWide)) program.real = DType::float64;
     for (const plan::Placed& input : step.inputs) {
-      numbers_[input.value] = next_++;
+      addSource(input.value);
       program.inputs.push_back(
           {input.value.dtype(), stretchedStrides(input, program.shape.size())});
     }
     for (const Node* node : step.nodes) addLiterals(*node);
-    for (const Node* node : step.nodes) numbers_[node->output()] = add(*node);
+    for (const Node* node : step.nodes) numbers_.push_back(add(*node));
     for (const plan::Placed& output : step.outputs) addOutput(output.value);
   }
 
   kernels::TileProgram program;
 
  private:
+  struct Numbered {
+    Value value;
+    int rounded, unrounded;
+  };
+
+  const Numbered* find(Value value) const {
+    return std::ranges::find(numbers_, value, &Numbered::value);
+  }
+
+  void addSource(Value value) {
+    numbers_.push_back({value, next_, next_});
+    ++next_;
+  }
+
   void addLiterals(const Node& node) {
     for (const Value input : node.inputs()) {
-      if (!plan::isLiteral(input) || numbers_.contains(input)) continue;
-      numbers_[input] = next_++;
+      if (!plan::isLiteral(input) || find(input) != numbers_.end()) continue;
+      addSource(input);
       program.constants.push_back(input.constant()->item<double>());
     }
   }
@@ -79,30 +91,29 @@ class Translator {
   }
 
   /// Each result is rounded to its type, so that fusing changes no bit.
-  int add(const Node& node) {
-    int number = numbers_.at(node.input(0));
-    if (node.is(ops::kSum)) return number;
+  Numbered add(const Node& node) {
+    int number = find(node.input(0))->rounded;
+    if (node.is(ops::kSum)) return {node.output(), number, number};
     if (node.op().scalar != Scalar::cast) {
       kernels::TileProgram::Instruction instruction{*node.op().scalar, {}};
       for (size_t i = 0; i < node.inputs().size(); ++i)
-        instruction.operands[i] = numbers_.at(node.input(i));
+        instruction.operands[i] = find(node.input(i))->rounded;
       number = emit(instruction);
     }
-    unrounded_[node.output()] = number;
-    return needsRounding(node) ? emit({Scalar::cast, {number}, node.dtype()}) : number;
+    const int rounded = needsRounding(node) ? emit({Scalar::cast, {number}, node.dtype()}) : number;
+    return {node.output(), rounded, number};
   }
 
   /// A store rounds by itself.
   void addOutput(Value value) {
     if (value.is(ops::kSum)) {
-      program.outputs.push_back({numbers_.at(value), program.real, value.node().ints("axes")});
+      program.outputs.push_back({find(value)->rounded, program.real, value.node().ints("axes")});
     } else {
-      program.outputs.push_back({unrounded_.at(value), value.dtype(), {}});
+      program.outputs.push_back({find(value)->unrounded, value.dtype(), {}});
     }
   }
 
-  std::unordered_map<Value, int> numbers_;
-  std::unordered_map<Value, int> unrounded_;
+  SmallVector<Numbered, 32> numbers_;
   int next_ = 0;
 };
 

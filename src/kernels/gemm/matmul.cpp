@@ -36,7 +36,7 @@ int64_t blockDepth(const Product& p) {
 /// A long sum with a small result is cut into parts, to make enough tasks for many cores.
 template <class T>
 int64_t partsOfSum(const Product& p) {
-  constexpr int64_t kEnoughTasks = 32, kTaskSide = 64, kLeastDepth = 512;
+  constexpr int64_t kEnoughTasks = 32, kTaskSide = 64, kLeastDepth = 2 * kBlockDepth<T>;
   if (!p.batch.empty() || p.accumulates) return 1;
   const int64_t tasks = ceilDiv(p.m, kTaskSide) * ceilDiv(p.n, kTaskSide);
   // A weight's gradient sums over samples. Cut there, a thread reads the ones that it wrote.

@@ -18,6 +18,7 @@ constexpr int64_t kFewestAssembled = 16
 /// The strides of the inputs and then of the outputs, which have 0 where they sum.
 Strided arraysOf(const TileProgram& program) {
   Strided arrays{program.shape, {}};
+  arrays.strides.reserve(program.inputs.size() + program.outputs.size());
   for (const auto& input : program.inputs) arrays.strides.push_back(input.strides);
   for (const auto& output : program.outputs) {
     Ints& strides = arrays.strides.emplace_back(denseStrides(keptShape(program, output)));
@@ -158,6 +159,7 @@ Plan makePlan(const TileProgram& program, int threads) {
 
   Plan plan{.tiling = Tiling(arrays.shape, sumStrides), .constants = program.constants};
   plan.denseStrides = plan.tiling.gridStrides(denseStrides(arrays.shape));
+  plan.loads.reserve(inputs);
   for (int i = 0; i < inputs; ++i) {
     plan.loads.push_back(
         planLoad(plan.tiling, program.real, program.inputs[i].dtype, arrays.strides[i]));

@@ -1,5 +1,6 @@
 #include "kernels/tile/routines.hpp"
 
+#include <algorithm>
 #include <map>
 #include <utility>
 
@@ -99,7 +100,12 @@ void routine(const Step& step, void* const* slots, int64_t count, Lookahead& loo
   }
 }
 
-using Table = std::map<Chain, Routine>;
+struct Precedes {
+  bool operator()(const Chain& a, const Chain& b) const {
+    return std::ranges::lexicographical_compare(a, b);
+  }
+};
+using Table = std::map<Chain, Routine, Precedes>;
 
 template <class T, Scalar... Functions>
 void enter(Table& table) {

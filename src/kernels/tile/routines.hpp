@@ -2,17 +2,17 @@
 
 #include <array>
 #include <cstdint>
-#include <vector>
 
 #include "base/dtype.hpp"
 #include "base/scalar.hpp"
+#include "base/small_vector.hpp"
 
 namespace regrad::kernels::tile {
 
 /// Functions applied in one pass, each to the result of the one before as its first operand. Each
 /// rounds as it would alone, so how instructions are chained never changes a bit. No functions
 /// copy.
-using Chain = std::vector<Scalar>;
+using Chain = SmallVector<Scalar, 6>;
 
 constexpr int kMostOperands = 6;
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.hpp"
+#include "base/small_vector.hpp"
 #include "kernels/convert.hpp"
 
 namespace regrad::kernels::tile {
@@ -15,7 +16,7 @@ constexpr size_t kLongestChain = 5;
 /// outputs, and the others are temporaries, each written once.
 struct Operation {
   Chain chain;
-  std::vector<int> operands;
+  SmallVector<int, kMostOperands> operands;
   int result;
   Routine rounding = nullptr;  ///< takes the place of the chain's routine, and joins no other
 };
@@ -53,6 +54,7 @@ Listing listOperations(const TileProgram& program, const std::vector<Write>& wri
   const int count = sources + static_cast<int>(program.instructions.size());
   const int outputs = static_cast<int>(writes.size());
   Listing listing{{}, sources + outputs, count + outputs};
+  listing.operations.reserve(count + outputs);
   std::vector<int> renamed(count);
   for (int value = 0; value < count; ++value) {
     renamed[value] = value < sources ? value : value + outputs;
@@ -122,7 +124,7 @@ void formChains(Listing& listing, const std::vector<int>& reads, DType real) {
   for (size_t first = 0; first < operations.size(); ++first) {
     if (operations[first].result == kNone) continue;
     Operation chain = operations[first];
-    std::vector<size_t> links{first};
+    SmallVector<size_t, kLongestChain> links{first};
     while (chain.result >= listing.fixed && reads[chain.result] == 1 &&
            chain.chain.size() < kLongestChain) {
       const size_t next = reader[chain.result];
@@ -154,6 +156,8 @@ Steps compileSteps(const TileProgram& program, const std::vector<bool>& uniform,
   for (int value = 0; value < listing.fixed; ++value) slotOf[value] = value;
 
   Steps steps{{}, listing.fixed, listing.fixed, program.real};
+  steps.list.reserve(listing.operations.size());
+  steps.chains.reserve(listing.operations.size());
   std::vector<int> spare;
   for (const Operation& operation : listing.operations) {
     Step step{operation.rounding != nullptr ? operation.rounding

@@ -86,6 +86,7 @@ Runs Tiling::runsOf(const Ints& strides) const {
   Runs runs{tile.shape.back(), tile.strides[0].back(), {}};
   tile.shape.pop_back();
   tile.strides[0].pop_back();
+  runs.starts.reserve(product(tile.shape));
   forEachIndex(tile.shape, [&](const Index& index, int64_t) {
     runs.starts.push_back(offsetOf(index, tile.strides[0]));
   });
