@@ -83,6 +83,9 @@ class Model {
   /// round their inputs to 8 bits too, which is faster.
   Model quantized(std::int64_t bits = 4, std::int64_t block = 32,
                   std::int64_t accuracy_level = 0) const;
+  /// The model with all its real numbers in float64, float32, float16 or bfloat16. Tensors keep
+  /// their names. An op that ONNX does not define for the type keeps its own, between Casts.
+  Model astype(DType dtype) const;
   /// The model with these entries added to its metadata, or replaced. An empty value removes one.
   Model with_metadata(const std::map<std::string, std::string>& entries) const;
   /// The model whose outputs are these tensors. What they do not need is dropped, inputs too.

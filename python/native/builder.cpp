@@ -20,13 +20,6 @@ Tensor tensorOf(nb::handle lent) {
   return Tensor::copy_of(BorrowedFeed(feed).feed().begin()->second);
 }
 
-DType dtypeNamed(const std::string& name) {
-  for (int code = 1; code <= static_cast<int>(DType::float6_e3m2fn); ++code) {
-    if (dtype_name(static_cast<DType>(code)) == name) return static_cast<DType>(code);
-  }
-  throw Error("'" + name + "' is no element type");
-}
-
 /// A tensor comes in a tuple of its own.
 OpAttributes attributesOf(const nb::dict& given) {
   using Plain = std::variant<int64_t, double, std::string, std::vector<int64_t>,
@@ -145,6 +138,13 @@ void bindExtensions(nb::module_& module) {
 }
 
 }  // namespace
+
+DType dtypeNamed(const std::string& name) {
+  for (int code = 1; code <= static_cast<int>(DType::float6_e3m2fn); ++code) {
+    if (dtype_name(static_cast<DType>(code)) == name) return static_cast<DType>(code);
+  }
+  throw Error("'" + name + "' is no element type");
+}
 
 void bindBuilder(nb::module_& module) {
   nb::class_<Expression>(module, "Expression")

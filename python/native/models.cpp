@@ -4,7 +4,7 @@
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
-#include "binding.hpp"
+#include "builder.hpp"
 #include "regrad/files.hpp"
 #include "regrad/model.hpp"
 #include "regrad/patterns.hpp"
@@ -45,6 +45,12 @@ void bindModel(nb::module_& module) {
       .def("untie", &Model::untie)
       .def("reinitialized", &Model::reinitialized)
       .def("quantized", &Model::quantized, WithoutGil())
+      .def(
+          "astype",
+          [](const Model& model, const std::string& dtype) {
+            return model.astype(dtypeNamed(dtype));
+          },
+          WithoutGil())
       .def("opsets", &Model::opsets)
       .def("op_counts", &Model::op_counts)
       .def("unsupported_ops", &Model::unsupported_ops)

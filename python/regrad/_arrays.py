@@ -32,6 +32,16 @@ _NUMPY_TYPES = {
 _NATIVE_DTYPES = frozenset(_NUMPY_TYPES.values())
 
 
+def type_name(dtype: Any) -> str:
+    if isinstance(dtype, str):
+        return dtype
+    try:
+        found = np.dtype(dtype)
+    except TypeError:
+        _arguments.refuse("dtype", "an element type", dtype)
+    return "string" if found.kind in "OSUT" else str(found.name)
+
+
 def numpy_dtype(name: str) -> np.dtype[Any]:
     """The dtype of that name, from NumPy or else from ml_dtypes."""
     if name == "string":

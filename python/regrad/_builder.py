@@ -207,7 +207,7 @@ class Builder:
             for axis in shape
         ]
         return Expression(
-            self._native.input(_arguments.text("name", name), _type_name(dtype), axes)
+            self._native.input(_arguments.text("name", name), _arrays.type_name(dtype), axes)
         )
 
     def weight(self, name: str, values: Array) -> Expression:
@@ -302,21 +302,11 @@ def _input(value: object) -> _native.OpInput:
     return _native.constant_input(lent(array, "an input"), array.dtype.kind in "if")
 
 
-def _type_name(dtype: Any) -> str:
-    if isinstance(dtype, str):
-        return dtype
-    try:
-        found = np.dtype(dtype)
-    except TypeError:
-        _arguments.refuse("dtype", "an element type", dtype)
-    return "string" if found.kind in "OSUT" else str(found.name)
-
-
 def _attribute(name: str, value: Any) -> object:
     if isinstance(value, Builder):
         return value._native
     if isinstance(value, np.dtype | type):
-        return _type_name(value)
+        return _arrays.type_name(value)
     if isinstance(value, np.ndarray):
         return (lent(value, name),)
     if hasattr(value, "node") and hasattr(value, "SerializeToString"):  # an onnx.GraphProto

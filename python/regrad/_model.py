@@ -99,6 +99,17 @@ class Model:
         checked = {text("each key", k): text("each value", v) for k, v in entries.items()}
         return Model(self._native.with_metadata(checked))
 
+    def astype(self, dtype: str | type | np.dtype[Any]) -> Model:
+        """Returns the model in another floating-point type: its inputs, weights and arithmetic.
+
+        Tensors keep their names. An op that ONNX does not define for the type keeps its own,
+        between Casts.
+
+        Args:
+            dtype: "float64", "float32", "float16" or "bfloat16".
+        """
+        return Model(self._native.astype(_arrays.type_name(dtype)))
+
     def quantized(self, bits: int = 4, block: int = 32, accuracy_level: int = 0) -> Model:
         """Returns a model with the weights of MatMul and Gemm quantised, as MatMulNBits.
 

@@ -27,14 +27,7 @@ Message withNodesFor(const onnx::File& file, const onnx::Names& tensors) {
   for (const Message& node : graph.children(GraphField::node)) {
     for (const std::string& name : node.texts(NodeField::output)) inside.erase(name);
   }
-  if (inside.empty()) return model;
-  onnx::Opsets opsets = file.opsets();
-  graph.remove(GraphField::node);
-  for (onnx::NodeProto node : file.graph().nodes) {
-    onnx::keepOpset(node, opsets);
-    graph.add(GraphField::node, onnx::nodeMessage(node));
-  }
-  return onnx::withGraph(model.remove(ModelField::functions), graph, opsets);
+  return inside.empty() ? model : withFunctionsInlined(file);
 }
 
 /// The tensors that some others need. A call of a function counts as one node.
@@ -136,6 +129,17 @@ std::shared_ptr<const onnx::File> cutTo(const onnx::File& file, const onnx::Name
 }
 
 }  // namespace
+
+Message withFunctionsInlined(const onnx::File& file) {
+  Message model = file.message(), graph = model.child(ModelField::graph);
+  onnx::Opsets opsets = file.opsets();
+  graph.remove(GraphField::node);
+  for (onnx::NodeProto node : file.graph().nodes) {
+    onnx::keepOpset(node, opsets);
+    graph.add(GraphField::node, onnx::nodeMessage(node));
+  }
+  return onnx::withGraph(model.remove(ModelField::functions), graph, opsets);
+}
 
 std::shared_ptr<const onnx::File> withOutputs(const onnx::File& file, const onnx::Names& tensors) {
   std::shared_ptr<const onnx::File> cut = cutTo(file, tensors);

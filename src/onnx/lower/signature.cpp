@@ -136,6 +136,25 @@ void Signature::checkType(std::string_view name, DType dtype, int64_t opset,
   fail("{} is {}, but opset {} allows only {}", what, dtype_name(dtype), opset, allowed);
 }
 
+bool Signature::takes(const NodeProto& node, size_t i, DType dtype) const {
+  std::string_view name = "any";
+  for (size_t place = 0; const Word& word : inputs_) {
+    if (word.versions.contain(node.opset) && place++ <= i) name = word.name;
+  }
+  return name == "any" || name == "sequence" || name == "map" ||
+         typesOf(name, node.opset)[static_cast<size_t>(dtype)];
+}
+
+bool Signature::offers(const NodeProto& node, std::string_view attribute, DType dtype) const {
+  const auto isIt = [&](const Word& word) {
+    return word.name == attribute && word.versions.contain(node.opset);
+  };
+  const auto limitsIt = [&](const auto& variable) { return variable.first == attribute; };
+  return std::ranges::any_of(attributes_, isIt) &&
+         (std::ranges::none_of(variables_, limitsIt) ||
+          typesOf(attribute, node.opset)[static_cast<size_t>(dtype)]);
+}
+
 void Signature::checkInputs(const NodeProto& node, const Values& inputs) const {
   std::vector<const Word*> words;
   for (const Word& word : inputs_) {

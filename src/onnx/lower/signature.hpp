@@ -38,6 +38,10 @@ class Signature {
   void check(const NodeProto& node, const Values& inputs) const;
   /// Throws unless `dtype` is among the types of the variable `name`.
   void checkType(std::string_view name, DType dtype, int64_t opset, std::string_view what) const;
+  /// Whether input `i` of the node may hold this type.
+  bool takes(const NodeProto& node, size_t i, DType dtype) const;
+  /// Whether the node may have this attribute, and name this type with it.
+  bool offers(const NodeProto& node, std::string_view attribute, DType dtype) const;
 
  private:
   struct Word {
