@@ -55,22 +55,25 @@ HWY_INLINE V mulAdd(V a, V b, V c) {
 #endif
 }
 
-template <size_t kFirst, size_t kStep, class V, class T, size_t kCount>
-HWY_INLINE V horner(V x, const std::array<T, kCount>& c) {
-  if constexpr (kFirst + kStep >= kCount) {
-    return splat<T>(c[kFirst]);
+// The coefficients are template arguments, since g++ would otherwise load them anew in each turn of
+// a loop.
+template <const auto& kC, size_t kFirst, size_t kStep, class V, class T = LaneOf<V>>
+HWY_INLINE V horner(V x) {
+  constexpr T kCoefficient = kC[kFirst];
+  if constexpr (kFirst + kStep >= kC.size()) {
+    return splat<T>(kCoefficient);
   } else {
-    return hn::MulAdd(horner<kFirst + kStep, kStep>(x, c), x, splat<T>(c[kFirst]));
+    return hn::MulAdd(horner<kC, kFirst + kStep, kStep>(x), x, splat<T>(kCoefficient));
   }
 }
 
 /// c0 + c1 x + c2 x^2 + ... A long one has two chains, so that it waits half as long.
-template <class V, class T, size_t kCount>
-HWY_INLINE V polynomial(V x, const std::array<T, kCount>& c) {
-  if constexpr (kCount < 10) {
-    return horner<0, 1>(x, c);
+template <const auto& kC, class V>
+HWY_INLINE V polynomial(V x) {
+  if constexpr (kC.size() < 10) {
+    return horner<kC, 0, 1>(x);
   } else {
-    return hn::MulAdd(horner<1, 2>(x * x, c), x, horner<0, 2>(x * x, c));
+    return hn::MulAdd(horner<kC, 1, 2>(x * x), x, horner<kC, 0, 2>(x * x));
   }
 }
 
@@ -127,7 +130,7 @@ HWY_INLINE Reduced<V> splitForExp(V x) {
 
 template <class V, class T = LaneOf<V>>
 HWY_INLINE V expm1NearZero(V r) {
-  return hn::MulAdd(r * r, polynomial(r, Precision<T>::kExpm1), r);
+  return hn::MulAdd(r * r, polynomial<Precision<T>::kExpm1>(r), r);
 }
 
 /// exp(x + low), where `low` is a rounding error of x.
@@ -157,12 +160,12 @@ HWY_INLINE V expOfNegative(V x) {
 /// exp(x) for x <= 88, or 0 under 1e-38. It errs by less than rounding x did, which is over ten ulp
 /// at the ends of the range, and so takes fewer instructions.
 HWY_INLINE Floats quickExp(Floats x) {
-  constexpr std::array kPower = {1.0f,          0.693147004f,   0.240222424f,
-                                 0.0555073358f, 0.00967151299f, 0.00132647273f};
+  static constexpr std::array kPower = {1.0f,          0.693147004f,   0.240222424f,
+                                        0.0555073358f, 0.00967151299f, 0.00132647273f};
   const Floats log2e = splat(std::numbers::log2e_v<float>), bias = splat(kRounder<float> + 127);
   x = atLeast(x, -88);
   const Floats exponent = hn::MulAdd(x, log2e, bias);
-  return polynomial(mulAdd(x, log2e, bias - exponent), kPower) * shiftedLeft<23>(exponent);
+  return polynomial<kPower>(mulAdd(x, log2e, bias - exponent)) * shiftedLeft<23>(exponent);
 }
 /// Float64 is chosen for its digits, and so takes no short cut.
 HWY_INLINE Vec<double> quickExp(Vec<double> x) { return exp(x); }
@@ -212,7 +215,7 @@ HWY_INLINE Reduced<V> splitForLog(V x) {
 template <class V, class T = LaneOf<V>>
 HWY_INLINE V logOfSplit(V n, V m) {
   const V f = m - splat<T>(1);
-  const V p = polynomial(f, Precision<T>::kLog1p);
+  const V p = polynomial<Precision<T>::kLog1p>(f);
   return hn::MulAdd(n, splat<T>(std::numbers::ln2_v<T>), hn::MulAdd(f * f, p, f));
 }
 

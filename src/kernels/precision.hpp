@@ -26,7 +26,8 @@ struct Precision<float> {
                                         -0.132447615f, 0.129092023f,  -0.0762357861f};
 
   /// Their sum is pi. Past the angle, they are too few.
-  static constexpr std::array kPi = {0x1.921fb6p+1f, -0x1.777a5cp-24f, -0x1.ee59dap-49f};
+  static constexpr float kPiHigh = 0x1.921fb6p+1f, kPiMiddle = -0x1.777a5cp-24f,
+                         kPiLow = -0x1.ee59dap-49f;
   static constexpr float kLargestReducedAngle = 0x1p17f;
   /// (sin(r) - r) / r^3 in r^2, for |r| <= pi / 2
   static constexpr std::array kSine = {-0.166666582f, 0.00833303388f, -0.000198072885f,
@@ -76,8 +77,8 @@ struct Precision<double> {
                                         0.05739781364203048,
                                         -0.024559049728588966};
 
-  static constexpr std::array kPi = {0x1.921fb54442d18p+1, 0x1.1a62633145c07p-53,
-                                     -0x1.f1976b7ed8fbcp-109};
+  static constexpr double kPiHigh = 0x1.921fb54442d18p+1, kPiMiddle = 0x1.1a62633145c07p-53,
+                          kPiLow = -0x1.f1976b7ed8fbcp-109;
   static constexpr double kLargestReducedAngle = 0x1p30;
   static constexpr std::array kSine = {-0.16666666666666666,    0.008333333333333208,
                                        -0.00019841269841213365, 2.7557319211741544e-06,

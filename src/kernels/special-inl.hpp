@@ -27,15 +27,15 @@ HWY_INLINE FloatPair exactSum(Floats a, Floats b) {
 
 /// For a positive normal x, by log m = 2 atanh(s) with s = (m - 1) / (m + 1).
 HWY_INLINE FloatPair preciseLog(Floats x) {
+  static constexpr std::array kSeries = {2.f / 3, 2.f / 5, 2.f / 7, 2.f / 9, 2.f / 11};
   const auto [n, m] = splitForLog(x);
   const Floats f = m - splat(1);
   const FloatPair divisor = exactSum(splat(2), f);
   const Floats s = f / divisor.high;
   const Floats remainder = hn::NegMulAdd(s, divisor.low, mulAdd(hn::Neg(s), divisor.high, f));
   const Floats z = s * s;
-  const Floats series =
-      s * z * polynomial(z, std::array{2.f / 3, 2.f / 5, 2.f / 7, 2.f / 9, 2.f / 11});
-  const Floats correction = remainder / divisor.high * polynomial(z, std::array{2.f, 2.f});
+  const Floats series = s * z * polynomial<kSeries>(z);
+  const Floats correction = remainder / divisor.high * hn::MulAdd(splat(2), z, splat(2));
   const FloatPair head = exactSum(n * splat(Precision<float>::kLog2High), s + s);
   return exactSum(head.high,
                   series + hn::MulAdd(n, splat(Precision<float>::kLog2Low), head.low + correction));
@@ -68,11 +68,11 @@ HWY_INLINE V shiftedSine(V a, LaneOf<V> shift) {
   const V rounded =
       mulAdd(a, splat<T>(std::numbers::inv_pi_v<T>), splat<T>(shift)) + splat<T>(kRounder<T>);
   const V turns = rounded - splat<T>(kRounder<T>) - splat<T>(shift);
-  V r = mulAdd(turns, splat<T>(-P::kPi[0]), a);
-  r = mulAdd(turns, splat<T>(-P::kPi[1]), r);
-  r = mulAdd(turns, splat<T>(-P::kPi[2]), r);
+  V r = mulAdd(turns, splat<T>(-P::kPiHigh), a);
+  r = mulAdd(turns, splat<T>(-P::kPiMiddle), r);
+  r = mulAdd(turns, splat<T>(-P::kPiLow), r);
   const V z = r * r;
-  V y = hn::MulAdd(r * z, polynomial(z, P::kSine), r);
+  V y = hn::MulAdd(r * z, polynomial<P::kSine>(z), r);
   if constexpr (kIsDouble<T>) y = bounded(y, splat<T>(-1), splat<T>(1));
   return hn::Xor(y, shiftedLeft<8 * sizeof(T) - 1>(rounded));
 }
@@ -111,7 +111,7 @@ HWY_INLINE NormalTail<V> normalTail(V unbounded) {
       hn::NegMulAdd(n, splat<T>(P::kLog2Low), mulAdd(minusHalfA, a, n * splat<T>(-P::kLog2High)));
   const V scale = hn::IfThenZeroElse(vanishes, powerOfTwo(n));
   const V t = splat<T>(1) / hn::MulAdd(a, splat<T>(P::kTailScale), splat<T>(1));
-  return {(expm1NearZero(r) + splat<T>(1)) * scale, t * polynomial(t - splat<T>(0.5), P::kTail)};
+  return {(expm1NearZero(r) + splat<T>(1)) * scale, t * polynomial<P::kTail>(t - splat<T>(0.5))};
 }
 
 template <class V, class T = LaneOf<V>>
@@ -136,7 +136,7 @@ HWY_INLINE V geluSlope(V x) {
 template <class V, class T = LaneOf<V>>
 HWY_INLINE V erf(V x) {
   const V a = hn::Abs(x);
-  const V p = polynomial(a * a, Precision<T>::kErf);
+  const V p = polynomial<Precision<T>::kErf>(a * a);
   const auto [bell, ratio] = normalTail(a * splat<T>(std::numbers::sqrt2_v<T>));
   const V far = hn::NegMulAdd(bell + bell, ratio, splat<T>(1));
   return hn::CopySign(hn::IfThenElse(a < splat<T>(1), hn::MulAdd(a, p, a), far), x);
