@@ -36,6 +36,7 @@ nav:
       - generating.md
       - derivatives.md
       - loops.md
+      - float64.md
       - pytorch.md
       - builder.md
       - composing.md
