@@ -6,6 +6,7 @@
 #include "onnx/format/fields.hpp"
 #include "onnx/lower/fragment.hpp"
 #include "onnx/lower/infer.hpp"
+#include "onnx/lower/registry.hpp"
 #include "onnx/lower/without_feed.hpp"
 #include "ops/containers.hpp"
 

@@ -69,7 +69,7 @@ Values scan(Graph& graph, Dim trips, const ScanOperands& operands,
   for (size_t i = 0; i < outputs.size(); ++i) {
     const Value result = i < states ? reshape(results[i], given.state[i].shape()) : results[i];
     if (i < states) {
-      const bool stays = result == given.state[i] && !(options.stops && i < 2);
+      const bool stays = result == given.state[i] && (!options.stops || i >= 2);
       (stays ? loop.parameters.captured : loop.parameters.state).push_back(given.state[i]);
       (stays ? loop.operands.captured : loop.operands.state).push_back(operands.state[i]);
       if (stays) outputs[i] = operands.state[i];

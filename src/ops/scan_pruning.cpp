@@ -69,7 +69,7 @@ Remainder remainderOf(const Loops& loops, const ValueSet& live) {
     Values results, roots;
     rest.outputs.clear();
     for (size_t i = 0; i < whole.results.size(); ++i) {
-      if (wanted[i].empty() && !(i < states && read.contains(parameters[i]))) continue;
+      if (wanted[i].empty() && (i >= states || !read.contains(parameters[i]))) continue;
       rest.outputs.push_back(wanted[i]);
       results.push_back(whole.results[i]);
       if (i < states) roots.push_back(parameters[i]);

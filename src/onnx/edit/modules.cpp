@@ -6,6 +6,7 @@
 #include <numeric>
 #include <utility>
 
+#include "base/dtype.hpp"
 #include "base/error.hpp"
 #include "onnx/edit/heads.hpp"
 #include "onnx/edit/module_paths.hpp"
