@@ -3,7 +3,8 @@
     .venv/bin/python bench/loops.py [--trips 300 3000] [--width 64] [--threads N]
 
 JAX cannot differentiate a count that changes, so its scan has the mean count. It runs in the
-environment of `bench/peers pypi`, or in the Python that --peer names, and its first losses must agree.
+environment of `bench/peers pypi`, or in the Python that --peer names.
+Its first losses must agree with Regrad's.
 """
 
 import argparse
@@ -89,7 +90,7 @@ def main() -> None:
     parser.add_argument("--peer", help="a Python that has JAX")
     parser.add_argument("--jax", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
-    cases = list(itertools.product(["float32", "float64"], options.trips))
+    cases = [(dtype, int(trips)) for dtype in ("float32", "float64") for trips in options.trips]
     system = in_jax if options.jax else in_regrad
     timings = [measure(system(*case, options), options.seconds) for case in cases]
     if options.jax:

@@ -54,7 +54,8 @@ class Packed(nn.Module):
         self.cell = nn.LSTM(3, 3, bidirectional=True)
 
     def forward(self, x):
-        lengths = (x[0, :, 0].abs() * x.size(0)).long().clamp(1, x.size(0)).sort(descending=True).values
+        lengths = (x[0, :, 0].abs() * x.size(0)).long().clamp(1, x.size(0))
+        lengths = lengths.sort(descending=True).values
         y, (h, c) = self.cell(nn.utils.rnn.pack_padded_sequence(x, lengths))
         return nn.utils.rnn.pad_packed_sequence(y)[0].square().sum(0) + (h * c).sum()
 

@@ -146,7 +146,7 @@ def test_a_loop_that_cannot_end_is_refused():
 
 def test_an_error_in_a_trip_names_its_node():
     session = regrad.InferenceSession(loops.model("rows by number"))
-    with pytest.raises(regrad.Error, match="Gather node .*index 4 is out of range"):
+    with pytest.raises(regrad.Error, match=r"Gather node .*index 4 is out of range"):
         session.run(loops.feed(3) | {"n": np.array(9)})
 
 
@@ -165,7 +165,8 @@ def test_a_list_that_a_loop_fills_is_a_sequence_like_any():
 
 
 WIDE = """g (float[B, 256] h0, int64 n) => (float[B, 256] y) {
-    y = Loop(n, yes, h0) <body = b (int64 i, bool go, float[B, 256] h) => (bool on, float[B, 256] v) {
+    y = Loop(n, yes, h0) <body = b (int64 i, bool go, float[B, 256] h)
+      => (bool on, float[B, 256] v) {
       on = Identity(go) s = Sin(h) u = Mul(s, w) v = Add(h, u) }> }"""
 
 
