@@ -1,87 +1,36 @@
 #include "comm/mpi.hpp"
 
-#include <algorithm>
-#include <cstdlib>
-
 #include "base/error.hpp"
 #include "base/system.hpp"
-
-// Declares what it uses of the binary interface of Open MPI 3 to 5, so that building needs no MPI.
+#include "comm/launcher.hpp"
+#include "comm/mpi_abi.hpp"
 
 namespace regrad::comm {
 namespace {
 
-using Handle = void*;
-
-constexpr int kAnySource = -1;
-constexpr int kThreadSerialized = 2;
-
-struct Status {
-  int source, tag, error, cancelled;
-  size_t bytes;
-};
-
-const char* libraryName() {
-  const char* chosen = std::getenv("REGRAD_MPI_LIBRARY");
-  return chosen != nullptr && *chosen != '\0' ? chosen : "libmpi.so.40";
-}
-
 /// A function or an object of the library.
-class Symbol {
- public:
-  explicit Symbol(const char* name) : address_(system::findSymbol(library(), name)) {
-    require(address_ != nullptr, "'{}' is not Open MPI: it has no {}", libraryName(), name);
-  }
+struct Symbol {
+  void* address;
 
   template <class T>
   operator T*() const {
-    return reinterpret_cast<T*>(address_);
+    return reinterpret_cast<T*>(address);
   }
-
- private:
-  static void* library() {
-    // Open MPI's plug-ins look its symbols up in the global scope.
-    void* handle = system::openLibrary(libraryName(), true);
-    require(handle != nullptr,
-            "distributed training needs Open MPI, but '{}' cannot be loaded; install it (Debian's "
-            "package is openmpi-bin), or set REGRAD_MPI_LIBRARY to the path of its libmpi",
-            libraryName());
-    return handle;
-  }
-
-  void* address_;
 };
 
-// MPI ends the job on any error of its own, so nobody reads the codes that these return.
-struct Library {
-  using Copy = int(Handle, int, void*, void*, void*, int* copies);
-  using Delete = int(Handle, int, void* value, void*);
+Symbol symbolNamed(const char* name) {
+  void* address = system::findSymbol(mpiLibrary().handle, name);
+  require(address != nullptr, "'{}' has no {}", mpiLibrary().name, name);
+  return {address};
+}
 
-  Handle world = Symbol("ompi_mpi_comm_world");
-  Handle self = Symbol("ompi_mpi_comm_self");
-  Handle byte = Symbol("ompi_mpi_byte");
-
-  int (*initialized)(int*) = Symbol("MPI_Initialized");
-  int (*finalized)(int*) = Symbol("MPI_Finalized");
-  int (*initThread)(int*, char***, int, int*) = Symbol("MPI_Init_thread");
-  int (*queryThread)(int*) = Symbol("MPI_Query_thread");
-  int (*finalize)() = Symbol("MPI_Finalize");
-  int (*duplicate)(Handle, Handle*) = Symbol("MPI_Comm_dup");
-  int (*rank)(Handle, int*) = Symbol("MPI_Comm_rank");
-  int (*size)(Handle, int*) = Symbol("MPI_Comm_size");
-  int (*createKey)(Copy*, Delete*, int*, void*) = Symbol("MPI_Comm_create_keyval");
-  int (*setAttribute)(Handle, int, void*) = Symbol("MPI_Comm_set_attr");
-  int (*isend)(const void*, int, Handle, int, int, Handle, Handle*) = Symbol("MPI_Isend");
-  int (*irecv)(void*, int, Handle, int, int, Handle, Handle*) = Symbol("MPI_Irecv");
-  int (*recv)(void*, int, Handle, int, int, Handle, Status*) = Symbol("MPI_Recv");
-  int (*test)(Handle*, int*, Status*) = Symbol("MPI_Test");
-  int (*iprobe)(int, int, Handle, int*, Status*) = Symbol("MPI_Iprobe");
-  int (*count)(const Status*, Handle, int*) = Symbol("MPI_Get_count");
-};
-
-const Library& mpi() {
-  static const Library library;
-  return library;
+/// The library says which interface it has, whatever its name.
+bool isOpenMpi() {
+  const MpiLibrary& library = mpiLibrary();
+  if (system::findSymbol(library.handle, OpenMpiAbi::kMark) != nullptr) return true;
+  require(system::findSymbol(library.handle, MpichAbi::kMark) != nullptr,
+          "'{}' has the binary interface of neither Open MPI nor MPICH", library.name);
+  return false;
 }
 
 int answerOf(int (*question)(int*)) {
@@ -90,95 +39,96 @@ int answerOf(int (*question)(int*)) {
   return answer;
 }
 
-/// MPI_Finalize first deletes the attributes of MPI_COMM_SELF, while all of MPI still works.
-void callOnFinalize(std::function<void()>& handler) {
-  const auto copy = [](Handle, int, void*, void*, void*, int* copies) { return *copies = 0; };
-  const auto call = [](Handle, int, void* value, void*) {
-    (*static_cast<std::function<void()>*>(value))();
-    return 0;
-  };
-  int key = 0;
-  mpi().createKey(copy, call, &key, nullptr);
-  mpi().setAttribute(mpi().self, key, &handler);
-}
+template <class Abi>
+class MpiOf final : public Mpi {
+  using Handle = typename Abi::Handle;
+  using Status = typename Abi::Status;
 
-/// The processes that a launcher says it has started; 0 where none says.
-int announcedSize() {
-  for (const char* name : {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"}) {
-    if (const char* text = std::getenv(name))
-      return static_cast<int>(std::max(std::strtol(text, nullptr, 10), 1L));
+ public:
+  explicit MpiOf(std::function<void()> onFinalize) : onFinalize_(std::move(onFinalize)) {
+    require(answerOf(mpi_.finalized) == 0, "the application has already finalized MPI");
+    isOurs_ = answerOf(mpi_.initialized) == 0;
+    int level = 0;
+    if (isOurs_) mpi_.initThread(nullptr, nullptr, Abi::kThreadSerialized, &level);
+    require(answerOf(mpi_.queryThread) >= Abi::kThreadSerialized,
+            "MPI must be initialised with at least MPI_THREAD_SERIALIZED");
+    mpi_.duplicate(mpi_.world, &communicator_);
+    mpi_.rank(communicator_, &rank_);
+    mpi_.size(communicator_, &size_);
+    require(size_ > 1 || announcedSize() <= 1,
+            "{} processes were launched, but '{}' joined {}; start them with that MPI's own mpirun "
+            "or with srun's --mpi for it, or set REGRAD_MPI_LIBRARY to the launcher's libmpi",
+            announcedSize(), mpiLibrary().name, size_);
+    callOnFinalize();
   }
-  return 0;
-}
+
+  int rank() const override { return rank_; }
+  int size() const override { return size_; }
+
+  Request send(std::span<const std::byte> bytes, int peer, int tag) const override {
+    Handle request{};
+    mpi_.isend(bytes.data(), static_cast<int>(bytes.size()), mpi_.byte, peer, tag, communicator_,
+               &request);
+    return request;
+  }
+
+  Request receive(std::span<std::byte> bytes, int peer, int tag) const override {
+    Handle request{};
+    mpi_.irecv(bytes.data(), static_cast<int>(bytes.size()), mpi_.byte, peer, tag, communicator_,
+               &request);
+    return request;
+  }
+
+  bool isDone(Request& request) const override {
+    int done = 0;
+    Status status{};
+    mpi_.test(&std::get<Handle>(request), &done, &status);
+    return done != 0;
+  }
+
+  std::optional<Parcel> collect(int tag) const override {
+    int arrived = 0, length = 0;
+    Status status{};
+    mpi_.iprobe(Abi::kAnySource, tag, communicator_, &arrived, &status);
+    if (arrived == 0) return std::nullopt;
+    mpi_.count(&status, mpi_.byte, &length);
+    Parcel parcel{status.source, std::string(length, '\0')};
+    mpi_.recv(parcel.bytes.data(), length, mpi_.byte, parcel.sender, tag, communicator_, &status);
+    return parcel;
+  }
+
+  void finalize() const override {
+    if (isOurs_ && answerOf(mpi_.finalized) == 0) mpi_.finalize();
+  }
+
+ private:
+  /// MPI_Finalize first deletes the attributes of MPI_COMM_SELF, while all of MPI still works.
+  void callOnFinalize() {
+    const auto copy = [](Handle, int, void*, void*, void*, int* copies) { return *copies = 0; };
+    const auto call = [](Handle, int, void* value, void*) {
+      (*static_cast<std::function<void()>*>(value))();
+      return 0;
+    };
+    int key = 0;
+    mpi_.createKey(copy, call, &key, nullptr);
+    mpi_.setAttribute(mpi_.self, key, &onFinalize_);
+  }
+
+  MpiCalls<Abi, symbolNamed> mpi_;
+  std::function<void()> onFinalize_;
+  bool isOurs_ = false;
+  Handle communicator_{};
+  int rank_ = 0;
+  int size_ = 1;
+};
 
 }  // namespace
 
-// Open MPI finds its peers through PMIx or PMI, whose servers leave each process its rank, but need
-// not leave the count. Slurm's count may be that of another launcher's daemons, so its word for one
-// process is taken only where there is no Open MPI to ask.
-bool mayHavePeers() {
-  const int announced = announcedSize();
-  if (announced > 1) return true;
-  if (std::getenv("OMPI_COMM_WORLD_SIZE") != nullptr || std::getenv("PMI_SIZE") != nullptr) {
-    return false;
-  }
-  if (std::getenv("PMIX_RANK") == nullptr && std::getenv("PMI_RANK") == nullptr) return false;
-  return announced == 0 || system::openLibrary(libraryName(), true) != nullptr;
-}
+void Mpi::load() { isOpenMpi(); }
 
-void Mpi::load() { mpi(); }
-
-Mpi::Mpi(std::function<void()> onFinalize) : onFinalize_(std::move(onFinalize)) {
-  require(answerOf(mpi().finalized) == 0, "the application has already finalized MPI");
-  isOurs_ = answerOf(mpi().initialized) == 0;
-  int level = 0;
-  if (isOurs_) mpi().initThread(nullptr, nullptr, kThreadSerialized, &level);
-  require(answerOf(mpi().queryThread) >= kThreadSerialized,
-          "MPI must be initialised with at least MPI_THREAD_SERIALIZED");
-  mpi().duplicate(mpi().world, &communicator_);
-  mpi().rank(communicator_, &rank_);
-  mpi().size(communicator_, &size_);
-  require(size_ > 1 || announcedSize() <= 1,
-          "{} processes were launched, but MPI joined {}; start them with Open MPI's own mpirun, "
-          "or with srun --mpi=pmix",
-          announcedSize(), size_);
-  callOnFinalize(onFinalize_);
-}
-
-Mpi::Request Mpi::send(std::span<const std::byte> bytes, int peer, int tag) const {
-  Request request = nullptr;
-  mpi().isend(bytes.data(), static_cast<int>(bytes.size()), mpi().byte, peer, tag, communicator_,
-              &request);
-  return request;
-}
-
-Mpi::Request Mpi::receive(std::span<std::byte> bytes, int peer, int tag) const {
-  Request request = nullptr;
-  mpi().irecv(bytes.data(), static_cast<int>(bytes.size()), mpi().byte, peer, tag, communicator_,
-              &request);
-  return request;
-}
-
-bool Mpi::isDone(Request& request) {
-  int done = 0;
-  Status status{};
-  mpi().test(&request, &done, &status);
-  return done != 0;
-}
-
-std::optional<Mpi::Parcel> Mpi::collect(int tag) const {
-  int arrived = 0, length = 0;
-  Status status{};
-  mpi().iprobe(kAnySource, tag, communicator_, &arrived, &status);
-  if (arrived == 0) return std::nullopt;
-  mpi().count(&status, mpi().byte, &length);
-  Parcel parcel{status.source, std::string(length, '\0')};
-  mpi().recv(parcel.bytes.data(), length, mpi().byte, parcel.sender, tag, communicator_, &status);
-  return parcel;
-}
-
-void Mpi::finalize() const {
-  if (isOurs_ && answerOf(mpi().finalized) == 0) mpi().finalize();
+std::unique_ptr<Mpi> Mpi::start(std::function<void()> onFinalize) {
+  if (isOpenMpi()) return std::make_unique<MpiOf<OpenMpiAbi>>(std::move(onFinalize));
+  return std::make_unique<MpiOf<MpichAbi>>(std::move(onFinalize));
 }
 
 }  // namespace regrad::comm

@@ -2,20 +2,20 @@
 
 #include <cstddef>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
+#include <variant>
 
 namespace regrad::comm {
 
-/// Whether a launcher may have started other processes with this one, so that MPI must be asked.
-bool mayHavePeers();
-
-/// The few calls of Open MPI that the ranks need, on a communicator of their own. The library is
-/// loaded on first use. One thread at a time may call.
+/// The few calls of MPI that the ranks need, on a communicator of their own. The library is loaded
+/// on first use. One thread at a time may call.
 class Mpi {
  public:
-  using Request = void*;
+  /// Open MPI's or MPICH's.
+  using Request = std::variant<void*, int>;
   struct Parcel {
     int sender;
     std::string bytes;
@@ -23,31 +23,26 @@ class Mpi {
 
   /// Throws an Error that says how to get the library, where it is missing.
   static void load();
-
   /// Initialises MPI, unless the application has. `onFinalize` runs as MPI_Finalize begins.
-  explicit Mpi(std::function<void()> onFinalize);
+  static std::unique_ptr<Mpi> start(std::function<void()> onFinalize);
+
+  Mpi() = default;
   Mpi(const Mpi&) = delete;
   Mpi& operator=(const Mpi&) = delete;
+  virtual ~Mpi() = default;
 
-  int rank() const { return rank_; }
-  int size() const { return size_; }
+  virtual int rank() const = 0;
+  virtual int size() const = 0;
 
   /// Neither waits. The bytes, fewer than 2^31, are in use until the request is done.
-  Request send(std::span<const std::byte> bytes, int peer, int tag) const;
-  Request receive(std::span<std::byte> bytes, int peer, int tag) const;
-  static bool isDone(Request& request);
+  virtual Request send(std::span<const std::byte> bytes, int peer, int tag) const = 0;
+  virtual Request receive(std::span<std::byte> bytes, int peer, int tag) const = 0;
+  virtual bool isDone(Request& request) const = 0;
   /// A message of any length from any rank, if one has arrived.
-  std::optional<Parcel> collect(int tag) const;
+  virtual std::optional<Parcel> collect(int tag) const = 0;
 
   /// Leaves MPI to the application if that initialised it.
-  void finalize() const;
-
- private:
-  std::function<void()> onFinalize_;
-  bool isOurs_ = false;
-  void* communicator_ = nullptr;
-  int rank_ = 0;
-  int size_ = 1;
+  virtual void finalize() const = 0;
 };
 
 }  // namespace regrad::comm

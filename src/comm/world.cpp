@@ -8,6 +8,7 @@
 
 #include "base/error.hpp"
 #include "base/host.hpp"
+#include "comm/launcher.hpp"
 
 namespace regrad::comm {
 namespace {
@@ -80,7 +81,7 @@ int launchedSize() { return mayHavePeers() ? World::joined().size() : 1; }
 
 void World::join() {
   timeout_ = timeoutInSeconds();
-  mpi_.emplace([this] { leave(0); });
+  mpi_ = Mpi::start([this] { leave(0); });
   byRank_.resize(size());
   for (int i = 1; i < size(); ++i) peers_.push_back((rank() + i) % size());
   atExit([this](int status) { leave(status); });
@@ -238,8 +239,8 @@ void World::collectMessages() {
   }
 }
 
-std::optional<int> World::firstUnfinished(std::vector<Pending>& pending) {
-  while (!pending.empty() && Mpi::isDone(pending.back().request)) pending.pop_back();
+std::optional<int> World::firstUnfinished(std::vector<Pending>& pending) const {
+  while (!pending.empty() && mpi_->isDone(pending.back().request)) pending.pop_back();
   return pending.empty() ? std::nullopt : std::optional(pending.back().peer);
 }
 

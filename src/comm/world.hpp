@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cstdint>
 #include <deque>
+#include <memory>
 #include <mutex>
 
 #include "base/function_ref.hpp"
@@ -78,12 +79,12 @@ class World {
   // The caller of these holds the mutex.
   void checkWhole() const;
   void collectMessages();
-  static std::optional<int> firstUnfinished(std::vector<Pending>& pending);
+  std::optional<int> firstUnfinished(std::vector<Pending>& pending) const;
   std::vector<Pending> sendToAll(const std::string& bytes);
   void sayFarewell(const std::string& reason, bool lingers);
   [[noreturn]] void end(const std::string& reason);
 
-  std::optional<Mpi> mpi_;
+  std::unique_ptr<Mpi> mpi_;
   std::vector<int> peers_;
   double timeout_ = 0;  ///< in seconds
 

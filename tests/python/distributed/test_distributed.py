@@ -3,6 +3,7 @@
 import functools
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -15,7 +16,7 @@ import pytest
 import regrad
 from support import ranks
 from support.graphs import assert_all_close, weights_in
-from support.mpirun import check, launch, reports
+from support.mpirun import LAUNCHER, check, launch, reports
 
 
 @pytest.fixture(scope="module")
@@ -65,9 +66,7 @@ def test_ranks_in_two_network_namespaces_speak_tcp(two_namespaces, tmp_path):
         f'#!/bin/sh\nshift\nexec ip netns exec {second} unshare --uts sh -c "hostname second; $*"\n'
     )
     agent.chmod(0o755)
-    flags = ["--host", "10.0.0.1,10.0.0.2", "--mca", "plm_rsh_agent", agent]
-    flags += ["--mca", "btl", "self,tcp", "--mca", "btl_tcp_if_include", "wire"]
-    flags += ["--mca", "oob_tcp_if_include", "wire", "--mca", "rtc", "^hwloc"]
+    flags = LAUNCHER.over_the_wire.format(agent=agent)
     names = ["several_buckets", "several_buckets-shard_optimizer", "synchronised_statistics"]
     inside = ["ip", "netns", "exec", first]
     by_rank = reports(2, tmp_path, names, flags=flags, before=inside)
@@ -106,7 +105,7 @@ def script(folder, body, count=2, **environment):
     [
         ("sys.exit(0)", "rank 1 has left the job, while"),
         ("raise ValueError", "rank 1 has left the job with exit status 1"),
-        ("os.kill(os.getpid(), signal.SIGKILL)", "process rank 1 with PID"),
+        ("os.kill(os.getpid(), signal.SIGKILL)", LAUNCHER.killed),
         ("trainer.evaluate(feed)", "rank 1 is at the opening of data, but rank 0 is at step"),
     ],
 )
@@ -119,7 +118,7 @@ def test_a_rank_that_drops_out_ends_the_job_and_is_named(files, deed, message):
             trainer.save_checkpoint("checkpoint")
     """
     result = script(files, body, count=3)
-    assert result.returncode != 0 and message in result.stderr, result.stderr
+    assert result.returncode != 0 and re.search(message, result.stdout + result.stderr), result
     one = regrad.TrainingSession(files / "model.onnx", ranks.CLASSES)
     one.step(dict(np.load(files / "data.npz")))
     kept = regrad.TrainingSession(files / "model.onnx", ranks.CLASSES)
@@ -138,9 +137,9 @@ def test_a_silent_rank_is_given_up_on(files):
 
 
 def test_an_application_may_own_mpi(files):
-    program = """
+    program = f"""
         import ctypes, numpy, regrad
-        mpi, level = ctypes.CDLL("libmpi.so.40", ctypes.RTLD_GLOBAL), ctypes.c_int()
+        mpi, level = ctypes.CDLL("{LAUNCHER.library}", ctypes.RTLD_GLOBAL), ctypes.c_int()
         mpi.MPI_Init_thread(None, None, 3, ctypes.byref(level))
         trainer = regrad.TrainingSession("model.onnx", regrad.CrossEntropy("y"), distributed=True)
         try:
@@ -186,7 +185,7 @@ def test_commands_with_outputs_of_their_own_are_not_joined(files, command_path):
 @pytest.mark.parametrize("stale", [[], ["SLURM_STEP_NUM_TASKS=1"], ["SLURM_STEP_NUM_TASKS=5"]])
 def test_mpi_counts_the_ranks(tmp_path, stale):
     program = "import regrad; assert regrad.world_size() == 2"
-    words = ["env", "-u", "OMPI_COMM_WORLD_SIZE", *stale, sys.executable, "-c", program]
+    words = [*LAUNCHER.uncounted.split(), "env", *stale, sys.executable, "-c", program]
     result = launch(2, *words, folder=tmp_path)
     assert result.returncode == 0, result.stderr
 
@@ -201,7 +200,10 @@ def test_the_command_names_a_rank_that_cannot_read_its_data(files, command_path)
 
 @pytest.mark.parametrize(
     ("library", "message"),
-    [("absent.so", "needs Open MPI, but 'absent.so'"), ("libm.so.6", "is not Open MPI")],
+    [
+        ("absent.so", "needs Open MPI or MPICH, but 'absent.so'"),
+        ("libm.so.6", "neither Open MPI nor MPICH"),
+    ],
 )
 def test_a_missing_mpi_is_a_clear_error(files, command, monkeypatch, library, message):
     monkeypatch.setenv("REGRAD_MPI_LIBRARY", library)
