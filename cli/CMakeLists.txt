@@ -1,7 +1,8 @@
 find_package(CLI11 REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
-file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+regrad_sources(sources ${CMAKE_CURRENT_SOURCE_DIR})
+list(FILTER sources EXCLUDE REGEX "/native/main.cpp$")
 # The Python extension has the command too, for `python -m regrad`.
 add_library(regrad_cli STATIC ${sources})
 target_link_libraries(regrad_cli PUBLIC regrad PRIVATE CLI11::CLI11 fmt::fmt
@@ -22,6 +23,6 @@ if(SKBUILD)
   install(TARGETS regrad_command DESTINATION ${SKBUILD_SCRIPTS_DIR} COMPONENT wheel)
 else()
   file(RELATIVE_PATH to_library ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
-  set_target_properties(regrad_command PROPERTIES INSTALL_RPATH $ORIGIN/${to_library})
+  set_target_properties(regrad_command PROPERTIES INSTALL_RPATH "${REGRAD_ORIGIN}/${to_library}")
   install(TARGETS regrad_command)
 endif()

@@ -59,7 +59,8 @@ void printLines(std::string_view lines) {
 
 bool namesFolder(const std::string& path) {
   std::error_code ignored;
-  return path.ends_with('/') || std::filesystem::is_directory(path, ignored);
+  return (!path.empty() && !std::filesystem::path(path).has_filename()) ||
+         std::filesystem::is_directory(path, ignored);
 }
 
 }  // namespace

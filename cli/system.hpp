@@ -10,10 +10,22 @@
 
 namespace regrad::cli {
 
+/// Those of `main` after the program's name, in UTF-8.
+std::vector<std::string> argumentsOf(int count, char** words);
+
 /// The width of the terminal that standard error goes to, if it goes to one; 0 if it is unknown.
 std::optional<int> terminalColumns();
 
 bool outputIsTerminal();
+
+/// The command of the Python package, after an argument to print if there is none.
+/// Python would also import from the current folder, which may hold anyone's files.
+constexpr const char* kPythonCommand = R"(
+import importlib.util, sys
+sys.path = [folder for folder in sys.path if folder]
+if not importlib.util.find_spec("regrad"): sys.exit(sys.argv[1])
+from regrad.__main__ import main
+sys.exit(main(sys.argv[2:])))";
 
 /// Replaces the process by the command of the Python package, in the Python beside this program, or
 /// else that of the PATH. That prints `refusal` if it lacks the package. Returns where there is no

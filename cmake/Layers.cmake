@@ -12,6 +12,8 @@ if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
 endif()
 
+include(${CMAKE_CURRENT_LIST_DIR}/System.cmake)
+
 find_program(CCACHE ccache)
 # pip builds in a new folder each time, where a cache would only cost time.
 if(CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER AND NOT SKBUILD)
@@ -63,7 +65,7 @@ endfunction()
 # Builds the sources under the current folder into regrad_<name>.
 function(regrad_layer name)
   cmake_parse_arguments(ARG "" "APART" "USES;LIBRARIES;PRECOMPILE" ${ARGN})
-  file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+  regrad_sources(sources ${CMAKE_CURRENT_SOURCE_DIR})
   list(TRANSFORM ARG_USES PREPEND regrad_)
   add_library(regrad_${name} STATIC ${sources})
   target_include_directories(regrad_${name} PUBLIC ${PROJECT_SOURCE_DIR}/include
@@ -76,7 +78,7 @@ endfunction()
 # regrad_test(<name> <target>...)
 # Builds the sources in tests/cpp/<name>/ into the test program <name>_test.
 function(regrad_test name)
-  file(GLOB sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/tests/cpp/${name}/*.cpp)
+  regrad_sources(sources ${PROJECT_SOURCE_DIR}/tests/cpp/${name})
   add_executable(${name}_test ${sources})
   target_include_directories(${name}_test PRIVATE ${PROJECT_SOURCE_DIR}/tests/cpp)
   target_link_libraries(${name}_test PRIVATE ${ARGN} GTest::gmock GTest::gtest_main)

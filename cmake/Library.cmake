@@ -3,15 +3,6 @@
 include(GNUInstallDirs)
 include(CMakePackageConfigHelpers)
 
-# regrad_exports(<target> <pattern>...)
-# Hides all other symbols. Visibility alone would leave the standard library's templates exported.
-function(regrad_exports target)
-  set(script ${CMAKE_CURRENT_BINARY_DIR}/${target}.exports)
-  file(CONFIGURE OUTPUT ${script} CONTENT "{ global: ${ARGN}; local: *; };\n")
-  target_link_options(${target} PRIVATE LINKER:--version-script=${script})
-  set_property(TARGET ${target} APPEND PROPERTY LINK_DEPENDS ${script})
-endfunction()
-
 get_property(objects GLOBAL PROPERTY REGRAD_OBJECTS)
 add_library(regrad SHARED ${objects})
 add_library(regrad::regrad ALIAS regrad)
@@ -19,8 +10,10 @@ target_link_libraries(regrad PRIVATE regrad_c_api)
 target_include_directories(regrad INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
                                             $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_compile_features(regrad INTERFACE cxx_std_20)
-target_link_options(regrad PRIVATE LINKER:-Bsymbolic-functions)
 set_target_properties(regrad PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+if(WIN32)
+  set_target_properties(regrad PROPERTIES PREFIX "") # as other languages look for it
+endif()
 # The C functions; then namespace regrad's functions, const methods, type information and vtables.
 regrad_exports(regrad "regrad_*" "_ZN6regrad*" "_ZNK6regrad*" "_ZT[ISV]N6regrad*")
 

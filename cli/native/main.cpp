@@ -1,3 +1,6 @@
 #include "../command.hpp"
+#include "../system.hpp"
 
-int main(int argc, char** argv) { return regrad::cli::runCommand({argv + 1, argv + argc}); }
+int main(int argc, char** argv) {
+  return regrad::cli::runCommand(regrad::cli::argumentsOf(argc, argv));
+}

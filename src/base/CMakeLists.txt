@@ -1,4 +1,5 @@
-regrad_layer(base LIBRARIES ${CMAKE_DL_LIBS})
+regrad_layer(base LIBRARIES ${REGRAD_SYSTEM_LIBRARIES})
+target_compile_options(regrad_base PUBLIC ${REGRAD_SYSTEM_OPTIONS})
 target_link_libraries(regrad_base PUBLIC fmt::fmt Threads::Threads)
 
 # The image libraries are opened when first needed, so only their headers are built against.

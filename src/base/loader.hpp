@@ -7,6 +7,8 @@
 
 namespace regrad::system {
 
+/// What this system calls the library that Linux calls `name`, such as "libpng16.so.16".
+std::string libraryFile(const std::string& name);
 /// The library of that name if the process has loaded it, from wherever; else null.
 void* loadedLibrary(const char* name);
 /// Why this thread last failed to open a library.

@@ -13,7 +13,11 @@ namespace regrad {
 
 class MappedFile;
 
-/// Maps an open file, and watches it. Where it is cut short, its bytes read as zeros.
+/// The size from which `readFile` maps a file.
+constexpr size_t kMapFrom = size_t{64} << 20;
+
+/// Maps an open file, and watches it. Where it is cut short, its bytes read as zeros. Windows keeps
+/// writers out instead.
 Bytes mapFile(int descriptor, const std::filesystem::path& path);
 
 /// The mapped files that some bytes lie in. Such bytes change if a program rewrites the file in

@@ -7,8 +7,8 @@
 
 #include "base/file.hpp"
 
-// What the library needs of an operating system, beside file.hpp. A port implements the two headers
-// as posix/ does.
+// What the library needs of an operating system, beside file.hpp. The folders linux/, macos/ and
+// windows/ implement it, the first two with posix/.
 
 namespace regrad::system {
 

@@ -6,6 +6,7 @@
 #include "base/digest.hpp"
 #include "base/dtype.hpp"
 #include "base/mapped_files.hpp"
+#include "base/paths.hpp"
 #include "data/files.hpp"
 #include "data/images/listing.hpp"
 #include "data/sources.hpp"
@@ -180,8 +181,7 @@ std::shared_ptr<Dataset> open_dataset(const std::filesystem::path& path,
 std::shared_ptr<Dataset> open_dataset(const DataFrame& frame, const DatasetOptions& options) {
   DatasetInfo info = data::infoFor(options);
   data::refuseImageOptions(options.images);
-  std::error_code ignored;
-  if (!frame.file.empty()) info.files = {absolute(frame.file, ignored)};
+  if (!frame.file.empty()) info.files = {absolutePath(frame.file)};
   if (data::holdsText(frame, options)) return data::openText(frame, options, std::move(info));
   data::refuseTextOptions(options.text);
   if (!frame.file.empty()) {
@@ -199,7 +199,7 @@ std::shared_ptr<Dataset> open_dataset(std::span<const DataFile> files,
                                       const DatasetOptions& options) {
   DatasetInfo info = data::infoFor(options);
   std::error_code ignored;
-  for (const DataFile& file : files) info.files.push_back(absolute(file.path, ignored));
+  for (const DataFile& file : files) info.files.push_back(absolutePath(file.path));
   if (data::holdsText(files, options)) {
     data::refuseImageOptions(options.images);
     return data::openText(files, options, std::move(info));

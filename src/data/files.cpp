@@ -85,7 +85,7 @@ bool isBinaryFormat(ByteSpan contents) {
 }
 
 ArraysInFile locateArrays(const Bytes& contents, const std::filesystem::path& path) {
-  const std::string name = (path.extension() == ".gz" ? path.stem() : path).stem();
+  const std::string name = (path.extension() == ".gz" ? path.stem() : path).stem().string();
   const auto locate = [&]() -> ArraysInFile {
     if (isZip(contents.span)) return locateNpz(contents);
     if (isNpy(contents.span)) return {{name, locateNpy(contents)}};

@@ -7,13 +7,17 @@
 
 namespace regrad::data {
 
-/// Calls `work`, and says of any error of its that it concerns `name`.
-template <class Work>
-auto concerning(std::string_view prefix, const std::string& name, Work work) {
+/// Calls `work`, and says of any error of its that it concerns `name`, a text or a path.
+template <class Name, class Work>
+auto concerning(std::string_view prefix, const Name& name, Work work) {
   try {
     return work();
   } catch (const Error& error) {
-    fail("{}'{}': {}", prefix, name, error.what());
+    if constexpr (std::is_same_v<Name, std::filesystem::path>) {
+      fail("{}'{}': {}", prefix, name.string(), error.what());
+    } else {
+      fail("{}'{}': {}", prefix, name, error.what());
+    }
   }
 }
 

@@ -167,14 +167,14 @@ std::string headerOf(std::string_view code, const Ints& shape) {
 
 NpyParts partsOfStrings(const TensorView& array) {
   std::vector<Bytes> wide;
-  size_t width = sizeof(wchar_t);
+  size_t width = sizeof(char32_t);
   for (const std::string_view text : array.values<std::string_view>()) {
-    wide.push_back(transcode(asBytes(text), "UTF-8", "WCHAR_T"));
+    wide.push_back(transcode(asBytes(text), "UTF-8", "UTF-32LE"));
     width = std::max(width, wide.back().span.size());
   }
   const auto padded = std::make_shared<std::vector<std::byte>>(wide.size() * width);
   for (size_t i = 0; i < wide.size(); ++i) std::ranges::copy(wide[i].span, &(*padded)[i * width]);
-  return {headerOf(fmt::format("U{}", width / sizeof(wchar_t)), array.shape()), {*padded, padded}};
+  return {headerOf(fmt::format("U{}", width / sizeof(char32_t)), array.shape()), {*padded, padded}};
 }
 
 }  // namespace

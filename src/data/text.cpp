@@ -1,13 +1,11 @@
 #include "data/text.hpp"
 
-#include <iconv.h>
 #include <utf8proc.h>
 
 #include <algorithm>
-#include <array>
-#include <cerrno>
 #include <cstdlib>
 
+#include "base/encodings.hpp"
 #include "data/spool.hpp"
 
 namespace regrad::data {
@@ -36,28 +34,14 @@ size_t spaceAt(std::string_view text, bool back) {
 
 /// As much of `bytes` as is valid, in another encoding. The rest stays in `bytes`.
 Bytes transcodeValid(ByteSpan& bytes, const char* from, const char* to) {
-  iconv_t state = iconv_open(to, from);
-  require(reinterpret_cast<intptr_t>(state) != -1,
+  Spool result;
+  const std::optional<size_t> valid = system::transcode(
+      asText(bytes), from, to, [&](std::string_view piece) { result.append(asBytes(piece)); });
+  require(valid.has_value(),
           "this system knows no encoding '{}'; `iconv -l` lists its names, such as cp1252, latin1 "
           "and sjis",
           from);
-  const std::shared_ptr<void> closer(state, iconv_close);
-  char* next = const_cast<char*>(asText(bytes).data());
-  size_t left = bytes.size();
-  Spool result;
-  const auto wantsMoreRoom = [&](char** input) {
-    std::array<char, 1 << 14> piece;
-    char* end = piece.data();
-    size_t room = piece.size();
-    const bool is_full =
-        iconv(state, input, &left, &end, &room) == static_cast<size_t>(-1) && errno == E2BIG;
-    result.append(asBytes({piece.data(), end}));
-    return is_full;
-  };
-  while (wantsMoreRoom(&next)) {
-  }
-  wantsMoreRoom(nullptr);  // a last letter may be waiting for an accent
-  bytes = bytes.last(left);
+  bytes = bytes.subspan(*valid);
   return result.finish();
 }
 

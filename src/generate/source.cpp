@@ -4,6 +4,7 @@
 
 #include "base/error.hpp"
 #include "base/function_ref.hpp"
+#include "base/paths.hpp"
 #include "model/sources/folders.hpp"
 #include "model/sources/loading.hpp"
 
@@ -45,7 +46,7 @@ Source readSource(const fs::path& path) {
   std::error_code ignored;
   return sourceAmong(files,
                      is_directory(path, ignored) ? std::nullopt : std::optional(layout.model),
-                     absolute(layout.folder / "."),
+                     absolutePath(layout.folder / "."),
                      [&](const fs::path& name) { return load(layout.folder / name); });
 }
 

@@ -53,7 +53,7 @@ void* openFrom(const Folders& folders, const std::string& file) {
   for (const fs::path& folder : folders) {
     std::error_code unreadable;
     if (!fs::exists(folder / file, unreadable)) continue;
-    if (void* handle = system::openLibrary((folder / file).c_str())) return handle;
+    if (void* handle = system::openLibrary((folder / file).string().c_str())) return handle;
     fail("cannot load {}: {}", file, system::loaderError());
   }
   return nullptr;
@@ -103,7 +103,7 @@ void Library::describeWith(const char* function) {
 
 void Library::openSiblings(const char* function, std::string_view prefix) const {
   for (const fs::path& file : contentsOf(system::fileOfCode(symbol(function)).parent_path())) {
-    if (file.filename().string().starts_with(prefix)) system::openLibrary(file.c_str());
+    if (file.filename().string().starts_with(prefix)) system::openLibrary(file.string().c_str());
   }
 }
 

@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "base/error.hpp"
+#include "base/loader.hpp"
 #include "base/system.hpp"
 
 namespace regrad::image {
@@ -32,10 +33,10 @@ uint64_t Stream::seek(uint64_t offset, int from) {
 
 Library::Library(std::initializer_list<const char*> names, std::string_view package) {
   for (const char* name : names) {
-    handle_ = system::openLibrary(name);
+    handle_ = system::openLibrary(system::libraryFile(name).c_str());
     if (handle_ != nullptr) return;
   }
-  fail("this system lacks {}; on Debian, install {}", *names.begin(), package);
+  fail("this system lacks {}; on Debian, install {}", system::libraryFile(*names.begin()), package);
 }
 
 void* Library::address(const char* name) const {

@@ -16,14 +16,13 @@
 #include "base/error.hpp"
 #include "base/mapped_files.hpp"
 #include "base/memory.hpp"
+#include "base/posix/variants.hpp"
 #include "base/system.hpp"
 
 namespace regrad {
 namespace {
 
 namespace fs = std::filesystem;
-
-constexpr size_t kMapFrom = size_t{64} << 20;
 
 [[noreturn]] void failOn(std::string_view action, const fs::path& path, int code = errno) {
   fail("cannot {} '{}': {}", action, path.string(), std::generic_category().message(code));
@@ -59,8 +58,8 @@ class OpenFile {
     Bytes bytes = copy(size);
     struct stat after{};
     if (fstat(descriptor_, &after) != 0) failOn("read", path_);
-    require(!S_ISREG(status.st_mode) || (after.st_mtim.tv_sec == status.st_mtim.tv_sec &&
-                                         after.st_mtim.tv_nsec == status.st_mtim.tv_nsec),
+    const timespec then = system::modifiedAt(status), now = system::modifiedAt(after);
+    require(!S_ISREG(status.st_mode) || (now.tv_sec == then.tv_sec && now.tv_nsec == then.tv_nsec),
             "cannot read '{}': another program is writing it", path_.string());
     return bytes;
   }
@@ -102,26 +101,6 @@ fs::path folderOf(const fs::path& path) {
   return path.has_parent_path() ? path.parent_path() : ".";
 }
 
-std::string linkTo(int descriptor) { return fmt::format("/proc/self/fd/{}", descriptor); }
-
-/// A file that has no name until it is whole, so that a kill leaves nothing behind; or -1 where
-/// the system cannot make one, or could not name it.
-int openNameless(const fs::path& folder) {
-  const int descriptor = open(folder.c_str(), O_WRONLY | O_TMPFILE | O_CLOEXEC, 0666);
-  if (descriptor < 0 || access(linkTo(descriptor).c_str(), F_OK) == 0) return descriptor;
-  close(descriptor);
-  return -1;
-}
-
-/// Names a nameless file, and leaves any other as it is.
-bool giveName(int descriptor, const fs::path& path) {
-  struct stat status{};
-  return (fstat(descriptor, &status) == 0 && status.st_nlink > 0) ||
-         linkat(AT_FDCWD, linkTo(descriptor).c_str(), AT_FDCWD, path.c_str(), AT_SYMLINK_FOLLOW) ==
-             0 ||
-         errno == EEXIST;
-}
-
 /// /var/tmp, since /tmp is often memory itself.
 std::string scratchFolder() {
   const char* chosen = std::getenv("TMPDIR");
@@ -156,7 +135,7 @@ FileWriter::FileWriter(const fs::path& path) : path_(path) {
   }
   std::random_device random;
   temporary_ = path.parent_path() / fmt::format(".regrad-{:08x}{:08x}.tmp", random(), random());
-  descriptor_ = openNameless(folderOf(path));
+  descriptor_ = system::openNameless(folderOf(path));
   if (descriptor_ < 0) {
     descriptor_ = open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
   }
@@ -175,7 +154,7 @@ void FileWriter::write(std::span<const std::byte> bytes) {
 
 void FileWriter::commit() {
   if (temporary_.empty()) return;
-  if (fsync(descriptor_) != 0 || !giveName(descriptor_, temporary_) ||
+  if (!system::syncFile(descriptor_) || !system::giveName(descriptor_, temporary_) ||
       close(std::exchange(descriptor_, -1)) != 0 ||
       std::rename(temporary_.c_str(), path_.c_str()) != 0) {
     failOn("write", path_);

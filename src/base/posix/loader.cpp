@@ -24,6 +24,4 @@ std::filesystem::path fileOfCode(const void* address) {
   return dladdr(address, &info) != 0 ? resolved(info.dli_fname) : std::filesystem::path();
 }
 
-std::filesystem::path fileOfProgram() { return resolved("/proc/self/exe"); }
-
 }  // namespace regrad::system

@@ -14,6 +14,7 @@
 
 #include "base/digest.hpp"
 #include "base/error.hpp"
+#include "base/posix/variants.hpp"
 
 namespace regrad {
 namespace {
@@ -55,7 +56,9 @@ Region* regionAt(const void* address) {
 /// A read past the end of a file that was cut short raises SIGBUS. With zeros in the file's place
 /// the reader comes to its end, and then learns of the change.
 void onBusError(int signal, siginfo_t* info, void* context) {
-  if (Region* region = info->si_code == BUS_ADRERR ? regionAt(info->si_addr) : nullptr) {
+  // macOS gives the second code for all.
+  const bool isFault = info->si_code == BUS_ADRERR || info->si_code == BUS_ADRALN;
+  if (Region* region = isFault ? regionAt(info->si_addr) : nullptr) {
     region->hasChanged = true;
     if (mmap(const_cast<std::byte*>(region->begin.load()), region->size, PROT_READ,
              MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) != MAP_FAILED) {
@@ -97,7 +100,7 @@ class MappedFile : public std::enable_shared_from_this<MappedFile> {
       fail("cannot map '{}': {}", path_.string(), cause);
     }
     sample_ = sample();
-    sampledAt_ = nanoseconds(opened_.st_ctim);
+    sampledAt_ = nanoseconds(system::changedAt(opened_));
     catchBusErrors();
     region_ = &takeRegion(this);
     region_->hasChanged = false;
@@ -132,11 +135,11 @@ class MappedFile : public std::enable_shared_from_this<MappedFile> {
   bool isAsOpened() const {
     struct stat now{};
     if (fstat(descriptor_, &now) != 0 || now.st_size != opened_.st_size ||
-        nanoseconds(now.st_mtim) != nanoseconds(opened_.st_mtim)) {
+        nanoseconds(system::modifiedAt(now)) != nanoseconds(system::modifiedAt(opened_))) {
       return false;
     }
-    if (nanoseconds(now.st_ctim) != sampledAt_ && sample() != sample_) return false;
-    sampledAt_ = nanoseconds(now.st_ctim);
+    if (nanoseconds(system::changedAt(now)) != sampledAt_ && sample() != sample_) return false;
+    sampledAt_ = nanoseconds(system::changedAt(now));
     return true;
   }
 

@@ -16,12 +16,12 @@ namespace {
 
 constexpr std::string_view kNoSplits = "none";
 
-FolderName nameOf(const fs::path& folder) { return FolderName(folder.filename()); }
+FolderName nameOf(const fs::path& folder) { return FolderName(folder.filename().string()); }
 
 std::string listOf(const Paths& paths) {
   std::vector<std::string> names;
   names.reserve(paths.size());
-  for (const fs::path& path : paths) names.push_back(path.filename());
+  for (const fs::path& path : paths) names.push_back(path.filename().string());
   return quotedList(names);
 }
 
@@ -93,7 +93,7 @@ class FolderSearch {
 
   FolderContents search(const fs::path& folder) {
     const Entries entries(folder);
-    skipped_.insert(skipped_.end(), entries.others.begin(), entries.others.end());
+    for (const fs::path& other : entries.others) skipped_.push_back(other.string());
     require(!entries.folders.empty(),
             "expected a folder of images for each class, as in cat/1.jpg, or the folders images "
             "and masks{}",
@@ -107,7 +107,7 @@ class FolderSearch {
     const Paths& folders = split.empty() ? entries.folders : split;
     if (const Paths pair = imagesAndMasks(folders); !pair.empty()) {
       for (const fs::path& other : folders) {
-        if (std::ranges::count(pair, other) == 0) skipped_.push_back(other);
+        if (std::ranges::count(pair, other) == 0) skipped_.push_back(other.string());
       }
       if (!split.empty()) split_.clear();
       return withMasks(pair[0], pair[1]);
@@ -158,7 +158,7 @@ class FolderSearch {
       }
     }
     for (const fs::path& folder : chosen.empty() ? chosen : folders) {
-      (std::ranges::count(chosen, folder) > 0 ? taken_ : left_).push_back(folder);
+      (std::ranges::count(chosen, folder) > 0 ? taken_ : left_).push_back(folder.string());
     }
     return chosen;
   }
@@ -239,7 +239,7 @@ class FolderSearch {
     for (const fs::path& folder : folders) {
       const Paths images = imagesIn(folder).second;
       contents.images.insert(contents.images.end(), images.begin(), images.end());
-      contents.classes.resize(contents.images.size(), folder.filename());
+      contents.classes.resize(contents.images.size(), folder.filename().string());
     }
     return contents;
   }
@@ -253,7 +253,7 @@ class FolderSearch {
                                  maskRoot.string()));
     const std::set<fs::path> used(contents.masks.begin(), contents.masks.end());
     for (const fs::path& mask : masks) {
-      if (!used.contains(mask)) skipped_.push_back(mask);
+      if (!used.contains(mask)) skipped_.push_back(mask.string());
     }
     return contents;
   }
@@ -262,7 +262,7 @@ class FolderSearch {
   std::pair<fs::path, Paths> imagesIn(fs::path folder) {
     const Entries entries(folder);
     if (const Paths split = chooseSplit(entries.folders); split.size() == 1) {
-      skipped_.insert(skipped_.end(), entries.others.begin(), entries.others.end());
+      for (const fs::path& other : entries.others) skipped_.push_back(other.string());
       folder = split[0];
     }
     Listing listing;

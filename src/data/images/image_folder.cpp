@@ -88,7 +88,7 @@ class ImageFolder : public Dataset {
   Tensors read_kept(std::span<const int64_t> rows) const override {
     checkRows(*this, rows);
     std::vector<std::string> names;
-    for (const int64_t row : rows) names.push_back(images_[row]);
+    for (const int64_t row : rows) names.push_back(images_[row].string());
     return {{"file", Tensor::strings(names, {std::ssize(rows)})}};
   }
 
@@ -96,7 +96,7 @@ class ImageFolder : public Dataset {
   // mended.
   uint64_t digest() const override {
     Digest digest;
-    for (const std::filesystem::path& image : images_) digest.text(image.filename().native());
+    for (const std::filesystem::path& image : images_) digest.text(image.filename().string());
     return digest.number(labels_ ? labels_->digest() : masks_ ? masks_->digest() : 0).value();
   }
 

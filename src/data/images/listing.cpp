@@ -24,7 +24,7 @@ std::vector<fs::directory_entry> entriesOf(const fs::path& folder, int depth) {
   std::error_code error;
   for (fs::directory_iterator it(folder, error); it != fs::directory_iterator();
        it.increment(error)) {
-    const std::string name = it->path().filename();
+    const std::string name = it->path().filename().string();
     const bool is_clutter = name.starts_with('.') || name == "__MACOSX" || name == "Thumbs.db";
     if (!is_clutter) entries.push_back(*it);
   }
@@ -79,13 +79,13 @@ Entries::Entries(const fs::path& folder) {
 void Listing::add(const fs::path& folder, int depth) {
   for (const fs::directory_entry& entry : entriesOf(folder, depth)) {
     if (isFolder(entry)) {
-      leavesOut != nullptr&& leavesOut(entry) ? skipped.push_back(entry.path())
+      leavesOut != nullptr&& leavesOut(entry) ? skipped.push_back(entry.path().string())
                                               : add(entry, depth + 1);
     } else if (isNamedAsImage(entry)) {
       images.push_back(entry.path());
     } else {
-      skipped.push_back(entry.path());
-      if (isUnsupportedImage(entry)) unsupported.push_back(entry.path());
+      skipped.push_back(entry.path().string());
+      if (isUnsupportedImage(entry)) unsupported.push_back(entry.path().string());
     }
   }
 }

@@ -4,6 +4,7 @@
 
 #include "base/error.hpp"
 #include "base/file.hpp"
+#include "base/paths.hpp"
 #include "data/images/frame.hpp"
 
 namespace regrad::data {
@@ -20,7 +21,7 @@ Paths placesOfMasks(const Paths& images, const Paths& roots, const fs::path& fol
   for (const fs::path& image : images) {
     fs::path name = image.filename();
     for (const fs::path& root : folders) {
-      const fs::path below = absolute(image, ignored).lexically_relative(root);
+      const fs::path below = absolutePath(image).lexically_relative(root);
       if (!below.empty() && *below.begin() != "..") name = below;
     }
     const fs::path& place = places.emplace_back(folder / name.replace_extension(".png"));

@@ -221,7 +221,7 @@ Masks::Masks(Paths files, const Frame& input, const DatasetOptions& options, Dat
 
 uint64_t Masks::digest() const {
   Digest digest;
-  for (const std::filesystem::path& file : files_) digest.text(file.filename().native());
+  for (const std::filesystem::path& file : files_) digest.text(file.filename().string());
   for (const auto& [value, index] : classes_) digest.number(value).number(index);
   return digest.value();
 }

@@ -17,7 +17,7 @@ struct PairingRule {
   bool comparesRoles;
 
   std::string keyOf(const fs::path& file, const fs::path& root) const {
-    const std::string stem = file.stem();
+    const std::string stem = file.stem().string();
     return (comparesFolders ? file.parent_path().lexically_relative(root).string() : "") + '/' +
            (comparesRoles ? stem : stemWithoutRole(stem));
   }
@@ -36,8 +36,10 @@ Paths masksOf(const Paths& images, const fs::path& imageRoot, const Paths& masks
   for (const PairingRule rule :
        {PairingRule{true, true}, {true, false}, {false, true}, {false, false}}) {
     std::map<std::string, std::array<std::vector<std::string>, 2>> groups;
-    for (const fs::path& image : images) groups[rule.keyOf(image, imageRoot)][0].push_back(image);
-    for (const fs::path& mask : masks) groups[rule.keyOf(mask, maskRoot)][1].push_back(mask);
+    for (const fs::path& image : images)
+      groups[rule.keyOf(image, imageRoot)][0].push_back(image.string());
+    for (const fs::path& mask : masks)
+      groups[rule.keyOf(mask, maskRoot)][1].push_back(mask.string());
     Pairing pairing;
     for (const fs::path& image : images) {
       const auto& [alike, found] = groups.at(rule.keyOf(image, imageRoot));

@@ -7,7 +7,7 @@
 #include <utility>
 
 #if defined(__x86_64__)
-#include <xbyak/xbyak.h>
+#include "kernels/tile/x86_calls.hpp"
 #endif
 
 namespace regrad::kernels::tile::x86 {
@@ -53,7 +53,7 @@ class Pool {
 class Assembler : public Xbyak::CodeGenerator {
  public:
   Assembler(const Loop& loop, int64_t vectorBytes)
-      : CodeGenerator(kBytesEach * bytesOf(loop.real) * (loop.instructions.size() + 4),
+      : CodeGenerator(roomFor(kBytesEach * bytesOf(loop.real) * (loop.instructions.size() + 4)),
                       Xbyak::DontSetProtectRWE),
         loop_(loop),
         wide_(vectorBytes == 64),
@@ -67,6 +67,7 @@ class Assembler : public Xbyak::CodeGenerator {
     entry_ = getCurr<Routine>();
     const std::array saved = {rbx, rbp, r12, r13, r14, r15};
     endbr64();
+    takeArguments(*this);
     for (const auto& r : saved) push(r);
     prepare();
     Xbyak::Label again, done;
@@ -78,6 +79,7 @@ class Assembler : public Xbyak::CodeGenerator {
     jmp(again, T_NEAR);
     L(done);
     for (auto r = saved.rbegin(); r != saved.rend(); ++r) pop(*r);
+    restoreForCaller(*this);
     vzeroupper();
     ret();
     setProtectModeRE();

@@ -60,7 +60,7 @@ FolderLayout layoutToSave(const Model& model) {
 }
 
 fs::path unmerged(const fs::path& file) {
-  std::string name = file.filename();
+  std::string name = file.filename().string();
   return file.parent_path() / name.erase(name.find("_merged"), std::string_view("_merged").size());
 }
 
@@ -96,7 +96,8 @@ ModelFiles filesOf(const Model& model) {
     for (const fs::path& name : twins) {
       const std::optional<Model> twin =
           updated(load(layout.folder / name), before, withoutCacheBranch(main));
-      twin ? void(files.models.emplace(name, *twin)) : files.leftOut.push_back(name);
+      twin ? void(files.models.emplace(name, *twin))
+           : files.leftOut.push_back(name.generic_string());
     }
   }
   if (!isCut || !files.models.contains(layout.model)) {
@@ -109,9 +110,10 @@ ModelFiles filesOf(const Model& model) {
 
 FolderNames namesIn(const fs::path& folder, const Model& model) {
   const FolderLayout layout = layoutToSave(model);
-  FolderNames names{{layout.twins.begin(), layout.twins.end()}, {}};
-  names.models.push_back(layout.model);
-  if (layout.encoder) names.models.push_back(*layout.encoder);
+  FolderNames names;
+  for (const fs::path& twin : layout.twins) names.models.push_back(twin.generic_string());
+  names.models.push_back(layout.model.generic_string());
+  if (layout.encoder) names.models.push_back(layout.encoder->generic_string());
   const std::optional<Provenance> provenance = provenanceOf(model);
   if (!provenance) return names;
   if (isSameFile(layout.folder, folder)) {
@@ -131,14 +133,15 @@ FolderNames namesIn(const fs::path& folder, const Model& model) {
   const auto exists = [&](const std::string& name) { return isFile(folder / name); };
   const bool isEarlierSave =
       std::ranges::any_of(names.models, exists) ||
-      (exportOf(layout.model) == Export::merged && exists(unmerged(layout.model)));
+      (exportOf(layout.model) == Export::merged && isFile(folder / unmerged(layout.model)));
   for (const std::string& name : settingsFilesIn(folder)) {
     requireOwn(std::ranges::count(names.settings, name) > 0 &&
                    (isEarlierSave || std::ranges::equal(readFile(folder / name).span,
                                                         readFile(layout.folder / name).span)),
                name);
   }
-  for (const std::string& other : layoutWith(folder, names.models, layout.model).others)
+  for (const std::string& other :
+       layoutWith(folder, names.models, layout.model.generic_string()).others)
     requireOwn(false, other);
   return names;
 }

@@ -17,8 +17,9 @@ namespace fs = std::filesystem;
 /// What the files of one precision have in common: "onnx/*_fp16.onnx".
 std::string precisionOf(const fs::path& file) {
   static const std::regex stem("^model|(encoder|decoder(_with_past)?)(_model)?(_merged)?");
-  return file.parent_path() / std::regex_replace(file.filename().string(), stem, "*",
-                                                 std::regex_constants::format_first_only);
+  const std::string name = std::regex_replace(file.filename().string(), stem, "*",
+                                              std::regex_constants::format_first_only);
+  return (file.parent_path() / name).generic_string();
 }
 
 std::vector<std::string> modelsIn(const fs::path& folder) {
@@ -26,7 +27,7 @@ std::vector<std::string> modelsIn(const fs::path& folder) {
   std::error_code ignored;
   for (const fs::path place : {"", "onnx"}) {
     for (const fs::path& file : fs::directory_iterator(folder / place / ".", ignored)) {
-      if (file.extension() == ".onnx") files.push_back(place / file.filename());
+      if (file.extension() == ".onnx") files.push_back((place / file.filename()).generic_string());
     }
   }
   return files;
@@ -82,7 +83,7 @@ FolderLayout layoutAround(const fs::path& file) {
     name = "onnx" / name;
     folder = folder.parent_path();
   }
-  return layoutWith(folder, {}, name);
+  return layoutWith(folder, {}, name.generic_string());
 }
 
 std::string noteOn(const FolderLayout& layout, const std::string& name) {
@@ -96,7 +97,7 @@ std::string noteOn(const FolderLayout& layout, const std::string& name) {
 }  // namespace
 
 Export exportOf(const fs::path& file) {
-  const std::string name = file.filename();
+  const std::string name = file.filename().string();
   const auto has = [&](const char* word) { return name.find(word) != std::string::npos; };
   if (name.starts_with("model") || !(has("decoder") || has("encoder"))) return Export::whole;
   if (!has("decoder")) return Export::encoder;
@@ -171,9 +172,9 @@ detail::SourceChoice detail::choose_in_source(const fs::path& folder,
                                               const std::vector<std::string>& files,
                                               const std::string& wanted, const std::string& name) {
   const FolderLayout layout = chosen(folder, files, wanted, name);
-  SourceChoice choice{{layout.model}, wanted.empty() ? noteOn(layout, name) : ""};
-  choice.files.insert(choice.files.end(), layout.twins.begin(), layout.twins.end());
-  if (layout.encoder) choice.files.push_back(*layout.encoder);
+  SourceChoice choice{{layout.model.generic_string()}, wanted.empty() ? noteOn(layout, name) : ""};
+  for (const fs::path& twin : layout.twins) choice.files.push_back(twin.generic_string());
+  if (layout.encoder) choice.files.push_back(layout.encoder->generic_string());
   return choice;
 }
 

@@ -134,7 +134,7 @@ std::string decoderNamedIn(const fs::path& folder) {
   std::string named;
   Config(folder / "genai_config.json").read("/model/decoder/filename", named);
   const fs::path relative = named;
-  require(relative.is_relative() && std::ranges::count(relative, "..") == 0,
+  require(!relative.has_root_path() && std::ranges::count(relative, "..") == 0,
           "genai_config.json names '{}', which is outside '{}'", named, folder.string());
   return named;
 }

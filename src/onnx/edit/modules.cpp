@@ -73,7 +73,8 @@ FiledLayers filedLayers(const File& file) {
 /// The modules that were joined into `whole`, whose outputs they take in these proportions.
 Modules partedInto(const Module& whole, const std::string& parent, const Names& names,
                    const Ints& shares) {
-  const int64_t all = whole.outputs(), total = std::accumulate(shares.begin(), shares.end(), 0L);
+  const int64_t all = whole.outputs(),
+                total = std::accumulate(shares.begin(), shares.end(), int64_t{0});
   if (shares.size() != names.size() || std::ranges::min(shares) <= 0 || all % total != 0)
     return {whole};
   Modules parts(names.size(), whole);

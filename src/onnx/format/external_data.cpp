@@ -52,7 +52,7 @@ void requireInsideFolder(const std::string& location) {
   require(!location.empty() && location.find('\0') == std::string::npos,
           "it has no valid location");
   const fs::path path(location);
-  require(path.is_relative() && std::find(path.begin(), path.end(), "..") == path.end(),
+  require(!path.has_root_path() && std::find(path.begin(), path.end(), "..") == path.end(),
           "its location '{}' is refused: it must be a relative path without '..'", location);
 }
 
@@ -171,7 +171,7 @@ fs::path dataPathOf(const fs::path& model) { return model.string() + ".data"; }
 // new data, and the model is switched again. From the first name on, saves to one path take turns.
 void saveWithExternalData(const Message& model, const fs::path& path) {
   const fs::path folder = path.has_parent_path() ? path.parent_path() : ".";
-  const std::string usual = dataPathOf(path).filename();
+  const std::string usual = dataPathOf(path).filename().string();
   const std::string stem = usual + ".saving-";
   const std::string interim = fmt::format("{}{:08x}", stem, std::random_device()());
   std::error_code error;
@@ -195,7 +195,7 @@ void saveWithExternalData(const Message& model, const fs::path& path) {
   const bool linked = !error;  // a file system without links keeps the interim name
   if (linked) saveWhole(second, path);
   for (const fs::directory_entry& file : fs::directory_iterator(folder, error)) {
-    const std::string name = file.path().filename();
+    const std::string name = file.path().filename().string();
     if (name.starts_with(stem) && (linked || name != interim)) fs::remove(file, error);
   }
 }

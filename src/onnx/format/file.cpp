@@ -4,6 +4,7 @@
 
 #include "base/error.hpp"
 #include "base/memory.hpp"
+#include "base/paths.hpp"
 #include "onnx/format/external_data.hpp"
 #include "onnx/format/fields.hpp"
 #include "onnx/format/foreign_formats.hpp"
@@ -52,11 +53,11 @@ std::shared_ptr<const File> File::read(const fs::path& path, bool isOfFolder) {
   std::error_code ignored;
   for (int attempt = 0; attempt < kMostAttempts; ++attempt) {
     const auto files =
-        std::make_shared<SourceFiles>(SourceFiles{fs::absolute(path, ignored), {}, isOfFolder});
-    const fs::file_time_type written = fs::last_write_time(path, ignored);
+        std::make_shared<SourceFiles>(SourceFiles{absolutePath(path), {}, isOfFolder});
+    const uint64_t version = versionOf(path);
     const auto isOnePair = [&] {
       return files->externalData.empty() || fs::is_other(path, ignored) ||
-             fs::last_write_time(path, ignored) == written;
+             versionOf(path) == version;
     };
     try {
       auto file = load(readFrom(readFile(path), files), "'" + path.string() + "'", files.get());

@@ -82,8 +82,10 @@ def test_a_new_folder_must_be_given_a_place(tmp_path):
     assert "src/extra is not a layer" in result.stdout
 
 
-def test_system_headers_stay_in_one_folder():
-    system = re.compile(r"#include <(sys/|linux/|(unistd|fcntl|dlfcn|pthread|sched|fnmatch)\.h)")
-    source = ROOT / "src"
-    users = {path.parent for path in source.rglob("*.[ch]pp") if system.search(path.read_text())}
-    assert users == {source / "base/posix"}
+def test_system_headers_stay_in_the_folders_of_systems():
+    headers = "unistd|fcntl|dlfcn|pthread|sched|fnmatch|iconv|windows|io"
+    system = re.compile(rf"#include <(sys/|linux/|mach|({headers})\.h)|_WIN32|__APPLE__|__linux__")
+    sources = [*(ROOT / "src").rglob("*.[ch]pp"), *(ROOT / "cli").rglob("*.[ch]pp")]
+    users = {path.parent for path in sources if system.search(path.read_text())}
+    assert {folder.parent for folder in users} == {ROOT / "src/base", ROOT / "cli"}
+    assert {folder.name for folder in users} <= {"posix", "linux", "macos", "windows"}

@@ -1,5 +1,7 @@
 #include "onnx/lower/lowerings/casts.hpp"
 
+#include <fast_float/fast_float.h>
+
 #include <charconv>
 
 #include "base/element.hpp"
@@ -43,8 +45,15 @@ Value toText(Value x) {
 template <class T>
 bool parseAs(std::string_view text, Tensor& numbers, int64_t i) {
   T value{};
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  if (error != std::errc() || end != text.data() + text.size()) return false;
+  const char* end = text.data() + text.size();
+  if constexpr (std::is_integral_v<T>) {
+    const auto [stop, error] = std::from_chars(text.data(), end, value);
+    if (error != std::errc() || stop != end) return false;
+  } else {
+    // Unlike the standard's, it reads 1e999 as infinity.
+    const auto [stop, error] = fast_float::from_chars(text.data(), end, value);
+    if (error == std::errc::invalid_argument || stop != end) return false;
+  }
   storeElement(numbers.dtype(), numbers.mutable_data(), i, value);
   return true;
 }
@@ -57,11 +66,10 @@ Value fromText(Value x, DType to) {
       std::string_view text = given.substr(0, given.find_last_not_of(" \t\r\n") + 1);
       text.remove_prefix(std::min(text.find_first_not_of(" \t\r\n"), text.size()));
       if (text.starts_with('+') && !text.starts_with("+-")) text.remove_prefix(1);
-      // A double cannot hold every 64-bit integer, and a long double reads 1e999 as a number.
+      // A double cannot hold every 64-bit integer.
       const bool isWhole = isInteger(to) && (parseAs<int64_t>(text, numbers, i) ||
                                              parseAs<uint64_t>(text, numbers, i));
-      if (isWhole || parseAs<double>(text, numbers, i) || parseAs<long double>(text, numbers, i))
-        continue;
+      if (isWhole || parseAs<double>(text, numbers, i)) continue;
       fail("the string '{}' is not a number", printable(given));
     }
     return numbers;

@@ -36,8 +36,8 @@ Values stringSplit(const OnnxNode& node) {
   return cutStrings("StringSplit", node.input(0), "", cut);
 }
 
-/// The named locale if the system has it, and else one with Unicode's own case mapping.
-std::locale localeNamed(const std::string& name) {
+/// The named locale if the system has it, and else one with Unicode's own case mapping, if any.
+std::optional<std::locale> localeNamed(const std::string& name) {
   for (const std::string& candidate : {name, std::string("C.UTF-8"), std::string("en_US.UTF-8")}) {
     // The classic locale knows only ASCII.
     if (candidate.empty() || candidate == "C" || candidate == "POSIX") continue;
@@ -47,23 +47,27 @@ std::locale localeNamed(const std::string& name) {
       continue;
     }
   }
-  return std::locale::classic();
+  return std::nullopt;
 }
 
 enum class Case { unchanged, lower, upper };
 
-std::string inCase(std::string_view text, Case wanted, const std::locale& locale) {
+std::string inCase(std::string_view text, Case wanted, const std::optional<std::locale>& locale) {
   if (wanted == Case::unchanged) return std::string(text);
-  const auto& letters = std::use_facet<std::ctype<wchar_t>>(locale);
+  const auto cased = [&](int32_t letter) -> int32_t {
+    if (!locale) return wanted == Case::lower ? utf8proc_tolower(letter) : utf8proc_toupper(letter);
+    const auto& letters = std::use_facet<std::ctype<wchar_t>>(*locale);
+    return wanted == Case::lower ? letters.tolower(letter) : letters.toupper(letter);
+  };
   const auto* bytes = reinterpret_cast<const uint8_t*>(text.data());
   std::string result;
   for (int64_t at = 0; at < std::ssize(text);) {
     int32_t letter = 0;
     at += utf8proc_iterate(bytes + at, std::ssize(text) - at, &letter);
     if (letter < 0) fail("'{}' is not UTF-8", printable(text));
-    const auto cased = wanted == Case::lower ? letters.tolower(letter) : letters.toupper(letter);
     std::array<uint8_t, 4> encoded;
-    result.append(encoded.begin(), encoded.begin() + utf8proc_encode_char(cased, encoded.data()));
+    result.append(encoded.begin(),
+                  encoded.begin() + utf8proc_encode_char(cased(letter), encoded.data()));
   }
   return result;
 }
@@ -93,7 +97,7 @@ class Normalizer {
   }
 
  private:
-  std::locale locale_;
+  std::optional<std::locale> locale_;
   Case result_;
   Case compared_;
   std::unordered_set<std::string> stopWords_;

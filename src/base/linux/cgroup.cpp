@@ -1,4 +1,4 @@
-#include "base/cgroup.hpp"
+#include "base/linux/cgroup.hpp"
 
 #include <algorithm>
 #include <fstream>

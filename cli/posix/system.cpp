@@ -1,7 +1,6 @@
-#include "system.hpp"
+#include "../system.hpp"
 
 #include <fcntl.h>
-#include <sys/auxv.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
@@ -10,6 +9,8 @@
 #include <csignal>
 #include <cstdlib>
 
+#include "program.hpp"
+
 namespace regrad::cli {
 namespace {
 
@@ -17,6 +18,8 @@ namespace {
 std::atomic<bool> interrupted = false;
 
 }  // namespace
+
+std::vector<std::string> argumentsOf(int count, char** words) { return {words + 1, words + count}; }
 
 std::optional<int> terminalColumns() {
   winsize size{};
@@ -27,21 +30,14 @@ std::optional<int> terminalColumns() {
 bool outputIsTerminal() { return isatty(STDOUT_FILENO) != 0; }
 
 void handOverToPython(const std::vector<std::string>& arguments, const std::string& refusal) {
-  // Python would also import from the current folder, which may hold anyone's files.
-  constexpr const char* kProgram = R"(
-import importlib.util, sys
-sys.path = [folder for folder in sys.path if folder]
-if not importlib.util.find_spec("regrad"): sys.exit(sys.argv[1])
-from regrad.__main__ import main
-sys.exit(main(sys.argv[2:])))";
-  // NOLINTNEXTLINE(performance-no-int-to-ptr): the kernel gives the address as a number
-  const std::filesystem::path called = reinterpret_cast<const char*>(getauxval(AT_EXECFN));
+  const std::filesystem::path called = programAsCalled();
   std::error_code ignored;
   // `pip install --user` puts the program where there is no Python, so the last is that of the
   // PATH.
   for (const std::filesystem::path& program :
        {called, canonical(called, ignored), std::filesystem::path()}) {
-    std::vector<std::string> words = {program.parent_path() / "python3", "-c", kProgram, refusal};
+    std::vector<std::string> words = {program.parent_path() / "python3", "-c", kPythonCommand,
+                                      refusal};
     words.insert(words.end(), arguments.begin(), arguments.end());
     std::vector<char*> pointers(words.size() + 1);
     for (size_t i = 0; i < words.size(); ++i) pointers[i] = words[i].data();
