@@ -47,11 +47,12 @@ bool parseAs(std::string_view text, Tensor& numbers, int64_t i) {
   T value{};
   const char* end = text.data() + text.size();
   if constexpr (std::is_integral_v<T>) {
-    const auto [stop, error] = std::from_chars(text.data(), end, value);
+    const auto [stop, error] = std::from_chars(text.data(), text.data() + text.size(), value);
     if (error != std::errc() || stop != end) return false;
   } else {
     // Unlike the standard's, it reads 1e999 as infinity.
-    const auto [stop, error] = fast_float::from_chars(text.data(), end, value);
+    const auto [stop, error] =
+        fast_float::from_chars(text.data(), text.data() + text.size(), value);
     if (error == std::errc::invalid_argument || stop != end) return false;
   }
   storeElement(numbers.dtype(), numbers.mutable_data(), i, value);
