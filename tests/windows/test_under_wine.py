@@ -122,11 +122,11 @@ def test_images_are_read_as_on_linux(name):
         name
     )
     for output, system in [("linux.npy", LINUX), ("windows.npy", WINDOWS)]:
-        run(system, "run", "cnn.onnx", "--input", f"image={name}", "-o", output)
+        run(system, "run", "cnn.onnx", "--input", name, "-o", output)
     np.testing.assert_allclose(np.load("windows.npy"), np.load("linux.npy"), atol=1e-5)
 
     Path(name).write_bytes(Path(name).read_bytes()[:200])
-    result = run(WINDOWS, "run", "cnn.onnx", "--input", f"image={name}", status=1)
+    result = run(WINDOWS, "run", "cnn.onnx", "--input", name, status=1)
     assert f"cannot read '{name}'" in result.stderr
 
 
