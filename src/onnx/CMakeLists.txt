@@ -4,7 +4,5 @@ find_library(UTF8PROC_LIBRARY utf8proc REQUIRED)
 regrad_layer(onnx USES ops LIBRARIES ${RE2_LIBRARY} ${UTF8PROC_LIBRARY} APART /lowerings/
              PRECOMPILE <ops/ops.hpp> <onnx/lower/registry.hpp>)
 
-find_path(PROTOZERO_INCLUDE_DIR protozero/pbf_reader.hpp REQUIRED)
-target_include_directories(regrad_onnx SYSTEM PRIVATE ${PROTOZERO_INCLUDE_DIR})
 find_path(FAST_FLOAT_INCLUDE_DIR fast_float/fast_float.h REQUIRED)
 target_include_directories(regrad_onnx SYSTEM PRIVATE ${FAST_FLOAT_INCLUDE_DIR})

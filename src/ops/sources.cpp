@@ -1,7 +1,6 @@
 #include "ops/sources.hpp"
 
-#include <Random123/philox.h>
-
+#include <array>
 #include <numeric>
 
 #include "ops/batch.hpp"
@@ -10,8 +9,18 @@
 namespace regrad::ops {
 namespace {
 
+/// Philox4x32-10, of Salmon et al., "Parallel random numbers: as easy as 1, 2, 3".
+std::array<uint32_t, 4> philox(std::array<uint32_t, 4> x, std::array<uint32_t, 2> key) {
+  for (int round = 0; round < 10; ++round) {
+    const uint64_t a = uint64_t{0xD2511F53} * x[0], b = uint64_t{0xCD9E8D57} * x[2];
+    x = {static_cast<uint32_t>(b >> 32) ^ x[1] ^ key[0], static_cast<uint32_t>(b),
+         static_cast<uint32_t>(a >> 32) ^ x[3] ^ key[1], static_cast<uint32_t>(a)};
+    key = {key[0] + 0x9E3779B9, key[1] + 0xBB67AE85};
+  }
+  return x;
+}
+
 Kernel randomKernel(const Node& node) {
-  using Generator = r123::Philox4x32;
   constexpr int64_t kBlock = 4096;
   const int64_t count = product(sizesOf(node.shape()));
   const auto stream = static_cast<uint32_t>(node.integer("stream"));
@@ -21,8 +30,8 @@ Kernel randomKernel(const Node& node) {
     const int64_t step = call.in<int64_t>(0)[1];
     call.pool.run(ceilDiv(count, kBlock), [&](int64_t block, int) {
       for (int64_t i = block * kBlock; i < std::min(count, (block + 1) * kBlock); i += 4) {
-        const auto bits = Generator()({{low(i), low(i >> 32), low(step), stream}},
-                                      {{low(seed), low(seed >> 32)}});
+        const auto bits =
+            philox({low(i), low(i >> 32), low(step), stream}, {low(seed), low(seed >> 32)});
         for (int64_t j = 0; j < std::min<int64_t>(4, count - i); ++j) {
           call.out(0)[i + j] = static_cast<float>(bits[j] >> 8) * 0x1p-24F;
         }

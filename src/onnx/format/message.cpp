@@ -2,10 +2,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <protozero/buffer_string.hpp>
-#include <protozero/exception.hpp>
-#include <protozero/types.hpp>
-#include <protozero/varint.hpp>
 
 #include "base/error.hpp"
 
@@ -14,13 +10,18 @@ namespace {
 
 static_assert(std::endian::native == std::endian::little, "tensor data is used as it is stored");
 
-constexpr auto kVarint = static_cast<uint8_t>(protozero::pbf_wire_type::varint);
-constexpr auto kFixed64 = static_cast<uint8_t>(protozero::pbf_wire_type::fixed64);
-constexpr auto kDelimited = static_cast<uint8_t>(protozero::pbf_wire_type::length_delimited);
-constexpr auto kFixed32 = static_cast<uint8_t>(protozero::pbf_wire_type::fixed32);
+constexpr uint8_t kVarint = 0, kFixed64 = 1, kDelimited = 2, kFixed32 = 5;  // wire types
 constexpr uint64_t kLargestFieldNumber = (uint64_t{1} << 29) - 1;
 
-/// Consumes bytes from the front. protozero's pbf_reader would cut lengths to 32 bits.
+/// A varint has 7 bits in each byte, the lowest first. All bytes but its last have the eighth set.
+void appendVarint(std::string& bytes, uint64_t value) {
+  for (; value >= 0x80; value >>= 7) bytes += static_cast<char>(value | 0x80);
+  bytes += static_cast<char>(value);
+}
+
+size_t varintSize(uint64_t value) { return (std::bit_width(value | 1) + 6) / 7; }
+
+/// Consumes bytes from the front.
 class Reader {
  public:
   explicit Reader(Bytes bytes) : rest_(std::move(bytes)) {}
@@ -28,15 +29,14 @@ class Reader {
   bool done() const { return rest_.span.empty(); }
 
   uint64_t varint() {
-    const std::string_view chars = asChars(rest_);
-    const char* position = chars.data();
-    try {
-      const uint64_t value = protozero::decode_varint(&position, position + chars.size());
-      rest_.span = rest_.span.subspan(position - chars.data());
-      return value;
-    } catch (const protozero::exception&) {
-      fail("it is damaged or cut short: a number has no end");
+    uint64_t value = 0;
+    for (int shift = 0; shift < 64 && !done(); shift += 7) {
+      const auto byte = std::to_integer<uint64_t>(rest_.span.front());
+      rest_.span = rest_.span.subspan(1);
+      value |= (byte & 0x7f) << shift;
+      if (byte < 0x80) return value;
     }
+    fail("it is damaged or cut short: a number has no end");
   }
 
   Bytes take(uint64_t count) {
@@ -98,9 +98,9 @@ size_t Message::Field::payloadSize() const {
 
 std::string Message::Field::header() const {
   std::string header;
-  protozero::add_varint_to_buffer(&header, static_cast<uint64_t>(number) << 3 | wireType);
-  if (wireType == kVarint) protozero::add_varint_to_buffer(&header, std::get<uint64_t>(value));
-  if (wireType == kDelimited) protozero::add_varint_to_buffer(&header, payloadSize());
+  appendVarint(header, static_cast<uint64_t>(number) << 3 | wireType);
+  if (wireType == kVarint) appendVarint(header, std::get<uint64_t>(value));
+  if (wireType == kDelimited) appendVarint(header, payloadSize());
   return header;
 }
 
@@ -223,11 +223,9 @@ size_t Message::size() const {
   size_t total = 0;
   for (const Field& field : fields_) {
     const size_t payload = field.payloadSize();
-    total += protozero::length_of_varint(static_cast<uint64_t>(field.number) << 3) + payload;
-    if (field.wireType == kDelimited) total += protozero::length_of_varint(payload);
-    if (field.wireType == kVarint) {
-      total += protozero::length_of_varint(std::get<uint64_t>(field.value));
-    }
+    total += varintSize(static_cast<uint64_t>(field.number) << 3) + payload;
+    if (field.wireType == kDelimited) total += varintSize(payload);
+    if (field.wireType == kVarint) total += varintSize(std::get<uint64_t>(field.value));
   }
   return total;
 }
