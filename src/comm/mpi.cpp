@@ -41,8 +41,8 @@ int answerOf(int (*question)(int*)) {
 
 template <class Abi>
 class MpiOf final : public Mpi {
-  using Handle = typename Abi::Handle;
-  using Status = typename Abi::Status;
+  using Handle = Abi::Handle;
+  using Status = Abi::Status;
 
  public:
   explicit MpiOf(std::function<void()> onFinalize) : onFinalize_(std::move(onFinalize)) {

@@ -45,8 +45,8 @@ struct MpichAbi {
 /// MPI ends the job on any error of its own, so nobody reads the codes that these return.
 template <class Abi, auto find>
 struct MpiCalls : Abi {
-  using Handle = typename Abi::Handle;
-  using Status = typename Abi::Status;
+  using Handle = Abi::Handle;
+  using Status = Abi::Status;
   using Copy = int(Handle, int, void*, void*, void*, int* copies);
   using Delete = int(Handle, int, void* value, void*);
 
