@@ -7,7 +7,7 @@ jobs=${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}
 # are opened at run time.
 copy_headers() {
   mkdir -p "$root"/usr/{include,share/cmake}
-  cp -rLpu /usr/include/{CLI,Random123,fast_float,nlohmann,protozero,xbyak,xxhash.h} \
+  cp -rLpu /usr/include/{CLI,fast_float,nlohmann,xbyak,xxhash.h} \
     /usr/include/{webp,openjpeg-2.5} /usr/include/*-linux-gnu/tiff*.h "$@" "$root/usr/include"
   cp -rLpu /usr/share/cmake/{CLI11,nlohmann_json} "$root/usr/share/cmake"
 }

@@ -2,7 +2,6 @@
 regrad_layer(kernels USES base LIBRARIES hwy::hwy APART . PRECOMPILE <base/thread_pool.hpp>)
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  find_path(XBYAK_INCLUDE_DIR xbyak/xbyak.h REQUIRED)
   target_include_directories(regrad_kernels SYSTEM PRIVATE ${XBYAK_INCLUDE_DIR})
 endif()
 
