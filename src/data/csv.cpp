@@ -31,7 +31,7 @@ std::optional<double> plainNumber(std::string_view text, char decimal) {
   double value = 0;
   const char *first = text.data(), *last = first + text.size();
   const auto [end, error] = fast_float::from_chars_advanced(
-      first, last, value, fast_float::parse_options(fast_float::general, decimal));
+      first, last, value, fast_float::parse_options(fast_float::chars_format::general, decimal));
   if (error != std::errc() || end != last || !std::isfinite(value)) return std::nullopt;
   return value;
 }
