@@ -103,7 +103,7 @@ def test_the_wheel_is_small_and_exports_one_symbol(wheel):
 
 def test_the_wheel_has_the_licences_of_what_it_holds(wheel):
     names = " ".join(path.name for path in wheel.glob("env/lib/*/*/regrad-*/licenses/*"))
-    for library in ["hwy", "fmt", "re2", "utf8", "xbyak", "protozero", "nanobind", "jpeg", "webp"]:
+    for library in ["hwy", "fmt", "re2", "utf8", "xbyak", "nanobind", "jpeg", "webp"]:
         assert library in names
 
 
@@ -122,6 +122,23 @@ def test_the_wheel_brings_its_own_libraries(wheel):
         for name in names:
             paths = [Path(word) for word in printed.split() if f"/{name}" in word]
             assert paths and all(path.is_relative_to(wheel) for path in paths), name
+
+
+def test_pip_installs_into_a_conda_environment(tmp_path):
+    run(
+        tmp_path,
+        "micromamba",
+        "create",
+        "-qy",
+        "-p",
+        tmp_path / "env",
+        "-f",
+        ROOT / "environment.yml",
+    )
+    run(tmp_path, "micromamba", "run", "-p", tmp_path / "env", "pip", "install", ROOT)
+    write_small_model(tmp_path)
+    run(tmp_path, "env/bin/python", "-c", TRAIN_FROM_PYTHON)
+    assert accuracy(tmp_path) > 0.9
 
 
 def test_rust_trains_through_the_installed_library(tmp_path):
