@@ -36,7 +36,6 @@ Most ops run on the tuned kernels, and have derivatives of any order. These are 
 | `DFT`, `STFT`, `Det`, `Inverse`, `CumProd`, `LogCumSumExp`, `Ctc` | The graph is rebuilt for each length of the axis that they work along. |
 | `Det` | Derivatives above the third are correct only if the matrix's rank is at most 3 below full. |
 | `Inverse` | Derivatives are correct up to the seventh. |
-| `LinearAttention`, `GatedDeltaNet`, `DynamicQuantizeLSTM` | They are unrolled, so the graph is rebuilt for each sequence length. |
 | `SparseAttention` | It costs as much as dense attention. |
 | Linear models and SVMs of `ai.onnx.ml` | Gradients reach their input. [Linear models train](finetuning.md#scikit-learns-linear-models); the coefficients of SVMs do not. |
 
