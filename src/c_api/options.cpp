@@ -102,7 +102,11 @@ void Options::parse(const std::string& name, const std::string& text, int64_t& t
   parseNumber(name, text, target);
 }
 
-void Options::parse(const std::string& name, const std::string& text, uint64_t& target) {
+void Options::parse(const std::string& name, const std::string& text, unsigned long& target) {
+  parseNumber(name, text, target);
+}
+
+void Options::parse(const std::string& name, const std::string& text, unsigned long long& target) {
   parseNumber(name, text, target);
 }
 

@@ -53,7 +53,9 @@ class Options {
   static void parse(const std::string& name, const std::string& text, char& target);
   static void parse(const std::string& name, const std::string& text, int& target);
   static void parse(const std::string& name, const std::string& text, int64_t& target);
-  static void parse(const std::string& name, const std::string& text, uint64_t& target);
+  // Which of these two is uint64_t, and which size_t, depends on the system.
+  static void parse(const std::string& name, const std::string& text, unsigned long& target);
+  static void parse(const std::string& name, const std::string& text, unsigned long long& target);
   static void parse(const std::string& name, const std::string& text, double& target);
   static void parse(const std::string& name, const std::string& text, LearningRate& target);
   template <std::constructible_from<std::string> Text>

@@ -310,7 +310,7 @@ std::unique_ptr<Batches> batchesOf(const ReadData& read, int64_t size, Split spl
 
 void groupByLength(const Dataset& dataset, std::span<int64_t> rows, int64_t window) {
   for (; !rows.empty(); rows = rows.subspan(window)) {
-    window = std::min(window, std::ssize(rows));
+    window = std::min<int64_t>(window, std::ssize(rows));
     std::ranges::stable_sort(rows.first(window), {},
                              [&](int64_t row) { return dataset.length(row); });
   }

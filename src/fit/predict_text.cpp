@@ -103,7 +103,7 @@ void predictText(ModelRun& job, const PredictOptions& options,
     std::vector<Predictions> parts;
     for (std::span<const int64_t> rest = sorted; !rest.empty(); pollInterrupt()) {
       int64_t count = 1;
-      while (count < std::min(size, std::ssize(rest)) &&
+      while (count < std::min<int64_t>(size, std::ssize(rest)) &&
              texts.length(rest[count]) == texts.length(rest[0]))
         ++count;
       const Tensors batch = texts.read(rest.first(count), std::nullopt);

@@ -90,7 +90,7 @@ void Classifier::label(Predictions& predictions, const Tensor& probabilities) co
   shape.pop_back();
   const bool isOneARow = shape.size() == 1;
   // A head may have more units than there are classes.
-  const int64_t classes = classes_.empty() ? width : std::min(width, std::ssize(classes_));
+  const int64_t classes = classes_.empty() ? width : std::min<int64_t>(width, std::ssize(classes_));
   const int64_t count = product(shape), kept = std::min(top_.value_or(1), classes);
   // The model's own label need not be the likeliest, as a support vector machine's is not.
   const auto own =

@@ -73,7 +73,7 @@ std::vector<TokenRow> RecordEncoder::rowsOf(const Record& record, const std::str
     TokenRow row = {whole({filled(record, 0)}, cutTexts_)};
     if (predicts_) return {row};
     row.push_back(endedByEos(whole({filled(record, 1)}, cutAnswers_)));
-    row[1].resize(std::min(std::ssize(row[1]), limit_));
+    row[1].resize(std::min<int64_t>(std::ssize(row[1]), limit_));
     return {row};
   }
   std::vector<std::string> texts(text_.fields.size());
@@ -148,8 +148,8 @@ std::vector<TokenRow> RecordEncoder::windowsOf(const std::string& text) {
     return rows;
   }
   for (int64_t start = 0; start + 1 < std::ssize(all); start += limit_)
-    rows.push_back(
-        {{all.begin() + start, all.begin() + std::min(start + limit_ + 1, std::ssize(all))}});
+    rows.push_back({{all.begin() + start,
+                     all.begin() + std::min<int64_t>(start + limit_ + 1, std::ssize(all))}});
   if (rows.size() > 1) count(splitTexts_);
   return rows;
 }

@@ -40,7 +40,7 @@ class TextReader {
       for (const std::vector<MarkedToken>& tokens : row) {
         sequences_.add(std::as_bytes(std::span(tokens)));
         digest_.numbers(tokens);
-        info_.longest = std::max(info_.longest, std::ssize(tokens));
+        info_.longest = std::max<int64_t>(info_.longest, std::ssize(tokens));
       }
       if (!text_.target.empty()) labels_.add(textIn(record, text_.target), place);
       if (isWeighed_) weights_.push_back(weightOf(textIn(record, options_.sample_weight)));

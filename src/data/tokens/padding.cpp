@@ -46,7 +46,7 @@ std::vector<Ints> packed(const std::vector<Sequence>& sequences, int64_t limit, 
   constexpr int64_t kUsualLength = 256;
   Ints order = sequence(0, std::ssize(sequences));
   std::ranges::stable_sort(order, std::greater(), [&](int64_t i) { return sequences[i].size(); });
-  const int64_t usual = std::max(kUsualLength, std::ssize(sequences[order[0]]));
+  const int64_t usual = std::max<int64_t>(kUsualLength, std::ssize(sequences[order[0]]));
   for (int64_t count = ceilDiv(longestOf({sequences}), fillsLimit ? limit : usual);; ++count) {
     std::vector<Ints> lines(count);
     Ints lengths(count);

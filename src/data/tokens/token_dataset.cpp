@@ -20,7 +20,7 @@ class TokenDataset : public Dataset {
     if (packs()) return 0;
     int64_t longest = 0;
     for (int64_t part = 0; part < partsOf(row); ++part)
-      longest = std::max(longest, std::ssize(sequenceOf(row, part)));
+      longest = std::max<int64_t>(longest, std::ssize(sequenceOf(row, part)));
     return widthFor(longest, model_.tokens);
   }
 

@@ -163,7 +163,7 @@ class DirectPlan {
     // With no terms, one empty block writes zeros.
     const Split split = Split::atMost(kBlockDepth<T>, std::max<int64_t>(block.depth, 1));
     for (int64_t i = 0; i < split.count(); ++i) {
-      block.depth = std::min(split[i].size, std::ssize(terms.steps));
+      block.depth = std::min<int64_t>(split[i].size, std::ssize(terms.steps));
       if (ending && i + 1 == split.count()) block.ending = &*ending;
       multiply(block);
       block.steps += block.depth;

@@ -37,7 +37,7 @@ class FilterGradPlan {
                          bands_.count());
     sums_ = PartialSums<T>(parts_.count(), rows, outChannels_, scratch_);
 
-    depth_ = std::min(blockDepth(shape), std::ssize(bands_.phases()[0].sources));
+    depth_ = std::min<int64_t>(blockDepth(shape), std::ssize(bands_.phases()[0].sources));
     if (depthwise_) {
       grid_ = {Split::into(1, rows), Split::into(1, columns)};
     } else {

@@ -132,8 +132,8 @@ HWY_INLINE void multiplyTile(const Block<T>& block, int64_t row, int64_t column,
   }
   if (block.ahead) lastLine = block.ahead->take(lastLine);
   const void** line = lines;
-  for (const void** early = lastLine - std::min(lastLine - lines, block.depth / 2); line != early;
-       ++line) {
+  for (const void** early = lastLine - std::min<int64_t>(lastLine - lines, block.depth / 2);
+       line != early; ++line) {
     fetchIntoL2(*line);
   }
 

@@ -16,7 +16,7 @@ Shape sharedShape(const Values& parts) {
   const auto computed = std::ranges::find_if_not(parts, isFed);
   Shape shape = (computed != parts.end() ? *computed : parts.back()).shape();
   for (const Value part : parts) {
-    for (int64_t i = 0; i < std::min(part.rank(), std::ssize(shape)); ++i) {
+    for (int64_t i = 0; i < std::min<int64_t>(part.rank(), std::ssize(shape)); ++i) {
       if (part.dim(i).isStatic() && !shape[i].isStatic()) shape[i] = part.dim(i);
       if (computed == parts.end() && !shape[i].isStatic())
         shape[i] = ifEqual(countOf(part.shape()), 0, shape[i], part.dim(i));

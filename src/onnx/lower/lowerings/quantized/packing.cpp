@@ -29,7 +29,7 @@ struct Packing {
   void pack(std::span<const uint8_t> codes, uint8_t* bytes) const {
     for (int64_t first = 0, at = 0; first < std::ssize(codes); first += group) {
       int64_t number = 0;
-      for (int64_t i = std::min(first + group, std::ssize(codes)); i-- > first;) {
+      for (int64_t i = std::min<int64_t>(first + group, std::ssize(codes)); i-- > first;) {
         require(codes[i] < radix, "the code {} is not below {}", codes[i], radix);
         number = number * radix + codes[i];
       }
@@ -43,7 +43,7 @@ struct Packing {
       for (int bit = 0; bit < width; ++bit, ++at)
         number |= int64_t{bytes[at / 8] >> at % 8 & 1} << bit;
       require(number < limit, "the group {} is not below radix^group_size, {}", number, limit);
-      for (int64_t i = first; i < std::min(first + group, std::ssize(codes));
+      for (int64_t i = first; i < std::min<int64_t>(first + group, std::ssize(codes));
            ++i, number /= radix) {
         codes[i] = number % radix;
       }
