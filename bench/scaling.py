@@ -34,10 +34,15 @@ class Stepper:
         return time.perf_counter() - began
 
 
-def compare(name: str) -> None:
+def exported(name: str) -> Path:
     folder = next(EXPORTS.glob(f"{name}-train-*"), None)
     if folder is None:
         sys.exit(f"{name} has not been exported: run bench/run train {name}")
+    return folder
+
+
+def compare(name: str) -> None:
+    folder = exported(name)
     usual = Stepper(folder)
 
     def show(what: str, other: Stepper) -> None:

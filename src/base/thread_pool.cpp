@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <chrono>
+#include <span>
 #include <system_error>
 #include <thread>
 #include <vector>
@@ -43,29 +44,32 @@ bool spinUntil(Ready ready) {
 
 int availableCores() { return static_cast<int>(std::min<int64_t>(system::cores(), kMostThreads)); }
 
-/// The threads of one process. A job is open while `job_` is odd. A worker counts itself in before
-/// it looks at the job, so the caller waits only for those that arrived, never for a sleeper.
-class ThreadPool::Crew {
+/// Where one thread posts jobs for others. A job is open while `job_` is odd. A worker counts
+/// itself in before it looks at the job, so the poster waits only for those that arrived, never
+/// for a sleeper.
+class ThreadPool::Board {
  public:
-  explicit Crew(int size) : shares_(size) {
-    try {
-      for (int worker = 1; worker < size; ++worker) {
-        threads_.emplace_back([this, worker] { serve(worker); });
-      }
-    } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch)
-      // The threads that did start take over the shares of those that did not.
-    }
-    for (size_t seen = started_; seen < threads_.size(); seen = started_) started_.wait(seen);
+  struct alignas(kAlignment) Share {
+    std::atomic<int64_t> next = 0;
+    int64_t end = 0;
+  };
+
+  /// With a share for each worker. Nobody may be serving.
+  void open(std::span<Share> shares) {
+    shares_ = shares;
+    job_ = 0;
+    arrived_ = 0;
+    closed_ = false;
   }
 
-  ~Crew() {
-    stopping_ = true;
+  void close() {
+    closed_ = true;
     job_ += 2;
     job_.notify_all();
-    for (std::thread& thread : threads_) thread.join();
   }
 
-  bool inherited() const { return forkDepth_ != system::forkDepth(); }
+  /// Numbers the threads that come.
+  int arrive() { return arrived_++; }
 
   void run(int64_t count, Task task) {
     const int64_t size = std::ssize(shares_);
@@ -83,29 +87,9 @@ class ThreadPool::Crew {
     }
   }
 
- private:
-  struct alignas(kAlignment) Share {
-    std::atomic<int64_t> next = 0;
-    int64_t end = 0;
-  };
-
-  void work(int worker) {
-    for (size_t turn = 0; turn < shares_.size(); ++turn) {
-      Share& share = shares_[(worker + turn) % shares_.size()];
-      for (int64_t task = share.next++; task < share.end; task = share.next++) {
-        (*task_)(task, worker);
-      }
-    }
-  }
-
+  /// Works on each job until the board is closed.
   void serve(int worker) {
-    // Under dlopen a thread's variables are allocated on first use, which must not be in a later
-    // run.
-    [[maybe_unused]] thread_local volatile int own = 0;
-    own = worker;
-    ++started_;
-    started_.notify_one();
-    for (uint32_t seen = 0; !stopping_;) {
+    for (uint32_t seen = 0; !closed_;) {
       if (!spinUntil([&] { return job_ != seen; })) job_.wait(seen);
       seen = job_;
       if (seen % 2 == 0) continue;
@@ -115,20 +99,88 @@ class ThreadPool::Crew {
     }
   }
 
+ private:
+  void work(int worker) {
+    for (size_t turn = 0; turn < shares_.size(); ++turn) {
+      Share& share = shares_[(worker + turn) % shares_.size()];
+      // Looking first leaves the line of a finished share in every cache.
+      while (share.next.load(std::memory_order_relaxed) < share.end) {
+        if (const int64_t task = share.next++; task < share.end) (*task_)(task, worker);
+      }
+    }
+  }
+
   alignas(kAlignment) std::atomic<uint32_t> job_ = 0;
   const Task* task_ = nullptr;
-  std::atomic<bool> stopping_ = false;
+  std::atomic<bool> closed_ = false;
+  std::span<Share> shares_;
+  alignas(kAlignment) std::atomic<int> working_ = 0;
+  std::atomic<int> arrived_ = 0;
+};
+
+/// The threads of one process.
+class ThreadPool::Crew {
+ public:
+  explicit Crew(int size) : shares_(size), teamShares_(size), teams_(size) {
+    board_.open(shares_);
+    try {
+      for (int worker = 1; worker < size; ++worker) {
+        threads_.emplace_back([this, worker] { serve(worker); });
+      }
+    } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch)
+      // The threads that did start take over the shares of those that did not.
+    }
+    for (size_t seen = started_; seen < threads_.size(); seen = started_) started_.wait(seen);
+  }
+
+  ~Crew() {
+    board_.close();
+    for (std::thread& thread : threads_) thread.join();
+  }
+
+  bool inherited() const { return forkDepth_ != system::forkDepth(); }
+
+  void run(int64_t count, Task task) { board_.run(count, task); }
+
+  /// A team has a task for each of its seats. The first thread to take one leads it, so none ever
+  /// waits for a leader that has yet to start.
+  void runInTeams(int64_t count, int size, TeamTask task) {
+    for (int64_t i = 0; i < count; ++i)
+      teams_[i].open(std::span(teamShares_).subspan(i * size, size));
+    board_.run(count * size, [&](int64_t seat, int) {
+      Board& team = teams_[seat / size];
+      if (const int member = team.arrive(); member > 0) return team.serve(member);
+      ThreadPool members(team, size);
+      task(seat / size, members);
+      team.close();
+    });
+  }
+
+ private:
+  void serve(int worker) {
+    // Under dlopen a thread's variables are allocated on first use, which must not be in a later
+    // run.
+    [[maybe_unused]] thread_local volatile int own = 0;
+    own = worker;
+    ++started_;
+    started_.notify_one();
+    board_.serve(worker);
+  }
+
+  Board board_;
+  std::vector<Board::Share> shares_, teamShares_;
+  std::vector<Board> teams_;
+  std::vector<std::thread> threads_;
   std::atomic<size_t> started_ = 0;
   int forkDepth_ = system::forkDepth();
-  std::vector<Share> shares_;
-  std::vector<std::thread> threads_;
-  alignas(kAlignment) std::atomic<int> working_ = 0;
 };
 
 ThreadPool::ThreadPool(int threads) : size_(threads) {
   require(threads >= 1 && threads <= kMostThreads, "threads must be from 1 to {}, not {}",
           kMostThreads, threads);
 }
+
+ThreadPool::ThreadPool(Board& team, int size) : size_(size), team_(&team) {}
 
 ThreadPool::~ThreadPool() {
   // The threads of an inherited crew do not exist in this process, and cannot be joined.
@@ -140,9 +192,21 @@ void ThreadPool::run(int64_t count, Task task) {
     for (int64_t i = 0; i < count; ++i) task(i, 0);
     return;
   }
+  team_ != nullptr ? team_->run(count, task) : crew().run(count, task);
+}
+
+int ThreadPool::teamSize(int64_t count) const {
+  return static_cast<int>(std::clamp<int64_t>(size_ / std::max<int64_t>(count, 1), 1, size_));
+}
+
+void ThreadPool::runInTeams(int64_t count, TeamTask task) {
+  crew().runInTeams(count, teamSize(count), task);
+}
+
+ThreadPool::Crew& ThreadPool::crew() {
   if (crew_ && crew_->inherited()) std::ignore = crew_.release();
   if (!crew_) crew_ = std::make_unique<Crew>(size_);
-  crew_->run(count, task);
+  return *crew_;
 }
 
 }  // namespace regrad

@@ -15,6 +15,7 @@ int availableCores();
 class ThreadPool {
  public:
   using Task = FunctionRef<void(int64_t task, int worker)>;
+  using TeamTask = FunctionRef<void(int64_t task, ThreadPool& team)>;
 
   explicit ThreadPool(int threads);
   ThreadPool(const ThreadPool&) = delete;
@@ -28,9 +29,21 @@ class ThreadPool {
   /// A task must not throw, nor call `run`.
   void run(int64_t count, Task task);
 
+  /// The threads that each of so many tasks can have, if they all run at once.
+  int teamSize(int64_t count) const;
+  /// Runs tasks that are too few to occupy the workers. Each gets a pool of teamSize(count), on
+  /// which it may call `run`. There must be no more tasks than threads.
+  void runInTeams(int64_t count, TeamTask task);
+
  private:
+  class Board;
   class Crew;
+
+  ThreadPool(Board& team, int size);
+  Crew& crew();
+
   int size_;
+  Board* team_ = nullptr;  ///< of a pool whose threads are another's
   std::unique_ptr<Crew> crew_;
 };
 

@@ -1,5 +1,6 @@
 // The weights are packed once. Where they fit a core's cache, each task then takes a few samples
-// through all of time, with no barrier. Otherwise the threads share out the units of every step.
+// through all of time, with no barrier. Otherwise the threads share out the units of every step,
+// and the samples too if that leaves some idle.
 #include "kernels/recurrence.hpp"
 
 #include <algorithm>
@@ -130,10 +131,12 @@ class RecurrencePlan {
     const int64_t weights = gates_ * s_.hidden * s_.hidden;
     const int useful =
         usefulThreads(static_cast<double>(weights * std::max<int64_t>(s_.batch, 4)), threads);
-    const bool bySamples =
-        s_.batch >= threads * (weights <= 3 * kBlockElements<T> ? 1 : 4 * tile_.rows);
-    samples_ = Split::into(bySamples ? threads : 1, s_.batch);
-    units_ = Split::into(bySamples ? 1 : useful, s_.hidden, tile_.columns);
+    const Split byUnits = Split::into(useful, s_.hidden, tile_.columns);
+    const bool isCached = weights <= 3 * kBlockElements<T>;
+    const bool bySamples = s_.batch >= (isCached ? std::min<int64_t>(threads, 2 * byUnits.count())
+                                                 : 4 * tile_.rows * threads);
+    units_ = bySamples ? Split::into(1, s_.hidden, tile_.columns) : byUnits;
+    samples_ = Split::into((bySamples ? threads : useful) / units_.count(), s_.batch);
     packed_ = scratch_.reserve(products_ * depth_ * width_);
     sums_ = scratch_.reserve(kChunk * products_ * width_, threads);
   }
@@ -149,8 +152,9 @@ class RecurrencePlan {
       });
     }
     for (int64_t turn = 0; turn < s_.steps; ++turn) {
-      call.pool.run(units_.count(), [&](int64_t task, int worker) {
-        step(call, worker, turn, samples_[0], units_[task]);
+      call.pool.run(units_.count() * samples_.count(), [&](int64_t task, int worker) {
+        step(call, worker, turn, samples_[task % samples_.count()],
+             units_[task / samples_.count()]);
       });
     }
   }

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <span>
 
+#include "base/memory.hpp"
 #include "kernels/tasks.hpp"
 
 namespace regrad::kernels {
@@ -31,10 +32,10 @@ template <class T>
 Kernel sorting(const Lines& lines, int64_t kept, bool descending, int threads) {
   const int64_t count = lines.outer * lines.inner, each = itemsPerTask(8 * lines.count);
   const uint32_t flip = descending ? UINT32_MAX : 0;
+  const size_t room = spacedOut(lines.count * sizeof(uint64_t));
   const auto run = [=](const Call& call) {
     call.pool.run(ceilDiv(count, each), [&](int64_t task, int worker) {
-      const std::span keys(reinterpret_cast<uint64_t*>(call.scratch) + worker * lines.count,
-                           lines.count);
+      const std::span keys(reinterpret_cast<uint64_t*>(call.scratch + worker * room), lines.count);
       for (int64_t line = task * each; line < std::min(count, (task + 1) * each); ++line) {
         const int64_t outer = line / lines.inner * lines.inner, column = line % lines.inner;
         const T* x = call.in<T>(0) + outer * lines.count + column;
@@ -46,7 +47,7 @@ Kernel sorting(const Lines& lines, int64_t kept, bool descending, int threads) {
       }
     });
   };
-  return {run, (count > each ? threads : 1) * lines.count * sizeof(uint64_t)};
+  return {run, (count > each ? threads : 1) * room};
 }
 
 }  // namespace

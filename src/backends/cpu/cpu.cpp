@@ -40,10 +40,10 @@ std::optional<kernels::Prepacked> prepackedFor(plan::Buffer::Kind kind, const St
 /// For a step of a slab whose input 1 is the same memory in all slabs.
 std::optional<Compiled> withSharedPacking(const Step& step, const plan::Slabs::Form& form,
                                           const plan::Slabs& slabs, bool takesConstants,
-                                          std::vector<SharedPacking>& packings) {
+                                          int threads, std::vector<SharedPacking>& packings) {
   using enum plan::Buffer::Kind;
-  auto prepacked = prepackedFor(input, step, form.plan, 1);
-  if (!prepacked && takesConstants) prepacked = prepackedFor(constant, step, form.plan, 1);
+  auto prepacked = prepackedFor(input, step, form.plan, threads);
+  if (!prepacked && takesConstants) prepacked = prepackedFor(constant, step, form.plan, threads);
   if (!prepacked || tunedFor(*step.nodes[0])->packedOperand != 1) return std::nullopt;
   const plan::Buffer& buffer = form.plan.buffers[step.inputs[1].buffer];
   const size_t source = buffer.kind == input ? form.sources[buffer.place] : 0;
@@ -119,16 +119,17 @@ class Cpu : public HostBackend, public ForcedPaths {
  protected:
   Compiled compile(const Step& step, const plan::Plan& plan) override {
     if (!step.slabs) return compileFor(pool().size(), step, plan);
+    const int threads = pool().teamSize(std::ssize(step.slabs->slabs));
     std::vector<Schedule> forms;
     std::vector<SharedPacking> packings;
     for (const plan::Slabs::Form& form : step.slabs->forms) {
       forms.emplace_back(form.plan, [&](const Step& part) {
         const std::optional<Compiled> shared =
-            withSharedPacking(part, form, *step.slabs, !packsAhead(part), packings);
-        return shared ? *shared : compileFor(1, part, form.plan);
+            withSharedPacking(part, form, *step.slabs, !packsAhead(part), threads, packings);
+        return shared ? *shared : compileFor(threads, part, form.plan);
       });
     }
-    return {slabKernel(step.slabs, std::move(forms), std::move(packings), pool().size())};
+    return {slabKernel(step.slabs, std::move(forms), std::move(packings), pool())};
   }
 
   std::optional<kernels::Prepacked> prepack(const Step& step, const plan::Plan& plan) override {
@@ -186,8 +187,8 @@ class Cpu : public HostBackend, public ForcedPaths {
     const std::shared_ptr<std::byte> memory = allocate(prepacked.packedBytes);
     void* output = memory.get();
     ThreadPool alone(1);
-    prepacked.pack.run(
-        {&constant, &output, arena(prepacked.pack.scratchBytes), threads > 1 ? pool() : alone});
+    prepacked.pack.run({&constant, &output, arena(prepacked.pack.scratchBytes),
+                        threads == pool().size() ? pool() : alone});
     known[constant] = memory;
     ++packedSinceSweep_;
     return memory;

@@ -15,23 +15,25 @@ using plan::Slabs;
 
 size_t aligned(size_t bytes) { return roundUp(static_cast<int64_t>(bytes), kAlignment); }
 
-/// The scratch holds a frame for each worker, the packed weights, and each slab's part of each
-/// total. A frame is the memory of a form's run, and then the pointers to its inputs and results.
+/// The scratch holds a frame for each worker or team, the packed weights, and each slab's part of
+/// each total. A frame is the memory of a form's run, and then the pointers to its inputs and
+/// results.
 class SlabKernel {
  public:
   SlabKernel(std::shared_ptr<const Slabs> slabs, std::vector<Schedule> forms,
-             std::vector<SharedPacking> packings, int threads)
+             std::vector<SharedPacking> packings, const ThreadPool& pool)
       : slabs_(std::move(slabs)),
         forms_(std::move(forms)),
         packings_(std::move(packings)),
-        count_(std::ssize(slabs_->slabs)) {
+        count_(std::ssize(slabs_->slabs)),
+        inTeams_(pool.teamSize(count_) > 1) {
     const Slabs::Slab& first = slabs_->slabs[0];
     for (const Schedule& form : forms_) runBytes_ = std::max(runBytes_, form.bytes());
     for (const SharedPacking& packing : packings_)
-      runBytes_ = std::max(runBytes_, aligned(packing.prepacked.pack.scratchBytes));
+      packingBytes_ = std::max(packingBytes_, spacedOut(packing.prepacked.pack.scratchBytes));
     const size_t pointers = first.inputs.size() + packings_.size() + first.outputs.size();
-    frameBytes_ = runBytes_ + aligned(pointers * sizeof(void*));
-    bytes_ = frameBytes_ * threads;
+    frameBytes_ = spacedOut(runBytes_ + pointers * sizeof(void*));
+    bytes_ = std::max(frameBytes_ * (inTeams_ ? count_ : pool.size()), packingBytes_ * pool.size());
     for (const SharedPacking& packing : packings_) {
       packedAt_.push_back(bytes_);
       bytes_ += aligned(packing.prepacked.packedBytes);
@@ -54,20 +56,29 @@ class SlabKernel {
       const void* weight = static_cast<const std::byte*>(start) + packing.offset;
       void* packed = call.scratch + packedAt_[i];
       ThreadPool alone(1);
-      packing.prepacked.pack.run({&weight, &packed, call.scratch + worker * frameBytes_, alone});
+      packing.prepacked.pack.run({&weight, &packed, call.scratch + worker * packingBytes_, alone});
     });
     // Of several errors the first slab's is thrown, whatever the threads.
     std::mutex mutex;
     std::exception_ptr error;
     int64_t failed = count_;
-    call.pool.run(count_, [&](int64_t slab, int worker) {
+    const auto attempt = [&](int64_t slab, int64_t frame, ThreadPool& pool) {
       try {
-        runSlab(call, slab, worker);
+        runSlab(call, slab, frame, pool);
       } catch (...) {
         const std::scoped_lock lock(mutex);
         if (slab < failed) std::tie(failed, error) = std::pair(slab, std::current_exception());
       }
-    });
+    };
+    if (inTeams_) {
+      call.pool.runInTeams(count_,
+                           [&](int64_t slab, ThreadPool& team) { attempt(slab, slab, team); });
+    } else {
+      call.pool.run(count_, [&](int64_t slab, int worker) {
+        ThreadPool alone(1);
+        attempt(slab, worker, alone);
+      });
+    }
     if (error) std::rethrow_exception(error);
     for (const Slabs::Total& total : slabs_->totals)
       kernels::withReal(total.dtype, [&]<class T>(T) { combine<T>(call, total); });
@@ -84,10 +95,10 @@ class SlabKernel {
     return reinterpret_cast<T*>(call.scratch + parts_[output].start + slab * parts_[output].stride);
   }
 
-  void runSlab(const Call& call, int64_t number, int worker) const {
+  void runSlab(const Call& call, int64_t number, int64_t frameNumber, ThreadPool& pool) const {
     const Slabs::Slab& slab = slabs_->slabs[number];
     const std::vector<size_t>& sources = slabs_->forms[slab.form].sources;
-    std::byte* frame = call.scratch + worker * frameBytes_;
+    std::byte* frame = call.scratch + frameNumber * frameBytes_;
     const std::span inputs(reinterpret_cast<const void**>(frame + runBytes_),
                            sources.size() + packings_.size());
     const std::span results(reinterpret_cast<void**>(frame + runBytes_) + inputs.size(),
@@ -101,10 +112,10 @@ class SlabKernel {
       results[i] = call.out<std::byte>(i) + slab.outputs[i];
       if (parts_[i].stride > 0) results[i] = partOf<std::byte>(call, i, number);
     }
-    ThreadPool alone(1);
-    const bool isTimed = worker == 0 && slab.form == slabs_->typical();
+    const bool isTimed =
+        inTeams_ ? number == count_ / 2 : frameNumber == 0 && slab.form == slabs_->typical();
     const Schedule& form = forms_[slab.form];
-    form.run({frame, inputs, results, alone, isTimed ? slabs_->seconds : std::span<double>()}, 0,
+    form.run({frame, inputs, results, pool, isTimed ? slabs_->seconds : std::span<double>()}, 0,
              form.steps());
   }
 
@@ -152,16 +163,17 @@ class SlabKernel {
   std::vector<SharedPacking> packings_;
   std::vector<size_t> packedAt_;
   int64_t count_;
-  size_t runBytes_ = 0, frameBytes_ = 0, bytes_ = 0;
+  bool inTeams_;  ///< whether there are several threads for each slab
+  size_t runBytes_ = 0, packingBytes_ = 0, frameBytes_ = 0, bytes_ = 0;
   std::vector<Parts> parts_;  ///< for each output
 };
 
 }  // namespace
 
 Kernel slabKernel(std::shared_ptr<const Slabs> slabs, std::vector<Schedule> forms,
-                  std::vector<SharedPacking> packings, int threads) {
+                  std::vector<SharedPacking> packings, const ThreadPool& pool) {
   const auto kernel = std::make_shared<const SlabKernel>(std::move(slabs), std::move(forms),
-                                                         std::move(packings), threads);
+                                                         std::move(packings), pool);
   return {[kernel](const Call& call) { kernel->run(call); }, kernel->scratchBytes()};
 }
 

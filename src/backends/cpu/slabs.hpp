@@ -17,6 +17,6 @@ struct SharedPacking {
 /// Each thread takes whole slabs. `forms` has the kernels of each form, made for one thread. Their
 /// inputs are those of the form's plan, and then the `packings`.
 Kernel slabKernel(std::shared_ptr<const plan::Slabs> slabs, std::vector<Schedule> forms,
-                  std::vector<SharedPacking> packings, int threads);
+                  std::vector<SharedPacking> packings, const ThreadPool& pool);
 
 }  // namespace regrad::backends

@@ -215,7 +215,7 @@ Kernel kernelOf(const std::shared_ptr<const ByteLayout>& layout, int threads) {
   const int64_t rows = std::ssize(layout->starts), each = rowsOfTask(*layout, threads);
   const int64_t sumsAt = roundUp(layout->lines * layout->lineBytes, kAlignment);
   const int64_t ownAt = sumsAt + (D::kSaturates ? 0 : roundUp(4 * rows, kAlignment));
-  const int64_t ownBytes = roundUp(workerBytes(*layout), kAlignment);
+  const auto ownBytes = static_cast<int64_t>(spacedOut(workerBytes(*layout)));
   const auto run = [=](const Call& call) {
     const ByteLayout& s = *layout;
     auto* image = reinterpret_cast<uint8_t*>(call.scratch);

@@ -188,13 +188,14 @@ Kernel kernelOf(const PackedShape& shape, int threads) {
   const auto run = [=](const Call& call) {
     const RoundedOperands s(shape, call);
     call.pool.run(ceilDiv(s.rows, rows) * panels, [&](int64_t task, int worker) {
-      float* panel = reinterpret_cast<float*>(call.scratch) + worker * p.size;
+      float* panel =
+          reinterpret_cast<float*>(call.scratch + worker * spacedOut(p.size * sizeof(float)));
       const int64_t begin = task / panels * rows, first = task % panels * kColumns;
       pack(s, p, first, panel);
       multiplyRows<D, Quads>(s, p, panel, begin, std::min(begin + rows, s.rows), first);
     });
   };
-  return {run, threads * p.size * sizeof(float)};
+  return {run, threads * spacedOut(p.size * sizeof(float))};
 }
 
 Kernel byPanels(const PackedShape& shape, int threads) {

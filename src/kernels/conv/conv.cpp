@@ -72,9 +72,6 @@ bool usesWinograd(const ConvShape& s, const ConvOptions& options) {
       w.taps == Ints{3, 3} && w.strides == Ints{1, 1} && w.dilations == Ints{1, 1} && s.groups == 1;
   if (!options.winograd || !applies || options.dtype != DType::float32) return false;
 
-  // What a transform costs in multiply-adds, with its traffic: for one channel of one tile, and for
-  // one pair of channels of the filter.
-  constexpr double kTileCost = 300, kFilterCost = 400;
   const auto tiles = static_cast<double>(tileCount(s.batch, w.output));
   const auto pairs = static_cast<double>(s.inChannels * s.outChannels);
   const auto channels = static_cast<double>(padded(s.inChannels) + padded(s.outChannels));

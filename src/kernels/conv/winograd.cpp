@@ -1,4 +1,6 @@
 #include <algorithm>
+#include <cmath>
+#include <tuple>
 
 #include "base/forced_paths.hpp"
 #include "kernels/conv/algorithms.hpp"
@@ -64,12 +66,7 @@ class WinogradPlan {
     streams_ =
         packed && (kPlanes * shape.inChannels * shape.outChannels > cachedElements<float>() ||
                    takenByForce(Path::prefetching));
-    tiles_ = Split::atMost(packed && !streams_ ? kTaskTiles : kUnpackedTaskTiles,
-                           shape.batch * target_.tilesEach(),
-                           adjoint_ ? target_.tilesEach() : tile_.rows);
-    // Tasks that share tiles each transform the source, so they do only to keep the threads busy.
-    const bool balanced = tiles_.count() % useful == 0 || tiles_.count() >= int64_t{4} * useful;
-    shares_ = Split::into(balanced ? 1 : useful, widths_.count());
+    divide(shape.batch * target_.tilesEach(), useful);
 
     sourcePlane_ = staggered<float>(tiles_.largest() * padded(depths_.largest()));
     filterPlane_ = staggered<float>(depths_.largest() * roundUp(widths_.largest(), tile_.columns));
@@ -83,7 +80,8 @@ class WinogradPlan {
   size_t scratchBytes() const { return scratch_.bytes(); }
   size_t packedBytes() const { return packedOffset(widths_.count(), 0) * sizeof(float); }
   Ints format() const {
-    return {backward_, adjoint_, tile_.columns, source_.channels(), target_.channels()};
+    return {backward_,          adjoint_,           tile_.columns,
+            source_.channels(), target_.channels(), widths_.count()};
   }
 
   void pack(const Call& call) const {
@@ -102,6 +100,34 @@ class WinogradPlan {
   }
 
  private:
+  /// Finds the tasks that `threads` finish soonest. Those that share tiles each transform the
+  /// source, and those that share channels each transform or read the filter.
+  void divide(int64_t tiles, int threads) {
+    const int64_t grain = adjoint_ ? target_.tilesEach() : tile_.rows;
+    const Split fewest =
+        Split::atMost(packed_ && !streams_ ? kTaskTiles : kUnpackedTaskTiles, tiles, grain);
+    const Split widest = widths_;
+    const auto sources = static_cast<double>(source_.channels());
+    const int64_t targets = target_.channels();
+    double soonest = HUGE_VAL;
+    for (int across = 1; across <= std::min<int64_t>(threads, ceilDiv(targets, tile_.columns));
+         ++across) {
+      const Split widths =
+          across <= widest.count() ? widest : Split::into(across, targets, tile_.columns);
+      const Split shares = Split::into(across, widths.count());
+      const int64_t even = roundUp(fewest.count() * across, threads) / across;
+      for (const Split& pieces : {fewest, Split::into(even, tiles, grain)}) {
+        const auto rows = static_cast<double>(pieces.largest());
+        const auto columns = static_cast<double>(shares.largest() * widths.largest());
+        const double each = (kPlanes * rows + kFilterCost) * sources * columns +
+                            kTileCost * rows * (sources + columns);
+        const double time = each * static_cast<double>(ceilDiv(pieces.count() * across, threads));
+        if (time >= soonest) continue;
+        std::tie(soonest, tiles_, widths_, shares_) = std::tuple(time, pieces, widths, shares);
+      }
+    }
+  }
+
   void runTask(const Call& call, int64_t piece, Range share, int worker) const {
     const Range tiles = tiles_[piece];
     transformSource(call.in(0), tiles, sources_.in(call, worker));

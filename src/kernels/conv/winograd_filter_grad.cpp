@@ -20,7 +20,8 @@ constexpr int64_t kBlockTiles = 32;
 Grid channelGrid(const ConvShape& shape, int64_t tasks) {
   Grid grid{Split::atMost(kTaskChannels, shape.inChannels, kLine<float>),
             Split::atMost(kTaskChannels, shape.outChannels, kLine<float>)};
-  while (grid.count() < tasks && std::max(grid.rows.largest(), grid.columns.largest()) > 32) {
+  while (grid.count() < tasks &&
+         std::max(grid.rows.largest(), grid.columns.largest()) > kLine<float>) {
     if (grid.rows.largest() >= grid.columns.largest()) {
       grid.rows = Split::into(2 * grid.rows.count(), shape.inChannels, kLine<float>);
     } else {

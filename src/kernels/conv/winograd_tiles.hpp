@@ -10,6 +10,10 @@
 
 namespace regrad::kernels::convolution {
 
+/// What a transform costs in multiply-adds, with its traffic: for one channel of one tile, and for
+/// one pair of channels of the filter.
+constexpr double kTileCost = 300, kFilterCost = 400;
+
 /// The number of tiles that cover a batch of images.
 inline int64_t tileCount(int64_t batch, const Ints& size) {
   return batch * ceilDiv(size[0], kTileSide) * ceilDiv(size[1], kTileSide);

@@ -5,6 +5,7 @@
 
 #include "base/ints.hpp"
 #include "base/kernel.hpp"
+#include "base/memory.hpp"
 #include "kernels/gemm/microkernel.hpp"
 #include "kernels/matmul.hpp"
 
@@ -105,7 +106,8 @@ template <class T>
 class ScratchLayout {
  public:
   Region<T> reserve(int64_t elements, int workers = 1) {
-    const Region<T> region{elements_, roundUp(elements, kLine<T>)};
+    const auto own = static_cast<int64_t>(spacedOut(elements * sizeof(T)) / sizeof(T));
+    const Region<T> region{elements_, workers > 1 ? own : roundUp(elements, kLine<T>)};
     elements_ += region.workerStride * workers;
     return region;
   }

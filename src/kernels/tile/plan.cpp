@@ -129,6 +129,7 @@ void planScratch(Plan& plan, int workers) {
       roundUp(bytesOf(plan.steps.real, plan.slotOffsets.back()) + sizes.size() * sizeof(void*) +
                   plan.loads.size() * sizeof(LoadState),
               kAlignment);
+  if (workers > 1) plan.frameBytes = spacedOut(plan.frameBytes);
   plan.scratchBytes = workers * plan.frameBytes;
   for (Sum& sum : plan.sums) {
     sum.partialsAt = plan.scratchBytes;

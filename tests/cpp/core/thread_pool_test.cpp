@@ -12,5 +12,19 @@ TEST(ThreadPool, RunsEachTaskOnce) {
   }
 }
 
+TEST(ThreadPool, GivesEachOfFewTasksAPoolOfItsOwn) {
+  ThreadPool pool(7);
+  for (int64_t turn = 0; turn < 300; ++turn) {
+    const int64_t count = 1 + turn % 7;
+    std::vector<int> successes(count);
+    pool.runInTeams(count, [&](int64_t task, ThreadPool& team) {
+      for (int job = 0; job < 3; ++job)
+        successes[task] += team.size() == 7 / count && runsEachTaskOnce(team, turn % 11) ? 1 : 0;
+    });
+    ASSERT_EQ(successes, std::vector<int>(count, 3));
+    ASSERT_TRUE(runsEachTaskOnce(pool, turn % 13));
+  }
+}
+
 }  // namespace
 }  // namespace regrad
