@@ -11,7 +11,7 @@
 #define HWY_TARGET_INCLUDE "kernels/folds.cpp"
 #include <hwy/foreach_target.h>
 
-#include "kernels/vector-inl.hpp"
+#include "kernels/row_lanes-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace regrad::kernels::HWY_NAMESPACE {
@@ -21,7 +21,7 @@ using namespace vec;
 
 /// The greatest of sign x, times sign; NaN if there is one.
 template <class T>
-HWY_FLATTEN T extremeOf(const T* x, int64_t count, T sign) {
+HWY_INLINE Vec<T> extremeOf(LongRow<T> row, const T* x, T sign) {
   Vec<T> nans = zeros<T>();
   const auto term = [&](auto part) {
     const Vec<T> v = part.load(x);
@@ -29,12 +29,37 @@ HWY_FLATTEN T extremeOf(const T* x, int64_t count, T sign) {
     return v * splat<T>(sign);
   };
   const Vec<T> greatest =
-      reduce<T>(0, count, -kInfinity, term, [](auto a, auto b) { return hn::Max(a, b); });
-  if (!hn::AllFalse(kTag<T>, hn::IsNaN(nans))) return NAN;
-  return sign * maxOfLanes(greatest);
+      reduce<T>(0, row.length, -kInfinity, term, [](auto a, auto b) { return hn::Max(a, b); });
+  return splat<T>(hn::AllFalse(kTag<T>, hn::IsNaN(nans)) ? sign * maxOfLanes(greatest) : NAN);
 }
 
-REGRAD_INSTANTIATE(extremeOf);
+template <class T>
+HWY_INLINE Vec<T> extremeOf(ShortRows<T> rows, const T* x, T sign) {
+  Vec<T> best = splat<T>(-kInfinity);
+  rows.each([&](auto part) {
+    const Vec<T> v = part.load(x) * splat<T>(sign);
+    best = hn::IfThenElse(hn::Or(v > best, hn::IsNaN(v)), v, best);
+  });
+  return best * splat<T>(sign);
+}
+
+template <class T>
+Kernel rowExtremes(Rows rows, bool least) {
+  const auto work = [least](const Call& call, auto row, const T* x, const T*, T*) {
+    row.store(extremeOf(row, x, static_cast<T>(least ? -1 : 1)), call.out<T>(0));
+  };
+  return forEachRow<T>(rows, {.result = false}, work);
+}
+
+template <class T>
+HWY_FLATTEN int64_t firstExtreme(const T* x, int64_t count, bool least) {
+  const T best = hn::GetLane(extremeOf<T>(LongRow<T>{count, 0}, x, least ? -1 : 1));
+  return std::find_if(x, x + count, [=](T value) { return value == best || std::isnan(value); }) -
+         x;
+}
+
+REGRAD_INSTANTIATE(rowExtremes);
+REGRAD_INSTANTIATE(firstExtreme);
 
 }  // namespace
 }  // namespace regrad::kernels::HWY_NAMESPACE
@@ -43,7 +68,8 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace regrad::kernels {
 
-REGRAD_EXPORT(extremeOf);
+REGRAD_EXPORT(rowExtremes);
+REGRAD_EXPORT(firstExtreme);
 
 namespace {
 
@@ -162,21 +188,16 @@ Kernel forType(DType dtype, Make make) {
   }
 }
 
-bool isLongFloatLine(const Lines& lines) {
-  return lines.dtype == computedAs(lines.dtype) && lines.inner == 1 && lines.count >= kLongLine;
+bool areFloatRows(const Lines& lines) {
+  return lines.dtype == computedAs(lines.dtype) && lines.inner == 1;
 }
 
 }  // namespace
 
 Kernel fold(const Lines& lines, Scalar function) {
   const bool least = function == Scalar::min;
-  if (isLongFloatLine(lines)) {
-    return withReal(lines.dtype, [&]<class T>(T) {
-      return byStrips<T>(lines, [=](const Call& call, const T* x, int64_t at, int64_t) {
-        call.out<T>(0)[at] = REGRAD_DISPATCH(T, extremeOf)(x, lines.count, least ? -1 : 1);
-      });
-    });
-  }
+  if (areFloatRows(lines))
+    return REGRAD_FOR(lines.dtype, rowExtremes)({lines.outer, lines.count, lines.dtype}, least);
   if (function != Scalar::add)
     return forType(lines.dtype, [&]<class T>(T) { return extremes<T>(lines, least); });
   const bool wide = lines.dtype == DType::int64;
@@ -184,12 +205,10 @@ Kernel fold(const Lines& lines, Scalar function) {
 }
 
 Kernel argExtreme(const Lines& lines, bool least, bool last) {
-  if (isLongFloatLine(lines) && !last) {
+  if (areFloatRows(lines) && lines.count >= kLongLine && !last) {
     return withReal(lines.dtype, [&]<class T>(T) {
       return byStrips<T>(lines, [=](const Call& call, const T* x, int64_t at, int64_t) {
-        const T best = REGRAD_DISPATCH(T, extremeOf)(x, lines.count, least ? -1 : 1);
-        const auto isBest = [best](T value) { return value == best || std::isnan(value); };
-        call.out<int64_t>(0)[at] = std::find_if(x, x + lines.count, isBest) - x;
+        call.out<int64_t>(0)[at] = REGRAD_DISPATCH(T, firstExtreme)(x, lines.count, least);
       });
     });
   }

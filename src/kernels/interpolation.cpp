@@ -67,6 +67,33 @@ void spread(const Interpolation s, const Call& call, int64_t slab, int64_t begin
   }
 }
 
+/// Four taps a pass, which is all that a bilinear filter has.
+template <class T>
+void blendRange(const Interpolation s, const Call& call, int64_t result, int64_t end) {
+  for (; result < end; ++result) {
+    T* y = call.out<T>(0) + result * s.inner;
+    for (int64_t t = 0, pass = 0; t < s.taps; ++pass) {
+      Tap<T> taps[4];
+      int count = 0;
+      for (; t < s.taps && count < 4; ++t) {
+        const int64_t position = call.in<int64_t>(1 + 2 * t)[result];
+        taps[count] = {std::min(position, s.size - 1) * s.inner,
+                       splat<T>(call.in<T>(2 + 2 * t)[result])};
+        count += position >= 0 ? 1 : 0;
+      }
+      forEachVector<T>(0, s.inner, [&, x = call.in<T>(0)](auto part) {
+        Vec<T> sum = pass > 0 ? part.load(y) : zeros<T>();
+#pragma GCC unroll 4
+        for (int i = 0; i < 4; ++i) {
+          if (i < count) sum += part.load(x + taps[i].offset) * taps[i].weight;
+        }
+        part.store(sum, y);
+      });
+    }
+  }
+}
+
+REGRAD_INSTANTIATE(blendRange);
 REGRAD_INSTANTIATE(interpolateRows);
 REGRAD_INSTANTIATE(spread);
 
@@ -79,6 +106,15 @@ namespace regrad::kernels {
 
 REGRAD_EXPORT(interpolateRows);
 REGRAD_EXPORT(spread);
+REGRAD_EXPORT(blendRange);
+
+Kernel blendRows(const Interpolation& s) {
+  return {[s](const Call& call) {
+    forRanges(call.pool, s.results, s.inner * s.taps, [&](int64_t begin, int64_t end) {
+      REGRAD_FOR(s.dtype, blendRange)(s, call, begin, end);
+    });
+  }};
+}
 
 Kernel interpolate(const Interpolation& s) {
   return {[s](const Call& call) {

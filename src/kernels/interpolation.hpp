@@ -17,4 +17,8 @@ Kernel interpolate(const Interpolation& shape);
 /// (dy, positions, weights) -> dx
 Kernel interpolateGrad(const Interpolation& shape);
 
+/// (table, the positions and the weights of each tap) -> y, with an `outer` of 1. A tap whose
+/// position is negative adds nothing.
+Kernel blendRows(const Interpolation& shape);
+
 }  // namespace regrad::kernels

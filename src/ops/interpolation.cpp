@@ -48,6 +48,48 @@ Values gradient(const Node& node, const Values& g) {
           {}};
 }
 
+Types inferBlend(const Node& node) {
+  const Value table = node.input(0);
+  require(table.rank() == 2 && node.inputs().size() >= 3 && node.inputs().size() % 2 == 1,
+          "{} takes a matrix, and the positions and weights of each tap", node.op().name);
+  return {{table.dtype(), joined(node.input(1).shape(), {table.dim(1)})}};
+}
+
+struct BlendedTap {
+  BlendedTap(const Node& node, size_t input)
+      : counts(unsqueeze(node.input(input) >= 0, {-1})),
+        position(maximum(node.input(input), 0)),
+        weight(unsqueeze(node.input(input + 1), {-1})),
+        row(take(node.input(0), position, 0)) {}
+
+  Value counts, position, weight, row;
+};
+
+Values expandBlend(const Node& node) {
+  Value y;
+  for (size_t i = 1; i < node.inputs().size(); i += 2) {
+    const BlendedTap tap(node, i);
+    const Value term = select(tap.counts, tap.row * tap.weight, 0);
+    y = y ? y + term : term;
+  }
+  return {y};
+}
+
+Values blendGradient(const Node& node, const Values& g) {
+  Values gradients = {full(node.graph(), node.input(0).shape(), 0, node.dtype())};
+  const int64_t last = g[0].rank() - 1;
+  for (size_t i = 1; i < node.inputs().size(); i += 2) {
+    const BlendedTap tap(node, i);
+    gradients[0] =
+        scatter(gradients[0], flatten(tap.position, last),
+                flatten(select(tap.counts, g[0] * tap.weight, 0), last), 0, Combine::add);
+    gradients.emplace_back();
+    gradients.push_back(
+        squeeze(select(tap.counts, reduce(kSum, g[0] * tap.row, {last}), 0), {last}));
+  }
+  return gradients;
+}
+
 }  // namespace
 
 const Primitive kInterpolate = {
@@ -62,6 +104,13 @@ const Primitive kInterpolateGrad = {
     .infer = infer,
     .expand = expandGrad,
     .gradient = {"InterpolateGradGradOp", gradient},
+};
+
+const Primitive kBlendRows = {
+    .name = "blend_rows",
+    .infer = inferBlend,
+    .expand = expandBlend,
+    .gradient = {"BlendRowsGradOp", blendGradient},
 };
 
 Value interpolate(Value x, Value positions, Value weights, int64_t axis) {

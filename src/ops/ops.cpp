@@ -34,7 +34,7 @@ const std::vector<const Primitive*>& primitives() {
         &kMaskedSoftmax, &kAttention, &kAttentionGrad, &kDropoutAttention, &kDropoutAttentionGrad,
         &kAppendRows, &kCachedAttention,
         &kRecurrence, &kRecurrenceGrad,
-        &kResize, &kUpsample, &kInterpolate, &kInterpolateGrad, &kMaxPoolGrad,
+        &kResize, &kUpsample, &kInterpolate, &kInterpolateGrad, &kBlendRows, &kMaxPoolGrad,
         &kStraightThrough, &kPackedMatmul, &kByteMatmul, &kRoutedMatmul, &kRoutedOuter,
         &kByteConv, &kRoundBlocks, &kRoundedMatmul,
         &kAdamUpdate, &kMomentumUpdate, &kAllFinite,

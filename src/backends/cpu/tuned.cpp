@@ -132,6 +132,13 @@ Kernel interpolating(const Step& step, int /*threads*/) {
                realOf(node)});
 }
 
+Kernel blending(const Step& step, int /*threads*/) {
+  const Node& node = nodeOf(step);
+  const Ints& table = node.input(0).sizes();
+  return kernels::blendRows(
+      {1, table[0], count(node.input(1)), table[1], std::ssize(node.inputs()) / 2, realOf(node)});
+}
+
 // Rows.
 
 kernels::Rows rowsOf(Value x) {
@@ -253,6 +260,7 @@ std::vector<Tuned> makeTable() {
       {.op = &kInterpolateGrad,
        .make = interpolating<kernels::interpolateGrad>,
        .takes = hasWideRows},
+      {.op = &kBlendRows, .make = blending},
       {.op = &kSumPool,
        .make = [](const Step& step, int) { return kernels::sumPool(poolShape(step)); }},
       {.op = &kSumPoolGrad,

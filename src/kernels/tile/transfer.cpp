@@ -18,7 +18,7 @@ using namespace kernels::HWY_NAMESPACE::vec;
 
 static_assert(kLanes <= kTileSlack);
 constexpr hn::Rebind<uint8_t, hn::ScalableTag<float>> kBytes;
-constexpr int64_t kShortRun = 8;  // is summed faster without vectors
+constexpr int64_t kShortRun = 8;  // is added to an array faster without vectors
 
 /// Calls visit(offset in the array, offset in the tile, length) for each run.
 template <class Visit>
@@ -79,9 +79,17 @@ void storeBools(const T* tile, uint8_t* array, int64_t count) {
 
 template <class T>
 void fold(const T* tile, const Runs& runs, T* array, int64_t count) {
-  if (runs.length < kShortRun && runs.stride == 0) {
+  if (runs.stride == 0 && runs.length < 4) {
     forEachRun(runs, count, [=](int64_t start, int64_t at, int64_t length) {
       array[start] += std::accumulate(tile + at + 1, tile + at + length, tile[at]);
+    });
+  } else if (runs.stride == 0 && runs.length <= 16 * kLanesOf<T>) {
+    // So few vectors need one chain.
+    forEachRun(runs, count, [=](int64_t start, int64_t at, int64_t length) {
+      const int64_t last = (length - 1) & -kLanesOf<T>;
+      Vec<T> sum = Partial<T>{at + last, length - last}.load(tile);
+      for (int64_t i = 0; i < last; i += kLanesOf<T>) sum += Whole<T>{at + i}.load(tile);
+      array[start] += sumOfLanes(sum);
     });
   } else if (runs.length < kShortRun) {
     forEachRun(runs, count, [=](int64_t start, int64_t at, int64_t length) {

@@ -11,7 +11,8 @@ namespace {
 
 using Row = std::vector<double>;
 
-constexpr Rows kShapes[] = {{0, 5}, {3, 1}, {64, 10}, {7, 33}, {101, 384}, {3, 20011}};
+constexpr Rows kShapes[] = {{0, 5},   {3, 1},  {64, 10},   {5003, 3},
+                            {70, 31}, {7, 33}, {101, 384}, {3, 20011}};
 
 double sumOf(const Row& x) { return std::accumulate(x.begin(), x.end(), 0.0); }
 double meanOf(const Row& x) { return sumOf(x) / static_cast<double>(x.size()); }

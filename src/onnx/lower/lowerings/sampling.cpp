@@ -1,32 +1,40 @@
 #include "onnx/lower/lowerings/sampling.hpp"
 
 #include "onnx/lower/lowerings/elements.hpp"
+#include "ops/interpolation.hpp"
 
 namespace regrad::onnx {
 namespace {
 
-/// Reads whole pixels from a channels-last table, so that each gather copies rows.
-struct Sampler {
-  Value read(Value row, size_t axis) const {
-    if (axis == axes.size()) return take(pixels, row, 0);
-    Value result;
-    for (const Tap& tap : axes[axis]) {
-      Value inside = (tap.position >= 0) & (tap.position < numberLike(tap.position, sizes[axis]));
+/// Each tap of `pixels`, which number the rows of a table, with each tap of the next axis.
+Taps crossed(const Taps& pixels, const Taps& axis, Dim size) {
+  Taps all;
+  for (const Tap& outer : pixels) {
+    for (const Tap& tap : axis) {
+      Value inside = (tap.position >= 0) & (tap.position < numberLike(tap.position, size));
       if (tap.counts) inside = inside & tap.counts;
       const Value index = cast(select(inside, tap.position, 0), DType::int64);
-      Value term = read(row * numberLike(row, sizes[axis]) + index, axis + 1);
-      if (tap.weight) term = term * unsqueeze(cast(tap.weight, term.dtype()), {-1});
-      term = choose(unsqueeze(inside, {-1}), term, zeroLike(term));
-      result = result ? apply(combine, {result, term}) : term;
+      const Value weight = outer.weight && tap.weight ? outer.weight * tap.weight
+                           : tap.weight               ? tap.weight
+                                                      : outer.weight;
+      all.push_back({outer.position * numberLike(index, size) + index, weight,
+                     outer.counts ? outer.counts & inside : inside});
     }
-    return result;
   }
+  return all;
+}
 
-  Value pixels;
-  Shape sizes;
-  const std::vector<Taps>& axes;
-  Scalar combine;
-};
+Value blended(Value table, const Taps& taps) {
+  Values inputs = {table};
+  Shape points;
+  for (const Tap& tap : taps) {
+    inputs.push_back(select(tap.counts, tap.position, -1));
+    inputs.push_back(cast(tap.weight, table.dtype()));
+    points = broadcastShapes(points, broadcastShapes(inputs.end()[-2].shape(), tap.weight.shape()));
+  }
+  for (size_t i = 1; i < inputs.size(); ++i) inputs[i] = broadcast(inputs[i], points);
+  return make(kBlendRows, inputs);
+}
 
 /// Keys's cubic convolution, with a = -3/4.
 Taps cubicTaps(Value coordinate) {
@@ -133,8 +141,19 @@ Taps linearTaps(Value coordinate) {
 }
 
 Value sample(Value x, Value image, const std::vector<Taps>& axes, Scalar combine) {
-  const Value pixels = flatten(channelsLast(x), x.rank() - 1);
-  return Sampler{pixels, subShape(x.shape(), 2, x.rank()), axes, combine}.read(image, 0);
+  // Channels-last, so that a pixel is a row.
+  const Value table = flatten(channelsLast(x), x.rank() - 1);
+  Taps taps = {{image}};
+  for (int64_t i = 0; i < std::ssize(axes); ++i) taps = crossed(taps, axes[i], x.dim(2 + i));
+  if (combine == Scalar::add && taps[0].weight) return blended(table, taps);
+  Value result;
+  for (const Tap& tap : taps) {
+    Value term = take(table, tap.position, 0);
+    if (tap.weight) term = term * unsqueeze(cast(tap.weight, term.dtype()), {-1});
+    term = choose(unsqueeze(tap.counts, {-1}), term, zeroLike(term));
+    result = result ? apply(combine, {result, term}) : term;
+  }
+  return result;
 }
 
 OpTable samplingOps() { return kOps; }
