@@ -8,6 +8,7 @@
 
 #include "kernels/gemm/blocking.hpp"
 #include "kernels/gemm/pack.hpp"
+#include "kernels/gemm/pairs.hpp"
 #include "kernels/random.hpp"
 #include "kernels/simd.hpp"
 
@@ -42,6 +43,7 @@ class AttentionPlan {
   AttentionPlan(AttentionShape shape, bool backward, int threads)
       : s_(std::move(shape)),
         backward_(backward),
+        paired_(s_.bfloat16 && s_.queries > kFewQueries),
         stride_(staggered<T>(s_.keys)),
         blocks_(Split::atMost(kBlockQueries, s_.queries, tile_.rows)),
         shares_(Split::into(backward ? 1 : ceilDiv(int64_t{2} * threads, s_.batch * s_.heads),
@@ -57,6 +59,7 @@ class AttentionPlan {
     scores_ = scratch_.reserve(blocks_.largest() * stride_, threads);
     if (s_.draws) numbers_ = scratch_.reserve(padded(s_.keys) + kDrawnTogether, threads);
     if (s_.cuts > 0) mask_ = scratch_.reserve(padded(s_.keys), threads);
+    if (paired_) pairs_ = scratch_.reserve(blocks_.largest() * std::max(stride_, widest), threads);
     if (!backward) return;
     valuesAcross_ = scratch_.reserve(keys * s_.valueWidth, threads);
     gradients_ = scratch_.reserve(blocks_.largest() * stride_, threads);
@@ -114,21 +117,57 @@ class AttentionPlan {
     result(0, s_.queries, s_.width);
   }
 
-  static void multiply(const Head& at, Block<T> block) {
-    block.ahead = at.ahead;
-    gemm::multiply(block);
+  /// Where `a` has adjacent rows and not columns, it is the transpose of a block's scores.
+  void multiply(const Head& at, Matrix<T> a, const Panels<T>& b, int64_t columns, Rows<T> c,
+                bool accumulate = false) const {
+    const bool isTransposed = a.strides.column != 1;
+    if constexpr (!kIsDouble<T>) {
+      if (paired_) {
+        const int64_t depth = ceilDiv(a.columns, 2);
+        pairColumns(a, at[pairs_], isTransposed ? stride_ : depth);
+        a = {at[pairs_], a.rows, depth, isTransposed ? a.strides : Strides{depth, 1}};
+      }
+    }
+    gemm::multiply<T>({.rows = a.rows,
+                       .columns = columns,
+                       .depth = a.columns,
+                       .a = {a.data, a.strides.row},
+                       .steps = (isTransposed ? down_ : along_).data(),
+                       .b = b,
+                       .c = c,
+                       .accumulate = accumulate,
+                       .ahead = at.ahead,
+                       .terms = paired_ ? Terms::pairs : Terms::floats});
   }
 
   /// As the right operand of a product, transposed or as it is.
   Panels<T> across(const Matrix<T>& matrix, T* to) const {
-    packPanels(matrix.transposed(), to, matrix.columns * tile_.columns);
-    return {to, tile_.columns, matrix.columns * tile_.columns};
+    const Panels<T> panels{to, tile_.columns,
+                           ceilDiv(matrix.columns, paired_ ? 2 : 1) * tile_.columns};
+    if (!paired_) {
+      packPanels(matrix.transposed(), to, panels.panelStride);
+    } else if constexpr (!kIsDouble<T>) {
+      packPairedPanels(matrix.transposed(), to, panels.panelStride);
+    }
+    return panels;
   }
   Panels<T> asItIs(const Matrix<T>& matrix, T* to) const {
     const int64_t width = padded(matrix.columns);
     if (width > matrix.columns) std::fill_n(to, matrix.rows * width, T{0});
-    copyMatrix(matrix, to, width);
+    if (!paired_) {
+      copyMatrix(matrix, to, width);
+    } else if constexpr (!kIsDouble<T>) {
+      for (int64_t i = 0; i < matrix.rows; i += 2) {
+        const T* row = matrix.data + i * matrix.strides.row;
+        pairAcross(row, i + 1 < matrix.rows ? row + matrix.strides.row : nullptr,
+                   to + i / 2 * width, matrix.columns);
+      }
+    }
     return {to, width, tile_.columns};
+  }
+
+  Matrix<T> scoresAt(const T* scores, int64_t queries, int64_t keys) const {
+    return {scores, queries, keys, {stride_, 1}};
   }
 
   const T* maskRow(const Head& at, int64_t row) const {
@@ -249,13 +288,7 @@ class AttentionPlan {
     for (int64_t i = queries.end(); i-- > queries.begin && reach < s_.keys;) {
       reach = std::max(reach, keysNeeded(at, i));
     }
-    multiply(at, {queries.size,
-                  padded(reach),
-                  s_.width,
-                  {q.data + queries.begin * q.strides.row, q.strides.row},
-                  along_.data(),
-                  keys,
-                  {at[scores_], stride_}});
+    multiply(at, q.part(queries, {0, q.columns}), keys, padded(reach), {at[scores_], stride_});
     soften(at, queries, reach, inverses);
     return reach;
   }
@@ -270,13 +303,8 @@ class AttentionPlan {
       const Range queries = blocks_[block];
       const int64_t reach = weigh(at, q, queries, keys, inverses.data());
       dropWeights(at, queries, reach);
-      multiply(at, {queries.size,
-                    s_.valueWidth,
-                    reach,
-                    {at[scores_], stride_},
-                    along_.data(),
-                    values,
-                    {y[queries.begin], y.stride}});
+      multiply(at, scoresAt(at[scores_], queries.size, reach), values, s_.valueWidth,
+               {y[queries.begin], y.stride});
       for (int64_t i = 0; i < queries.size; ++i) {
         scaleRow(y[queries.begin + i], y[queries.begin + i], s_.valueWidth, inverses[i]);
       }
@@ -299,8 +327,7 @@ class AttentionPlan {
     const Panels<T> values = s_.valueWidth == padded(s_.valueWidth)
                                  ? Panels<T>{v.data, v.strides.row, tile_.columns}
                                  : asItIs(v, at[rows_]);
-    multiply(
-        at, {s_.queries, s_.valueWidth, s_.keys, {at[scores_], stride_}, along_.data(), values, y});
+    multiply(at, scoresAt(at[scores_], s_.queries, s_.keys), values, s_.valueWidth, y);
     for (int64_t i = 0; i < s_.queries; ++i) scaleRow(y[i], y[i], s_.valueWidth, inverses[i]);
   }
 
@@ -320,34 +347,21 @@ class AttentionPlan {
     for (int64_t block = 0; block < blocks_.count(); ++block) {
       const Range queries = blocks_[block];
       const int64_t reach = weigh(at, q, queries, keysAcross, inverses.data());
-      const Panels<T> ownDy = asItIs(dy.part(queries, {0, dy.columns}), at[block_]);
-      multiply(at, {queries.size,
-                    padded(reach),
-                    s_.valueWidth,
-                    {ownDy.data, ownDy.rowStride},
-                    along_.data(),
-                    values,
-                    {ds, stride_}});
+      const Matrix<T> ownDy = dy.part(queries, {0, dy.columns});
+      multiply(at, ownDy, values, padded(reach), {ds, stride_});
       for (int64_t i = 0; i < queries.size; ++i) {
         softenBack(at, queries.begin + i, reach, weights + i * stride_, ds + i * stride_,
                    inverses[i]);
       }
+      const Matrix<T> gradients = scoresAt(ds, queries.size, reach);
       if (s_.wanted[2]) {
-        multiply(at,
-                 {reach, s_.valueWidth, queries.size, {weights, 1}, down_.data(), ownDy, dv, true});
+        multiply(at, scoresAt(weights, queries.size, reach).transposed(), asItIs(ownDy, at[block_]),
+                 s_.valueWidth, dv, true);
       }
-      if (s_.wanted[0]) {
-        multiply(at, {queries.size,
-                      s_.width,
-                      reach,
-                      {ds, stride_},
-                      along_.data(),
-                      keys,
-                      {dq[queries.begin], dq.stride}});
-      }
+      if (s_.wanted[0]) multiply(at, gradients, keys, s_.width, {dq[queries.begin], dq.stride});
       if (s_.wanted[1]) {
-        const Panels<T> ownQ = asItIs(q.part(queries, {0, q.columns}), at[block_]);
-        multiply(at, {reach, s_.width, queries.size, {ds, 1}, down_.data(), ownQ, dk, true});
+        multiply(at, gradients.transposed(), asItIs(q.part(queries, {0, q.columns}), at[block_]),
+                 s_.width, dk, true);
       }
     }
   }
@@ -355,13 +369,14 @@ class AttentionPlan {
   TileShape tile_ = tileShape<T>();
   AttentionShape s_;
   bool backward_;
+  bool paired_;     ///< whether the products are in bfloat16 (see gemm/pairs.hpp)
   int64_t stride_;  ///< between the rows of a block's scores
   Split blocks_;    ///< of the queries
   Split shares_;    ///< of a head's blocks, among tasks
   Ints along_, down_;
   int64_t tilesEach_ = 0;  ///< at least, in a task
   ScratchLayout<T> scratch_;
-  Region<T> keysAcross_, valuesAcross_, rows_, scores_, gradients_, block_, numbers_, mask_;
+  Region<T> keysAcross_, valuesAcross_, rows_, scores_, gradients_, block_, numbers_, mask_, pairs_;
 };
 
 template <class T>

@@ -34,6 +34,7 @@ struct AttentionShape {
   /// Of dq, dk and dv. The products for the others are spared.
   std::array<bool, 3> wanted = {true, true, true};
   DType dtype = DType::float32;  ///< or float64, without `draws`
+  bool bfloat16 = false;         ///< may round the operands of the products to that type
 };
 
 Kernel attention(const AttentionShape& shape, int threads);

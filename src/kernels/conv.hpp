@@ -13,7 +13,7 @@ struct ConvOptions {
   /// Allows Winograd's algorithm, which is then used where the shape alone says that it is faster.
   bool winograd = false;
   Epilogue epilogue{};  ///< not for the filter's gradient
-  /// Allows rounding both operands to bfloat16 in the same way. It needs `hasBfloat16Products`.
+  /// Allows rounding both operands to bfloat16 in the same way.
   bool bfloat16 = false;
   /// Or float64, which is chosen for its digits, and so has neither of those.
   DType dtype = DType::float32;

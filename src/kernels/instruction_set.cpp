@@ -52,12 +52,16 @@ void capInstructionSet() {
 
 bool mayUseAvx512() { return chosenTarget() == HWY_AVX3; }
 
-bool hasBfloat16Products() {
+bool hasBfloat16Instructions() {
 #ifdef __x86_64__
   return mayUseAvx512() && __builtin_cpu_supports("avx512bf16");
 #else
   return false;
 #endif
+}
+
+bool hasBfloat16Products() {
+  return hasBfloat16Instructions() || std::getenv("REGRAD_EMULATE_BF16") != nullptr;
 }
 
 bool hasByteDots() {

@@ -21,7 +21,7 @@ struct MatmulShape {
   Ints bStrides;
   Ints cStrides;
   Epilogue epilogue{};    ///< for a dense c
-  bool bfloat16 = false;  ///< rounds a and b to that type; it needs `hasBfloat16Products`
+  bool bfloat16 = false;  ///< rounds a and b to that type; see `hasBfloat16Products`
   /// With float64, a and c have that type too. A 16-bit float takes no epilogue.
   DType bType = DType::float32;
   bool accumulates = false;  ///< adds the product to c

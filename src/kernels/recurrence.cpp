@@ -7,6 +7,7 @@
 
 #include "kernels/gemm/blocking.hpp"
 #include "kernels/gemm/pack.hpp"
+#include "kernels/gemm/pairs.hpp"
 #include "kernels/simd.hpp"
 
 #undef HWY_TARGET_INCLUDE
@@ -125,6 +126,7 @@ class RecurrencePlan {
         readsInnerGradient_(readsInnerGradient),
         gates_(shape.lstm ? 4 : 3),
         depth_(backward ? gates_ * s_.hidden : s_.hidden),
+        elements_(shape.bfloat16 ? ceilDiv(depth_, 2) : depth_),
         products_(backward ? 1 : gates_),
         width_(roundUp(s_.hidden, tile_.columns)),
         terms_(evenSteps(kBlockDepth<T>, 1)) {
@@ -132,12 +134,13 @@ class RecurrencePlan {
     const int useful =
         usefulThreads(static_cast<double>(weights * std::max<int64_t>(s_.batch, 4)), threads);
     const Split byUnits = Split::into(useful, s_.hidden, tile_.columns);
-    const bool isCached = weights <= 3 * kBlockElements<T>;
+    const bool isCached = products_ * elements_ * s_.hidden <= 3 * kBlockElements<T>;
     const bool bySamples = s_.batch >= (isCached ? std::min<int64_t>(threads, 2 * byUnits.count())
                                                  : 4 * tile_.rows * threads);
     units_ = bySamples ? Split::into(1, s_.hidden, tile_.columns) : byUnits;
     samples_ = Split::into((bySamples ? threads : useful) / units_.count(), s_.batch);
-    packed_ = scratch_.reserve(products_ * depth_ * width_);
+    packed_ = scratch_.reserve(products_ * elements_ * width_);
+    if (s_.bfloat16) pairs_ = scratch_.reserve(kChunk * elements_, threads);
     sums_ = scratch_.reserve(kChunk * products_ * width_, threads);
   }
 
@@ -171,8 +174,13 @@ class RecurrencePlan {
       const Matrix<T> weights =
           backward_ ? Matrix<T>{call.in<T>(3), depth_, size, {size, 1}}
                     : Matrix<T>{call.in<T>(1) + task / panels * size * size, size, size, {1, size}};
-      packPanels(weights.part({0, depth_}, {first, std::min(tile_.columns, size - first)}),
-                 packed_.in(call) + task * depth_ * tile_.columns, 0);
+      const Matrix<T> panel =
+          weights.part({0, depth_}, {first, std::min(tile_.columns, size - first)});
+      T* to = packed_.in(call) + task * elements_ * tile_.columns;
+      if constexpr (!kIsDouble<T>) {
+        if (s_.bfloat16) return packPairedPanels(panel, to, 0);
+      }
+      packPanels(panel, to, 0);
     });
   }
 
@@ -191,7 +199,8 @@ class RecurrencePlan {
       if (source == nullptr) {
         std::fill_n(sums, count * width_, T{0});
       } else {
-        multiplyChunk(call, source + first * depth_, count, units, t * s_.batch + first, sums);
+        multiplyChunk(call, asTerms(source + first * depth_, count, pairs_.in(call, worker)), count,
+                      units, t * s_.batch + first, sums);
       }
       for (int64_t i = 0; i < count; ++i) {
         const int64_t row = t * s_.batch + first + i, size = s_.hidden;
@@ -213,10 +222,18 @@ class RecurrencePlan {
     }
   }
 
+  /// So many rows as the micro-kernel reads them.
+  const T* asTerms(const T* rows, int64_t count, T* pairs) const {
+    if constexpr (!kIsDouble<T>) {
+      if (s_.bfloat16) pairColumns({rows, count, depth_, {depth_, 1}}, pairs, elements_);
+    }
+    return s_.bfloat16 ? pairs : rows;
+  }
+
   /// Meanwhile it fetches what the cells of those rows will touch.
   void multiplyChunk(const Call& call, const T* source, int64_t count, Range units, int64_t row,
                      T* sums) const {
-    const Split depths = Split::atMost(kBlockDepth<T>, depth_);
+    const Split depths = Split::atMost(kBlockDepth<T>, elements_);
     Lookahead ahead(products_ * depths.count() * tile_.countIn(count, units.size));
     const auto fetch = [&](const T* array, int64_t parts) {
       ahead.add(Matrix<T>{array + row * parts * s_.hidden + units.begin,
@@ -228,18 +245,19 @@ class RecurrencePlan {
     fetch(backward_ ? call.in<T>(0) : call.out<T>(0), 1);
     fetch(backward_ ? call.in<T>(5) : call.out<T>(1), 1);
     for (int64_t product = 0; product < products_; ++product) {
-      const T* panels = packed_.in(call) + (product * width_ + units.begin) * depth_;
+      const T* panels = packed_.in(call) + (product * width_ + units.begin) * elements_;
       for (int64_t i = 0; i < depths.count(); ++i) {
-        multiply<T>(
-            {.rows = count,
-             .columns = roundUp(units.size, tile_.lanes),
-             .depth = depths[i].size,
-             .a = {source + depths[i].begin, depth_},
-             .steps = terms_.data(),
-             .b = {panels + depths[i].begin * tile_.columns, tile_.columns, depth_ * tile_.columns},
-             .c = {sums + product * width_, products_ * width_},
-             .accumulate = i > 0,
-             .ahead = &ahead});
+        multiply<T>({.rows = count,
+                     .columns = roundUp(units.size, tile_.lanes),
+                     .depth = depths[i].size,
+                     .a = {source + depths[i].begin, elements_},
+                     .steps = terms_.data(),
+                     .b = {panels + depths[i].begin * tile_.columns, tile_.columns,
+                           elements_ * tile_.columns},
+                     .c = {sums + product * width_, products_ * width_},
+                     .accumulate = i > 0,
+                     .ahead = &ahead,
+                     .terms = s_.bfloat16 ? Terms::pairs : Terms::floats});
       }
     }
   }
@@ -248,11 +266,13 @@ class RecurrencePlan {
   RecurrenceShape s_;
   bool backward_, readsInnerGradient_;
   int64_t gates_;
-  int64_t depth_, products_, width_;  ///< of the packed matrices
+  int64_t depth_;
+  int64_t elements_;          ///< that hold so many terms
+  int64_t products_, width_;  ///< of the packed matrices
   Ints terms_;
   Split samples_, units_;
   ScratchLayout<T> scratch_;
-  Region<T> packed_, sums_;
+  Region<T> packed_, pairs_, sums_;
 };
 
 template <class T>

@@ -14,7 +14,8 @@ struct RecurrenceShape {
   int64_t hidden;
   bool lstm;
   bool reversed;
-  DType dtype;  ///< float32 or float64
+  DType dtype;            ///< float32 or float64
+  bool bfloat16 = false;  ///< rounds the operands of the products to that type
 };
 
 Kernel recurrence(const RecurrenceShape& shape, int threads);

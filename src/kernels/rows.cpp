@@ -108,9 +108,14 @@ Kernel crossEntropyGrad(Rows rows) {
   return forEachRow<T>(rows, {1}, [](const Call& call, auto row, const T* x, const T*, T* dx) {
     const int64_t* labels = call.in<int64_t>(2);
     const Vec<T> dloss = row.load(call.in<T>(0)), sum = exponentiate(row, x, dx);
-    const Vec<T> probability = row.pick(dx, labels) / sum;
+    Vec<T> others = sum - row.pick(dx, labels);
+    // Where the label has nearly all of the sum, that difference has few digits.
+    if (const auto isSmall = others < sum * splat<T>(0.125); !hn::AllFalse(kTag<T>, isSmall)) {
+      row.put(zeros<T>(), dx, labels);
+      others = hn::IfThenElse(isSmall, row.sum([=](auto part) { return part.load(dx); }), others);
+    }
     scaleProbabilities(row, dx, dloss / sum);
-    row.put(dloss * (probability - splat<T>(1)), dx, labels);
+    row.put(hn::Neg(dloss) * (others / sum), dx, labels);
   });
 }
 

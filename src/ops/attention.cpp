@@ -169,9 +169,10 @@ const Primitive kDropoutAttentionGrad = {
 };
 
 Value fusedAttention(Value q, Value k, Value v, Value mask, double scale, Void safe,
-                     const std::optional<WeightDropout>& dropout) {
+                     const std::optional<WeightDropout>& dropout, bool mayRound) {
   Values inputs = {swapHeads(q), swapHeads(k), swapHeads(v), withRank(mask, 4)};
   Attributes attributes = {{"scale", scale}, {"safe", static_cast<int64_t>(safe)}};
+  if (mayRound) attributes.emplace_back(kMayRound, int64_t{1});
   if (!dropout) return swapHeads(make(kAttention, inputs, attributes));
   inputs.insert(inputs.end(),
                 {dropout->key, dropout->ratio, cast(dropout->factor, factorType(q.dtype()))});

@@ -45,6 +45,6 @@ struct WeightDropout {
 
 /// Here the operands and the result are [batch, heads, length, width].
 Value fusedAttention(Value q, Value k, Value v, Value mask, double scale, Void safe,
-                     const std::optional<WeightDropout>& dropout);
+                     const std::optional<WeightDropout>& dropout, bool mayRound);
 
 }  // namespace regrad::ops

@@ -110,8 +110,10 @@ Values gradient(const Node& node, const Values& g) {
                                         inner, lstm ? inner : h, node.inputs().back()},
                                        node.attributes());
   const Value dproduct = back[lstm ? 0 : 2];
-  const Value dweights = matmul(transposeMatrix(flatten(dproduct, 2)),
-                                flatten(before(h, node.input(kFirstH), reversed), 2));
+  const Value dweights = make(
+      kMatmul,
+      {transposeMatrix(flatten(dproduct, 2)), flatten(before(h, node.input(kFirstH), reversed), 2)},
+      node.has(kMayRound) ? Attributes{{kMayRound, int64_t{1}}} : Attributes{});
   const Value dh = matmul(at(dproduct, reversed ? h.dim(0) - 1 : 0), weights);
   const auto overRows = [](Value x) { return squeeze(sum(x, {0, 1}), {0, 1}); };
   if (lstm) return {back[0], dweights, overRows(back[0]), dh, back[1]};

@@ -141,8 +141,9 @@ Replacement recogniseAttention(const Node& node) {
   const Value k =
       heads(unscaled(transposedBack(unscaled(product.operand(1), scale)), scale), v.dim(-2));
   if (mask.rank() == 3) mask = unsqueeze(mask, {1});
-  return reshape(fusedAttention(q, k, heads(v, v.dim(-2)), mask, scale, safe, dropout),
-                 node.shape());
+  return reshape(
+      fusedAttention(q, k, heads(v, v.dim(-2)), mask, scale, safe, dropout, node.has(kMayRound)),
+      node.shape());
 }
 
 }  // namespace regrad::rewrites

@@ -1,6 +1,7 @@
 #include "train/precision.hpp"
 
 #include "ops/ops.hpp"
+#include "ops/recurrence.hpp"
 #include "ops/scan.hpp"
 
 namespace regrad::train {
@@ -14,15 +15,17 @@ bool isContraction(const Node& node) {
 }
 
 Replacement narrowed(const Node& node, DType precision, bool marks) {
-  if (!isContraction(node) || node.dtype() != DType::float32 || node.has(kMayRound))
+  // Casts around a recurrence would round its state too.
+  if (!(isContraction(node) || (marks && node.is(kRecurrence))) || node.dtype() != DType::float32 ||
+      node.has(kMayRound))
     return std::nullopt;
   Values operands = node.inputs();
   Attributes attributes = node.attributes();
   if (marks) {
     attributes.emplace_back(kMayRound, int64_t{1});
-  } else {
-    for (Value& operand : operands) operand = cast(operand, precision);
+    return node.graph().add(node.op(), operands, attributes, node.dims());
   }
+  for (Value& operand : operands) operand = cast(operand, precision);
   return cast(make(node.op(), operands, attributes, node.dims()), DType::float32);
 }
 

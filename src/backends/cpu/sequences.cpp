@@ -31,6 +31,7 @@ Kernel attending(const Step& step, int threads) {
                                 Void{node.integer("safe")} == Void::anyNan,
                                 q[2] / v[2]};
   shape.dtype = realOf(node);
+  shape.bfloat16 = node.has(kMayRound);
   for (const plan::Placed& input : step.inputs) {
     if (input.value.rank() != 4) continue;
     Ints& strides = shape.strides.emplace_back(input.layout.strides);
@@ -88,7 +89,8 @@ Kernel attendingToCache(const Step& step, int threads) {
 
 kernels::RecurrenceShape recurrenceShape(const Node& node, Value states) {
   const Ints& sizes = states.sizes();
-  return {sizes[0], sizes[1], sizes[2], isLstm(node), node.integer("reversed") != 0, realOf(node)};
+  return {sizes[0],     sizes[1],           sizes[2], isLstm(node), node.integer("reversed") != 0,
+          realOf(node), node.has(kMayRound)};
 }
 
 Kernel recurring(const Step& step, int threads) {

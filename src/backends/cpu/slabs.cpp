@@ -33,7 +33,8 @@ class SlabKernel {
       packingBytes_ = std::max(packingBytes_, spacedOut(packing.prepacked.pack.scratchBytes));
     const size_t pointers = first.inputs.size() + packings_.size() + first.outputs.size();
     frameBytes_ = spacedOut(runBytes_ + pointers * sizeof(void*));
-    bytes_ = std::max(frameBytes_ * (inTeams_ ? count_ : pool.size()), packingBytes_ * pool.size());
+    bytes_ = std::max<size_t>(frameBytes_ * (inTeams_ ? count_ : pool.size()),
+                              packingBytes_ * pool.size());
     for (const SharedPacking& packing : packings_) {
       packedAt_.push_back(bytes_);
       bytes_ += aligned(packing.prepacked.packedBytes);

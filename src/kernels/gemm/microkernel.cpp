@@ -5,6 +5,8 @@
 #include <utility>
 
 #include "base/ints.hpp"
+#include "kernels/gemm/pairs.hpp"
+#include "kernels/instruction_set.hpp"
 #include "kernels/simd.hpp"
 
 #undef HWY_TARGET_INCLUDE
@@ -374,6 +376,10 @@ TileShape tileShape() {
 }
 template <class T>
 void multiply(const Block<T>& block) {
+  if constexpr (!kIsDouble<T>) {
+    if (block.terms == Terms::pairs && !hasBfloat16Instructions())
+      return multiplyPairsByEmulation(block);
+  }
   REGRAD_DISPATCH(T, multiply)(block);
 }
 template <class T>

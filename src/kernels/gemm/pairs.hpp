@@ -1,10 +1,11 @@
 #pragma once
 
 #include "kernels/gemm/matrix.hpp"
+#include "kernels/gemm/microkernel.hpp"
 
 // A pair is two terms of a sum, rounded to bfloat16, in the 32 bits of one float. A product of
 // matrices of pairs has half the depth, and is otherwise laid out and cut like one of floats.
-// All of these need `hasBfloat16Products`. A zero completes an odd number of terms.
+// A zero completes an odd number of terms. Without AVX-512 BF16, all of it is emulated.
 
 namespace regrad::kernels::gemm {
 
@@ -18,5 +19,8 @@ void pairAcross(const float* first, const float* second, float* to, int64_t coun
 void pairColumns(const Matrix<float>& from, float* to, int64_t stride);
 /// As `packPanels`, with the rows paired.
 void packPairedPanels(const Matrix<float>& from, float* to, int64_t panelStride);
+
+/// `multiply`, for a processor that lacks the instruction.
+void multiplyPairsByEmulation(const Block<float>& block);
 
 }  // namespace regrad::kernels::gemm

@@ -80,7 +80,7 @@ void checkLayer(const Layer& layer, bool winograd, double tolerance, bool bfloat
 
   const auto bound = [&](auto make) {
     return [&, make](int threads) {
-      return make(s, {threads, winograd, {}, bfloat16 && hasBfloat16Products(), dtype_of<T>()});
+      return make(s, {threads, winograd, {}, bfloat16, dtype_of<T>()});
     };
   };
   {
@@ -159,7 +159,7 @@ class DirectConv : public testing::TestWithParam<Layer> {};
 TEST_P(DirectConv, MatchesPlainLoops) {
   checkLayer(GetParam(), false, kDirectTolerance<float>);
   SCOPED_TRACE("bfloat16");
-  if (hasBfloat16Products()) checkLayer(GetParam(), false, kDirectTolerance<float>, true);
+  checkLayer(GetParam(), false, kDirectTolerance<float>, true);
 }
 TEST_P(DirectConv, MatchesPlainLoopsInFloat64) {
   checkLayer<double>(GetParam(), true, kDirectTolerance<double>);

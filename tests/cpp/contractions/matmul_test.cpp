@@ -38,7 +38,7 @@ void checkProduct(const MatmulShape& s, bool bfloat16) {
 
   const auto onThisTarget = [&] {
     MatmulShape shape = s;
-    shape.bfloat16 = bfloat16 && hasBfloat16Products();
+    shape.bfloat16 = bfloat16;
     shape.bType = dtype_of<T>();
     return shape;
   };
@@ -51,7 +51,7 @@ void checkProduct(const MatmulShape& s, bool bfloat16) {
 void checkProduct(const MatmulShape& s) {
   checkProduct<float>(s, false);
   checkProduct<double>(s, false);
-  if (hasBfloat16Products()) checkProduct<float>(s, true);
+  checkProduct<float>(s, true);
 }
 
 /// With each of a, b and c by rows and by columns, and `gap` unused elements after each.

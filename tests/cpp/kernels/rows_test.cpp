@@ -11,7 +11,7 @@ namespace {
 
 using Row = std::vector<double>;
 
-constexpr Rows kShapes[] = {{0, 5},   {3, 1},  {64, 10},   {5003, 3},
+constexpr Rows kShapes[] = {{0, 5},   {3, 1},  {64, 10},   {5003, 7},
                             {70, 31}, {7, 33}, {101, 384}, {3, 20011}};
 
 double sumOf(const Row& x) { return std::accumulate(x.begin(), x.end(), 0.0); }
@@ -130,6 +130,20 @@ Row normalized(const Row& x, bool centre) {
   const Row d = mapped(x, [mean = centre ? meanOf(x) : 0](double v) { return v - mean; });
   const double deviation = std::sqrt(dot(d, d) / static_cast<double>(d.size()) + kNormEpsilon);
   return mapped(d, [=](double v) { return v / deviation; });
+}
+
+TEST(Rows, TheGradientOfAConfidentLabelKeepsItsDigits) {
+  for (const Rows rows : {Rows{20, 3}, Rows{20, 50}}) {
+    Floats x(rows.count * rows.length);
+    for (int64_t i = 0; i < rows.count; ++i) x[i * rows.length] = static_cast<float>(2 * i);
+    checkRows(rows, crossEntropyGrad,
+              {bytesOf(Floats(rows.count, 1)), bytesOf(x), bytesOf(Ints(rows.count, 0))}, {1}, 0,
+              [&](int64_t i) {
+                Row p = softmaxOf(rowOf(x, rows, i));
+                p[0] = -p[1] * static_cast<double>(rows.length - 1);
+                return p;
+              });
+  }
 }
 
 TEST(Rows, Normalize) {
