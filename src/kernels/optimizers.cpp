@@ -37,14 +37,6 @@ struct PlainSlot {
   HWY_INLINE void store(Vec<T> x, auto part) const { part.store(x, to); }
 };
 
-/// The momentum of a weight that gets no gradient decays into the subnormal numbers, where rounding
-/// would hold it for good, and where arithmetic costs some CPUs a hundred cycles.
-template <class V>
-HWY_INLINE V withoutSubnormals(V momentum) {
-  return hn::IfThenZeroElse(hn::Abs(momentum) < splat<LaneOf<V>>(kLeastNormal<LaneOf<V>>),
-                            momentum);
-}
-
 template <class T>
 HWY_INLINE void adam(auto part, const std::array<T, 7>& c, const T* gradient, PlainSlot<T> weight,
                      const auto& first, const auto& second) {
@@ -53,7 +45,7 @@ HWY_INLINE void adam(auto part, const std::array<T, 7>& c, const T* gradient, Pl
   const Vec<T> v = hn::MulAdd(splat<T>(c[2]), second.load(part), splat<T>(c[3]) * g * g);
   const Vec<T> step = splat<T>(c[5]) * m / (hn::Sqrt(v) + splat<T>(c[6]));
   weight.store(hn::MulSub(splat<T>(c[4]), weight.load(part), step), part);
-  first.store(withoutSubnormals(m), part);
+  first.store(m, part);
   second.store(v, part);
 }
 
@@ -64,7 +56,7 @@ HWY_INLINE void momentum(auto part, const std::array<T, 5>& c, const T* gradient
   const Vec<T> d = hn::MulAdd(splat<T>(c[0]), w, part.load(gradient));
   const Vec<T> m = hn::MulAdd(splat<T>(c[1]), slot.load(part), splat<T>(c[2]) * d);
   weight.store(w - hn::MulAdd(splat<T>(c[3]), m, splat<T>(c[4]) * d), part);
-  slot.store(withoutSubnormals(m), part);
+  slot.store(m, part);
 }
 
 template <class T>

@@ -56,20 +56,5 @@ TEST(Optimizers, Momentum) {
   }
 }
 
-TEST(Optimizers, AMomentumWithoutGradientsReachesZero) {
-  const Floats ones(3, 1), none(3, 0), m{4e-45f, -1.2e-38f, 1e-30f};
-  const Floats c{0.9f, 0.1f, 0.99f, 0.01f, 1, 0.02f, 1e-3f};
-  const auto check = [](const std::vector<Bytes>& outputs) {
-    EXPECT_EQ(valuesOf(outputs[1]), (Floats{0, 0, 0.9f * 1e-30f}));
-  };
-  checkKernel([](int) { return adamUpdate(3); },
-              {{bytesOf(ones), bytesOf(m), bytesOf(ones), bytesOf(none), bytesOf(c)}, {12, 12, 12}},
-              check);
-  checkKernel(
-      [](int) { return momentumUpdate(3); },
-      {{bytesOf(ones), bytesOf(m), bytesOf(none), bytesOf(Floats{0, 0.9f, 1, 1, 0})}, {12, 12}},
-      check);
-}
-
 }  // namespace
 }  // namespace regrad::kernels
