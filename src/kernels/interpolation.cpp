@@ -73,19 +73,20 @@ void blendRange(const Interpolation s, const Call& call, int64_t result, int64_t
   for (; result < end; ++result) {
     T* y = call.out<T>(0) + result * s.inner;
     for (int64_t t = 0, pass = 0; t < s.taps; ++pass) {
-      Tap<T> taps[4];
+      int64_t offsets[4];
+      Vec<T> weights[4];
       int count = 0;
       for (; t < s.taps && count < 4; ++t) {
         const int64_t position = call.in<int64_t>(1 + 2 * t)[result];
-        taps[count] = {std::min(position, s.size - 1) * s.inner,
-                       splat<T>(call.in<T>(2 + 2 * t)[result])};
+        offsets[count] = std::min(position, s.size - 1) * s.inner;
+        weights[count] = splat<T>(call.in<T>(2 + 2 * t)[result]);
         count += position >= 0 ? 1 : 0;
       }
       forEachVector<T>(0, s.inner, [&, x = call.in<T>(0)](auto part) {
         Vec<T> sum = pass > 0 ? part.load(y) : zeros<T>();
 #pragma GCC unroll 4
         for (int i = 0; i < 4; ++i) {
-          if (i < count) sum += part.load(x + taps[i].offset) * taps[i].weight;
+          if (i < count) sum += part.load(x + offsets[i]) * weights[i];
         }
         part.store(sum, y);
       });
