@@ -20,14 +20,15 @@ from mkdocs.structure.pages import Page
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]
 DOCS = ROOT / "docs"
-EXAMPLES = [p for p in sorted(ROOT.glob("examples/*")) if p.suffix in (".py", ".c", ".cpp", ".rs")]
+LANGUAGES = (".py", ".c", ".cpp", ".rs", ".cs")
+EXAMPLES = [p for p in sorted(ROOT.glob("examples/**/*")) if p.suffix in LANGUAGES]
 
 # The files outside docs/ that are pages of the site.
 PAGES = {
     ROOT / "README.md": "index.md",
     ROOT / "CHANGELOG.md": "CHANGELOG.md",
     ROOT / "CONTRIBUTING.md": "CONTRIBUTING.md",
-} | {example: f"examples/{example.name}.md" for example in EXAMPLES}
+} | {example: f"{example.relative_to(ROOT)}.md" for example in EXAMPLES}
 SOURCES = {page: source for source, page in PAGES.items()}
 
 LINK = re.compile(r"(?<=\]\()(?!https?:)[\w./-]+(?=[#)])")
