@@ -7,6 +7,7 @@ import re
 import shutil
 import subprocess
 import sys
+import time
 import textwrap
 
 import numpy as np
@@ -53,6 +54,11 @@ def two_namespaces():
             ip(f"-n {name} address add 10.0.0.{i}/24 dev wire")
             ip(f"-n {name} link set wire up")
             ip(f"-n {name} link set lo up")
+        # The kernel reports a carrier up to a second later, and UCX ignores a device without one.
+        deadline = time.monotonic() + 30
+        while not all(b"state UP" in ip(f"-n {name} link show wire").stdout for name in names):
+            assert time.monotonic() < deadline
+            time.sleep(0.05)
         yield names
     finally:
         for name in names:

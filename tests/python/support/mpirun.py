@@ -72,7 +72,7 @@ def launch(count, *command, folder, launcher=LAUNCHER, flags=None, before=(), **
 def reports(count, folder, names, **options):
     call = [sys.executable, "-m", "support.ranks", folder, *names]
     result = launch(count, *call, folder=folder, **options)
-    assert result.returncode == 0, result.stderr
+    assert result.returncode == 0, result.stdout + result.stderr
     return [json.loads((folder / f"report{rank}.json").read_text()) for rank in range(count)]
 
 
