@@ -1,5 +1,5 @@
-# What scripts/windows and scripts/macos share. They set `toolchain`, a CMake file, and `root`, the
-# folder for the other system's libraries.
+# What scripts/windows, scripts/macos and scripts/wheel share. They set `toolchain`, a CMake file or
+# nothing, and `root`, the folder for the other system's libraries.
 
 jobs=${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}
 
@@ -37,7 +37,7 @@ library() {
   (
     cd "$work"
     "${apt[@]}" source "$package" && { [[ $package != re2 ]] || make_re2_tables; } &&
-      cmake -S ./*/ -B build -G Ninja --toolchain "$toolchain" -DCROSS_ROOT="$root" \
+      cmake -S ./*/ -B build -G Ninja ${toolchain:+--toolchain "$toolchain"} -DCROSS_ROOT="$root" \
         -DCMAKE_INSTALL_PREFIX="$root/usr" -DCMAKE_INSTALL_LIBDIR=lib -DCMAKE_BUILD_TYPE=Release \
         -DCMAKE_POSITION_INDEPENDENT_CODE=ON -DBUILD_TESTING=OFF "$@" &&
       cmake --build build --parallel "$jobs" --target install

@@ -67,8 +67,12 @@ Bytes inflateExactly(ByteSpan bytes, uint64_t size) {
 }
 
 uint32_t crc32Of(ByteSpan bytes, uint32_t crc_so_far) {
-  if (bytes.empty()) return crc_so_far;  // zlib takes a null pointer as a call to start again
-  return crc32_z(crc_so_far, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size());
+  // crc32_z would take it all at once, but manylinux_2_17 has an older zlib.
+  for (; !bytes.empty(); bytes = bytes.subspan(chunk(bytes.size()))) {
+    crc_so_far =
+        crc32(crc_so_far, reinterpret_cast<const Bytef*>(bytes.data()), chunk(bytes.size()));
+  }
+  return crc_so_far;
 }
 
 }  // namespace regrad::data

@@ -42,7 +42,7 @@ def environment(folder, source):
 def wheel(tmp_path_factory):
     folder = tmp_path_factory.mktemp("wheel")
     run(folder, ROOT / "scripts/wheel", ".", PYTHON=sys.executable)
-    (built,) = folder.glob("regrad-*-manylinux_*.whl")
+    (built,) = folder.glob("regrad-*manylinux_2_17_x86_64*.whl")
     return environment(folder, built)
 
 
@@ -93,6 +93,17 @@ def test_the_native_command_trains(folder):
     assert accuracy(folder) > 0.9
 
 
+def test_the_wheel_trains_on_its_oldest_glibc(wheel):
+    conda = ROOT / "build/wheel-root/usr"
+    old = conda / "x86_64-conda-linux-gnu/sysroot/lib64"
+    loader = [old / "ld-2.17.so", "--inhibit-cache", "--library-path", f"{old}:{conda}/lib"]
+    assert f"{old}/libc.so.6" in run(wheel, *loader, "--list", "env/bin/regrad")
+    (wheel / "tuned.onnx").unlink(missing_ok=True)
+    flags = ["--data", "train.csv", "--epochs", "10", "--lr", "0.05", "-o", "tuned.onnx"]
+    run(wheel, *loader, "env/bin/regrad", "train", "model.onnx", *flags)
+    assert accuracy(wheel) > 0.9
+
+
 def test_the_wheel_is_small_and_exports_one_symbol(wheel):
     files = [path for path in (wheel / "env").rglob("*") if path.is_file()]
     ours = [path for path in files if "regrad" in str(path.relative_to(wheel))]
@@ -111,7 +122,7 @@ def test_the_wheel_brings_its_own_libraries(wheel):
     (wheel / "photos/a").mkdir(parents=True)
     for ending in ["jpg", "png", "webp", "jp2"]:
         Image.new("RGB", (8, 8)).save(wheel / f"photos/a/1.{ending}")
-    linked = ["libfmt", "libhwy", "libre2", "libutf8proc"]
+    linked = ["libregrad", "libutf8proc"]
     for printed, names in [
         (run(wheel, "ldd", "env/bin/regrad"), linked),
         (

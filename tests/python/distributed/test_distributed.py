@@ -7,8 +7,8 @@ import re
 import shutil
 import subprocess
 import sys
-import time
 import textwrap
+import time
 
 import numpy as np
 import onnx
