@@ -1,5 +1,8 @@
 #include "comm/mpi.hpp"
 
+#include <chrono>
+#include <thread>
+
 #include "base/error.hpp"
 #include "base/system.hpp"
 #include "comm/launcher.hpp"
@@ -98,7 +101,12 @@ class MpiOf final : public Mpi {
   }
 
   void finalize() const override {
-    if (isOurs_ && answerOf(mpi_.finalized) == 0) mpi_.finalize();
+    if (!isOurs_ || answerOf(mpi_.finalized) != 0) return;
+    // Over TCP, MPICH 4.0 hangs if a rank that is still polling answers a peer's disconnection,
+    // since that peer then no longer answers its own. So all get time to stop polling.
+    if constexpr (std::is_same_v<Abi, MpichAbi>)
+      std::this_thread::sleep_for(std::chrono::milliseconds(100));
+    mpi_.finalize();
   }
 
  private:
