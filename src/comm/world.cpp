@@ -84,12 +84,17 @@ void World::join() {
   mpi_ = Mpi::start([this] { leave(0); });
   byRank_.resize(size());
   for (int i = 1; i < size(); ++i) peers_.push_back((rank() + i) % size());
-  atExit([this](int status) { leave(status); });
+  atExit([this](int status) {
+    leave(status);
+    // MPI_Finalize waits for all ranks, so it is called only once all are known to be on their way.
+    if (allLeaveWell_) return mpi_->finalize();
+    // A rank that fails ends first, or MPICH's launcher may take this status for the whole job's.
+    if (status == 0) std::this_thread::sleep_for(std::chrono::duration<double>(kGrace));
+  });
 }
 
-// MPI_Finalize waits for all ranks, so it is called only once all are known to be on their way.
 void World::leave(int status) {
-  std::unique_lock lock(mutex_);
+  const std::scoped_lock lock(mutex_);
   if (ended_) return;
   sayFarewell(fmt::format("rank {} has left the job{}, while the others still need it", rank(),
                           status == 0 ? "" : fmt::format(" with exit status {}", status)),
@@ -101,8 +106,7 @@ void World::leave(int status) {
     collectMessages();
   }
   const auto lingers = [&](int peer) { return byRank_[peer].farewell->lingers; };
-  lock.unlock();
-  if (status == 0 && std::ranges::all_of(peers_, lingers)) mpi_->finalize();
+  allLeaveWell_ = status == 0 && std::ranges::all_of(peers_, lingers);
 }
 
 void World::post(const Message& message) {

@@ -91,6 +91,7 @@ class World {
   std::mutex mutex_;
   std::vector<Peer> byRank_;
   int64_t exchanges_ = 0;
+  bool allLeaveWell_ = false;
   std::optional<std::string> ended_;  ///< why
   std::string farewell_;              ///< which MPI may read until the process is gone
 };
