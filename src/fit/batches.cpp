@@ -3,13 +3,13 @@
 #include <charconv>
 #include <cmath>
 #include <deque>
-#include <future>
 #include <random>
 
 #include "base/digest.hpp"
 #include "base/error.hpp"
 #include "base/ints.hpp"
 #include "data/sources.hpp"
+#include "fit/read_ahead.hpp"
 
 namespace regrad {
 namespace {
@@ -149,17 +149,15 @@ class DatasetBatches : public RowBatches {
   uint64_t digest() const override { return dataset_.digest(); }
 
   void begin(const Pass& pass) override {
-    ahead_ = {};  // waits for a read that still looks at the old order
+    ahead_.drop();  // a read may still look at the old order
     RowBatches::begin(pass);
     groupRows(dataset_);
   }
 
   const Feed* next() override {
     if (batch_ >= count()) return nullptr;
-    current_ = ahead_.valid() ? ahead_.get() : read(batch_);
-    if (++batch_ < count()) {
-      ahead_ = std::async(std::launch::async, [this, batch = batch_] { return read(batch); });
-    }
+    current_ = ahead_.hasBegun() ? ahead_.take() : read(batch_);
+    if (++batch_ < count()) ahead_.begin([this, batch = batch_] { return read(batch); });
     feed_ = Feed(current_.begin(), current_.end());
     return &feed_;
   }
@@ -172,7 +170,7 @@ class DatasetBatches : public RowBatches {
 
   const Dataset& dataset_;
   Tensors current_;
-  std::future<Tensors> ahead_;
+  ReadAhead ahead_;
 };
 
 class ListedBatches : public Batches {

@@ -19,7 +19,7 @@ void wakeAll(const void* address) { WakeByAddressAll(const_cast<void*>(address))
 
 }  // namespace regrad::win32
 
-// std::call_once, and so std::async, passes its function through two thread-local variables. GCC
+// std::call_once, and so a std::future, passes its function through two thread-local variables. GCC
 // emulates those, and Clang looks for native ones, so here they are. Clang could emulate too, but
 // then a thread's variables are freed before their destructors run (GCC's bug 83562).
 namespace std {
