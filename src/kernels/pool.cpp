@@ -145,11 +145,51 @@ Kernel maxPool(const PoolShape& shape, bool withPositions) {
                              });
 }
 
+/// Where windows do not overlap, a position of x has one window or none, and there is no sum.
+template <class T>
+Kernel disjointMaxPoolGrad(const PoolShape& shape, const PoolTaps& readers) {
+  const int64_t height = readers.lines.results(), width = readers.columns.results();
+  Ints columns;  // the offset of each one's window in a line of dy, or -1
+  for (int64_t column = 0; column < width; ++column)
+    columns.push_back(
+        readers.columns[column].empty() ? -1 : readers.columns[column][0] * shape.channels);
+  return {[=](const Call& call) {
+    const int64_t channels = shape.channels;
+    forRanges(call.pool, shape.batch * height, width * channels, [&](int64_t line, int64_t end) {
+      for (T* dx = call.out<T>(0) + line * width * channels; line < end; ++line) {
+        const std::span<const int64_t> read = readers.lines[line % height];
+        if (read.empty()) {
+          dx = std::fill_n(dx, width * channels, T{0});
+          continue;
+        }
+        const int64_t start =
+            (line / height * readers.lines.sources + read[0]) * readers.columns.sources * channels;
+        const T* dy = call.in<T>(0) + start;
+        const int32_t* positions = call.in<int32_t>(1) + start;
+        auto own = static_cast<int32_t>(line % height * width);
+        for (const int64_t column : columns) {
+          const auto here = hn::Set(kIntTag<T>, own++);
+          forEachVector<T>(0, channels, [=](auto part) {
+            if (column < 0) return part.store(zeros<T>(), dx);
+            const auto chosen = loadPositions<T>(part, positions + column) == here;
+            part.store(hn::IfThenElseZero(hn::RebindMask(kTag<T>, chosen), part.load(dy + column)),
+                       dx);
+          });
+          dx += channels;
+        }
+      }
+    });
+  }};
+}
+
 /// Each position of x takes the gradients of the windows that chose it.
 template <class T>
 Kernel maxPoolGrad(const PoolShape& shape) {
+  const PoolTaps readers = transposed(poolTaps(shape.window));
+  if (readers.lines.longest() <= 1 && readers.columns.longest() <= 1)
+    return disjointMaxPoolGrad<T>(shape, readers);
   return forEachPatch<T>(
-      shape, transposed(poolTaps(shape.window)),
+      shape, readers,
       [](const Call& call, const Patch<T>& patch, int64_t at) __attribute__((always_inline)) {
         const auto here = hn::Set(kIntTag<T>, static_cast<int32_t>(patch.own));
         const int32_t* positions = call.in<int32_t>(1) + (patch.image - call.in<T>(0));

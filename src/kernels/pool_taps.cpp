@@ -1,5 +1,6 @@
 #include "kernels/pool_taps.hpp"
 
+#include <algorithm>
 #include <numeric>
 
 namespace regrad::kernels {
@@ -37,6 +38,12 @@ TapLists transposed(const TapLists& lists) {
 }
 
 }  // namespace
+
+int64_t TapLists::longest() const {
+  int64_t most = 0;
+  for (int64_t i = 0; i < results(); ++i) most = std::max(most, std::ssize((*this)[i]));
+  return most;
+}
 
 PoolTaps poolTaps(const Window& window) {
   PoolTaps taps;

@@ -13,6 +13,7 @@ struct TapLists {
   Ints taps{0};
 
   int64_t results() const { return std::ssize(starts) - 1; }
+  int64_t longest() const;
   std::span<const int64_t> operator[](int64_t result) const {
     return {taps.data() + starts[result], taps.data() + starts[result + 1]};
   }

@@ -36,6 +36,7 @@ class Worker {
         transfers_(transfers),
         call_(call),
         last_(plan.tiling.grid.size() - 1),
+        isSteady_(isSteady()),
         memory_(reinterpret_cast<T*>(call.scratch + worker * plan.frameBytes)),
         slots_(reinterpret_cast<void**>(memory_ + plan.slotOffsets.back())),
         states_(reinterpret_cast<LoadState*>(slots_ + plan.steps.slotCount)) {
@@ -90,6 +91,31 @@ class Worker {
       runSteps(count);
       for (const Sum& sum : plan_.sums) endSum(sum, count);
       for (const Store& store : plan_.stores) endStore(store, at, count);
+      if (isSteady_) runMiddle();
+    }
+  }
+
+  /// Whether tiles that neither begin nor end a sweep differ only in where their arrays lie.
+  bool isSteady() const {
+    const auto stays = [&](const Load& load) {
+      return load.way == Load::Way::inPlace || load.strides[last_] == 0;
+    };
+    const auto goesOn = [](const Sum& sum) { return sum.way == Sum::Way::afterSweep; };
+    const auto isCopied = [&](const Store& store) { return isHeldBack(store); };
+    return std::ranges::all_of(plan_.loads, stays) && std::ranges::all_of(plan_.sums, goesOn) &&
+           std::ranges::none_of(plan_.stores, isCopied);
+  }
+
+  /// Runs the tiles after the current one, but for the sweep's last.
+  void runMiddle() {
+    const int64_t count = plan_.tiling.tileElements;
+    for (int64_t& tile = tile_[last_]; tile + 2 < end_[last_]; ++tile) {
+      for (size_t i = 0; const Load& load : plan_.loads) {
+        slots_[i] = tileOf(i) + load.strides[last_];
+        ++i;
+      }
+      for (const Store& store : plan_.stores) slots_[store.slot] = tileOf(store.slot) + count;
+      runSteps(count);
     }
   }
 
@@ -189,6 +215,7 @@ class Worker {
   const Transfers<T>& transfers_;
   const Call& call_;
   size_t last_;
+  bool isSteady_;
   T* memory_;
   void** slots_;
   LoadState* states_;

@@ -116,7 +116,12 @@ double trafficOf(const Group& group) {
 
 std::optional<PricedCut> cutFor(const Group& group, const std::vector<const Group*>& parts) {
   std::optional<Region> region = Region::of(group.nodes, group.outputs, 1);
-  if (!region) return std::nullopt;
+  if (!region) {
+    // A single sample looks like an operand that all samples share, until it is cut into rows.
+    const Value first = group.nodes[0]->output();
+    if (first.rank() > 2 && first.dim(0) == 1) region = Region::of(group.nodes, group.outputs, 2);
+    if (!region || region->samples() > 1) return std::nullopt;
+  }
   const int64_t samples = region->samples();
   const int64_t each = sampleBytes(parts, samples);
   int64_t slabs = std::max(kFewestSlabs, ceilDiv(samples * each, kSlabBytes));

@@ -117,7 +117,9 @@ HWY_INLINE HWY_FLATTEN void correlate(const Strip<T>& strip, const T* dy, T* fil
 /// The image whose pixels make the strips is y, or backward dx.
 class Geometry {
  public:
-  Geometry(const ConvShape& shape, bool backward)
+  /// With several `threads`, a small batch is cut into a band of rows for each, as the products
+  /// before and after it are. So each thread mostly reads what it wrote.
+  Geometry(const ConvShape& shape, bool backward, int threads = 1)
       : w_(shape.window), backward_(backward), channels_(shape.inChannels), batch_(shape.batch) {
     if (w_.taps.size() == 1) {
       for (Ints* list : {&w_.input, &w_.output, &w_.taps, &w_.strides, &w_.dilations}) {
@@ -128,7 +130,9 @@ class Geometry {
     if (backward) std::swap(w_.input, w_.output);
     constexpr int64_t kTaskResults = 64 << 10, kTaskRows = 16;
     lead_ = backward ? w_.padBefore[1] % w_.strides[1] : 0;
-    rows_ = Split::atMost(kTaskRows, w_.output[0]);
+    const int64_t useful = batch_ * product(w_.output) * channels_ / kTaskElements;
+    const int64_t bands = ceilDiv(std::clamp<int64_t>(useful, 1, threads), batch_);
+    rows_ = Split::into(roundUp(ceilDiv(w_.output[0], kTaskRows), bands), w_.output[0]);
     strips_ = Split::atMost(kTaskResults / (rows_.largest() * kStrip * channels_),
                             ceilDiv(w_.output[1] + lead_, kStrip));
   }
@@ -196,8 +200,9 @@ class Geometry {
 };
 
 template <class P, class T>
-Kernel convolving(const ConvShape& shape, const Epilogue& epilogue) {
-  return {[geometry = Geometry(shape, P::kBackward), epilogue](const Call& call) {
+Kernel convolving(const ConvShape& shape, const ConvOptions& options) {
+  const Geometry geometry(shape, P::kBackward, options.threads);
+  return {[geometry, epilogue = options.epilogue](const Call& call) {
     const std::optional<Ending<T>> ending = epilogue.ending<T>(call, 0);
     call.pool.run(geometry.tasks(), [&](int64_t task, int) {
       geometry.forEachStrip<P>(task, call.in<T>(0),
@@ -235,21 +240,21 @@ Kernel correlating(const ConvShape& shape) {
 
 template <int kTaps, int kStride, class T>
 Kernel kernelFor(const ConvShape& shape, std::optional<Direction> direction,
-                 const Epilogue& epilogue) {
+                 const ConvOptions& options) {
   if (!direction) return correlating<Pattern<kTaps, kStride, false>, T>(shape);
   if (direction == Direction::forward)
-    return convolving<Pattern<kTaps, kStride, false>, T>(shape, epilogue);
-  return convolving<Pattern<kTaps, kStride, true>, T>(shape, epilogue);
+    return convolving<Pattern<kTaps, kStride, false>, T>(shape, options);
+  return convolving<Pattern<kTaps, kStride, true>, T>(shape, options);
 }
 
 /// With no direction, the filter's gradient.
 template <class T>
 Kernel depthwiseKernel(const ConvShape& shape, std::optional<Direction> direction,
-                       const Epilogue& epilogue) {
+                       const ConvOptions& options) {
   constexpr std::array kKernels = {kernelFor<3, 1, T>, kernelFor<3, 2, T>, kernelFor<5, 1, T>,
                                    kernelFor<5, 2, T>, kernelFor<7, 1, T>};
   const Window& w = shape.window;
-  return kKernels.at(w.taps.back() - 3 + w.strides.back() - 1)(shape, direction, epilogue);
+  return kKernels.at(w.taps.back() - 3 + w.strides.back() - 1)(shape, direction, options);
 }
 
 REGRAD_INSTANTIATE(depthwiseKernel);
@@ -276,7 +281,7 @@ Kernel convolution::depthwise(const ConvShape& shape, Direction direction,
   const Epilogue& epilogue = options.epilogue;
   const Ints& image = direction == Direction::forward ? shape.window.output : shape.window.input;
   return withReal(options.dtype, [&]<class T>(T) {
-    Kernel kernel = REGRAD_DISPATCH(T, depthwiseKernel)(shape, direction, epilogue);
+    Kernel kernel = REGRAD_DISPATCH(T, depthwiseKernel)(shape, direction, options);
     if (epilogue.isEnding()) return kernel;
     return thenFinish<T>(std::move(kernel), epilogue, shape.batch * product(image),
                          shape.inChannels);
