@@ -72,11 +72,13 @@ CASES = {
     "dilated": ([2, 8, 400, 40], lambda n: inverted_residual(n, dilations=[2, 3], pads=[2] * 4)),
     "line": ([2, 8, 9001], lambda n: inverted_residual(n, (7,), pads=[6, 0])),
     "many samples": ([37, 8, 20, 20], lambda n: inverted_residual(n, pads=[1] * 4)),
+    "one image": ([1, 8, 161, 97], lambda n: inverted_residual(n, pads=[1] * 4)),
     "pooled": ([50, 1, 28, 28], pooled),
     "pooled in bands": ([2, 1, 150, 131], pooled),
     "decoder": ([3, 3, 92, 80], decoder),
     "rows": ([10007, 5], narrow),
     "sequences": ([3, 3001, 5], narrow),
+    "one sequence": ([1, 9001, 5], narrow),
 }
 
 
