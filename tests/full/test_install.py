@@ -23,6 +23,9 @@ trainer.fit("train.csv", epochs=10)
 trainer.save("tuned.onnx")
 """
 
+TRAIN_FROM_SHELL = ["env/bin/regrad", "train", "model.onnx", "--data", "train.csv"]
+TRAIN_FROM_SHELL += ["--epochs", "10", "--lr", "0.05", "-o", "tuned.onnx"]
+
 LIBRARIES_AFTER_DECODING = """
 import regrad
 regrad.open_dataset("photos").read(range(4))
@@ -88,8 +91,7 @@ def test_the_package_trains(folder):
 
 def test_the_native_command_trains(folder):
     assert (folder / "env/bin/regrad").read_bytes().startswith(b"\x7fELF")
-    flags = ["--data", "train.csv", "--epochs", "10", "--lr", "0.05", "-o", "tuned.onnx"]
-    run(folder, "env/bin/regrad", "train", "model.onnx", *flags)
+    run(folder, *TRAIN_FROM_SHELL)
     assert accuracy(folder) > 0.9
 
 
@@ -99,8 +101,7 @@ def test_the_wheel_trains_on_its_oldest_glibc(wheel):
     loader = [old / "ld-2.17.so", "--inhibit-cache", "--library-path", f"{old}:{conda}/lib"]
     assert f"{old}/libc.so.6" in run(wheel, *loader, "--list", "env/bin/regrad")
     (wheel / "tuned.onnx").unlink(missing_ok=True)
-    flags = ["--data", "train.csv", "--epochs", "10", "--lr", "0.05", "-o", "tuned.onnx"]
-    run(wheel, *loader, "env/bin/regrad", "train", "model.onnx", *flags)
+    run(wheel, *loader, *TRAIN_FROM_SHELL)
     assert accuracy(wheel) > 0.9
 
 
