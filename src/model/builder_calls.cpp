@@ -189,6 +189,10 @@ NamedExpressions BuilderGraph::addNodes(const CalledModel& called, const std::st
   for (const onnx::ValueInfo& input : file.graph().inputs) {
     const auto given = inputs.find(input.name);
     if (given == inputs.end() && file.findInitializer(input.name) != nullptr) continue;
+    if (input.keys && !input.optional) {  // ONNX has no way to copy a map
+      names[input.name] = nameOf(given->second);
+      continue;
+    }
     onnx::NodeProto node{.op = "Identity", .outputs = {names.at(input.name)}};
     if (given == inputs.end()) {
       node.attributes = {typeWithin(input)};
@@ -212,7 +216,9 @@ NamedExpressions BuilderGraph::addNodes(const CalledModel& called, const std::st
   for (const onnx::ValueInfo& output : file.graph().outputs) {
     const std::string& name = names.at(output.name);
     Known known = *lookUp(name);
-    if (!known.value && output.hasType) known.dtype = output.dtype;
+    known.declare(output);
+    // Others keep their names, under which they can be anchored.
+    if (known.map && file.producer(output.name) != nullptr) results_.insert(name);
     outputs[output.name] = define(name, known);
   }
   return outputs;

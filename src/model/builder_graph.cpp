@@ -21,12 +21,14 @@ BuilderGraph::BuilderGraph(const Model& base)
   for (const TensorInfo& info : file.inputs()) {
     tensors_[info.name] = {onnx::inputOf(*graph_, info), info.dtype};
   }
+  for (const onnx::ValueInfo& input : file.graph().inputs) {
+    if (input.keys) tensors_.at(input.name).map = input;
+  }
   for (const TensorInfo& info : file.initializerInfo()) knowInitializer(info.name, file, info);
   onnx::requireSupported(file);
   for (const onnx::NodeProto& node : file.graph().nodes) record(node, lower(node));
   for (const onnx::ValueInfo& output : file.graph().outputs) {
-    Known& known = tensors_.at(output.name);
-    if (!known.value && output.hasType) known.dtype = output.dtype;
+    tensors_.at(output.name).declare(output);
   }
 }
 
@@ -114,7 +116,10 @@ Expression BuilderGraph::constant(const Tensor& values) {
 void BuilderGraph::output(const std::string& name, const Expression& value) {
   require(parent_ || base_, "an op, gradient or pattern of your own cannot add an output");
   const std::string source = nameOf(value);
-  TensorInfo info = infoOf(value);
+  onnx::ValueInfo info{infoOf(value), static_cast<bool>(valueOf(value))};
+  if (const std::optional<onnx::ValueInfo>& map = lookUp(source)->map) {
+    std::tie(info.hasType, info.keys) = std::pair(true, map->keys);
+  }
   const auto isIt = [&](const TensorInfo& output) { return output.name == name; };
   if (!parent_ && info.name == name) {
     if (std::ranges::any_of(added_.outputs, isIt) || std::ranges::any_of(base_->outputs(), isIt)) {
@@ -124,13 +129,15 @@ void BuilderGraph::output(const std::string& name, const Expression& value) {
     info.name = parent_ ? freshName(name) : claim(name);
     // With a copy under the new name, gradients would pass that name by.
     if (!results_.contains(source) || !renamed_.emplace(source, info.name).second) {
+      require(!info.keys, "'{}' cannot also be the output '{}', as ONNX has no way to copy a map",
+              infoOf(value).name, name);
       onnx::NodeProto& copy = added_.nodes.emplace_back(nodeOf("Identity"));
       copy.inputs = {source};
       copy.outputs = {info.name};
       define(info.name, *lookUp(source));
     }
   }
-  added_.outputs.push_back({info, static_cast<bool>(valueOf(value))});
+  added_.outputs.push_back(std::move(info));
 }
 
 Expression BuilderGraph::wrap(Value value) {
@@ -142,10 +149,11 @@ Value BuilderGraph::valueOf(const Expression& expression) {
 }
 
 TensorInfo BuilderGraph::infoOf(const Expression& expression) {
-  const auto [value, dtype] = *lookUp(nameOf(expression));
+  const auto& [value, dtype, map] = *lookUp(nameOf(expression));
   const auto& renamed = of(expression).renamed_;
   const auto chosen = renamed.find(expression.name_);
   const std::string& name = chosen == renamed.end() ? expression.name_ : chosen->second;
+  if (map) return {.name = name, .dtype = map->dtype, .has_rank = false, .kind = map->kind};
   if (value && !ops::isContainer(value)) return onnx::infoOf(name, value.type());
   TensorInfo info{.name = name, .dtype = dtype, .has_rank = false};
   if (value && !value.is(ops::kNone)) info.kind = TensorView::Kind::sequence;
@@ -273,6 +281,11 @@ void BuilderGraph::record(const onnx::NodeProto& node, const Values& values) {
     tensors_[node.outputs[i]] = {value, value   ? value.dtype()
                                         : first ? first->dtype
                                                 : DType::float32};
+    if (value && (value.is(ops::kMap) || value.is(ops::kMapRows))) {
+      onnx::ValueInfo& map = tensors_[node.outputs[i]].map.emplace();
+      map.kind = value.is(ops::kMap) ? TensorView::Kind::map : TensorView::Kind::sequence;
+      std::tie(map.keys, map.dtype) = std::pair(value.operand(0).dtype(), value.operand(1).dtype());
+    }
   }
 }
 

@@ -60,7 +60,13 @@ class BuilderGraph : public std::enable_shared_from_this<BuilderGraph> {
  private:
   struct Known {
     Value value;
-    DType dtype;  ///< a guess, where there is no value
+    DType dtype;                           ///< a guess, where there is no value
+    std::optional<onnx::ValueInfo> map{};  ///< the type of a map, or of a sequence of them
+
+    void declare(const onnx::ValueInfo& output) {
+      if (!value && output.hasType) dtype = output.dtype;
+      if (output.keys) map = output;
+    }
   };
 
   /// A part that this builder has added.

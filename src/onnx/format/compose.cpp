@@ -39,7 +39,8 @@ Message attributeMessage(const AttributeProto& attribute) {
 }
 
 Message declaration(const ValueInfo& info) {
-  return info.hasType ? infoMessage(info) : Message().add(ValueInfoField::name, info.name);
+  return info.hasType ? infoMessage(info, info.keys)
+                      : Message().add(ValueInfoField::name, info.name);
 }
 
 /// The first version of the format that came with `opset`.
@@ -94,7 +95,7 @@ Message tensorMessage(const std::string& name, const Tensor& tensor) {
   return message;
 }
 
-Message infoMessage(const TensorInfo& info) {
+Message infoMessage(const TensorInfo& info, std::optional<DType> keys) {
   Message shape;
   for (const Axis& axis : info.shape) {
     Message dim;
@@ -108,6 +109,12 @@ Message infoMessage(const TensorInfo& info) {
   const auto wrap = [&](int field) {
     type = Message().add(field, Message().add(ContainerField::member, type));
   };
+  if (keys) {
+    type =
+        Message().add(TypeField::map, Message()
+                                          .add(ContainerField::mapKey, static_cast<int64_t>(*keys))
+                                          .add(ContainerField::mapValue, type));
+  }
   if (info.kind == TensorView::Kind::sequence) wrap(TypeField::sequence);
   if (info.optional) wrap(TypeField::optional);
   return Message().add(ValueInfoField::name, info.name).add(ValueInfoField::type, type);

@@ -16,7 +16,7 @@ AttributeProto attributeOf(std::string name, GraphProto graph);
 
 /// It holds on to the tensor, and does not copy it.
 Message tensorMessage(const std::string& name, const Tensor& tensor);
-Message infoMessage(const TensorInfo& info);
+Message infoMessage(const TensorInfo& info, std::optional<DType> keys = {});
 Message nodeMessage(const NodeProto& node);
 Message graphMessage(const GraphProto& graph);
 

@@ -29,7 +29,7 @@ struct EntryField { enum { key = 1, value = 2 }; };
 struct ValueInfoField { enum { name = 1, type = 2 }; };
 struct TypeField { enum { tensor = 1, sequence = 4, map = 5, opaque = 7, sparse = 8,
                           optional = 9 }; };
-struct ContainerField { enum { member = 1, mapValue = 2 }; };
+struct ContainerField { enum { member = 1, mapKey = 1, mapValue = 2 }; };
 struct TensorTypeField { enum { dtype = 1, shape = 2 }; };
 struct ShapeField { enum { dim = 1 }; };
 struct DimField { enum { value = 1, name = 2 }; };

@@ -86,6 +86,7 @@ ValueInfo readValueInfo(const Message& message) {
   }
   if (type.has(TypeField::map)) {
     if (info.kind == TensorView::Kind::tensor) info.kind = TensorView::Kind::map;
+    info.keys = dtypeFromCode(type.child(TypeField::map).integer(ContainerField::mapKey));
     type = type.child(TypeField::map).child(ContainerField::mapValue);
   }
   if (type.has(TypeField::sequence)) info.otherKind = "a nested sequence";

@@ -94,6 +94,8 @@ struct ValueInfo : TensorInfo {
   bool hasType = false;
   /// What it is, where it is nothing that we know: "an opaque value".
   std::string otherKind;
+  /// The type of the keys, for a map or a sequence of maps.
+  std::optional<DType> keys{};
 };
 
 struct GraphProto {

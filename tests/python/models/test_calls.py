@@ -458,3 +458,32 @@ def test_a_model_of_batch_1_never_mixes_samples(nodes):
     b.output("y", b.call(model, {"x": b.input("x", "float32", [1, 4])})["y"])
     rows = [run_onnxruntime(model, {"x": row[None]})["y"][0] for row in X]
     assert_all_close(run(b.build(), x=X), {"y": np.stack(rows)})
+
+
+def classifier(keys="int64"):
+    """Maps in and maps out, as in a pipeline of scikit-learn."""
+    labels = {"int64": "int64s = [3, 7]", "string": 'strings = ["a", "b"]'}[keys]
+    graph = f"""g (map(string, float) x) => (seq(map({keys}, float)) z) {{
+        row = ai.onnx.ml.DictVectorizer<string_vocabulary = ["u", "v"]>(x)
+        z = ai.onnx.ml.ZipMap<classlabels_{labels}>(row) }}"""
+    return parse_importing(["ai.onnx.ml"], graph)
+
+
+@pytest.mark.parametrize("keys", ["int64", "string"])
+def test_maps_go_into_a_part_and_come_out_of_it(keys):
+    b = regrad.Builder(classifier())
+    b.output("again", b.call(classifier(keys), {"x": b["x"]})["z"])
+    model, feed = b.build(), {"x": {"u": 0.25, "v": 0.75}}
+    want = run_onnxruntime(classifier(keys), feed)["z"]
+    assert run_onnxruntime(checked(model), feed)["again"] == want
+    assert run(model, feed)["again"] == want
+
+
+def test_a_map_that_the_builder_makes_is_an_output_once():
+    b, x = builder()
+    z = b.op["ai.onnx.ml.ZipMap"](x, classlabels_int64s=[5, 6, 7, 8])
+    b.output("z", z)
+    with pytest.raises(regrad.Error, match="'z' cannot also be the output 'twin'.*copy a map"):
+        b.output("twin", z)
+    rows = run_onnxruntime(checked(b.build()), {"x": X})["z"]
+    assert rows == [dict(zip([5, 6, 7, 8], row, strict=True)) for row in X]
