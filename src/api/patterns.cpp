@@ -5,6 +5,7 @@
 #include "ops/ops.hpp"
 #include "patterns/added.hpp"
 #include "patterns/fused_loss.hpp"
+#include "patterns/held_in_16_bits.hpp"
 #include "patterns/narrowing.hpp"
 #include "patterns/quantized.hpp"
 #include "patterns/tables.hpp"
@@ -41,6 +42,9 @@ std::vector<PatternInfo> listPatterns() {
   list.push_back(
       {std::string(kFusedLossName), true, false,
        "Computes a cross-entropy with the product before it, and never stores the logits"});
+  list.push_back(
+      {std::string(kHoldingName), true, false,
+       "Stores in 16 bits what waits for the backward pass or the update, in bfloat16 on a CPU"});
   list.push_back({std::string(kFusionName), true, false,
                   "Runs a chain of element-wise ops, and sums of it, in one pass over memory"});
   list.push_back({std::string(kSlabsName), true, false,

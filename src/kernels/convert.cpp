@@ -58,13 +58,16 @@ struct Bfloat16 {
     return hn::BitCast(kFloats,
                        hn::ShiftLeft<16>(hn::PromoteTo(kInts, hn::LoadU(Tag<Stored>(), from))));
   }
-  /// Adding just under a half, and the last bit that is kept, rounds to nearest even.
-  static HWY_INLINE void write(Floats x, Stored* to) {
+  /// Adding just under a half, and the last bit that is kept, rounds the upper half to nearest
+  /// even.
+  static HWY_INLINE auto carried(Floats x) {
     const Tag<uint32_t> words;
     const auto bits = hn::BitCast(words, hn::IfThenElse(hn::IsNaN(x), splat(NAN), x));
-    const auto odd = hn::And(hn::ShiftRight<16>(bits), hn::Set(words, 1));
-    const auto rounded = hn::ShiftRight<16>(bits + odd + hn::Set(words, 0x7fff));
-    hn::StoreU(hn::DemoteTo(Tag<Stored>(), hn::BitCast(kInts, rounded)), Tag<Stored>(), to);
+    return bits + hn::And(hn::ShiftRight<16>(bits), hn::Set(words, 1)) + hn::Set(words, 0x7fff);
+  }
+  static HWY_INLINE void write(Floats x, Stored* to) {
+    const auto upper = hn::BitCast(kInts, hn::ShiftRight<16>(carried(x)));
+    hn::StoreU(hn::DemoteTo(Tag<Stored>(), upper), Tag<Stored>(), to);
   }
 };
 
@@ -97,12 +100,17 @@ using Stored = Format::Stored;
 template <class Format>
 using Lanes = std::array<Stored<Format>, kLanes>;
 
+/// Callers convert a tile and then work on it, which leaves memory idle unless it is asked ahead.
+constexpr int64_t kAhead = 1024;
+
 template <class Format>
 void load(const void* array, int64_t stride, float* values, int64_t count) {
   const auto* from = static_cast<const Stored<Format>*>(array);
   int64_t at = 0;
-  for (; stride == 1 && at + kLanes <= count; at += kLanes)
+  for (; stride == 1 && at + kLanes <= count; at += kLanes) {
+    __builtin_prefetch(from + at + kAhead);
     Whole{at}.store(Format::read(from + at), values);
+  }
   for (; at < count; at += kLanes) {
     const Partial part{at, std::min(kLanes, count - at)};
     Lanes<Format> lanes{};
@@ -115,7 +123,10 @@ template <class Format>
 void store(const float* values, void* array, int64_t count) {
   auto* to = static_cast<Stored<Format>*>(array);
   int64_t at = 0;
-  for (; at + kLanes <= count; at += kLanes) Format::write(Whole{at}.load(values), to + at);
+  for (; at + kLanes <= count; at += kLanes) {
+    __builtin_prefetch(to + at + kAhead, 1);
+    Format::write(Whole{at}.load(values), to + at);
+  }
   if (at == count) return;
   Lanes<Format> lanes;
   Format::write(Partial{at, count - at}.load(values), lanes.data());
@@ -132,6 +143,14 @@ void roundTo(const float* values, float* result, int64_t count) {
     whole ? Whole{at}.store(Format::read(lanes.data()), result)
           : part.store(Format::read(lanes.data()), result);
   }
+}
+
+template <>
+void roundTo<Bfloat16>(const float* values, float* result, int64_t count) {
+  const auto upper = hn::Set(Tag<uint32_t>(), 0xffff0000);
+  forEachVector<float>(0, count, [=](auto part) {
+    part.store(hn::BitCast(kFloats, hn::And(Bfloat16::carried(part.load(values)), upper)), result);
+  });
 }
 
 template <class Format>

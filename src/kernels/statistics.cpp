@@ -183,6 +183,26 @@ Kernel allFinite(int64_t count) {
   }};
 }
 
+/// NaN and the infinities have all bits of the `exponent` set.
+Kernel allHalvesFinite(int64_t count, int16_t exponent) {
+  return {[=](const Call& call) {
+    std::atomic<bool> finite = true;
+    forRanges(call.pool, count, 1, [&](int64_t at, int64_t end) {
+      const hn::ScalableTag<int16_t> tag;
+      const auto lanes = static_cast<int64_t>(hn::Lanes(tag));
+      const auto* x = call.in<int16_t>(0);
+      const auto bits = hn::Set(tag, exponent);
+      auto greatest = hn::Zero(tag);
+      for (; at + lanes <= end; at += lanes)
+        greatest = hn::Max(greatest, hn::And(hn::LoadU(tag, x + at), bits));
+      const auto isSpecial = [=](int16_t half) { return (half & exponent) == exponent; };
+      if (!hn::AllFalse(tag, hn::Eq(greatest, bits)) || std::any_of(x + at, x + end, isSpecial))
+        finite.store(false, std::memory_order_relaxed);
+    });
+    *call.out<bool>(0) = finite;
+  }};
+}
+
 REGRAD_INSTANTIATE(moments);
 REGRAD_INSTANTIATE(allFinite);
 
@@ -195,11 +215,16 @@ namespace regrad::kernels {
 
 REGRAD_EXPORT(moments);
 REGRAD_EXPORT(allFinite);
+HWY_EXPORT(allHalvesFinite);
 
 Kernel moments(int64_t outer, int64_t count, int64_t inner, DType dtype) {
   return REGRAD_FOR(dtype, moments)(outer, count, inner);
 }
-Kernel allFinite(int64_t count, DType dtype) { return REGRAD_FOR(dtype, allFinite)(count); }
+
+Kernel allFinite(int64_t count, DType dtype) {
+  if (!isHalf(dtype)) return REGRAD_FOR(dtype, allFinite)(count);
+  return HWY_DYNAMIC_DISPATCH(allHalvesFinite)(count, dtype == DType::bfloat16 ? 0x7f80 : 0x7c00);
+}
 
 }  // namespace regrad::kernels
 #endif

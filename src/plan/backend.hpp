@@ -73,8 +73,9 @@ constexpr int kCostOfAPass = 6;
 struct Capabilities {
   bool usesViews = false;  ///< reshapes and strided views are free until a kernel needs them dense
   bool runsSlabs = false;  ///< it runs steps of the kind `slabs`
-  bool fusesFloat64Apart = false;  ///< a fused step is all in float64, or not at all
-  bool roundsOperands = false;     ///< its float32 contractions are faster with ops::kMayRound
+  bool fusesFloat64Apart = false;    ///< a fused step is all in float64, or not at all
+  bool marksMixedPrecision = false;  ///< its products in bfloat16 are float32 with ops::kMayRound
+  bool roundsOperands = false;       ///< and its kernels then round them, which is faster
   /// Its 16-bit products want rows of a multiple of 8 elements, and its cross-entropy reads their
   /// results as they are.
   bool hasMatrixUnits = false;

@@ -148,7 +148,8 @@ class Grouper {
   }
 
   bool shouldInline(const Node& node, const Group& expression) const {
-    if (!fuse_ || !expression.fused || !node.op().scalar || uses_.isKept(node.output()))
+    if (!fuse_ || !expression.fused || !node.op().scalar || uses_.isKept(node.output()) ||
+        node.has(ops::kHeld))
       return false;
     const auto users = uses_.usersOf(node.output());
     const auto takesIt = [&](const Node* user) {

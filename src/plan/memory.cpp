@@ -27,6 +27,23 @@ bool canWriteTo(const Step& step, size_t output, size_t buffer, const Backend& b
   return true;
 }
 
+void workInResults(Plan& plan, const Backend& backend) {
+  const std::vector<size_t> last = lastUses(plan);
+  for (size_t now = plan.steps.size(); now-- > 0;) {
+    const Step& step = plan.steps[now];
+    for (size_t i = 0; i < step.outputs.size(); ++i) {
+      const Buffer& result = plan.buffers[step.outputs[i].buffer];
+      const auto donor = std::ranges::find_if(step.inputs, [&](const Placed& input) {
+        const Buffer& old = plan.buffers[input.buffer];
+        return old.kind == Buffer::Kind::arena && old.bytes == result.bytes &&
+               last[input.buffer] == now && canWriteTo(step, i, input.buffer, backend);
+      });
+      if (result.kind == Buffer::Kind::result && donor != step.inputs.end())
+        plan.buffers[donor->buffer] = result;
+    }
+  }
+}
+
 void assignMemory(Plan& plan, const Backend& backend) {
   const std::vector<size_t> last = lastUses(plan);
   const auto inArena = [&](size_t buffer) {

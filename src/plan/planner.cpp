@@ -39,6 +39,7 @@ class Planner {
     for (; group != groups.end(); ++group) addStep(*group);
     deliverUpdates();
     plan_.overlap = computation_.budget == 0 ? device_.overlap : 0;
+    if (choices.worksInResults) workInResults(plan_, backend_);
     assignMemory(plan_, backend_);
     return std::move(plan_);
   }

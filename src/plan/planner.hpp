@@ -7,6 +7,7 @@ namespace regrad::plan {
 struct Choices {
   bool fuse = false;
   bool slabs = false;
+  bool worksInResults = false;  ///< a result's memory may first hold what it is computed from
 };
 
 /// Orders a computation of static shapes, and gives each tensor a fixed place. Every composite left

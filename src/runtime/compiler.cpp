@@ -6,10 +6,12 @@
 #include "ops/resize.hpp"
 #include "patterns/added.hpp"
 #include "patterns/fused_loss.hpp"
+#include "patterns/held_in_16_bits.hpp"
 #include "patterns/narrowing.hpp"
 #include "patterns/quantized.hpp"
 #include "patterns/tables.hpp"
 #include "plan/loops.hpp"
+#include "plan/uses.hpp"
 
 namespace regrad {
 namespace {
@@ -72,7 +74,8 @@ Compiler::Compiler(const Patterns& chosen, const plan::Backend& backend)
       choices_{chosen.enabled(std::string(kFusionName)), chosen.enabled(std::string(kSlabsName))},
       narrow_(chosen.enabled(std::string(rewrites::kNarrowingName))),
       fusesLosses_(chosen.enabled(std::string(rewrites::kFusedLossName)) &&
-                   backend.capabilities().runsSlabs) {
+                   backend.capabilities().runsSlabs),
+      holds_(chosen.enabled(std::string(rewrites::kHoldingName))) {
   using namespace rewrites;
   // A resize is expanded before it is differentiated, so that its pieces stay channels-last.
   const Pattern early =
@@ -120,15 +123,35 @@ plan::Computation Compiler::specialize(const plan::Computation& prepared,
                                        const std::vector<std::pair<Value, Value>>& known,
                                        Graph& target, RuleCounts& counts) const {
   const ForcedPaths::Scope forced(dynamic_cast<const ForcedPaths*>(&backend_));
-  std::optional<Graph> unfused;
+  // Each of these passes writes a graph of its own.
+  std::optional<Graph> unfused, wide;
   if (fusesLosses_ && rewrites::hasManyClasses(nodes)) unfused.emplace();
-  Rewriter rewriter(unfused ? *unfused : target, optimiser(counts));
+  if (rewrites::hasMixedPrecision(nodes)) wide.emplace();
+  Graph& second = wide ? *wide : target;
+  Graph& first = unfused ? *unfused : second;
+  Rewriter rewriter(first, optimiser(counts));
   rewriter.makeDimsStatic();
   for (const auto& [from, to] : known)
-    rewriter.substitute(from, unfused ? twinIn(*unfused, to) : to);
-  const Values values = rewriter(prepared.values(), nodes);
-  return prepared.with(
-      unfused ? rewrites::withFusedLosses(values, target, optimiser(counts), counts) : values);
+    rewriter.substitute(from, &first != &target ? twinIn(first, to) : to);
+  Values values = rewriter(prepared.values(), nodes);
+  if (unfused) values = rewrites::withFusedLosses(values, second, optimiser(counts), counts);
+  return wide ? heldIn16Bits(prepared.with(values), target, holds_, counts) : prepared.with(values);
+}
+
+plan::Computation Compiler::heldIn16Bits(const plan::Computation& wide, Graph& target, bool holds,
+                                         RuleCounts& counts) const {
+  using rewrites::Stage;
+  const plan::Uses uses(wide);
+  const auto turn = std::ranges::find_if(uses.nodes(), [](const Node* node) {
+    return node->origin() && node->origin()->starts_with(autodiff::kGradientOrigin) &&
+           node->source() == Node::Source::data;
+  });
+  const auto stageOf = [&](const Node& node) {
+    if (turn == uses.nodes().end() || node.id() < (*turn)->id()) return Stage::forward;
+    return uses.isForResults(node) ? Stage::backward : Stage::update;
+  };
+  const rewrites::Holding options{stageOf, holds, !backend_.capabilities().roundsOperands};
+  return wide.with(rewrites::heldIn16Bits(wide.values(), target, options, counts));
 }
 
 Rewriter::Rule Compiler::optimiser(RuleCounts& counts) const {
@@ -152,7 +175,10 @@ Replacement Compiler::specializeLoop(const Node& node, RuleCounts& counts) const
     copyBody(node, *planned);
     Rewriter rewriter(planned->graph, optimiser(planned->counts));
     rewriter.makeDimsStatic();
-    const Values& results = planned->results = rewriter(planned->results);
+    Values& results = planned->results = rewriter(planned->results);
+    if (!backend_.capabilities().roundsOperands &&
+        rewrites::hasMixedPrecision(nodesBehind(results)))
+      results = heldIn16Bits({results}, planned->graph, false, planned->counts).results;
     const Values& state = planned->parameters.state;
     plan::Computation trip{{results.begin() + std::ssize(state), results.end()}};
     for (size_t i = 0; i < state.size(); ++i) {

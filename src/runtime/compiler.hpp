@@ -36,11 +36,14 @@ class Compiler {
   /// The rule that specialises nodes of static shapes.
   Rewriter::Rule optimiser(RuleCounts& counts) const;
   Replacement specializeLoop(const Node& node, RuleCounts& counts) const;
+  plan::Computation heldIn16Bits(const plan::Computation& wide, Graph& target, bool holds,
+                                 RuleCounts& counts) const;
 
   const plan::Backend& backend_;
   plan::Choices choices_;
   bool narrow_;
   bool fusesLosses_;
+  bool holds_;
   PatternSet onCodes_;
   PatternSet recognise_;
   PatternSet simplify_;

@@ -38,10 +38,10 @@ DType precisionNamed(std::string_view name) {
   fail("precision must be 'float32', 'bfloat16' or 'float16', not '{}'", name);
 }
 
-MixedPrecision::MixedPrecision(Graph& graph, DType precision, bool roundsOperands)
+MixedPrecision::MixedPrecision(Graph& graph, DType precision, bool marks)
     : precision_(precision),
       rewriter_(graph, intoLoops([=](const Node& node) {
-                  return narrowed(node, precision, roundsOperands && precision == DType::bfloat16);
+                  return narrowed(node, precision, marks && precision == DType::bfloat16);
                 })) {}
 
 }  // namespace regrad::train

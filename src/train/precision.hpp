@@ -10,11 +10,11 @@ namespace regrad::train {
 DType precisionNamed(std::string_view name);
 
 /// Moves the matrix products and convolutions of float32 behind a value to a 16-bit type, between
-/// casts. The gradient of a cast is a cast, so those of the backward pass follow. Where the device
-/// `roundsOperands` to bfloat16 by itself, they are only marked, and all tensors stay float32.
+/// casts. The gradient of a cast is a cast, so those of the backward pass follow. For a device that
+/// `marks` bfloat16 they stay float32, and the compiler later narrows the tensors that wait.
 class MixedPrecision {
  public:
-  MixedPrecision(Graph& graph, DType precision, bool roundsOperands);
+  MixedPrecision(Graph& graph, DType precision, bool marks);
 
   Value operator()(Value value) { return precision_ == DType::float32 ? value : rewriter_(value); }
 

@@ -75,7 +75,7 @@ class Forward {
         rounded_(context.graph,
                  lowering.mode == Mode::training ? train::precisionNamed(state.options.precision)
                                                  : DType::float32,
-                 context.runtime.backend->capabilities().roundsOperands) {
+                 context.runtime.backend->capabilities().marksMixedPrecision) {
     if (ranks_ == nullptr || !state.options.sync_batch_norm) return;
     joint_.emplace(context.graph, [this](const std::string& label, Value x) {
       return ranks_->sum(context_, label, x);

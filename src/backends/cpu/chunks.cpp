@@ -109,7 +109,8 @@ class ChunkKernel {
       const Type type = isCut ? Type{x.dtype(), {height, x.dim(1)}} : x.type();
       operands.push_back(!isCut && x.is(kConstant) ? x : node.graph().input(key, type));
     }
-    const plan::Plan plan = plan::makePlan({function_.of(operands)}, backend, {.fuse = true});
+    const plan::Plan plan =
+        plan::makePlan({function_.of(operands)}, backend, {.fuse = true, .worksInResults = true});
     Form form{height, {plan, [&](const plan::Step& step) { return compile(step, plan); }}, {}};
     for (const InputKey& input : plan.inputs) form.sources.push_back(input.index[0]);
     bytes_ = std::max(bytes_, form.schedule.bytes());

@@ -67,6 +67,7 @@ class Cpu : public HostBackend, public ForcedPaths {
     return {.usesViews = true,
             .runsSlabs = true,
             .fusesFloat64Apart = true,
+            .marksMixedPrecision = true,
             .roundsOperands = kernels::hasBfloat16Products(),
             .runsSideBySide = true};
   }

@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "backends/cpu/tuned.hpp"
+#include "kernels/instruction_set.hpp"
 #include "ops/ops.hpp"
 
 // What the tables of tuned kernels ask of a step's operands.
@@ -25,6 +26,11 @@ inline DType realOf(const Node& node) { return kernels::computedAs(node.input(0)
 inline bool isFilledFloatOrByte(const Node& node) {
   const DType dtype = node.input(0).dtype();
   return isFilledFloat(node) || ((dtype == DType::int8 || dtype == DType::uint8) && isFilled(node));
+}
+
+inline bool usesBfloat16(const Node& node) {
+  return (node.has(ops::kMayRound) || node.dtype() == DType::bfloat16) &&
+         kernels::hasBfloat16Products();
 }
 
 inline bool always(const Node& /*node*/) { return true; }

@@ -31,7 +31,7 @@ Kernel attending(const Step& step, int threads) {
                                 Void{node.integer("safe")} == Void::anyNan,
                                 q[2] / v[2]};
   shape.dtype = realOf(node);
-  shape.bfloat16 = node.has(kMayRound);
+  shape.bfloat16 = usesBfloat16(node);
   for (const plan::Placed& input : step.inputs) {
     if (input.value.rank() != 4) continue;
     Ints& strides = shape.strides.emplace_back(input.layout.strides);
@@ -89,8 +89,8 @@ Kernel attendingToCache(const Step& step, int threads) {
 
 kernels::RecurrenceShape recurrenceShape(const Node& node, Value states) {
   const Ints& sizes = states.sizes();
-  return {sizes[0],     sizes[1],           sizes[2], isLstm(node), node.integer("reversed") != 0,
-          realOf(node), node.has(kMayRound)};
+  return {sizes[0],     sizes[1],          sizes[2], isLstm(node), node.integer("reversed") != 0,
+          realOf(node), usesBfloat16(node)};
 }
 
 Kernel recurring(const Step& step, int threads) {

@@ -9,7 +9,6 @@
 #include "backends/cpu/widened.hpp"
 #include "kernels/columns.hpp"
 #include "kernels/conv.hpp"
-#include "kernels/instruction_set.hpp"
 #include "kernels/interpolation.hpp"
 #include "kernels/loops.hpp"
 #include "kernels/movement.hpp"
@@ -34,10 +33,6 @@ bool hasPlainLogits(const Node& node) { return isFilledFloat(node) && !node.has(
 
 kernels::Epilogue epilogueIn(const Step& step) {
   return epilogueOf(nodeOf(step), std::span(step.nodes).subspan(1)).value_or(kernels::Epilogue{});
-}
-
-bool usesBfloat16(const Node& node) {
-  return (node.has(kMayRound) || node.dtype() == DType::bfloat16) && kernels::hasBfloat16Products();
 }
 
 // Matrix products.
@@ -280,7 +275,13 @@ std::vector<Tuned> makeTable() {
 
       {.op = &kRandom, .make = drawing, .takes = isFilled, .isNative = always},
 
-      {.op = &kAllFinite, .make = byElements<kernels::allFinite>},
+      {.op = &kAllFinite,
+       .make =
+           [](const Step& step, int) {
+             const Value x = step.inputs[0].value;
+             return kernels::allFinite(count(x), x.dtype());
+           },
+       .isNative = always},
       {.op = &kAdamUpdate, .make = byElements<kernels::adamUpdate>, .overwrites = ownInput},
       {.op = &kMomentumUpdate, .make = byElements<kernels::momentumUpdate>, .overwrites = ownInput},
 

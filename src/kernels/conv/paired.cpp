@@ -13,21 +13,30 @@ namespace {
 
 using namespace gemm;
 
-/// An input of a kernel as [runs, 2, length], whose two halves of each run are paired.
+/// An input of a kernel as [lists, terms, length], whose terms are paired within each list.
 struct Pairing {
   size_t input;
-  int64_t runs, length;
+  int64_t lists, terms, length;
 
-  size_t bytes() const { return roundUp(runs * length * int64_t{sizeof(float)}, kAlignment); }
+  int64_t pairs() const { return ceilDiv(terms, 2); }
+  int64_t count() const { return lists * pairs() * length; }
+  size_t bytes() const { return roundUp(count() * int64_t{sizeof(float)}, kAlignment); }
 
   void write(const Call& call, float* to) const {
     const float* from = call.in(input);
-    forRanges(call.pool, runs * length, 2, [&](int64_t begin, int64_t end) {
-      if (length == 1) return pairNeighbours(from + 2 * begin, to + begin, 2 * (end - begin));
-      for (int64_t at = begin, count = 0; at < end; at += count) {
-        const float* first = from + at + at / length * length;
-        count = std::min(end - at, length - at % length);
-        pairAcross(first, first + length, to + at, count);
+    if (length == 1) {
+      return forRanges(call.pool, lists, terms, [&](int64_t begin, int64_t end) {
+        const int64_t together = terms % 2 == 0 ? end - begin : 1;
+        for (int64_t i = begin; i < end; i += together)
+          pairNeighbours(from + i * terms, to + i * pairs(), together * terms);
+      });
+    }
+    forRanges(call.pool, count(), 2, [&](int64_t begin, int64_t end) {
+      for (int64_t at = begin, run = 0; at < end; at += run) {
+        const int64_t list = at / length / pairs(), term = at / length % pairs() * 2;
+        const float* first = from + (list * terms + term) * length + at % length;
+        run = std::min(end - at, length - at % length);
+        pairAcross(first, term + 1 < terms ? first + length : nullptr, to + at, run);
       }
     });
   }
@@ -53,31 +62,32 @@ bool isWide(const ConvShape& s) {
 }  // namespace
 
 bool gainsByPairs(const ConvShape& s, std::optional<Direction> direction) {
-  const int64_t sources = direction == Direction::forward ? s.inChannels : s.outChannels;
-  return isWide(s) && (direction ? sources / s.groups : s.batch) % 2 == 0;
+  return isWide(s) && (direction || s.batch > 1);
 }
 
 Prepacked pairedDirect(const ConvShape& shape, Direction direction, const ConvOptions& options) {
   const bool forward = direction == Direction::forward;
+  const int64_t taps = product(shape.window.taps), in = shape.inChannels / shape.groups,
+                out = shape.outChannels / shape.groups;
+  const int64_t pixels = shape.batch * product(forward ? shape.window.input : shape.window.output);
+  const Pairing source{0, pixels * shape.groups, forward ? in : out, 1};
+  const Pairing filter = forward ? Pairing{0, taps, in, shape.outChannels}
+                                 : Pairing{0, taps * shape.inChannels, out, 1};
   ConvShape s = shape;
-  const int64_t channels = (forward ? s.inChannels : s.outChannels) /= 2;
-  const int64_t pixels = s.batch * product(forward ? s.window.input : s.window.output);
-  const int64_t rows = product(s.window.taps) * (s.inChannels / s.groups);
-  const Pairing filter =
-      forward ? Pairing{0, rows, s.outChannels} : Pairing{0, rows * s.outChannels, 1};
+  (forward ? s.inChannels : s.outChannels) = s.groups * source.pairs();
 
   Prepacked paired = direct(s, direction, options, Terms::pairs);
   paired.pack = onPairs(paired.pack, 1, filter);
-  paired.kernel = onPairs(paired.kernel, options.epilogue.inputs(), {0, pixels * channels, 1});
-  paired.format += " of pairs";
+  paired.kernel = onPairs(paired.kernel, options.epilogue.inputs(), source);
+  paired.format += " of pairs from " + toString({source.terms});
   return paired;
 }
 
 Kernel pairedFilterGrad(const ConvShape& shape, int threads) {
   ConvShape s = shape;
-  s.batch /= 2;
-  const Pairing x{0, s.batch, product(s.window.input) * s.inChannels};
-  const Pairing dy{1, s.batch, product(s.window.output) * s.outChannels};
+  s.batch = ceilDiv(shape.batch, 2);
+  const Pairing x{0, 1, shape.batch, product(s.window.input) * s.inChannels};
+  const Pairing dy{1, 1, shape.batch, product(s.window.output) * s.outChannels};
   return onPairs(onPairs(directFilterGrad(s, {threads}, Terms::pairs), 2, dy), 2, x);
 }
 

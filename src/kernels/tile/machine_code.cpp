@@ -28,8 +28,11 @@ Loop loopOf(const Steps& steps, size_t begin, size_t end, const std::vector<int>
   };
   std::map<int, int> held;  // the value of each slot
   const auto valueOf = [&](const Operand& operand) {
-    if (!held.contains(operand.slot))
-      held[operand.slot] = add({operand.stride == 0 ? Kind::uniform : Kind::load, operand.slot});
+    if (!held.contains(operand.slot)) {
+      held[operand.slot] = add({.kind = operand.stride == 0 ? Kind::uniform : Kind::load,
+                                .slot = operand.slot,
+                                .isNumber = contains(steps.numbers, operand.slot)});
+    }
     return held[operand.slot];
   };
   for (size_t s = begin; s < end; ++s) {
@@ -71,7 +74,8 @@ std::shared_ptr<const MachineCode> generate(const Steps& steps, const std::vecto
 }
 
 Ints keyOf(const Steps& steps, const std::vector<int>& streamed) {
-  Ints key = {vectorBytes(), steps.firstTemporary, std::ssize(streamed)};
+  Ints key = {vectorBytes(), steps.firstTemporary, std::ssize(streamed), std::ssize(steps.numbers)};
+  key.insert(key.end(), steps.numbers.begin(), steps.numbers.end());
   key.insert(key.end(), streamed.begin(), streamed.end());
   for (const Step& step : steps.list) {
     // The routine stands for its type and its functions, and so for the number of operands.

@@ -1,6 +1,7 @@
 #include "kernels/tile/steps.hpp"
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/error.hpp"
 #include "base/small_vector.hpp"
@@ -156,6 +157,10 @@ Steps compileSteps(const TileProgram& program, const std::vector<bool>& uniform,
   for (int value = 0; value < listing.fixed; ++value) slotOf[value] = value;
 
   Steps steps{{}, listing.fixed, listing.fixed, program.real};
+  for (size_t i = 0; i < program.constants.size(); ++i) {
+    if (!std::isnan(program.constants[i]))
+      steps.numbers.push_back(std::ssize(uniform) + static_cast<int64_t>(i));
+  }
   steps.list.reserve(listing.operations.size());
   steps.chains.reserve(listing.operations.size());
   std::vector<int> spare;

@@ -18,6 +18,7 @@ struct Steps {
   int firstTemporary = 0;
   DType real = DType::float32;
   std::vector<std::optional<Chain>> chains{};  ///< of each step; absent for one that rounds
+  Ints numbers{};                              ///< the slots of the constants that are not NaN
 };
 
 /// Drops unused instructions, chains the rest, and lets dead temporaries be reused.

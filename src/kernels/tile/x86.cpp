@@ -212,9 +212,11 @@ class Assembler : public Xbyak::CodeGenerator {
   }
 
   /// The instructions give their second operand if either is NaN.
-  void extreme(bool greatest, const Xmm& to, const Xmm& a, const Xmm& b) {
-    compare(kSpare, b, b, kUnordered);
+  void extreme(bool greatest, const Xmm& to, const Xmm& a, int bound) {
+    const Xmm b = inVector(bound);
     greatest ? REGRAD_TYPED(vmax, to, b, a) : REGRAD_TYPED(vmin, to, b, a);
+    if (loop_.instructions[bound].isNumber) return;
+    compare(kSpare, b, b, kUnordered);
     blend(to, kSpare, b, to);
   }
 
@@ -265,10 +267,8 @@ class Assembler : public Xbyak::CodeGenerator {
         return withOperand(operands[1], [&](const auto& b) { REGRAD_TYPED(vmul, to, a, b); });
       case S::div:
         return withOperand(operands[1], [&](const auto& b) { REGRAD_TYPED(vdiv, to, a, b); });
-      case S::clamp:
-        extreme(true, to, a, inVector(operands[1]));
-        return extreme(false, to, to, inVector(operands[2]));
-      default: return extreme(function == S::max, to, a, inVector(operands[1]));
+      case S::clamp: extreme(true, to, a, operands[1]); return extreme(false, to, to, operands[2]);
+      default: return extreme(function == S::max, to, a, operands[1]);
     }
   }
 

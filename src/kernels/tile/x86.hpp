@@ -16,6 +16,7 @@ struct Loop {
     int slot = 0;
     Scalar function{};
     std::array<int, 3> operands{-1, -1, -1};
+    bool isNumber = false;  ///< known not to be NaN
   };
   std::vector<Instruction> instructions;
   std::vector<int> streamed;  ///< the slots to prefetch

@@ -100,6 +100,7 @@ def test_every_optional_pattern_has_a_case():
     elsewhere |= {"RoundActivations"}  # test_rounded_products.py
     elsewhere |= {"WidenDeviation"}  # test_number_types.py
     elsewhere |= {"FuseLossWithProjection"}  # test_fused_loss.py
+    elsewhere |= {"HoldInBfloat16"}  # test_bfloat16_storage.py
     elsewhere |= {"UpdateCacheInPlace"}  # test_decoders.py
     elsewhere |= {"TileAttention", "ScaleInAttention"}  # test_cuda_attention.py
     elsewhere |= {"BiasInProduct"}  # test_cuda_launches.py

@@ -483,7 +483,7 @@ def test_a_map_that_the_builder_makes_is_an_output_once():
     b, x = builder()
     z = b.op["ai.onnx.ml.ZipMap"](x, classlabels_int64s=[5, 6, 7, 8])
     b.output("z", z)
-    with pytest.raises(regrad.Error, match="'z' cannot also be the output 'twin'.*copy a map"):
+    with pytest.raises(regrad.Error, match="'z' cannot also be the output 'twin', as ONNX"):
         b.output("twin", z)
     rows = run_onnxruntime(checked(b.build()), {"x": X})["z"]
     assert rows == [dict(zip([5, 6, 7, 8], row, strict=True)) for row in X]

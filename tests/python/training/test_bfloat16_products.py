@@ -75,6 +75,32 @@ def test_recurrence(op, gates, batch, hidden):
     assert_rounds_every_result(recur, {"x": x, "w": w, "r": r})
 
 
+@pytest.mark.parametrize(
+    ("batch", "inputs", "outputs", "group"), [(2, 16, 18, 1), (3, 17, 19, 1), (5, 34, 38, 2)]
+)
+def test_convolution(batch, inputs, outputs, group):
+    x, w = normal(batch, inputs, 6, 5), normal(outputs, inputs // group, 3, 2)
+
+    def convolve(b, *both):
+        return b.op.Conv(*both, group=group, strides=[2, 1], pads=[1, 0, 1, 1])
+
+    y = assert_rounds_every_result(convolve, {"x": x, "w": w})
+    narrow = {"x": np.float32(rounded(x)), "w": np.float32(rounded(w))}
+    assert_allclose(y, step(convolve, narrow)[0], atol=2e-5)
+
+    # On operands of 16 bits, a gradient differs from float32's only by the rounding of its seed.
+    seed = normal(*y.shape, seed=3)
+
+    def gradients(seed, precision):
+        b = regrad.Builder()
+        b.output("loss", convolve(b, *(b.weight(*item) for item in narrow.items())) * seed)
+        return regrad.TrainingSession(b.build(), "loss", precision=precision).gradients({})
+
+    got = gradients(seed * y.size, "bfloat16")
+    for name, want in gradients(np.float32(rounded(seed)) * y.size, "float32").items():
+        assert_allclose(got[name], want, atol=2e-5 * np.abs(want).max())
+
+
 def test_a_product_keeps_its_sums_in_float32():
     a, w = normal(9, 21), normal(21, 35)
     (y, *_) = step(lambda b, *both: b.op.MatMul(*both), {"a": a, "w": w}, precision="bfloat16")

@@ -1,8 +1,5 @@
 """TrainingSession: state, modes, failures and saving."""
 
-import os
-from pathlib import Path
-
 import ml_dtypes
 import numpy as np
 import onnx
@@ -304,11 +301,6 @@ def test_accumulated_steps_draw_masks_of_their_own():
 PRODUCT = "g (float[N, 5] x) => (float[N, 3] y) { y = MatMul(x, w) }"
 
 
-def has_bfloat16_products():
-    is_capped = os.environ.get("REGRAD_ISA") in ("avx2", "portable")
-    return not is_capped and "avx512_bf16" in Path("/proc/cpuinfo").read_text()
-
-
 @each_device
 @pytest.mark.parametrize("dtype", [ml_dtypes.bfloat16, np.float16])
 def test_precision_rounds_products_and_keeps_float32_weights(dtype, device):
@@ -325,7 +317,7 @@ def test_precision_rounds_products_and_keeps_float32_weights(dtype, device):
         parse(PRODUCT, w=w), regrad.SGD(1e-3), regrad.MSE("y"), device=device, **options
     )
     got = trainer.step({"x": x, "target": target})
-    keeps_sums = device == "cpu" and dtype is not np.float16 and has_bfloat16_products()
+    keeps_sums = device == "cpu" and dtype is not np.float16
     result = np.float32 if keeps_sums else rounded
     y = result(rounded(x) @ rounded(w))
     dy = (y - target) / 6
