@@ -1,6 +1,7 @@
 #include "base/thread_pool.hpp"
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <chrono>
 #include <span>
@@ -39,6 +40,12 @@ bool spinUntil(Ready ready) {
   } while (std::chrono::steady_clock::now() < deadline);
   return false;
 }
+
+/// The rounds of one task. Others watch `done`, and must not take the line of `begun` with it.
+struct Lane {
+  alignas(2 * kAlignment) std::atomic<int64_t> begun = 0;
+  alignas(2 * kAlignment) std::atomic<int64_t> done = 0;
+};
 
 }  // namespace
 
@@ -193,6 +200,39 @@ void ThreadPool::run(int64_t count, Task task) {
     return;
   }
   team_ != nullptr ? team_->run(count, task) : crew().run(count, task);
+}
+
+void ThreadPool::runRounds(int64_t rounds, int64_t count, RoundTask task) {
+  constexpr int64_t kMostLanes = 16;  // each reads all the others
+  if (count > std::min<int64_t>(size_, kMostLanes)) {
+    for (int64_t round = 0; round < rounds; ++round)
+      run(count, [&](int64_t i, int worker) { task(round, i, worker); });
+    return;
+  }
+  std::array<Lane, kMostLanes> lanes;
+  run(count, [&](int64_t own, int worker) {
+    const auto attempt = [&](int64_t round, int64_t i) {
+      if (int64_t expected = round; !lanes[i].begun.compare_exchange_strong(expected, round + 1))
+        return false;
+      task(round, i, worker);
+      lanes[i].done.store(round + 1, std::memory_order_release);
+      return true;
+    };
+    // A lane's own thread may be asleep, or this one, later. Whoever waits for it takes its turn.
+    std::array<bool, kMostLanes> isAbsent{};
+    for (int64_t round = 0; round < rounds; ++round) {
+      attempt(round, own);
+      for (int64_t i = 0; i < count; ++i) {
+        constexpr int kPatience = 64;
+        const auto isDone = [&] { return lanes[i].done.load(std::memory_order_acquire) > round; };
+        int tries = isAbsent[i] ? kPatience : 0;
+        spinUntil([&] { return isDone() || ++tries > kPatience; });
+        isAbsent[i] = !isDone() && attempt(round, i);
+        while (!spinUntil(isDone)) {
+        }
+      }
+    }
+  });
 }
 
 int ThreadPool::teamSize(int64_t count) const {

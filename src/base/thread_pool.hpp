@@ -15,6 +15,7 @@ int availableCores();
 class ThreadPool {
  public:
   using Task = FunctionRef<void(int64_t task, int worker)>;
+  using RoundTask = FunctionRef<void(int64_t round, int64_t task, int worker)>;
   using TeamTask = FunctionRef<void(int64_t task, ThreadPool& team)>;
 
   explicit ThreadPool(int threads);
@@ -28,6 +29,10 @@ class ThreadPool {
   /// that successive jobs find their data in the same core's cache, and then helps the others.
   /// A task must not throw, nor call `run`.
   void run(int64_t count, Task task);
+
+  /// Runs the same tasks in round after round, each round after all of the one before. Between two
+  /// rounds a thread waits for one write of each other thread, which is quicker than a new job.
+  void runRounds(int64_t rounds, int64_t count, RoundTask task);
 
   /// The threads that each of so many tasks can have, if they all run at once.
   int teamSize(int64_t count) const;

@@ -139,50 +139,63 @@ class RecurrencePlan {
                                                  : 4 * tile_.rows * threads);
     units_ = bySamples ? Split::into(1, s_.hidden, tile_.columns) : byUnits;
     samples_ = Split::into((bySamples ? threads : useful) / units_.count(), s_.batch);
-    packed_ = scratch_.reserve(products_ * elements_ * width_);
     if (s_.bfloat16) pairs_ = scratch_.reserve(kChunk * elements_, threads);
     sums_ = scratch_.reserve(kChunk * products_ * width_, threads);
   }
 
   size_t scratchBytes() const { return scratch_.bytes(); }
+  size_t packedBytes() const { return products_ * elements_ * width_ * sizeof(T); }
+  Ints format() const { return {sizeof(T), gates_, s_.hidden, tile_.columns, elements_}; }
 
-  void run(const Call& call) const {
-    pack(call);
-    if (units_.count() == 1) {
-      return call.pool.run(samples_.count(), [&](int64_t task, int worker) {
-        for (int64_t turn = 0; turn < s_.steps; ++turn)
-          step(call, worker, turn, samples_[task], units_[0]);
-      });
-    }
-    for (int64_t turn = 0; turn < s_.steps; ++turn) {
-      call.pool.run(units_.count() * samples_.count(), [&](int64_t task, int worker) {
-        step(call, worker, turn, samples_[task % samples_.count()],
-             units_[task / samples_.count()]);
-      });
-    }
-  }
-
- private:
-  /// The samples whose products stay in L1 until their cells are done.
-  static constexpr int64_t kChunk = 24;
-
-  /// Forward, a matrix for each gate from h to it; backward, one from all gates to h.
-  void pack(const Call& call) const {
+  /// Forward, a matrix for each gate from h to it; backward, one from all gates to h. A thread
+  /// packs about the units that it will compute.
+  void pack(ThreadPool& pool, const T* from, T* packed) const {
     const int64_t panels = width_ / tile_.columns, size = s_.hidden;
-    call.pool.run(products_ * panels, [&](int64_t task, int) {
-      const int64_t first = task % panels * tile_.columns;
+    pool.run(panels * products_, [&](int64_t task, int) {
+      const int64_t product = task % products_, first = task / products_ * tile_.columns;
       const Matrix<T> weights =
-          backward_ ? Matrix<T>{call.in<T>(3), depth_, size, {size, 1}}
-                    : Matrix<T>{call.in<T>(1) + task / panels * size * size, size, size, {1, size}};
+          backward_ ? Matrix<T>{from, depth_, size, {size, 1}}
+                    : Matrix<T>{from + product * size * size, size, size, {1, size}};
       const Matrix<T> panel =
           weights.part({0, depth_}, {first, std::min(tile_.columns, size - first)});
-      T* to = packed_.in(call) + task * elements_ * tile_.columns;
+      T* to = packed + (product * width_ + first) * elements_;
       if constexpr (!kIsDouble<T>) {
         if (s_.bfloat16) return packPairedPanels(panel, to, 0);
       }
       packPanels(panel, to, 0);
     });
   }
+  void pack(const Call& call) const { pack(call.pool, call.in<T>(0), call.out<T>(0)); }
+
+  /// It takes the weights packed.
+  void run(const Call& call) const {
+    if (units_.count() == 1) {
+      return call.pool.run(samples_.count(), [&](int64_t task, int worker) {
+        for (int64_t turn = 0; turn < s_.steps; ++turn)
+          step(call, worker, turn, samples_[task], units_[0]);
+      });
+    }
+    call.pool.runRounds(s_.steps, units_.count() * samples_.count(),
+                        [&](int64_t turn, int64_t task, int worker) {
+                          step(call, worker, turn, samples_[task % samples_.count()],
+                               units_[task / samples_.count()]);
+                        });
+  }
+
+  void packAndRun(const Call& call) const {
+    std::array<const void*, 8> inputs{};
+    std::copy_n(call.inputs, backward_ ? 8 : s_.lstm ? 5 : 4, inputs.begin());
+    T* packed = reinterpret_cast<T*>(call.scratch + scratchBytes());
+    pack(call.pool, call.in<T>(weightsInput()), packed);
+    inputs.at(weightsInput()) = packed;
+    run({inputs.data(), call.outputs, call.scratch, call.pool});
+  }
+
+ private:
+  /// The samples whose products stay in L1 until their cells are done.
+  static constexpr int64_t kChunk = 24;
+
+  size_t weightsInput() const { return backward_ ? 3 : 1; }
 
   void step(const Call& call, int worker, int64_t turn, Range samples, Range units) const {
     const int64_t forward = s_.reversed ? -1 : 1;
@@ -199,6 +212,9 @@ class RecurrencePlan {
       if (source == nullptr) {
         std::fill_n(sums, count * width_, T{0});
       } else {
+        // Other cores wrote most of it, and the product would wait for one line after another.
+        for (int64_t at = 0; units_.count() > 1 && at < count * depth_; at += kLine<T>)
+          __builtin_prefetch(source + first * depth_ + at);
         multiplyChunk(call, asTerms(source + first * depth_, count, pairs_.in(call, worker)), count,
                       units, t * s_.batch + first, sums);
       }
@@ -245,7 +261,7 @@ class RecurrencePlan {
     fetch(backward_ ? call.in<T>(0) : call.out<T>(0), 1);
     fetch(backward_ ? call.in<T>(5) : call.out<T>(1), 1);
     for (int64_t product = 0; product < products_; ++product) {
-      const T* panels = packed_.in(call) + (product * width_ + units.begin) * elements_;
+      const T* panels = call.in<T>(weightsInput()) + (product * width_ + units.begin) * elements_;
       for (int64_t i = 0; i < depths.count(); ++i) {
         multiply<T>({.rows = count,
                      .columns = roundUp(units.size, tile_.lanes),
@@ -272,16 +288,24 @@ class RecurrencePlan {
   Ints terms_;
   Split samples_, units_;
   ScratchLayout<T> scratch_;
-  Region<T> packed_, pairs_, sums_;
+  Region<T> pairs_, sums_;
 };
 
 template <class T>
 Kernel recurrenceKernel(const RecurrenceShape& shape, bool backward, bool readsInnerGradient,
                         int threads) {
-  return kernelOf(RecurrencePlan<T>(shape, backward, readsInnerGradient, threads));
+  const RecurrencePlan<T> plan(shape, backward, readsInnerGradient, threads);
+  return {[plan](const Call& call) { plan.packAndRun(call); },
+          plan.scratchBytes() + plan.packedBytes()};
+}
+
+template <class T>
+Prepacked prepackedKernel(const RecurrenceShape& shape, int threads) {
+  return prepackedOf("recurrence", RecurrencePlan<T>(shape, false, false, threads));
 }
 
 REGRAD_INSTANTIATE(recurrenceKernel);
+REGRAD_INSTANTIATE(prepackedKernel);
 
 }  // namespace
 }  // namespace regrad::kernels::HWY_NAMESPACE
@@ -291,6 +315,11 @@ HWY_AFTER_NAMESPACE();
 namespace regrad::kernels {
 
 REGRAD_EXPORT(recurrenceKernel);
+REGRAD_EXPORT(prepackedKernel);
+
+Prepacked prepackedRecurrence(const RecurrenceShape& shape, int threads) {
+  return REGRAD_FOR(shape.dtype, prepackedKernel)(shape, threads);
+}
 
 Kernel recurrence(const RecurrenceShape& shape, int threads) {
   return REGRAD_FOR(shape.dtype, recurrenceKernel)(shape, false, false, threads);

@@ -2,6 +2,7 @@
 
 #include "base/dtype.hpp"
 #include "base/kernel.hpp"
+#include "kernels/matmul.hpp"
 
 // An LSTM or a GRU over a whole sequence, on dense tensors. ops/recurrence.hpp lists the
 // operands. The result of the width of the gates may be the same memory as `projected` or `gates`.
@@ -19,6 +20,7 @@ struct RecurrenceShape {
 };
 
 Kernel recurrence(const RecurrenceShape& shape, int threads);
+Prepacked prepackedRecurrence(const RecurrenceShape& shape, int threads);
 /// It takes dgates to be zero, and dinner too unless `readsInnerGradient`.
 Kernel recurrenceGrad(const RecurrenceShape& shape, bool readsInnerGradient, int threads);
 

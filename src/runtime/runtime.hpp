@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "base/spare_memory.hpp"
 #include "runtime/compiler.hpp"
 #include "runtime/state_store.hpp"
 
@@ -34,6 +35,7 @@ struct Runtime {
   std::unique_ptr<plan::Backend> backend;
   Compiler compiler;
   StateStore state;
+  SpareMemory results{size_t{256} << 20};
 
  private:
   std::set<std::string> warned_;

@@ -85,9 +85,10 @@ Tensor tensorIn(plan::DeviceMemory& memory, Value like) {
   return {TensorView::on_gpu(memory.gpu(), like.dtype(), block.get(), shape), block};
 }
 
-void placeIn(Run::Block& block, Value like, Tensor& result) {
+void placeIn(Runtime& runtime, Run::Block& block, Value like, Tensor& result) {
   const size_t bytes = bytesOf(like.dtype(), like.count());
-  if (!block.memory || block.bytes < bytes) block = {allocate(bytes), bytes};
+  if (!block.memory || block.bytes < bytes)
+    block = {runtime.memoryLimit ? allocate(bytes) : runtime.results.take(bytes), bytes};
   result = {recycledView(result, like.dtype(), block.memory.get(), like.sizes()), block.memory};
 }
 
@@ -294,7 +295,7 @@ void Segments::execute(const Segment& segment, const Arguments& arguments, Run& 
       resultAt(i) = tensorIn(*memory, results[i]);
       residence.isShared = true;
     } else {
-      placeIn(run.blocks[firstBlock + i], results[i], resultAt(i));
+      placeIn(runtime_, run.blocks[firstBlock + i], results[i], resultAt(i));
     }
     plan.results[i] = const_cast<void*>(resultAt(i).address());
   }

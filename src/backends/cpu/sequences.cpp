@@ -98,6 +98,11 @@ Kernel recurring(const Step& step, int threads) {
   return kernels::recurrence(recurrenceShape(node, node.output()), threads);
 }
 
+std::optional<kernels::Prepacked> prepackRecurrence(const Step& step, int threads) {
+  const Node& node = *step.nodes[0];
+  return kernels::prepackedRecurrence(recurrenceShape(node, node.output()), threads);
+}
+
 bool isZero(const Node& node, size_t input) { return uniformValue(node.input(input)) == 0.0; }
 
 Kernel recurringBack(const Step& step, int threads) {
@@ -126,7 +131,8 @@ std::vector<Tuned> sequenceKernels() {
                    const Layout& at) { return (i < 3 || i == 6) && at.strides[2] == 1; }},
       {.op = &kRecurrence,
        .make = recurring,
-       .overwrites = [](size_t output, size_t input) { return output == 2 && input == 0; }},
+       .overwrites = [](size_t output, size_t input) { return output == 2 && input == 0; },
+       .prepack = prepackRecurrence},
       {.op = &kRecurrenceGrad,
        .make = recurringBack,
        .takes = [](const Node& node) { return isFilledFloat(node) && isZero(node, 2); },

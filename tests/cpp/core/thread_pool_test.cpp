@@ -12,6 +12,21 @@ TEST(ThreadPool, RunsEachTaskOnce) {
   }
 }
 
+TEST(ThreadPool, BeginsARoundOnceTheOneBeforeIsOver) {
+  for (const int threads : {1, 2, 7}) {
+    ThreadPool pool(threads);
+    for (int64_t count = 1; count < 10; ++count) {
+      // Each round writes one row from all of the other.
+      constexpr int64_t kRounds = 300;
+      std::array rows = {std::vector<int64_t>(count), std::vector<int64_t>(count)};
+      pool.runRounds(kRounds, count, [&](int64_t round, int64_t task, int) {
+        rows.at(1 - round % 2)[task] = std::ranges::min(rows.at(round % 2)) + 1;
+      });
+      ASSERT_EQ(rows[0], std::vector(count, kRounds));
+    }
+  }
+}
+
 TEST(ThreadPool, GivesEachOfFewTasksAPoolOfItsOwn) {
   ThreadPool pool(7);
   for (int64_t turn = 0; turn < 300; ++turn) {
