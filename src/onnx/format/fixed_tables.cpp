@@ -192,7 +192,17 @@ bool isGrid(const TensorView& tensor) {
   const int64_t axes = tensor.shape().empty() ? 0 : tensor.shape().back();
   if (axes < 2 || axes > 3 || tensor.size() < 9 * axes) return false;
   const int64_t points = tensor.size() / axes;
+  // How often the first point's coordinates recur tells the sizes. That rules out the filters of a
+  // convolution, whose distinct values would take long to count.
   int64_t lattice = 1;
+  for (int64_t axis = 0; axis < axes; ++axis) {
+    const double first = at(tensor, axis);
+    int64_t repeats = 0;
+    for (int64_t i = 0; i < points; ++i) repeats += at(tensor, i * axes + axis) == first ? 1 : 0;
+    if (repeats < 2 || points % repeats != 0 || (lattice *= points / repeats) > points)
+      return false;
+  }
+  lattice = 1;
   for (int64_t axis = 0; axis < axes; ++axis) {
     std::set<double> places;
     for (int64_t i = 0; i < points; ++i) {
