@@ -60,7 +60,7 @@ def numpy_dtype(name: str) -> np.dtype[Any]:
 
 def lend(feed: Feed, argument: str = "the feed") -> dict[str, object]:
     """A feed in the form that the extension borrows. Dense arrays are not copied."""
-    if not isinstance(feed, dict | Mapping):  # the test for dict is several times quicker
+    if not isinstance(feed, (dict, Mapping)):  # the test for dict is several times quicker
         _arguments.refuse(argument, "a mapping from names to arrays", feed)
     lent: dict[str, object] = {}
     for name, value in feed.items():
@@ -129,4 +129,8 @@ def dict_of(keys: Array, values: Array) -> dict[Any, Any]:
 
 def in_order(arrays: Arrays, order: Iterable[str]) -> Arrays:
     """The same arrays, with those that `order` names first."""
-    return {name: arrays[name] for name in order if name in arrays} | arrays
+    ordered = {}
+    for name in order:
+        if name in arrays:
+            ordered[name] = arrays[name]
+    return ordered if len(ordered) == len(arrays) else ordered | arrays

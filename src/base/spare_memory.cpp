@@ -1,6 +1,7 @@
 #include "base/spare_memory.hpp"
 
 #include <algorithm>
+#include <atomic>
 #include <mutex>
 #include <vector>
 
@@ -15,7 +16,7 @@ struct SpareMemory::Shelf {
     size_t bytes = 0;
   };
 
-  explicit Shelf(size_t most) : mostBytes(most) { blocks.reserve(kMostBlocks); }
+  Shelf() { blocks.reserve(kMostBlocks); }
 
   Block take(size_t wanted) {
     const std::unique_lock lock(mutex, std::try_to_lock);
@@ -42,13 +43,17 @@ struct SpareMemory::Shelf {
   }
 
   static constexpr size_t kMostBlocks = 64;
-  const size_t mostBytes;
+  std::atomic<size_t> mostBytes = 0;
   std::mutex mutex;
   std::vector<Block> blocks;
   size_t bytes = 0;
 };
 
-SpareMemory::SpareMemory(size_t mostBytes) : shelf_(std::make_shared<Shelf>(mostBytes)) {}
+SpareMemory::SpareMemory() : shelf_(std::make_shared<Shelf>()) {}
+
+void SpareMemory::mayKeep(size_t bytes) {
+  if (bytes > shelf_->mostBytes) shelf_->mostBytes = bytes;
+}
 
 std::shared_ptr<std::byte> SpareMemory::take(size_t bytes) {
   constexpr size_t kLeastBytes = size_t{1} << 20;  // malloc keeps smaller blocks by itself

@@ -9,8 +9,10 @@ namespace regrad {
 /// would unmap a large one, and clear each page of the next.
 class SpareMemory {
  public:
-  /// It keeps no more than that.
-  explicit SpareMemory(size_t mostBytes);
+  SpareMemory();
+
+  /// It keeps no more than the most that this was given, and at first nothing.
+  void mayKeep(size_t bytes);
 
   /// As `allocate`. The block may outlive this. A size that no spare block fits frees them all.
   std::shared_ptr<std::byte> take(size_t bytes);

@@ -35,7 +35,7 @@ struct Runtime {
   std::unique_ptr<plan::Backend> backend;
   Compiler compiler;
   StateStore state;
-  SpareMemory results{size_t{256} << 20};
+  SpareMemory results;  ///< as much as those of one run
 
  private:
   std::set<std::string> warned_;

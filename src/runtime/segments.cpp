@@ -85,10 +85,9 @@ Tensor tensorIn(plan::DeviceMemory& memory, Value like) {
   return {TensorView::on_gpu(memory.gpu(), like.dtype(), block.get(), shape), block};
 }
 
-void placeIn(Runtime& runtime, Run::Block& block, Value like, Tensor& result) {
+void placeIn(SpareMemory& spare, Run::Block& block, Value like, Tensor& result) {
   const size_t bytes = bytesOf(like.dtype(), like.count());
-  if (!block.memory || block.bytes < bytes)
-    block = {runtime.memoryLimit ? allocate(bytes) : runtime.results.take(bytes), bytes};
+  if (!block.memory || block.bytes < bytes) block = {spare.take(bytes), bytes};
   result = {recycledView(result, like.dtype(), block.memory.get(), like.sizes()), block.memory};
 }
 
@@ -290,15 +289,18 @@ void Segments::execute(const Segment& segment, const Arguments& arguments, Run& 
   if (isLast) run.leaves.resize(results.size());
   run.blocks.resize(std::max(run.blocks.size(), firstBlock + results.size()));
   plan.results.resize(results.size());
+  size_t bytes = 0;
   for (size_t i = 0; i < results.size(); ++i) {
     if (memory != nullptr && residence.results[i]) {
       resultAt(i) = tensorIn(*memory, results[i]);
       residence.isShared = true;
     } else {
-      placeIn(runtime_, run.blocks[firstBlock + i], results[i], resultAt(i));
+      placeIn(runtime_.results, run.blocks[firstBlock + i], results[i], resultAt(i));
+      bytes += run.blocks[firstBlock + i].bytes;
     }
     plan.results[i] = const_cast<void*>(resultAt(i).address());
   }
+  if (!runtime_.memoryLimit) runtime_.results.mayKeep(bytes);
   for (StateStore::Mirror* mirror : plan.mirrors) runtime_.state.send(*mirror);
   if (memory != nullptr) plan.executable->expect(residence);
   plan.executable->compute(plan.inputs, plan.results);

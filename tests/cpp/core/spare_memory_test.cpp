@@ -10,7 +10,8 @@ namespace {
 constexpr size_t kMiB = size_t{1} << 20;
 
 TEST(SpareMemory, GivesABlockAgainOnlyOnceItIsFree) {
-  SpareMemory spare(64 * kMiB);
+  SpareMemory spare;
+  spare.mayKeep(64 * kMiB);
   std::shared_ptr<std::byte> first = spare.take(5 * kMiB);
   const std::shared_ptr<std::byte> second = spare.take(5 * kMiB);
   const std::byte* address = first.get();
@@ -23,7 +24,8 @@ TEST(SpareMemory, GivesABlockAgainOnlyOnceItIsFree) {
 }
 
 TEST(SpareMemory, KeepsLittle) {
-  SpareMemory spare(7 * kMiB);
+  SpareMemory spare;
+  spare.mayKeep(7 * kMiB);
   std::vector<std::shared_ptr<std::byte>> blocks(5);
   for (auto& block : blocks) block = spare.take(2 * kMiB);
   blocks.clear();
@@ -33,7 +35,7 @@ TEST(SpareMemory, KeepsLittle) {
 }
 
 TEST(SpareMemory, ItsBlocksOutliveIt) {
-  const std::shared_ptr<std::byte> block = SpareMemory(64 * kMiB).take(kMiB);
+  const std::shared_ptr<std::byte> block = SpareMemory().take(kMiB);
   block.get()[kMiB - 1] = std::byte{7};
   EXPECT_EQ(block.get()[kMiB - 1], std::byte{7});
 }
