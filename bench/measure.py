@@ -102,10 +102,11 @@ def count_flops(w: workloads.Workload, training: bool) -> int:
 
 def prepare(name: str, training: bool, threads: int, cache: Path) -> Path:
     folder = cache / f"{name}-{'train' if training else 'infer'}-{threads}-{torch.__version__}"
-    if not (folder / "spec.json").exists():
+    if not all((folder / file).exists() for file in ("spec.json", "state.pt")):
         folder.mkdir(parents=True, exist_ok=True)
         catalog.build(name).export(folder / "model.onnx", training)
         w = catalog.build(name)
+        torch.save(w.model.state_dict(), folder / "state.pt")
         np.save(folder / "x.npy", w.x.numpy())
         np.save(folder / "target.npy", w.target.numpy())
         spec = {

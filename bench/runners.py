@@ -32,6 +32,8 @@ def torch_step(spec: Spec, folder: Path, compiled: bool, tuned: bool) -> Callabl
 
     torch.set_num_threads(spec["threads"])
     w = catalog.build(spec["name"])
+    # Releases of PyTorch draw other initial weights from one seed.
+    w.model.load_state_dict(torch.load(folder / "state.pt"))
     model, x = w.model.train(spec["training"]), w.x
     if tuned and x.dim() == 4:
         model = model.to(memory_format=torch.channels_last)

@@ -1,4 +1,4 @@
-"""How the time of a training step answers to threads, to `memory_limit` and to the batch.
+"""How the time of a training step answers to threads, `memory_limit`, bfloat16 and the batch.
 
     .venv/bin/python bench/scaling.py [WORKLOAD ...]
 
@@ -15,6 +15,7 @@ from pathlib import Path
 
 import numpy as np
 
+import regrad
 from runners import regrad_trainer
 
 EXPORTS = Path(tempfile.gettempdir(), "yardstick")
@@ -22,7 +23,7 @@ ROUNDS = 5
 
 
 class Stepper:
-    def __init__(self, folder: Path, **options: int) -> None:
+    def __init__(self, folder: Path, **options: int | str) -> None:
         spec = json.loads((folder / "spec.json").read_text())
         self.feed = {key: np.load(folder / f"{key}.npy") for key in ("x", "target")}
         self.trainer = regrad_trainer(spec, folder, **options)
@@ -52,7 +53,12 @@ def compare(name: str) -> None:
     show("one thread", Stepper(folder, threads=1))
     show("four threads a core", Stepper(folder, threads=4 * len(os.sched_getaffinity(0))))
     arena = usual.trainer.report().arena_bytes
-    show(f"half of an arena of {arena >> 20} MiB", Stepper(folder, memory_limit=arena // 2))
+    try:
+        show(f"half of an arena of {arena >> 20} MiB", Stepper(folder, memory_limit=arena // 2))
+    except regrad.Error as error:
+        print(f"{name:13}{error}")
+    narrow = Stepper(folder, precision="bfloat16")
+    show(f"bfloat16, in {narrow.trainer.report().arena_bytes / arena:.2f} of the arena", narrow)
     for other in EXPORTS.glob(f"{name}@*-train-*"):
         larger = Stepper(other)
         show(f"{len(larger.feed['x']) / len(usual.feed['x']):g} times the batch", larger)

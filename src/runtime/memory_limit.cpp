@@ -30,15 +30,24 @@ class Attempts {
   /// Gaps, copies and the kernels' scratch show only once a plan is made and loaded, so one that
   /// passes the limit is tried again with a smaller budget.
   bool fit(const plan::Plan& unlimited, size_t limit) {
-    size_t budget = 0;
-    for (size_t bytes = measure(unlimited, limit); bytes > limit;
-         bytes = measure(plan(budget), limit)) {
+    size_t bytes = measure(unlimited, limit);
+    if (bytes <= limit) return true;
+    leastBytes = bytes;
+    const auto fits = [&](size_t budget) {
+      bytes = measure(plan(budget), limit);
       if (bytes < leastBytes) std::tie(leastBytes, bestBudget) = std::pair(bytes, budget);
-      budget =
-          budget == 0 ? limit : budget - std::clamp((bytes - limit) / 2, budget / 50, budget / 5);
-      if (budget <= limit / 3 || budget < kAlignment) return false;
+      return bytes <= limit;
+    };
+    for (size_t budget = limit; budget > limit / 3 && budget >= kAlignment;
+         budget -= std::clamp((bytes - limit) / 2, budget / 50, budget / 5)) {
+      if (fits(budget)) return true;
     }
-    return true;
+    // Far too small a budget drops nothing. These tell what is within reach, whatever the limit.
+    const size_t whole = unlimited.arenaBytes;
+    for (size_t budget = whole / 4 * 3; budget > whole / 16; budget = budget / 4 * 3) {
+      if (fits(budget)) return true;
+    }
+    return false;
   }
 
   std::vector<InputKey> inputs;

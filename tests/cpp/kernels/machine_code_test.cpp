@@ -58,7 +58,12 @@ void checkRandomPrograms() {
   const std::vector<T> special = {0.0, -0.0, 1, 6, NAN, INFINITY, -INFINITY};
   for (unsigned seed = 0; seed < 500; ++seed) {
     std::mt19937 random(seed);
-    const TileProgram program = randomProgram(random, dtype_of<T>());
+    const auto draw = [&] {
+      return random() % 8 == 0 ? special[random() % special.size()]
+                               : std::normal_distribution<T>()(random);
+    };
+    TileProgram program = randomProgram(random, dtype_of<T>());
+    for (double& constant : program.constants) constant = random() % 4 == 0 ? NAN : draw();
     std::vector<bool> uniform(program.inputs.size());
     for (auto&& is : uniform) is = random() % 4 == 0;
     std::vector<Write> writes(program.outputs.size());
@@ -68,10 +73,9 @@ void checkRandomPrograms() {
     Slots<T> slots(steps.slotCount, std::vector<T>(kCount));
     const size_t firstOutput = uniform.size() + program.constants.size();
     for (size_t i = 0; i < slots.size(); ++i) {
-      for (T& x : slots[i]) {
-        x = random() % 8 == 0 ? special[random() % special.size()]
-                              : std::normal_distribution<T>()(random);
-      }
+      std::ranges::generate(slots[i], draw);
+      if (i >= uniform.size() && i < firstOutput)
+        slots[i][0] = static_cast<T>(program.constants[i - uniform.size()]);
       if (i < uniform.size() ? uniform[i] : i < firstOutput)
         std::ranges::fill(slots[i], T{slots[i][0]});
     }

@@ -1,5 +1,7 @@
 """Training within a memory limit gives the bits of training without one."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -54,10 +56,13 @@ def test_the_arena_fits_and_the_bits_stay(name, share):
 
 @pytest.mark.parametrize("limit", [1, 100_000])
 def test_a_limit_that_cannot_be_met_says_what_can(limit):
-    with pytest.raises(
-        regrad.Error, match=rf"memory_limit is {limit} bytes, but the least .* is \d+"
-    ):
+    message = rf"memory_limit is {limit} bytes, but the least .* is (\d+)"
+    with pytest.raises(regrad.Error, match=message) as refusal:
         trainer_of("convolution", memory_limit=limit).step(FEED)
+    least = int(re.search(message, str(refusal.value))[1])
+    free, limited = trainer_of("convolution"), trainer_of("convolution", memory_limit=least)
+    assert limited.step(FEED)["loss"] == free.step(FEED)["loss"]
+    assert least < free.report().arena_bytes / 2
 
 
 def embedder(**options):
