@@ -32,7 +32,8 @@ def torch_step(spec: Spec, folder: Path, compiled: bool, tuned: bool) -> Callabl
 
     torch.set_num_threads(spec["threads"])
     w = catalog.build(spec["name"])
-    # Releases of PyTorch draw other initial weights from one seed.
+    # Releases of PyTorch draw other weights and data from one seed.
+    w.x, w.target = (torch.from_numpy(np.load(folder / f"{name}.npy")) for name in ("x", "target"))
     w.model.load_state_dict(torch.load(folder / "state.pt"))
     model, x = w.model.train(spec["training"]), w.x
     if tuned and x.dim() == 4:
