@@ -220,7 +220,7 @@ const BuilderGraph::Known* BuilderGraph::lookUp(const std::string& name) const {
 }
 
 Expression BuilderGraph::define(const std::string& name, Known known) {
-  tensors_[name] = known;
+  tensors_[name] = std::move(known);
   Expression expression;
   expression.owner_ = shared_from_this();
   expression.name_ = name;

@@ -199,8 +199,9 @@ bool isGrid(const TensorView& tensor) {
     const double first = at(tensor, axis);
     int64_t repeats = 0;
     for (int64_t i = 0; i < points; ++i) repeats += at(tensor, i * axes + axis) == first ? 1 : 0;
-    if (repeats < 2 || points % repeats != 0 || (lattice *= points / repeats) > points)
-      return false;
+    if (repeats < 2 || points % repeats != 0) return false;
+    lattice *= points / repeats;
+    if (lattice > points) return false;
   }
   lattice = 1;
   for (int64_t axis = 0; axis < axes; ++axis) {
