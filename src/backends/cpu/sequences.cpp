@@ -15,6 +15,10 @@ namespace {
 using namespace ops;
 using plan::Step;
 
+/// Unlike a product, these would round more than their operands, so a file's bfloat16 is not
+/// enough.
+bool roundsWithin(const Node& node) { return node.has(kMayRound) && usesBfloat16(node); }
+
 template <auto make>
 Kernel attending(const Step& step, int threads) {
   const Node& node = *step.nodes[0];
@@ -31,7 +35,7 @@ Kernel attending(const Step& step, int threads) {
                                 Void{node.integer("safe")} == Void::anyNan,
                                 q[2] / v[2]};
   shape.dtype = realOf(node);
-  shape.bfloat16 = usesBfloat16(node);
+  shape.bfloat16 = roundsWithin(node);
   for (const plan::Placed& input : step.inputs) {
     if (input.value.rank() != 4) continue;
     Ints& strides = shape.strides.emplace_back(input.layout.strides);
@@ -90,7 +94,7 @@ Kernel attendingToCache(const Step& step, int threads) {
 kernels::RecurrenceShape recurrenceShape(const Node& node, Value states) {
   const Ints& sizes = states.sizes();
   return {sizes[0],     sizes[1],          sizes[2], isLstm(node), node.integer("reversed") != 0,
-          realOf(node), usesBfloat16(node)};
+          realOf(node), roundsWithin(node)};
 }
 
 Kernel recurring(const Step& step, int threads) {
