@@ -6,6 +6,7 @@
 #include "ops/batch.hpp"
 #include "ops/ops.hpp"
 #include "ops/scalar_table.hpp"
+#include "ops/views.hpp"
 
 namespace regrad::ops {
 namespace {
@@ -151,8 +152,7 @@ Value tanhGelu(Value x) {
 }
 
 std::optional<double> uniformValue(Value value) {
-  while (value.is(kReshape) || isStridedView(value.node())) value = value.operand(0);
-  const Tensor* tensor = value.constant();
+  const Tensor* tensor = baseOf(value).constant();
   if (tensor == nullptr || tensor->size() == 0 || !isComputable(tensor->dtype()))
     return std::nullopt;
   // All elements are alike if the bytes equal themselves shifted by one element.

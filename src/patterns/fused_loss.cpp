@@ -3,6 +3,7 @@
 #include "base/forced_paths.hpp"
 #include "ops/arithmetic.hpp"
 #include "ops/chunked.hpp"
+#include "ops/views.hpp"
 #include "patterns/ignored_rows.hpp"
 #include "patterns/match.hpp"
 
@@ -83,8 +84,7 @@ class RegionWriter {
 
   /// A view is taken inside, where a kernel can read it in place.
   Value wholeOf(Value x) {
-    Value base = x;
-    while (base.is(kReshape) || isStridedView(base.node())) base = base.operand(0);
+    const Value base = ops::baseOf(x);
     if (std::ranges::count(whole_, base) == 0) {
       function_->whole.push_back(parameter(base.type()));
       whole_.push_back(base);

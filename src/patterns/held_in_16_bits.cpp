@@ -6,18 +6,12 @@
 #include "ops/attention.hpp"
 #include "ops/ops.hpp"
 #include "ops/recurrence.hpp"
+#include "ops/views.hpp"
 
 namespace regrad::rewrites {
 namespace {
 
 using namespace ops;
-
-bool onlyMoves(const Node& node) { return node.is(kReshape) || isStridedView(node); }
-
-Value beforeMoves(Value x) {
-  while (onlyMoves(x.node())) x = x.operand(0);
-  return x;
-}
 
 bool isRoundedProduct(const Node& node) {
   return node.has(kMayRound) && (node.is(kMatmul) || node.is(kConv) || node.is(kConvInputGrad) ||
@@ -80,13 +74,13 @@ class Waiting {
 
   void noteReads(const Node& node, int64_t productsAfter) {
     for (const Value x : node.outputs()) entries_[x].productsAfter = productsAfter;
-    const bool passesOn = onlyMoves(node) || node.is(kConcat);
+    const bool passesOn = isView(node) || node.is(kConcat);
     for (size_t i = 0; i < node.inputs().size(); ++i) {
       const bool needsAll =
           passesOn ? entries_.of(node.output()).needsAllDigits : !takes16Bits(node, i);
       entries_[node.input(i)].needsAllDigits |= needsAll;
-      const Value base = beforeMoves(node.input(i));
-      if (onlyMoves(node) || stageOf_(node) <= stageOf_(base.node())) continue;
+      const Value base = baseOf(node.input(i));
+      if (isView(node) || stageOf_(node) <= stageOf_(base.node())) continue;
       entries_[base].needsAllDigitsLater |= needsAll;
       entries_[base].productsAfterReader = productsAfter + (node.has(kMayRound) ? 1 : 0);
     }
@@ -125,7 +119,7 @@ class Waiting {
 
   void collect(Value x, Expression& expression) const {
     constexpr size_t kMostNodes = 8;
-    x = beforeMoves(x);
+    x = baseOf(x);
     if (!isSizeable(x) || std::ranges::count(expression.inner, x) > 0 ||
         std::ranges::count(expression.leaves, x) > 0) {
       return;
@@ -188,7 +182,7 @@ class HoldingWriter {
   }
 
   /// A result keeps all the digits that its own stage has.
-  Value result(Value x) { return read(x, {options_.stageOf(beforeMoves(x).node())}); }
+  Value result(Value x) { return read(x, {options_.stageOf(baseOf(x).node())}); }
 
  private:
   using Form = Waiting::Form;
@@ -211,7 +205,7 @@ class HoldingWriter {
 
   Value read(Value x, Reader reader) {
     const Node& node = x.node();
-    if (onlyMoves(node)) {
+    if (isView(node)) {
       reader.isElementwise = false;
       return target_.addLike(node, {read(node.input(0), reader)}, node.dims())[0];
     }
@@ -227,7 +221,7 @@ class HoldingWriter {
 
   Values rebuilt(const Node& node, Stage stage) {
     if (node.is(kAllFinite)) {
-      const Value x = beforeMoves(node.input(0));
+      const Value x = baseOf(node.input(0));
       if (waiting_.formOf(x) == Form::rounded && x.count() == node.input(0).count())
         return target_.addLike(node, {narrow_.of(x)}, {});
     }
@@ -259,7 +253,7 @@ Values heldIn16Bits(const Values& results, Graph& target, const Holding& options
   HoldingWriter writer(target, waiting, options, counts);
   // A view is made for each reader, of the form that the reader gets.
   for (const Node* node : nodes) {
-    if (!onlyMoves(*node)) writer.add(*node);
+    if (!isView(*node)) writer.add(*node);
   }
   Values twins;
   for (const Value result : results) twins.push_back(writer.result(result));

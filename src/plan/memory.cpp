@@ -33,13 +33,13 @@ void workInResults(Plan& plan, const Backend& backend) {
     const Step& step = plan.steps[now];
     for (size_t i = 0; i < step.outputs.size(); ++i) {
       const Buffer& result = plan.buffers[step.outputs[i].buffer];
+      if (result.kind != Buffer::Kind::result) continue;
       const auto donor = std::ranges::find_if(step.inputs, [&](const Placed& input) {
         const Buffer& old = plan.buffers[input.buffer];
         return old.kind == Buffer::Kind::arena && old.bytes == result.bytes &&
                last[input.buffer] == now && canWriteTo(step, i, input.buffer, backend);
       });
-      if (result.kind == Buffer::Kind::result && donor != step.inputs.end())
-        plan.buffers[donor->buffer] = result;
+      if (donor != step.inputs.end()) plan.buffers[donor->buffer] = result;
     }
   }
 }
